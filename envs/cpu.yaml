@@ -1,0 +1,18 @@
+# For `--sdm conda`. mkscale itself is not installed here: jobs import the copy that planned them.
+# Keep the versions in step with pymks.yaml, so that both engines run on the same libraries.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - cryptography
+  - dask-core=2026.8
+  - distributed=2026.8
+  - matplotlib-base=3.11
+  - numpy=2.4
+  - pandas=3.0
+  - psutil
+  - scikit-learn=1.9
+  - scipy=1.17
+  - threadpoolctl
+  - zarr=3.1

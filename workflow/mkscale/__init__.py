@@ -1,0 +1,33 @@
+"""Predict a property from microstructures, fast and exactly, and measure how that scales."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mkscale.data.synthesis import synthesize
+    from mkscale.model.pca import TwoPointPCA
+    from mkscale.model.property_model import PropertyModel
+    from mkscale.model.statistics import two_point
+    from mkscale.physics.stiffness import effective_stiffness
+
+__version__ = "0.1.0"
+__all__ = ["PropertyModel", "TwoPointPCA", "effective_stiffness", "synthesize", "two_point"]
+
+# Loaded on first use, so that planning and Dask workers do not pay for scikit-learn.
+_MODULES = {
+    "PropertyModel": "model.property_model",
+    "TwoPointPCA": "model.pca",
+    "effective_stiffness": "physics.stiffness",
+    "synthesize": "data.synthesis",
+    "two_point": "model.statistics",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mkscale' has no attribute {name!r}")
+    return getattr(import_module(f"mkscale.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

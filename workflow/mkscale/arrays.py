@@ -1,0 +1,74 @@
+"""What every public function does with `x`: check it, and keep a Dask array lazy."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mkscale.errors import InputError
+
+Array: TypeAlias = Any  # NumPy or Dask
+
+
+def is_dask(x: object) -> bool:
+    return hasattr(x, "__dask_graph__")
+
+
+def as_structures(x: Array) -> Array:
+    """`x` as a (samples, *grid) array whose blocks hold whole samples."""
+    if not is_dask(x):
+        x = np.asarray(x)
+    if x.ndim not in (3, 4) or 0 in x.shape:
+        raise InputError(
+            f"x must be shaped (samples, *grid) with a 2-D or 3-D grid, but its shape is "
+            f"{x.shape}. Reshape flat samples, and pass a single structure as x[None]."
+        )
+    if x.dtype.kind not in "buif":
+        raise InputError(f"x must hold phase indices 0, 1, …, but its type is {x.dtype}.")
+    if not is_dask(x):
+        return x
+    if np.isnan(x.shape).any():
+        raise InputError("x has chunks of unknown size. Call x.compute_chunk_sizes() first.")
+    return x.rechunk((tuple(rows for rows in x.chunks[0] if rows), *x.shape[1:]))
+
+
+def check_phase_indices(block: np.ndarray) -> None:
+    if block.dtype.kind in "bu":
+        return
+    wrong = block < 0
+    if block.dtype.kind == "f":
+        wrong |= ~np.isfinite(block) | (block != np.floor(block))
+    if wrong.any():
+        raise InputError(
+            f"x must hold phase indices 0, 1, …, but it holds {block[wrong][0]}. "
+            "Apply a threshold to grey levels first, such as x > 0.5."
+        )
+
+
+def map_samples(
+    function: Callable[[np.ndarray], np.ndarray], x: Array, shape: tuple[int, ...]
+) -> Array:
+    """Apply `function`, which makes a float64 array of `shape` from each sample in a block."""
+    if not is_dask(x):
+        return function(x)
+    import dask.array as da
+    from dask.delayed import delayed
+
+    inputs = tuple(range(x.ndim))
+    new_axes = {x.ndim + axis: size for axis, size in enumerate(shape)}
+    return da.blockwise(
+        _call,
+        (0, *new_axes),
+        delayed(function, traverse=False),  # one key, so a fitted model travels once
+        None,
+        x,
+        inputs,
+        new_axes=new_axes,
+        concatenate=True,
+        token=getattr(function, "__name__", type(function).__name__.lower()),
+        meta=np.empty((0,) * (1 + len(shape))),
+    )
+
+
+def _call(function: Callable[[np.ndarray], np.ndarray], block: np.ndarray) -> np.ndarray:
+    return function(block)

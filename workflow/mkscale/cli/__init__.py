@@ -1,0 +1,1 @@
+"""The command line, and the glue between a study and Snakemake."""

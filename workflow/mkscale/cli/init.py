@@ -1,0 +1,20 @@
+"""`mkscale init`."""
+
+from pathlib import Path
+
+from mkscale.cli.assets import WORKFLOW
+from mkscale.files import replacing
+
+
+def init(folder: Path) -> int:
+    for top in ("config", "profiles"):
+        for source in sorted(path for path in (WORKFLOW / top).rglob("*") if path.is_file()):
+            target = folder / source.relative_to(WORKFLOW)
+            if target.exists():
+                print(f"kept   {target}")
+                continue
+            with replacing(target) as partial:
+                partial.write_bytes(source.read_bytes())
+            print(f"wrote  {target}")
+    print(f"Edit {folder / 'config/config.yaml'}, then use `mkscale run` in {folder.resolve()}.")
+    return 0

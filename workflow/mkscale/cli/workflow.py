@@ -1,0 +1,158 @@
+"""What the rules need of a study's plan, in the forms that Snakemake takes."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from snakemake.logging import logger
+
+from mkscale.cli.assets import PACKAGE, WORKFLOW, default_config
+from mkscale.cli.closing import closing_summary
+from mkscale.cli.run import check_readable
+from mkscale.errors import MkscaleError
+from mkscale.study.config import ConfigError, parse_config
+from mkscale.study.hashing import digest
+from mkscale.study.jobs import Job
+from mkscale.study.layout import CACHE
+from mkscale.study.machine import Machine
+from mkscale.study.plan import Plan
+
+
+class Study:
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        methods = workflow.deployment_settings.deployment_method
+        self._conda = any(method.name == "CONDA" for method in methods)
+        with _stopping_on_errors(workflow):
+            # Given a --configfile, the default one is not read, so nothing of it leaks in.
+            if not workflow.overwrite_configfiles:
+                check_readable(default_config())
+                workflow.configfile(str(default_config()))
+            machine = Machine.here(_core_limit(workflow), conda=self._conda)
+            self._plan = Plan(parse_config(workflow.config), machine)
+        self.layout = self._plan.layout
+        if workflow.is_main_process:
+            for warning in self._plan.warnings():
+                logger.warning(f"Warning: {warning}")
+
+    @property
+    def shell_prefix(self) -> str:
+        """Sets $PYTHON to this interpreter, or conda's, and has it import this very mkscale."""
+        python = "python" if self._conda else sys.executable
+        prefix = (
+            f"set -euo pipefail; PYTHON={shlex.quote(python)}; export PYTHONSAFEPATH=1 "
+            f"PYTHONPATH={shlex.quote(str(_import_folder()))}${{PYTHONPATH:+:$PYTHONPATH}}; "
+        )
+        return prefix.replace("{", "{{").replace("}", "}}")
+
+    @property
+    def targets(self) -> list[Path]:
+        """Records too, since Snakemake would not make a deleted one for its own sake."""
+        tables = [self.layout.runs, self.layout.summary, self.layout.study]
+        figures = [
+            self.layout.figure(name, kind) for name in self._plan.figures for kind in ("png", "pdf")
+        ]
+        return [*(job.output for job in self._plan.cells.values()), *tables, *figures]
+
+    def datasets_pattern(self, *, synthetic: bool) -> str:
+        """A regular expression for the datasets that are, or are not, synthesised."""
+        datasets = self._plan.datasets.values()
+        names = [jobs.slug for jobs in datasets if bool(jobs.info.settings.synthesize) == synthetic]
+        return "|".join(names) or "(?!)"
+
+    def inputs(self, output: Path) -> Callable[[Mapping[str, str]], list[Path]]:
+        return lambda wildcards: [job.output for job in self._job(output, wildcards).upstream]
+
+    def spec(self, output: Path) -> Callable[[Mapping[str, str]], str]:
+        return lambda wildcards: self._job(output, wildcards).spec
+
+    def cell_limits(self, wildcards: Any, threads: int) -> str:
+        """Snakemake does not track a param that takes `threads`, so these rerun nothing."""
+        return json.dumps(
+            {"cores": threads, "timeout": self._plan.requests[wildcards.cell].timeout}
+        )
+
+    def cell_environment(self, wildcards: Any) -> str:
+        request = self._plan.requests.get(wildcards.cell)
+        name = "pymks" if request and request.cell.engine == "pymks" else "cpu"
+        return str(WORKFLOW / "envs" / f"{name}.yaml")
+
+    def _job(self, output: Path, wildcards: Mapping[str, str]) -> Job:
+        with _stopping_on_errors(self._workflow):
+            return self._plan.job(Path(str(output).format(**wildcards)))
+
+    def summarize(self) -> None:
+        if self._tables_wanted():
+            logger.warning(closing_summary(self.layout, list(self._plan.figures)))
+
+    def salvage(self) -> None:
+        """After a failure, build the tables and figures from the records that exist."""
+        interrupted = self._workflow.scheduler._user_kill
+        cells = self._plan.cells.values()
+        if interrupted or not self._tables_wanted() or not any(j.output.exists() for j in cells):
+            return
+        logger.warning("A job failed. Building tables and figures from the cells that finished.")
+        layout = self.layout
+        _run_now(self._plan.tables, layout.runs, layout.summary, layout.study)
+        # Snakemake knows nothing of this run of the rule. A missing output makes it do its own.
+        layout.study.unlink(missing_ok=True)
+        drawn = [
+            name
+            for name, job in self._plan.figures.items()
+            if job.output in self._outputs_wanted()
+            and _run_now(job, job.output, layout.figure(name, "pdf"))
+        ]
+        if layout.summary.exists():
+            logger.warning(closing_summary(layout, drawn))
+
+    def _tables_wanted(self) -> bool:
+        return self.layout.summary in self._outputs_wanted()
+
+    def _outputs_wanted(self) -> set[Path]:
+        return {Path(output) for job in self._workflow.dag.jobs for output in job.output}
+
+
+@contextmanager
+def _stopping_on_errors(workflow: Any) -> Iterator[None]:
+    """Snakemake would wrap the message in a traceback."""
+    try:
+        yield
+    except ConfigError as error:
+        files = ", ".join(os.path.relpath(path) for path in workflow.configfiles)
+        source = files + (" with --config" if workflow.config_settings.config else "")
+        sys.exit("\n".join(f"{source}: {line}" for line in str(error).splitlines()))
+    except MkscaleError as error:
+        sys.exit(f"Error: {error}")
+
+
+def _core_limit(workflow: Any) -> int | None:
+    cores: int | None = workflow.resource_settings.cores
+    if workflow.output_settings.dryrun and cores == 1:
+        # Snakemake gives a bare dry run one core, but it should preview `--cores all`.
+        from snakemake.cli import get_argument_parser
+
+        return cores if get_argument_parser().parse_known_args()[0].cores else None
+    return cores
+
+
+def _import_folder() -> Path:
+    """A folder that holds this package alone: site-packages would shadow conda's libraries."""
+    folder = (CACHE / "import" / digest(str(PACKAGE))).absolute()
+    if not (folder / "mkscale").is_symlink():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "mkscale").symlink_to(PACKAGE)
+    return folder
+
+
+def _run_now(job: Job, *outputs: Path) -> bool:
+    command = [sys.executable, "-P", "-m", job.modules[0], job.spec, *map(str, outputs)]
+    paths = os.pathsep.join([str(_import_folder()), *filter(None, [os.getenv("PYTHONPATH")])])
+    return (
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=False).returncode == 0
+    )

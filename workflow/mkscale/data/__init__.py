@@ -1,0 +1,1 @@
+"""Synthesis, readers and the zarr store."""

@@ -1,0 +1,137 @@
+"""The zarr store that holds a dataset, or a rechunked part of one.
+
+It is a group whose array `x` holds uint8 phase indices. zarr has no uneven chunks, so shorter
+ones are padded, and the attribute `rows` says how many samples each chunk really holds.
+"""
+
+import math
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from mkscale.arrays import Array
+from mkscale.data.zarr_chunks import read_rows
+from mkscale.errors import InputError
+from mkscale.files import check_format, format_header, overlaps, replacing
+
+_CHUNK_VOXELS = 2**23
+_REMEDY = "Delete the store and run again to rebuild it."
+
+
+def even_rows(samples: int, chunks: int) -> list[int]:
+    """Exactly `chunks` sizes that differ by at most one."""
+    if not 1 <= chunks <= samples:
+        raise InputError(f"{samples} samples cannot fill {chunks} chunks.")
+    size, longer = divmod(samples, chunks)
+    return [size + 1] * longer + [size] * (chunks - longer)
+
+
+def shuffled_order(samples: int) -> np.ndarray:
+    """The order in which a dataset is stored, so that every prefix is a fair subset."""
+    return np.random.RandomState(0).permutation(samples)  # this generator never changes
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._group: Any = zarr.open_group(path, mode="r")
+            self.attributes: dict[str, Any] = dict(self._group.attrs)
+            self._x: Any = self._group["x"]
+        except (OSError, ValueError, KeyError):
+            raise InputError(f"{path} is not a complete store. {_REMEDY}") from None
+        check_format(self.attributes, "structures", path)
+        self.rows: list[int] = self.attributes["rows"]
+        self.grid: tuple[int, ...] = self._x.shape[1:]
+
+    def __len__(self) -> int:
+        return sum(self.rows)
+
+    def column(self, name: str) -> np.ndarray:
+        """A dataset's `sample` (its index in the source) or `category`, for every row."""
+        return read_rows(self._group[name], 0, len(self), _REMEDY)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return np.concatenate([_read(self._x, *span) for span in self._spans(start, stop)])
+
+    def lazy(self, start: int, stop: int) -> Array:
+        """A Dask array in the stored chunks. Its name is new, so nothing is ever reused."""
+        import dask.array as da
+        from dask.task_spec import Task
+
+        name = f"read-{uuid.uuid4().hex}"
+        spans = self._spans(start, stop)
+        keys = [(name, index, *(0,) * len(self.grid)) for index in range(len(spans))]
+        graph = {
+            key: Task(key, _read, self._x, *span) for key, span in zip(keys, spans, strict=True)
+        }
+        chunks = (tuple(last - first for first, last in spans), *((size,) for size in self.grid))
+        return da.Array(graph, name, chunks, dtype=np.uint8)
+
+    def _spans(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """Where samples `start` to `stop` lie in the padded array, chunk by chunk."""
+        if not 0 <= start < stop <= len(self):
+            raise InputError(f"{self.path} has {len(self)} samples, not {start} to {stop}.")
+        spans = []
+        for index, (first, last) in enumerate(pairwise([0, *accumulate(self.rows)])):
+            if first < stop and start < last:
+                shift = index * self._x.chunks[0] - first
+                spans.append((max(first, start) + shift, min(last, stop) + shift))
+        return spans
+
+
+def _read(array: Any, start: int, stop: int) -> np.ndarray:
+    return read_rows(array, start, stop, _REMEDY)
+
+
+def write_dataset(
+    path: Path,
+    samples_at: Callable[[np.ndarray], np.ndarray],
+    grid: Sequence[int],
+    categories: np.ndarray,
+    attributes: Mapping[str, Any],
+) -> None:
+    """Store a dataset in shuffled order. `samples_at` and `categories` use the source's order."""
+    order = shuffled_order(len(categories))
+    size = max(1, _CHUNK_VOXELS // math.prod(grid))
+    rows = [min(size, len(order) - start) for start in range(0, len(order), size)]
+    columns = {"sample": order, "category": categories[order]}
+    _write(path, lambda start, stop: samples_at(order[start:stop]), rows, grid, attributes, columns)
+
+
+def rechunk(source: Store, path: Path, samples: int, chunks: int) -> None:
+    """Copy the first `samples` of `source` into exactly `chunks` chunks."""
+    if overlaps(source.path, path):
+        raise InputError(f"The output {path} would overwrite its input {source.path}.")
+    _write(path, source.read, even_rows(samples, chunks), source.grid, source.attributes, {})
+
+
+def _write(
+    path: Path,
+    read: Callable[[int, int], np.ndarray],
+    rows: list[int],
+    grid: Sequence[int],
+    attributes: Mapping[str, Any],
+    columns: Mapping[str, np.ndarray],
+) -> None:
+    options: dict[str, Any] = {
+        "compressors": [ZstdCodec(level=1), Crc32cCodec()],
+        "config": {"write_empty_chunks": True},  # so that a missing file always means damage
+    }
+    with replacing(path) as partial:
+        header = {**attributes, **format_header("structures"), "rows": rows}
+        group = zarr.create_group(partial, attributes=header)
+        size = max(rows)
+        shape = ((len(rows) - 1) * size + rows[-1], *grid)
+        x = group.create_array("x", shape=shape, chunks=(size, *grid), dtype="uint8", **options)
+        for index, (start, stop) in enumerate(pairwise([0, *accumulate(rows)])):
+            x[index * size : index * size + stop - start] = read(start, stop)
+            print(f"{stop} of {sum(rows)} samples stored", flush=True)
+        for name, values in columns.items():
+            group.create_array(name, data=values, **options)

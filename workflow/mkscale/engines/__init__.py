@@ -1,0 +1,1 @@
+"""The pipelines that a study times, behind one interface."""

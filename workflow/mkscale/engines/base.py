@@ -1,0 +1,61 @@
+"""The interface that a cell times."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from mkscale.arrays import Array
+
+
+class Engine(ABC):
+    """One model. Every `x` is a Dask array, and every method returns with its work finished."""
+
+    @abstractmethod
+    def __init__(self, model: Mapping[str, Any], phases: int) -> None:
+        """`model` is the config's section of that name."""
+
+    @abstractmethod
+    def features(self, x: Array) -> Any:
+        """Put what PCA works on in the workers' memory. Any engine of this class can use it."""
+
+    @abstractmethod
+    def fit_pca(self, features: Any) -> None:
+        """Stage `pca`."""
+
+    @abstractmethod
+    def fit_regression(self, y: np.ndarray) -> None:
+        """Complete the model after `fit_pca`."""
+
+    @abstractmethod
+    def fit(self, x: Array, y: np.ndarray) -> None:
+        """Stage `fit`."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """After fitting and off the clock: let go of the training data."""
+
+    @abstractmethod
+    def predict(self, x: Array) -> np.ndarray:
+        """Stage `predict`."""
+
+    @abstractmethod
+    def evaluate(self, x: Array) -> tuple[np.ndarray, np.ndarray | None]:
+        """The PCA scores, and the predictions if a regression was fitted."""
+
+    @property
+    @abstractmethod
+    def singular_values(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def converged(self) -> bool | None:
+        """None if the engine's PCA has no such test."""
+
+
+def engine_class(name: str) -> type[Engine]:
+    """Imported by name, so that one engine's code is no part of another's hash."""
+    engine: type[Engine] = import_module(f"mkscale.engines.{name}").ENGINE
+    return engine

@@ -1,0 +1,52 @@
+"""mkscale's own engine: `PropertyModel` and its `TwoPointPCA`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dask
+import numpy as np
+
+from mkscale.arrays import Array
+from mkscale.engines.base import Engine
+from mkscale.model.matrix import FeatureMatrix
+from mkscale.model.property_model import PropertyModel
+
+
+class SpectralEngine(Engine):
+    def __init__(self, model: Mapping[str, Any], phases: int) -> None:
+        self._model = PropertyModel(**model)
+        self._pca = self._model._new_pca()
+
+    def features(self, x: Array) -> FeatureMatrix:
+        return self._pca._feature_matrix(x)
+
+    def fit_pca(self, features: FeatureMatrix) -> None:
+        self._scores = self._pca._fit_matrix(features)
+
+    def fit_regression(self, y: np.ndarray) -> None:
+        self._model._fit_scores(self._pca, self._scores, y)
+
+    def fit(self, x: Array, y: np.ndarray) -> None:
+        self._pca = self._model.fit(x, y).pca_
+
+    def settle(self) -> None:
+        """A fitted model holds nothing on the cluster."""
+
+    def predict(self, x: Array) -> np.ndarray:
+        return np.asarray(self._model.predict(x).compute())
+
+    def evaluate(self, x: Array) -> tuple[np.ndarray, np.ndarray | None]:
+        predictions = self._model.predict(x) if hasattr(self._model, "pca_") else None
+        scores, predictions = dask.compute(self._pca.transform(x), predictions)
+        return scores, predictions
+
+    @property
+    def singular_values(self) -> np.ndarray:
+        return self._pca.singular_values_
+
+    @property
+    def converged(self) -> bool:
+        return self._pca.converged_
+
+
+ENGINE = SpectralEngine

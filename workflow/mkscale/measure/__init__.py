@@ -1,0 +1,1 @@
+"""Times one cell on a Dask cluster of its own."""

@@ -1,0 +1,48 @@
+"""What a cell ran on."""
+
+import platform
+import re
+import socket
+import subprocess
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import mkscale
+from mkscale.measure.memory import catches_spikes
+from mkscale.study.machine import usable_cores
+
+_PACKAGES = ["numpy", "scipy", "scikit-learn", "dask", "distributed", "zarr"]
+_ENGINE_PACKAGES = {"pymks": ["pymks", "dask-ml", "dask-glm"]}
+
+
+def provenance(engine: str) -> dict[str, Any]:
+    versions = {"python": platform.python_version(), "mkscale": mkscale.__version__}
+    for package in _PACKAGES + _ENGINE_PACKAGES.get(engine, []):
+        versions[package] = metadata.version(package)
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "host": socket.gethostname(),
+        "system": platform.platform(),
+        "cpu_model": cpu_model(),
+        "cores": usable_cores(),
+        "memory_bytes": psutil.virtual_memory().total,
+        "memory_catches_spikes": catches_spikes(),
+        "versions": versions,
+    }
+
+
+def cpu_model() -> str:
+    with suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text()
+        # Arm gives a part number and no name.
+        if found := re.search(r"^(?:model name|CPU part)\s*:\s*(.+)$", text, re.MULTILINE):
+            return found[1] if " " in found[1] else f"{platform.machine()} {found[1]}"
+    with suppress(OSError, subprocess.CalledProcessError):
+        command = ["sysctl", "-n", "machdep.cpu.brand_string"]  # macOS
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    return platform.machine()

@@ -1,0 +1,98 @@
+"""What is timed in each stage, and how it is scored afterwards."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import mean_absolute_error, r2_score
+
+from mkscale.arrays import Array
+from mkscale.data.store import Store, even_rows
+from mkscale.engines.base import Engine, engine_class
+from mkscale.files import read_json
+from mkscale.study.job import Spec
+
+
+class Stage:
+    """Makes, off the clock, all that the repeats share."""
+
+    def __init__(self, spec: Spec) -> None:
+        inputs = {name: Path(path) for name, path in spec["inputs"].items()}
+        self._spec, self._axes = spec, spec["axes"]
+        self._dataset = Store(inputs["structures"].parent)
+        self._rechunked = Store(inputs["rechunked"].parent) if "rechunked" in inputs else None
+        self._reference = read_json(inputs["reference"], "reference")
+        self._targets = None
+        if "targets" in inputs:
+            self._targets = np.array(read_json(inputs["targets"], "targets")["values"])
+        self._engine = self._new_engine()
+        self._accuracy: dict[str, Any] | None = None
+        self.holdout: dict[str, list[Any]] = {}
+        if self._axes["stage"] == "pca":
+            self._features = self._engine.features(self._training())
+        if self._axes["stage"] == "predict":
+            self._engine.fit(self._training(), self._training_targets())
+            self._engine.settle()
+            self._accuracy = self._score()
+
+    def prepare(self) -> Callable[[], object]:
+        """Drop the last repeat's model, and return the work of the next."""
+        if self._axes["stage"] == "predict":
+            return lambda: self._engine.predict(self._training())
+        self._engine = self._new_engine()
+        if self._axes["stage"] == "pca":
+            return lambda: self._engine.fit_pca(self._features)
+        return lambda: self._engine.fit(self._training(), self._training_targets())
+
+    def accuracy(self) -> dict[str, Any]:
+        """Of the model that the last repeat made or used."""
+        if self._accuracy is not None:
+            return self._accuracy
+        if self._axes["stage"] == "pca" and self._targets is not None:
+            self._engine.fit_regression(self._training_targets())
+        self._engine.settle()
+        return self._score()
+
+    def _new_engine(self) -> Engine:
+        phases = len(self._dataset.attributes["phases"])
+        return engine_class(self._axes["engine"])(self._spec["model"], phases)
+
+    def _training(self) -> Array:
+        samples = self._axes["samples"]
+        if self._rechunked is not None:
+            return self._rechunked.lazy(0, samples)
+        rows = tuple(even_rows(samples, self._axes["chunks"]))
+        return self._dataset.lazy(0, samples).rechunk({0: rows})
+
+    def _training_targets(self) -> np.ndarray:
+        assert self._targets is not None  # planning skips such cells
+        return self._targets[: self._axes["samples"]]
+
+    def _score(self) -> dict[str, Any]:
+        values = self._engine.singular_values
+        error = abs(values / self._reference["singular_values"] - 1).max()
+        accuracy = {
+            "r2": None,
+            "mae": None,
+            "r2_volume_fraction": self._reference["r2_volume_fraction"],
+            "singular_values": values.tolist(),
+            "singular_value_error": float(error),
+            "converged": self._engine.converged,
+        }
+        if not self._spec["held_out"]:
+            return accuracy
+        rows = slice(len(self._dataset) - self._spec["held_out"], len(self._dataset))
+        # Chunks no larger than the timed ones, so that scoring needs no more memory than they do.
+        size = min(self._dataset.rows[0], self._axes["samples"] // self._axes["chunks"])
+        x = self._dataset.lazy(rows.start, rows.stop).rechunk({0: size})
+        scores, predictions = self._engine.evaluate(x)
+        columns = {name: self._dataset.column(name)[rows] for name in ("sample", "category")}
+        columns |= {f"score_{index + 1}": score for index, score in enumerate(scores.T)}
+        if self._targets is not None and predictions is not None:
+            columns |= {"target": self._targets[rows], "prediction": predictions}
+            if np.isfinite(predictions).all():
+                accuracy["r2"] = float(r2_score(self._targets[rows], predictions))
+                accuracy["mae"] = float(mean_absolute_error(self._targets[rows], predictions))
+        self.holdout = {name: column.tolist() for name, column in columns.items()}
+        return accuracy

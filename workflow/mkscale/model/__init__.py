@@ -1,0 +1,1 @@
+"""Two-point statistics, PCA and regression."""

@@ -1,0 +1,147 @@
+"""Exact PCA of two-point statistics, as a scikit-learn transformer."""
+
+import math
+import warnings
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from mkscale.arrays import Array, as_structures, is_dask, map_samples
+from mkscale.errors import InputError, require_whole
+from mkscale.model.blocks import Projection, Vectors
+from mkscale.model.krylov import Decomposition, decompose
+from mkscale.model.matrix import FeatureMatrix
+from mkscale.model.statistics import Correlations, Statistics
+
+
+class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """PCA of the flattened `two_point` statistics of structures.
+
+    `x` is a NumPy or Dask array of phase indices, shaped (samples, *grid). A Dask array is read
+    once by `fit`, on the current cluster if there is one, and gives lazy scores.
+
+    Parameters
+    ----------
+    n_components : how many components to keep
+    correlations, periodic, cutoff : as in `two_point`
+    tol : the angle, in radians, by which a component may be off. Singular values are far closer.
+    max_iter : the most passes over the features
+    random_state : seeds the starting vectors, which moves the answer by no more than `tol`
+
+    Attributes
+    ----------
+    singular_values_, explained_variance_, explained_variance_ratio_ : (n_components,)
+    components_ : (n_components, statistics), in real space, signed as scikit-learn signs them
+    mean_ : (statistics,)
+    converged_ : whether `tol` was reached; if not, `fit` gives a `ConvergenceWarning`
+    n_iter_ : the passes made
+    """
+
+    def __init__(
+        self,
+        n_components: int = 3,
+        *,
+        correlations: Correlations = ((0, 0),),
+        periodic: bool = True,
+        cutoff: int | None = None,
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.correlations = correlations
+        self.periodic = periodic
+        self.cutoff = cutoff
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, x: Array, y: object = None) -> Self:
+        self._fit_matrix(self._feature_matrix(x))
+        return self
+
+    def fit_transform(self, x: Array, y: object = None) -> Array:
+        x = as_structures(x)
+        scores = self._fit_matrix(self._feature_matrix(x))
+        if not is_dask(x):
+            return scores
+        import dask.array as da
+
+        return da.from_array(scores, chunks=(x.chunks[0], -1))
+
+    def transform(self, x: Array) -> Array:
+        check_is_fitted(self)
+        x = as_structures(x)
+        grid = self._projection.features.statistics.grid
+        if x.shape[1:] != grid:
+            raise InputError(f"x has the grid {x.shape[1:]}, but the model was fitted on {grid}.")
+        return map_samples(self._projection, x, (self.n_components_,))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _feature_matrix(self, x: Array) -> FeatureMatrix:
+        """The first half of `fit`: check everything, then compute the features."""
+        x = as_structures(x)
+        statistics = Statistics.checked(x.shape[1:], self.correlations, self.periodic, self.cutoff)
+        require_whole("max_iter", self.max_iter, 1)
+        if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
+            raise InputError(f"tol must lie between 0 and 1, not {self.tol!r}.")
+        size = math.prod(statistics.shape)
+        largest = min(len(x) - 1, size)
+        if require_whole("n_components", self.n_components, 1) > largest:
+            raise InputError(
+                f"n_components is {self.n_components}, but {len(x)} samples with {size} "
+                f"statistics each have a rank of at most {largest}. "
+                "Use fewer components or more samples."
+            )
+        return FeatureMatrix(x, statistics)
+
+    def _fit_matrix(self, matrix: FeatureMatrix) -> np.ndarray:
+        """The second half of `fit`. Returns the training scores."""
+        rng = check_random_state(self.random_state)
+        result = decompose(matrix, self.n_components, self.tol, self.max_iter, rng)
+        self._check(result)
+        mean, total_squares = matrix.moments()
+        components = matrix.features.to_statistics(*result.components)
+        signs = np.sign(np.take_along_axis(components, abs(components).argmax(1)[:, None], 1))
+
+        self.n_components_ = self.n_components
+        self.components_ = signs * components
+        self.mean_ = matrix.features.to_statistics(mean.levels[None], mean.detail[None])[0]
+        self.singular_values_ = result.singular_values
+        self.explained_variance_ = result.singular_values**2 / (matrix.shape[0] - 1)
+        self.explained_variance_ratio_ = result.singular_values**2 / total_squares
+        self.converged_ = result.converged
+        self.n_iter_ = result.passes
+        levels, detail = (signs * part for part in result.components)
+        self._projection = Projection(
+            matrix.features,
+            Vectors(mean.levels, mean.detail.astype(np.float32)),
+            Vectors(levels, np.ascontiguousarray(detail, np.float32)),
+        )
+        return result.scores * signs.T
+
+    def _check(self, result: Decomposition) -> None:
+        if result.rank == 0:
+            raise InputError(
+                "All samples have identical two-point statistics (rank 0), so there are no "
+                "components. Check the samples, and that correlations names phases that they hold."
+            )
+        if result.rank < self.n_components:
+            raise InputError(
+                f"n_components is {self.n_components}, but the samples' statistics have rank "
+                f"{result.rank}. Use at most {result.rank} components, or more varied samples."
+            )
+        if not result.converged:
+            warnings.warn(
+                f"PCA has not converged to tol={self.tol} after {result.passes} passes. "
+                "Raise max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )

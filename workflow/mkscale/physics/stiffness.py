@@ -1,0 +1,171 @@
+"""Effective stiffness of periodic structures with isotropic phases."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+
+from mkscale.arrays import Array, as_structures, check_phase_indices, map_samples
+from mkscale.errors import InputError, require_whole
+from mkscale.physics import willot
+from mkscale.physics.minimize import minimize_energy
+
+# Beyond this ratio of moduli, float32 rounding in the stiff phase would swamp the soft one.
+_FLOAT32_CONTRAST = 500
+
+
+def effective_stiffness(
+    x: Array,
+    *,
+    young: Sequence[float],
+    poisson: Sequence[float],
+    axis: int = 0,
+    tol: float = 1e-4,
+    max_iter: int = 10_000,
+) -> Array:
+    """C11 of each periodic structure along `axis`, in the units of `young`; plane strain in 2-D.
+
+    Parameters
+    ----------
+    x : NumPy or Dask array of phase indices, shaped (samples, *grid)
+    young, poisson : Young's modulus and Poisson's ratio, one value for each phase
+    axis : the grid axis that is stretched
+    tol : a bound on the relative error against the exact solution on this grid
+    max_iter : a sample that needs more iterations raises a `RuntimeError`
+    """
+    x = as_structures(x)
+    moduli, ratios = np.asarray(young, float), np.asarray(poisson, float)
+    if moduli.ndim != 1 or moduli.shape != ratios.shape or not moduli.size:
+        raise InputError(
+            f"young and poisson must each list one value per phase, not {young!r} and {poisson!r}."
+        )
+    if not (np.isfinite(moduli) & (moduli > 0)).all():
+        raise InputError(f"young must be positive, not {young!r}. Give pores a small value.")
+    if not ((ratios > -1) & (ratios < 0.5)).all():
+        raise InputError(f"poisson must lie between -1 and 0.5, not {poisson!r}.")
+    if require_whole("axis", axis, 0) >= x.ndim - 1:
+        raise InputError(f"axis is {axis}, but the grid has only the axes 0 to {x.ndim - 2}.")
+    if not 0 < tol < 1:
+        raise InputError(f"tol must lie between 0 and 1, not {tol!r}.")
+    shear = moduli / (2 * (1 + ratios))
+    lame = 2 * shear * ratios / (1 - 2 * ratios)
+    solver = Stiffness(lame, shear, axis, tol, require_whole("max_iter", max_iter, 1))
+    return map_samples(solver, x, ())
+
+
+@dataclass(frozen=True)
+class Stiffness:
+    """Solves for the displacement that a unit mean strain along `axis` causes."""
+
+    lame: np.ndarray
+    shear: np.ndarray
+    axis: int
+    tol: float
+    max_iter: int
+
+    def __call__(self, structures: np.ndarray) -> np.ndarray:
+        check_phase_indices(structures)
+        if structures.max() >= len(self.shear):
+            raise InputError(
+                f"The structures hold phase {int(structures.max())}, but young and poisson list "
+                f"only {len(self.shear)} values. Give one for each phase from 0."
+            )
+        # A uniform material halfway between the phases preconditions, and sets the unit.
+        bulk = self.lame + 2 * self.shear / (structures.ndim - 1)
+        unit = float(np.sqrt(self.shear.min() * self.shear.max()))
+        reference_bulk = float(np.sqrt(bulk.min() * bulk.max()))
+        lowest = float(min(bulk.min() / reference_bulk, self.shear.min() / unit))
+        contrast = max(bulk.max(), self.shear.max()) / min(bulk.min(), self.shear.min())
+        dtype = np.float32 if contrast <= _FLOAT32_CONTRAST and self.tol >= 1e-5 else np.float64
+        green = _Green(structures.shape[1:], reference_bulk / unit, dtype)
+        lame, shear = (self.lame / unit).astype(dtype), (self.shear / unit).astype(dtype)
+        results = []
+        for structure in structures:
+            phases = structure.astype(np.intp)
+            results.append(
+                unit * self._solve(_Material(lame[phases], shear[phases]), green, lowest)
+            )
+        return np.array(results)
+
+    def _solve(self, material: "_Material", green: "_Green", lowest: float) -> float:
+        at_rest = np.zeros((material.lame.ndim, *material.lame.shape), material.lame.dtype)
+        displacement = minimize_energy(
+            material.forces,
+            green,
+            -material.forces(at_rest, stretched=self.axis),
+            energy=material.energy(at_rest, self.axis),
+            lowest_eigenvalue=lowest,
+            tol=self.tol,
+            max_iter=self.max_iter,
+        )
+        # The energy's error is of second order in the displacement's, unlike the mean stress's.
+        return material.energy(displacement, self.axis) / material.lame.size
+
+
+@dataclass(frozen=True)
+class _Material:
+    """Lamé's constants of each voxel."""
+
+    lame: np.ndarray
+    shear: np.ndarray
+
+    def forces(self, displacement: np.ndarray, stretched: int | None = None) -> np.ndarray:
+        stress = self._stress(_deformation(displacement, stretched))
+        return np.stack([willot.gradient_transposed(row) for row in stress])
+
+    def energy(self, displacement: np.ndarray, stretched: int) -> float:
+        """Stress times strain, summed over the voxels."""
+        deformation = _deformation(displacement, stretched)
+        return sum(
+            float(np.sum(stress * strain, dtype=np.float64))
+            for rows in zip(self._stress(deformation), deformation, strict=True)
+            for stress, strain in zip(*rows, strict=True)
+        )
+
+    def _stress(self, deformation: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
+        axes = range(len(deformation))
+        pressure = self.lame * sum((deformation[i][i] for i in axes[1:]), start=deformation[0][0])
+        stress = [list(row) for row in deformation]
+        for i in axes:
+            for j in axes[i:]:
+                entry = deformation[i][j] + deformation[j][i]
+                entry *= self.shear
+                stress[i][j] = stress[j][i] = entry
+            stress[i][i] += pressure
+        return stress
+
+
+def _deformation(displacement: np.ndarray, stretched: int | None) -> list[list[np.ndarray]]:
+    deformation = [willot.gradient(component) for component in displacement]
+    if stretched is not None:
+        deformation[stretched][stretched] += 1
+    return deformation
+
+
+class _Green:
+    """Forces to displacements in a uniform material with shear modulus 1."""
+
+    def __init__(self, grid: tuple[int, ...], bulk: float, dtype: type) -> None:
+        self.grid = grid
+        waves = willot.wave_vectors(grid)
+        squares = (waves**2).sum(axis=0)
+        squares[squares == 0] = np.inf  # modes that cause no strain stay at rest
+        lame = bulk - 2 / len(grid)
+        # Each factor comes twice, for a spectrum seen as real and imaginary parts in turn.
+        self.compliance: np.ndarray = (1 / squares).repeat(2, -1).astype(dtype)
+        longitudinal = waves * np.sqrt((lame + 1) / (lame + 2) / squares)
+        self.longitudinal: np.ndarray = longitudinal.repeat(2, -1).astype(dtype)
+
+    def __call__(self, forces: np.ndarray) -> np.ndarray:
+        spectra = [scipy.fft.rfftn(force) for force in forces]
+        parts = [spectrum.view(forces.dtype) for spectrum in spectra]
+        along = sum(
+            part * direction for part, direction in zip(parts, self.longitudinal, strict=True)
+        )
+        for part, direction in zip(parts, self.longitudinal, strict=True):
+            part -= along * direction
+            part *= self.compliance
+        return np.stack(
+            [scipy.fft.irfftn(spectrum, self.grid, overwrite_x=True) for spectrum in spectra]
+        )

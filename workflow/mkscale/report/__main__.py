@@ -1,0 +1,52 @@
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from mkscale.files import replacing
+from mkscale.report import chunks, engines, samples, speedup
+from mkscale.report.facets import NothingToDraw, untimed_note
+from mkscale.report.results import Results
+from mkscale.report.style import RC_PARAMS, caption
+from mkscale.study.job import Spec, run_job
+
+_KINDS: dict[str, Callable[[Results], Figure]] = {
+    "speedup-workers": partial(speedup.speedup_against, "workers"),
+    "speedup-chunks": partial(speedup.speedup_against, "chunks"),
+    "memory-chunks": chunks.memory_against_chunks,
+    "accuracy-chunks": chunks.accuracy_against_chunks,
+    "time-grid": chunks.time_grid,
+    "engines": engines.engine_against_engine,
+    "scores": samples.scores,
+    "parity": samples.parity,
+    "structures": samples.structures,
+}
+_DOTS_PER_INCH = 200
+_MOST_DOTS = 8000
+
+
+def draw(spec: Spec) -> Figure:
+    results = Results(spec)
+    try:
+        return _KINDS[spec["kind"]](results)
+    except NothingToDraw:
+        figure = Figure((6, 2), layout="constrained")
+        figure.text(0.5, 0.45, "Too few comparable cells have a timing.", ha="center")
+        caption(figure, results.title(spec["kind"]), [untimed_note(results.cells)])
+        return figure
+
+
+def plot(spec: Spec, png: Path, pdf: Path) -> None:
+    """Draw one figure, as PNG and as PDF."""
+    with matplotlib.rc_context(RC_PARAMS):
+        figure = draw(spec)
+        dpi = min(_DOTS_PER_INCH, _MOST_DOTS / max(figure.get_size_inches()))
+        for path in (png, pdf):
+            with replacing(path) as temporary:
+                figure.savefig(temporary, dpi=dpi)
+
+
+if __name__ == "__main__":
+    run_job(plot, "png", "pdf")

@@ -1,0 +1,116 @@
+"""How memory, accuracy and time depend on the number of chunks."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from mkscale.report import facets
+from mkscale.report.results import Results
+from mkscale.report.style import caption, count_axis, log_scale, look, panel_grid
+
+_RANGE_NOTE = "Medians of repeats; bars span the least to the greatest."
+_LINES = ["engine", "samples"]
+
+
+def memory_against_chunks(results: Results) -> Figure:
+    cells = facets.comparable(results.cells, "chunks")
+    figure, panels = facets.panels(cells, "chunks", *_LINES)
+    for axes, panel in panels:
+        _lines(axes, results, cells, panel, "peak_memory_bytes", unit=1e9)
+        axes.set_ylabel("Peak memory of all processes (GB)")
+        axes.set_ylim(0, axes.get_ylim()[1] * 1.25)
+        axes.legend(loc="best")
+    notes = [_RANGE_NOTE, *facets.footnotes(cells, results.cells)]
+    caption(figure, results.title("Memory against chunks"), notes)
+    return figure
+
+
+def accuracy_against_chunks(results: Results) -> Figure:
+    cells = facets.comparable(results.cells, "chunks")
+    by = facets.other_settings("chunks", *_LINES)
+    parts = facets.split(cells, by)
+    columns = 2 if cells["r2"].notna().any() else 1
+    figure, grid = panel_grid(columns * len(parts), columns)
+    for index, panel in enumerate(parts):
+        row = grid[columns * index : columns * (index + 1)]
+        _lines(row[0], results, cells, panel, "singular_value_error")
+        row[0].set_ylim(min(1e-9, max(panel["singular_value_error"].min() / 3, 1e-17)), 1)
+        log_scale(row[0], "y")
+        row[0].set_ylabel("Largest relative error of a singular value")
+        for axes in row[1:]:
+            _lines(axes, results, cells, panel, "r2")
+            _volume_fraction_lines(axes, panel)
+        for axes in row:
+            axes.set_title(facets.describe(panel, facets.shown_settings(cells, by)))
+            axes.legend(loc="best")
+    notes = [_RANGE_NOTE, "Errors are against a dense float64 PCA."]
+    notes += facets.footnotes(cells, results.cells)
+    caption(figure, results.title("Accuracy against chunks"), notes)
+    return figure
+
+
+def _volume_fraction_lines(axes: Axes, panel: pd.DataFrame) -> None:
+    for index, value in enumerate(panel["r2_volume_fraction"].unique()):
+        label = None if index else "volume fraction alone"
+        axes.axhline(value, color="0.5", linestyle="--", label=label)
+    axes.set_ylabel("Held-out R²")
+    bottom = axes.get_ylim()[0]
+    if bottom < -2:  # a failed regression must not flatten the others
+        axes.set_yscale("symlog", linthresh=1)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_ylim(bottom * 2, 1.5)
+    else:
+        axes.set_ylim(bottom - 0.02, 1 + (1.02 - bottom) * 0.03)
+
+
+def _lines(
+    axes: Axes,
+    results: Results,
+    cells: pd.DataFrame,
+    panel: pd.DataFrame,
+    column: str,
+    unit: float = 1,
+) -> None:
+    labels = [facets.describe(line, _LINES) for line in facets.split(cells, _LINES)]
+    for line in facets.split(panel, _LINES):
+        label = facets.describe(line, _LINES)
+        values = results.spread(line, column) / unit
+        style = look(labels.index(label))
+        facets.error_line(axes, line["chunks"], values, line["flag"], label=label, **style)
+    count_axis(axes, "Chunks", panel["chunks"], log=True)
+
+
+def time_grid(results: Results) -> Figure:
+    cells = facets.comparable(results.cells, "chunks", "workers")
+    figure, panels = facets.panels(cells, "chunks", "workers")
+    for axes, panel in panels:
+        seconds = panel.pivot(index="workers", columns="chunks", values="median_seconds")
+        low, high = np.nanmin(seconds), np.nanmax(seconds) * 1.001
+        scale = LogNorm(low, high)
+        image = axes.imshow(seconds, norm=scale, cmap="viridis_r", origin="lower", aspect="auto")
+        for _, cell in panel.iterrows():
+            text = f"{cell['median_seconds']:.3g}" + "*" * pd.notna(cell["flag"])
+            if pd.notna(cell["seconds_low"]) and seconds.shape[1] <= 4:
+                text += f"\n{cell['seconds_low']:.3g}–{cell['seconds_high']:.3g}"
+            axes.text(
+                list(seconds.columns).index(cell["chunks"]),
+                list(seconds.index).index(cell["workers"]),
+                text,
+                ha="center",
+                va="center",
+                fontsize=7,
+                color="white" if scale(cell["median_seconds"]) > 0.45 else "black",
+            )
+        axes.set_xticks(range(seconds.shape[1]), map(str, seconds.columns))
+        axes.set_yticks(range(seconds.shape[0]), map(str, seconds.index))
+        axes.set(xlabel="Chunks", ylabel="Workers")
+        ticks = np.geomspace(low, high, 4)
+        bar = figure.colorbar(image, ax=axes, label="Time (s)", ticks=ticks, format="%.3g")
+        bar.ax.yaxis.set_minor_locator(NullLocator())
+    notes = [facets.interval_note(cells).replace("bars", "ranges")]
+    notes += facets.footnotes(cells, results.cells, flag_mark="Starred")
+    caption(figure, results.title("Time over chunks and workers"), notes)
+    return figure

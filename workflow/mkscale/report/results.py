@@ -1,0 +1,51 @@
+"""What a figure may read."""
+
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from mkscale.analysis.csv_files import read_table
+from mkscale.data.store import Store
+from mkscale.study.job import Spec
+from mkscale.study.layout import Layout
+
+
+class Results:
+    """One dataset's results, for one stage if the figure is about one."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        summary = read_table(self._layout.summary)
+        wanted = summary["dataset"] == self.spec["dataset"]
+        if self.spec["stage"]:
+            wanted &= summary["stage"] == self.spec["stage"]
+        return summary[wanted]
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(Path(self.spec["inputs"]["structures"]).parent)
+
+    def spread(self, cells: pd.DataFrame, column: str) -> pd.DataFrame:
+        """The median, least and greatest of each cell's repeats."""
+        values = self._runs.groupby("cell")[column].agg(["median", "min", "max"])
+        return values.loc[cells["cell"]]
+
+    def holdout(self, cell: str) -> pd.DataFrame:
+        return pd.read_csv(self._layout.holdout(cell))
+
+    def title(self, subject: str) -> str:
+        stage = f", stage {self.spec['stage']}" if self.spec["stage"] else ""
+        grid = "×".join(map(str, self.store.grid))
+        return f"{subject}\n{self.spec['dataset']} ({grid}){stage}"
+
+    @cached_property
+    def _runs(self) -> pd.DataFrame:
+        return read_table(self._layout.runs)
+
+    @property
+    def _layout(self) -> Layout:
+        return Layout(Path(self.spec["inputs"]["summary"]).parent)

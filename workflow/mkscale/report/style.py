@@ -1,0 +1,78 @@
+"""How every figure looks."""
+
+import math
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+RC_PARAMS: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "figure.titlesize": 10,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "errorbar.capsize": 2.5,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 5,
+    "pdf.fonttype": 42,  # journals ask for real fonts
+    "text.parse_math": False,  # a $ in a dataset's name is text
+}
+# Okabe and Ito's colours, which stay apart for colour-blind readers; markers do so in grey.
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_MARKERS = "osD^vPX<"
+_ENGINES = ["spectral", "pymks"]
+_CHARACTERS_PER_INCH = 13
+
+
+def look(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def engine_look(engine: str) -> dict[str, Any]:
+    return look(_ENGINES.index(engine))
+
+
+def panel_grid(count: int, columns: int | None = None) -> tuple[Figure, list[Axes]]:
+    columns = columns or (count if count <= 3 else math.ceil(math.sqrt(count)))
+    rows = math.ceil(count / columns)
+    figure = Figure((max(5.2, 3.6 * columns), 3.0 * rows + 0.9), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def caption(figure: Figure, title: str, notes: Iterable[str] = ()) -> None:
+    width = figure.get_figwidth() * _CHARACTERS_PER_INCH
+    figure.suptitle("\n".join(textwrap.fill(line, int(width * 0.9)) for line in title.split("\n")))
+    if text := " ".join(filter(None, notes)):
+        figure.supxlabel(textwrap.fill(text, int(width * 1.3)), fontsize=7, color="0.3")
+
+
+def count_axis(axes: Axes, label: str, values: Iterable[int], *, log: bool = False) -> None:
+    """Ticks at the values that were run, less those that would collide."""
+    ticks = sorted(set(values))
+    if log:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    place = math.log if log else float
+    least_gap = (place(ticks[-1]) - place(ticks[0])) / 18
+    kept = ticks[:1]
+    for tick in ticks[1:]:
+        if place(tick) - place(kept[-1]) >= least_gap:
+            kept.append(tick)
+    axes.set_xticks(kept, [str(tick) for tick in kept])
+    axes.set_xlabel(label)
+
+
+def log_scale(axes: Axes, name: str) -> None:
+    """A logarithmic axis whose labels are plain numbers."""
+    axes.set(**{f"{name}scale": "log"})
+    axis = getattr(axes, f"{name}axis")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,23 @@
+from pathlib import Path
+
+from mkscale.data.store import Store
+from mkscale.errors import ConvergenceError
+from mkscale.files import write_json
+from mkscale.physics.stiffness import effective_stiffness
+from mkscale.study.job import Spec, run_job
+
+
+def label(spec: Spec, labels: Path) -> None:
+    """Solve for the effective stiffness of some rows of a store."""
+    store = Store(Path(spec["inputs"]["structures"]).parent)
+    start, stop = spec["rows"]
+    print(f"Labelling rows {start} to {stop - 1}", flush=True)
+    try:
+        values = effective_stiffness(store.read(start, stop), **spec["material"])
+    except ConvergenceError as error:
+        raise ConvergenceError(f"{store.path}, rows {start} to {stop - 1}: {error}") from None
+    write_json(labels, "targets", {"values": values.tolist()})
+
+
+if __name__ == "__main__":
+    run_job(label, "labels")

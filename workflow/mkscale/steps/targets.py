@@ -1,0 +1,25 @@
+from pathlib import Path
+
+from mkscale.data.store import Store
+from mkscale.data.targets import read_array_targets, read_table_targets
+from mkscale.files import read_json, write_json
+from mkscale.study.job import Spec, run_job
+
+
+def collect_targets(spec: Spec, targets: Path) -> None:
+    """Write a dataset's targets in the order of its store."""
+    if "labels" in spec:
+        parts = [Path(spec["labels"], f"{part}.json") for part in range(spec["parts"])]
+        values = [value for part in parts for value in read_json(part, "targets")["values"]]
+    else:
+        order = Store(Path(spec["inputs"]["structures"]).parent).column("sample")
+        if spec["table"]:
+            measured = read_table_targets(Path(spec["table"]), spec["column"], len(order))
+        else:
+            measured = read_array_targets(Path(spec["source"]), spec["key"], len(order))
+        values = measured[order].tolist()
+    write_json(targets, "targets", {"values": values})
+
+
+if __name__ == "__main__":
+    run_job(collect_targets, "targets")

@@ -1,0 +1,1 @@
+"""What a study consists of. Imports nothing heavy, so that planning is quick."""

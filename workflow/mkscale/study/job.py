@@ -1,0 +1,39 @@
+"""The command line that every rule's job shares: a JSON spec, then the files to write."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from mkscale.errors import MkscaleError
+
+Spec: TypeAlias = dict[str, Any]
+
+
+def run_job(work: Callable[..., None], *outputs: str) -> None:
+    parser = argparse.ArgumentParser(
+        description=work.__doc__, epilog="The workflow runs this; `mkscale run -np` shows how."
+    )
+    parser.add_argument("spec", type=json.loads, help="the job's settings and inputs, as JSON")
+    for name in outputs:
+        parser.add_argument(name, type=Path, help=f"the {name} file to write")
+    parser.add_argument(
+        "--untracked",
+        type=json.loads,
+        default={},
+        metavar="JSON",
+        help="further settings, whose change is no reason to run the job again",
+    )
+    arguments = parser.parse_args()
+    try:
+        work(arguments.spec | arguments.untracked, *(getattr(arguments, name) for name in outputs))
+    except MkscaleError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"Error: {error.filename}: {error.strerror}.")
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")

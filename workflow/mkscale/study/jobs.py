@@ -1,0 +1,122 @@
+"""What each job that prepares data is given."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mkscale.study.axes import slug
+from mkscale.study.config import Model
+from mkscale.study.datasets import DatasetInfo
+from mkscale.study.hashing import code_hash, content_hash, digest
+from mkscale.study.layout import Layout
+
+# About ten seconds of solving: little to lose to an interruption, and much beside start-up.
+_LABEL_VOXELS = 50 * 51**3
+_MOST_LABELS = 2000
+
+
+@dataclass(frozen=True)
+class Job:
+    """One output, and all that it depends on."""
+
+    output: Path
+    modules: tuple[str, ...]
+    settings: Mapping[str, Any]
+    needs: Mapping[str, "Job | list[Job]"] = field(default_factory=dict)
+    extras: Mapping[str, Any] = field(default_factory=dict)  # passed on, but shaping no result
+
+    @cached_property
+    def upstream(self) -> list["Job"]:
+        groups = [need if isinstance(need, list) else [need] for need in self.needs.values()]
+        return [job for group in groups for job in group]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the settings, the code or anything upstream, but not with paths."""
+        upstream = [job.fingerprint for job in self.upstream]
+        return digest([self.settings, code_hash(*self.modules), upstream])
+
+    @property
+    def spec(self) -> str:
+        """The job's one param. Snakemake reruns a job when its text changes."""
+        inputs = {name: str(job.output) for name, job in self.needs.items() if isinstance(job, Job)}
+        identity = {"code_hash": code_hash(*self.modules), "fingerprint": self.fingerprint}
+        content = {**self.settings, **self.extras, **identity, "inputs": inputs}
+        return json.dumps(content, sort_keys=True)
+
+
+class DatasetJobs:
+    def __init__(self, info: DatasetInfo, model: Model, layout: Layout) -> None:
+        self.info, self.model, self.layout = info, model, layout
+        self.slug = slug(info.name)
+
+    @cached_property
+    def structures(self) -> Job:
+        dataset, output = self.info.settings, self.layout.structures(self.slug)
+        if dataset.synthesize:
+            return Job(output, ("mkscale.steps.synthesize",), dataset.synthesize.model_dump())
+        settings = {
+            **dataset.model_dump(include={"key", "threshold", "phases"}),
+            "grid": self.info.grid,
+            "content": content_hash(Path(str(dataset.source))),
+        }
+        other_keys = [dataset.target.key] if dataset.target and not dataset.key else []
+        extras = {"source": dataset.source, "other_keys": other_keys}
+        return Job(output, ("mkscale.steps.ingest",), settings, extras=extras)
+
+    @cached_property
+    def labels(self) -> list[Job]:
+        target = self.info.settings.target
+        if not (target and target.property):
+            return []
+        material = target.model_dump(include={"young", "poisson", "axis"})
+        size = min(_MOST_LABELS, max(1, _LABEL_VOXELS // math.prod(self.info.grid)))
+        return [
+            Job(
+                self.layout.labels(self.slug, part),
+                ("mkscale.steps.label",),
+                {"material": material, "rows": [start, min(start + size, self.info.samples)]},
+                {"structures": self.structures},
+            )
+            for part, start in enumerate(range(0, self.info.samples, size))
+        ]
+
+    @cached_property
+    def targets(self) -> Job | None:
+        target = self.info.settings.target
+        if target is None:
+            return None
+        settings: dict[str, Any] = target.model_dump(include={"key", "column"})
+        extras = {"source": self.info.settings.source, "table": target.table}
+        if target.table:
+            settings["content"] = content_hash(Path(target.table))
+        if self.labels:
+            settings["parts"] = len(self.labels)
+            extras["labels"] = str(self.labels[0].output.parent)
+        needs: dict[str, Job | list[Job]] = {"structures": self.structures, "labels": self.labels}
+        output = self.layout.targets(self.slug)
+        return Job(output, ("mkscale.steps.targets",), settings, needs, extras)
+
+    def rechunked(self, samples: int, chunks: int) -> Job:
+        return Job(
+            self.layout.rechunked(self.slug, samples, chunks),
+            ("mkscale.steps.rechunk",),
+            {"samples": samples, "chunks": chunks},
+            {"structures": self.structures},
+        )
+
+    def reference(self, samples: int) -> Job:
+        return Job(
+            self.layout.reference(self.slug, samples),
+            ("mkscale.steps.reference",),
+            {"samples": samples, "held_out": self.info.held_out, "model": self.model.model_dump()},
+            self.labelled_structures,
+        )
+
+    @property
+    def labelled_structures(self) -> dict[str, Job]:
+        return {"structures": self.structures} | ({"targets": self.targets} if self.targets else {})

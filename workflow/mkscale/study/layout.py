@@ -1,0 +1,62 @@
+"""Where a study's files are. Rules pass wildcards such as "{cell}" for the names."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+# Planning's own notes sit with Snakemake's, so that a dry run writes nothing among the results.
+CACHE = Path(".snakemake/mkscale")
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    # A store is known to Snakemake by its small header. Snakemake checksums small files, so
+    # touching one reruns nothing, and a store appears whole, so its header vouches for it.
+    def structures(self, dataset: str) -> Path:
+        return self.root / "datasets" / dataset / "structures.zarr/zarr.json"
+
+    def rechunked(self, dataset: str, samples: int | str, chunks: int | str) -> Path:
+        return self.root / "datasets" / dataset / f"rechunked/n{samples}_c{chunks}.zarr/zarr.json"
+
+    def labels(self, dataset: str, part: int | str) -> Path:
+        return self.root / "datasets" / dataset / f"labels/{part}.json"
+
+    def targets(self, dataset: str) -> Path:
+        return self.root / "datasets" / dataset / "targets.json"
+
+    def reference(self, dataset: str, samples: int | str) -> Path:
+        return self.root / "datasets" / dataset / f"reference/n{samples}.json"
+
+    def record(self, cell: str) -> Path:
+        return self.root / "cells" / cell / "record.json"
+
+    def holdout(self, cell: str) -> Path:
+        return self.root / "cells" / cell / "holdout.csv"
+
+    def figure(self, figure: str, suffix: str = "png") -> Path:
+        return self.figures / f"{figure}.{suffix}"
+
+    def log(self, rule: str, name: str) -> Path:
+        return self.root / "logs" / rule / f"{name}.log"
+
+    @property
+    def figures(self) -> Path:
+        return self.root / "figures"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs.csv"
+
+    @property
+    def summary(self) -> Path:
+        return self.root / "summary.csv"
+
+    @property
+    def study(self) -> Path:
+        return self.root / "study.json"
+
+    def owned(self) -> list[Path]:
+        """Everything that a study may overwrite."""
+        folders = [self.root / name for name in ("datasets", "cells", "logs")]
+        return [*folders, self.figures, self.runs, self.summary, self.study]

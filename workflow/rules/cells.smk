@@ -1,0 +1,35 @@
+rule reference:
+    """Compute, untimed, the float64 PCA and the R² that cells are judged against."""
+    input:
+        STUDY.inputs(REFERENCE),
+    output:
+        reference=REFERENCE,
+    log:
+        LAYOUT.log("reference", "{dataset}_n{samples}"),
+    conda:
+        "../../envs/cpu.yaml"
+    threads: 4  # it holds up to 3 GB, so few should run at once
+    params:
+        spec=STUDY.spec(REFERENCE),
+    shell:
+        '"$PYTHON" -m mkscale.steps.reference {params.spec:q} {output.reference:q} > {log:q} 2>&1'
+
+
+rule run_cpu:
+    """Time one cell on CPU workers."""
+    input:
+        STUDY.inputs(RECORD),
+    output:
+        record=RECORD,
+        holdout=LAYOUT.holdout("{cell}"),
+    log:
+        LAYOUT.log("run", "{cell}"),
+    conda:
+        STUDY.cell_environment
+    threads: workflow.resource_settings.cores or 1  # all of them, so that the cell runs alone
+    params:
+        spec=STUDY.spec(RECORD),
+        limits=STUDY.cell_limits,
+    shell:
+        '"$PYTHON" -m mkscale.measure {params.spec:q} {output.record:q} {output.holdout:q}'
+        " --untracked {params.limits:q} > {log:q} 2>&1"

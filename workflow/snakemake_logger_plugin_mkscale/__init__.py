@@ -1,0 +1,83 @@
+"""`--logger mkscale`: one line of progress in place of Snakemake's account of every job.
+
+Snakemake finds a logger only as a top-level package of this name. Its full log is still
+written to .snakemake/log.
+"""
+
+import logging
+import shutil
+import sys
+import time
+from pathlib import Path
+
+from snakemake_interface_logger_plugins.base import LogHandlerBase
+from snakemake_interface_logger_plugins.common import LogEvent
+
+_LOG_LINES = 15
+_PIPE_INTERVAL_SECONDS = 15
+_BAR_WIDTH = 20
+
+
+class LogHandler(LogHandlerBase):
+    writes_to_stream = True
+    writes_to_file = False
+    has_filter = True
+    has_formatter = True
+    needs_rulegraph = False
+
+    def __post_init__(self) -> None:
+        self._start = time.monotonic()
+        self._printed = -float("inf")
+        self._done = self._total = 0
+        self._running = ""
+        self._failed: set[int] = set()
+        self._terminal = sys.stderr.isatty()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = record.__dict__
+        match fields.get("event"):
+            case LogEvent.RUN_INFO:
+                self._total = fields.get("stats", {}).get("total", 0)
+            case LogEvent.JOB_INFO:
+                self._running = " ".join([fields["rule_name"], *fields["wildcards"].values()])
+                self._show_progress()
+            case LogEvent.PROGRESS:
+                self._done, self._total = fields["done"], fields["total"]
+                self._show_progress()
+            case LogEvent.JOB_ERROR:
+                if fields["jobid"] not in self._failed:  # Snakemake repeats them at the end
+                    self._failed.add(fields["jobid"])
+                    self._say(_failure(fields["rule_name"], fields["log"]))
+            case LogEvent.ERROR if fields.get("exception") == "RuleException":
+                pass  # the failed job's whole command line; its log says more
+            case _ if record.levelno >= logging.WARNING or _is_news(record.getMessage()):
+                self._say(record.getMessage())
+
+    def _show_progress(self) -> None:
+        now, finished = time.monotonic(), self._done == self._total
+        if not (self._terminal or finished or now - self._printed > _PIPE_INTERVAL_SECONDS):
+            return
+        self._printed = now
+        bar = ("#" * (_BAR_WIDTH * self._done // max(1, self._total))).ljust(_BAR_WIDTH, ".")
+        minutes, seconds = divmod(int(now - self._start), 60)
+        line = f"[{bar}] {self._done}/{self._total} jobs  {minutes}:{seconds:02}"
+        line += "" if finished else f"  {self._running}"
+        if self._terminal:
+            line = f"\r\033[K{line[: shutil.get_terminal_size().columns - 1]}"
+        print(line, end="\n" if finished or not self._terminal else "", file=sys.stderr, flush=True)
+
+    def _say(self, text: str) -> None:
+        print("\r\033[K" * self._terminal + text, file=sys.stderr, flush=True)
+
+
+def _is_news(message: str) -> bool:
+    starts = ("Nothing to be done", "Creating conda", "Unlocked", "Terminating", "Will exit")
+    return message.startswith(starts)
+
+
+def _failure(rule: str, logs: list[str]) -> str:
+    lines = [f"Rule {rule} failed."]
+    for log in filter(Path.is_file, map(Path, logs)):
+        tail = log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
+        lines += [f"The end of {log}:", *(f"    {line}" for line in tail)]
+    return "\n".join(lines)
