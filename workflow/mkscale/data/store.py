@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from mkscale.arrays import Array
 from mkscale.data.zarr_chunks import read_rows
@@ -21,6 +21,7 @@ from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, replacing
 
 _CHUNK_VOXELS = 2**23
+_BLOSC_BYTES = 2 * 10**9
 _REMEDY = "Delete the store and run again to rebuild it."
 
 
@@ -120,8 +121,11 @@ def _write(
     attributes: Mapping[str, Any],
     columns: Mapping[str, np.ndarray],
 ) -> None:
+    # LZ4 reads twice as fast as zstd here, but Blosc cannot hold a chunk of 2 GB.
+    fits_blosc = max(rows) * math.prod(grid) < _BLOSC_BYTES
+    codec = BloscCodec(cname="lz4hc", clevel=5, shuffle="noshuffle") if fits_blosc else ZstdCodec()
     options: dict[str, Any] = {
-        "compressors": [ZstdCodec(level=1), Crc32cCodec()],
+        "compressors": [codec, Crc32cCodec()],
         "config": {"write_empty_chunks": True},  # so that a missing file always means damage
     }
     with replacing(path) as partial:

@@ -3,6 +3,8 @@
 docs/engines.md lists each departure from it.
 """
 
+import gc
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from dask_ml.decomposition import PCA
 from dask_ml.linear_model import LinearRegression
 from dask_ml.preprocessing import PolynomialFeatures
-from distributed import wait
+from distributed import get_client, wait
 from pymks import GenericTransformer, PrimitiveTransformer, TwoPointCorrelation
 from pymks.fmks.func import flatten
 
@@ -55,8 +57,9 @@ class PymksEngine(Engine):
 
     def settle(self) -> None:
         # dask-ml leaves the mean lazy, so each prediction would pay for the training set too.
-        self._pca.mean_ = self._pca.mean_.compute()
         self._scores = None
+        gc.collect()
+        self._pca.mean_ = _persisted(self._pca.mean_).compute()
 
     def predict(self, x: Array) -> np.ndarray:
         return self._predict_from(self._pca.transform(self._statistics(x)))
@@ -84,9 +87,18 @@ class PymksEngine(Engine):
 
 
 def _persisted(array: Array) -> Array:
+    # Dask releases a finished graph a few milliseconds late. A new graph that shares keys with
+    # it, fused differently, can then leave tasks on the scheduler for ever (dask/dask#9888).
+    client = get_client()
+    while client.run_on_scheduler(_wanted_keys, client.id) - set(client.futures):
+        time.sleep(0.001)
     array = array.persist()
     wait(array)
     return array
+
+
+def _wanted_keys(client_id: str, dask_scheduler: Any) -> set[Any]:
+    return {task.key for task in dask_scheduler.clients[client_id].wants_what}
 
 
 ENGINE = PymksEngine

@@ -6,7 +6,7 @@ from typing import Any
 
 from mkscale.errors import MkscaleError
 from mkscale.measure.cluster import forget_results, known_tasks, local_cluster
-from mkscale.measure.servers import describe_worker
+from mkscale.measure.servers import describe_worker, release_memory
 from mkscale.measure.stages import Stage
 from mkscale.measure.supervisor import Link
 from mkscale.study.job import Spec
@@ -18,6 +18,8 @@ def run_repeats(link: Link, spec: Spec, scratch: Path) -> None:
         link.watch([worker["pid"] for worker in client.run(describe_worker).values()])
         stage = Stage(spec)
         shared = known_tasks(client)
+        client.run(release_memory)
+        release_memory()
         repeats = []
         # The warm-up is full size: after a small one, the first repeat is still much slower.
         for repeat in range(spec["repeats"] + 1):

@@ -18,7 +18,7 @@ from typing import Any
 from mkscale.errors import MkscaleError
 from mkscale.measure.memory import PeakMemory
 
-_TICK_SECONDS = 0.05
+TICK_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _watch(connection: Connection, timeout: float | None, worker_limit: int | No
     workers: list[int] = []
     payload: Any
     while True:
-        request, payload = connection.recv() if connection.poll(_TICK_SECONDS) else (None, None)
+        request, payload = connection.recv() if connection.poll(TICK_SECONDS) else (None, None)
         if request == "error":
             raise MkscaleError(payload)
         held = memory.sample()

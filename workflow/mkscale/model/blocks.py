@@ -73,11 +73,11 @@ def project(blocks: Sequence[Block], directions: np.ndarray, dtype: type) -> np.
     columns: np.ndarray = directions.astype(dtype, copy=False).T
     centred = np.concatenate([tile @ columns for block in blocks for tile in block.tiles(dtype)])
     rows = [len(block.detail) for block in blocks]
-    return centred + np.repeat(_means(blocks) @ directions.T, rows, axis=0)
+    return centred + np.repeat(_means(blocks) @ columns, rows, axis=0)
 
 
-def add(*parts: np.ndarray) -> np.ndarray:
-    return sum(parts[1:], start=parts[0])
+def add(parts: Sequence[np.ndarray], dtype: type) -> np.ndarray:
+    return sum(parts[1:], start=parts[0]).astype(dtype, copy=False)
 
 
 def _means(blocks: Sequence[Block]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The centred feature matrix of a training set, seen only through thin products."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,17 @@ class FeatureMatrix:
         """A singular value below this cannot be told from the rounding of the features."""
         return 1e-6 * self._detail_squares**0.5 + 1e-12 * float(np.linalg.norm(self._levels))
 
-    def moments(self) -> tuple[Vectors, float]:
-        """The mean row, and the sum of squares around it."""
-        total = self._placement.gather(self._add_up(self._on_groups(blocks.sum_detail)))
-        mean = Vectors(self._levels.mean(axis=0), total / self.shape[0])
-        squares = self._detail_squares - total @ mean.detail + np.sum(self.centred_levels**2)
-        return mean, float(squares)
+    def start_moments(self) -> Callable[[], tuple[Vectors, float]]:
+        """Start on the mean row and the sum of squares around it. The result waits for them."""
+        started = self._add_up(self._on_groups(blocks.sum_detail), np.float64)
+
+        def moments() -> tuple[Vectors, float]:
+            total = self._placement.gather(started)
+            mean = Vectors(self._levels.mean(axis=0), total / self.shape[0])
+            squares = self._detail_squares - total @ mean.detail + np.sum(self.centred_levels**2)
+            return mean, float(squares)
+
+        return moments
 
     def gram_product(self, vectors: np.ndarray, dtype: type) -> np.ndarray:
         """A Aᵀ `vectors`, for columns of zero mean. Nothing as wide as A leaves the workers."""
@@ -57,7 +63,8 @@ class FeatureMatrix:
     def both_products(self, vectors: np.ndarray, dtype: type) -> tuple[Vectors, np.ndarray]:
         """`vectors`ᵀ A, and A Aᵀ `vectors`."""
         detail, product = self._multiply(vectors, dtype)
-        return Vectors(vectors.T @ self.centred_levels, self._placement.gather(detail)), product
+        rounded = self._placement.gather(detail).astype(dtype)  # as the product saw it
+        return Vectors(vectors.T @ self.centred_levels, rounded), product
 
     def _multiply(self, vectors: np.ndarray, dtype: type) -> tuple[Any, np.ndarray]:
         placement = self._placement
@@ -65,7 +72,8 @@ class FeatureMatrix:
             [
                 placement.on_group(group, blocks.combine, vectors[rows], dtype)
                 for group, rows in zip(placement.groups, self._rows, strict=True)
-            ]
+            ],
+            dtype,
         )
         parts = placement.gather(self._on_groups(blocks.project, detail, dtype))
         product = np.empty_like(vectors)
@@ -78,10 +86,12 @@ class FeatureMatrix:
             self._placement.on_group(group, function, *args) for group in self._placement.groups
         ]
 
-    def _add_up(self, parts: list[Any]) -> Any:
+    def _add_up(self, parts: list[Any], dtype: type) -> Any:
+        """Sum in a tree, in float64. Only the total, which every worker fetches, is rounded."""
         while len(parts) > 1:
+            rounding = dtype if len(parts) <= _FAN_IN else np.float64
             parts = [
-                self._placement.anywhere(blocks.add, *parts[start : start + _FAN_IN])
+                self._placement.anywhere(blocks.add, parts[start : start + _FAN_IN], rounding)
                 for start in range(0, len(parts), _FAN_IN)
             ]
         return parts[0]

@@ -105,9 +105,10 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _fit_matrix(self, matrix: FeatureMatrix) -> np.ndarray:
         """The second half of `fit`. Returns the training scores."""
         rng = check_random_state(self.random_state)
+        moments = matrix.start_moments()
         result = decompose(matrix, self.n_components, self.tol, self.max_iter, rng)
         self._check(result)
-        mean, total_squares = matrix.moments()
+        mean, total_squares = moments()
         components = matrix.features.to_statistics(*result.components)
         signs = np.sign(np.take_along_axis(components, abs(components).argmax(1)[:, None], 1))
 

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint envs/constraints.txt
+# Without bytecode every worker starts seconds later. This is quicker than pip's own compiling.
+COMPILE = $(BIN)/python -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib workflow || true
+
+.PHONY: study test lint benchmark install
+
+study: install ## run the quick study; ARGS="..." goes to `mkscale run`
+	@$(BIN)/mkscale run $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/lint-installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow/rules
+	$(BIN)/snakemake --lint
+
+benchmark: install
+	$(BIN)/python tests/benchmarks/speed.py $(ARGS)
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml envs/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mkscale needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	@echo "Installing mkscale into $(VENV); this takes a minute or two."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(INSTALL) --editable '.[pymks,test]' || { \
+		echo "That failed. Trying without PyMKS, whose cells will then be skipped."; \
+		$(INSTALL) --editable '.[test]'; }
+	@$(COMPILE)
+	@touch $@
+
+$(VENV)/lint-installed: $(VENV)/installed
+	$(INSTALL) --editable '.[lint]'
+	@touch $@

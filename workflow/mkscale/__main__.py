@@ -1,0 +1,5 @@
+import sys
+
+from mkscale.cli.main import main
+
+sys.exit(main())
