@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -69,14 +70,13 @@ def median_seconds(work, repeats):
 
 def in_process_times(repeats):
     x = mkscale.synthesize(SAMPLES)
-    material = {"young": [2.4, 120], "poisson": [0.3, 0.3]}
+    label_20 = partial(mkscale.effective_stiffness, x[:20], young=[2.4, 120], poisson=[0.3, 0.3])
     memory = PeakMemory(os.getpid())
     with threadpool_limits(1):
         return {
             "plain": median_seconds(lambda: plain_baseline(x), repeats),
             "ffts": median_seconds(lambda: bare_ffts(x), repeats),
-            "label": median_seconds(lambda: mkscale.effective_stiffness(x[:20], **material), 1)
-            / 20,
+            "label": median_seconds(label_20, 1) / 20,
             "watch": median_seconds(memory.sample, 1000),
         }
 

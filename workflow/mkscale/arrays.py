@@ -51,24 +51,25 @@ def map_samples(
     """Apply `function`, which makes a float64 array of `shape` from each sample in a block."""
     if not is_dask(x):
         return function(x)
-    import dask.array as da
     from dask.delayed import delayed
 
-    inputs = tuple(range(x.ndim))
-    new_axes = {x.ndim + axis: size for axis, size in enumerate(shape)}
-    return da.blockwise(
-        _call,
-        (0, *new_axes),
-        delayed(function, traverse=False),  # one key, so a fitted model travels once
-        None,
-        x,
-        inputs,
-        new_axes=new_axes,
-        concatenate=True,
+    # Dask fuses a step with the reading before it only if the step drops no axis, so results
+    # keep the input's axes, at length 1, until the end.
+    padding = (1,) * (x.ndim - 1 - len(shape))
+    new_axes = range(x.ndim, 1 + len(shape))
+    result = x.map_blocks(
+        _apply,
+        delayed(function, traverse=False),  # one key, so that a fitted model travels once
+        shape + padding,
+        chunks=(x.chunks[0], *shape, *padding),
+        new_axis=list(new_axes) or None,
         token=getattr(function, "__name__", type(function).__name__.lower()),
-        meta=np.empty((0,) * (1 + len(shape))),
+        meta=np.empty((0,) * (1 + len(shape + padding))),
     )
+    return result[(..., *(0 for _ in padding))]
 
 
-def _call(function: Callable[[np.ndarray], np.ndarray], block: np.ndarray) -> np.ndarray:
-    return function(block)
+def _apply(
+    block: np.ndarray, function: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]
+) -> np.ndarray:
+    return function(block).reshape(len(block), *shape)

@@ -7,6 +7,7 @@ ones are padded, and the attribute `rows` says how many samples each chunk reall
 import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -59,21 +60,27 @@ class Store:
         return read_rows(self._group[name], 0, len(self), _REMEDY)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return np.concatenate([_read(self._x, *span) for span in self._spans(start, stop)])
-
-    def lazy(self, start: int, stop: int) -> Array:
-        """A Dask array in the stored chunks. Its name is new, so nothing is ever reused."""
-        import dask.array as da
-        from dask.task_spec import Task
-
-        name = f"read-{uuid.uuid4().hex}"
         spans = self._spans(start, stop)
-        keys = [(name, index, *(0,) * len(self.grid)) for index in range(len(spans))]
-        graph = {
-            key: Task(key, _read, self._x, *span) for key, span in zip(keys, spans, strict=True)
-        }
+        return np.concatenate([read_rows(self._x, *span, _REMEDY) for span in spans])
+
+    def lazy(self, start: int, stop: int, most_rows: int | None = None) -> Array:
+        """A Dask array in the stored chunks, cut to `most_rows`. Its name is never the same."""
+        import dask.array as da
+
+        step = most_rows or max(self.rows)
+        spans = [
+            (row, min(row + step, last))
+            for first, last in self._spans(start, stop)
+            for row in range(first, last, step)
+        ]
         chunks = (tuple(last - first for first, last in spans), *((size,) for size in self.grid))
-        return da.Array(graph, name, chunks, dtype=np.uint8)
+        # As a blockwise layer it fuses with what follows, so raw samples never travel.
+        return da.map_blocks(
+            _Blocks(self._x, spans),
+            chunks=chunks,
+            meta=np.empty((0,) * len(chunks), np.uint8),
+            name=f"read-{uuid.uuid4().hex}",
+        )
 
     def _spans(self, start: int, stop: int) -> list[tuple[int, int]]:
         """Where samples `start` to `stop` lie in the padded array, chunk by chunk."""
@@ -87,8 +94,13 @@ class Store:
         return spans
 
 
-def _read(array: Any, start: int, stop: int) -> np.ndarray:
-    return read_rows(array, start, stop, _REMEDY)
+@dataclass(frozen=True)
+class _Blocks:
+    array: Any
+    spans: list[tuple[int, int]]
+
+    def __call__(self, block_id: tuple[int, ...]) -> np.ndarray:
+        return read_rows(self.array, *self.spans[block_id[0]], _REMEDY)
 
 
 def write_dataset(

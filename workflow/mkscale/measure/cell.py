@@ -2,6 +2,7 @@
 
 import csv
 import os
+import signal
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,9 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
         raise InputError(f"Cell {spec['cell']} cannot be timed as asked: {obstacle}.")
     environment = cell_environment(cell.threads)
     os.environ.update(environment)
+    # Workers are killed when done, and Python would warn as it clears away their locks.
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker:UserWarning"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that cleaning up happens
     machine = provenance(cell.engine)
     with tempfile.TemporaryDirectory(prefix="mkscale-") as scratch:
         outcome = supervise(

@@ -84,8 +84,7 @@ class Stage:
             return accuracy
         rows = slice(len(self._dataset) - self._spec["held_out"], len(self._dataset))
         # Chunks no larger than the timed ones, so that scoring needs no more memory than they do.
-        size = min(self._dataset.rows[0], self._axes["samples"] // self._axes["chunks"])
-        x = self._dataset.lazy(rows.start, rows.stop).rechunk({0: size})
+        x = self._dataset.lazy(rows.start, rows.stop, self._axes["samples"] // self._axes["chunks"])
         scores, predictions = self._engine.evaluate(x)
         columns = {name: self._dataset.column(name)[rows] for name in ("sample", "category")}
         columns |= {f"score_{index + 1}": score for index, score in enumerate(scores.T)}

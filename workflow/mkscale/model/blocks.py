@@ -1,6 +1,6 @@
 """The work done on blocks of samples. Dask workers import this, so it stays light."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -110,3 +110,14 @@ class Projection:
             detail -= self.mean.detail
             scores[rows] = detail @ self.components.detail.T
         return scores + (levels - self.mean.levels) @ self.components.levels.T
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Structures to the predicted property, in one task."""
+
+    projection: Projection
+    regression: Callable[[np.ndarray], np.ndarray]
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        return self.regression(self.projection(samples))

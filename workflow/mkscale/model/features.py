@@ -12,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 import scipy.fft
 
+from mkscale.model.power import power_spectrum
 from mkscale.model.statistics import Statistics
 
 
@@ -28,24 +29,24 @@ class SpectrumFeatures:
 
     def fill(self, batch: np.ndarray, levels: np.ndarray, detail: np.ndarray) -> None:
         statistics = self.statistics
-        weights = _weights(statistics.grid).ravel()
-        counts, spectra = {}, {}
-        for phase in statistics.phases:
-            mask = batch == phase
-            counts[phase] = np.array([np.count_nonzero(sample) for sample in mask], float)
-            spectrum = scipy.fft.rfftn(mask.astype(np.float32), axes=statistics.axes)
-            spectra[phase] = spectrum.reshape(len(batch), -1)
-        parts = iter(np.split(detail, self.width // weights.size, axis=1))
+        weights = _weights(statistics.grid)
+        masks = {phase: batch == phase for phase in statistics.phases}
+        counts = {phase: np.array([np.count_nonzero(m) for m in masks[phase]]) for phase in masks}
+        spectra = {
+            phase: scipy.fft.rfftn(masks[phase].astype(np.float32), axes=statistics.axes)
+            for phase in {phase for a, b in statistics.correlations if a != b for phase in (a, b)}
+        }
+        shaped = detail.reshape(len(batch), -1, *weights.shape)
+        parts = iter(shaped.swapaxes(0, 1))
         for index, (a, b) in enumerate(statistics.correlations):
-            levels[:, index] = counts[a] * counts[b] / statistics.voxels**1.5
+            levels[:, index] = counts[a] / statistics.voxels**1.5 * counts[b]
             if a == b:
-                squares = np.square(spectra[a].view(np.float32))
-                power = np.add(squares[:, ::2], squares[:, 1::2], out=next(parts))
-                power *= weights
+                power_spectrum(masks[a], out=next(parts))
             else:
                 cross = spectra[a].conj() * spectra[b]
-                np.multiply(cross.real, weights, out=next(parts))
-                np.multiply(cross.imag, weights, out=next(parts))
+                next(parts)[:] = cross.real
+                next(parts)[:] = cross.imag
+        shaped *= weights
 
     def to_statistics(self, levels: np.ndarray, detail: np.ndarray) -> np.ndarray:
         """Rows of features as rows of flattened real-space statistics."""

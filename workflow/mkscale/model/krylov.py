@@ -12,7 +12,7 @@ import numpy as np
 from mkscale.model.blocks import Vectors
 from mkscale.model.matrix import FeatureMatrix
 
-# Eigenvalues closer than this share count as one cluster, whose vectors are not told apart.
+# A smaller relative gap counts as this one, or equal eigenvalues would never converge.
 _SMALLEST_GAP = 0.02
 # What float64 resolves of the largest eigenvalue.
 _RESOLUTION = 1e-13
@@ -85,11 +85,13 @@ def _iterate(
 
 
 def _allowed_residuals(values: np.ndarray, count: int, tol: float, noise: float) -> np.ndarray:
-    """A vector's error is at most its residual over the gap to the nearest other eigenvalue."""
-    steps = np.concatenate([[np.inf], -np.diff(values), [abs(values[-1])]])
-    gaps = np.maximum(np.minimum(steps[:-1], steps[1:]), _SMALLEST_GAP * abs(values))
-    floor = _RESOLUTION * abs(values[0]) + tol * noise**2
-    return tol * gaps[:count] + floor
+    """A vector's error is at most its residual over the gap to the first unwanted eigenvalue.
+
+    Mixing among the wanted vectors is of second order in the residuals.
+    """
+    wanted, unwanted = values[:count], values[count] if len(values) > count else 0
+    gaps = np.maximum(wanted - unwanted, _SMALLEST_GAP * abs(wanted))
+    return tol * (gaps + noise**2) + _RESOLUTION * abs(values[0])
 
 
 def _finish(

@@ -17,6 +17,9 @@ from mkscale.model.krylov import Decomposition, decompose
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.statistics import Correlations, Statistics
 
+# How far above the features' rounding a singular value must stand to be good to 1e-4.
+_CLEARANCE = 30
+
 
 class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """PCA of the flattened `two_point` statistics of structures.
@@ -75,11 +78,14 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def transform(self, x: Array) -> Array:
         check_is_fitted(self)
+        return map_samples(self._projection, self._checked(x), (self.n_components_,))
+
+    def _checked(self, x: Array) -> Array:
         x = as_structures(x)
         grid = self._projection.features.statistics.grid
         if x.shape[1:] != grid:
             raise InputError(f"x has the grid {x.shape[1:]}, but the model was fitted on {grid}.")
-        return map_samples(self._projection, x, (self.n_components_,))
+        return x
 
     @property
     def _n_features_out(self) -> int:
@@ -105,10 +111,9 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _fit_matrix(self, matrix: FeatureMatrix) -> np.ndarray:
         """The second half of `fit`. Returns the training scores."""
         rng = check_random_state(self.random_state)
-        moments = matrix.start_moments()
         result = decompose(matrix, self.n_components, self.tol, self.max_iter, rng)
-        self._check(result)
-        mean, total_squares = moments()
+        converged = self._judge(result, matrix.rounding_noise)
+        mean = matrix.mean
         components = matrix.features.to_statistics(*result.components)
         signs = np.sign(np.take_along_axis(components, abs(components).argmax(1)[:, None], 1))
 
@@ -117,8 +122,8 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.mean_ = matrix.features.to_statistics(mean.levels[None], mean.detail[None])[0]
         self.singular_values_ = result.singular_values
         self.explained_variance_ = result.singular_values**2 / (matrix.shape[0] - 1)
-        self.explained_variance_ratio_ = result.singular_values**2 / total_squares
-        self.converged_ = result.converged
+        self.explained_variance_ratio_ = result.singular_values**2 / matrix.total_squares
+        self.converged_ = converged
         self.n_iter_ = result.passes
         levels, detail = (signs * part for part in result.components)
         self._projection = Projection(
@@ -128,7 +133,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         )
         return result.scores * signs.T
 
-    def _check(self, result: Decomposition) -> None:
+    def _judge(self, result: Decomposition, rounding_noise: float) -> bool:
         if result.rank == 0:
             raise InputError(
                 "All samples have identical two-point statistics (rank 0), so there are no "
@@ -139,10 +144,14 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 f"n_components is {self.n_components}, but the samples' statistics have rank "
                 f"{result.rank}. Use at most {result.rank} components, or more varied samples."
             )
+        clear = int(np.sum(result.singular_values > _CLEARANCE * rounding_noise))
         if not result.converged:
-            warnings.warn(
-                f"PCA has not converged to tol={self.tol} after {result.passes} passes. "
-                "Raise max_iter or tol.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+            problem = f"PCA has not converged to tol={self.tol} after {result.passes} passes."
+            problem += " Raise max_iter or tol."
+        elif clear < self.n_components:
+            problem = f"Component {clear + 1} is too weak for float32 features to give it to 1e-4."
+            problem += " Use fewer components."
+        else:
+            return True
+        warnings.warn(problem, ConvergenceWarning, stacklevel=4)
+        return False

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mkscale.arrays import Array, as_structures, map_samples
 from mkscale.errors import InputError, require_whole
+from mkscale.model.blocks import Prediction
 from mkscale.model.pca import TwoPointPCA
 from mkscale.model.regression import Polynomial
 from mkscale.model.statistics import Correlations
@@ -61,7 +62,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
 
     def predict(self, x: Array) -> Array:
         check_is_fitted(self)
-        return map_samples(self._polynomial, self.pca_.transform(x), ())
+        return map_samples(self._prediction, self.pca_._checked(x), ())
 
     def _new_pca(self) -> TwoPointPCA:
         settings = self.get_params(deep=False)
@@ -70,7 +71,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         return TwoPointPCA(**settings).set_output(transform="default")
 
     def _fit_scores(self, pca: TwoPointPCA, scores: np.ndarray, targets: np.ndarray) -> Self:
-        self._polynomial = Polynomial.fit(scores, targets, self.degree)
+        self._prediction = Prediction(pca._projection, Polynomial.fit(scores, targets, self.degree))
         self.pca_ = pca
         return self
 

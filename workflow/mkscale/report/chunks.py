@@ -39,7 +39,7 @@ def accuracy_against_chunks(results: Results) -> Figure:
         _lines(row[0], results, cells, panel, "singular_value_error")
         row[0].set_ylim(min(1e-9, max(panel["singular_value_error"].min() / 3, 1e-17)), 1)
         log_scale(row[0], "y")
-        row[0].set_ylabel("Largest relative error of a singular value")
+        row[0].set_ylabel("Relative error of singular values")
         for axes in row[1:]:
             _lines(axes, results, cells, panel, "r2")
             _volume_fraction_lines(axes, panel)

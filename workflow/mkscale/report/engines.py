@@ -1,5 +1,7 @@
 """Engine against engine, on the settings that both ran."""
 
+import textwrap
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -16,8 +18,8 @@ def engine_against_engine(results: Results) -> Figure:
     by = facets.other_settings("engine")
     pairs = sorted(facets.split(cells, by), key=lambda pair: _STAGES.index(pair["stage"].iloc[0]))
     rows = {cell: row for row, pair in enumerate(pairs) for cell in pair["cell"]}
-    figure = Figure((9, 2.3 + 0.45 * len(pairs)), layout="constrained")
-    time, memory, error = figure.subplots(1, 3, sharey=True, width_ratios=[1.6, 1, 1])
+    figure = Figure((9.5, 1.9 + 0.55 * len(pairs)), layout="constrained")
+    time, memory, error = figure.subplots(1, 3, sharey=True, width_ratios=[1.4, 1, 1.2])
     for line in facets.split(cells, ["engine"]):
         places = line["cell"].map(rows)
         _points(time, line, places, line[["median_seconds", "seconds_low", "seconds_high"]])
@@ -27,12 +29,15 @@ def engine_against_engine(results: Results) -> Figure:
         fast, slow = pair["median_seconds"].min(), pair["median_seconds"].max()
         time.plot([fast, slow], [row, row], color="0.8", zorder=0)
         time.text((fast * slow) ** 0.5, row - 0.08, f"{slow / fast:.3g}×", ha="center", va="bottom")
-    names = ["stage", *(name for name in facets.shown_settings(cells, by) if name != "stage")]
-    labels = [facets.describe(pair, names).removeprefix("stage ") for pair in pairs]
+    names = [name for name in facets.shown_settings(cells, by) if name != "stage"]
+    labels = [
+        textwrap.fill(f"{pair['stage'].iloc[0]}: {facets.describe(pair, names)}", 26)
+        for pair in pairs
+    ]
     time.set_yticks(range(len(pairs)), labels)
     time.set(xlabel="Time (s)", ylim=(len(pairs) - 0.4, -0.7))
     memory.set(xlabel="Peak memory (GB)", xlim=(0, memory.get_xlim()[1] * 1.1))
-    error.set_xlabel("Singular value error (relative)")
+    error.set_xlabel("Relative error of singular values")
     log_scale(time, "x")
     log_scale(error, "x")
     error.xaxis.get_major_locator().set_params(numticks=4)

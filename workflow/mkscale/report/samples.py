@@ -24,7 +24,7 @@ def structures(results: Results) -> Figure:
     planes = [(0, 1)] if len(store.grid) == 2 else [(0, 1), (0, 2), (1, 2)]
     values = store.attributes["phases"]
     colours = colormaps["cividis"].resampled(max(2, len(values)))
-    figure = Figure((2.0 * max(3, len(rows)), 1.9 * len(planes) + 1.3), layout="constrained")
+    figure = Figure((2.0 * max(3, len(rows)) + 1, 1.9 * len(planes) + 1.3), layout="constrained")
     grid = figure.subplots(len(planes), len(rows), squeeze=False)
     for column, row in zip(grid.T, rows, strict=True):
         structure = store.read(row, row + 1)[0]
@@ -80,7 +80,7 @@ def parity(results: Results) -> Figure:
         errors = holdout["prediction"] - holdout["target"]
         r2 = 1 - (errors**2).mean() / holdout["target"].var(ddof=0)
         axes.set_title(
-            f"{_model(cell)}\nR² {r2:.3f}, MAE {errors.abs().mean():.3g}\n"
+            f"{_model(cell)}\nR² {r2:.{3 if r2 > -10 else 0}f}, MAE {errors.abs().mean():.4g}\n"
             f"volume fraction alone: R² {cell['r2_volume_fraction']:.3f}"
         )
         axes.set(xlabel=f"True {quantity}", ylabel=f"Predicted {quantity}")

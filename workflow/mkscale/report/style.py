@@ -74,5 +74,14 @@ def log_scale(axes: Axes, name: str) -> None:
     axis = getattr(axes, f"{name}axis")
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, powers=low < 1e-3)))
     axis.set_minor_formatter(NullFormatter())
+
+
+def _tick(value: float, *, powers: bool) -> str:
+    if not powers:
+        return f"{value:g}"
+    digits, exponent = f"{value:.0e}".split("e")
+    return (
+        digits if int(exponent) == 0 else f"{digits}e{int(exponent)}".replace("-", "\N{MINUS SIGN}")
+    )

@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binom
+
+from mkscale.analysis.csv_files import read_table
+from mkscale.analysis.summary import median_interval
+from studies import plan_of, small_study
+from tables import build_tables, made_up_record
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def tables(plan):
+    build_tables(plan)
+    return pd.read_csv(plan.layout.runs), pd.read_csv(plan.layout.summary)
+
+
+def test_medians_speedups_and_efficiency_as_worked_out_by_hand():
+    plan = plan_of(small_study({"workers": [4, 2], "chunks": [2, 3]}))
+    times = [[4, 5, 7], [9, 8, 12], [3], [3]]
+    for job, seconds in zip(plan.cells.values(), times, strict=True):
+        made_up_record(job, seconds)
+    runs, summary = tables(plan)
+    assert runs["repeat"].tolist() == [1, 2, 3, 1, 2, 3, 1, 1]
+    expected = {"median_seconds": 5, "best_seconds": 4, "seconds_low": 4, "seconds_high": 7}
+    expected |= {"speedup": 1.8, "speedup_low": 8 / 7, "speedup_high": 3, "best_speedup": 2}
+    expected |= {"baseline_workers": 2, "efficiency": 0.9, "confidence": 0.75}
+    assert summary.loc[0, list(expected)].to_dict() == pytest.approx(expected)
+    assert summary["speedup"].tolist() == pytest.approx([1.8, 1, 1, 1])
+    assert np.isnan(summary.loc[2, "speedup_low"])
+
+
+def test_no_speedup_mixes_cpu_models():
+    plan = plan_of(small_study({"workers": [1, 2]}))
+    for job, cpu, seconds in zip(plan.cells.values(), "AB", [8, 1], strict=True):
+        made_up_record(job, [seconds], cpu=cpu)
+    assert tables(plan)[1]["baseline_workers"].tolist() == [1, 2]
+
+
+def test_a_cell_without_a_timing_has_one_row_and_a_reason():
+    plan = plan_of(small_study({"workers": [1, 2, 3, 4, 9]}), cores=4)
+    timed_out, _, stale, good = plan.cells.values()
+    made_up_record(timed_out, [], status="timeout")
+    made_up_record(good, [1, 2])
+    made_up_record(stale, [1])
+    stale.output.write_text(good.output.read_text())
+    runs, summary = tables(plan)
+    assert runs["status"].tolist() == ["timeout", "failed", "failed", "ok", "ok", "skipped"]
+    assert summary["speedup"].notna().tolist() == [False, False, False, True, False]
+    assert "other settings" in summary.loc[2, "reason"]
+    assert "needs 9 cores" in summary.loc[4, "reason"]
+
+
+def test_a_study_in_which_everything_is_skipped_has_tables():
+    runs, summary = tables(plan_of(small_study({"workers": 9}), cores=1))
+    assert runs["status"].tolist() == summary["status"].tolist() == ["skipped"]
+
+
+@pytest.mark.parametrize(
+    ("repeat", "flag"),
+    [
+        ({"r2": 0.5}, "no better than volume fraction"),
+        ({"r2": None}, "no better than volume fraction"),
+        ({"converged": False}, "PCA did not converge"),
+        ({"r2": None, "r2_volume_fraction": None, "converged": None}, ""),
+        ({}, ""),
+    ],
+)
+def test_timings_of_a_useless_model_are_flagged(repeat, flag):
+    plan = plan_of(small_study())
+    made_up_record(*plan.cells.values(), [1], **repeat)
+    assert [table["flag"].fillna("").item() for table in tables(plan)] == [flag, flag]
+
+
+@pytest.mark.parametrize("name", ["=1+1", "'=x", "-a", "NA", "007", 'a,"b"\nc'])
+def test_a_name_stays_text(name):
+    plan = plan_of(small_study(name=name))
+    build_tables(plan)
+    assert read_table(plan.layout.summary)["dataset"].item() == name
+    written = pd.read_csv(plan.layout.runs, dtype=str, keep_default_na=False)["dataset"].item()
+    assert written[0] not in "=+-@"
+
+
+@pytest.mark.parametrize("count", [2, 5, 6, 9, 30])
+def test_the_interval_covers_the_median_as_often_as_it_says(count):
+    samples = np.random.default_rng(count).lognormal(0, 1, (2000, count))
+    low, high, confidence = np.array([median_interval(row) for row in samples]).T
+    assert np.mean((low <= 1) & (high >= 1)) == pytest.approx(confidence[0], abs=0.03)
+    assert confidence[0] >= min(0.95, 1 - 2 * binom.cdf(0, count, 0.5)) - 1e-12

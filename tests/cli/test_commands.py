@@ -1,0 +1,81 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+from studies import ROOT, small_study
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The folder that installing the project's wheel would make."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}"]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(*folder.glob("*.whl")) as archive:
+        archive.extractall(folder / "site")
+    return folder / "site"
+
+
+@pytest.fixture
+def mkscale(wheel, folder):
+    def run(*arguments):
+        command = [sys.executable, "-m", "mkscale", *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.run(command, env=os.environ | {"PYTHONPATH": str(wheel)}, **pipes)
+
+    return run
+
+
+def test_run_needs_no_init(mkscale, wheel):
+    done = mkscale("run", "-n")
+    assert done.returncode == 0, done.stdout
+    assert str(wheel) in done.stdout
+    assert "local_composites_fit_spectral" in done.stdout
+
+
+def test_init_then_run_shows_progress_and_a_short_summary(mkscale, folder):
+    assert mkscale("init").returncode == 0
+    assert (folder / "profiles/default/config.yaml").exists()
+    edited = json.dumps(small_study())
+    (folder / "config/config.yaml").write_text(edited)
+    assert "kept   config/config.yaml" in mkscale("init").stdout
+    assert (folder / "config/config.yaml").read_text() == edited
+    done = mkscale("run")
+    assert done.returncode == 0, done.stdout
+    assert "11/11 jobs" in done.stdout
+    assert "results/figures/ (3," in done.stdout
+    assert len(done.stdout.splitlines()) < 25
+
+
+def test_a_failed_job_shows_its_message(mkscale, folder):
+    np.save("grey.npy", np.random.default_rng(0).random((75, 5, 5)))
+    config = small_study({"stage": "pca"}, dataset={"source": "grey.npy"})
+    (folder / "mine.yaml").write_text(json.dumps(config))
+    done = mkscale("run", "--configfile", "mine.yaml")
+    assert done.returncode == 1
+    assert done.stdout.count("Set threshold") == 1
+    assert "Traceback" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"datasets:\n  a: [1\nsweeps: 2\n", "mine.yaml, line 3"), ("a: 1".encode("utf-16"), "UTF-8")],
+)
+def test_a_broken_config_file_is_explained(mkscale, folder, content, message):
+    (folder / "mine.yaml").write_bytes(content)
+    done = mkscale("run", "--configfile", "mine.yaml")
+    assert done.returncode == 1
+    assert message in done.stdout
+    assert "Traceback" not in done.stdout
+
+
+@pytest.mark.parametrize(("command", "word"), [("init", "profiles/"), ("run", "--configfile")])
+def test_help(mkscale, command, word):
+    done = mkscale(command, "--help")
+    assert done.returncode == 0
+    assert word in done.stdout

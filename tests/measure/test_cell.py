@@ -1,0 +1,67 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mkscale.files import read_json
+from studies import ROOT, needs_linux, needs_two_cores, plan_of, prepare, small_study
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def run_cell(sweep, *, timeout=None, **options):
+    (job,) = plan_of(small_study(sweep)).cells.values()
+    prepare(job)
+    command = [sys.executable, "-m", "mkscale.measure", job.spec, job.output, "holdout.csv"]
+    command += ["--untracked", json.dumps({"timeout": timeout})]
+    inherited = {"OMP_NUM_THREADS": "8", "OPENBLAS_NUM_THREADS": "8"}
+    environment = os.environ | inherited | {"PYTHONPATH": str(ROOT / "workflow")}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+    return done, read_json(job.output, "record") if job.output.exists() else None
+
+
+def test_a_short_run_has_a_real_time_a_real_peak_and_one_thread():
+    done, record = run_cell({"repeats": 2})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("Warm-up") == 1
+    assert len({repeat["seconds"] for repeat in record["repeats"]}) == 2
+    for repeat in record["repeats"]:
+        assert repeat["seconds"] > 0
+        assert 1e8 < repeat["peak_memory_bytes"] < 1e9
+        assert repeat["singular_value_error"] < 1e-5
+    (worker,) = record["workers"]
+    assert worker["threads"] == 1
+    assert set(worker["library_threads"].values()) <= {1}
+    assert record["settings"]["samples"] == 60
+    assert record["tls"]
+    assert {"numpy", "dask", "python"} <= set(record["versions"])
+    assert record["cpu_model"]
+    assert record["code_hash"]
+
+
+@needs_two_cores
+def test_threads_are_those_asked_for():
+    _, record = run_cell({"threads": 2, "chunks": 5})
+    assert [worker["threads"] for worker in record["workers"]] == [2]
+    assert record["repeats"][0]["singular_value_error"] < 1e-5
+
+
+@needs_linux
+def test_four_workers_on_one_core_are_not_timed():
+    core = {min(os.sched_getaffinity(0))}
+    done, record = run_cell({"workers": 4}, preexec_fn=lambda: os.sched_setaffinity(0, core))
+    assert done.returncode == 1
+    assert "needs 4 cores (workers × threads), but this run has 1" in done.stderr
+    assert record is None
+
+
+@pytest.mark.parametrize(
+    ("sweep", "timeout", "status"),
+    [({}, 0.1, "timeout"), ({"memory_limit": "20MB"}, None, "out_of_memory")],
+)
+def test_passing_a_limit_is_recorded(sweep, timeout, status):
+    done, record = run_cell(sweep, timeout=timeout)
+    assert done.returncode == 0
+    assert (record["status"], record["repeats"]) == (status, [])

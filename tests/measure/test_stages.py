@@ -1,0 +1,67 @@
+import json
+import os
+
+import numpy as np
+import psutil
+import pytest
+from distributed import get_task_stream
+
+from mkscale.measure.cluster import forget_results, known_tasks
+from mkscale.measure.stages import Stage
+from studies import needs_pymks, plan_of, prepare, small_study
+
+ENGINES = ["spectral", pytest.param("pymks", marks=needs_pymks)]
+
+
+def stage_of(sweep, tmp_path):
+    config = small_study(sweep, results_dir=str(tmp_path), model={"degree": 1})
+    (job,) = plan_of(config).cells.values()
+    prepare(job)
+    return Stage(json.loads(job.spec))
+
+
+def test_every_cell_is_scored_on_the_same_samples_and_agrees(client, tmp_path):
+    sweeps = [{}, {"chunks": 7, "layout": "stored"}, {"stage": "pca"}, {"stage": "predict"}]
+    holdouts = []
+    for sweep in [*sweeps, {"samples": 30}]:
+        stage = stage_of(sweep, tmp_path)
+        stage.prepare()()
+        mae, holdout = stage.accuracy()["mae"], stage.holdout
+        assert mae == pytest.approx(
+            abs(np.subtract(holdout["prediction"], holdout["target"])).mean()
+        )
+        holdouts.append(holdout)
+    assert all(holdout["sample"] == holdouts[0]["sample"] for holdout in holdouts)
+    for holdout in holdouts[1:4]:
+        np.testing.assert_allclose(holdout["prediction"], holdouts[0]["prediction"], 1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:pkg_resources")
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(("name", "reads"), [("pca", False), ("fit", True), ("predict", True)])
+def test_each_repeat_does_its_own_work(client, tmp_path, engine, name, reads):
+    stage = stage_of({"engine": engine, "stage": name, "chunks": 3}, tmp_path)
+    shared = known_tasks(client) if name == "pca" else set()
+    for _ in range(2):
+        work = stage.prepare()
+        forget_results(client, shared)
+        with get_task_stream(client) as stream:
+            work()
+        keys = [str(task["key"]) for task in stream.data]
+        assert len(keys) >= 3
+        passes = 2 if (engine, name) == ("pymks", "fit") else 1  # one for PCA, one for its scores
+        assert sum("read-" in key for key in keys) == 3 * passes * reads
+    assert stage.accuracy()["singular_value_error"] < (1e-5 if engine == "spectral" else 0.3)
+
+
+def test_the_cluster_listens_only_with_tls_on_loopback(client):
+    addresses = [client.scheduler.address, *client.nthreads()]
+    processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
+    listening = {
+        f"tls://{socket.laddr.ip}:{socket.laddr.port}"
+        for process in processes
+        for socket in process.net_connections()
+        if socket.status == psutil.CONN_LISTEN
+    }
+    assert listening == set(addresses)
+    assert all(address.startswith("tls://127.0.0.1:") for address in addresses)

@@ -1,0 +1,83 @@
+import multiprocessing
+import time
+from functools import partial
+
+import psutil
+import pytest
+
+import workloads
+from mkscale.errors import MkscaleError
+from mkscale.measure.memory import catches_spikes
+from mkscale.measure.supervisor import supervise
+from studies import needs_linux
+
+needs_marks = pytest.mark.skipif(not catches_spikes(), reason="no high-water marks to reset here")
+
+
+@needs_marks
+def test_the_peak_has_every_spike_of_every_process_and_no_earlier_one():
+    peaks = supervise(workloads.spikes).result
+    idle = peaks.pop("idle")
+    expected = {"tenth of a second": 300, "instant": 40, "together": 300, "in turn": 150}
+    expected["idle again"] = 0
+    assert {name: peak - idle for name, peak in peaks.items()} == pytest.approx(expected, abs=12)
+
+
+@needs_linux
+def test_shared_pages_count_once(tmp_path):
+    (tmp_path / "pages").write_bytes(b"x" * 200_000_000)
+    added = supervise(partial(workloads.shared_pages, path=tmp_path / "pages")).result["added"]
+    assert 190 < added < 250  # three processes map the file, and each is a small Python besides
+
+
+@needs_marks
+def test_a_worker_over_its_limit_is_a_result():
+    assert supervise(workloads.greedy_worker, worker_limit=100 * 10**6).status == "out_of_memory"
+    assert supervise(workloads.greedy_worker, worker_limit=300 * 10**6).status == "ok"
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def all_ended(pid_file):
+    def ended(pid):
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(ended(int(pid)) for pid in pid_file.read_text().split())
+
+
+def test_a_timeout_is_a_result_and_leaves_no_process(tmp_path):
+    outcome = supervise(partial(workloads.endless, pid_file=tmp_path / "pids"), timeout=5)
+    assert outcome.status == "timeout"
+    wait_for(lambda: all_ended(tmp_path / "pids"))
+
+
+def test_killing_the_supervisor_leaves_no_process(tmp_path):
+    work = partial(workloads.endless, pid_file=tmp_path / "pids")
+    supervisor = multiprocessing.get_context("spawn").Process(target=supervise, args=(work,))
+    supervisor.start()
+    wait_for((tmp_path / "pids").exists)
+    assert not all_ended(tmp_path / "pids")
+    supervisor.kill()
+    supervisor.join()
+    wait_for(lambda: all_ended(tmp_path / "pids"))
+
+
+@pytest.mark.parametrize(
+    ("work", "message"),
+    [
+        (workloads.dying_worker, "A worker died"),
+        (workloads.refusing, "Something to put right"),
+        (workloads.crashing, "crashed"),
+    ],
+)
+def test_a_crash_is_an_error(work, message):
+    with pytest.raises(MkscaleError, match=message):
+        supervise(work)

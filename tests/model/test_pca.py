@@ -1,0 +1,133 @@
+import pickle
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from mkscale import TwoPointPCA, synthesize
+from oracles import counted_statistics, dense_pca, fourier_statistics, random_structures
+
+
+def assert_same_pca(pca, scores, statistics):
+    expected, expected_scores = dense_pca(statistics, pca.n_components)
+    assert pca.converged_
+    np.testing.assert_allclose(pca.singular_values_, expected.singular_values_, 1e-5)
+    np.testing.assert_allclose(pca.explained_variance_, expected.explained_variance_, 1e-5)
+    ratio = expected.explained_variance_ratio_
+    np.testing.assert_allclose(pca.explained_variance_ratio_, ratio, 1e-5)
+    np.testing.assert_allclose(pca.mean_, expected.mean_, atol=1e-6)
+    assert np.linalg.norm(pca.components_ - expected.components_, axis=1).max() < 1e-3
+    assert (abs(scores - expected_scores).max(axis=0) < 1e-3 * expected_scores.std(axis=0)).all()
+
+
+@pytest.mark.parametrize("grid", [(9, 9), (8, 8), (6, 11), (7, 7, 7), (8, 8, 8), (5, 9, 12)])
+@pytest.mark.parametrize("make", [random_structures, lambda n, grid: synthesize(n, shape=grid)])
+def test_equals_dense_pca(grid, make):
+    x, pca = make(90, grid), TwoPointPCA()
+    statistics = counted_statistics(x)
+    assert_same_pca(pca, pca.fit_transform(x), statistics)
+    assert_same_pca(pca, pca.transform(x), statistics)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"correlations": [(0, 1), (2, 2), (1, 2)]},
+        {"cutoff": 2},
+        {"periodic": False},
+        {"correlations": [(1, 1), (0, 2)], "periodic": False, "cutoff": 3},
+    ],
+)
+def test_equals_dense_pca_of_other_statistics(options):
+    x, pca = random_structures(50, (8, 9), phases=3), TwoPointPCA(4, **options)
+    assert_same_pca(pca, pca.fit(x).transform(x), counted_statistics(x, **options))
+
+
+def test_white_noise_without_a_gap_converges():
+    x, pca = np.random.default_rng(1).integers(0, 2, (600, 24, 24)), TwoPointPCA(10)
+    assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
+
+
+def flawed_stripes(share):
+    """Two kinds of stripes, which dominate the statistics, with a share of the voxels flipped."""
+    stripes = np.indices((128, 128)) // 2 % 2
+    return stripes[np.arange(80) % 2] ^ (np.random.default_rng(2).random((80, 128, 128)) < share)
+
+
+def test_weak_components_survive_a_dominant_one():
+    x, pca = flawed_stripes(0.02), TwoPointPCA(5)
+    assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
+    assert pca.singular_values_[0] > 5000 * pca.singular_values_[-1]
+
+
+def test_reports_components_that_rounding_blurs():
+    with pytest.warns(ConvergenceWarning, match="Component 4 is too weak"):
+        assert not TwoPointPCA(5).fit(flawed_stripes(2e-4)).converged_
+
+
+def test_fewer_rows_in_a_chunk_than_components():
+    x, pca = synthesize(30), TwoPointPCA()
+    scores = pca.fit_transform(da.from_array(x, chunks=(2, -1, -1, -1)))
+    assert_same_pca(pca, scores.compute(), fourier_statistics(x))
+
+
+@pytest.mark.parametrize("samples", [4, 5, 9, 10, 17])
+def test_hardly_more_samples_than_components(samples):
+    x, pca = random_structures(samples, (9, 8)), TwoPointPCA()
+    assert_same_pca(pca, pca.fit_transform(x), counted_statistics(x))
+
+
+def test_fit_reads_each_chunk_once_and_transform_is_lazy():
+    reads = []
+    x = da.from_array(random_structures(40, (6, 6)), chunks=(10, -1, -1))
+    x = x.map_blocks(lambda block: reads.append(1) or block, meta=x._meta)
+    with dask.config.set(scheduler="synchronous"):
+        scores = TwoPointPCA().fit(x).transform(x)
+    assert isinstance(scores, da.Array)
+    assert len(reads) == 4
+
+
+def test_the_same_call_gives_the_same_bits():
+    x = random_structures(50, (8, 8))
+    np.testing.assert_array_equal(TwoPointPCA().fit_transform(x), TwoPointPCA().fit_transform(x))
+
+
+def test_reports_when_it_has_not_converged():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        pca = TwoPointPCA(max_iter=3).fit(random_structures(300, (16, 16)))
+    assert not pca.converged_
+    assert pca.n_iter_ == 3
+
+
+def shifted_copies(structure, count):
+    return np.stack([np.roll(structure, shift, 0) for shift in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (np.zeros((20, 9, 9), int), "identical"),
+        (np.ones((20, 9, 9), int), "identical"),
+        (random_structures(1, (9, 9)).repeat(20, 0), "identical"),
+        (shifted_copies(random_structures(1, (31, 31))[0], 20), "identical"),
+        (random_structures(3, (9, 9)).repeat(20, 0), "rank 2"),
+        (random_structures(3, (9, 9)), "rank of at most 2"),
+    ],
+)
+def test_more_components_than_the_rank_are_refused(x, message):
+    with pytest.raises(ValueError, match=message):
+        TwoPointPCA().fit(da.from_array(x, chunks=7))
+
+
+def test_behaves_as_an_estimator():
+    x = random_structures(20, (6, 6))
+    pca = clone(TwoPointPCA(2, cutoff=1))
+    with pytest.raises(NotFittedError):
+        pca.transform(x)
+    copy = pickle.loads(pickle.dumps(pca.fit(x)))
+    np.testing.assert_array_equal(copy.transform(x), pca.transform(x))
+    with pytest.raises(ValueError, match=r"grid \(6, 7\).*\(6, 6\)"):
+        pca.transform(random_structures(2, (6, 7)))

@@ -1,0 +1,94 @@
+import json
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+from mkscale.report.__main__ import draw, plot
+from mkscale.report.style import RC_PARAMS
+from studies import plan_of, prepare, small_study
+from tables import build_tables, made_up_record
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+SWEEP = {"engine": ["spectral", "pymks"], "samples": [30, 60], "chunks": [2, 8], "workers": [1, 4]}
+HOLDOUT = {"sample": [3, 1, 2], "category": [0, 1, 2], "target": [1, 2, 3], "prediction": [1, 2, 4]}
+HOLDOUT |= {f"score_{number}": np.arange(3) * number for number in (1, 2, 3)}
+
+
+def made_up_study(sweep=SWEEP, name="small", status="ok"):
+    """Work is shared perfectly by the workers that have a chunk, and pymks takes 10× as long."""
+    plan = plan_of(small_study(sweep, name=name))
+    for cell_name, job in plan.cells.items():
+        cell = plan.requests[cell_name].cell
+        slow = cell.engine == "pymks"
+        seconds = cell.samples / min(cell.workers, cell.chunks) * (10 if slow else 1)
+        times = seconds * np.array([0.9, 1, 1.2]) if status == "ok" else []
+        memory = 10**9 * 8 // cell.chunks
+        made_up_record(job, times, status=status, r2=-50 if slow else 0.9, peak_memory_bytes=memory)
+        pd.DataFrame(HOLDOUT).to_csv(plan.layout.holdout(cell_name), index=False)
+    build_tables(plan)
+    prepare(next(iter(plan.figures.values())))
+    return plan
+
+
+def figure(plan, kind):
+    (job,) = [job for name, job in plan.figures.items() if name.startswith(kind)]
+    with matplotlib.rc_context(RC_PARAMS):
+        return draw(json.loads(job.spec))
+
+
+def panels(drawn):
+    return {axes.get_title(): axes for axes in drawn.axes}
+
+
+def lines(axes):
+    return {bars.get_label(): list(bars.lines[0].get_ydata()) for bars in axes.containers}
+
+
+def ideal(axes):
+    (line,) = [line for line in axes.lines if line.get_label() == "ideal"]
+    return dict(zip(*line.get_data(), strict=True))
+
+
+def test_speedup_against_workers_names_its_baseline_and_shows_the_ideal():
+    drawn = panels(figure(made_up_study(), "speedup-workers"))
+    assert len(drawn) == 4
+    assert lines(drawn["spectral, 2 chunks"]) == {
+        "30 samples (baseline 1 worker: 30 s)": [1, 2],
+        "60 samples (baseline 1 worker: 60 s)": [1, 2],
+    }
+    assert lines(drawn["pymks, 8 chunks"])["60 samples (baseline 1 worker: 600 s)"] == [1, 4]
+    assert ideal(drawn["pymks, 8 chunks"])[4] == 4
+
+
+def test_more_chunks_ideally_help_until_every_worker_has_one():
+    axes = panels(figure(made_up_study(), "speedup-chunks"))["spectral, 4 workers"]
+    assert lines(axes)["60 samples (baseline 2 chunks: 30 s)"] == [1, 2]
+    assert ideal(axes) == {2: 1, 3: 1.5, 4: 2, 5: 2, 6: 2, 7: 2, 8: 2}
+
+
+def test_the_other_figures_show_the_recorded_values():
+    plan = made_up_study()
+    memory = panels(figure(plan, "memory"))["1 worker"]
+    assert lines(memory)["spectral, 60 samples"] == [4, 1]
+    assert "GB" in memory.get_ylabel()
+    assert lines(figure(plan, "accuracy").axes[1])["pymks, 30 samples"] == [-50, -50]
+    grid = panels(figure(plan, "time-grid"))["spectral, 60 samples"]
+    assert grid.images[0].get_array().tolist() == [[60, 60], [30, 15]]
+    assert {text.get_text() for text in figure(plan, "engines").axes[0].texts} == {"10×"}
+    assert "R² 0.500, MAE 0.3333" in figure(plan, "parity").axes[0].get_title()
+    assert "no better than" in " ".join(figure(plan, "engines").get_supxlabel().split())
+
+
+@pytest.mark.parametrize("status", ["ok", "timeout"])
+def test_every_figure_is_written_whatever_the_name_and_outcome(status):
+    plan = made_up_study(SWEEP | {"samples": 60}, r"=<b>$\x$", status)
+    assert len(plan.figures) == 9
+    for name, job in plan.figures.items():
+        pdf = plan.layout.figure(name, "pdf")
+        plot(json.loads(job.spec), job.output, pdf)
+        assert job.output.read_bytes().startswith(b"\x89PNG")
+        assert pdf.read_bytes().startswith(b"%PDF")
+    assert ("8 timeout" in figure(plan, "memory").get_supxlabel()) == (status == "timeout")

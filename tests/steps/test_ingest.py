@@ -1,0 +1,133 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+from mkscale import effective_stiffness
+from mkscale.data.store import Store
+from mkscale.errors import InputError
+from mkscale.files import read_json
+from oracles import random_structures
+from studies import plan_of, prepare, small_study
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+X = random_structures(75, (6, 7))
+X3 = random_structures(75, (6, 7), phases=3)
+Y = np.arange(75) / 4
+
+
+def ingested(**dataset):
+    """The structures and targets that a study stores, back in the source's order."""
+    plan = plan_of(small_study({"stage": "pca", "layout": "stored"}, dataset=dataset))
+    prepare(*plan.cells.values())
+    store = Store(plan.layout.structures("small").parent)
+    back = np.argsort(store.column("sample"))
+    targets = plan.layout.targets("small")
+    values = np.array(read_json(targets, "targets")["values"])[back] if targets.exists() else None
+    return store.read(0, len(store))[back], values
+
+
+def save_zarr(path, version, **arrays):
+    group = zarr.create_group(path, zarr_format=version)
+    for name, array in arrays.items():
+        group.create_array(name, data=array, chunks=(16, *array.shape[1:]))
+
+
+@pytest.mark.parametrize(
+    ("source", "save"),
+    [
+        ("a.npz", lambda path: np.savez(path, x=X, y=Y)),
+        ("a.npz", lambda path: np.savez_compressed(path, x=np.asfortranarray(X), y=Y[:, None])),
+        ("a.zarr", lambda path: save_zarr(path, 2, x=X.reshape(75, -1).astype(float), y=Y)),
+        ("a.zarr", lambda path: save_zarr(path, 3, x=X, y=Y)),
+    ],
+)
+def test_structures_stay_paired_with_their_targets(source, save):
+    save(source)
+    x, y = ingested(source=source, shape=[6, 7], target={"key": "y"})
+    np.testing.assert_array_equal(x, X)
+    np.testing.assert_array_equal(y, Y)
+
+
+def test_targets_from_a_table():
+    np.save("a.npy", X)
+    Path("t.csv").write_text("\n".join(["modulus", *map(str, Y)]))
+    _, y = ingested(source="a.npy", target={"table": "t.csv", "column": "modulus"})
+    np.testing.assert_array_equal(y, Y)
+
+
+def test_labels_from_many_jobs_stay_paired(monkeypatch):
+    monkeypatch.setattr("mkscale.study.jobs._MOST_LABELS", 7)
+    np.save("a.npy", X)
+    material = {"young": [1, 9], "poisson": [0.2, 0.3], "axis": 1}
+    _, y = ingested(source="a.npy", target={"property": "stiffness", **material})
+    np.testing.assert_allclose(y, effective_stiffness(X, **material), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "expected"),
+    [
+        (X * 255, {}, X),
+        (X + 1, {}, X),
+        (X3 * 85, {}, X3),
+        (X.astype(bool), {}, X),
+        (X.astype(">f4") / 3 - 1, {}, X),
+        (X + np.random.default_rng(0).uniform(0, 0.4, X.shape), {"threshold": 0.5}, X),
+        (X3 * 85, {"phases": [170, 85, 0]}, 2 - X3),
+    ],
+)
+def test_stored_values_become_phase_indices(stored, options, expected):
+    np.save("a.npy", stored)
+    np.testing.assert_array_equal(ingested(source="a.npy", **options)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "message"),
+    [
+        (np.arange(X.size).reshape(X.shape) % 256, {}, "256 distinct values.*threshold"),
+        (np.where(X, np.nan, 0), {}, "NaN.*threshold"),
+        (np.where(X, np.nan, 0), {"threshold": 0.5}, "NaN"),
+        (X3, {"phases": [0, 1]}, "value 2"),
+        (X.reshape(75, -1), {}, "set shape"),
+        (X, {"shape": [7, 6]}, r"cannot have the shape \[7, 6\]"),
+        (X, {"key": "x"}, "single array"),
+        (X.astype(str), {}, "holds no numbers"),
+        (X[:1].repeat(75, 0), {}, "rank 0"),
+    ],
+)
+def test_a_wrong_array_is_explained(stored, options, message):
+    np.save("a.npy", stored)
+    with pytest.raises(InputError, match=message):
+        ingested(source="a.npy", **options)
+
+
+@pytest.mark.parametrize(("key", "message"), [(None, "Set key"), ("z", "no key 'z'")])
+def test_the_arrays_are_listed_when_the_key_is_unclear(key, message):
+    np.savez("a.npz", x=X, y=Y)
+    with pytest.raises(InputError, match=rf"\['x', 'y'\].*{message}"):
+        ingested(source="a.npz", key=key)
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
+@pytest.mark.parametrize("kept", [0, 500])
+def test_a_cut_file_is_refused(name, save, kept):
+    save(name, X)
+    Path(name).write_bytes(Path(name).read_bytes()[:kept])
+    with pytest.raises(InputError, match=f"{name} cannot be read"):
+        ingested(source=name)
+
+
+@pytest.mark.parametrize(("version", "chunk"), [(2, "x/1.0.0"), (3, "x/c/1/0/0")])
+def test_a_missing_source_chunk_is_an_error(version, chunk):
+    save_zarr("a.zarr", version, x=X)
+    Path("a.zarr", chunk).unlink()
+    with pytest.raises(InputError, match="is missing"):
+        ingested(source="a.zarr")
+
+
+def test_a_source_that_the_study_would_overwrite_is_refused():
+    save_zarr("results/datasets/small/structures.zarr", 3, x=X)
+    with pytest.raises(InputError, match="which the study overwrites"):
+        ingested(source="results/datasets/small/structures.zarr")

@@ -1,0 +1,160 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mkscale.errors import InputError
+from mkscale.files import write_json
+from mkscale.study.axes import slug
+from mkscale.study.hashing import content_hash
+from mkscale.study.machine import cpu_quotas
+from studies import ROOT, plan_of, small_study
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def test_a_sweep_is_a_product_less_its_exclusions():
+    sweep = {"chunks": [2, 4], "workers": [1, 2], "exclude": [{"chunks": 2, "workers": [2, 3]}]}
+    prefix = "local_small_fit_spectral_n60"
+    assert list(plan_of(small_study(sweep)).cells) == [
+        f"{prefix}_{rest}" for rest in ("c2_w1", "c4_w1", "c4_w2")
+    ]
+
+
+def test_sizes_per_worker():
+    sweep = {"samples": ..., "chunks": ..., "samples_per_worker": 20, "chunks_per_worker": 2}
+    cells = [r.cell for r in plan_of(small_study(sweep | {"workers": [1, 3]})).requests.values()]
+    assert [(cell.samples, cell.chunks) for cell in cells] == [(20, 2), (60, 6)]
+
+
+def test_a_name_holds_only_the_further_axes_that_differ():
+    sweep = {"threads": 2, "layout": "stored", "memory_limit": ["1000 MB", "1GB"], "gpus": [1, 2]}
+    assert list(plan_of(small_study(sweep)).cells) == [
+        "local_small_fit_spectral_n60_c2_w1_threads-2_layout-stored_memory_limit-1GB"
+    ]
+
+
+def test_odd_names_make_distinct_plain_paths():
+    names = ["a", "A", "a b", "a/b", "a-b", "../a", "<b>&", "日本", "x" * 300, "x" * 301]
+    slugs = [slug(name) for name in names]
+    assert len({name.lower() for name in slugs}) == len(names)
+    assert all(name.replace("-", "").isalnum() and len(name) < 50 for name in slugs)
+
+
+@pytest.mark.parametrize(("other", "timeout"), [("1m", 60), (None, None)])
+def test_a_shared_cell_runs_once_with_the_most_repeats_and_time(other, timeout):
+    plan = plan_of(small_study({"repeats": 4, "timeout": "30s"}, {"repeats": 2, "timeout": other}))
+    (request,) = plan.requests.values()
+    assert (request.repeats, request.timeout) == (4, timeout)
+
+
+def test_cells_share_a_rechunked_copy_and_the_stored_layout_needs_none():
+    plan = plan_of(
+        small_study({"workers": [1, 2], "stage": ["pca", "fit"]}, {"chunks": 5, "layout": "stored"})
+    )
+    copies = {
+        job.needs["rechunked"].output for job in plan.cells.values() if "rechunked" in job.needs
+    }
+    assert copies == {plan.layout.rechunked("small", 60, 2)}
+
+
+@pytest.mark.parametrize(
+    ("sweep", "reason"),
+    [
+        ({"workers": 4}, "needs 4 cores"),
+        ({"workers": 2, "threads": 2}, "needs 4 cores"),
+        ({"engine": "pymks"}, "pymks is not installed"),
+        ({"chunks": 61}, "60 samples cannot fill 61 chunks"),
+        ({"device": "gpu"}, "only CPU cells"),
+        ({"nodes": 2}, "needs 2 nodes"),
+    ],
+)
+def test_a_cell_that_cannot_run_is_skipped_and_never_shrunk(sweep, reason):
+    plan = plan_of(small_study(sweep | {"stage": ["fit", "pca"]}), cores=2, missing=["pymks"])
+    (warning,) = plan.warnings()
+    assert not plan.cells
+    assert warning.count(reason) == 1
+    with pytest.raises(InputError, match=f"is skipped: .*{reason}"):
+        plan.job(plan.layout.record(next(iter(plan.skipped))))
+
+
+def test_without_a_target_only_pca_runs():
+    dataset = {"synthesize": {"samples": 75, "shape": [9, 9]}}
+    plan = plan_of(small_study({"stage": ["pca", "fit", "predict"]}, dataset=dataset))
+    assert [plan.requests[name].cell.stage for name in plan.cells] == ["pca"]
+    assert len(plan.skipped) == 2
+
+
+def test_too_many_terms_are_warned_of():
+    (warning,) = plan_of(small_study(model={"n_components": 10, "degree": 4})).warnings()
+    assert "1001 terms" in warning
+    assert "60 samples" in warning
+
+
+def record(job, **content):
+    identity = {"fingerprint": job.fingerprint, "attempt": json.loads(job.spec)["attempt"]}
+    write_json(job.output, "record", {"status": "ok", "timeout": None, **identity, **content})
+
+
+def only_cell(sweep, **machine):
+    (job,) = plan_of(small_study(sweep), **machine).cells.values()
+    return job
+
+
+def test_a_measured_cell_stays_in_the_study_on_fewer_cores():
+    record(only_cell({"workers": 4}))
+    assert only_cell({"workers": 4}, cores=1).spec == only_cell({"workers": 4}).spec
+    assert plan_of(small_study({"workers": 4, "repeats": 9}), cores=1).skipped
+
+
+def test_raising_the_timeout_reruns_only_what_timed_out():
+    first = only_cell({"timeout": "5s"})
+    record(first, timeout=5)
+    assert only_cell({"timeout": "9s"}).spec == first.spec
+    record(first, timeout=5, status="timeout")
+    assert only_cell({"timeout": "4s"}).spec == only_cell({"timeout": "5s"}).spec == first.spec
+    second = only_cell({"timeout": "9s"})
+    assert second.spec == only_cell({}).spec != first.spec
+    record(second, timeout=9)
+    assert only_cell({"timeout": "9s"}).spec == second.spec
+
+
+def test_only_figures_with_data_are_planned():
+    def kinds(*sweeps):
+        return {name.split("_")[0] for name in plan_of(small_study(*sweeps), cores=2).figures}
+
+    always = {"structures", "scores", "parity"}
+    assert kinds({"workers": [1, 4]}) == kinds({}, {"workers": 2, "chunks": 3}) == always
+    assert kinds({}, {"workers": 2}) == always | {"speedup-workers"}
+    assert kinds({"engine": ["spectral", "pymks"]}) == always | {"engines"}
+    assert len(kinds({"workers": [1, 2], "chunks": [2, 3]})) == 8
+
+
+def test_a_content_hash_follows_the_bytes_and_not_the_date(folder):
+    (folder / "data").mkdir()
+    file = folder / "data/a"
+    file.write_text("one")
+    first, stat = content_hash(folder / "data"), file.stat()
+    file.touch()
+    assert content_hash(folder / "data") == first
+    file.write_text("two")
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert content_hash(folder / "data") != first
+
+
+def test_cpu_quotas_of_enclosing_control_groups_count(folder):
+    (folder / "job/step").mkdir(parents=True)
+    (folder / "job/cpu.max").write_text("250000 100000\n")
+    (folder / "job/step/cpu.max").write_text("max 100000\n")
+    (folder / "membership").write_text("0::/job/step\n")
+    assert cpu_quotas(folder, folder / "membership") == [2]
+
+
+def test_planning_imports_nothing_heavy():
+    code = "import sys, mkscale.study.plan; print(*sys.modules)"
+    modules = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=ROOT / "workflow", text=True
+    )
+    assert not {"numpy", "pandas", "dask", "sklearn", "zarr", "snakemake"} & set(modules.split())

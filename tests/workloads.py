@@ -1,0 +1,98 @@
+"""Work for the supervisor's tests. A spawned process must be able to import it."""
+
+import os
+import subprocess
+import sys
+import time
+
+from mkscale.errors import MkscaleError
+
+HOLD = """
+import sys, time
+print(flush=True)
+for line in sys.stdin:
+    megabytes, seconds = line.split()
+    block = b"x" * (int(megabytes) * 10**6)
+    time.sleep(float(seconds))
+    del block
+    print(flush=True)
+"""
+MAP = """
+import mmap, sys
+with open(sys.argv[1], "rb") as file:
+    pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    pages.find(b"y")
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def _helper(code, *arguments):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = subprocess.Popen([sys.executable, "-c", code, *arguments], **pipes)
+    process.stdout.readline()
+    return process
+
+
+def _hold(helpers, megabytes, seconds):
+    for helper in helpers:
+        print(megabytes, seconds, file=helper.stdin, flush=True)
+    for helper in helpers:
+        helper.stdout.readline()
+
+
+def _peak_of(link, work):
+    link.start_peak()
+    work()
+    return link.read_peak() / 1e6
+
+
+def spikes(link):
+    helpers = [_helper(HOLD), _helper(HOLD)]
+    link.finish(
+        {
+            "idle": _peak_of(link, lambda: None),
+            "tenth of a second": _peak_of(link, lambda: _hold(helpers[:1], 300, 0.1)),
+            "instant": _peak_of(link, lambda: _hold(helpers[:1], 40, 0)),
+            "together": _peak_of(link, lambda: _hold(helpers, 150, 1.5)),
+            "in turn": _peak_of(
+                link, lambda: [(_hold([h], 150, 0), time.sleep(0.5)) for h in helpers]
+            ),
+            "idle again": _peak_of(link, lambda: None),
+        }
+    )
+
+
+def shared_pages(link, path):
+    idle = _peak_of(link, lambda: None)
+    helpers = [_helper(MAP, path) for _ in range(3)]
+    link.finish({"added": _peak_of(link, lambda: None) - idle, "helpers": len(helpers)})
+
+
+def greedy_worker(link):
+    helper = _helper(HOLD)
+    link.watch([helper.pid])
+    _hold([helper], 200, 0)
+    link.finish({})
+
+
+def dying_worker(link):
+    helper = _helper(HOLD)
+    link.watch([helper.pid])
+    helper.kill()
+    time.sleep(600)
+
+
+def endless(link, pid_file):
+    helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    pid_file.with_suffix(".new").write_text(f"{os.getpid()} {helper.pid}")
+    pid_file.with_suffix(".new").rename(pid_file)
+    time.sleep(600)
+
+
+def refusing(link):
+    raise MkscaleError("Something to put right.")
+
+
+def crashing(link):
+    os._exit(3)
