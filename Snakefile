@@ -1,4 +1,4 @@
-"""A scaling study: prepare the data, time each cell, then make tables and figures."""
+# A scaling study: prepare the data, time each cell, then make tables and figures.
 
 from snakemake.utils import min_version
 

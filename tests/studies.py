@@ -86,9 +86,11 @@ class Project:
     def pending(self, *arguments, **options):
         """What a dry run would do, as {rule: the set of its jobs' wildcard values}."""
         jobs = {}
-        for block in self.snakemake("-n", *arguments, **options).split("\n\n"):
-            if (rule := re.search(r"^(?:local)?rule (\w+):", block, re.M)) and rule[1] != "all":
-                wildcards = re.search(r"^ +wildcards: (.*)", block, re.M)
-                values = re.findall(r"=([^,]+)", wildcards[1]) if wildcards else []
-                jobs.setdefault(rule[1], set()).add(" ".join(values))
+        output = self.snakemake("-n", *arguments, **options)
+        for rule, block in re.findall(
+            r"^(?:local)?rule (?!all:)(\w+):\n((?: .*\n)+)", output, re.M
+        ):
+            wildcards = re.search(r"^ +wildcards: (.*)", block, re.M)
+            values = re.findall(r"=([^,]+)", wildcards[1]) if wildcards else []
+            jobs.setdefault(rule, set()).add(" ".join(values))
         return jobs

@@ -1,9 +1,10 @@
-"""Work for the supervisor's tests. A spawned process must be able to import it."""
+"""Work for other processes. A spawned process must be able to import it."""
 
 import os
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 from mkscale.errors import MkscaleError
 
@@ -53,7 +54,7 @@ def spikes(link):
         {
             "idle": _peak_of(link, lambda: None),
             "tenth of a second": _peak_of(link, lambda: _hold(helpers[:1], 300, 0.1)),
-            "instant": _peak_of(link, lambda: _hold(helpers[:1], 40, 0)),
+            "instant": _peak_of(link, lambda: _hold(helpers[:1], 90, 0)),
             "together": _peak_of(link, lambda: _hold(helpers, 150, 1.5)),
             "in turn": _peak_of(
                 link, lambda: [(_hold([h], 150, 0), time.sleep(0.5)) for h in helpers]
@@ -71,16 +72,16 @@ def shared_pages(link, path):
 
 def greedy_worker(link):
     helper = _helper(HOLD)
-    link.watch([helper.pid])
-    _hold([helper], 200, 0)
+    with link.watching([helper.pid]):
+        _hold([helper], 200, 0)
     link.finish({})
 
 
 def dying_worker(link):
     helper = _helper(HOLD)
-    link.watch([helper.pid])
-    helper.kill()
-    time.sleep(600)
+    with link.watching([helper.pid]):
+        helper.kill()
+        time.sleep(600)
 
 
 def endless(link, pid_file):
@@ -96,3 +97,14 @@ def refusing(link):
 
 def crashing(link):
     os._exit(3)
+
+
+def count_reads():
+    """On a Dask worker: how many chunks it has read since the last call."""
+    from mkscale.data import store
+
+    if not isinstance(store.read_rows, Mock):
+        store.read_rows = Mock(wraps=store.read_rows)
+    count = store.read_rows.call_count
+    store.read_rows.reset_mock()
+    return count

@@ -35,7 +35,7 @@ def test_no_speedup_mixes_cpu_models():
     plan = plan_of(small_study({"workers": [1, 2]}))
     for job, cpu, seconds in zip(plan.cells.values(), "AB", [8, 1], strict=True):
         made_up_record(job, [seconds], cpu=cpu)
-    assert tables(plan)[1]["baseline_workers"].tolist() == [1, 2]
+    assert tables(plan)[1]["speedup"].fillna(0).tolist() == [1, 0]
 
 
 def test_a_cell_without_a_timing_has_one_row_and_a_reason():
@@ -47,7 +47,8 @@ def test_a_cell_without_a_timing_has_one_row_and_a_reason():
     stale.output.write_text(good.output.read_text())
     runs, summary = tables(plan)
     assert runs["status"].tolist() == ["timeout", "failed", "failed", "ok", "ok", "skipped"]
-    assert summary["speedup"].notna().tolist() == [False, False, False, True, False]
+    assert summary["repeats"].tolist() == [0, 0, 0, 2, 0]
+    assert summary["speedup"].isna().all()
     assert "other settings" in summary.loc[2, "reason"]
     assert "needs 9 cores" in summary.loc[4, "reason"]
 
@@ -70,7 +71,10 @@ def test_a_study_in_which_everything_is_skipped_has_tables():
 def test_timings_of_a_useless_model_are_flagged(repeat, flag):
     plan = plan_of(small_study())
     made_up_record(*plan.cells.values(), [1], **repeat)
-    assert [table["flag"].fillna("").item() for table in tables(plan)] == [flag, flag]
+    assert [table["flag"].astype("string").fillna("").item() for table in tables(plan)] == [
+        flag,
+        flag,
+    ]
 
 
 @pytest.mark.parametrize("name", ["=1+1", "'=x", "-a", "NA", "007", 'a,"b"\nc'])

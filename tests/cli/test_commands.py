@@ -64,7 +64,13 @@ def test_a_failed_job_shows_its_message(mkscale, folder):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"datasets:\n  a: [1\nsweeps: 2\n", "mine.yaml, line 3"), ("a: 1".encode("utf-16"), "UTF-8")],
+    [
+        (b"datasets:\n  a: [1\nsweeps: 2\n", "mine.yaml, line 3"),
+        (b"datasets:\n\ta: 1\n", "mine.yaml, line 2"),
+        (b"sweeps:\n- chunks: 1\n  chunks: 2\n", "line 3 repeats the key chunks"),
+        (b"", "must hold the keys"),
+        ("a: 1".encode("utf-16"), "UTF-8"),
+    ],
 )
 def test_a_broken_config_file_is_explained(mkscale, folder, content, message):
     (folder / "mine.yaml").write_bytes(content)

@@ -9,6 +9,7 @@ from distributed import get_task_stream
 from mkscale.measure.cluster import forget_results, known_tasks
 from mkscale.measure.stages import Stage
 from studies import needs_pymks, plan_of, prepare, small_study
+from workloads import count_reads
 
 ENGINES = ["spectral", pytest.param("pymks", marks=needs_pymks)]
 
@@ -36,7 +37,6 @@ def test_every_cell_is_scored_on_the_same_samples_and_agrees(client, tmp_path):
         np.testing.assert_allclose(holdout["prediction"], holdouts[0]["prediction"], 1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:pkg_resources")
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(("name", "reads"), [("pca", False), ("fit", True), ("predict", True)])
 def test_each_repeat_does_its_own_work(client, tmp_path, engine, name, reads):
@@ -45,12 +45,15 @@ def test_each_repeat_does_its_own_work(client, tmp_path, engine, name, reads):
     for _ in range(2):
         work = stage.prepare()
         forget_results(client, shared)
+        client.run(count_reads)
         with get_task_stream(client) as stream:
             work()
-        keys = [str(task["key"]) for task in stream.data]
-        assert len(keys) >= 3
-        passes = 2 if (engine, name) == ("pymks", "fit") else 1  # one for PCA, one for its scores
-        assert sum("read-" in key for key in keys) == 3 * passes * reads
+        assert len(stream.data) >= 3
+        passes = sum(client.run(count_reads).values()) / 3
+        if (engine, name) == ("pymks", "fit"):
+            assert 2 <= passes <= 3  # for PCA and its scores, but none for the regression
+        else:
+            assert passes == reads
     assert stage.accuracy()["singular_value_error"] < (1e-5 if engine == "spectral" else 0.3)
 
 

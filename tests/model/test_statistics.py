@@ -36,7 +36,6 @@ def test_one_phase_without_periodicity_is_all_ones(grid):
 
 
 @needs_pymks
-@pytest.mark.filterwarnings("ignore:pkg_resources")
 @pytest.mark.parametrize("periodic", [True, False])
 def test_equals_pymks(periodic):
     from pymks import TwoPointCorrelation

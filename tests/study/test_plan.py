@@ -126,7 +126,7 @@ def test_only_figures_with_data_are_planned():
         return {name.split("_")[0] for name in plan_of(small_study(*sweeps), cores=2).figures}
 
     always = {"structures", "scores", "parity"}
-    assert kinds({"workers": [1, 4]}) == kinds({}, {"workers": 2, "chunks": 3}) == always
+    assert kinds({"workers": [1, 4]}) == kinds({}, {"workers": 2, "samples": 30}) == always
     assert kinds({}, {"workers": 2}) == always | {"speedup-workers"}
     assert kinds({"engine": ["spectral", "pymks"]}) == always | {"engines"}
     assert len(kinds({"workers": [1, 2], "chunks": [2, 3]})) == 8

@@ -53,6 +53,9 @@ def speedups(summary: pd.DataFrame, axis: str) -> pd.DataFrame:
     """Each timed cell against the one that has the least of `axis` and is otherwise the same."""
     timed = summary[summary["status"] == "ok"].sort_values(axis)
     others = [name for name in SETTINGS if name != axis]
+    # One cell alone says nothing of speed-up, unless it is the natural baseline.
+    alone = timed.groupby(others, dropna=False)["cell"].transform("size") == 1
+    timed = timed[~alone | (timed[axis] == 1)]
     times = ["median_seconds", "best_seconds", "seconds_low", "seconds_high"]
     baseline = timed.groupby(others, dropna=False)[["cell", axis, *times]].transform(
         "first", skipna=False

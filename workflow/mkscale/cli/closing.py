@@ -16,7 +16,7 @@ def closing_summary(layout: Layout, figures: Sequence[str]) -> str:
     counts = Counter(cell["status"] for cell in cells)
     timed = [cell for cell in cells if cell["status"] == "ok"]
     lines = [("Cells", ", ".join(f"{count} {status}" for status, count in counts.items()))]
-    if scaled := [cell for cell in timed if cell["workers"] != cell["baseline_workers"]]:
+    if scaled := [cell for cell in timed if cell["baseline_workers"] not in ("", cell["workers"])]:
         best = max(scaled, key=lambda cell: float(cell["speedup"]))
         workers = f"{best['workers']} workers against {best['baseline_workers']}"
         lines.append(

@@ -1,20 +1,22 @@
 """What the rules need of a study's plan, in the forms that Snakemake takes."""
 
+import io
 import json
 import os
 import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
+from snakemake.cli import parse_args
 from snakemake.logging import logger
 
 from mkscale.cli.assets import PACKAGE, WORKFLOW, default_config
 from mkscale.cli.closing import closing_summary
-from mkscale.cli.run import check_readable
+from mkscale.cli.config_file import check_config_file
 from mkscale.errors import MkscaleError
 from mkscale.study.config import ConfigError, parse_config
 from mkscale.study.hashing import digest
@@ -30,9 +32,10 @@ class Study:
         methods = workflow.deployment_settings.deployment_method
         self._conda = any(method.name == "CONDA" for method in methods)
         with _stopping_on_errors(workflow):
+            for path in workflow.overwrite_configfiles or [default_config()]:
+                check_config_file(Path(os.path.relpath(path)))
             # Given a --configfile, the default one is not read, so nothing of it leaks in.
             if not workflow.overwrite_configfiles:
-                check_readable(default_config())
                 workflow.configfile(str(default_config()))
             machine = Machine.here(_core_limit(workflow), conda=self._conda)
             self._plan = Plan(parse_config(workflow.config), machine)
@@ -133,11 +136,11 @@ def _stopping_on_errors(workflow: Any) -> Iterator[None]:
 
 def _core_limit(workflow: Any) -> int | None:
     cores: int | None = workflow.resource_settings.cores
-    if workflow.output_settings.dryrun and cores == 1:
-        # Snakemake gives a bare dry run one core, but it should preview `--cores all`.
-        from snakemake.cli import get_argument_parser
-
-        return cores if get_argument_parser().parse_known_args()[0].cores else None
+    if cores == 1:
+        # Snakemake gives a bare dry run or lint one core, but they should preview `--cores all`.
+        with redirect_stderr(io.StringIO()), suppress(SystemExit):
+            _, given = parse_args(sys.argv[1:])
+            return cores if given.cores or given.jobs else None
     return cores
 
 

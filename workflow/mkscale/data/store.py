@@ -50,7 +50,7 @@ class Store:
             raise InputError(f"{path} is not a complete store. {_REMEDY}") from None
         check_format(self.attributes, "structures", path)
         self.rows: list[int] = self.attributes["rows"]
-        self.grid: tuple[int, ...] = self._x.shape[1:]
+        self.grid: tuple[int, ...] = tuple(self.attributes["grid"])
 
     def __len__(self) -> int:
         return sum(self.rows)
@@ -141,7 +141,7 @@ def _write(
         "config": {"write_empty_chunks": True},  # so that a missing file always means damage
     }
     with replacing(path) as partial:
-        header = {**attributes, **format_header("structures"), "rows": rows}
+        header = {**attributes, **format_header("structures"), "rows": rows, "grid": list(grid)}
         group = zarr.create_group(partial, attributes=header)
         size = max(rows)
         shape = ((len(rows) - 1) * size + rows[-1], *grid)

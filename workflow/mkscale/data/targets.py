@@ -43,8 +43,7 @@ def read_table_targets(path: Path, column: str, samples: int) -> np.ndarray:
                 f"Put quotes around any value that contains {delimiter!r}."
             )
         cells.append((line, row[position].strip() if position < len(row) else ""))
-    if cells and all(_THOUSANDS.fullmatch(text) for _, text in cells if "," in text):
-        _refuse_ambiguous_commas(path, cells, delimiter)
+    _refuse_ambiguous_commas(path, cells, semicolons=delimiter == ";" and len(header) > 1)
     values = [_number(path, line, column, text) for line, text in cells]
     if len(values) != samples:
         raise InputError(
@@ -70,40 +69,47 @@ def _text(path: Path) -> str:
 
 
 def _find_table(path: Path, text: str, column: str) -> tuple[str, list[str], list[Row]]:
-    """The delimiter that makes `column` a cell of its own, that row, and the rows below it."""
+    """The delimiter, the header and the rows below it.
+
+    The header is the widest row that has `column` as a cell, since a title may have it too.
+    """
+    candidates = []
     for delimiter in ";\t,|":
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
             rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
         except csv.Error as error:
-            raise InputError(
-                f"{path}, line {reader.line_num}: {error}. Check its quotes."
-            ) from None
-        headers = [i for i, (_, row) in enumerate(rows) if _folded(column) in map(_folded, row)]
-        # A title may repeat the column's name, but then it is shorter than the header.
-        if headers:
-            index = max(headers, key=lambda i: len(rows[i][1]))
-            line, header = rows[index]
-            if list(map(_folded, header)).count(_folded(column)) > 1:
-                raise InputError(f"{path}, line {line} names '{column}' twice. Rename one.")
-            return delimiter, header, rows[index + 1 :]
-    first = text.strip().splitlines()[0][:200] if text.strip() else ""
-    raise InputError(f"{path} has no column '{column}'. Its first line is {first!r}.")
+            raise InputError(f"{path}, line {reader.line_num}: {error}. Check quotes.") from None
+        candidates += [
+            (delimiter, row, rows[index + 1 :])
+            for index, (_, row) in enumerate(rows)
+            if _folded(column) in map(_folded, row)
+        ]
+    if not candidates:
+        first = text.strip().splitlines()[0][:200] if text.strip() else ""
+        raise InputError(f"{path} has no column '{column}'. Its first line is {first!r}.")
+    delimiter, header, rows = max(candidates, key=lambda found: sum(map(bool, found[1])))
+    if list(map(_folded, header)).count(_folded(column)) > 1:
+        raise InputError(f"{path} has the column '{column}' twice. Rename one.")
+    return delimiter, header, rows
 
 
 def _folded(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def _refuse_ambiguous_commas(path: Path, cells: list[tuple[int, str]], delimiter: str) -> None:
-    for line, text in cells:
-        if "," in text and (delimiter != ";" or any("." in other for _, other in cells)):
-            raise InputError(
-                f"{path}, line {line}: the comma in {text!r} could mark decimals or thousands. "
-                "Write decimal points and no thousands separators."
-            )
+def _refuse_ambiguous_commas(path: Path, cells: list[tuple[int, str]], semicolons: bool) -> None:
+    """A comma marks decimals if semicolons or another value say so, and no value has a point."""
+    with_comma = [(line, text) for line, text in cells if "," in text]
+    doubtful = [(line, text) for line, text in with_comma if _THOUSANDS.fullmatch(text)]
+    evidence = semicolons or len(doubtful) < len(with_comma)
+    if doubtful and (not evidence or any("." in text for _, text in cells)):
+        line, text = doubtful[0]
+        raise InputError(
+            f"{path}, line {line}: the comma in {text!r} could mark decimals or thousands. "
+            "Write decimal points and no thousands separators."
+        )
 
 
 def _number(path: Path, line: int, column: str, text: str) -> float:

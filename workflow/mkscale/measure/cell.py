@@ -53,6 +53,6 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
 
 
 def _drive(link: Link, spec: Spec, scratch: Path) -> None:
-    from mkscale.measure.driver import run_repeats  # only the child pays for these imports
+    from mkscale.measure.driver import run_cell  # only the child pays for these imports
 
-    run_repeats(link, spec, scratch)
+    run_cell(link, spec, scratch)

@@ -9,8 +9,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
@@ -34,8 +34,14 @@ class Link:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def watch(self, worker_pids: list[int]) -> None:
+    @contextmanager
+    def watching(self, worker_pids: list[int]) -> Iterator[None]:
+        """Meanwhile, these processes must stay alive and under the limit."""
         self._ask("watch", worker_pids)
+        try:
+            yield
+        finally:
+            self._ask("watch", [])
 
     def start_peak(self) -> None:
         self._ask("start_peak")

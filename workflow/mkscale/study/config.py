@@ -62,7 +62,7 @@ class Section(BaseModel):
             raise ValueError(f"must hold keys and values, not {given!r}")
         for key in given:
             if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0.7)
                 known = ", ".join(cls.model_fields)
                 hint = f"Did you mean '{close[0]}'?" if close else f"The keys here are {known}."
                 raise _KeyProblem(key, f"is not a known key. {hint}")
