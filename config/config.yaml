@@ -1,26 +1,26 @@
 # The quick study: a few minutes on two cores. README.md in this folder lists every key.
 datasets:
   composites:
-    synthesize: {samples: 300, shape: [51, 51, 51], seed: 0}
+    synthesize: {samples: 400, shape: [51, 51, 51], seed: 0}
     target: {property: stiffness, young: [2.4, 120], poisson: [0.3, 0.3], axis: 0}
 
-holdout: 0.2
+holdout: 0.1
 model: {n_components: 3, degree: 4}
 
 sweeps:
   - name: workers
     dataset: composites
     stage: [pca, fit, predict]
-    samples: 240
-    chunks: 4
+    samples: 360
+    chunks: 2
     workers: [1, 2]
     repeats: 3
 
   - name: chunks
     dataset: composites
     stage: fit
-    samples: 240
-    chunks: [1, 4, 16]
+    samples: 360
+    chunks: [1, 2, 12]
     workers: [1, 2]
     repeats: 3
 
@@ -28,7 +28,7 @@ sweeps:
     dataset: composites
     stage: [fit, predict]
     engine: [spectral, pymks]
-    samples: 120
-    chunks: 4
-    workers: 2
+    samples: 60
+    chunks: 1
+    workers: 1
     repeats: 3
