@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint envs/constraints.txt
 # Without bytecode every worker starts seconds later. This is quicker than pip's own compiling.
-COMPILE = $(BIN)/python -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib workflow || true
+COMPILE = $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib workflow || true
 
 .PHONY: study test lint benchmark install
 

@@ -12,7 +12,7 @@ sweeps:
     dataset: composites
     stage: [pca, fit, predict]
     samples: 360
-    chunks: 2
+    chunks: 4
     workers: [1, 2]
     repeats: 3
 
@@ -20,7 +20,7 @@ sweeps:
     dataset: composites
     stage: fit
     samples: 360
-    chunks: [1, 2, 12]
+    chunks: [1, 4]
     workers: [1, 2]
     repeats: 3
 
@@ -31,4 +31,4 @@ sweeps:
     samples: 60
     chunks: 1
     workers: 1
-    repeats: 3
+    repeats: 2

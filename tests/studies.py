@@ -44,15 +44,15 @@ def plan_of(config, cores=64, missing=()):
     return Plan(parse_config(config), Machine(cores, frozenset(missing)))
 
 
-def prepare(job):
+def prepare(plan, job):
     """Run, in this process, the data jobs that `job` needs."""
     names = {"targets": "collect_targets", "rechunk": "rechunk_prefix"}
     for needed in job.upstream:
         if not needed.output.exists():
-            prepare(needed)
+            prepare(plan, needed)
             step = needed.modules[0].rpartition(".")[2]
             work = getattr(import_module(needed.modules[0]), names.get(step, step))
-            work(json.loads(needed.spec), needed.output)
+            work(json.loads(needed.spec(plan.layout)), needed.output)
 
 
 class Project:

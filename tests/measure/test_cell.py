@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -11,11 +10,11 @@ from studies import ROOT, needs_linux, needs_two_cores, plan_of, prepare, small_
 pytestmark = pytest.mark.usefixtures("folder")
 
 
-def run_cell(sweep, *, timeout=None, **options):
-    (job,) = plan_of(small_study(sweep)).cells.values()
-    prepare(job)
-    command = [sys.executable, "-m", "mkscale.measure", job.spec, job.output, "holdout.csv"]
-    command += ["--untracked", json.dumps({"timeout": timeout})]
+def run_cell(sweep, **options):
+    plan = plan_of(small_study(sweep))
+    (job,) = plan.cells.values()
+    prepare(plan, job)
+    command = [sys.executable, "-m", "mkscale.measure", job.spec(plan.layout), job.output, "h.csv"]
     inherited = {"OMP_NUM_THREADS": "8", "OPENBLAS_NUM_THREADS": "8"}
     environment = os.environ | inherited | {"PYTHONPATH": str(ROOT / "workflow")}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, **options)
@@ -58,10 +57,10 @@ def test_four_workers_on_one_core_are_not_timed():
 
 
 @pytest.mark.parametrize(
-    ("sweep", "timeout", "status"),
-    [({}, 0.1, "timeout"), ({"memory_limit": "20MB"}, None, "out_of_memory")],
+    ("sweep", "status"),
+    [({"timeout": 0.1}, "timeout"), ({"memory_limit": "20MB"}, "out_of_memory")],
 )
-def test_passing_a_limit_is_recorded(sweep, timeout, status):
-    done, record = run_cell(sweep, timeout=timeout)
+def test_passing_a_limit_is_recorded(sweep, status):
+    done, record = run_cell(sweep)
     assert done.returncode == 0
     assert (record["status"], record["repeats"]) == (status, [])

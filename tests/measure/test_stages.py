@@ -16,9 +16,10 @@ ENGINES = ["spectral", pytest.param("pymks", marks=needs_pymks)]
 
 def stage_of(sweep, tmp_path):
     config = small_study(sweep, results_dir=str(tmp_path), model={"degree": 1})
-    (job,) = plan_of(config).cells.values()
-    prepare(job)
-    return Stage(json.loads(job.spec))
+    plan = plan_of(config)
+    (job,) = plan.cells.values()
+    prepare(plan, job)
+    return Stage(json.loads(job.spec(plan.layout)))
 
 
 def test_every_cell_is_scored_on_the_same_samples_and_agrees(client, tmp_path):

@@ -17,14 +17,25 @@ def test_laminates(grid):
         assert effective_stiffness(x, axis=axis, **MATERIAL) == pytest.approx([expected], 1e-6)
 
 
-@pytest.mark.parametrize("grid", [(15, 12), (9, 11, 7), (9, 8, 7)])
-def test_hill_for_equal_shear_moduli(grid):
-    x = random_structures(3, grid, phases=3)
-    shear, poisson = 2.0, np.array([0.05, 0.3, 0.49])
+def excess_over_hill(x, poisson):
+    """With equal shear moduli, any geometry has C11 = 1/⟨1/(λ+2μ)⟩."""
+    shear, poisson = 2.0, np.array(poisson)
     longitudinal = 2 * shear * (1 - poisson) / (1 - 2 * poisson)
-    expected = 1 / (1 / longitudinal[x]).reshape(3, -1).mean(axis=1)
+    expected = 1 / (1 / longitudinal[x]).reshape(len(x), -1).mean(axis=1)
     result = effective_stiffness(x, young=2 * shear * (1 + poisson), poisson=poisson, axis=1)
-    np.testing.assert_allclose(result, expected, 1e-4)
+    return result / expected - 1
+
+
+@pytest.mark.parametrize("grid", [(15, 12), (9, 11, 7), (9, 8, 7)])
+def test_hill(grid):
+    excess = excess_over_hill(random_structures(3, grid, phases=3), [0.05, 0.3, 0.49])
+    assert abs(excess).max() < 1e-4
+
+
+@pytest.mark.parametrize(("size", "most"), [(8, 2e-2), (16, 2e-3), (48, 1e-4)])
+def test_hill_is_approached_from_above_on_even_grids(size, most):
+    excess = excess_over_hill(synthesize(4, shape=(size,) * 3), [0.1, 0.45])
+    assert -1e-6 < excess.min() <= excess.max() < most
 
 
 @pytest.mark.parametrize("grid", [(9, 7), (8, 10), (5, 3, 5), (4, 6, 4), (1, 6)])

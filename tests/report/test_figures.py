@@ -29,14 +29,14 @@ def made_up_study(sweep=SWEEP, name="small", status="ok"):
         made_up_record(job, times, status=status, r2=-50 if slow else 0.9, peak_memory_bytes=memory)
         pd.DataFrame(HOLDOUT).to_csv(plan.layout.holdout(cell_name), index=False)
     build_tables(plan)
-    prepare(next(iter(plan.figures.values())))
+    prepare(plan, next(iter(plan.figures.values())))
     return plan
 
 
 def figure(plan, kind):
     (job,) = [job for name, job in plan.figures.items() if name.startswith(kind)]
     with matplotlib.rc_context(RC_PARAMS):
-        return draw(json.loads(job.spec))
+        return draw(json.loads(job.spec(plan.layout)))
 
 
 def panels(drawn):
@@ -88,7 +88,7 @@ def test_every_figure_is_written_whatever_the_name_and_outcome(status):
     assert len(plan.figures) == 9
     for name, job in plan.figures.items():
         pdf = plan.layout.figure(name, "pdf")
-        plot(json.loads(job.spec), job.output, pdf)
+        plot(json.loads(job.spec(plan.layout)), job.output, pdf)
         assert job.output.read_bytes().startswith(b"\x89PNG")
         assert pdf.read_bytes().startswith(b"%PDF")
     assert ("8 timeout" in figure(plan, "memory").get_supxlabel()) == (status == "timeout")

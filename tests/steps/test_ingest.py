@@ -21,7 +21,7 @@ Y = np.arange(75) / 4
 def ingested(**dataset):
     """The structures and targets that a study stores, back in the source's order."""
     plan = plan_of(small_study({"stage": "pca", "layout": "stored"}, dataset=dataset))
-    prepare(*plan.cells.values())
+    prepare(plan, *plan.cells.values())
     store = Store(plan.layout.structures("small").parent)
     back = np.argsort(store.column("sample"))
     targets = plan.layout.targets("small")

@@ -59,7 +59,12 @@ def test_a_wrong_config_is_refused_with_the_key_named(config, message):
 
 def test_numbers_may_come_as_text():
     as_text = plan_of(small_study({"samples": "60", "chunks": ["2"]}, model={"degree": "2"}))
-    assert as_text.tables.spec == plan_of(small_study()).tables.spec
+    assert as_text.tables.fingerprint == plan_of(small_study()).tables.fingerprint
+
+
+def test_a_tilde_is_the_home_folder(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    assert plan_of(small_study(results_dir="~/out")).layout.root == folder / "out"
 
 
 def test_every_key_is_documented():

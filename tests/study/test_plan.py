@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -93,32 +92,33 @@ def test_too_many_terms_are_warned_of():
     assert "60 samples" in warning
 
 
-def record(job, **content):
-    identity = {"fingerprint": job.fingerprint, "attempt": json.loads(job.spec)["attempt"]}
-    write_json(job.output, "record", {"status": "ok", "timeout": None, **identity, **content})
+def finish(sweep, **content):
+    plan = plan_of(small_study(sweep))
+    (job,) = plan.cells.values()
+    content = {"status": "ok", "timeout": job.extras["timeout"], **content}
+    write_json(job.output, "record", content | {"fingerprint": job.fingerprint})
+    plan.layout.stamp(job.output).parent.mkdir(exist_ok=True)
+    plan.layout.stamp(job.output).write_text(job.fingerprint)
 
 
-def only_cell(sweep, **machine):
-    (job,) = plan_of(small_study(sweep), **machine).cells.values()
-    return job
+def outdated(sweep):
+    plan = plan_of(small_study(sweep))
+    return plan.is_outdated(*plan.cells.values())
 
 
 def test_a_measured_cell_stays_in_the_study_on_fewer_cores():
-    record(only_cell({"workers": 4}))
-    assert only_cell({"workers": 4}, cores=1).spec == only_cell({"workers": 4}).spec
+    finish({"workers": 4})
+    plan = plan_of(small_study({"workers": 4}), cores=1)
+    assert list(plan.cells) == plan.kept == ["local_small_fit_spectral_n60_c2_w4"]
     assert plan_of(small_study({"workers": 4, "repeats": 9}), cores=1).skipped
 
 
 def test_raising_the_timeout_reruns_only_what_timed_out():
-    first = only_cell({"timeout": "5s"})
-    record(first, timeout=5)
-    assert only_cell({"timeout": "9s"}).spec == first.spec
-    record(first, timeout=5, status="timeout")
-    assert only_cell({"timeout": "4s"}).spec == only_cell({"timeout": "5s"}).spec == first.spec
-    second = only_cell({"timeout": "9s"})
-    assert second.spec == only_cell({}).spec != first.spec
-    record(second, timeout=9)
-    assert only_cell({"timeout": "9s"}).spec == second.spec
+    timeouts = [{"timeout": "4s"}, {"timeout": "5s"}, {"timeout": "9s"}, {}]
+    finish({"timeout": "5s"})
+    assert list(map(outdated, timeouts)) == [False] * 4
+    finish({"timeout": "5s"}, status="timeout")
+    assert list(map(outdated, timeouts)) == [False, False, True, True]
 
 
 def test_only_figures_with_data_are_planned():

@@ -115,6 +115,24 @@ def test_new_content_in_a_source_redoes_only_that_dataset(project):
     assert pending["run_cpu"] == CELLS - {FIT}
 
 
+def test_renaming_a_source_redoes_no_cell(project):
+    (project.folder / "own data.npy").rename(project.folder / "renamed.npy")
+    config = study()
+    config["datasets"]["own"]["source"] = "renamed.npy"
+    project.configure(config)
+    assert set(project.pending()) == {"aggregate", "plot"}
+
+
+def test_results_are_judged_rightly_without_snakemakes_own_notes(project):
+    shutil.rmtree(project.folder / ".snakemake")
+    assert project.pending() == {}
+    config = study()
+    config["datasets"]["small"]["synthesize"]["seed"] = 1
+    project.configure(config)
+    pending = project.pending()
+    assert (pending["synthesize"], pending["run_cpu"]) == ({"small"}, {FIT})
+
+
 def test_a_deleted_record_or_figure_is_made_again(project):
     (project.results / "figures/structures_own.pdf").unlink()
     assert project.pending() == {"plot": {"structures_own"}}
@@ -128,4 +146,9 @@ def test_one_cell_or_figure_can_be_the_target(project):
     assert set(pending) == {"ingest", "rechunk", "reference", "run_cpu"}
     assert pending["run_cpu"] == {OWN}
     project.snakemake("results/figures/structures_own.png")
-    assert {path.name for path in project.results.iterdir()} == {"datasets", "figures", "logs"}
+    assert {path.name for path in project.results.iterdir()} == {
+        "datasets",
+        "figures",
+        "logs",
+        "stamps",
+    }

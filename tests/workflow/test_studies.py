@@ -32,6 +32,7 @@ def test_a_skipped_cell_runs_later_when_it_can(project):
     assert statuses(project) == ["ok", "ok"]
     assert "needs 2 cores" not in output
     assert project.pending(tables, cores=1) == {}
+    assert wide not in project.pending("--forceall", cores=1)["run_cpu"]
 
 
 def test_a_timed_cell_takes_every_core_so_that_it_runs_alone(project):
@@ -51,6 +52,7 @@ def test_a_crash_spares_the_other_cells_and_only_it_is_redone(project):
     assert statuses(project) == ["ok", "failed"]
     assert (project.results / "figures/scores_small.png").exists()
     assert project.pending()["run_cpu"] == {crashed}
+    assert project.pending("results/figures/scores_small.png")["run_cpu"] == {crashed}
     project.configure(small_study({"chunks": 2, "stage": "pca"}))
     assert set(project.pending()) == {"aggregate", "plot"}
 

@@ -24,12 +24,13 @@ rule run_cpu:
         holdout=LAYOUT.holdout("{cell}"),
     log:
         LAYOUT.log("run", "{cell}"),
+    wildcard_constraints:
+        cell=STUDY.cells_pattern,
     conda:
         STUDY.cell_environment
     threads: workflow.resource_settings.cores or 1  # all of them, so that the cell runs alone
     params:
         spec=STUDY.spec(RECORD),
-        limits=STUDY.cell_limits,
     shell:
         '"$PYTHON" -m mkscale.measure {params.spec:q} {output.record:q} {output.holdout:q}'
-        " --untracked {params.limits:q} > {log:q} 2>&1"
+        " > {log:q} 2>&1"

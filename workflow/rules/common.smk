@@ -24,7 +24,6 @@ shell.prefix(STUDY.shell_prefix)
 
 wildcard_constraints:
     dataset=r"[\w-]+",
-    cell=r"[\w-]+",
     figure=r"[\w-]+",
     part=r"\d+",
     samples=r"\d+",

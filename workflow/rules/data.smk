@@ -1,5 +1,7 @@
 rule synthesize:
     """Make periodic two-phase structures from filtered noise."""
+    input:
+        STUDY.inputs(STRUCTURES),
     output:
         header=STRUCTURES,
     log:
@@ -16,6 +18,8 @@ rule synthesize:
 
 rule ingest:
     """Copy a user's array. Its content, not its date, is in the spec."""
+    input:
+        STUDY.inputs(STRUCTURES),
     output:
         header=STRUCTURES,
     log:

@@ -1,7 +1,6 @@
 """What the rules need of a study's plan, in the forms that Snakemake takes."""
 
 import io
-import json
 import os
 import shlex
 import subprocess
@@ -69,16 +68,30 @@ class Study:
         names = [jobs.slug for jobs in datasets if bool(jobs.info.settings.synthesize) == synthetic]
         return "|".join(names) or "(?!)"
 
+    @property
+    def cells_pattern(self) -> str:
+        """Any cell but those that cannot run here, whose records no rule may then replace."""
+        return "".join(f"(?!{name}/)" for name in self._plan.kept) + r"[\w-]+"
+
     def inputs(self, output: Path) -> Callable[[Mapping[str, str]], list[Path]]:
-        return lambda wildcards: [job.output for job in self._job(output, wildcards).upstream]
+        """A rule's input function, which also tells Snakemake when the output is outdated.
 
-    def spec(self, output: Path) -> Callable[[Mapping[str, str]], str]:
-        return lambda wildcards: self._job(output, wildcards).spec
+        Snakemake's own comparison of params would miss that whenever .snakemake is not the one
+        that made the results, and old data would then pass for new.
+        """
 
-    def cell_limits(self, wildcards: Any, threads: int) -> str:
-        """Snakemake does not track a param that takes `threads`, so these rerun nothing."""
-        return json.dumps(
-            {"cores": threads, "timeout": self._plan.requests[wildcards.cell].timeout}
+        def upstream(wildcards: Mapping[str, str]) -> list[Path]:
+            job = self._job(output, wildcards)
+            if self._plan.is_outdated(job):
+                self._workflow.dag.forcefiles.add(str(job.output))
+            return [needed.output for needed in job.upstream]
+
+        return upstream
+
+    def spec(self, output: Path) -> Callable[[Mapping[str, str], int], str]:
+        """A param that takes `threads` is not tracked, so a new path or timeout reruns nothing."""
+        return lambda wildcards, threads: self._job(output, wildcards).spec(
+            self.layout, cores=threads
         )
 
     def cell_environment(self, wildcards: Any) -> str:
@@ -101,18 +114,23 @@ class Study:
         if interrupted or not self._tables_wanted() or not any(j.output.exists() for j in cells):
             return
         logger.warning("A job failed. Building tables and figures from the cells that finished.")
-        layout = self.layout
-        _run_now(self._plan.tables, layout.runs, layout.summary, layout.study)
-        # Snakemake knows nothing of this run of the rule. A missing output makes it do its own.
-        layout.study.unlink(missing_ok=True)
+        layout, wanted = self.layout, self._outputs_wanted()
+        if not self._run_now(self._plan.tables, layout.runs, layout.summary, layout.study):
+            return
         drawn = [
             name
             for name, job in self._plan.figures.items()
-            if job.output in self._outputs_wanted()
-            and _run_now(job, job.output, layout.figure(name, "pdf"))
+            if job.output in wanted and self._run_now(job, job.output, layout.figure(name, "pdf"))
         ]
-        if layout.summary.exists():
-            logger.warning(closing_summary(layout, drawn))
+        logger.warning(closing_summary(layout, drawn))
+
+    def _run_now(self, job: Job, *outputs: Path) -> bool:
+        command = [sys.executable, "-P", "-m", job.modules[0], job.spec(self.layout)]
+        command += map(str, outputs)
+        paths = os.pathsep.join([str(_import_folder()), *filter(None, [os.getenv("PYTHONPATH")])])
+        done = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=False)
+        self.layout.stamp(job.output).unlink(missing_ok=True)  # made from part of its inputs
+        return done.returncode == 0
 
     def _tables_wanted(self) -> bool:
         return self.layout.summary in self._outputs_wanted()
@@ -151,11 +169,3 @@ def _import_folder() -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "mkscale").symlink_to(PACKAGE)
     return folder
-
-
-def _run_now(job: Job, *outputs: Path) -> bool:
-    command = [sys.executable, "-P", "-m", job.modules[0], job.spec, *map(str, outputs)]
-    paths = os.pathsep.join([str(_import_folder()), *filter(None, [os.getenv("PYTHONPATH")])])
-    return (
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=False).returncode == 0
-    )

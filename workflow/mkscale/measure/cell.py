@@ -19,9 +19,8 @@ from mkscale.study.machine import Machine
 
 def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
     """Time one cell on a Dask cluster of its own."""
-    spec = {"cores": None, "timeout": None, **spec}
     cell = Cell(**spec["axes"])
-    if obstacle := Machine.here(spec["cores"]).obstacle(cell):
+    if obstacle := Machine.here(spec.get("cores")).obstacle(cell):
         raise InputError(f"Cell {spec['cell']} cannot be timed as asked: {obstacle}.")
     environment = cell_environment(cell.threads)
     os.environ.update(environment)
@@ -44,7 +43,7 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
         "status": outcome.status,
         "reason": outcome.reason,
         "settings": spec["axes"] | {key: spec[key] for key in ("repeats", "held_out", "model")},
-        **{key: spec[key] for key in ("timeout", "attempt", "code_hash", "fingerprint")},
+        **{key: spec[key] for key in ("timeout", "code_hash", "fingerprint")},
         **machine,
         "environment": environment,
         **result,

@@ -83,6 +83,7 @@ def _watch(connection: Connection, timeout: float | None, worker_limit: int | No
     start = time.monotonic()
     memory = PeakMemory(os.getpid())
     workers: list[int] = []
+    timing = False
     payload: Any
     while True:
         request, payload = connection.recv() if connection.poll(TICK_SECONDS) else (None, None)
@@ -96,8 +97,9 @@ def _watch(connection: Connection, timeout: float | None, worker_limit: int | No
                     "workers, or set memory_limit to record that as a result."
                 )
             if worker_limit and held[pid] > worker_limit:
-                reason = f"a worker held {held[pid] / 1e6:.0f} MB, over its memory_limit"
-                return Outcome("out_of_memory", f"{reason} of {worker_limit / 1e6:.0f} MB")
+                when = "in the timed work" if timing else "while getting ready or scoring"
+                amounts = f"{held[pid] / 1e6:.0f} MB, over its limit of {worker_limit / 1e6:.0f} MB"
+                return Outcome("out_of_memory", f"a worker held {amounts}, {when}")
         if request == "finish":
             return Outcome("ok", result=payload)
         if timeout and time.monotonic() - start > timeout:
@@ -107,6 +109,7 @@ def _watch(connection: Connection, timeout: float | None, worker_limit: int | No
         if request in ("watch", "start_peak"):
             memory = PeakMemory(os.getpid())
         if request:
+            timing = request == "start_peak"
             connection.send(memory.peak)
 
 

@@ -1,10 +1,12 @@
 """The config's keys, types and defaults. config/README.md describes them for users."""
 
 import difflib
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -43,6 +45,7 @@ Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=Fal
 Index = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
+Location = Annotated[Text, AfterValidator(os.path.expanduser)]
 Grid = Annotated[list[Count], Field(min_length=2, max_length=3)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Size = Annotated[str | None, BeforeValidator(lambda v: v if v is None else canonical_size(v))]
@@ -102,7 +105,7 @@ class Target(Section):
     poisson: list[Annotated[Number, Field(gt=-1, lt=0.5)]] = [0.3, 0.3]
     axis: Index = 0
     key: Text | None = None
-    table: Text | None = None
+    table: Location | None = None
     column: Text | None = None
 
     @model_validator(mode="after")
@@ -119,7 +122,7 @@ class Target(Section):
 
 class Dataset(Section):
     synthesize: Synthesis | None = None
-    source: Text | None = None
+    source: Location | None = None
     key: Text | None = None
     shape: Grid | None = None
     threshold: Number | None = None
@@ -186,7 +189,7 @@ class Sweep(Axes):
 class Config(Section):
     datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]
     sweeps: Annotated[list[Sweep], Field(min_length=1)]
-    results_dir: Text = "results"
+    results_dir: Location = "results"
     holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.2
     model: Model = Model()
 

@@ -21,6 +21,13 @@ class DatasetInfo:
     grid: tuple[int, ...]
 
     @property
+    def phases(self) -> int | None:
+        """How many there are, if that is known without reading the structures."""
+        if self.settings.synthesize or self.settings.threshold is not None:
+            return 2
+        return len(self.settings.phases) if self.settings.phases else None
+
+    @property
     def held_out(self) -> int:
         return self.samples - self.training
 
@@ -65,6 +72,10 @@ def _check_target(key: str, info: DatasetInfo, config: Config) -> None:
             f"'{info.name}', but scoring needs at least 2. Raise it."
         )
     if target.property:
+        if info.phases and len(target.young) < info.phases:
+            raise ConfigError(
+                f"{key}.young lists {len(target.young)} values, but there are {info.phases} phases."
+            )
         if target.axis >= len(info.grid):
             raise ConfigError(
                 f"{key}.axis is {target.axis}, but the grid has the axes 0 to {len(info.grid) - 1}."
@@ -92,10 +103,10 @@ def _check_model(info: DatasetInfo, config: Config) -> None:
             f"{list(info.grid)} of dataset '{info.name}' has."
         )
     highest = max(map(max, model.correlations))
-    if info.settings.synthesize and highest > 1:
+    if info.phases and highest >= info.phases:
         raise ConfigError(
             f"model.correlations names phase {highest}, but dataset '{info.name}' has only the "
-            "phases 0 and 1."
+            f"phases 0 to {info.phases - 1}."
         )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from mkscale.errors import MkscaleError
+from mkscale.files import replacing
 
 Spec: TypeAlias = dict[str, Any]
 
@@ -19,16 +20,14 @@ def run_job(work: Callable[..., None], *outputs: str) -> None:
     parser.add_argument("spec", type=json.loads, help="the job's settings and inputs, as JSON")
     for name in outputs:
         parser.add_argument(name, type=Path, help=f"the {name} file to write")
-    parser.add_argument(
-        "--untracked",
-        type=json.loads,
-        default={},
-        metavar="JSON",
-        help="further settings, whose change is no reason to run the job again",
-    )
     arguments = parser.parse_args()
     try:
-        work(arguments.spec | arguments.untracked, *(getattr(arguments, name) for name in outputs))
+        # The stamp says what the outputs were made from, so it goes first and comes back last.
+        stamp = Path(arguments.spec["stamp"])
+        stamp.unlink(missing_ok=True)
+        work(arguments.spec, *(getattr(arguments, name) for name in outputs))
+        with replacing(stamp) as partial:
+            partial.write_text(arguments.spec["fingerprint"])
     except MkscaleError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

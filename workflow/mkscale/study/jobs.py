@@ -40,13 +40,12 @@ class Job:
         upstream = [job.fingerprint for job in self.upstream]
         return digest([self.settings, code_hash(*self.modules), upstream])
 
-    @property
-    def spec(self) -> str:
-        """The job's one param. Snakemake reruns a job when its text changes."""
+    def spec(self, layout: Layout, **more: Any) -> str:
+        """All that the job's command is told, as JSON."""
         inputs = {name: str(job.output) for name, job in self.needs.items() if isinstance(job, Job)}
+        paths = {"inputs": inputs, "stamp": str(layout.stamp(self.output))}
         identity = {"code_hash": code_hash(*self.modules), "fingerprint": self.fingerprint}
-        content = {**self.settings, **self.extras, **identity, "inputs": inputs}
-        return json.dumps(content, sort_keys=True)
+        return json.dumps({**self.settings, **self.extras, **more, **paths, **identity})
 
 
 class DatasetJobs:

@@ -37,6 +37,10 @@ class Layout:
     def figure(self, figure: str, suffix: str = "png") -> Path:
         return self.figures / f"{figure}.{suffix}"
 
+    def stamp(self, output: Path) -> Path:
+        """Holds the fingerprint of the job that made `output`."""
+        return self.root / "stamps" / f"{'.'.join(output.relative_to(self.root).parts)}.txt"
+
     def log(self, rule: str, name: str) -> Path:
         return self.root / "logs" / rule / f"{name}.log"
 
@@ -58,5 +62,5 @@ class Layout:
 
     def owned(self) -> list[Path]:
         """Everything that a study may overwrite."""
-        folders = [self.root / name for name in ("datasets", "cells", "logs")]
+        folders = [self.root / name for name in ("datasets", "cells", "logs", "stamps")]
         return [*folders, self.figures, self.runs, self.summary, self.study]

@@ -33,6 +33,9 @@ class Plan:
         }
         self.cells: dict[str, Job] = {}
         self.skipped: dict[str, str] = {}
+        # Measured while more cores or packages were at hand: in the study, but not to be run.
+        self.kept: list[str] = []
+        self._retried: set[Path] = set()
         for name, request in self.requests.items():
             self._plan_cell(name, request, machine)
 
@@ -56,20 +59,27 @@ class Plan:
             "memory_limit_bytes": cell.memory_limit and size_in_bytes(cell.memory_limit),
         }
         modules = ("mkscale.measure.__main__", f"mkscale.engines.{cell.engine}")
-        extras: dict[str, Any] = {"attempt": 0}
-        job = Job(self.layout.record(name), modules, settings, needs, extras)
+        job = Job(self.layout.record(name), modules, settings, needs, {"timeout": request.timeout})
         record = current_record(job.output, job.fingerprint)
         obstacle = machine.obstacle(cell)
-        # What was measured while more cores or packages were at hand stays in the study.
         if obstacle and record is None:
             self.skipped[name] = obstacle
             return
-        if record is not None:
-            # The timeout is not in the spec, or changing it would rerun finished cells too.
-            raised = (request.timeout or math.inf) > (record["timeout"] or math.inf)
-            retry = record["status"] == "timeout" and raised and not obstacle
-            extras["attempt"] = record["attempt"] + retry
         self.cells[name] = job
+        if obstacle:
+            self.kept.append(name)
+        elif (
+            record is not None
+            and record["status"] == "timeout"
+            and (request.timeout or math.inf) > record["timeout"]
+        ):
+            self._retried.add(job.output)
+
+    def is_outdated(self, job: Job) -> bool:
+        """Whether the job's output exists, but is not what it would make now."""
+        stamp = self.layout.stamp(job.output)
+        current = stamp.is_file() and stamp.read_text() == job.fingerprint
+        return job.output in self._retried or (job.output.exists() and not current)
 
     @cached_property
     def tables(self) -> Job:
