@@ -2,7 +2,6 @@
 # Keep the versions in step with pymks.yaml, so that both engines run on the same libraries.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - cryptography

@@ -1,7 +1,6 @@
 # cpu.yaml, and what the pymks engine needs. conda-forge has no PyMKS for Python 3.11.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - cryptography

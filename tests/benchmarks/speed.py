@@ -31,6 +31,8 @@ MEMORY_SAMPLES = 2000
 
 def study(chunks, repeats):
     sweep = {"dataset": "composites", "workers": 1, "repeats": repeats}
+    # dask-ml's regression costs seconds for each chunk, so pymks fits fastest with the fewest.
+    slow_fits = [{"stage": "fit", "engine": "pymks", "chunks": n} for n in sorted(chunks)[1:]]
     return {
         "datasets": {
             "composites": {"synthesize": {"samples": 2500}, "target": {"property": "stiffness"}}
@@ -38,7 +40,7 @@ def study(chunks, repeats):
         "sweeps": [
             sweep
             | {"stage": ["fit", "predict"], "engine": ["spectral", "pymks"]}
-            | {"samples": SAMPLES, "chunks": chunks},
+            | {"samples": SAMPLES, "chunks": chunks, "exclude": slow_fits},
             sweep | {"stage": "fit", "samples": MEMORY_SAMPLES, "chunks": 1},
         ],
     }
@@ -106,8 +108,8 @@ def report(cells, times):
         "singular value error": (error, 1e-4),
         "seconds to label a sample": (times["label"], 0.3),
     }
-    rows = [(name, value, "≥", goal, value >= goal) for name, (value, goal) in least.items()]
-    rows += [(name, value, "≤", goal, value <= goal) for name, (value, goal) in most.items()]
+    rows = [(name, value, ">=", goal, value >= goal) for name, (value, goal) in least.items()]
+    rows += [(name, value, "<=", goal, value <= goal) for name, (value, goal) in most.items()]
     for name, value, sign, goal, met in rows:
         print(f"{name:<36}{value:>9.3g}   goal {sign} {goal:<7g} {'met' if met else 'MISSED'}")
     return all(met for *_, met in rows)
@@ -116,7 +118,7 @@ def report(cells, times):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("results-benchmark"), help="for data")
-    parser.add_argument("--chunks", type=int, nargs="+", default=[10, 40], help="those to try")
+    parser.add_argument("--chunks", type=int, nargs="+", default=[5, 20], help="those to try")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs after the warm-up")
     options = parser.parse_args()
     if "pymks" in Machine.here().missing_engines:
@@ -127,8 +129,8 @@ def main():
 
     options.folder.mkdir(parents=True, exist_ok=True)
     (options.folder / "study.json").write_text(json.dumps(study(options.chunks, options.repeats)))
-    command = [sys.executable, "-m", "mkscale", "run", "results/summary.csv"]
-    command += ["--configfile", "study.json", "--forcerun", "run_cpu"]
+    command = [sys.executable, "-m", "mkscale", "run", "--configfile", "study.json"]
+    command += ["--forcerun", "run_cpu"]
     if subprocess.run(command, cwd=options.folder, check=False).returncode:
         sys.exit(1)
     print("Timing the plain baseline and the solver.")

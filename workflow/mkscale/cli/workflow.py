@@ -46,9 +46,9 @@ class Study:
     @property
     def shell_prefix(self) -> str:
         """Sets $PYTHON to this interpreter, or conda's, and has it import this very mkscale."""
-        python = "python" if self._conda else sys.executable
+        python = '"$CONDA_PREFIX/bin/python"' if self._conda else shlex.quote(sys.executable)
         prefix = (
-            f"set -euo pipefail; PYTHON={shlex.quote(python)}; export PYTHONSAFEPATH=1 "
+            f"set -euo pipefail; PYTHON={python}; export PYTHONSAFEPATH=1 "
             f"PYTHONPATH={shlex.quote(str(_import_folder()))}${{PYTHONPATH:+:$PYTHONPATH}}; "
         )
         return prefix.replace("{", "{{").replace("}", "}}")
