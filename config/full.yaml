@@ -1,6 +1,6 @@
 # The whole of Wheeler and Yucel's "PyMKS Scaling" (2021), with synthetic structures in place of
 # theirs. It is meant for a node with 48 cores; cells that need more cores than a run has are
-# skipped. The pymks engine needs up to 100 GB here.
+# skipped. At about 12 MB for each sample in work, the pymks engine may need 100 GB.
 datasets:
   composites:
     synthesize: {samples: 8900, shape: [51, 51, 51], seed: 0}

@@ -17,6 +17,7 @@ from mkscale.cli.assets import PACKAGE, WORKFLOW, default_config
 from mkscale.cli.closing import closing_summary
 from mkscale.cli.config_file import check_config_file
 from mkscale.errors import MkscaleError
+from mkscale.files import replacing
 from mkscale.study.config import ConfigError, parse_config
 from mkscale.study.hashing import digest
 from mkscale.study.jobs import Job
@@ -166,6 +167,6 @@ def _import_folder() -> Path:
     """A folder that holds this package alone: site-packages would shadow conda's libraries."""
     folder = (CACHE / "import" / digest(str(PACKAGE))).absolute()
     if not (folder / "mkscale").is_symlink():
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "mkscale").symlink_to(PACKAGE)
+        with replacing(folder / "mkscale") as link:  # `scp -r` leaves a stale copy in its place
+            link.symlink_to(PACKAGE)
     return folder
