@@ -18,5 +18,5 @@ sweeps:
     samples: 400
     chunks: [2, 8]
     workers: [1, 2]
-    exclude: [{engine: pymks, workers: 2}]
+    exclude: [{engine: pymks, workers: 2}, {engine: pymks, chunks: 8}]
     repeats: 3

@@ -1,7 +1,5 @@
 """Engine against engine, on the settings that both ran."""
 
-import textwrap
-
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -31,7 +29,8 @@ def engine_against_engine(results: Results) -> Figure:
         time.text((fast * slow) ** 0.5, row - 0.08, f"{slow / fast:.3g}×", ha="center", va="bottom")
     names = [name for name in facets.shown_settings(cells, by) if name != "stage"]
     labels = [
-        textwrap.fill(f"{pair['stage'].iloc[0]}: {facets.describe(pair, names)}", 26)
+        f"{pair['stage'].iloc[0]}, {facets.describe(pair, names[:1])}\n"
+        + facets.describe(pair, names[1:])
         for pair in pairs
     ]
     time.set_yticks(range(len(pairs)), labels)
