@@ -1,6 +1,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import get_task_stream
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
@@ -40,6 +41,17 @@ def test_the_answer_depends_on_neither_chunks_nor_workers_nor_seed(client, chunk
     predictions = model.predict(da.from_array(x[200:], chunks=(25, -1, -1)))
     np.testing.assert_allclose(model.pca_.singular_values_, exact[0], 1e-6)
     np.testing.assert_allclose(predictions.compute(), exact[1], atol=1e-4 * np.ptp(y))
+
+
+@pytest.mark.parametrize("chunks", [2, 4])
+def test_few_chunks_are_predicted_on_all_workers(client, labelled, chunks):
+    """Samples that a task reads, unlike ones sent from here, tie it to no worker."""
+    model = PropertyModel().fit(*labelled)
+    x = da.zeros((chunks, 16, 15), chunks=(1, -1, -1), dtype=np.uint8)
+    with get_task_stream(client) as stream:
+        model.predict(x).compute()
+    busy = {task["worker"] for task in stream.data if "prediction" in str(task["key"])}
+    assert busy == set(client.nthreads())
 
 
 def test_a_workers_error_reaches_the_caller(client):

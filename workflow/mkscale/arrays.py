@@ -14,6 +14,14 @@ def is_dask(x: object) -> bool:
     return hasattr(x, "__dask_graph__")
 
 
+def cluster_of(x: Array) -> Any:
+    """The distributed client that would compute the Dask array `x`, or None."""
+    from dask.base import get_scheduler
+
+    owner = getattr(get_scheduler(collections=[x]), "__self__", None)
+    return owner if hasattr(owner, "who_has") else None
+
+
 def as_structures(x: Array) -> Array:
     """`x` as a (samples, *grid) array whose blocks hold whole samples."""
     if not is_dask(x):
@@ -51,7 +59,6 @@ def map_samples(
     """Apply `function`, which makes a float64 array of `shape` from each sample in a block."""
     if not is_dask(x):
         return function(x)
-    from dask.delayed import delayed
 
     # Dask fuses a step with the reading before it only if the step drops no axis, so results
     # keep the input's axes, at length 1, until the end.
@@ -59,7 +66,7 @@ def map_samples(
     new_axes = range(x.ndim, 1 + len(shape))
     result = x.map_blocks(
         _apply,
-        delayed(function, traverse=False),  # one key, so that a fitted model travels once
+        _for_tasks(function, x),
         shape + padding,
         chunks=(x.chunks[0], *shape, *padding),
         new_axis=list(new_axes) or None,
@@ -67,6 +74,20 @@ def map_samples(
         meta=np.empty((0,) * (1 + len(shape + padding))),
     )
     return result[(..., *(0 for _ in padding))]
+
+
+def _for_tasks(function: Callable[[np.ndarray], np.ndarray], x: Array) -> Any:
+    """A fitted model is large, so tasks share it under one key and each worker fetches it once.
+
+    But Dask sends up to two tasks for each thread to the worker that holds their input, and
+    leaves the other workers idle. So few tasks each get a copy instead.
+    """
+    from dask.delayed import delayed
+
+    client = cluster_of(x)
+    if client and not client.asynchronous and x.npartitions <= 2 * sum(client.nthreads().values()):
+        return function
+    return delayed(function, traverse=False)
 
 
 def _apply(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.arrays import Array, is_dask
+from mkscale.arrays import Array, cluster_of, is_dask
 from mkscale.model.blocks import featurize
 from mkscale.model.features import Features
 
@@ -68,12 +68,11 @@ def place(x: Array, features: Features) -> Placement:
     """Compute the features of every block of `x`, once, with the scheduler that `x` would use."""
     if not is_dask(x):
         return Placement([featurize(x, features)])
-    from dask.base import compute, get_scheduler
+    from dask.base import compute
 
     # As an array operation it fuses with reading, so raw samples neither pile up nor travel.
     mapped = x.map_blocks(featurize, features, meta=np.empty((0,) * x.ndim))
     blocks = list(mapped.to_delayed().ravel())
-    client = getattr(get_scheduler(collections=[x]), "__self__", None)
-    if hasattr(client, "who_has"):
+    if client := cluster_of(x):
         return ClusterPlacement(client, blocks)
     return Placement(list(compute(*blocks)))
