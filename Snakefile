@@ -18,6 +18,10 @@ rule all:
         STUDY.targets,
 
 
+onstart:
+    STUDY.notice_interrupts()
+
+
 onsuccess:
     STUDY.summarize()
 

@@ -1,6 +1,11 @@
 """Whole studies through real Snakemake."""
 
+import os
 import re
+import signal
+import subprocess
+import sys
+import time
 
 import pandas as pd
 import pytest
@@ -55,6 +60,25 @@ def test_a_crash_spares_the_other_cells_and_only_it_is_redone(project):
     assert project.pending("results/figures/scores_small.png")["run_cpu"] == {crashed}
     project.configure(small_study({"chunks": 2, "stage": "pca"}))
     assert set(project.pending()) == {"aggregate", "plot"}
+
+
+def test_ctrl_c_stops_at_once_and_leaves_the_cell_for_the_next_run(project):
+    project.configure(small_study({"stage": "pca"}, {"stage": "pca", "chunks": 3, "repeats": 9999}))
+    quick, slow = (f"local_small_pca_spectral_n60_c{chunks}_w1" for chunks in (2, 3))
+    project.snakemake(f"results/cells/{quick}/record.json")
+    log = project.results / f"logs/run/{slow}.log"
+    with subprocess.Popen(
+        [sys.executable, "-m", "snakemake", "--cores=all", "--configfile=mine.yaml"],
+        cwd=project.folder,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        while run.poll() is None and not (log.exists() and "Warm-up" in log.read_text()):
+            time.sleep(0.1)
+        os.killpg(run.pid, signal.SIGINT)
+    assert run.returncode == 1
+    assert not (project.results / "summary.csv").exists()
+    assert project.pending()["run_cpu"] == {slow}
 
 
 def test_labelling_resumes(project):

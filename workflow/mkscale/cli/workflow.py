@@ -3,11 +3,14 @@
 import io
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
+from threading import current_thread, main_thread
+from types import FrameType
 from typing import Any
 
 from snakemake.cli import parse_args
@@ -29,6 +32,7 @@ from mkscale.study.plan import Plan
 class Study:
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
+        self._interrupted = False
         methods = workflow.deployment_settings.deployment_method
         self._conda = any(method.name == "CONDA" for method in methods)
         with _stopping_on_errors(workflow):
@@ -104,13 +108,24 @@ class Study:
         with _stopping_on_errors(self._workflow):
             return self._plan.job(Path(str(output).format(**wildcards)))
 
+    def notice_interrupts(self) -> None:
+        """Snakemake calls `onerror` after Ctrl-C too, and does not say which it was."""
+        previous = signal.getsignal(signal.SIGINT)
+
+        def notice(number: int, frame: FrameType | None) -> None:
+            self._interrupted = True
+            signal.default_int_handler(number, frame)
+
+        if previous is signal.default_int_handler and current_thread() is main_thread():
+            signal.signal(signal.SIGINT, notice)
+
     def summarize(self) -> None:
         if self._tables_wanted():
             logger.warning(closing_summary(self.layout, list(self._plan.figures)))
 
     def salvage(self) -> None:
         """After a failure, build the tables and figures from the records that exist."""
-        interrupted = self._workflow.scheduler._user_kill
+        interrupted = self._interrupted or self._workflow.scheduler._user_kill
         cells = self._plan.cells.values()
         if interrupted or not self._tables_wanted() or not any(j.output.exists() for j in cells):
             return
