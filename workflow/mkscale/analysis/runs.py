@@ -31,7 +31,7 @@ def runs_table(study: Mapping[str, Any]) -> pd.DataFrame:
         for cell in study["cells"]
         for outcome in _outcomes(cell, layout)
     ]
-    types = dict.fromkeys(MEASURES, "float64") | {"converged": "boolean", "flag": "object"}
+    types = dict.fromkeys(MEASURES, "float64") | {"converged": "boolean"}
     types |= dict.fromkeys(["repeat", "peak_memory_bytes", "hosts"], "Int64")
     return pd.DataFrame(rows, columns=_COLUMNS).astype(types)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import zarr
@@ -43,14 +43,14 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._group: Any = zarr.open_group(path, mode="r")
+            self._group = cast(Any, zarr.open_group(path, mode="r"))
             self.attributes: dict[str, Any] = dict(self._group.attrs)
-            self._x: Any = self._group["x"]
+            self._x = self._group["x"]
         except (OSError, ValueError, KeyError):
             raise InputError(f"{path} is not a complete store. {_REMEDY}") from None
         check_format(self.attributes, "structures", path)
         self.rows: list[int] = self.attributes["rows"]
-        self.grid: tuple[int, ...] = tuple(self.attributes["grid"])
+        self.grid: tuple[int, ...] = self._x.shape[1:]
 
     def __len__(self) -> int:
         return sum(self.rows)
@@ -141,7 +141,7 @@ def _write(
         "config": {"write_empty_chunks": True},  # so that a missing file always means damage
     }
     with replacing(path) as partial:
-        header = {**attributes, **format_header("structures"), "rows": rows, "grid": list(grid)}
+        header = {**attributes, **format_header("structures"), "rows": rows}
         group = zarr.create_group(partial, attributes=header)
         size = max(rows)
         shape = ((len(rows) - 1) * size + rows[-1], *grid)
