@@ -17,7 +17,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from mkscale.gpus import Gpus
+from mkscale.compute.gpus import Gpus
 from mkscale.study.config import Config
 from mkscale.study.machine import Machine
 from mkscale.study.plan import Plan

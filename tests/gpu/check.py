@@ -21,10 +21,10 @@ SOURCES = str(Path(__file__).parents[2] / "workflow")
 sys.path.insert(0, SOURCES)
 
 import mkscale  # noqa: E402
-from mkscale import gpus, profiling  # noqa: E402
-from mkscale.arrays import is_cupy, to_host  # noqa: E402
+from mkscale.compute import gpus, stopwatch  # noqa: E402
+from mkscale.compute.arrays import is_cupy, to_host  # noqa: E402
+from mkscale.compute.devices import Cuda, Host  # noqa: E402
 from mkscale.model.components import signed_components  # noqa: E402
-from mkscale.model.devices import Cuda, Host  # noqa: E402
 from mkscale.model.krylov import decompose  # noqa: E402
 from mkscale.model.matrix import FeatureMatrix  # noqa: E402
 from mkscale.model.regression import Polynomial  # noqa: E402
@@ -109,9 +109,9 @@ def benchmark(cupy, x, y, repeats=5):
             f"{len(x)} samples {name}: fit {whole:.4f} s, bare cuFFT {ffts:.4f} s, "
             f"{whole / ffts:.1f}× (the goal of {GOAL}× is {verdict})"
         )
-    profiling.start()
+    stopwatch.start()
     fit(x, y, device)
-    for section, calls in profiling.stop().items():
+    for section, calls in stopwatch.stop().items():
         print(f"  {section:<15}{sum(calls):9.4f} s in {len(calls)} calls")
 
 

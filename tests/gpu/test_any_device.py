@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import mkscale
-from mkscale import PropertyModel, TwoPointPCA, profiling
-from mkscale.arrays import to_host
+from mkscale import PropertyModel, TwoPointPCA
+from mkscale.compute import stopwatch
+from mkscale.compute.arrays import to_host
+from mkscale.compute.devices import Device
 from mkscale.engines.spectral import SpectralEngine
-from mkscale.model.devices import Device
 from oracles import counted_statistics, dense_pca, random_structures
 
 THERE = xp.Device("device1")
@@ -43,7 +44,7 @@ def crossed(monkeypatch):
         return crossed["down"][-1]
 
     monkeypatch.setattr(Device, "upload", counting_upload)
-    monkeypatch.setattr("mkscale.model.devices.base.to_host", counting_download)
+    monkeypatch.setattr("mkscale.compute.base.to_host", counting_download)
     return crossed
 
 
@@ -116,11 +117,11 @@ def test_the_whole_engine_on_a_cluster(client):
     lazy, results = da.from_array(X, chunks=(25, -1, -1, -1)), []
     for device in (DEVICE, "cpu"):
         engine = SpectralEngine({}, 2, device)
-        client.run(profiling.start)
+        client.run(stopwatch.start)
         engine.fit_pca(engine.features(lazy))
         engine.fit_regression(Y)
         results.append([engine.singular_values, engine.predict(lazy), *engine.evaluate(lazy)])
-        noted = client.run(profiling.stop).values()
+        noted = client.run(stopwatch.stop).values()
         assert any(calls["host_to_device"] for calls in noted) == (device is DEVICE)
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from mkscale import TwoPointPCA
+from mkscale.compute.gpus import Gpus, granted
 from mkscale.errors import MkscaleError
-from mkscale.gpus import Gpus, granted
 
 
 def found_with(environment):
-    command = [sys.executable, "-c", "from mkscale import gpus; gpus.print_found()"]
+    command = [sys.executable, "-c", "from mkscale.compute import gpus; gpus.print_found()"]
     return Gpus(**json.loads(subprocess.check_output(command, env=os.environ | environment)))
 
 

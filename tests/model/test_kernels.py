@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mkscale import TwoPointPCA, synthesize, two_point
-from mkscale.model.devices.kernels import fourier, thin
+from mkscale.compute.kernels import fourier, thin
 from oracles import dense_pca
 
 

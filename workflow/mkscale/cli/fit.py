@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.arrays import Array, map_samples
 from mkscale.cli.computing import computing_on, pass_over_samples
 from mkscale.cli.outputs import check_outputs
+from mkscale.compute.arrays import Array, map_samples
 from mkscale.data.formats.base import Choice
 from mkscale.data.listing import PLOT_ENDING
 from mkscale.data.phases import PhaseMap, volume_fractions

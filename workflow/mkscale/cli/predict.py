@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from mkscale.arrays import map_samples
 from mkscale.cli.computing import computing_on, pass_over_samples
 from mkscale.cli.outputs import check_outputs
+from mkscale.compute.arrays import map_samples
+from mkscale.compute.devices import device_for
 from mkscale.csv_files import write_table
 from mkscale.data.arrangement import spelled
 from mkscale.data.formats.base import Choice
@@ -17,7 +18,6 @@ from mkscale.data.phases import PhaseMap
 from mkscale.data.sources import Source, open_source
 from mkscale.data.structures import lazy_indices
 from mkscale.errors import InputError
-from mkscale.model.devices import device_for
 from mkscale.model.property_model import PropertyModel, load_model
 
 

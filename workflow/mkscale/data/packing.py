@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.profiling import timed
+from mkscale.compute.stopwatch import timed
 
 
 def planes_for(phases: int) -> int:

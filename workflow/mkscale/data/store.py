@@ -18,12 +18,12 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
+from mkscale.compute.stopwatch import timed
 from mkscale.data.packing import Packed, pack, planes_for
 from mkscale.data.zarr_chunks import read_rows
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, replacing
-from mkscale.profiling import timed
 
 _CHUNK_VOXELS = 2**23
 _EVERY_CHUNK = {"write_empty_chunks": True}  # so that a missing file always means damage

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
 from mkscale.data.arrangement import PIECE_VOXELS, Grid, Piece
 from mkscale.data.formats.base import Choice
 from mkscale.data.phases import PhaseMap

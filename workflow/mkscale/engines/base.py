@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
 
 
 class Engine(ABC):

@@ -17,7 +17,7 @@ from distributed import get_client, wait
 from pymks import GenericTransformer, PrimitiveTransformer, TwoPointCorrelation
 from pymks.fmks.func import flatten
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
 from mkscale.engines.base import Engine
 
 

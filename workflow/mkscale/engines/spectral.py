@@ -6,7 +6,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
 from mkscale.engines.base import Engine
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.property_model import PropertyModel

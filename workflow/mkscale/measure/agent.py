@@ -14,8 +14,8 @@ from typing import Any
 
 import psutil
 
+from mkscale.compute.gpus import Gpus, granted
 from mkscale.errors import MkscaleError
-from mkscale.gpus import Gpus, granted
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import Channel, node_name, reachable_address
 from mkscale.measure.provenance import describe_node

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mkscale.compute.gpus import Gpus
 from mkscale.errors import InputError
 from mkscale.files import replacing, write_json
-from mkscale.gpus import Gpus
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.environment import cell_environment
 from mkscale.measure.network import LOOPBACK

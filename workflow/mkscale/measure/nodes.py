@@ -9,8 +9,8 @@ from functools import partial
 from subprocess import Popen
 from typing import Any
 
+from mkscale.compute.gpus import Gpus
 from mkscale.errors import MkscaleError
-from mkscale.gpus import Gpus
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.launch import launched_agents, private_folder
 from mkscale.measure.network import Channel, reachable_address

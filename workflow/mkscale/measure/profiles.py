@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed import Client
 
-from mkscale import profiling
+from mkscale.compute import stopwatch
 from mkscale.measure.servers import tasks_run
 
 
@@ -20,9 +20,9 @@ class Profiles:
     def noting(self, client: Client, *, counts: bool) -> Iterator[None]:
         """The warm-up is noted too, so that it does the same work, but does not count."""
         earlier = Counter(client.run(tasks_run))
-        client.run(profiling.start)
+        client.run(stopwatch.start)
         yield
-        noted = client.run(profiling.stop)
+        noted = client.run(stopwatch.stop)
         if counts:
             self.tasks.update(Counter(client.run(tasks_run)) - earlier)
             for address, sections in noted.items():
@@ -40,5 +40,5 @@ class Profiles:
                 "least_seconds": min(calls, default=None),
                 "greatest_seconds": max(calls, default=None),
             }
-            for section in profiling.SECTIONS
+            for section in stopwatch.SECTIONS
         ]

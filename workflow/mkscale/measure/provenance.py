@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 import mkscale
-from mkscale.gpus import Gpus
+from mkscale.compute.gpus import Gpus
 from mkscale.measure.memory import catches_spikes
 from mkscale.measure.network import node_name
 from mkscale.study.machine import usable_cores

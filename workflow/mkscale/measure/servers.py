@@ -13,7 +13,7 @@ import dask
 from distributed import Scheduler, Security, Worker
 from threadpoolctl import threadpool_info
 
-from mkscale import gpus
+from mkscale.compute import gpus
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import node_name
 from mkscale.measure.workers import WorkerSettings
@@ -94,7 +94,7 @@ def describe_gpu() -> dict[str, Any]:
     """The only one that this worker sees."""
     import cupy
 
-    from mkscale.model.devices.cuda import pool_bytes
+    from mkscale.compute.cuda import pool_bytes
 
     own = {"id": os.environ["CUDA_VISIBLE_DEVICES"], "peak_memory_bytes": pool_bytes()}
     return {**own, **gpus.describe(0), "cupy": cupy.__version__}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import mean_absolute_error, r2_score
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
 from mkscale.data.store import Store, even_rows
 from mkscale.engines.base import Engine, engine_class
 from mkscale.files import read_json

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from mkscale.compute.gpus import granted
 from mkscale.errors import MkscaleError
-from mkscale.gpus import granted
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.launch import find_program
 from mkscale.measure.network import node_name

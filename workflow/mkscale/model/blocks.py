@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mkscale.arrays import Array
-from mkscale.model.devices.base import Device
+from mkscale.compute.arrays import Array
+from mkscale.compute.base import Device
+from mkscale.compute.stopwatch import note_flops, timed
 from mkscale.model.features import Features
 from mkscale.model.rows import Rows, new_rows, tiles_in_turn
-from mkscale.profiling import note_flops, timed
 
 _CENTRED_ROWS = 8
 

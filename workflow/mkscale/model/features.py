@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.fft
 
-from mkscale.arrays import Array
-from mkscale.model.devices import Device
+from mkscale.compute.arrays import Array
+from mkscale.compute.devices import Device
 from mkscale.model.statistics import Statistics
 
 

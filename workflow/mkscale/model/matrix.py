@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
+from mkscale.compute.devices import Device
 from mkscale.model import blocks
-from mkscale.model.devices import Device
 from mkscale.model.features import Vectors, features_for
 from mkscale.model.placement import Placement, place
 from mkscale.model.statistics import Statistics

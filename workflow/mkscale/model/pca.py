@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from mkscale.arrays import Array, as_structures, is_dask, map_samples, placed_like
+from mkscale.compute.arrays import Array, as_structures, is_dask, map_samples, placed_like
+from mkscale.compute.devices import device_for
 from mkscale.errors import InputError, require_whole
 from mkscale.model.components import signed_components
-from mkscale.model.devices import device_for
 from mkscale.model.krylov import Decomposition, decompose
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.statistics import Correlations, Statistics

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.arrays import Array, cluster_of, is_dask
+from mkscale.compute.arrays import Array, cluster_of, is_dask
+from mkscale.compute.devices import Device
 from mkscale.model.blocks import featurize
-from mkscale.model.devices import Device
 from mkscale.model.features import Features
 
 

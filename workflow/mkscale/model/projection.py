@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
+from mkscale.compute.devices import Device, Host
 from mkscale.errors import InputError
-from mkscale.model.devices import Device, Host
 from mkscale.model.features import Features, Vectors
 
 

@@ -14,9 +14,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mkscale import __version__
-from mkscale.arrays import Array, as_structures, is_dask, map_samples, to_host
+from mkscale.compute.arrays import Array, as_structures, is_dask, map_samples, to_host
+from mkscale.compute.devices import device_for
 from mkscale.errors import InputError, require_whole
-from mkscale.model.devices import device_for
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.model_file import read_model, write_model
 from mkscale.model.pca import TwoPointPCA, tagged_for_structures

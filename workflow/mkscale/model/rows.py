@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.arrays import Array
+from mkscale.compute.arrays import Array
+from mkscale.compute.base import spans
+from mkscale.compute.devices import Device, Host
 from mkscale.errors import MkscaleError
-from mkscale.model.devices import Device, Host
-from mkscale.model.devices.base import spans
 
 # Dask starts its own spilling at this share of a worker's limit.
 _SHARE_OF_LIMIT = 0.6

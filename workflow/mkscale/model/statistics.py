@@ -8,10 +8,10 @@ from functools import partial, reduce
 import numpy as np
 import scipy.fft
 
-from mkscale.arrays import Array, as_structures, map_samples
+from mkscale.compute.arrays import Array, as_structures, map_samples
+from mkscale.compute.devices import Device, device_for
+from mkscale.compute.stopwatch import note_flops
 from mkscale.errors import InputError, require_whole
-from mkscale.model.devices import Device, device_for
-from mkscale.profiling import note_flops
 
 Correlations = Sequence[Sequence[int]]
 

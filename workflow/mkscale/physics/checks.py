@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mkscale.arrays import Array, check_phase_indices, to_host
+from mkscale.compute.arrays import Array, check_phase_indices, to_host
 from mkscale.errors import InputError, require_whole
 
 # Beyond this ratio, float32 rounding in the strong phase would swamp the weak one.

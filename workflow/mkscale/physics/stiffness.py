@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
-from mkscale.arrays import Array, as_structures, map_samples
+from mkscale.compute.arrays import Array, as_structures, map_samples
 from mkscale.errors import InputError
 from mkscale.physics import checks, willot
 from mkscale.physics.minimize import minimize_energy

@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 
-from mkscale.gpus import granted
+from mkscale.compute.gpus import granted
 from mkscale.study.machine import OPTIONAL_PACKAGES
 
 GPU = "array_api_compat.cupy"  # asking for this package asks for a working GPU too

@@ -8,9 +8,9 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from mkscale.compute.devices import Host
 from mkscale.data.synthesis import synthesize
 from mkscale.model.blocks import featurize
-from mkscale.model.devices import Host
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.placement import Placement
 from mkscale.model.statistics import Statistics

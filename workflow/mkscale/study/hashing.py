@@ -16,7 +16,7 @@ _PLUMBING = {
     "mkscale",
     "mkscale.errors",
     "mkscale.files",
-    "mkscale.profiling",
+    "mkscale.compute.stopwatch",
     "mkscale.progress",
     "mkscale.study.job",
 }

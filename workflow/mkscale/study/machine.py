@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from mkscale.gpus import Gpus, granted
+from mkscale.compute.gpus import Gpus, granted
 from mkscale.study.axes import Cell
 
 OPTIONAL_PACKAGES = {"pymks": ("pymks", "dask_ml", "pkg_resources")}

@@ -93,7 +93,7 @@ class WorkerNotes(WorkerPlugin):
         self._sampler.start()
         self.note_memory()
         with suppress(ImportError):
-            from mkscale.profiling import flop_listeners
+            from mkscale.compute.stopwatch import flop_listeners
 
             flop_listeners[self.name] = self._note_flops
 
@@ -102,8 +102,8 @@ class WorkerNotes(WorkerPlugin):
         (log := worker.transfer_incoming_log).listeners.pop(self.name)
         if not log.listeners:
             worker.transfer_incoming_log = deque(log, log.maxlen)
-        if profiling := sys.modules.get("mkscale.profiling"):
-            profiling.flop_listeners.pop(self.name, None)
+        if stopwatch := sys.modules.get("mkscale.compute.stopwatch"):
+            stopwatch.flop_listeners.pop(self.name, None)
 
     def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
         # Dask adds this to a task's times. Its own estimate jumps with every heartbeat.

@@ -14,7 +14,7 @@ import psutil
 from packaging.requirements import Requirement
 
 from mkscale.cli.doctor.findings import Finding, Level
-from mkscale.gpus import granted
+from mkscale.compute.gpus import granted
 from mkscale.schedulers.probe import import_faults, packages_of
 from mkscale.study.machine import OPTIONAL_PACKAGES, Machine
 

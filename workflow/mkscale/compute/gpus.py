@@ -53,8 +53,8 @@ class Gpus:
 @cache
 def granted() -> Gpus:
     """Asked in another process, so that this one neither loads CUDA nor holds on to a GPU."""
-    package = str(Path(__file__).parents[1])
-    code = f"import sys; sys.path.append({package!r}); import mkscale.gpus as g; g.print_found()"
+    package = str(Path(__file__).parents[2])
+    code = f"import sys; sys.path.append({package!r}); import {__name__} as g; g.print_found()"
     try:
         command = [sys.executable, "-P", "-c", code]
         done = subprocess.run(command, capture_output=True, timeout=_PROBE_SECONDS, check=True)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mkscale import profiling
-from mkscale.arrays import Array, check_phase_indices, is_on_device, to_host
+from mkscale.compute import stopwatch
+from mkscale.compute.arrays import Array, check_phase_indices, is_on_device, to_host
 from mkscale.errors import InputError
 
 Grid = tuple[int, ...]
@@ -41,7 +41,7 @@ class Device:
         return nullcontext()
 
     def timed(self, section: str) -> AbstractContextManager[object]:
-        return profiling.timed(section)
+        return stopwatch.timed(section)
 
     def batch_size(self, voxels: int) -> int:
         """How many samples to transform at once, if each has that many voxels in all."""

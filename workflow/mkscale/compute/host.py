@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
-from mkscale.arrays import Array, check_phase_indices
-from mkscale.model.devices.base import Device, Grid, spans
-from mkscale.model.devices.inverse import windowed_inverse
+from mkscale.compute.arrays import Array, check_phase_indices
+from mkscale.compute.base import Device, Grid, spans
+from mkscale.compute.inverse import windowed_inverse
 
 # About one 51³ sample: a batch and its spectrum then stay in the processor's cache.
 _BATCH_VOXELS = 2**17
@@ -45,7 +45,7 @@ class Host(Device):
 
     def spectrum(self, masks: Array, padded: Grid, dtype: type = np.float32) -> Array:
         if _compiling_pays(masks, padded, dtype):
-            from mkscale.model.devices.kernels import fourier
+            from mkscale.compute.kernels import fourier
 
             return fourier.transform(masks, squared=False)
         if padded == masks.shape[1:]:
@@ -58,7 +58,7 @@ class Host(Device):
 
     def power(self, masks: Array, padded: Grid, dtype: type = np.float32) -> Array:
         if _compiling_pays(masks, padded, dtype):
-            from mkscale.model.devices.kernels import fourier
+            from mkscale.compute.kernels import fourier
 
             return fourier.transform(masks, squared=True)
         return super().power(masks, padded, dtype)
@@ -69,7 +69,7 @@ class Host(Device):
 
     def add_combinations(self, total: Array, weights: Array, rows: Array) -> None:
         if _are_long(rows):
-            from mkscale.model.devices.kernels import thin
+            from mkscale.compute.kernels import thin
 
             thin.add_combinations(total, weights, rows)
         else:
@@ -77,7 +77,7 @@ class Host(Device):
 
     def projections(self, rows: Array, directions: Array) -> Array:
         if _are_long(rows):
-            from mkscale.model.devices.kernels import thin
+            from mkscale.compute.kernels import thin
 
             return thin.projections(rows, directions)
         return super().projections(rows, directions)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mkscale import gpus, profiling
-from mkscale.arrays import Array, is_on_device
+from mkscale.compute import gpus, stopwatch
+from mkscale.compute.arrays import Array, is_on_device
+from mkscale.compute.base import Device, as_bytes, spans, uploaded_once
 from mkscale.errors import MkscaleError
-from mkscale.model.devices.base import Device, as_bytes, spans, uploaded_once
 
 # A mask in float32, its spectrum, cuFFT's work area, the squares and the features.
 _WORK_BYTES_PER_VOXEL = 40
@@ -72,7 +72,7 @@ class Cuda(Device):
 
     @contextmanager
     def timed(self, section: str, stream: Any = None) -> Iterator[None]:
-        if not profiling.is_on():
+        if not stopwatch.is_on():
             yield
             return
         cuda = _cupy().cuda
@@ -87,7 +87,7 @@ class Cuda(Device):
             ended.synchronize()
             return float(cuda.get_elapsed_time(begun, ended)) / 1000
 
-        profiling.note(section, seconds)
+        stopwatch.note(section, seconds)
 
     def batch_size(self, voxels: int) -> int:
         """A power of two, so that few plans are made as the free memory changes."""

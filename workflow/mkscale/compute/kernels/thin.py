@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from mkscale.model.devices.kernels.compiler import LANES, Code, Factors, Memory, Value, compiled
+from mkscale.compute.kernels.compiler import LANES, Code, Factors, Memory, Value, compiled
 
 _VECTORS, _ACROSS = 4, 3  # a block of sums that fits the registers
 _STREAMS = 6  # rows that are read side by side

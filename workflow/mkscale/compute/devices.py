@@ -1,10 +1,10 @@
 """Where features are computed. Only the FFT, the sizes of batches and the copies differ."""
 
-from mkscale.arrays import Array, is_cupy, is_dask, is_on_device
+from mkscale.compute.arrays import Array, is_cupy, is_dask, is_on_device
+from mkscale.compute.base import Device
+from mkscale.compute.cuda import Cuda
+from mkscale.compute.host import Host
 from mkscale.errors import InputError
-from mkscale.model.devices.base import Device
-from mkscale.model.devices.cuda import Cuda
-from mkscale.model.devices.host import Host
 
 
 def device_for(x: Array, wanted: str | Device | None = None) -> Device:

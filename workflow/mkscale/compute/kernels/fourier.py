@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from mkscale.model.devices.kernels.compiler import LANES, Code, Memory, Value, compiled
+from mkscale.compute.kernels.compiler import LANES, Code, Memory, Value, compiled
 
 Grid = tuple[int, ...]
 Complex = tuple[Value, Value]
