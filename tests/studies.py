@@ -18,10 +18,10 @@ import pytest
 import yaml
 
 from mkscale.compute.gpus import Gpus
-from mkscale.study.config import Config
+from mkscale.config.site import Site
+from mkscale.config.study import Config
 from mkscale.study.machine import Machine
 from mkscale.study.plan import Plan
-from mkscale.study.site import Site
 
 ROOT = Path(__file__).parents[1]
 

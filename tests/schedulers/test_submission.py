@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from mkscale.config.site import read_site
 from mkscale.schedulers.submission import Submission, order_for, scheduler_for
 from mkscale.study.axes import Cell
 from mkscale.study.demands import Demand
-from mkscale.study.site import read_site
 from studies import ROOT, site_of
 
 CELL = Cell("small", "fit", "spectral", 60, 2, 1)

@@ -10,8 +10,8 @@ from pathlib import Path
 from snakemake.cli import parse_args
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
+from mkscale.config.site import Site, read_site
 from mkscale.errors import InputError
-from mkscale.study.site import Site, read_site
 from snakemake_executor_plugin_mkscale import STARTED_IN
 
 _PROFILES = "profiles/slurm, profiles/pbs or profiles/sge"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mkscale.study.units import duration_in_seconds, size_in_bytes
+from mkscale.config.units import duration_in_seconds, size_in_bytes
 
 _SOURCE = (
     "a file, a folder or a quoted pattern: NumPy, zarr, TIFF, PNG, HDF5, DREAM.3D, MATLAB or text"

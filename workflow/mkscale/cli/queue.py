@@ -15,13 +15,13 @@ from snakemake.deployment.conda import Conda
 from snakemake.logging import logger
 
 from mkscale.cli.interpreter import python_prefix
+from mkscale.config.site import Site
 from mkscale.schedulers.check import node_check
 from mkscale.schedulers.dispatcher import Dispatcher
 from mkscale.schedulers.submission import Submission, order_for, scheduler_for
 from mkscale.study.hashing import digest
 from mkscale.study.layout import CACHE
 from mkscale.study.plan import Plan
-from mkscale.study.site import Site
 
 _LONGEST_NAME = 200  # PBS takes 230
 _MOST_SCRIPTS = 500  # that a dry run writes; more would take long on a shared file system

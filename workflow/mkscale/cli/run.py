@@ -8,7 +8,7 @@ from typing import NoReturn
 from snakemake.cli import get_argument_parser
 
 from mkscale.cli.assets import WORKFLOW, profile_folder
-from mkscale.study.yaml_file import read_yaml_tree
+from mkscale.config.yaml_file import read_yaml_tree
 
 
 def run(arguments: list[str]) -> NoReturn:

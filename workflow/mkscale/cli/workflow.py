@@ -20,14 +20,14 @@ from mkscale.cli.closing import closing_summary
 from mkscale.cli.interpreter import import_folder, python_prefix
 from mkscale.cli.invocation import core_limit, given_arguments, site_of
 from mkscale.cli.queue import Queue
+from mkscale.config.schema import ConfigError
+from mkscale.config.study import Config
+from mkscale.config.yaml_file import read_yaml_tree
 from mkscale.errors import MkscaleError
-from mkscale.study.config import Config
 from mkscale.study.figures import TASK_GRAPHS
 from mkscale.study.jobs import Job
 from mkscale.study.machine import Machine, batch_cores
 from mkscale.study.plan import Plan
-from mkscale.study.schema import ConfigError
-from mkscale.study.yaml_file import read_yaml_tree
 
 Wildcards = Mapping[str, str]
 Function = TypeVar("Function", bound=Callable[..., Any])

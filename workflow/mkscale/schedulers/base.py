@@ -13,9 +13,9 @@ from enum import Enum
 from pathlib import Path
 from typing import ClassVar
 
+from mkscale.config.site import Site, filled_in
 from mkscale.errors import MkscaleError
 from mkscale.study.demands import Demand
-from mkscale.study.site import Site, filled_in
 
 PAST_WALLTIME = "ran past its walltime. Raise walltime under overrides in site.yaml"
 PAST_MEMORY = "used more memory than it asked for. Raise memory under overrides in site.yaml"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from mkscale.config.units import clock_time
 from mkscale.schedulers.base import (
     PAST_MEMORY,
     PAST_WALLTIME,
@@ -16,7 +17,6 @@ from mkscale.schedulers.base import (
     options,
     user_name,
 )
-from mkscale.study.units import clock_time
 
 _FINISHED, _UNKNOWN = 35, 153  # qstat's exit statuses, which leave its other answers valid
 _LIMITS = {-29: PAST_WALLTIME, -27: PAST_MEMORY, -26: PAST_MEMORY}

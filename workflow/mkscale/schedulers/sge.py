@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+from mkscale.config.units import clock_time
 from mkscale.schedulers.base import (
     PAST_MEMORY,
     PAST_WALLTIME,
@@ -20,7 +21,6 @@ from mkscale.schedulers.base import (
     options,
     user_name,
 )
-from mkscale.study.units import clock_time
 
 # h_vmem limits address space, of which each Python process reserves 0.6 to 0.8 GB unused.
 _RESERVED_MB = 1024

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from mkscale.config.units import clock_time
 from mkscale.schedulers.base import (
     PAST_MEMORY,
     PAST_WALLTIME,
@@ -19,7 +20,6 @@ from mkscale.schedulers.base import (
     is_here,
     user_name,
 )
-from mkscale.study.units import clock_time
 
 _KILLED = {
     "TIMEOUT": PAST_WALLTIME,

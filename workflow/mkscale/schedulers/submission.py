@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from mkscale.config.site import Site
 from mkscale.files import replacing
 from mkscale.schedulers.base import Order, Scheduler
 from mkscale.schedulers.pbs import Pbs
@@ -15,7 +16,6 @@ from mkscale.schedulers.slurm import Slurm
 from mkscale.study.axes import Cell
 from mkscale.study.demands import Demand
 from mkscale.study.hashing import digest
-from mkscale.study.site import Site
 
 _NOTE_FAILURE = 'echo $? > "${ENDED}failed"'
 

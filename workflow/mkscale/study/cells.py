@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mkscale.config.schema import ConfigError
+from mkscale.config.study import Axes, Config, Sweep
 from mkscale.study.axes import Cell
-from mkscale.study.config import Axes, Config, Sweep
 from mkscale.study.datasets import DatasetInfo
-from mkscale.study.schema import ConfigError
 
 
 @dataclass

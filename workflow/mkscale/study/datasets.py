@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mkscale.config.schema import ConfigError
+from mkscale.config.study import MATERIAL_KEYS, Config, Dataset
 from mkscale.errors import InputError
 from mkscale.files import overlaps
-from mkscale.study.config import MATERIAL_KEYS, Config, Dataset
 from mkscale.study.layout import Layout
-from mkscale.study.schema import ConfigError
 
 if TYPE_CHECKING:
     from mkscale.data.sources import Source

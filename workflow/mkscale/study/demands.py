@@ -7,8 +7,8 @@ large request waits a little longer, but a small one loses the job.
 import math
 from dataclasses import dataclass
 
+from mkscale.config.study import Model
 from mkscale.study.axes import Cell
-from mkscale.study.config import Model
 from mkscale.study.datasets import DatasetInfo
 
 _MEMORY_MARGIN = 1.3

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mkscale.config.study import MATERIAL_KEYS, Model
 from mkscale.study import demands
 from mkscale.study.axes import Cell, slug
-from mkscale.study.config import MATERIAL_KEYS, Model
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.hashing import code_hash, content_hash, digest
 from mkscale.study.layout import Layout

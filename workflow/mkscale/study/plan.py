@@ -9,12 +9,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from mkscale.config.site import Site
+from mkscale.config.study import Config
+from mkscale.config.units import size_in_bytes
 from mkscale.errors import InputError
 from mkscale.files import format_header, write_json
 from mkscale.study import demands
 from mkscale.study.axes import Cell
 from mkscale.study.cells import Request, requested_cells
-from mkscale.study.config import Config
 from mkscale.study.datasets import describe_datasets
 from mkscale.study.figures import TASK_GRAPHS, Figure, figures_across, figures_for
 from mkscale.study.hashing import asset_hash, digest
@@ -22,8 +24,6 @@ from mkscale.study.jobs import DatasetJobs, Job
 from mkscale.study.layout import CACHE, Layout
 from mkscale.study.machine import Machine
 from mkscale.study.records import current_record
-from mkscale.study.site import Site
-from mkscale.study.units import size_in_bytes
 
 _QUANTITIES = {"stiffness": "C11 (units of Young's modulus)", "conductivity": "conductivity"}
 

@@ -13,8 +13,8 @@ from mkscale.analysis.scaling.coverage import cells_to_run, covers, extrapolatio
 from mkscale.analysis.scaling.model import ScalingModel
 from mkscale.analysis.scaling.requests import request_lines
 from mkscale.analysis.scaling.terms import SIZES
+from mkscale.config.units import size_in_bytes
 from mkscale.errors import InputError
-from mkscale.study.units import size_in_bytes
 
 _POOR = 0.2  # a cross-validated error that deserves a warning
 _TIE = 1.005  # of settings this close to the best, the smallest is taken

@@ -2,11 +2,11 @@
 
 import math
 
+from mkscale.config.site import Site
 from mkscale.schedulers.base import Order
 from mkscale.schedulers.pbs import Pbs
 from mkscale.schedulers.slurm import Slurm
 from mkscale.study.demands import Demand
-from mkscale.study.site import Site
 
 # One run in twenty passes its interval's upper end, and a job that passes its request is lost.
 _MARGIN = 1.25

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from mkscale.cli.doctor import cluster, machine
 from mkscale.cli.doctor.findings import Finding, Level
+from mkscale.config.units import duration_in_seconds
 from mkscale.errors import InputError
-from mkscale.study.units import duration_in_seconds
 
 
 def doctor(profile: str | None, *, submit: bool, wait: str) -> int:

@@ -13,6 +13,7 @@ import psutil
 from mkscale.cli.assets import PACKAGE, profile_folder
 from mkscale.cli.doctor.findings import Finding, Level
 from mkscale.cli.interpreter import python_prefix
+from mkscale.config.site import read_site
 from mkscale.errors import InputError
 from mkscale.schedulers.base import Scheduler, TryLater
 from mkscale.schedulers.check import node_check
@@ -21,7 +22,6 @@ from mkscale.schedulers.submission import Submission, scheduler_for
 from mkscale.study.layout import CACHE
 from mkscale.study.logs import tail
 from mkscale.study.machine import Machine
-from mkscale.study.site import read_site
 
 _TELLTALE_COMMANDS = {"slurm": "sbatch", "pbs": "pbsnodes", "sge": "qconf"}
 _LOCAL_FILE_SYSTEMS = {"btrfs", "ext3", "ext4", "f2fs", "overlay", "ramfs", "tmpfs", "xfs", "zfs"}

@@ -3,8 +3,8 @@ import re
 import pytest
 import yaml
 
-from mkscale.study import config as sections
-from mkscale.study.schema import ConfigError
+from mkscale.config import study as sections
+from mkscale.config.schema import ConfigError
 from studies import ROOT, plan_of, small_study
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -16,8 +16,8 @@ from pydantic import (
     model_validator,
 )
 
+from mkscale.config.units import canonical_size, duration_in_seconds
 from mkscale.errors import InputError
-from mkscale.study.units import canonical_size, duration_in_seconds
 
 
 class ConfigError(InputError):

@@ -10,12 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from mkscale.errors import InputError
-from mkscale.study.axes import Cell
-from mkscale.study.cells import matches
-from mkscale.study.config import Axes
-from mkscale.study.demands import Demand
-from mkscale.study.schema import (
+from mkscale.config.schema import (
     Axis,
     Command,
     ConfigError,
@@ -26,8 +21,13 @@ from mkscale.study.schema import (
     Text,
     listed,
 )
-from mkscale.study.units import scheduler_megabytes, walltime_in_minutes
-from mkscale.study.yaml_file import read_yaml_tree
+from mkscale.config.study import Axes
+from mkscale.config.units import scheduler_megabytes, walltime_in_minutes
+from mkscale.config.yaml_file import read_yaml_tree
+from mkscale.errors import InputError
+from mkscale.study.axes import Cell
+from mkscale.study.cells import matches
+from mkscale.study.demands import Demand
 
 PLACEHOLDERS = ("nodes", "cores", "gpus", "memory_mb", "memory_mb_per_core")
 _PLACEHOLDER = re.compile(r"\{(\w*)\}")

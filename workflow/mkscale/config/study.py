@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mkscale.study.schema import (
+from mkscale.config.schema import (
     Axis,
     Command,
     Count,

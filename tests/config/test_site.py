@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from mkscale.config.site import Override, Site, read_site
 from mkscale.errors import InputError
-from mkscale.study.site import Override, Site, read_site
 from studies import ROOT, plan_of, site_of, small_study
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -1,0 +1,1 @@
+"""The typed settings of a study and of a site."""
