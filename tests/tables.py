@@ -2,8 +2,8 @@
 
 import json
 
-from mkscale.analysis.__main__ import aggregate
 from mkscale.files import write_json
+from mkscale.jobs.aggregate import aggregate
 
 
 def made_up_record(job, times, *, cpu="Test CPU", status="ok", more=None, **repeat):

@@ -18,8 +18,8 @@ from playwright.sync_api import sync_playwright
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from large_traces import write_layered_trace
-from mkscale.report.__main__ import plot
-from mkscale.report.page.__main__ import report
+from mkscale.jobs.page import report
+from mkscale.jobs.plot import plot
 from studies import plan_of, prepare, small_study
 from tables import build_tables, made_up_record
 

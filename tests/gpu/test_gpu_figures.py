@@ -3,7 +3,7 @@ import json
 import matplotlib
 import pytest
 
-from mkscale.report.__main__ import draw
+from mkscale.jobs.plot import draw
 from mkscale.report.style import RC_PARAMS
 from studies import plan_of, prepare, small_study
 from tables import build_tables, made_up_record

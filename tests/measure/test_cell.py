@@ -14,7 +14,14 @@ def run_cell(sweep, config=None, packages=(), **options):
     plan = plan_of(small_study(sweep, **config or {}))
     (job,) = plan.cells.values()
     prepare(plan, job)
-    command = [sys.executable, "-m", "mkscale.measure", job.spec(plan.layout), job.output, "h.csv"]
+    command = [
+        sys.executable,
+        "-m",
+        "mkscale.jobs.run_cell",
+        job.spec(plan.layout),
+        job.output,
+        "h.csv",
+    ]
     inherited = {"OMP_NUM_THREADS": "8", "OPENBLAS_NUM_THREADS": "8"}
     path = os.pathsep.join(map(str, [ROOT / "workflow", *packages]))
     environment = os.environ | inherited | {"PYTHONPATH": path}

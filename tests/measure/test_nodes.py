@@ -53,7 +53,14 @@ def cell(sweep, site=None, **config):
     plan = plan_of(small_study(sweep, **config), site=site)
     (job,) = plan.cells.values()
     prepare(plan, job)
-    command = [sys.executable, "-m", "mkscale.measure", job.spec(plan.layout), "record", "h.csv"]
+    command = [
+        sys.executable,
+        "-m",
+        "mkscale.jobs.run_cell",
+        job.spec(plan.layout),
+        "record",
+        "h.csv",
+    ]
     ours = {"PYTHONPATH": str(ROOT / "workflow"), "CELL_FOLDER": str(Path.cwd())}
     with Path("log").open("w") as output:
         options = {"env": os.environ | ours | {"SLURMD_NODENAME": "a"}, "stdout": output}

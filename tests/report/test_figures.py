@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from mkscale.report.__main__ import draw, plot
+from mkscale.jobs.plot import draw, plot
 from mkscale.report.style import RC_PARAMS, count_axis
 from studies import plan_of, prepare, small_study
 from tables import build_tables, made_up_record

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from large_traces import write_layered_trace
-from mkscale.report.page import __main__ as page_job
-from mkscale.steps.task_graphs import pipeline_graph
+from mkscale.jobs import page as page_job
+from mkscale.jobs.task_graphs import pipeline_graph
 from studies import Project, needs_two_cores, plan_of, small_study
 from tables import build_tables, made_up_record
 

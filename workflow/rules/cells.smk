@@ -12,7 +12,7 @@ rule reference:
     params:
         spec=STUDY.spec(REFERENCE),
     shell:
-        '"$PYTHON" -m mkscale.steps.reference {params.spec:q} {output.reference:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.reference {params.spec:q} {output.reference:q} > {log:q} 2>&1'
 
 
 rule run_cpu:
@@ -32,7 +32,7 @@ rule run_cpu:
     params:
         spec=STUDY.spec(RECORD),
     shell:
-        '"$PYTHON" -m mkscale.measure {params.spec:q} {output.record:q} {output.holdout:q}'
+        '"$PYTHON" -m mkscale.jobs.run_cell {params.spec:q} {output.record:q} {output.holdout:q}'
         " > {log:q} 2>&1"
 
 
@@ -53,5 +53,5 @@ rule run_gpu:
     params:
         spec=STUDY.spec(RECORD),
     shell:
-        '"$PYTHON" -m mkscale.measure {params.spec:q} {output.record:q} {output.holdout:q}'
+        '"$PYTHON" -m mkscale.jobs.run_cell {params.spec:q} {output.record:q} {output.holdout:q}'
         " > {log:q} 2>&1"

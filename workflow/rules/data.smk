@@ -13,7 +13,7 @@ rule synthesize:
     params:
         spec=STUDY.spec(STRUCTURES),
     shell:
-        '"$PYTHON" -m mkscale.steps.synthesize {params.spec:q} {output.header:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.synthesize {params.spec:q} {output.header:q} > {log:q} 2>&1'
 
 
 rule ingest:
@@ -31,7 +31,7 @@ rule ingest:
     params:
         spec=STUDY.spec(STRUCTURES),
     shell:
-        '"$PYTHON" -m mkscale.steps.ingest {params.spec:q} {output.header:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.ingest {params.spec:q} {output.header:q} > {log:q} 2>&1'
 
 
 rule label:
@@ -47,7 +47,7 @@ rule label:
     params:
         spec=STUDY.spec(LABELS),
     shell:
-        '"$PYTHON" -m mkscale.steps.label {params.spec:q} {output.labels:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.label {params.spec:q} {output.labels:q} > {log:q} 2>&1'
 
 
 rule targets:
@@ -63,7 +63,7 @@ rule targets:
     params:
         spec=STUDY.spec(TARGETS),
     shell:
-        '"$PYTHON" -m mkscale.steps.targets {params.spec:q} {output.targets:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.targets {params.spec:q} {output.targets:q} > {log:q} 2>&1'
 
 
 rule rechunk:
@@ -79,4 +79,4 @@ rule rechunk:
     params:
         spec=STUDY.spec(RECHUNKED),
     shell:
-        '"$PYTHON" -m mkscale.steps.rechunk {params.spec:q} {output.header:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.rechunk {params.spec:q} {output.header:q} > {log:q} 2>&1'

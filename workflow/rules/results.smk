@@ -17,7 +17,7 @@ rule aggregate:
     params:
         spec=STUDY.spec(LAYOUT.summary),
     shell:
-        '"$PYTHON" -m mkscale.analysis {params.spec:q} {output.summary:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.aggregate {params.spec:q} {output.summary:q} > {log:q} 2>&1'
 
 
 rule plot:
@@ -37,7 +37,7 @@ rule plot:
         spec=STUDY.spec(FIGURE),
         caption=lambda wildcards, threads: caption_of(wildcards.figure),
     shell:
-        '"$PYTHON" -m mkscale.report {params.spec:q} {output.png:q} {output.pdf:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.plot {params.spec:q} {output.png:q} {output.pdf:q} > {log:q} 2>&1'
 
 
 rule task_graphs:
@@ -55,7 +55,7 @@ rule task_graphs:
         spec=STUDY.spec(GRAPHS),
         caption=caption_of(TASK_GRAPHS),
     shell:
-        '"$PYTHON" -m mkscale.steps.task_graphs {params.spec:q} {output.png:q} {output.pdf:q}'
+        '"$PYTHON" -m mkscale.jobs.task_graphs {params.spec:q} {output.png:q} {output.pdf:q}'
         " > {log:q} 2>&1"
 
 
@@ -72,4 +72,4 @@ rule page:
     params:
         spec=STUDY.spec(LAYOUT.report),
     shell:
-        '"$PYTHON" -m mkscale.report.page {params.spec:q} {output.page:q} > {log:q} 2>&1'
+        '"$PYTHON" -m mkscale.jobs.page {params.spec:q} {output.page:q} > {log:q} 2>&1'

@@ -25,9 +25,9 @@ from mkscale.config.study import Config
 from mkscale.config.yaml_file import read_yaml_tree
 from mkscale.errors import MkscaleError
 from mkscale.study.figures import TASK_GRAPHS
-from mkscale.study.jobs import Job
 from mkscale.study.machine import Machine, batch_cores
 from mkscale.study.plan import Plan
+from mkscale.study.recipes import Job
 
 Wildcards = Mapping[str, str]
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -14,6 +14,7 @@ from typing import Any
 from mkscale.compute.gpus import Gpus
 from mkscale.errors import InputError
 from mkscale.files import replacing, write_json
+from mkscale.jobs.runner import Spec
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.environment import cell_environment
 from mkscale.measure.network import LOOPBACK
@@ -21,7 +22,6 @@ from mkscale.measure.nodes import joined_nodes
 from mkscale.measure.provenance import describe_node, provenance
 from mkscale.measure.supervisor import Link, supervise
 from mkscale.study.axes import Cell
-from mkscale.study.job import Spec
 from mkscale.study.machine import Machine
 
 

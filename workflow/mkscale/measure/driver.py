@@ -9,6 +9,7 @@ from typing import Any
 from distributed import Client
 
 from mkscale.errors import MkscaleError
+from mkscale.jobs.runner import Spec
 from mkscale.measure import cluster
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.profiles import Profiles
@@ -20,7 +21,6 @@ from mkscale.measure.servers import (
 )
 from mkscale.measure.stages import Stage
 from mkscale.measure.supervisor import Link
-from mkscale.study.job import Spec
 from mkscale.tracing.recorder import trace
 
 

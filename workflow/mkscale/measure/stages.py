@@ -11,7 +11,7 @@ from mkscale.compute.arrays import Array
 from mkscale.data.store import Store, even_rows
 from mkscale.engines.base import Engine, engine_class
 from mkscale.files import read_json
-from mkscale.study.job import Spec
+from mkscale.jobs.runner import Spec
 
 
 class Stage:

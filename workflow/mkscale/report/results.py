@@ -7,7 +7,7 @@ import pandas as pd
 
 from mkscale.csv_files import read_table
 from mkscale.data.store import Store
-from mkscale.study.job import Spec
+from mkscale.jobs.runner import Spec
 from mkscale.study.layout import Layout
 
 

@@ -5,8 +5,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from mkscale.jobs.check_node import GPU, packages_of
 from mkscale.schedulers.base import Scheduler
-from mkscale.schedulers.probe import GPU, packages_of
 from mkscale.schedulers.submission import Submission, order_for
 from mkscale.study.demands import NODE_CHECK
 from mkscale.study.hashing import digest
@@ -24,6 +24,6 @@ def node_check(
     work = [
         f"# A pass counts while the installed packages have the hash {digest(installed)}.",
         python_prefix.removesuffix("; "),
-        f'"$PYTHON" -m mkscale.schedulers.probe {wanted} > {log} 2>&1',
+        f'"$PYTHON" -m mkscale.jobs.check_node {wanted} > {log} 2>&1',
     ]
     return Submission(scheduler, order, "\n".join(work), log, folder)

@@ -18,7 +18,7 @@ _PLUMBING = {
     "mkscale.files",
     "mkscale.compute.stopwatch",
     "mkscale.progress",
-    "mkscale.study.job",
+    "mkscale.jobs.runner",
 }
 
 

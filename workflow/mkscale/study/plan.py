@@ -20,9 +20,9 @@ from mkscale.study.cells import Request, requested_cells
 from mkscale.study.datasets import describe_datasets
 from mkscale.study.figures import TASK_GRAPHS, Figure, figures_across, figures_for
 from mkscale.study.hashing import asset_hash, digest
-from mkscale.study.jobs import DatasetJobs, Job
 from mkscale.study.layout import CACHE, Layout
 from mkscale.study.machine import Machine
+from mkscale.study.recipes import DatasetJobs, Job
 from mkscale.study.records import current_record
 
 _QUANTITIES = {"stiffness": "C11 (units of Young's modulus)", "conductivity": "conductivity"}
@@ -96,7 +96,7 @@ class Plan:
             demand = replace(demand, memory_mb=demands.memory_above(limit, cell.workers_by_node[0]))
         if request.timeout:
             demand = replace(demand, minutes=demands.minutes_above(request.timeout))
-        modules = ("mkscale.measure.__main__", "mkscale.measure.agent", "mkscale.measure.worker")
+        modules = ("mkscale.jobs.run_cell", "mkscale.measure.agent", "mkscale.measure.worker")
         code = (*modules, f"mkscale.engines.{cell.engine}")
         return Job(self.layout.record(cell.name), code, settings, needs, extras, demand, cell)
 
@@ -124,7 +124,7 @@ class Plan:
         if not path.exists():
             write_json(path, "study", study)
         needs = {"records": list(self.cells.values())}
-        modules = ("mkscale.analysis.__main__",)
+        modules = ("mkscale.jobs.aggregate",)
         return Job(self.layout.summary, modules, {"study": str(path)}, needs)
 
     @cached_property
@@ -140,14 +140,14 @@ class Plan:
 
     @cached_property
     def task_graphs(self) -> Job:
-        return Job(self.layout.figure(TASK_GRAPHS), ("mkscale.steps.task_graphs",), {})
+        return Job(self.layout.figure(TASK_GRAPHS), ("mkscale.jobs.task_graphs",), {})
 
     @cached_property
     def report(self) -> Job:
         figures = {**self.figures, TASK_GRAPHS: self.task_graphs}
         settings = {"figures": list(figures), "assets": asset_hash("report/page")}
         needs: dict[str, Job | list[Job]] = {"summary": self.tables, "figures": [*figures.values()]}
-        return Job(self.layout.report, ("mkscale.report.page.__main__",), settings, needs)
+        return Job(self.layout.report, ("mkscale.jobs.page",), settings, needs)
 
     def _figure_job(self, figure: Figure) -> Job:
         settings: dict[str, Any] = asdict(figure)
@@ -160,7 +160,7 @@ class Plan:
             if figure.kind == "parity" and (target := dataset.info.settings.target):
                 named = target.key or target.column
                 settings["quantity"] = named or _QUANTITIES[str(target.property)]
-        return Job(self.layout.figure(figure.name), ("mkscale.report.__main__",), settings, needs)
+        return Job(self.layout.figure(figure.name), ("mkscale.jobs.plot",), settings, needs)
 
     def job(self, output: Path) -> Job:
         """The job that makes `output`."""

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 
 from mkscale.cli.doctor.findings import Finding, Level
 from mkscale.compute.gpus import granted
-from mkscale.schedulers.probe import import_faults, packages_of
+from mkscale.jobs.check_node import import_faults, packages_of
 from mkscale.study.machine import OPTIONAL_PACKAGES, Machine
 
 _OTHER_PACKAGES = ["h5py", "imagecodecs", "matplotlib", "openpyxl", "snakemake", "tifffile"]

@@ -5,9 +5,9 @@ from typing import Any
 from mkscale.data.store import Store
 from mkscale.errors import ConvergenceError
 from mkscale.files import write_json
+from mkscale.jobs.runner import Spec, run_job
 from mkscale.physics.conductivity import effective_conductivity
 from mkscale.physics.stiffness import effective_stiffness
-from mkscale.study.job import Spec, run_job
 
 _SOLVERS: dict[str, Callable[..., Any]] = {
     "stiffness": effective_stiffness,

@@ -5,6 +5,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
+from mkscale.jobs.runner import Spec, run_job
 from mkscale.report import (
     chunks,
     copying,
@@ -19,7 +20,6 @@ from mkscale.report import (
 from mkscale.report.facets import NothingToDraw, untimed_note
 from mkscale.report.results import Results
 from mkscale.report.style import RC_PARAMS, caption, save
-from mkscale.study.job import Spec, run_job
 
 _KINDS: dict[str, Callable[[Results], Figure]] = {
     "speedup-workers": partial(speedup.speedup_against, "workers"),

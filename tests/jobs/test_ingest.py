@@ -89,7 +89,7 @@ def test_a_study_says_that_it_takes_a_3d_array_for_images():
 
 
 def test_labels_from_many_jobs_stay_paired(monkeypatch):
-    monkeypatch.setattr("mkscale.study.jobs._MOST_LABELS", 7)
+    monkeypatch.setattr("mkscale.study.recipes._MOST_LABELS", 7)
     np.save("a.npy", X)
     material = {"young": [1, 9], "poisson": [0.2, 0.3], "axis": 1}
     _, y = ingested(source="a.npy", target={"property": "stiffness", **material})

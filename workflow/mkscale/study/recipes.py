@@ -61,7 +61,7 @@ class DatasetJobs:
         dataset, output = self.info.settings, self.layout.structures(self.slug)
         if dataset.synthesize:
             recipe, demand = dataset.synthesize.model_dump(), demands.synthesis(self.info)
-            return Job(output, ("mkscale.steps.synthesize",), recipe, demand=demand)
+            return Job(output, ("mkscale.jobs.synthesize",), recipe, demand=demand)
         assert self.info.source is not None
         settings = {
             **dataset.model_dump(include={"key", "tile", "threshold", "phases"}),
@@ -70,7 +70,7 @@ class DatasetJobs:
         }
         extras = self._reading
         demand = demands.ingestion(self.info)
-        return Job(output, ("mkscale.steps.ingest",), settings, extras=extras, demand=demand)
+        return Job(output, ("mkscale.jobs.ingest",), settings, extras=extras, demand=demand)
 
     @property
     def _reading(self) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class DatasetJobs:
         return [
             Job(
                 self.layout.labels(self.slug, part),
-                ("mkscale.steps.label",),
+                ("mkscale.jobs.label",),
                 {"property": target.property, "material": material}
                 | {"rows": [start, min(start + size, self.info.samples)]},
                 {"structures": self.structures},
@@ -116,12 +116,12 @@ class DatasetJobs:
             extras["labels"] = str(self.labels[0].output.parent)
         needs: dict[str, Job | list[Job]] = {"structures": self.structures, "labels": self.labels}
         output = self.layout.targets(self.slug)
-        return Job(output, ("mkscale.steps.targets",), settings, needs, extras)
+        return Job(output, ("mkscale.jobs.targets",), settings, needs, extras)
 
     def rechunked(self, samples: int, chunks: int) -> Job:
         return Job(
             self.layout.rechunked(self.slug, samples, chunks),
-            ("mkscale.steps.rechunk",),
+            ("mkscale.jobs.rechunk",),
             {"samples": samples, "chunks": chunks},
             {"structures": self.structures},
             demand=demands.rechunking(self.info, samples, chunks),
@@ -130,7 +130,7 @@ class DatasetJobs:
     def reference(self, samples: int) -> Job:
         return Job(
             self.layout.reference(self.slug, samples),
-            ("mkscale.steps.reference",),
+            ("mkscale.jobs.reference",),
             {"samples": samples, "held_out": self.info.held_out, "model": self.model.model_dump()},
             self.labelled_structures,
             demand=demands.reference(self.info, self.model, samples),

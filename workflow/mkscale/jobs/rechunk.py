@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from mkscale.data.store import Store, rechunk
-from mkscale.study.job import Spec, run_job
+from mkscale.jobs.runner import Spec, run_job
 
 
 def rechunk_prefix(spec: Spec, header: Path) -> None:

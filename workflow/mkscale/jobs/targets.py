@@ -3,8 +3,8 @@ from pathlib import Path
 from mkscale.data.store import Store
 from mkscale.data.targets import read_array_targets, read_table_targets
 from mkscale.files import read_json, write_json
-from mkscale.steps.ingest import source_of
-from mkscale.study.job import Spec, run_job
+from mkscale.jobs.ingest import source_of
+from mkscale.jobs.runner import Spec, run_job
 
 
 def collect_targets(spec: Spec, targets: Path) -> None:

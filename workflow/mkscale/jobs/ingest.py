@@ -9,8 +9,8 @@ from mkscale.data.sources import Source, open_source
 from mkscale.data.store import write_dataset
 from mkscale.errors import InputError
 from mkscale.files import overlaps
+from mkscale.jobs.runner import Spec, run_job
 from mkscale.progress import with_progress
-from mkscale.study.job import Spec, run_job
 
 
 def source_of(spec: Spec) -> Source:

@@ -13,7 +13,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from mkscale.data.store import Store
 from mkscale.errors import InputError
 from mkscale.files import read_json, write_json
-from mkscale.study.job import Spec, run_job
+from mkscale.jobs.runner import Spec, run_job
 
 # Two panels of statistics are in memory at a time, and each is computed again when needed.
 _PANEL_BYTES = 2**30

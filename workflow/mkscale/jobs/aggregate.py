@@ -7,7 +7,7 @@ from mkscale.analysis.summary import summary_table
 from mkscale.analysis.traces.sweep import traces_table
 from mkscale.csv_files import write_table
 from mkscale.files import read_json, write_json
-from mkscale.study.job import Spec, run_job
+from mkscale.jobs.runner import Spec, run_job
 from mkscale.study.layout import Layout
 
 

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 
 from mkscale.compute.devices import Host
 from mkscale.data.synthesis import synthesize
+from mkscale.jobs.runner import Spec, run_job
 from mkscale.model.blocks import featurize
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.placement import Placement
 from mkscale.model.statistics import Statistics
 from mkscale.report.graph import Node, draw_graph
 from mkscale.report.style import RC_PARAMS, caption, save
-from mkscale.study.job import Spec, run_job
 
 _WORKERS = 4
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from mkscale.data.store import write_dataset
 from mkscale.data.synthesis import Synthesizer
-from mkscale.study.job import Spec, run_job
+from mkscale.jobs.runner import Spec, run_job
 
 
 def synthesize(spec: Spec, header: Path) -> None:

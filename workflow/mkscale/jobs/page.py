@@ -14,11 +14,11 @@ from mkscale.analysis.summary import NOISY
 from mkscale.analysis.traces.tables import read_trace
 from mkscale.csv_files import read_table
 from mkscale.files import read_json
+from mkscale.jobs.runner import Spec, run_job
 from mkscale.report.page import write_page
 from mkscale.report.page.guidance import recommendations, scaling_tables
 from mkscale.report.page.trace_data import packed_trace
 from mkscale.study.figures import caption_of
-from mkscale.study.job import Spec, run_job
 from mkscale.study.layout import Layout
 
 # With Plotly's 5 MB and the table, these keep the page under a mail server's 25 MB.

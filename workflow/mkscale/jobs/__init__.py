@@ -1,0 +1,1 @@
+"""One entry point for each rule."""
