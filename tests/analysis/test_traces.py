@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mkscale.analysis.traces.tables import read_trace
+from mkscale.analysis.traces.reading import read_trace
 from mkscale.cli.main import main
 from mkscale.cli.trace import measures
 

@@ -125,7 +125,7 @@ def test_only_the_user_can_read_the_key():
 def test_a_kill_leaves_no_process_and_no_record(victim):
     with cell(TWO_NODES | ENDLESS) as run:
         wait_until(lambda: "Warm-up" in log())
-        agents = [p for p in processes() if "mkscale.measure.agent" in p.cmdline()]
+        agents = [p for p in processes() if "mkscale.measure.nodes.agent" in p.cmdline()]
         os.kill(run.pid if victim == "leader" else agents[0].pid, signal.SIGKILL)
         assert run.wait(120) != 0
     assert not Path("record").exists()

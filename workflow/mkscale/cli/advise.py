@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 from mkscale.analysis.scaling import wording
 from mkscale.analysis.scaling.advice import Advice, Question, advice_for
 from mkscale.analysis.scaling.model import ScalingModel
-from mkscale.analysis.scaling.tables import SERIES
+from mkscale.analysis.scaling.series import SERIES
 from mkscale.analysis.timings import narrowed, read_timings
 from mkscale.errors import InputError
 

@@ -10,7 +10,7 @@ from mkscale.analysis.traces.chrome import write_chrome
 from mkscale.analysis.traces.diagnosis import diagnose
 from mkscale.analysis.traces.lost_time import PARTS, account
 from mkscale.analysis.traces.metrics import area_bound, critical_path, outliers
-from mkscale.analysis.traces.tables import Trace, read_trace
+from mkscale.analysis.traces.reading import Trace, read_trace
 from mkscale.cli.outputs import check_outputs
 from mkscale.errors import InputError
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from mkscale.analysis.profile import profile_table
 from mkscale.analysis.runs import runs_table
-from mkscale.analysis.scaling.tables import model_table, scaling_table
+from mkscale.analysis.scaling.series import model_table, scaling_table
 from mkscale.analysis.summary import summary_table
 from mkscale.analysis.traces.sweep import traces_table
 from mkscale.csv_files import write_table

@@ -11,7 +11,7 @@ from PIL import Image
 from mkscale.analysis.findings import findings
 from mkscale.analysis.runs import SETTINGS
 from mkscale.analysis.summary import NOISY
-from mkscale.analysis.traces.tables import read_trace
+from mkscale.analysis.traces.reading import read_trace
 from mkscale.csv_files import read_table
 from mkscale.files import read_json
 from mkscale.jobs.runner import Spec, run_job

@@ -15,8 +15,8 @@ from distributed import Client, Scheduler, SpecCluster
 from mkscale.errors import MkscaleError
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import LOOPBACK, node_name
+from mkscale.measure.pool import Process, WorkerSettings, running_workers
 from mkscale.measure.servers import DASK_SETTINGS, ClosedScheduler, listening
-from mkscale.measure.workers import Process, WorkerSettings, running_workers
 
 _PATIENCE_SECONDS = 300
 

@@ -12,7 +12,6 @@ from mkscale.errors import MkscaleError
 from mkscale.jobs.runner import Spec
 from mkscale.measure import cluster
 from mkscale.measure.credentials import Credentials
-from mkscale.measure.profiles import Profiles
 from mkscale.measure.servers import (
     describe_gpu,
     describe_scheduling,
@@ -21,6 +20,7 @@ from mkscale.measure.servers import (
 )
 from mkscale.measure.stages import Stage
 from mkscale.measure.supervisor import Link
+from mkscale.measure.time_shares import Profiles
 from mkscale.tracing.recorder import trace
 
 

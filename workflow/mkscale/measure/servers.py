@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_info
 from mkscale.compute import gpus
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import node_name
-from mkscale.measure.workers import WorkerSettings
+from mkscale.measure.pool import WorkerSettings
 
 DASK_SETTINGS = {
     # The supervisor enforces the limit. A paused worker would wait for ever.

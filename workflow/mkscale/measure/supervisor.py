@@ -18,7 +18,7 @@ from typing import Any
 
 from mkscale.errors import MkscaleError
 from mkscale.measure.network import node_name
-from mkscale.measure.nodes import Nodes
+from mkscale.measure.nodes.leader import Nodes
 from mkscale.measure.watch import TICK_SECONDS, NodeWatch, OverLimit
 
 

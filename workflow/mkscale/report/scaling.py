@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from mkscale.analysis.scaling.tables import SERIES
+from mkscale.analysis.scaling.series import SERIES
 from mkscale.report import facets
 from mkscale.report.results import Results
 from mkscale.report.style import caption, count_axis, log_scale, look, panel_grid

@@ -96,7 +96,11 @@ class Plan:
             demand = replace(demand, memory_mb=demands.memory_above(limit, cell.workers_by_node[0]))
         if request.timeout:
             demand = replace(demand, minutes=demands.minutes_above(request.timeout))
-        modules = ("mkscale.jobs.run_cell", "mkscale.measure.agent", "mkscale.measure.worker")
+        modules = (
+            "mkscale.jobs.run_cell",
+            "mkscale.measure.nodes.agent",
+            "mkscale.measure.worker_process",
+        )
         code = (*modules, f"mkscale.engines.{cell.engine}")
         return Job(self.layout.record(cell.name), code, settings, needs, extras, demand, cell)
 

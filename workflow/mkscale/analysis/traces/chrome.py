@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mkscale.analysis.traces.tables import Trace
+from mkscale.analysis.traces.reading import Trace
 from mkscale.files import replacing
 
 

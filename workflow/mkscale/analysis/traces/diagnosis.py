@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from mkscale.analysis.traces.lost_time import Account
-from mkscale.analysis.traces.tables import Trace
+from mkscale.analysis.traces.reading import Trace
 
 _LEAST_LOSS = 0.15  # of all threads' time
 _SHORT_TASK_SECONDS = 0.01  # Dask needs some milliseconds for each

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.optimize import linprog
 from scipy.sparse import coo_array
 
-from mkscale.analysis.traces.tables import Trace
+from mkscale.analysis.traces.reading import Trace
 
 
 def area_bound(trace: Trace) -> tuple[float, pd.DataFrame]:

@@ -6,7 +6,7 @@ from mkscale.analysis.runs import SETTINGS
 from mkscale.analysis.traces.diagnosis import diagnose
 from mkscale.analysis.traces.lost_time import PARTS, account
 from mkscale.analysis.traces.metrics import area_bound, critical_path, outliers
-from mkscale.analysis.traces.tables import read_trace
+from mkscale.analysis.traces.reading import read_trace
 from mkscale.study.layout import Layout
 
 _COLUMNS = ["cell", "tasks", "makespan", "area_bound", "critical_path", "outliers", *PARTS]

@@ -3,8 +3,8 @@
 import sys
 
 from mkscale.errors import MkscaleError
-from mkscale.measure.launch import find_program
 from mkscale.measure.network import reachable_address
+from mkscale.measure.nodes.launch import find_program
 
 if __name__ == "__main__":
     launcher, interface = sys.argv[1:]

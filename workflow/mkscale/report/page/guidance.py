@@ -8,7 +8,7 @@ import pandas as pd
 from mkscale.analysis.scaling import wording
 from mkscale.analysis.scaling.advice import Question, advice_for
 from mkscale.analysis.scaling.model import models_of
-from mkscale.analysis.scaling.tables import SERIES
+from mkscale.analysis.scaling.series import SERIES
 
 _SCALING_COLUMNS = {
     "nodes": ("nodes", "d"),

@@ -12,7 +12,7 @@ import pandas as pd
 from mkscale.analysis.traces.chrome import lanes
 from mkscale.analysis.traces.lost_time import account, open_at
 from mkscale.analysis.traces.metrics import area_bound, critical_path, outliers
-from mkscale.analysis.traces.tables import Trace
+from mkscale.analysis.traces.reading import Trace
 
 _BINS = 240
 _FEWEST_TASKS = 50

@@ -1,4 +1,4 @@
-"""The worker processes of one node. worker.py is the other side."""
+"""The worker processes of one node. worker_process.py is the other side."""
 
 import json
 import os
@@ -12,8 +12,8 @@ from pathlib import Path
 from mkscale.compute.gpus import granted
 from mkscale.errors import MkscaleError
 from mkscale.measure.credentials import Credentials
-from mkscale.measure.launch import find_program
 from mkscale.measure.network import node_name
+from mkscale.measure.nodes.launch import find_program
 
 WRAPPER_SECONDS = 600  # for a profiler to write its report
 
@@ -58,7 +58,7 @@ def _start(wrapper: Sequence[str], index: int, environment: dict[str, str]) -> P
     words = [word.replace("{worker}", f"{node_name()}-{index}") for word in wrapper]
     words[:1] = [find_program(name, "gpu_wrapper in the config") for name in words[:1]]
     paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [*words, sys.executable, "-P", "-m", "mkscale.measure.worker"]
+    command = [*words, sys.executable, "-P", "-m", "mkscale.measure.worker_process"]
     return subprocess.Popen(command, 0, stdin=subprocess.PIPE, env=os.environ | paths | environment)
 
 

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from mkscale.measure.credentials import Credentials
-from mkscale.measure.workers import WorkerSettings
+from mkscale.measure.pool import WorkerSettings
 
 
 def _end_with_input(wrapped: bool) -> None:

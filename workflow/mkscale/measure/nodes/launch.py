@@ -82,6 +82,6 @@ def _script(folder: Path) -> str:
         for name, value in os.environ.items()
         if name.isascii() and name.isidentifier() and not _NODE_VARIABLES.fullmatch(name)
     ]
-    agent = [sys.executable, "-m", "mkscale.measure.agent", str(folder / "invitation.json")]
+    agent = [sys.executable, "-m", "mkscale.measure.nodes.agent", str(folder / "invitation.json")]
     lines.append(f"cd {shlex.quote(str(Path.cwd()))} && exec {shlex.join(agent)}\n")
     return "\n".join(lines)

@@ -12,10 +12,10 @@ from typing import Any
 from mkscale.compute.gpus import Gpus
 from mkscale.errors import MkscaleError
 from mkscale.measure.credentials import Credentials
-from mkscale.measure.launch import launched_agents, private_folder
 from mkscale.measure.network import Channel, reachable_address
+from mkscale.measure.nodes.launch import launched_agents, private_folder
+from mkscale.measure.pool import WRAPPER_SECONDS
 from mkscale.measure.watch import OverLimit
-from mkscale.measure.workers import WRAPPER_SECONDS
 from mkscale.study.axes import Cell
 from mkscale.study.machine import Machine
 

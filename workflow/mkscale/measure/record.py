@@ -18,7 +18,7 @@ from mkscale.jobs.runner import Spec
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.environment import cell_environment
 from mkscale.measure.network import LOOPBACK
-from mkscale.measure.nodes import joined_nodes
+from mkscale.measure.nodes.leader import joined_nodes
 from mkscale.measure.provenance import describe_node, provenance
 from mkscale.measure.supervisor import Link, supervise
 from mkscale.study.axes import Cell

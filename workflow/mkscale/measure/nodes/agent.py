@@ -18,9 +18,9 @@ from mkscale.compute.gpus import Gpus, granted
 from mkscale.errors import MkscaleError
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import Channel, node_name, reachable_address
+from mkscale.measure.pool import WorkerSettings, running_workers
 from mkscale.measure.provenance import describe_node
 from mkscale.measure.watch import TICK_SECONDS, NodeWatch, OverLimit
-from mkscale.measure.workers import WorkerSettings, running_workers
 
 
 def serve(invitation: dict[str, Any]) -> None:
@@ -76,7 +76,7 @@ def _innermost(pid: int) -> int:
     """The worker itself, if a wrapper started it."""
     with suppress(psutil.Error):
         for child in reversed(psutil.Process(pid).children(recursive=True)):
-            if child.cmdline()[-1:] == ["mkscale.measure.worker"]:
+            if child.cmdline()[-1:] == ["mkscale.measure.worker_process"]:
                 return int(child.pid)
     return pid
 
