@@ -6,7 +6,7 @@ SOURCES = Path(workflow.basedir, "workflow")
 if SOURCES.joinpath("mkscale").is_dir():
     sys.path.insert(0, str(SOURCES))
 
-from mkscale.cli.workflow import Study
+from mkscale.snakemake_api.study import Study
 from mkscale.study.figures import TASK_GRAPHS, caption_of
 
 STUDY = Study(workflow)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from mkscale.cli.assets import WORKFLOW
 from mkscale.files import replacing
+from mkscale.snakemake_api.assets import WORKFLOW
 
 
 def init(folder: Path) -> int:

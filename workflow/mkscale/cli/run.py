@@ -7,8 +7,8 @@ from typing import NoReturn
 
 from snakemake.cli import get_argument_parser
 
-from mkscale.cli.assets import WORKFLOW, profile_folder
 from mkscale.config.yaml_file import read_yaml_tree
+from mkscale.snakemake_api.assets import WORKFLOW, profile_folder
 
 
 def run(arguments: list[str]) -> NoReturn:

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import psutil
 
-from mkscale.cli.assets import PACKAGE, profile_folder
 from mkscale.cli.doctor.findings import Finding, Level
-from mkscale.cli.interpreter import python_prefix
 from mkscale.config.site import read_site
 from mkscale.errors import InputError
 from mkscale.schedulers.base import Scheduler, TryLater
 from mkscale.schedulers.check import node_check
 from mkscale.schedulers.dispatcher import Dispatcher, Outcome
 from mkscale.schedulers.submission import Submission, scheduler_for
+from mkscale.snakemake_api.assets import PACKAGE, profile_folder
+from mkscale.snakemake_api.interpreter import python_prefix
 from mkscale.study.layout import CACHE
 from mkscale.study.logs import tail
 from mkscale.study.machine import Machine

@@ -15,15 +15,15 @@ from typing import Any, TypeVar
 
 from snakemake.logging import logger
 
-from mkscale.cli.assets import WORKFLOW, default_config
-from mkscale.cli.closing import closing_summary
-from mkscale.cli.interpreter import import_folder, python_prefix
-from mkscale.cli.invocation import core_limit, given_arguments, site_of
-from mkscale.cli.queue import Queue
 from mkscale.config.schema import ConfigError
 from mkscale.config.study import Config
 from mkscale.config.yaml_file import read_yaml_tree
 from mkscale.errors import MkscaleError
+from mkscale.snakemake_api.assets import WORKFLOW, default_config
+from mkscale.snakemake_api.closing import closing_summary
+from mkscale.snakemake_api.interpreter import import_folder, python_prefix
+from mkscale.snakemake_api.invocation import core_limit, given_arguments, site_of
+from mkscale.snakemake_api.preview import Queue
 from mkscale.study.figures import TASK_GRAPHS
 from mkscale.study.machine import Machine, batch_cores
 from mkscale.study.plan import Plan

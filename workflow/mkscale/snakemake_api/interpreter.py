@@ -4,8 +4,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from mkscale.cli.assets import PACKAGE
 from mkscale.files import replacing
+from mkscale.snakemake_api.assets import PACKAGE
 from mkscale.study.hashing import digest
 from mkscale.study.layout import CACHE
 

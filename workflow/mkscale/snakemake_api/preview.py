@@ -14,11 +14,11 @@ from typing import Any
 from snakemake.deployment.conda import Conda
 from snakemake.logging import logger
 
-from mkscale.cli.interpreter import python_prefix
 from mkscale.config.site import Site
 from mkscale.schedulers.check import node_check
 from mkscale.schedulers.dispatcher import Dispatcher
 from mkscale.schedulers.submission import Submission, order_for, scheduler_for
+from mkscale.snakemake_api.interpreter import python_prefix
 from mkscale.study.hashing import digest
 from mkscale.study.layout import CACHE
 from mkscale.study.plan import Plan
