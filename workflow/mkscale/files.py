@@ -1,10 +1,13 @@
 """Writing that leaves nothing half done, and versioned JSON."""
 
+import errno
+import fcntl
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +18,75 @@ FORMAT_VERSIONS["structures"] = 2  # it adds packed copies, and still reads vers
 
 
 @contextmanager
+def naming(place: Path | str) -> Iterator[None]:
+    """Name `place` in an OSError that names no file, as a full disk's does, or only a partial."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error.filename, int | None) or ".partial-" in str(error.filename):
+            error.strerror = error.strerror or str(error)
+            error.filename = str(place)
+            del error.filename2
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, and rename the file or folder made there to `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
-    _remove(partial)
-    try:
-        yield partial
-        if partial.is_dir():
-            _remove(path)
-        partial.replace(path)
-    finally:
-        _remove(partial)
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _clear_abandoned(path)
+        folder, lock = _scratch(path, os.urandom(4).hex())
+        # The lock ends with this process, however that ends, and other nodes can see it.
+        with lock.open("x") as held:
+            try:
+                with suppress(OSError):  # Some file systems have no locks.
+                    fcntl.flock(held, fcntl.LOCK_EX)
+                folder.mkdir()
+                yield folder / path.name
+                _move(folder / path.name, path)
+            finally:
+                with suppress(OSError):  # The next save tries again.
+                    _remove(folder)
+                    _remove(lock)
+
+
+def _scratch(path: Path, token: str) -> list[Path]:
+    return [path.with_name(f".partial-{token}.{part}-{path.name}") for part in ("new", "lock")]
+
+
+def _move(partial: Path, path: Path) -> None:
+    """A folder cannot overwrite, so what is in its way is moved aside, as often as it appears."""
+    in_the_way = errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EISDIR
+    while True:
+        try:
+            partial.replace(path)
+            return
+        except OSError as error:
+            if error.errno not in in_the_way or not partial.is_dir():
+                raise
+        with suppress(FileNotFoundError):
+            path.rename(partial.with_name(os.urandom(4).hex()))
+
+
+def _clear_abandoned(path: Path) -> None:
+    """Remove what killed saves to `path` left. Whatever may still be in use stays."""
+    pattern = re.compile(rf"\.partial-(?:(\w+)\.lock|(\d{{1,7}}))-{re.escape(path.name)}")
+    names = os.listdir(path.parent) if os.access(path.parent, os.R_OK) else []  # noqa: PTH208
+    for found in filter(None, map(pattern.fullmatch, names)):
+        token, pid = found.groups()
+        with suppress(OSError):
+            if token:
+                folder, lock = _scratch(path, token)
+                with lock.open("r+") as held:
+                    fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _remove(folder)
+                    _remove(lock)
+            else:  # Version 0.1 took no lock, and named a partial after its process.
+                try:
+                    os.kill(int(pid), 0)
+                except ProcessLookupError:
+                    _remove(path.with_name(found[0]))
 
 
 def _remove(path: Path) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from mkscale.files import naming
+
 
 @dataclass(frozen=True)
 class Credentials:
@@ -42,7 +44,8 @@ class Credentials:
         context.load_verify_locations(cadata=self.certificate)
         if server:
             context.num_tickets = 0  # one would make an idle connection look readable
-        with tempfile.TemporaryDirectory() as private:  # OpenSSL takes a key only from a file
+        # OpenSSL takes a key only from a file.
+        with naming(tempfile.gettempdir()), tempfile.TemporaryDirectory() as private:
             path = Path(private, "credentials.pem")
             path.write_text(self.key + self.certificate)
             context.load_cert_chain(path)

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from mkscale.data.formats.base import Choice, SourceArray, decoded
+from mkscale.files import naming
 
 # A smaller member is unpacked into memory, which also checks its checksum.
 _MEMORY_BYTES = 2**27
@@ -54,9 +55,10 @@ def _unpack(path: Path, name: str) -> Callable[[], np.ndarray]:
             offset = _data_offset(path, entry) + member.tell()
             return partial(np.memmap, path, dtype, "r", offset, **layout)
         # A compressed stream cannot be entered in the middle.
-        scratch = tempfile.TemporaryFile()  # noqa: SIM115
-        shutil.copyfileobj(member, scratch, 2**22)
-    scratch.flush()
+        with naming(tempfile.gettempdir()):
+            scratch = tempfile.TemporaryFile()  # noqa: SIM115
+            shutil.copyfileobj(member, scratch, 2**22)
+            scratch.flush()
     mapper = partial(np.memmap, scratch, dtype, "r", **layout)
     weakref.finalize(mapper, scratch.close)
     return mapper

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from mkscale.errors import MkscaleError
+from mkscale.files import naming
 from mkscale.study.layout import CACHE
 
 # The launcher or the node has its own value for these.
@@ -49,7 +50,8 @@ def launched_agents(
     invitation_file, script = folder / "invitation.json", folder / "agent.sh"
     for path, text in ((invitation_file, json.dumps(invitation)), (script, _script(folder))):
         path.touch(0o600)
-        path.write_bytes(os.fsencode(text))
+        with naming(path):
+            path.write_bytes(os.fsencode(text))
     command = [find_program(launcher[0]), *launcher[1:], "/bin/sh", str(script)]
     print(f"Starting the nodes: {shlex.join(command)}", flush=True)
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
