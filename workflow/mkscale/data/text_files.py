@@ -1,9 +1,14 @@
 """Text in the encodings that editors and spreadsheets save."""
 
-import codecs
 from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
 
 from mkscale.errors import InputError
+
+# Latin-1 takes the five bytes that cp1252 lacks, so that a foreign remark spoils no numbers.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
 def read_text(path: Path) -> str:
@@ -16,11 +21,7 @@ def read_text(path: Path) -> str:
     return text.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
 
 
-def decode(content: bytes, *, cut: bool = False) -> str:
-    """If `cut`, the content may end in the middle of a character."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig", errors="ignore" if cut else "strict")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+def decode(content: bytes) -> str:
+    """The first encoding that fits wins. Judging samples by their looks garbles short tables."""
+    no_guessing: dict[str, Any] = {"steps": 1, "chunk_size": 0, "preemptive_behaviour": False}
+    return str(from_bytes(content, cp_isolation=_ENCODINGS, **no_guessing).best())

@@ -25,7 +25,8 @@ def open_text(path: Path) -> SourceArray:
 def starts_with_words(path: Path) -> bool:
     """As a table of targets or a note does, which may lie among the structures."""
     with path.open("rb") as file:
-        lines = _lines(decode(file.read(2**12), cut=True))
+        head = file.read(2**12) + file.readline(2**16)
+    lines = _lines(decode(head + bytes(len(head) % 2)))  # A line's end has two bytes in UTF-16.
     return bool(lines) and bool(re.search(r"[^\W\d]{2}", re.sub("(?i)nan|inf", "", lines[0][1])))
 
 
