@@ -6,7 +6,8 @@ import psutil
 import pytest
 from distributed import get_task_stream
 
-from mkscale.measure.cluster import forget_results, known_tasks
+from mkscale.compute.dask_internals import known_tasks
+from mkscale.measure.cluster import forget_results
 from mkscale.measure.stages import Stage
 from studies import needs_pymks, plan_of, prepare, small_study
 from workloads import count_reads

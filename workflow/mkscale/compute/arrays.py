@@ -43,14 +43,6 @@ def placed_like(values: Array, x: Array) -> Array:
     return x.__array_namespace__().asarray(values, device=x.device)
 
 
-def cluster_of(x: Array) -> Any:
-    """The distributed client that would compute the Dask array `x`, or None."""
-    from dask.base import get_scheduler
-
-    owner = getattr(get_scheduler(collections=[x]), "__self__", None)
-    return owner if hasattr(owner, "who_has") else None
-
-
 def as_structures(x: Array) -> Array:
     """`x` as a (samples, *grid) array whose blocks hold whole samples."""
     if not (is_dask(x) or is_on_device(x)):
@@ -91,6 +83,7 @@ def map_samples(
     """
     if not is_dask(x):
         return placed_like(function(x), x)
+    from mkscale.compute.dask_internals import empty_block
 
     # Dask fuses a step with the reading before it only if the step drops no axis, so results
     # keep the input's axes, at length 1, until the end.
@@ -103,14 +96,14 @@ def map_samples(
         chunks=(x.chunks[0], *shape, *padding),
         new_axis=list(new_axes) or None,
         token=getattr(function, "__name__", type(function).__name__.lower()),
-        meta=placed_like(np.empty((0,) * (1 + len(shape + padding))), x._meta),
+        meta=placed_like(np.empty((0,) * (1 + len(shape + padding))), empty_block(x)),
     )
     if not padding:
         return result
     import dask.array as da
 
     # Indexing would do the same, but have every worker import `dask.array`.
-    kept, meta = tuple(range(1 + len(shape))), result._meta.reshape((0,) * (1 + len(shape)))
+    kept, meta = tuple(range(1 + len(shape))), empty_block(result).reshape((0,) * (1 + len(shape)))
     return da.blockwise(_unpadded, kept, result, tuple(range(result.ndim)), meta=meta)
 
 
@@ -126,6 +119,8 @@ def _for_tasks(function: Callable[[np.ndarray], np.ndarray], x: Array) -> Any:
     leaves the other workers idle. So few tasks each get a copy instead.
     """
     from dask.delayed import delayed
+
+    from mkscale.compute.dask_internals import cluster_of
 
     client = cluster_of(x)
     if client and not client.asynchronous and x.npartitions <= 2 * sum(client.nthreads().values()):

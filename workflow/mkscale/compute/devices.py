@@ -3,6 +3,7 @@
 from mkscale.compute.arrays import Array, is_cupy, is_dask, is_on_device
 from mkscale.compute.base import Device
 from mkscale.compute.cuda import Cuda
+from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.host import Host
 from mkscale.errors import InputError
 
@@ -13,7 +14,7 @@ def device_for(x: Array, wanted: str | Device | None = None) -> Device:
         return wanted
     if wanted not in (None, "cpu", "gpu"):
         raise InputError(f"`device` must be 'cpu', 'gpu' or None, not {wanted!r}.")
-    sample = x._meta if is_dask(x) else x
+    sample = empty_block(x) if is_dask(x) else x
     if wanted == "cpu" and is_on_device(sample):
         raise InputError("x is not on the CPU, but device is 'cpu'. Move x, or drop device.")
     if is_cupy(sample):

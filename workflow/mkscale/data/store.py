@@ -75,9 +75,7 @@ class Store:
         With `packed`, a rechunked copy's blocks are `Packed`, for a reader that takes a few
         samples at a time.
         """
-        import dask.array as da
-        from dask.blockwise import BlockIndex, blockwise
-        from dask.highlevelgraph import HighLevelGraph
+        from mkscale.compute.dask_internals import array_of_blocks
 
         step = most_rows or max(self.rows)
         spans = [
@@ -86,14 +84,8 @@ class Store:
             for row in range(first, last, step)
         ]
         chunks = (tuple(last - first for first, last in spans), *((size,) for size in self.grid))
-        # As a blockwise layer it fuses with what follows, so raw samples never travel. Made by
-        # hand, it spares the workers `dask.array`, whose imports can take 100 MB.
-        name, axes = f"read-{uuid.uuid4().hex}", tuple(range(len(chunks)))
-        index = BlockIndex(tuple(map(len, chunks)))
-        read = _Blocks(self._x, self.grid, spans, packed)
-        layer = blockwise(read, name, axes, index, axes, numblocks={})
-        graph = HighLevelGraph.from_collections(name, layer)
-        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), np.uint8))
+        read, meta = _Blocks(self._x, self.grid, spans, packed), np.empty((0,) * len(chunks), "u1")
+        return array_of_blocks(read, f"read-{uuid.uuid4().hex}", chunks, meta)
 
     def _spans(self, start: int, stop: int) -> list[tuple[int, int]]:
         """Where samples `start` to `stop` lie in the padded array, chunk by chunk."""

@@ -18,6 +18,7 @@ from pymks import GenericTransformer, PrimitiveTransformer, TwoPointCorrelation
 from pymks.fmks.func import flatten
 
 from mkscale.compute.arrays import Array
+from mkscale.compute.dask_internals import unreleased_keys
 from mkscale.engines.base import Engine
 
 
@@ -89,16 +90,11 @@ class PymksEngine(Engine):
 def _persisted(array: Array) -> Array:
     # Dask releases a finished graph a few milliseconds late. A new graph that shares keys with
     # it, fused differently, can then leave tasks on the scheduler for ever (dask/dask#9888).
-    client = get_client()
-    while client.run_on_scheduler(_wanted_keys, client.id) - set(client.futures):
+    while unreleased_keys(get_client()):
         time.sleep(0.001)
     array = array.persist()
     wait(array)
     return array
-
-
-def _wanted_keys(client_id: str, dask_scheduler: Any) -> set[Any]:
-    return {task.key for task in dask_scheduler.clients[client_id].wants_what}
 
 
 ENGINE = PymksEngine

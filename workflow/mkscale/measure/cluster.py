@@ -12,6 +12,7 @@ from typing import Any
 import dask
 from distributed import Client, Scheduler, SpecCluster
 
+from mkscale.compute.dask_internals import known_tasks
 from mkscale.errors import MkscaleError
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import LOOPBACK, node_name
@@ -52,7 +53,7 @@ def scheduler_alone(access: Access, policy: Mapping[str, Any] | None = None) -> 
         Client(cluster) as client,
     ):
         if access.dashboard:
-            port = cluster.scheduler.http_server.port
+            port = client.scheduler_info()["services"]["dashboard"]
             print(f"Dashboard: http://{LOOPBACK}:{port}/status on {node_name()}", flush=True)
         yield client
 
@@ -92,10 +93,6 @@ def wait_for_workers(
         time.sleep(0.05)
 
 
-def known_tasks(client: Client) -> set[Any]:
-    return set(client.run_on_scheduler(_task_keys))
-
-
 def forget_results(client: Client, kept: set[Any]) -> None:
     """Wait until the cluster knows no task but `kept`, so that nothing can be reused."""
     gc.collect()  # a future in a reference cycle keeps its result alive
@@ -104,7 +101,3 @@ def forget_results(client: Client, kept: set[Any]) -> None:
         if time.monotonic() > deadline:
             raise MkscaleError(f"The cluster still holds {left.pop()} from an earlier repeat.")
         time.sleep(0.02)
-
-
-def _task_keys(dask_scheduler: Any) -> list[Any]:
-    return list(dask_scheduler.tasks)

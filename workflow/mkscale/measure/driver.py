@@ -8,16 +8,12 @@ from typing import Any
 
 from distributed import Client
 
+from mkscale.compute.dask_internals import describe_scheduling, known_tasks
 from mkscale.errors import MkscaleError
 from mkscale.jobs.runner import Spec
 from mkscale.measure import cluster
 from mkscale.measure.credentials import Credentials
-from mkscale.measure.servers import (
-    describe_gpu,
-    describe_scheduling,
-    describe_worker,
-    release_memory,
-)
+from mkscale.measure.servers import describe_gpu, describe_worker, release_memory
 from mkscale.measure.stages import Stage
 from mkscale.measure.supervisor import Link
 from mkscale.measure.time_shares import Profiles
@@ -83,7 +79,7 @@ def _watched_cluster(
 def _repeats(
     link: Link, client: Client, stage: Stage, spec: Spec, profiles: Profiles
 ) -> Iterator[dict[str, Any]]:
-    shared, count = cluster.known_tasks(client), spec["repeats"]
+    shared, count = known_tasks(client), spec["repeats"]
     # The warm-up is full size: after a small one, the first repeat is still much slower.
     for repeat in range(count + 1):
         work = stage.prepare()

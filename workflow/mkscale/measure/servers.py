@@ -14,6 +14,7 @@ from distributed import Scheduler, Security, Worker
 from threadpoolctl import threadpool_info
 
 from mkscale.compute import gpus
+from mkscale.compute.dask_internals import WithoutHttp, threads_and_memory
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import node_name
 from mkscale.measure.pool import WorkerSettings
@@ -27,14 +28,10 @@ DASK_SETTINGS = {
 }
 
 
-class ClosedScheduler(Scheduler):
-    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
-        pass
+class ClosedScheduler(WithoutHttp, Scheduler): ...
 
 
-class ClosedWorker(Worker):
-    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
-        pass
+class ClosedWorker(WithoutHttp, Worker): ...
 
 
 def listening(host: str, credentials: Credentials | None) -> dict[str, Any]:
@@ -78,15 +75,8 @@ def describe_worker(dask_worker: Worker) -> dict[str, Any]:
         "node": node_name(),
         "address": dask_worker.address,
         "pid": os.getpid(),
-        "threads": dask_worker.state.nthreads,
+        "threads": threads_and_memory(dask_worker)[0],
         "library_threads": pools,
-    }
-
-
-def describe_scheduling(dask_scheduler: Scheduler) -> dict[str, Any]:
-    return {
-        "worker_saturation": f"{dask_scheduler.WORKER_SATURATION:g}",
-        "work_stealing": "stealing" in dask_scheduler.extensions,
     }
 
 
@@ -98,10 +88,6 @@ def describe_gpu() -> dict[str, Any]:
 
     own = {"id": os.environ["CUDA_VISIBLE_DEVICES"], "peak_memory_bytes": pool_bytes()}
     return {**own, **gpus.describe(0), "cupy": cupy.__version__}
-
-
-def tasks_run(dask_worker: Worker) -> int:
-    return int(dask_worker.state.executed_count)
 
 
 def release_memory() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from distributed import Client
 
 from mkscale.compute import stopwatch
-from mkscale.measure.servers import tasks_run
+from mkscale.compute.dask_internals import tasks_run
 
 
 class Profiles:

@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from mkscale.compute.arrays import Array, as_structures, is_dask, map_samples, placed_like
+from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.devices import device_for
 from mkscale.errors import InputError, require_whole
 from mkscale.model.components import signed_components
@@ -88,7 +89,8 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             return placed_like(scores, x)
         import dask.array as da
 
-        return da.from_array(placed_like(scores, x._meta), chunks=(x.chunks[0], -1), asarray=False)
+        scores = placed_like(scores, empty_block(x))
+        return da.from_array(scores, chunks=(x.chunks[0], -1), asarray=False)
 
     def transform(self, x: Array) -> Array:
         check_is_fitted(self)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, cluster_of, is_dask
+from mkscale.compute.arrays import Array, is_dask
+from mkscale.compute.dask_internals import cluster_of
 from mkscale.compute.devices import Device
 from mkscale.model.blocks import featurize
 from mkscale.model.features import Features
@@ -70,20 +71,20 @@ class ClusterPlacement(Placement):
             return dask.delayed(function, pure=False)(*args)
 
     def compute(self, *outcomes: Any) -> tuple[Any, ...]:
-        from dask.base import compute
+        import dask
 
-        return compute(*outcomes, scheduler=self.client, optimize_graph=False)
+        return dask.compute(*outcomes, scheduler=self.client, optimize_graph=False)
 
 
 def place(x: Array, features: Features, device: Device, memory_limit: int | None) -> Placement:
     """Compute the features of every block of `x`, once, with the scheduler that `x` would use."""
     if not is_dask(x):
         return Placement([featurize(x, features, device, memory_limit)], x.shape[:1])
-    from dask.base import compute
+    import dask
 
     # As an array operation it fuses with reading, so raw samples neither pile up nor travel.
     mapped = x.map_blocks(featurize, features, device, memory_limit, meta=np.empty((0,) * x.ndim))
     blocks = list(mapped.to_delayed().ravel())
     if client := cluster_of(x):
         return ClusterPlacement(client, blocks, x.chunks[0])
-    return Placement(list(compute(*blocks)), x.chunks[0])
+    return Placement(list(dask.compute(*blocks)), x.chunks[0])

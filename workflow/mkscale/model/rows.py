@@ -12,6 +12,7 @@ import numpy as np
 
 from mkscale.compute.arrays import Array
 from mkscale.compute.base import spans
+from mkscale.compute.dask_internals import machine_memory, threads_and_memory
 from mkscale.compute.devices import Device, Host
 from mkscale.errors import MkscaleError
 
@@ -155,15 +156,13 @@ def new_rows(device: Device, count: int, width: int, input_bytes: int, limit: in
 def _host_rows(count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
     """`limit` is for this process. Without one, it is the Dask worker's or else the machine's."""
     worker = _dask_worker()
-    threads = worker.state.nthreads if worker else 1
+    threads, worker_limit = threads_and_memory(worker) if worker else (1, None)
     with _deciding:
         features = 4 * count * width + sum(rows.host_bytes for rows in _held)
-        limit = limit or (worker.memory_manager.memory_limit if worker else None)
+        limit = limit or worker_limit
         if not limit and features > _SMALL_BYTES:
             with suppress(ImportError):
-                from distributed.system import MEMORY_LIMIT  # it knows of control groups
-
-                limit = MEMORY_LIMIT
+                limit = machine_memory()
         # Reading holds a chunk twice: decoded, and copied out.
         if (
             limit

@@ -2,13 +2,16 @@
 
 import socket
 import sys
-from collections import Counter, deque
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
 import psutil
-from distributed import SchedulerPlugin, WorkerPlugin, metrics, utils
+from dask.utils import key_split
+from distributed import SchedulerPlugin, WorkerPlugin
 from tornado.ioloop import PeriodicCallback
+
+from mkscale.compute import dask_internals as internals
 
 _PINGS = 8
 _MOST_MEMORY_SAMPLES = 2000
@@ -24,55 +27,43 @@ class SchedulerNotes(SchedulerPlugin):
         """Or a client that died in the block would leave the notes to grow for ever."""
         if client == self._client:
             scheduler.remove_plugin(self.name)
-            scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self.name)
+            internals.remove_worker_plugin(scheduler, self.name)
 
     def start(self, scheduler: Any) -> None:  # type: ignore[override]
-        self.scheduler, self.begun = scheduler, metrics.time()
+        self.scheduler, self.begun = scheduler, internals.now()
         self.tasks: list[dict[str, Any]] = []
         self.workers: dict[str, dict[str, Any]] = {}
         self._times: dict[Any, dict[str, float]] = {}
         self._latest: dict[Any, int] = {}  # a key can be computed more than once
-        scheduler.handlers["mkscale_clock"] = lambda: metrics.time()
-        for address in scheduler.workers:
+        internals.serve_clock(scheduler)
+        for address in internals.workers_of(scheduler):
             self.add_worker(scheduler, address)
             self.workers[address]["joined"] = self.begun
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
-        state = scheduler.workers[worker]
+        state = internals.workers_of(scheduler)[worker]
         resource = "gpu" if state.resources.get("GPU") else "cpu"
         described = {"worker": worker, "node": state.host, "resource": resource}
-        self.workers[worker] = described | {"threads": state.nthreads, "joined": metrics.time()}
+        self.workers[worker] = described | {"threads": state.nthreads, "joined": internals.now()}
 
     def transition(self, key: Any, start: str, finish: str, *_: Any, **details: Any) -> None:
         if finish == "waiting":
-            self._times.setdefault(key, {"submitted": metrics.time()}).pop("ready", None)
+            self._times.setdefault(key, {"submitted": internals.now()}).pop("ready", None)
         elif finish in ("queued", "processing", "no-worker"):
-            self._times.setdefault(key, {}).setdefault("ready", metrics.time())
+            self._times.setdefault(key, {}).setdefault("ready", internals.now())
         elif finish in ("memory", "erred", "forgotten"):
             times = self._times.pop(key, {})
-            runs = [run for run in details.get("startstops") or () if run["action"] == "compute"]
-            if runs and start == "processing":
-                self._note(self.scheduler.tasks[key], times, runs[-1], details)
+            if start == "processing" and (run := internals.reported_run(details)):
+                self._note(key, times | run)
             elif finish == "forgotten":
                 self._latest.pop(key, None)
 
-    def _note(self, task: Any, times: dict[str, float], run: Any, details: dict[str, Any]) -> None:
-        annotations, latest = task.annotations or {}, self._latest
-        self.tasks.append(
-            {
-                "key": str(task.key),
-                "kind": task.prefix.name,
-                "worker": details["worker"],
-                **times,
-                "start": run["start"],
-                "end": run["stop"],
-                "depends_on": [latest[t.key] for t in task.dependencies if t.key in latest],
-                "pass": annotations.get("pca_pass"),
-                "flops": annotations.get("flops"),
-                "bytes": details.get("nbytes"),
-            }
-        )
-        latest[task.key] = len(self.tasks) - 1
+    def _note(self, key: Any, run: dict[str, Any]) -> None:
+        kind, needed, annotations = internals.describe_task(self.scheduler, key)
+        parents = [self._latest[other] for other in needed if other in self._latest]
+        work = {"pass": annotations.get("pca_pass"), "flops": annotations.get("flops")}
+        self._latest[key] = len(self.tasks)
+        self.tasks.append({"key": str(key), "kind": kind, "depends_on": parents} | run | work)
 
 
 class WorkerNotes(WorkerPlugin):
@@ -86,9 +77,7 @@ class WorkerNotes(WorkerPlugin):
         self.flops = Counter[str]()
         self._process = psutil.Process()
         self.failures: list[dict[str, Any]] = []
-        if not hasattr(log := worker.transfer_incoming_log, "listeners"):  # traces may overlap
-            worker.transfer_incoming_log = _Tap(log)
-        worker.transfer_incoming_log.listeners[self.name] = self._note_transfer
+        internals.watch_transfers(worker, self.name, self._note_transfer)
         self._sampler = PeriodicCallback(self.note_memory, 25)
         self._sampler.start()
         self.note_memory()
@@ -99,68 +88,49 @@ class WorkerNotes(WorkerPlugin):
 
     def teardown(self, worker: Any) -> None:
         self._sampler.stop()
-        (log := worker.transfer_incoming_log).listeners.pop(self.name)
-        if not log.listeners:
-            worker.transfer_incoming_log = deque(log, log.maxlen)
+        internals.unwatch_transfers(worker, self.name)
         if stopwatch := sys.modules.get("mkscale.compute.stopwatch"):
             stopwatch.flop_listeners.pop(self.name, None)
 
     def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
-        # Dask adds this to a task's times. Its own estimate jumps with every heartbeat.
-        self.worker.scheduler_delay = self.offset
-        if finish == "error":  # the scheduler hears no times of an attempt that it retries
-            runs = [r for r in self.worker.state.tasks[key].startstops if r["action"] == "compute"]
-            task = {"key": str(key), "kind": utils.key_split(key), "worker": self.worker.address}
-            self.failures += [task | {"start": r["start"], "end": r["stop"]} for r in runs[-1:]]
+        internals.set_clock_offset(self.worker, self.offset)  # Dask's jumps with every heartbeat.
+        # The scheduler hears no times of an attempt that it retries.
+        if finish == "error" and (run := internals.failed_run(self.worker, key)):
+            task = {"key": str(key), "kind": key_split(key), "worker": self.worker.address}
+            self.failures.append(task | run)
 
     def note_memory(self) -> None:
-        self.memory.append((metrics.time() + self.offset, self._process.memory_info().rss))
+        self.memory.append((internals.now() + self.offset, self._process.memory_info().rss))
         if len(self.memory) > _MOST_MEMORY_SAMPLES:
             del self.memory[1::2]
             self._sampler.callback_time *= 2
 
     def _note_flops(self, count: float) -> None:
-        self.flops[str(getattr(utils.thread_state, "key", ""))] += int(count)
+        self.flops[str(internals.running_key())] += int(count)
 
-    def _note_transfer(self, entry: dict[str, Any]) -> None:
-        shift = self.offset - self.worker.scheduler_delay
-        ends = {"source": entry["who"], "worker": self.worker.address, "bytes": entry["total"]}
-        self.transfers.append(
-            ends | {"start": entry["start"] + shift, "end": entry["stop"] + shift}
-        )
-
-
-class _Tap(deque):
-    """A worker keeps only its last thousand transfers."""
-
-    def __init__(self, log: deque) -> None:
-        super().__init__(log, log.maxlen)
-        self.listeners: dict[str, Any] = {}
-
-    def append(self, entry: Any) -> None:
-        for listener in self.listeners.values():
-            listener(entry)
-        super().append(entry)
+    def _note_transfer(self, source: str, size: int, start: float, end: float) -> None:
+        ends = {"source": source, "worker": self.worker.address, "bytes": size}
+        self.transfers.append(ends | {"start": start + self.offset, "end": end + self.offset})
 
 
 async def _clock_offset(worker: Any) -> float:
     """The scheduler's clock less the worker's, from the quickest of a few round trips."""
     trips = []
     for _ in range(_PINGS):
-        sent = metrics.time()
-        there = await worker.scheduler.mkscale_clock()
-        back = metrics.time()
+        sent = internals.now()
+        there = await internals.scheduler_clock(worker)
+        back = internals.now()
         trips.append((back - sent, there - (sent + back) / 2))
     return float(min(trips)[1])
 
 
 def take_scheduler_notes(name: str, dask_scheduler: Any) -> dict[str, Any]:
-    notes = dask_scheduler.plugins[name]
+    notes = internals.plugin_of(dask_scheduler, name)
     return {"begun": notes.begun, "tasks": list(notes.tasks), "workers": dict(notes.workers)}
 
 
 def take_worker_notes(name: str, dask_worker: Any) -> dict[str, Any]:
-    notes = dask_worker.plugins[name]
+    notes = internals.plugin_of(dask_worker, name)
     notes.note_memory()
     found = {name: list(getattr(notes, name)) for name in ("transfers", "memory", "failures")}
     return {**found, "flops": dict(notes.flops), "node": socket.gethostname().partition(".")[0]}

@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 import pandas as pd
 
+from mkscale.compute import dask_internals
 from mkscale.csv_files import write_table
 from mkscale.errors import InputError, MkscaleError
 from mkscale.files import write_json
@@ -55,6 +56,7 @@ def trace(client: Any) -> Iterator[Recording]:
         raise InputError(f"trace needs a synchronous distributed.Client, not {client!r}.")
     name, recording = f"mkscale-trace-{uuid.uuid4().hex}", Recording()
     cloudpickle.register_pickle_by_value(plugins)
+    cloudpickle.register_pickle_by_value(dask_internals)
     client.register_plugin(plugins.SchedulerNotes(name, client.id), name=name)
     client.register_plugin(plugins.WorkerNotes(name), name=name)
     try:
