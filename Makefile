@@ -20,7 +20,7 @@ lint: $(VENV)/lint-installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/snakefmt --check Snakefile workflow/rules
+	$(BIN)/snakefmt --check Snakefile workflow/Snakefile workflow/rules
 	$(BIN)/snakemake --lint
 
 gpu-check: install ## needs a GPU and CuPy; see docs/gpus.md

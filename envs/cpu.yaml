@@ -4,6 +4,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
+  - charset-normalizer
   - cryptography
   - dask-core=2026.8
   - distributed=2026.8

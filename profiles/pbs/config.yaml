@@ -1,6 +1,13 @@
 # Snakemake's options. What differs from one cluster to the next is in site.yaml.
 executor: mkscale
+seconds-between-status-checks: 10 # raise it if your site limits status queries
 mkscale-site: site.yaml
 jobs: 200 # in the queue at once
 local-cores: 2 # for tables and figures, on the login node
 latency-wait: 60 # seconds for a file to show on a shared file system
+
+# Up to 25 label jobs are sent as one, which has one slot and so runs them in turn.
+groups: {label: labels}
+group-components: {labels: 25}
+resources: {slots: 1}
+set-resource-scopes: {slots: local}

@@ -1,5 +1,7 @@
 """Errors whose message is all that a user needs, so commands print them without a traceback."""
 
+import errno
+import tempfile
 from numbers import Integral
 
 
@@ -13,6 +15,16 @@ class InputError(MkscaleError, ValueError):
 
 class ConvergenceError(MkscaleError, RuntimeError):
     """A solver stopped short of its tolerance."""
+
+
+def describe_os_error(error: OSError) -> str | None:
+    """The place and the cause, unless the error is of no file."""
+    if error.filename is not None:
+        return f"{error.filename}: {error.strerror}."
+    # Results and outputs are named as they are written, which leaves the temporary files.
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{tempfile.gettempdir()}: {error.strerror}. Free some, or set TMPDIR."
+    return None
 
 
 def require_whole(name: str, value: object, minimum: int) -> int:

@@ -1,57 +1,88 @@
-rule reference:
-    """Compute, untimed, the float64 PCA and the R² that cells are judged against."""
-    input:
-        STUDY.inputs(REFERENCE),
+rule check_node:
+    """Try a cluster's nodes once, so that a missing package does not fail every cell."""
     output:
-        reference=REFERENCE,
+        passed=local(str(node_check("{check}"))),
     log:
-        LAYOUT.log("reference", "{dataset}_n{samples}"),
+        PATHS.log("check", "{check}"),
+    wildcard_constraints:
+        check=r"[\w-]+_(?:spectral|pymks|gpu)",
     conda:
-        "../../envs/cpu.yaml"
-    threads: 4  # it holds up to 3 GB, so few should run at once
+        check_environment
+    threads: 1
+    resources:
+        **ASK.of_site("check"),
+        mem_mb=ASK.memory("check"),
+        runtime=ASK.minutes("check"),
+        gpu=ASK.gpus("check"),
     params:
-        spec=STUDY.spec(REFERENCE),
+        python=STUDY.python,
+        token=STUDY.check_token,
+        options=STUDY.check_options,
     shell:
-        '"$PYTHON" -m mkscale.jobs.reference {params.spec:q} {output.reference:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.check_node {wildcards.check} {params.token}"
+        " {output.passed:q} {params.options} > {log:q} 2>&1"
 
 
 rule run_cpu:
     """Time one cell on CPU workers."""
     input:
-        STUDY.inputs(RECORD),
+        unpack(cell_data),
+        check=passed_check,
     output:
-        record=RECORD,
-        holdout=LAYOUT.holdout("{cell}"),
+        record=PATHS.record("{cell}"),
+        holdout=PATHS.holdout("{cell}"),
     log:
-        LAYOUT.log("run", "{cell}"),
+        PATHS.log("run", "{cell}"),
     wildcard_constraints:
         cell=STUDY.cells_pattern("cpu"),
     conda:
-        STUDY.cell_environment
-    threads: STUDY.cell_cores
+        cell_environment
+    threads: STUDY.threads
+    resources:
+        **ASK.of_site("run_cpu"),
+        mem_mb=ASK.memory("run_cpu"),
+        runtime=ASK.minutes("run_cpu"),
+        nodes=ASK.nodes("run_cpu"),
     params:
-        spec=STUDY.spec(RECORD),
+        python=STUDY.python,
+        settings=STUDY.settings_of(cell_recipe),
+        code=STUDY.code_of(cell_recipe),
+        options=STUDY.options_of(cell_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.run_cell {params.spec:q} {output.record:q} {output.holdout:q}'
-        " > {log:q} 2>&1"
+        "{params.python} -m mkscale.jobs.run_cell {params.settings:q} {params.code:q}"
+        " {params.options:q} --structures {input.structures:q} --rechunked {input.rechunked:q}"
+        " --targets {input.targets:q} --reference {input.reference:q} --record {output.record:q}"
+        " --holdout {output.holdout:q} > {log:q} 2>&1"
 
 
 rule run_gpu:
     """Time one cell on workers that each have a GPU, or a share of one."""
     input:
-        STUDY.inputs(RECORD),
+        unpack(cell_data),
+        check=passed_check,
     output:
-        record=RECORD,
-        holdout=LAYOUT.holdout("{cell}"),
+        record=PATHS.record("{cell}"),
+        holdout=PATHS.holdout("{cell}"),
     log:
-        LAYOUT.log("run", "{cell}"),
+        PATHS.log("run", "{cell}"),
     wildcard_constraints:
         cell=STUDY.cells_pattern("gpu"),
     conda:
         "../../envs/gpu.yaml"
-    threads: STUDY.cell_cores
+    threads: STUDY.threads
+    resources:
+        **ASK.of_site("run_gpu"),
+        mem_mb=ASK.memory("run_gpu"),
+        runtime=ASK.minutes("run_gpu"),
+        nodes=ASK.nodes("run_gpu"),
+        gpu=ASK.gpus("run_gpu"),
     params:
-        spec=STUDY.spec(RECORD),
+        python=STUDY.python,
+        settings=STUDY.settings_of(cell_recipe),
+        code=STUDY.code_of(cell_recipe),
+        options=STUDY.options_of(cell_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.run_cell {params.spec:q} {output.record:q} {output.holdout:q}'
-        " > {log:q} 2>&1"
+        "{params.python} -m mkscale.jobs.run_cell {params.settings:q} {params.code:q}"
+        " {params.options:q} --structures {input.structures:q} --rechunked {input.rechunked:q}"
+        " --targets {input.targets:q} --reference {input.reference:q} --record {output.record:q}"
+        " --holdout {output.holdout:q} > {log:q} 2>&1"

@@ -2,31 +2,153 @@ import sys
 from pathlib import Path
 
 # A clone runs its own code, whichever mkscale is installed.
-SOURCES = Path(workflow.basedir, "workflow")
+SOURCES = Path(str(workflow.current_basedir)).parent
 if SOURCES.joinpath("mkscale").is_dir():
     sys.path.insert(0, str(SOURCES))
 
-from mkscale.snakemake_api.study import Study
-from mkscale.study.figures import TASK_GRAPHS, caption_of
+from mkscale.snakemake_api.study import open_study
+from mkscale.study import recipes
+from mkscale.study.axes import slug
+from mkscale.study.figure_kinds import TASK_GRAPHS, caption_of
+from mkscale.study.layout import node_check
 
-STUDY = Study(workflow)
-LAYOUT = STUDY.layout
+STUDY = open_study(workflow, config)
+PATHS, PLAN, ASK = STUDY.paths, STUDY.plan, STUDY.ask
 
-STRUCTURES = LAYOUT.structures("{dataset}")
-LABELS = LAYOUT.labels("{dataset}", "{part}")
-TARGETS = LAYOUT.targets("{dataset}")
-RECHUNKED = LAYOUT.rechunked("{dataset}", "{samples}", "{chunks}")
-REFERENCE = LAYOUT.reference("{dataset}", "{samples}")
-RECORD = LAYOUT.record("{cell}")
-FIGURE = LAYOUT.figure("{figure}")
-GRAPHS = LAYOUT.figure(TASK_GRAPHS)
 
-shell.prefix(STUDY.shell_prefix)
+# A run tells its jobs through this which site and config they are for.
+envvars:
+    "MKSCALE_RUNS",
 
 
 wildcard_constraints:
     dataset=r"[\w-]+",
-    figure=r"[\w-]+",
     part=r"\d+",
     samples=r"\d+",
     chunks=r"\d+",
+
+
+# What each job reads.
+
+
+def source_files(wildcards):
+    """Their content is among the job's settings, so their dates do not count."""
+    return [local(ancient(path)) for path in STUDY.dataset(wildcards).files.values()]
+
+
+def target_table(wildcards):
+    target = STUDY.dataset(wildcards).settings.target
+    return [local(ancient(target.table))] if target and target.table else []
+
+
+def label_parts(wildcards):
+    parts = range(len(STUDY.dataset(wildcards).label_starts))
+    return [PATHS.labels(wildcards.dataset, part) for part in parts]
+
+
+def dataset_targets(wildcards):
+    has_targets = STUDY.dataset(wildcards).settings.target
+    return PATHS.targets(wildcards.dataset) if has_targets else []
+
+
+def cell_data(wildcards):
+    cell = STUDY.cell(wildcards).cell
+    dataset, has_targets = slug(cell.dataset), PLAN.datasets[cell.dataset].settings.target
+    rechunked = PATHS.rechunked(dataset, cell.samples, cell.chunks)
+    return {
+        "structures": PATHS.structures(dataset),
+        "rechunked": rechunked if cell.layout == "rechunked" else [],
+        "targets": PATHS.targets(dataset) if has_targets else [],
+        "reference": PATHS.reference(dataset, cell.samples),
+    }
+
+
+def passed_check(wildcards):
+    """Cells wait for it. It must always exist, or Snakemake would time finished cells again."""
+    if not (check := STUDY.cell(wildcards).cell.check):
+        return []
+    node_check(check).parent.mkdir(parents=True, exist_ok=True)
+    node_check(check).open("a").close()
+    return local(ancient(str(node_check(check))))
+
+
+def cell_records(wildcards):
+    """Those that this run is to make, and those of other sites."""
+    return [PATHS.record(cell) for cell in [*STUDY.roster.awaited, *STUDY.roster.kept]]
+
+
+def figure_tables(wildcards):
+    return [] if STUDY.figure(wildcards).kind == "structures" else PATHS.summary
+
+
+def figure_structures(wildcards):
+    dataset = STUDY.figure(wildcards).dataset
+    return PATHS.structures(slug(dataset)) if dataset else []
+
+
+def figure_files(wildcards, suffix="png"):
+    return [PATHS.figure(name, suffix) for name in [*STUDY.roster.figures, TASK_GRAPHS]]
+
+
+def everything(wildcards):
+    """Records too, since Snakemake would not make a deleted one for its own sake."""
+    figures = [*figure_files(wildcards), *figure_files(wildcards, "pdf")]
+    return list(map(str, [*cell_records(wildcards), *PATHS.tables, *figures, PATHS.report]))
+
+
+# What shapes each job's result.
+
+
+def structures_recipe(wildcards):
+    return recipes.structures(STUDY.dataset(wildcards))
+
+
+def label_recipe(wildcards):
+    return recipes.label(STUDY.dataset(wildcards), int(wildcards.part))
+
+
+def targets_recipe(wildcards):
+    return recipes.targets(STUDY.dataset(wildcards))
+
+
+def rechunk_recipe(wildcards):
+    return recipes.rechunk(int(wildcards.samples), int(wildcards.chunks))
+
+
+def reference_recipe(wildcards):
+    return recipes.reference(STUDY.dataset(wildcards), PLAN.config, int(wildcards.samples))
+
+
+def cell_recipe(wildcards):
+    request = STUDY.cell(wildcards)
+    dataset = PLAN.datasets[request.cell.dataset]
+    return recipes.cell(request, dataset, PLAN.config, STUDY.layout, STUDY.site)
+
+
+def tables_recipe(wildcards):
+    return recipes.tables(STUDY.roster.digest, STUDY.roster.file, lenient=STUDY.roster.lenient)
+
+
+def figure_recipe(wildcards):
+    return recipes.figure(STUDY.figure(wildcards), PLAN.datasets)
+
+
+def graphs_recipe(wildcards):
+    return recipes.task_graphs()
+
+
+def page_recipe(wildcards):
+    return recipes.page([*STUDY.roster.figures, TASK_GRAPHS])
+
+
+# Which conda environment a job has.
+
+
+def cell_environment(wildcards):
+    is_pymks = STUDY.cell(wildcards).cell.engine == "pymks"
+    return "../../envs/pymks.yaml" if is_pymks else "../../envs/cpu.yaml"
+
+
+def check_environment(wildcards):
+    kind = wildcards.check.rpartition("_")[2]
+    return f"../../envs/{'cpu' if kind == 'spectral' else kind}.yaml"

@@ -1,82 +1,152 @@
 rule synthesize:
     """Make periodic two-phase structures from filtered noise."""
-    input:
-        STUDY.inputs(STRUCTURES),
     output:
-        header=STRUCTURES,
+        header=PATHS.structures("{dataset}"),
     log:
-        LAYOUT.log("synthesize", "{dataset}"),
+        PATHS.log("synthesize", "{dataset}"),
     wildcard_constraints:
         dataset=STUDY.datasets_pattern(synthetic=True),
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        **ASK.of_site("synthesize"),
+        mem_mb=ASK.memory("synthesize"),
+        runtime=ASK.minutes("synthesize"),
     params:
-        spec=STUDY.spec(STRUCTURES),
+        python=STUDY.python,
+        settings=STUDY.settings_of(structures_recipe),
+        code=STUDY.code_of(structures_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.synthesize {params.spec:q} {output.header:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.synthesize {params.settings:q} {params.code:q}"
+        " --header {output.header:q} > {log:q} 2>&1"
 
 
 rule ingest:
-    """Copy a user's structures. Their content, not their date, is in the spec."""
+    """Copy a user's structures into a store."""
     input:
-        STUDY.inputs(STRUCTURES),
+        source=source_files,
     output:
-        header=STRUCTURES,
+        header=PATHS.structures("{dataset}"),
     log:
-        LAYOUT.log("ingest", "{dataset}"),
+        PATHS.log("ingest", "{dataset}"),
     wildcard_constraints:
         dataset=STUDY.datasets_pattern(synthetic=False),
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        **ASK.of_site("ingest"),
+        mem_mb=ASK.memory("ingest"),
+        runtime=ASK.minutes("ingest"),
     params:
-        spec=STUDY.spec(STRUCTURES),
+        python=STUDY.python,
+        settings=STUDY.settings_of(structures_recipe),
+        code=STUDY.code_of(structures_recipe),
+        options=STUDY.options_of(structures_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.ingest {params.spec:q} {output.header:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.ingest {params.settings:q} {params.code:q}"
+        " {params.options:q} --header {output.header:q} > {log:q} 2>&1"
 
 
 rule label:
     """Solve for the property of a few samples, so that an interruption loses little."""
     input:
-        STUDY.inputs(LABELS),
+        structures=PATHS.structures("{dataset}"),
     output:
-        labels=LABELS,
+        labels=PATHS.labels("{dataset}", "{part}"),
     log:
-        LAYOUT.log("label", "{dataset}_{part}"),
+        PATHS.log("label", "{dataset}_{part}"),
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        **ASK.of_site("label"),
+        mem_mb=ASK.memory("label"),
+        runtime=ASK.minutes("label"),
+        slots=1,  # with which the profiles run a group's members in turn
     params:
-        spec=STUDY.spec(LABELS),
+        python=STUDY.python,
+        settings=STUDY.settings_of(label_recipe),
+        code=STUDY.code_of(label_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.label {params.spec:q} {output.labels:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.label {params.settings:q} {params.code:q}"
+        " --structures {input.structures:q} --labels {output.labels:q} > {log:q} 2>&1"
 
 
 rule targets:
     """Gather the labels, or the measured targets, in the order of the store."""
     input:
-        STUDY.inputs(TARGETS),
+        structures=PATHS.structures("{dataset}"),
+        labels=label_parts,
+        table=target_table,
     output:
-        targets=TARGETS,
+        targets=PATHS.targets("{dataset}"),
     log:
-        LAYOUT.log("targets", "{dataset}"),
+        PATHS.log("targets", "{dataset}"),
+    localrule: True
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        mem_mb=ASK.memory("tables"),
+        runtime=ASK.minutes("tables"),
     params:
-        spec=STUDY.spec(TARGETS),
+        python=STUDY.python,
+        settings=STUDY.settings_of(targets_recipe),
+        code=STUDY.code_of(targets_recipe),
+        options=STUDY.options_of(targets_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.targets {params.spec:q} {output.targets:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.targets {params.settings:q} {params.code:q}"
+        " {params.options:q} --structures {input.structures:q} --labels {input.labels:q}"
+        " --targets {output.targets:q} > {log:q} 2>&1"
 
 
 rule rechunk:
     """Make the one copy that all cells with these samples and chunks share."""
     input:
-        STUDY.inputs(RECHUNKED),
+        structures=PATHS.structures("{dataset}"),
     output:
-        header=RECHUNKED,
+        header=PATHS.rechunked("{dataset}", "{samples}", "{chunks}"),
     log:
-        LAYOUT.log("rechunk", "{dataset}_n{samples}_c{chunks}"),
+        PATHS.log("rechunk", "{dataset}_n{samples}_c{chunks}"),
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        **ASK.of_site("rechunk"),
+        mem_mb=ASK.memory("rechunk"),
+        runtime=ASK.minutes("rechunk"),
     params:
-        spec=STUDY.spec(RECHUNKED),
+        python=STUDY.python,
+        settings=STUDY.settings_of(rechunk_recipe),
+        code=STUDY.code_of(rechunk_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.rechunk {params.spec:q} {output.header:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.rechunk {params.settings:q} {params.code:q}"
+        " --structures {input.structures:q} --header {output.header:q} > {log:q} 2>&1"
+
+
+rule reference:
+    """Compute, untimed, the float64 PCA and the R² that cells are judged against."""
+    input:
+        structures=PATHS.structures("{dataset}"),
+        targets=dataset_targets,
+    output:
+        reference=PATHS.reference("{dataset}", "{samples}"),
+    log:
+        PATHS.log("reference", "{dataset}_n{samples}"),
+    conda:
+        "../../envs/cpu.yaml"
+    threads: 1 if STUDY.site else 4  # it holds up to 3 GB, so few should share a machine
+    resources:
+        **ASK.of_site("reference"),
+        mem_mb=ASK.memory("reference"),
+        runtime=ASK.minutes("reference"),
+    params:
+        python=STUDY.python,
+        settings=STUDY.settings_of(reference_recipe),
+        code=STUDY.code_of(reference_recipe),
+    shell:
+        "{params.python} -m mkscale.jobs.reference {params.settings:q} {params.code:q}"
+        " --structures {input.structures:q} --targets {input.targets:q}"
+        " --reference {output.reference:q} > {log:q} 2>&1"

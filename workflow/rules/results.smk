@@ -1,75 +1,108 @@
 rule aggregate:
     """Gather the records into tables."""
     input:
-        STUDY.inputs(LAYOUT.summary),
+        records=cell_records,
     output:
-        runs=LAYOUT.runs,
-        summary=report(LAYOUT.summary, caption="captions/summary.rst", category="Tables"),
-        profile=LAYOUT.profile,
-        traces=LAYOUT.traces,
-        scaling=LAYOUT.scaling,
-        model=LAYOUT.model,
-        study=LAYOUT.study,
+        summary=report(PATHS.summary, caption="captions/summary.rst", category="Tables"),
+        runs=PATHS.runs,
+        profile=PATHS.profile,
+        traces=PATHS.traces,
+        scaling=PATHS.scaling,
+        model=PATHS.model,
+        study=PATHS.study,
     log:
-        LAYOUT.log("aggregate", "tables"),
+        PATHS.log("aggregate", "tables"),
+    localrule: True
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        mem_mb=ASK.memory("tables"),
+        runtime=ASK.minutes("tables"),
     params:
-        spec=STUDY.spec(LAYOUT.summary),
+        python=STUDY.python,
+        settings=STUDY.settings_of(tables_recipe),
+        code=STUDY.code_of(tables_recipe),
+        options=STUDY.options_of(tables_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.aggregate {params.spec:q} {output.summary:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.aggregate {params.settings:q} {params.code:q}"
+        " {params.options:q} --summary {output.summary:q} > {log:q} 2>&1"
 
 
 rule plot:
     """Draw one figure."""
     input:
-        STUDY.inputs(FIGURE),
+        summary=figure_tables,
+        structures=figure_structures,
     output:
-        png=report(FIGURE, caption="captions/figure.rst", category="Figures"),
-        pdf=LAYOUT.figure("{figure}", "pdf"),
+        png=report(PATHS.figure("{figure}"), caption="captions/figure.rst", category="Figures"),
+        pdf=PATHS.figure("{figure}", "pdf"),
     log:
-        LAYOUT.log("plot", "{figure}"),
+        PATHS.log("plot", "{figure}"),
     wildcard_constraints:
         figure=r"[a-z-]+_[\w-]+",
+    localrule: True
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        mem_mb=ASK.memory("tables"),
+        runtime=ASK.minutes("tables"),
     params:
-        spec=STUDY.spec(FIGURE),
-        caption=lambda wildcards, threads: caption_of(wildcards.figure),
+        python=STUDY.python,
+        settings=STUDY.settings_of(figure_recipe),
+        code=STUDY.code_of(figure_recipe),
+        caption=lambda wildcards, output: caption_of(wildcards.figure),
     shell:
-        '"$PYTHON" -m mkscale.jobs.plot {params.spec:q} {output.png:q} {output.pdf:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.plot {params.settings:q} {params.code:q}"
+        " --structures {input.structures:q} --png {output.png:q} --pdf {output.pdf:q}"
+        " > {log:q} 2>&1"
 
 
 rule task_graphs:
     """Draw the pipeline's tasks for 1 and 20 chunks."""
-    input:
-        STUDY.inputs(GRAPHS),
     output:
-        png=report(GRAPHS, caption="captions/figure.rst", category="Figures"),
-        pdf=LAYOUT.figure(TASK_GRAPHS, "pdf"),
+        png=report(PATHS.figure(TASK_GRAPHS), caption="captions/figure.rst", category="Figures"),
+        pdf=PATHS.figure(TASK_GRAPHS, "pdf"),
     log:
-        LAYOUT.log("plot", TASK_GRAPHS),
+        PATHS.log("plot", TASK_GRAPHS),
+    localrule: True
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        mem_mb=ASK.memory("tables"),
+        runtime=ASK.minutes("tables"),
     params:
-        spec=STUDY.spec(GRAPHS),
+        python=STUDY.python,
+        settings=STUDY.settings_of(graphs_recipe),
+        code=STUDY.code_of(graphs_recipe),
         caption=caption_of(TASK_GRAPHS),
     shell:
-        '"$PYTHON" -m mkscale.jobs.task_graphs {params.spec:q} {output.png:q} {output.pdf:q}'
-        " > {log:q} 2>&1"
+        "{params.python} -m mkscale.jobs.task_graphs {params.settings:q} {params.code:q}"
+        " --png {output.png:q} --pdf {output.pdf:q} > {log:q} 2>&1"
 
 
 rule page:
     """Gather the findings, figures, tables and traces into one file."""
     input:
-        STUDY.inputs(LAYOUT.report),
+        summary=PATHS.summary,
+        figures=figure_files,
     output:
-        page=report(LAYOUT.report, caption="captions/page.rst", category="Report"),
+        page=report(PATHS.report, caption="captions/page.rst", category="Report"),
     log:
-        LAYOUT.log("page", "report"),
+        PATHS.log("page", "report"),
+    localrule: True
     conda:
         "../../envs/cpu.yaml"
+    threads: 1
+    resources:
+        mem_mb=ASK.memory("tables"),
+        runtime=ASK.minutes("tables"),
     params:
-        spec=STUDY.spec(LAYOUT.report),
+        python=STUDY.python,
+        settings=STUDY.settings_of(page_recipe),
+        code=STUDY.code_of(page_recipe),
     shell:
-        '"$PYTHON" -m mkscale.jobs.page {params.spec:q} {output.page:q} > {log:q} 2>&1'
+        "{params.python} -m mkscale.jobs.page {params.settings:q} {params.code:q}"
+        " --page {output.page:q} > {log:q} 2>&1"

@@ -48,7 +48,7 @@ class LogHandler(LogHandlerBase):
             case LogEvent.JOB_ERROR:
                 if fields["jobid"] not in self._failed:  # Snakemake repeats them at the end
                     self._failed.add(fields["jobid"])
-                    self._say_failure(fields["rule_name"], fields["log"])
+                    self._say_failure(fields["rule_name"], fields["rule_msg"], fields["log"])
             case LogEvent.ERROR if fields.get("exception") == "RuleException":
                 pass  # the failed job's whole command line; its log says more
             case _ if "queue" in fields:
@@ -70,9 +70,11 @@ class LogHandler(LogHandlerBase):
             line = f"\r\033[K{line[: shutil.get_terminal_size().columns - 1]}"
         print(line, end="\n" if finished or not self._terminal else "", file=sys.stderr, flush=True)
 
-    def _say_failure(self, rule: str, logs: list[str]) -> None:
-        lines = [f"Rule {rule} failed."]
-        for log in filter(Path.is_file, map(Path, logs)):
+    def _say_failure(self, rule: str, message: str | None, logs: list[str]) -> None:
+        said = (message or "").partition("For further error")[0].strip()
+        lines = [f"Rule {rule} failed. {said}".strip()]
+        # The rule's own log comes first, and the scheduler's only repeats it.
+        for log in [path for path in map(Path, logs) if path.is_file() and path.stat().st_size][:1]:
             tail = tuple(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
             if tail in self._tails:
                 lines[0] += f" {log} ends as one above does."

@@ -1,15 +1,15 @@
 """runs.csv: a row for each repeat, and one for each cell that has no timing."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from mkscale.study.axes import AXES
-from mkscale.study.layout import Layout
-from mkscale.study.logs import last_error
-from mkscale.study.records import current_record
+from mkscale.study.records import Outcome, Record
 
 MEASURES = [
     "seconds",
@@ -26,12 +26,12 @@ _COLUMNS = ["cell", *SETTINGS, "repeat", "status", "reason", *MEASURES]
 _COLUMNS += ["converged", "flag", "hosts", "mps", "sweeps"]
 
 
-def runs_table(study: Mapping[str, Any]) -> pd.DataFrame:
-    layout = Layout(Path(study["config"]["results_dir"]))
+def runs_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
+    mixed = _mixed_versions(outcomes)
     rows = [
-        {"cell": cell["cell"], **cell["axes"], "sweeps": "; ".join(cell["sweeps"]), **outcome}
-        for cell in study["cells"]
-        for outcome in _outcomes(cell, layout)
+        {"cell": cell["cell"], **cell["axes"], "sweeps": "; ".join(cell["sweeps"]), **row}
+        for outcome, cell in ((outcome, outcome.entry) for outcome in outcomes)
+        for row in _rows(outcome, mixed.get(_comparable(outcome), []))
     ]
     types = dict.fromkeys(MEASURES, "float64") | {"converged": "boolean", "mps": "boolean"}
     types |= dict.fromkeys(
@@ -40,37 +40,51 @@ def runs_table(study: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS).astype(types)
 
 
-def _outcomes(cell: Mapping[str, Any], layout: Layout) -> Iterator[dict[str, Any]]:
-    if cell["skipped"]:
-        yield {"status": "skipped", "reason": cell["skipped"]}
+def _rows(outcome: Outcome, mixed: list[str]) -> Iterator[dict[str, Any]]:
+    record = outcome.record or {}
+    shared = {key: record.get(key) for key in ("cpu_model", "gpu_model", "hosts", "mps")}
+    shared |= {"status": outcome.status, "reason": outcome.reason}
+    flags = [f"stale: {outcome.stale}"] if outcome.stale else []
+    if not record.get("repeats"):
+        yield {**shared, "flag": "; ".join(flags) or None}
         return
-    record = current_record(layout.record(cell["cell"]), cell["fingerprint"])
-    if record is None:
-        yield {"status": "failed", "reason": _why_no_record(cell["cell"], layout)}
-        return
-    keys = ("status", "reason", "cpu_model", "gpu_model", "hosts", "mps")
-    shared = {key: record.get(key) for key in keys}
-    if not record["repeats"]:
-        yield shared
+    flags += [*mixed, *_flags_of_cell(outcome.entry["axes"], record)]
     for number, repeat in enumerate(record["repeats"], 1):
-        yield {**shared, **repeat, "repeat": number, "flag": _flag(repeat, record.get("wrapper"))}
+        flag = "; ".join([*flags, *_flags_of_repeat(repeat)]) or None
+        yield {**shared, **repeat, "repeat": number, "flag": flag}
 
 
-def _why_no_record(cell: str, layout: Layout) -> str:
-    if layout.record(cell).exists():
-        return "its record is of other settings, data or code; if that persists, use --forceall"
-    if (log := layout.log("run", cell)).exists():
-        return f"{last_error(log) or 'It left no record.'} See {log}"
-    return "did not start, since an earlier job failed"
+def _comparable(outcome: Outcome) -> tuple[str, ...]:
+    """No table or figure forms a ratio of two cells that differ in these."""
+    return tuple(outcome.entry["axes"][name] for name in ("site", "dataset", "stage"))
 
 
-def _flag(repeat: Mapping[str, Any], wrapper: list[str] | None) -> str | None:
-    """Why this timing is distorted, or of a model that is not worth having."""
-    flags = [f"timed under {Path(wrapper[0]).name}"] if wrapper else []
+def _mixed_versions(outcomes: Sequence[Outcome]) -> dict[tuple[str, ...], list[str]]:
+    """The flags of each group of comparable cells that did not all run on the same packages."""
+    versions, flags = defaultdict(set), defaultdict(list)
+    for outcome in outcomes:
+        if outcome.record and outcome.record["repeats"]:
+            for package, version in outcome.record.get("versions", {}).items():
+                versions[_comparable(outcome), package].add(version)
+    for (group, package), found in versions.items():
+        if len(found) > 1:
+            flags[group].append(f"mixed versions of {package} ({', '.join(sorted(found))})")
+    return flags
+
+
+def _flags_of_cell(axes: Mapping[str, Any], record: Record) -> Iterator[str]:
+    if record.get("wrapper"):
+        yield f"timed under {Path(record['wrapper'][0]).name}"
+    cores = [node.get("physical_cores", math.inf) for node in record.get("nodes", [])]
+    if cores and sum(cores) < axes["workers"] * axes["threads"]:
+        yield "workers shared cores, as hardware threads"
+
+
+def _flags_of_repeat(repeat: Mapping[str, Any]) -> Iterator[str]:
+    """Why this timing is of a model that is not worth having."""
     if repeat["converged"] is False:
-        flags.append("PCA did not converge")
+        yield "PCA did not converge"
     baseline = repeat["r2_volume_fraction"]
     # Without the margin, rounding would decide for a target that follows the volume fraction.
     if baseline is not None and (repeat["r2"] is None or repeat["r2"] <= baseline + 1e-9):
-        flags.append("no better than volume fraction")
-    return "; ".join(flags) or None
+        yield "no better than volume fraction"

@@ -30,7 +30,7 @@ def computing_on(scheduler: str | None, device: str) -> Iterator[str]:
         workers = len(client.nthreads())
         if not workers:
             print("The cluster has no worker yet. Waiting for one.", file=sys.stderr)
-        yield f"the cluster at {client.scheduler.address} ({workers} workers)"
+        yield f"the cluster at {client.scheduler_info()['address']} ({workers} workers)"
 
 
 def _connected(scheduler: str) -> Any:

@@ -11,7 +11,7 @@ from pathlib import Path
 from mkscale import __version__
 from mkscale.cli.init import init
 from mkscale.cli.options import add_advise, add_compare, add_fit, add_predict, add_trace
-from mkscale.errors import MkscaleError
+from mkscale.errors import MkscaleError, describe_os_error
 
 _RUN_EXAMPLES = """\
 The study is config/config.yaml, or the built-in quick study if there is no such file.
@@ -113,7 +113,7 @@ def main() -> int:
     except MkscaleError as error:
         problem = str(error)
     except OSError as error:
-        problem = f"{error.filename}: {error.strerror}."
+        problem = describe_os_error(error) or f"{error}."
     if arguments[0] != "compare":
         sys.exit(f"Error: {problem}")
     print(f"Error: {problem}", file=sys.stderr)

@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from mkscale.config.schema import (
     Axis,
@@ -21,26 +20,25 @@ from mkscale.config.schema import (
     Text,
     listed,
 )
-from mkscale.config.study import Axes
+from mkscale.config.study import Axes, SiteName
 from mkscale.config.units import scheduler_megabytes, walltime_in_minutes
 from mkscale.config.yaml_file import read_yaml_tree
 from mkscale.errors import InputError
-from mkscale.study.axes import Cell
-from mkscale.study.cells import matches
-from mkscale.study.demands import Demand
 
 PLACEHOLDERS = ("nodes", "cores", "gpus", "memory_mb", "memory_mb_per_core")
 _PLACEHOLDER = re.compile(r"\{(\w*)\}")
 _ONLY_FOR = {
     "group": ("pbs", "sge"),
+    "patience": ("pbs", "sge"),
     "select": ("pbs",),
+    "use_select": ("pbs",),
     "parallel_environment": ("sge",),
     "multi_node_environment": ("sge",),
 }
 # Each starts one process on every node of the job, free to use all of that node's cores.
 _LAUNCHERS = {
-    "slurm": "srun --nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 --cpus-per-task={cores} "
-    "--cpu-bind=none --kill-on-bad-exit=1",
+    "slurm": "srun --nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 --whole --cpu-bind=none "
+    "--kill-on-bad-exit=1",
     "pbs": "pbsdsh --",
     "sge": "mpirun -np {nodes} --map-by ppr:1:node --bind-to none",
 }
@@ -53,7 +51,9 @@ def _known_placeholders(text: str) -> str:
     return text
 
 
-def filled_in(words: Iterable[str], **values: int) -> list[str]:
+def filled_in(words: Iterable[str], nodes: int, cores: int, gpus: int, memory_mb: int) -> list[str]:
+    sizes = nodes, cores, gpus, memory_mb, -(-memory_mb // cores)
+    values = dict(zip(PLACEHOLDERS, sizes, strict=True))
     return [_PLACEHOLDER.sub(lambda found: str(values[found[1]]), word) for word in words]
 
 
@@ -81,10 +81,17 @@ class Override(Section):
             raise ValueError("changes nothing. Give it memory, walltime, queue or flags")
         return self
 
+    @property
+    def changes(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"rule", "cells"}, exclude_none=True)
+
+    def covers(self, rule: str) -> bool:
+        return rule in self.rule or not self.rule
+
 
 class Site(Section):
     scheduler: Annotated[Literal["slurm", "pbs", "sge"], BeforeValidator(lambda v: str(v).lower())]
-    name: Annotated[Text, Field(max_length=40)]
+    name: SiteName
     account: Text | None = None
     group: Text | None = None
     queue: Text | None = None
@@ -93,69 +100,78 @@ class Site(Section):
     python: Annotated[Location, AfterValidator(os.path.expandvars)] | None = None
     exclusive: bool = False
     request_memory: bool = True
+    request_gpus: bool = True
     max_memory: Megabytes | None = None
     max_walltime: Minutes | None = None
     flags: Words = []
     gpu_flags: Words = []
     select: Template | None = None
+    use_select: bool = True
     parallel_environment: Template | None = None
     multi_node_environment: Template | None = None
     launcher: Words = []
     interface: Text | None = None
     startup_timeout: Seconds = 300.0
+    patience: Seconds = 6 * 3600.0
     overrides: Annotated[list[Override], BeforeValidator(listed)] = []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.name.lower() == "local":
-            raise KeyProblem("name", "cannot be 'local', which is for runs without a queue")
         for key in self._given(*_ONLY_FOR):
             if self.scheduler not in _ONLY_FOR[key]:
                 raise KeyProblem(key, f"applies only to {' and '.join(_ONLY_FOR[key])}. Remove it")
         if any("{memory_mb" in word for word in self.launcher):
             raise KeyProblem("launcher", "can have only {nodes}, {cores} and {gpus} filled in")
+        if self.select and not self.use_select:
+            raise KeyProblem("select", "needs use_select. Ask for that under flags instead")
         return self
+
+    @classmethod
+    def of_executor(cls, executor: str, name: str | None) -> Self:
+        """All that is known of a cluster whose profile has no site.yaml."""
+        scheduler = "slurm" if executor == "slurm" else "unknown"
+        return cls.model_construct(scheduler=scheduler, name=name or executor)
+
+    @property
+    def spans_nodes(self) -> bool:
+        return bool(self.launcher) or self.scheduler in _LAUNCHERS
 
     def launch(self, nodes: int, cores: int, gpus: int) -> dict[str, Any]:
         """What a job needs to know to reach its other nodes."""
         words = self.launcher or _LAUNCHERS[self.scheduler].split()
         return {
-            "command": filled_in(words, nodes=nodes, cores=cores, gpus=gpus),
+            "command": filled_in(words, nodes, cores, gpus, 0),
             "interface": self.interface,
             "startup_timeout": self.startup_timeout,
         }
 
-    def overrides_for(self, rule: str, cell: Cell | None) -> dict[str, Any]:
-        """What the matching entries set. Later ones win."""
+    def overrides_for(self, rule: str, axes: Mapping[str, Any] | None) -> dict[str, Any]:
+        """What the entries that match a rule, and a cell's axes, set. Later ones win."""
         changes: dict[str, Any] = {}
         for entry in self.overrides:
-            if (rule in entry.rule or not entry.rule) and (
-                entry.cells is None or (cell and matches(entry.cells, vars(cell)))
-            ):
-                changes |= entry.model_dump(exclude={"rule", "cells"}, exclude_none=True)
+            if entry.covers(rule) and (entry.cells is None or (axes and entry.cells.matches(axes))):
+                changes |= entry.changes
         return changes
 
-    def fitted(self, demand: Demand, rule: str, cell: Cell | None, attempt: int = 1) -> Demand:
-        """An estimate or its override, doubled for each retry, and within the site's limits."""
-        changes, growth = self.overrides_for(rule, cell), 2 ** (attempt - 1)
-        memory = changes.get("memory", demand.memory_mb) * growth
-        minutes = changes.get("walltime", demand.minutes) * growth
-        # An override may name a queue with higher limits.
-        most_memory = max(self.max_memory or memory, changes.get("memory", 0))
-        most_minutes = max(self.max_walltime or minutes, changes.get("walltime", 0))
-        return replace(
-            demand, memory_mb=min(memory, most_memory), minutes=min(minutes, most_minutes)
-        )
+    def queue_for(self, gpus: int) -> str | None:
+        return self.gpu_queue if gpus and self.gpu_queue else self.queue
+
+    def flags_for(self, gpus: int, instead: list[str] | None = None) -> list[str]:
+        return [*(self.flags if instead is None else instead), *(self.gpu_flags if gpus else [])]
 
 
 def read_site(path: Path) -> Site:
-    given = _as_text(read_yaml_tree(path, "scheduler and name"))
     try:
-        # A key without a value has its default.
-        return Site.parse({key: value for key, value in given.items() if value is not None})
+        return Site.parse(site_as_typed(path))
     except ConfigError as error:
         lines = [f"{path}: {line}" for line in str(error).splitlines()]
         raise InputError("\n".join(lines)) from None
+
+
+def site_as_typed(path: Path) -> dict[str, Any]:
+    given = _as_text(read_yaml_tree(path, "scheduler and name"))
+    # A key without a value has its default.
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def _as_text(node: yaml.Node) -> Any:

@@ -1,9 +1,12 @@
 """The config's keys, types and defaults. config/README.md describes them for users."""
 
+import math
+import re
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mkscale.config.schema import (
     Axis,
@@ -20,15 +23,32 @@ from mkscale.config.schema import (
     listed,
 )
 
+_MOST_SAMPLES = 10_000_000
+_LONGEST_SIDE = 512  # of a cube; another grid may have as many voxels
+
+
+def _within_limit(grid: list[int]) -> list[int]:
+    if math.prod(grid) > _LONGEST_SIDE**3:
+        raise ValueError(f"is {grid}, but a sample can have at most {_LONGEST_SIDE}³ voxels")
+    return grid
+
+
+def _not_local(name: str) -> str:
+    if name.lower() == "local":
+        raise ValueError("cannot be 'local', which is for runs without a queue")
+    return name
+
+
 Grid = Annotated[list[Count], Field(min_length=2, max_length=3)]
+SiteName = Annotated[Text, Field(max_length=40), AfterValidator(_not_local)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 # What each property needs a value of for every phase.
 MATERIAL_KEYS = {"stiffness": ("young", "poisson"), "conductivity": ("conductivity",)}
 
 
 class Synthesis(Section):
-    samples: Count
-    shape: Grid = [51, 51, 51]
+    samples: Annotated[Count, Field(le=_MOST_SAMPLES)]
+    shape: Annotated[Grid, AfterValidator(_within_limit)] = [51, 51, 51]
     seed: Index = 0
     volume_fraction: Annotated[list[Share], Field(min_length=2, max_length=2)] = [0.25, 0.75]
 
@@ -125,6 +145,12 @@ class Axes(Section):
     worker_saturation: Axis[Annotated[str, BeforeValidator(_saturation)]] = ["1.1"]
     work_stealing: Axis[bool] = [True]
 
+    def matches(self, point: Mapping[str, Any]) -> bool:
+        """Whether a cell's axes agree with every key that this entry gives."""
+        shares = {f"{n}_per_worker": point[n] / point["workers"] for n in ("samples", "chunks")}
+        values = {**point, **shares}
+        return all(values[axis] in getattr(self, axis) for axis in self.model_fields_set)
+
 
 class Sweep(Axes):
     name: Text | None = None
@@ -153,9 +179,14 @@ class Config(Section):
     tls: bool = True
     dashboard: bool = False
     gpu_wrapper: Command = []
+    site: SiteName | None = None
+    user: Any = Field(None, exclude=True)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if set("{}") & set(self.results_dir):
-            raise KeyProblem("results_dir", "cannot hold braces, which Snakemake reserves")
+        if reserved := re.search(r"[{}]|<[a-z]\w*>", self.results_dir):
+            problem = f"cannot hold {reserved[0]}, which Snakemake reserves. Choose another name"
+            raise KeyProblem("results_dir", problem)
+        if self.results_dir.removeprefix("./").startswith("-"):
+            raise KeyProblem("results_dir", "would pass for an option. Drop the leading -")
         return self

@@ -1,10 +1,18 @@
 """Faults in a YAML file, which Snakemake reports without a line or not at all."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 
 from mkscale.errors import InputError
+
+_DEEPEST, _MOST_VALUES = 50, 1_000_000
+_TEXT_KEYS = {"column", "dataset", "key", "name", "results_dir", "site", "source", "table"}
+_NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+
+Keys = tuple[str, ...]
 
 
 def read_yaml_tree(path: Path, keys: str = "datasets and sweeps") -> yaml.MappingNode:
@@ -18,6 +26,8 @@ def read_yaml_tree(path: Path, keys: str = "datasets and sweeps") -> yaml.Mappin
     try:
         # Snakemake takes JSON too, where a tab is only white space.
         top = yaml.compose(text.replace("\t", " ") if text.lstrip().startswith("{") else text)
+    except RecursionError:
+        raise InputError(f"{path} nests more than {_DEEPEST} deep. Flatten it.") from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
@@ -27,22 +37,52 @@ def read_yaml_tree(path: Path, keys: str = "datasets and sweeps") -> yaml.Mappin
         ) from None
     if not isinstance(top, yaml.MappingNode):
         raise InputError(f"{path} must hold the keys {keys}.")
-    _refuse_repeated_keys(path, top, set())
+    for count, (within, node) in enumerate(_walk(top)):
+        if len(within) > _DEEPEST:
+            raise InputError(
+                f"{_place(path, node)} nests more than {_DEEPEST} deep, or holds itself. "
+                "Flatten it, or remove the alias."
+            )
+        if count > _MOST_VALUES:
+            raise InputError(f"{path} has over {_MOST_VALUES:,} values. Use fewer aliases.")
+        _refuse_repeated_keys(path, node)
     return top
 
 
-def _refuse_repeated_keys(path: Path, node: yaml.Node, visited: set[int]) -> None:
-    """YAML keeps only the last, which would drop a sweep or a dataset without a word."""
-    if id(node) in visited or isinstance(node, yaml.ScalarNode):
-        return
-    visited.add(id(node))
-    children = node.value
+def check_config_file(path: Path) -> None:
+    """Also refuse what YAML would read otherwise than it was typed."""
+    for within, node in _walk(read_yaml_tree(path)):
+        if node.tag not in _NUMBER_TAGS or within[0] == "user":
+            continue
+        number = yaml.safe_load(node.value)
+        key = next(key for key in reversed(within) if key)
+        octal_or_clock = re.fullmatch(r"[-+]?0\d[\d_]*", node.value) and abs(number) > 7
+        if str(number) != node.value and (key in _TEXT_KEYS or octal_or_clock or ":" in node.value):
+            raise InputError(
+                f"{_place(path, node)}: YAML reads {key}: {node.value} as {number}. "
+                "Put it in quotes, or write the number plainly."
+            )
+
+
+def _walk(node: yaml.Node, within: Keys = ()) -> Iterator[tuple[Keys, yaml.Node]]:
+    """Every value, with the keys that lead to it. An item of a list has the empty key."""
+    yield within, node
     if isinstance(node, yaml.MappingNode):
-        children, seen = [value for _, value in node.value], []
-        for key, _ in node.value:
-            if key.value in seen:
-                line = key.start_mark.line + 1
-                raise InputError(f"{path}, line {line} repeats the key {key.value}. Merge the two.")
-            seen.append(key.value)
-    for child in children:
-        _refuse_repeated_keys(path, child, visited)
+        for key, value in node.value:
+            yield from _walk(value, (*within, str(key.value)))
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _walk(item, (*within, ""))
+
+
+def _refuse_repeated_keys(path: Path, node: yaml.Node) -> None:
+    """YAML keeps only the last, which would drop a sweep or a dataset without a word."""
+    seen = set()
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else []:
+        if str(key.value) in seen:
+            raise InputError(f"{_place(path, key)} repeats the key {key.value}. Merge the two.")
+        seen.add(str(key.value))
+
+
+def _place(path: Path, node: yaml.Node) -> str:
+    return f"{path}, line {node.start_mark.line + 1}"

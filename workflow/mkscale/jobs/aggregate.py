@@ -7,21 +7,31 @@ from mkscale.analysis.summary import summary_table
 from mkscale.analysis.traces.sweep import traces_table
 from mkscale.csv_files import write_table
 from mkscale.files import read_json, write_json
-from mkscale.jobs.runner import Spec, run_job
+from mkscale.jobs.runner import run_job
 from mkscale.study.layout import Layout
+from mkscale.study.records import outcome_of
+from mkscale.study.spec import Spec
+from mkscale.study.stamps import Stamps
 
 
 def aggregate(spec: Spec, summary: Path) -> None:
     """Gather a study's records into tables, and keep its resolved config beside them."""
-    planned, layout = read_json(Path(spec["study"]), "study"), Layout(summary.parent)
-    write_table(runs := runs_table(planned), layout.runs)
+    roster, layout = read_json(Path(spec["roster"]), "study"), Layout(summary.parent)
+    stamps = Stamps(layout)
+    outcomes = [outcome_of(entry, stamps, lenient=spec["lenient"]) for entry in roster["cells"]]
+    write_table(runs := runs_table(outcomes), layout.runs)
     write_table(cells := summary_table(runs), summary)
     write_table(traces_table(cells, layout), layout.traces)
-    write_table(profile_table(planned), layout.profile)
+    write_table(profile_table(outcomes), layout.profile)
     write_table(scaling_table(cells), layout.scaling)
     write_table(model_table(runs), layout.model)
-    write_json(layout.study, "study", planned)
+    listed = [
+        {key: outcome.entry[key] for key in ("cell", "axes", "sweeps", "skipped")}
+        | {"fingerprint": outcome.record and outcome.record["fingerprint"]}
+        for outcome in outcomes
+    ]
+    write_json(layout.study, "study", {"config": roster["config"], "cells": listed})
 
 
 if __name__ == "__main__":
-    run_job(aggregate, "summary")
+    run_job(aggregate, [], ["summary"])

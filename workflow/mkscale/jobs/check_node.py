@@ -1,19 +1,19 @@
-"""A tiny job that checks a compute node, so that a fault shows once and not in every cell.
+"""A tiny job that checks a compute node, so that a fault shows once and not in every cell."""
 
-Run as a script, it needs only the standard library.
-"""
-
+import argparse
 import importlib
 import platform
 import socket
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from mkscale.compute.gpus import granted
+from mkscale.errors import MkscaleError
+from mkscale.measure.nodes.launch import find_program
 from mkscale.study.machine import OPTIONAL_PACKAGES
 
-GPU = "array_api_compat.cupy"  # asking for this package asks for a working GPU too
 _PACKAGES = ["cryptography", "dask.array", "distributed", "numpy", "pandas", "psutil"]
 _PACKAGES += ["llvmlite.binding", "scipy.fft", "sklearn", "threadpoolctl", "zarr"]
 
@@ -31,14 +31,40 @@ def import_faults(packages: Iterable[str]) -> Iterator[str]:
             yield f"{package} ({' '.join(str(error).split())[:200]})"
 
 
-if __name__ == "__main__":
+def _check(given: argparse.Namespace) -> str:
     where = f"{sys.executable} (Python {platform.python_version()}) on {socket.gethostname()}"
-    if GPU in sys.argv and (problem := granted().problem):
-        sys.exit(f"Error: GPU cells cannot run with {where}: {problem}. Check gpu_queue and setup.")
-    if faults := list(import_faults(sys.argv[1:])):
-        sys.exit(
-            f"Error: {where} cannot import {', '.join(faults)}. "
+    kind = given.name.rpartition("_")[2]
+    on_gpu = kind == "gpu"
+    if on_gpu and (problem := granted().problem):
+        raise MkscaleError(
+            f"GPU cells cannot run with {where}: {problem}. Check gpu_queue and setup."
+        )
+    packages = packages_of(kind) + (["array_api_compat.cupy"] if on_gpu else [])
+    if faults := list(import_faults(packages)):
+        raise MkscaleError(
+            f"{where} cannot import {', '.join(faults)}. "
             "Install what is missing, or change setup or python in site.yaml."
         )
-    models = [gpu["model"] for gpu in granted().devices] if GPU in sys.argv else []
-    print(f"{where} has {' and '.join(['every package', *models])}")
+    if given.launcher:
+        find_program(given.launcher)
+    if given.interface:
+        from mkscale.measure.network import reachable_address  # it needs psutil, found above
+
+        reachable_address(given.interface)
+    models = [gpu["model"] for gpu in granted().devices] if on_gpu else []
+    return f"{where} has {' and '.join(['every package', *models])}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", help="the site, _, and then an engine or gpu")
+    parser.add_argument("token", help="a pass counts for as long as this stays the same")
+    parser.add_argument("passed", type=Path, help="the file that gets the token")
+    parser.add_argument("--launcher", help="a program that must be there")
+    parser.add_argument("--interface", help="a network interface that must be there")
+    arguments = parser.parse_args()
+    try:
+        print(_check(arguments))
+    except MkscaleError as error:
+        sys.exit(f"Error: {error}")
+    arguments.passed.write_text(arguments.token)

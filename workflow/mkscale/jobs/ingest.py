@@ -8,9 +8,11 @@ from mkscale.data.phases import PhaseMap
 from mkscale.data.sources import Source, open_source
 from mkscale.data.store import write_dataset
 from mkscale.errors import InputError
-from mkscale.files import overlaps
-from mkscale.jobs.runner import Spec, run_job
+from mkscale.files import naming, overlaps
+from mkscale.jobs.runner import run_job
 from mkscale.progress import with_progress
+from mkscale.study.hashing import content_hash
+from mkscale.study.spec import Spec
 
 
 def source_of(spec: Spec) -> Source:
@@ -29,11 +31,13 @@ def ingest(spec: Spec, header: Path) -> None:
     for file in source.files.values():
         if overlaps(file, store):
             raise InputError(f"The output {store} would overwrite its input {file}.")
+    if content_hash(list(source.files.values())) != spec["content"]:
+        raise InputError(f"{spec['source']} has changed since this run began. Run again.")
     phases = PhaseMap.of(source, spec["threshold"], spec["phases"])
     samples, grid = source.samples, source.grid
     store.parent.mkdir(parents=True, exist_ok=True)
     # Shuffling straight from the source would decode each of its chunks again and again.
-    with tempfile.TemporaryFile(dir=store.parent) as scratch:
+    with naming(store.parent), tempfile.TemporaryFile(dir=store.parent) as scratch:
         for piece in with_progress(source.pieces, "Reading"):
             scratch.write(phases.indices(piece).tobytes())
         scratch.flush()
@@ -47,4 +51,4 @@ def ingest(spec: Spec, header: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_job(ingest, "header")
+    run_job(ingest, [], ["header"])

@@ -1,31 +1,27 @@
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from mkscale.data.store import Store
 from mkscale.errors import ConvergenceError
 from mkscale.files import write_json
-from mkscale.jobs.runner import Spec, run_job
-from mkscale.physics.conductivity import effective_conductivity
-from mkscale.physics.stiffness import effective_stiffness
-
-_SOLVERS: dict[str, Callable[..., Any]] = {
-    "stiffness": effective_stiffness,
-    "conductivity": effective_conductivity,
-}
+from mkscale.jobs.runner import run_job
+from mkscale.study.spec import Spec, input_of
 
 
 def label(spec: Spec, labels: Path) -> None:
     """Solve for the effective property of some rows of a store."""
-    store = Store(Path(spec["inputs"]["structures"]).parent)
+    store = Store(input_of(spec, "structures").parent)
     start, stop = spec["rows"]
     print(f"Labelling rows {start} to {stop - 1}", flush=True)
+    # Imported by name, so that one solver's code is no part of another's hash.
+    solver = import_module(f"mkscale.physics.{spec['property']}")
+    solve = getattr(solver, f"effective_{spec['property']}")
     try:
-        values = _SOLVERS[spec["property"]](store.read(start, stop), **spec["material"])
+        values = solve(store.read(start, stop), **spec["material"])
     except ConvergenceError as error:
         raise ConvergenceError(f"{store.path}, rows {start} to {stop - 1}: {error}") from None
     write_json(labels, "targets", {"values": values.tolist()})
 
 
 if __name__ == "__main__":
-    run_job(label, "labels")
+    run_job(label, ["structures"], ["labels"])

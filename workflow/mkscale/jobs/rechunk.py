@@ -1,14 +1,15 @@
 from pathlib import Path
 
 from mkscale.data.store import Store, rechunk
-from mkscale.jobs.runner import Spec, run_job
+from mkscale.jobs.runner import run_job
+from mkscale.study.spec import Spec, input_of
 
 
 def rechunk_prefix(spec: Spec, header: Path) -> None:
     """Copy a store's first samples into exactly the number of chunks asked for."""
-    source = Store(Path(spec["inputs"]["structures"]).parent)
+    source = Store(input_of(spec, "structures").parent)
     rechunk(source, header.parent, spec["samples"], spec["chunks"])
 
 
 if __name__ == "__main__":
-    run_job(rechunk_prefix, "header")
+    run_job(rechunk_prefix, ["structures"], ["header"])

@@ -2,4 +2,6 @@ from mkscale.jobs.runner import run_job
 from mkscale.measure.record import measure_cell
 
 if __name__ == "__main__":
-    run_job(measure_cell, "record", "holdout")
+    run_job(
+        measure_cell, ["structures", "rechunked", "targets", "reference"], ["record", "holdout"]
+    )

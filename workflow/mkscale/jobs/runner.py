@@ -1,38 +1,85 @@
-"""The command line that every rule's job shares: a JSON spec, then the files to write."""
+"""What every rule's job shares: its command line, its checks and its stamp."""
 
 import argparse
 import json
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
 
-from mkscale.errors import MkscaleError
-from mkscale.files import replacing
+from mkscale.errors import InputError, MkscaleError, describe_os_error
+from mkscale.study.code import Code
+from mkscale.study.hashing import digest
+from mkscale.study.layout import Layout
+from mkscale.study.locks import only_writer
+from mkscale.study.spec import RESULTS_VARIABLE, Spec
+from mkscale.study.stamps import Settings, Stamps
 
-Spec: TypeAlias = dict[str, Any]
 
-
-def run_job(work: Callable[..., None], *outputs: str) -> None:
+def run_job(work: Callable[..., None], inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Call `work` with the job's spec and its outputs."""
     parser = argparse.ArgumentParser(
         description=work.__doc__, epilog="The workflow runs this; `mkscale run -np` shows how."
     )
-    parser.add_argument("spec", type=json.loads, help="the job's settings and inputs, as JSON")
+    parser.add_argument("settings", type=json.loads, help="all that shapes the result, as JSON")
+    parser.add_argument("code", type=json.loads, help="a hash of each file of its code, as JSON")
+    parser.add_argument("options", type=json.loads, nargs="?", help="what else it needs, as JSON")
+    for name in inputs:
+        parser.add_argument(f"--{name}", type=Path, nargs="*", default=[], help="to read")
     for name in outputs:
-        parser.add_argument(name, type=Path, help=f"the {name} file to write")
-    arguments = parser.parse_args()
+        parser.add_argument(f"--{name}", type=Path, required=True, help="to write")
+    given = vars(parser.parse_args())
     try:
-        # The stamp says what the outputs were made from, so it goes first and comes back last.
-        stamp = Path(arguments.spec["stamp"])
-        stamp.unlink(missing_ok=True)
-        work(arguments.spec, *(getattr(arguments, name) for name in outputs))
-        with replacing(stamp) as partial:
-            partial.write_text(arguments.spec["fingerprint"])
+        run_stamped(
+            work,
+            Layout(Path(os.environ.get(RESULTS_VARIABLE, "results"))),
+            given["settings"],
+            given["code"],
+            given["options"],
+            {name: given[name] for name in inputs},
+            [given[name] for name in outputs],
+        )
     except MkscaleError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        if error.filename is None:
+        if not (problem := describe_os_error(error)):
             raise
-        sys.exit(f"Error: {error.filename}: {error.strerror}.")
+        sys.exit(f"Error: {problem}")
     except KeyboardInterrupt:
         sys.exit("Interrupted.")
+
+
+def run_stamped(
+    work: Callable[..., None],
+    layout: Layout,
+    settings: Settings,
+    code: Code,
+    options: Spec | None,
+    inputs: dict[str, list[Path]],
+    outputs: list[Path],
+) -> None:
+    paths = [path for group in inputs.values() for path in group]
+    with only_writer(layout.lock(outputs[0])) as waited:
+        stamps = Stamps(layout)
+        stamp = stamps.new(settings, code, paths)
+        if waited and stamps.read(outputs[0]) == stamp and all(map(Path.exists, outputs)):
+            return
+        _check_inputs(stamps, paths)
+        # The stamp vouches for the outputs, so it goes first and comes back last.
+        stamps.remove(outputs[0])
+        spec = settings | (options or {}) | {"fingerprint": stamp.fingerprint}
+        spec |= {"code_hash": digest(code), "results": str(layout.root)}
+        spec["inputs"] = {name: list(map(str, group)) for name, group in inputs.items() if group}
+        work(spec, *outputs)
+        if Stamps(layout).new(settings, code, paths) != stamp:
+            raise InputError("Another job replaced an input while this one read it. Run again.")
+        stamps.write(outputs[0], stamp)
+
+
+def _check_inputs(stamps: Stamps, paths: list[Path]) -> None:
+    for path in (path for path in paths if path.is_relative_to(stamps.layout.root)):
+        for remade in stamps.remade_inputs(stamp) if (stamp := stamps.read(path)) else []:
+            raise InputError(
+                f"{path} was made from an earlier {remade}, so the two do not belong together. "
+                "Run the study again."
+            )

@@ -4,7 +4,8 @@ import numpy as np
 
 from mkscale.data.store import write_dataset
 from mkscale.data.synthesis import Synthesizer
-from mkscale.jobs.runner import Spec, run_job
+from mkscale.jobs.runner import run_job
+from mkscale.study.spec import Spec
 
 
 def synthesize(spec: Spec, header: Path) -> None:
@@ -18,4 +19,4 @@ def synthesize(spec: Spec, header: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_job(synthesize, "header")
+    run_job(synthesize, [], ["header"])

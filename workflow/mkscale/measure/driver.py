@@ -10,13 +10,13 @@ from distributed import Client
 
 from mkscale.compute.dask_internals import describe_scheduling, known_tasks
 from mkscale.errors import MkscaleError
-from mkscale.jobs.runner import Spec
 from mkscale.measure import cluster
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.servers import describe_gpu, describe_worker, release_memory
 from mkscale.measure.stages import Stage
 from mkscale.measure.supervisor import Link
 from mkscale.measure.time_shares import Profiles
+from mkscale.study.spec import Spec
 from mkscale.tracing.recorder import trace
 
 

@@ -17,7 +17,7 @@ import mkscale
 from mkscale.compute.gpus import Gpus
 from mkscale.measure.memory import catches_spikes
 from mkscale.measure.network import node_name
-from mkscale.study.machine import usable_cores
+from mkscale.study.machine import physical_cores, usable_cores
 
 _PACKAGES = ["numpy", "scipy", "scikit-learn", "dask", "distributed", "zarr", "llvmlite"]
 _ENGINE_PACKAGES = {"pymks": ["pymks", "dask-ml", "dask-glm"]}
@@ -41,7 +41,7 @@ def provenance(engine: str) -> dict[str, Any]:
 
 def describe_node(gpus: Gpus) -> dict[str, Any]:
     node = {"name": node_name(), "cpu_model": cpu_model(), "cores": usable_cores()}
-    return {**node, "gpus": asdict(gpus)}
+    return {**node, "physical_cores": physical_cores(), "gpus": asdict(gpus)}
 
 
 def cpu_model() -> str:

@@ -14,7 +14,6 @@ from typing import Any
 from mkscale.compute.gpus import Gpus
 from mkscale.errors import InputError
 from mkscale.files import replacing, write_json
-from mkscale.jobs.runner import Spec
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.environment import cell_environment
 from mkscale.measure.network import LOOPBACK
@@ -23,6 +22,7 @@ from mkscale.measure.provenance import describe_node, provenance
 from mkscale.measure.supervisor import Link, supervise
 from mkscale.study.axes import Cell
 from mkscale.study.machine import Machine
+from mkscale.study.spec import Spec
 
 
 def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:

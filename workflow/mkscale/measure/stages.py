@@ -1,7 +1,6 @@
 """What is timed in each stage, and how it is scored afterwards."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from mkscale.compute.arrays import Array
 from mkscale.data.store import Store, even_rows
 from mkscale.engines.base import Engine, engine_class
 from mkscale.files import read_json
-from mkscale.jobs.runner import Spec
+from mkscale.study.spec import Spec, input_of
 
 
 class Stage:
     """Makes, off the clock, all that the repeats share."""
 
     def __init__(self, spec: Spec) -> None:
-        inputs = {name: Path(path) for name, path in spec["inputs"].items()}
+        inputs = {name: input_of(spec, name) for name in spec["inputs"]}
         self._spec, self._axes = spec, spec["axes"]
         self._dataset = Store(inputs["structures"].parent)
         self._rechunked = Store(inputs["rechunked"].parent) if "rechunked" in inputs else None

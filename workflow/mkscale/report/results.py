@@ -7,8 +7,8 @@ import pandas as pd
 
 from mkscale.csv_files import read_table
 from mkscale.data.store import Store
-from mkscale.jobs.runner import Spec
 from mkscale.study.layout import Layout
+from mkscale.study.spec import Spec, input_of
 
 
 class Results:
@@ -31,7 +31,7 @@ class Results:
 
     @cached_property
     def store(self) -> Store:
-        return Store(Path(self.spec["inputs"]["structures"]).parent)
+        return Store(input_of(self.spec, "structures").parent)
 
     @cached_property
     def profile(self) -> pd.DataFrame:
@@ -64,4 +64,4 @@ class Results:
 
     @property
     def _layout(self) -> Layout:
-        return Layout(Path(self.spec["inputs"]["summary"]).parent)
+        return Layout(Path(self.spec["results"]))

@@ -100,6 +100,8 @@ def _largest_cells(results: Results) -> list[pd.Series]:
     timed = results.cells[results.cells["status"] == "ok"]
     if timed.empty:
         raise facets.NothingToDraw
+    if not (stale := timed["flag"].str.contains("stale: ", na=False)).all():
+        timed = timed[~stale]
     return [
         cells.sort_values("samples", ascending=False, kind="stable").iloc[0]
         for cells in facets.split(timed, ["engine"])

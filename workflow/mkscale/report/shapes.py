@@ -10,7 +10,8 @@ from mkscale.report.style import caption, look
 
 
 def cost_against_shape(results: Results) -> Figure:
-    cells, grids = facets.comparable(results.cells, "dataset"), results.spec["grids"]
+    grids = results.spec["grids"]
+    cells = facets.comparable(results.cells[results.cells["dataset"].isin(grids)], "dataset")
     names = [name for name in grids if name in set(cells["dataset"])]
     figure, panels = facets.panels(cells, "dataset")
     for axes, panel in panels:

@@ -1,1 +1,1 @@
-"""Slurm, PBS and Grid Engine: submit, status, cancel."""
+"""What no Snakemake plugin does: PBS and Grid Engine. Nothing here knows of studies."""

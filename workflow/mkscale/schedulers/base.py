@@ -1,30 +1,20 @@
-"""What every batch scheduler must be able to do."""
+"""What a scheduler must be able to do for our executor."""
 
-import fnmatch
 import os
 import pwd
 import re
-import shutil
-import subprocess
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import ClassVar
 
-from mkscale.config.site import Site, filled_in
+from mkscale.config.site import filled_in
 from mkscale.errors import MkscaleError
-from mkscale.study.demands import Demand
+from mkscale.schedulers.server import Server, TryLater, message_of
 
-PAST_WALLTIME = "ran past its walltime. Raise walltime under overrides in site.yaml"
-PAST_MEMORY = "used more memory than it asked for. Raise memory under overrides in site.yaml"
-_COMMAND_SECONDS = 180
 _IDS_PER_COMMAND = 500
-
-
-class TryLater(MkscaleError):
-    """The server is down or silent. It may still have done what it was asked."""
 
 
 class QueueFull(TryLater):
@@ -43,6 +33,7 @@ class Phase(Enum):
     FAILED = "failed"  # by its own doing
     KILLED = "killed"
     UNKNOWN = "unknown"  # the server answers, but knows no such job
+    UNLISTED = "unlisted"  # likewise, but the answer may be minutes old
 
 
 @dataclass(frozen=True)
@@ -54,29 +45,27 @@ class JobState:
 
 @dataclass(frozen=True)
 class Order:
-    """What to ask of the scheduler for one job."""
+    """What to ask of the scheduler for one job. Cores, GPUs and memory are for each node."""
 
     name: str
-    demand: Demand
+    nodes: int = 1
+    cores: int = 1
+    gpus: int = 0
+    memory_mb: int = 0
+    minutes: int = 0
+    account: str | None = None
     queue: str | None = None
     flags: Sequence[str] = ()
     exclusive: bool = False
 
     def fill(self, *words: str) -> list[str]:
-        demand = self.demand
-        sizes = {name: getattr(demand, name) for name in ("nodes", "cores", "gpus", "memory_mb")}
-        return filled_in(words, **sizes, memory_mb_per_core=-(-demand.memory_mb // demand.cores))
+        return filled_in(words, self.nodes, self.cores, self.gpus, self.memory_mb)
 
 
-class Scheduler(ABC):
-    title: ClassVar[str]
-    commands: ClassVar[tuple[str, str, str]]  # to submit, to ask and to cancel
+class Scheduler(Server):
     _job_id: ClassVar[str]  # patterns for the submit command's replies
     _queue_full: ClassVar[str]
     _server_down: ClassVar[str]
-
-    def __init__(self, site: Site) -> None:
-        self.site = site
 
     def submit_command(self, order: Order, script: Path, log: Path) -> list[str]:
         return [self.commands[0], *self._flags(order, log), *order.fill(*order.flags), str(script)]
@@ -89,34 +78,8 @@ class Scheduler(ABC):
         """Leaves out the jobs of which there is no news. Raises TryLater if there is none."""
 
     @abstractmethod
-    def find(self, name: str) -> list[str]:
-        """The ids of the unfinished jobs of this name that were sent from the working folder."""
-
-    @abstractmethod
-    def queues(self) -> list[str]: ...
-
-    @abstractmethod
-    def version(self) -> str: ...
-
-    def missing_commands(self) -> str | None:
-        """A message, if any is not on the PATH."""
-        if missing := [name for name in self.commands if not shutil.which(name)]:
-            return (
-                f"{', '.join(missing)} not found. Run this on a login node of the {self.title} "
-                "cluster, or use the profile of your scheduler."
-            )
-        return None
-
-    def site_faults(self) -> Iterator[str]:
-        """What site.yaml names that the server lacks. Raises TryLater if it does not answer."""
-        site, known = self.site, sorted(set(self.queues()))
-        named = [("queue", site.queue), ("gpu_queue", site.gpu_queue)]
-        named += [(f"overrides[{i}].queue", entry.queue) for i, entry in enumerate(site.overrides)]
-        for key, value in named:
-            # A list of queues, a queue on a given server or host, and a pattern are all legal.
-            for name in (part.partition("@")[0] for part in (value or "").split(",")):
-                if name and not fnmatch.filter(known, name):
-                    yield f"{key} is {name}, but the queues are {', '.join(known)}."
+    def find(self, name: str, log: Path) -> list[str]:
+        """The ids of the unfinished jobs that were sent with this name and log."""
 
     def submit(self, command: Sequence[str]) -> str:
         reply = self._run(command)
@@ -124,7 +87,7 @@ class Scheduler(ABC):
         ids = re.findall(rf"^({self._job_id})\s*$", reply.stdout, re.MULTILINE)
         if reply.returncode == 0 and ids:
             return str(ids[-1])
-        message = _message(reply)
+        message = message_of(reply)
         if re.search(self._queue_full, message, re.IGNORECASE):
             raise QueueFull(message)
         if re.search(self._server_down, message, re.IGNORECASE):
@@ -134,43 +97,9 @@ class Scheduler(ABC):
     def cancel(self, ids: Sequence[str]) -> None:
         """A job that has already ended is no error."""
         for batch in batches(ids):
-            self._cancel(batch)
-
-    def _cancel(self, arguments: Sequence[str]) -> None:
-        reply = self._run([self.commands[2], *arguments])
-        if re.search(self._server_down, _message(reply), re.IGNORECASE):
-            raise TryLater(_message(reply))
-
-    def _ask(self, *command: str, fine: Sequence[int] = (0,)) -> subprocess.CompletedProcess[str]:
-        reply = self._run(command)
-        if reply.returncode not in fine:
-            raise TryLater(_message(reply))
-        return reply
-
-    def _environment(self) -> Mapping[str, str]:
-        return os.environ
-
-    def _run(self, command: Sequence[str]) -> subprocess.CompletedProcess[str]:
-        try:
-            return subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                env=self._environment(),
-                timeout=_COMMAND_SECONDS,
-                start_new_session=True,  # Ctrl-C in mid-submission would lose the job's id
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise TryLater(f"{command[0]} gave no answer in {_COMMAND_SECONDS} s") from None
-        except OSError as error:
-            raise TryLater(f"{command[0]} cannot be run: {error.strerror}") from None
-
-
-def _message(reply: subprocess.CompletedProcess[str]) -> str:
-    text = " ".join(f"{reply.stderr} {reply.stdout}".split())
-    return text or f"{reply.args[0]} said nothing, and exited with status {reply.returncode}"
+            reply = self._run([self.commands[2], *batch])
+            if re.search(self._server_down, message_of(reply), re.IGNORECASE):
+                raise TryLater(message_of(reply))
 
 
 def batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
@@ -192,8 +121,9 @@ def ended_with(status: int, name: str = "") -> JobState:
     return JobState(Phase.FAILED, name, f"failed with exit status {status}")
 
 
-def is_here(folder: str) -> bool:
-    return os.path.realpath(folder) == str(Path.cwd())
+def is_same_path(one: str | Path, other: str | Path) -> bool:
+    """A scheduler names a folder as the shell did, which may be through a symbolic link."""
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def user_name() -> str:

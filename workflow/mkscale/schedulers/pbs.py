@@ -6,17 +6,18 @@ from pathlib import Path
 
 from mkscale.config.units import clock_time
 from mkscale.schedulers.base import (
-    PAST_MEMORY,
-    PAST_WALLTIME,
     JobState,
     Order,
     Phase,
     Scheduler,
     batches,
     ended_with,
+    is_same_path,
     options,
     user_name,
 )
+from mkscale.schedulers.failures import PAST_MEMORY, PAST_WALLTIME
+from mkscale.schedulers.server import TryLater, message_of
 
 _FINISHED, _UNKNOWN = 35, 153  # qstat's exit statuses, which leave its other answers valid
 _LIMITS = {-29: PAST_WALLTIME, -27: PAST_MEMORY, -26: PAST_MEMORY}
@@ -28,61 +29,73 @@ class Pbs(Scheduler):
     _job_id = r"\d+(?:\.\S+)?"
     _queue_full = r"would exceed|Maximum number of jobs"
     _server_down = r"n.t connect|Connection (refused|reset|timed)|Communication fail|End of File"
+    _has_history = False
 
     def _flags(self, order: Order, log: Path) -> list[str]:
         return options(
             ("-N", order.name),
             ("-j", "oe"),
             ("-o", log),
-            *(("-l", request) for request in self.resources(order)),
+            *(("-l", request) for request in self._resources(order)),
             ("-q", order.queue),
-            ("-A", self.site.account),
+            ("-A", order.account),
             ("-W", self.site.group and f"group_list={self.site.group}"),
         )
 
-    def resources(self, order: Order) -> list[str]:
-        demand, site = order.demand, self.site
-        chunk = [
-            f"select={demand.nodes}:ncpus={demand.cores}",
-            site.request_memory and f"mem={demand.memory_mb}mb",
-            demand.gpus and f"ngpus={demand.gpus}",  # even 0 is refused where it is not defined
-            *order.fill(site.select or ""),
-        ]
+    def _resources(self, order: Order) -> list[str]:
+        site, count = self.site, 1 if self.site.use_select else order.nodes
+        sizes = [f"ncpus={count * order.cores}"]
+        if site.request_memory and order.memory_mb:
+            sizes.append(f"mem={count * order.memory_mb}mb")
+        if site.request_gpus and order.gpus:  # even 0 is refused where it is not defined
+            sizes.append(f"ngpus={count * order.gpus}")
+        requests = [",".join(sizes)]
+        if site.use_select:
+            more = [part.strip(":") for part in order.fill(site.select or "") if part]
+            requests = [":".join([f"select={order.nodes}", *sizes, *more])]
         # Without scatter, two chunks may share a node.
-        place = ":".join(["scatter"] * (demand.nodes > 1) + ["excl"] * order.exclusive)
-        select = ":".join(str(part).strip(":") for part in chunk if part)
-        return [select, *[f"place={place}"] * bool(place), f"walltime={clock_time(demand.minutes)}"]
+        place = ["scatter"] if order.nodes > 1 and site.use_select else []
+        place += ["exclhost"] if order.exclusive else []
+        if place:
+            requests.append(f"place={':'.join(place)}")
+        if order.minutes:
+            requests.append(f"walltime={clock_time(order.minutes)}")
+        return requests
 
     def states(self, ids: Sequence[str]) -> dict[str, JobState]:
-        states: dict[str, JobState] = {}
+        found: dict[str, JobState] = {}
         for batch in batches(ids):
-            # Without history, -x answers nothing at all, so it is used only where PBS suggests it.
-            found, finished = self._qstat(batch)
-            if finished:
-                found |= dict.fromkeys(finished, JobState(Phase.UNKNOWN))
-                found |= self._qstat(finished, "-x")[0]
-            states |= found
-        return states
-
-    def _qstat(self, ids: Sequence[str], *flags: str) -> tuple[dict[str, JobState], list[str]]:
-        """As text, since the JSON form drops jobs or is invalid, depending on the version."""
-        reply = self._ask("qstat", *flags, "-f", "-w", *ids, fine=(0, _FINISHED, _UNKNOWN))
-        found = {number: _state(job) for number, job in _jobs(reply.stdout).items()}
-        unknown = re.findall(r"Unknown Job Id (\d+)", reply.stderr)
-        found |= dict.fromkeys(unknown, JobState(Phase.UNKNOWN))
-        finished = set(re.findall(r"(\d+)\S* Job has finished", reply.stderr))
+            found |= self._qstat(batch)
         # qsub and qstat need not spell the server's name alike.
         numbers = {job: job.partition(".")[0] for job in ids}
-        states = {job: found[number] for job, number in numbers.items() if number in found}
-        return states, [job for job, number in numbers.items() if number in finished]
+        return {job: found[number] for job, number in numbers.items() if number in found}
 
-    def find(self, name: str) -> list[str]:
+    def _qstat(self, ids: Sequence[str]) -> dict[str, JobState]:
+        """As text, since the JSON form drops jobs or is invalid, depending on the version."""
+        # Without history, -x answers nothing at all, so it is used only once PBS has suggested it.
+        asks_history = self._has_history
+        reply = self._run(["qstat", *(["-x"] if asks_history else []), "-f", "-w", *ids])
+        said = f"{reply.stderr}\n{reply.stdout}"
+        found = {number: _state(job) for number, job in _jobs(reply.stdout).items()}
+        # PBS itself complains on standard error. A site's caching qstat uses standard output.
+        for text, phase in ((reply.stderr, Phase.UNKNOWN), (reply.stdout, Phase.UNLISTED)):
+            found |= dict.fromkeys(re.findall(r"Unknown Job Id:? (\d+)", text), JobState(phase))
+        if finished := re.findall(r"(\d+)\S* Job has finished", said):
+            found |= dict.fromkeys(
+                finished, JobState(Phase.UNKNOWN if asks_history else Phase.RUNNING)
+            )
+        self._has_history = (asks_history or bool(finished)) and "not configured to" not in said
+        if reply.returncode not in (0, _FINISHED, _UNKNOWN) and not found:
+            raise TryLater(message_of(reply))
+        return found
+
+    def find(self, name: str, log: Path) -> list[str]:
         ids = self._ask("qselect", "-N", name, "-u", user_name()).stdout.split()
         reply = ids and self._ask("qstat", "-f", "-w", *ids, fine=(0, _FINISHED, _UNKNOWN)).stdout
-        # The output's path is the only one that PBS shows unescaped.
-        outputs = {number: job["Output_Path"] for number, job in _jobs(reply or "").items()}
-        here = f":{Path.cwd()}/.snakemake/"
-        return [job for job in ids if here in outputs.get(job.partition(".")[0], "")]
+        # The output's path is the only one that PBS shows unescaped. A host's name precedes it.
+        jobs = _jobs(reply or "").items()
+        ours = [n for n, job in jobs if is_same_path(job["Output_Path"].partition(":")[2], log)]
+        return [job for job in ids if job.partition(".")[0] in ours]
 
     def queues(self) -> list[str]:
         return re.findall(r"^Queue: (\S+)", self._ask("qstat", "-Q", "-f").stdout, re.MULTILINE)

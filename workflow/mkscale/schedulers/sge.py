@@ -9,18 +9,17 @@ from xml.etree import ElementTree
 
 from mkscale.config.units import clock_time
 from mkscale.schedulers.base import (
-    PAST_MEMORY,
-    PAST_WALLTIME,
     JobState,
     Order,
     Phase,
     Scheduler,
-    TryLater,
     ended_with,
-    is_here,
+    is_same_path,
     options,
     user_name,
 )
+from mkscale.schedulers.failures import PAST_MEMORY, PAST_WALLTIME
+from mkscale.schedulers.server import TryLater
 
 # h_vmem limits address space, of which each Python process reserves 0.6 to 0.8 GB unused.
 _RESERVED_MB = 1024
@@ -34,16 +33,17 @@ class GridEngine(Scheduler):
     _server_down = r"commlib error|unable to (contact|send message to) qmaster|failed receiving gdi"
 
     def _flags(self, order: Order, log: Path) -> list[str]:
-        demand, site = order.demand, self.site
-        several = demand.nodes > 1
+        site = self.site
+        several = order.nodes > 1
         environment = site.multi_node_environment if several else site.parallel_environment
-        slots, parallel = demand.nodes * demand.cores, []
-        memory = demand.memory_mb + _RESERVED_MB * (demand.cores + 1)
-        memory = min(memory, max(site.max_memory or memory, demand.memory_mb))
+        slots, parallel = order.nodes * order.cores, []
+        memory = order.memory_mb + _RESERVED_MB * (order.cores + 2)  # with the client and Snakemake
+        memory = min(memory, max(site.max_memory or memory, order.memory_mb))
         if environment and slots > 1:
             parallel = ["-pe", *order.fill(environment), str(slots)]
-            memory = -(-memory // demand.cores)  # a limit counts once for each slot
-        limited = site.request_memory and not demand.gpus  # CUDA reserves tens of GB of addresses
+            memory = -(-memory // order.cores)  # a limit counts once for each slot
+        # CUDA reserves tens of GB of addresses.
+        limited = site.request_memory and order.memory_mb and not order.gpus
         return [
             "-terse",
             "-cwd",
@@ -51,11 +51,11 @@ class GridEngine(Scheduler):
             *("-w", "e"),  # refuse a job that no queue can ever run
             *parallel,
             *options(
-                ("-l", f"h_rt={clock_time(demand.minutes)}"),
+                ("-l", order.minutes and f"h_rt={clock_time(order.minutes)}"),
                 ("-l", limited and f"h_vmem={memory}M"),
                 ("-l", order.exclusive and "exclusive=true"),
                 ("-q", order.queue),
-                ("-A", site.account),
+                ("-A", order.account),
                 ("-g", site.group),
             ),
         ]
@@ -101,12 +101,12 @@ class GridEngine(Scheduler):
             return ended_with(status, name)
         return JobState(Phase.KILLED, name, _limit_passed(record) or f"was killed ({failure})")
 
-    def find(self, name: str) -> list[str]:
+    def find(self, name: str, log: Path) -> list[str]:
         reply = self._ask("qstat", "-j", name, fine=(0, 1))
         if re.search(self._server_down, reply.stderr):
             raise TryLater(reply.stderr.strip())
         jobs = re.findall(r"^job_number: +(\d+)\n(?s:.*?)^cwd: +(.*)", reply.stdout, re.MULTILINE)
-        return [job for job, folder in jobs if is_here(folder)]
+        return [job for job, folder in jobs if is_same_path(folder, Path())]
 
     def queues(self) -> list[str]:
         return self._ask("qconf", "-sql").stdout.split()
@@ -130,5 +130,5 @@ def _limit_passed(record: dict[str, str]) -> str | None:
     asked = re.search(r"h_rt=(\d+)", record.get("category", ""))
     used = re.match(r"\d+", record.get("ru_wallclock", ""))
     if not (asked and used):
-        return "passed its walltime or its memory request. Raise them under overrides in site.yaml"
+        return "passed its walltime or its memory request"
     return PAST_WALLTIME if int(used[0]) >= int(asked[1]) - 1 else PAST_MEMORY

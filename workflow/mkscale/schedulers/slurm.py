@@ -1,106 +1,20 @@
-"""Slurm, with or without its accounting database."""
+"""Slurm's jobs are sent by its own Snakemake plugin. Here is what site.yaml means to that."""
 
-import os
+import argparse
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+import shlex
+from collections.abc import Callable, Sequence
+from functools import cache
 
-from mkscale.config.units import clock_time
-from mkscale.schedulers.base import (
-    PAST_MEMORY,
-    PAST_WALLTIME,
-    JobState,
-    Order,
-    Phase,
-    Scheduler,
-    TryLater,
-    batches,
-    is_here,
-    user_name,
-)
+from mkscale.errors import InputError
+from mkscale.schedulers.server import Server, TryLater
 
-_KILLED = {
-    "TIMEOUT": PAST_WALLTIME,
-    "OUT_OF_MEMORY": PAST_MEMORY,
-    "CANCELLED": "was cancelled",
-    "PREEMPTED": "was preempted",
-    "NODE_FAIL": "lost a node",
-    "BOOT_FAIL": "lost a node",
-    "DEADLINE": "missed its deadline",
-}
-# Why a job is pending, where no other job's end can change that.
-_NEVER = re.compile(
-    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|\w+NotAllowed"
-    r"|DependencyNeverSatisfied|JobHoldMaxRequeue|.*launch.failed.*|MaxMemPerLimit"
-    r"|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
-)
+Resources = dict[str, int | str]
 
 
-class Slurm(Scheduler):
+class Slurm(Server):
     title = "Slurm"
     commands = ("sbatch", "squeue", "scancel")
-    _job_id = r"\d+(?:;\S+)?"  # with --clusters, the cluster's name follows
-    _queue_full = r"(Max|Grp)Submit|temporarily un|job queue full"
-    _server_down = (
-        r"Unable to contact|timed out|Zero Bytes|Connection (refu|reset|fail)|standby mode"
-    )
-
-    def _flags(self, order: Order, log: Path) -> list[str]:
-        names = [f"--job-name={order.name}", f"--output={log}"]
-        return ["--parsable", *names, *self.resources(order)]
-
-    def resources(self, order: Order) -> list[str]:
-        demand = order.demand
-        values = {
-            "nodes": demand.nodes,
-            "ntasks-per-node": 1,
-            "cpus-per-task": demand.cores,
-            "mem": self.site.request_memory and f"{demand.memory_mb}M",
-            "gres": demand.gpus and f"gpu:{demand.gpus}",
-            "time": clock_time(demand.minutes),
-            "partition": order.queue,
-            "account": self.site.account,
-        }
-        flags = [f"--{flag}={value}" for flag, value in values.items() if value]
-        return [*flags, *["--exclusive"] * order.exclusive]
-
-    def states(self, ids: Sequence[str]) -> dict[str, JobState]:
-        states: dict[str, JobState] = {}
-        for cluster, numbers in _by_cluster(ids):
-            mine = ["--all", "--states=all", f"--user={user_name()}", *cluster]
-            listed = _parse(
-                self._ask("squeue", "--noheader", "--format=%i|%T|%r|%P|%j", *mine).stdout
-            )
-            listed |= self._history([n for n in numbers if n not in listed], cluster)
-            states |= {job: listed.get(n, JobState(Phase.UNKNOWN)) for n, job in numbers.items()}
-        return states
-
-    def _history(self, numbers: Sequence[str], cluster: Sequence[str]) -> dict[str, JobState]:
-        """squeue forgets a job five minutes after its end."""
-        states: dict[str, JobState] = {}
-        columns = "--format=JobID,State,Reason,Partition,JobName"
-        form = ["--noheader", "--parsable2", "--allocations", columns]
-        for batch in batches(numbers):
-            with suppress(TryLater):
-                jobs = f"--jobs={','.join(batch)}"
-                states |= _parse(self._ask("sacct", *form, jobs, *cluster).stdout)
-        # The database can hold a lost job as running for ever.
-        ended = (Phase.SUCCEEDED, Phase.FAILED, Phase.KILLED)
-        return {number: state for number, state in states.items() if state.phase in ended}
-
-    def find(self, name: str) -> list[str]:
-        mine = ["--all", f"--user={user_name()}", f"--name={name}"]
-        lines = self._ask("squeue", "--noheader", "--format=%i|%Z", *mine).stdout.splitlines()
-        return [
-            job for job, _, folder in (line.partition("|") for line in lines) if is_here(folder)
-        ]
-
-    def cancel(self, ids: Sequence[str]) -> None:
-        for cluster, numbers in _by_cluster(ids):
-            for batch in batches(list(numbers)):
-                self._cancel([*cluster, *batch])
 
     def queues(self) -> list[str]:
         return self._ask("sinfo", "--all", "--noheader", "--format=%R").stdout.split()
@@ -108,38 +22,78 @@ class Slurm(Scheduler):
     def version(self) -> str:
         return self._ask("sbatch", "--version").stdout.strip()
 
-    def _environment(self) -> Mapping[str, str]:
-        """Without what would hide jobs from squeue, or pass an enclosing job's shape on."""
-        unwanted = re.compile(r"(SQUEUE|SCANCEL)_.*|SLURM_(?!CONF|CLUSTERS$|JWT$).*")
-        return {name: value for name, value in os.environ.items() if not unwanted.fullmatch(name)}
+    def has_accounting(self) -> bool:
+        try:
+            self._ask("sacct", "--noheader", "--allocations", "--starttime=now")
+        except TryLater:
+            return False
+        return True
 
 
-def _by_cluster(ids: Sequence[str]) -> Iterator[tuple[list[str], dict[str, str]]]:
-    """The flag that names each cluster, and its jobs' ids by their numbers."""
-    clusters: dict[str, dict[str, str]] = defaultdict(dict)
-    for job in ids:
-        number, _, cluster = job.partition(";")
-        clusters[cluster][number] = job
-    for cluster, numbers in clusters.items():
-        yield [f"--clusters={cluster}"] * bool(cluster), numbers
+def _megabytes(size: str) -> int:
+    """The plugin takes 0 for no request, where Slurm takes it for all of a node's memory."""
+    if not (found := re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", size.upper())):
+        raise ValueError(size)
+    return max(1, int(found[1]) * 1024 ** "KMGT".index(found[2] or "M") // 1024)
 
 
-def _parse(reply: str) -> dict[str, JobState]:
-    rows = re.findall(r"^(\d+)\|([A-Z_]+)[^|\n]*\|(.*?)\|(.*?)\|(.*)$", reply, re.MULTILINE)
-    return {number: _state(*fields) for number, *fields in rows}
+def _minutes(time: str) -> int:
+    """Slurm reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    days, dash, rest = time.rpartition("-")
+    parts = list(map(int, rest.split(":")))
+    hours, minutes, seconds = ([*parts, 0, 0] if dash or len(parts) == 3 else [0, *parts, 0])[:3]
+    return (int(days or 0) * 24 + hours) * 60 + minutes + min(seconds, 1)
 
 
-def _state(state: str, reason: str, partitions: str, name: str) -> JobState:
-    if state == "COMPLETED":
-        return JobState(Phase.SUCCEEDED, name)
-    if state == "FAILED":
-        return JobState(Phase.FAILED, name, f"failed ({reason})")
-    if state in _KILLED:
-        return JobState(Phase.KILLED, name, _KILLED[state])
-    # Of several partitions, the reason is that of only one.
-    never = _NEVER.fullmatch(reason) and "," not in partitions
-    if never or state in ("SPECIAL_EXIT", "RESV_DEL_HOLD"):
-        return JobState(Phase.STUCK, name, f"{state}, {reason}")
-    if state == "PENDING" or state.startswith("REQUEUE"):
-        return JobState(Phase.WAITING, name, "" if reason == "None" else reason)
-    return JobState(Phase.RUNNING, name)
+# The flags that the plugin refuses in slurm_extra, by the resource that it takes in their place.
+_RESERVED: dict[str, tuple[str, Callable[[str], int | str]]] = {
+    "slurm_account": ("--account -A", str),
+    "slurm_partition": ("--partition -p", str),
+    "clusters": ("--clusters -M", str),
+    "constraint": ("--constraint -C", str),
+    "qos": ("--qos -q", str),
+    "gres": ("--gres", str),
+    "gpu": ("--gpus -G", str),
+    "mem_mb": ("--mem", _megabytes),
+    "mem_mb_per_cpu": ("--mem-per-cpu", _megabytes),
+    "runtime": ("--time -t", _minutes),
+    "nodes": ("--nodes -N", int),
+    "tasks": ("--ntasks -n", int),
+    "tasks_per_gpu": ("--ntasks-per-gpu", int),
+    "cpus_per_task": ("--cpus-per-task -c", int),
+    "cpus_per_gpu": ("--cpus-per-gpu", int),
+}
+# The plugin sets these itself, and has no resource for them.
+_ITS_OWN = ["--job-name", "-J", "--output", "-o", "--error", "-e", "--export", "--comment", "-D"]
+
+
+def as_resources(flags: Sequence[str]) -> Resources:
+    given, others = _parsed(tuple(flags))
+    resources = {name: given[name] for name in _RESERVED if given[name] is not None}
+    if "gpu" in resources:
+        model, _, count = resources["gpu"].rpartition(":")
+        resources |= {"gpu": int(count), **({"gpu_model": model} if model else {})}
+    return resources | ({"slurm_extra": shlex.join(others)} if others else {})
+
+
+def left_to_the_plugin(flags: Sequence[str]) -> list[str]:
+    given, _ = _parsed(tuple(flags))
+    return [flag for flag in _ITS_OWN if given[flag] not in (None, "ALL")]
+
+
+@cache
+def _parsed(flags: tuple[str, ...]) -> tuple[dict, list[str]]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for resource, (names, kind) in _RESERVED.items():
+        parser.add_argument(*names.split(), dest=resource, type=kind)
+    for flag in _ITS_OWN:
+        parser.add_argument(flag, dest=flag)
+    parser.add_argument("--parsable", action="store_true")
+    try:
+        given, others = parser.parse_known_args(flags)
+    except argparse.ArgumentError as error:
+        raise InputError(
+            f"The flags in site.yaml have an {error.message.replace('_', '')} for "
+            f"{error.argument_name}. Give it as one plain value, above 0."
+        ) from None
+    return vars(given), others

@@ -1,122 +1,102 @@
-"""A job as the scheduler gets it: one command line, and the script that it names."""
+"""A Snakemake job as PBS or Grid Engine gets it: one command line, and the script that it names."""
 
+import hashlib
 import os
 import re
 import shlex
-from dataclasses import dataclass
-from functools import cached_property
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mkscale.config.site import Site
 from mkscale.files import replacing
 from mkscale.schedulers.base import Order, Scheduler
 from mkscale.schedulers.pbs import Pbs
+from mkscale.schedulers.setup import setup_lines
 from mkscale.schedulers.sge import GridEngine
-from mkscale.schedulers.slurm import Slurm
-from mkscale.study.axes import Cell
-from mkscale.study.demands import Demand
-from mkscale.study.hashing import digest
 
+# It is a plain relative path, since each scheduler reads %, $ or : in its own way.
+JOBS = Path(".snakemake/mkscale/jobs")
+SCHEDULERS: dict[str, type[Pbs | GridEngine]] = {"pbs": Pbs, "sge": GridEngine}
+_LONGEST_NAME = 200  # PBS takes 230
 _NOTE_FAILURE = 'echo $? > "${ENDED}failed"'
 
 
-def scheduler_for(site: Site) -> Scheduler:
-    kinds: dict[str, type[Slurm | Pbs | GridEngine]] = {
-        "slurm": Slurm,
-        "pbs": Pbs,
-        "sge": GridEngine,
-    }
-    return kinds[site.scheduler](site)
+def order_for(site: Site, name: str, threads: int, resources: Mapping[str, Any]) -> Order:
+    """The site fills in what the resources leave open."""
 
+    def count(resource: str, default: int = 0) -> int:
+        value = resources.get(resource)
+        return value if isinstance(value, int) else default  # a dry run may not know it yet
 
-def order_for(site: Site, name: str, rule: str, demand: Demand, cell: Cell | None = None) -> Order:
-    changes = site.overrides_for(rule, cell)
-    queue = (demand.gpus and site.gpu_queue) or site.queue
-    flags = [*changes.get("flags", site.flags), *(site.gpu_flags if demand.gpus else [])]
-    exclusive = site.exclusive and cell is not None  # only what is timed needs a node to itself
-    return Order(name, demand, changes.get("queue", queue), flags, exclusive)
+    gpus, flags = count("gpu"), resources.get("qsub_extra")
+    return Order(
+        re.sub(r"[^\w.-]", "-", name, flags=re.ASCII)[:_LONGEST_NAME],
+        count("nodes", 1),
+        count("cpus_per_task", threads),
+        gpus,
+        count("mem_mb"),
+        count("runtime"),
+        resources.get("account") or site.account,
+        resources.get("queue") or site.queue_for(gpus),
+        site.flags_for(gpus) if flags is None else shlex.split(flags),
+        bool(resources.get("exclusive")),
+    )
 
 
 @dataclass(frozen=True)
 class Submission:
-    """`folder` is a plain relative path, since each scheduler reads %, $ or : in its own way."""
-
     scheduler: Scheduler
     order: Order
-    work: str  # shell commands
-    log: Path  # where the work writes
-    folder: Path
-    check: "Submission | None" = None  # a job that must have succeeded first
+    stem: str  # of its files, which no other job of this folder has
+    work: str = ""  # shell commands
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # of this attempt alone
 
-    @cached_property
-    def token(self) -> str:
-        """Tells this job from an earlier one of the same name that did something else."""
-        return f"{self.order.name}.{digest([self.command, self.scheduler.site.setup, self.work])}"
+    @classmethod
+    def of(cls, job: Any, scheduler: Scheduler, work: str = "") -> "Submission":
+        """For a job of Snakemake, or a group of them."""
+        name = job.name if job.is_group() else ".".join([job.name, *job.wildcards])
+        order = order_for(scheduler.site, name, job.threads, dict(job.resources.items()))
+        outputs = hashlib.sha256(os.fsencode("\0".join(sorted(job.output)))).hexdigest()[:8]
+        return cls(scheduler, order, f"{order.name}.{outputs}", work)
 
-    @cached_property
+    @property
     def command(self) -> list[str]:
         return self.scheduler.submit_command(self.order, self.script_file, self.output_file)
 
-    @cached_property
+    @property
     def script_file(self) -> Path:
-        return self.folder / "scripts" / f"{self.order.name}.sh"
+        return JOBS / f"{self.stem}.sh"
 
     @property
     def output_file(self) -> Path:
-        """Holds what the set-up lines and the scheduler say."""
-        return self.folder / "output" / f"{self.order.name}.txt"
-
-    @property
-    def passed_file(self) -> Path:
-        """A check that has succeeded is not repeated."""
-        return self.folder / "passed" / self.token
+        """Holds what the set-up lines, the job's Snakemake and the scheduler say."""
+        return JOBS / f"{self.stem}.txt"
 
     def marker(self, ending: str) -> Path:
         """The script says how it ended, since a scheduler without history cannot."""
-        return self.folder / "ended" / f"{self.token}.{ending}"
-
-    @property
-    def script(self) -> str:
-        enter = f"cd {shlex.quote(str(Path.cwd()))}"
-        return "\n".join(
-            [
-                "#!/bin/bash",
-                f"{enter} || exit 1",
-                f"umask {_UMASK:04o}",
-                f'ENDED="$PWD"/{self.marker("")}',
-                'rm -f "${ENDED}failed"',  # of a start that the scheduler has requeued
-                "trap 'exit 143' TERM",
-                *_setup_lines(self.scheduler.site.setup, enter),
-                f"trap '{_NOTE_FAILURE}' EXIT",
-                f"mkdir -p {shlex.quote(str(self.log.parent.absolute()))}",
-                "set -e",
-                self.work,
-                "trap - EXIT",
-                'touch "${ENDED}done"',
-                "",
-            ]
-        )
+        return JOBS / "ended" / f"{self.token}.{ending}"
 
     def write_script(self) -> None:
-        script = os.fsencode(self.script)
-        if not (self.script_file.exists() and self.script_file.read_bytes() == script):
-            with replacing(self.script_file) as partial:
-                partial.write_bytes(script)
-                partial.chmod(0o700)
-
-
-def _setup_lines(setup: list[str], enter: str) -> list[str]:
-    if not setup:
-        return []
-    # Only a login shell is sure to have the function `module`.
-    needs_modules = any(re.search(r"\b(module|ml)\s", line) for line in setup)
-    return [
-        *["type module &> /dev/null || source /etc/profile"] * needs_modules,
-        "set -e",
-        f"trap '{_NOTE_FAILURE}; echo \"Error: setup in site.yaml failed at: $BASH_COMMAND\"' EXIT",
-        *setup,
-        enter,
-    ]
+        lines = [
+            "#!/bin/bash",
+            f"cd {shlex.quote(str(Path.cwd()))} || exit 1",
+            f"umask {_UMASK:04o}",
+            f'ENDED="$PWD"/{self.marker("")}',
+            'rm -f "${ENDED}failed"',  # of a start that the scheduler has requeued
+            "trap 'exit 143' TERM",
+            *setup_lines(self.scheduler.site.setup, _NOTE_FAILURE),
+            f"trap '{_NOTE_FAILURE}' EXIT",
+            f"( {self.work} ) || exit",
+            "trap - EXIT",
+            'touch "${ENDED}done"\n',
+        ]
+        self.marker("").parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self.script_file) as partial:
+            partial.write_bytes(os.fsencode("\n".join(lines)))
+            partial.chmod(0o700)
 
 
 # PBS would make every result private. It can be read only by setting it.

@@ -4,11 +4,13 @@ import csv
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from mkscale.study.layout import Layout
 
 
-def closing_summary(layout: Layout, figures: Sequence[str], paged: bool) -> str:
+def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
+    """`made` has the figures and the report that this run was asked for, and that exist."""
     with layout.summary.open(newline="", encoding="utf-8") as file:
         cells = list(csv.DictReader(file))
     counts = Counter(cell["status"] for cell in cells)
@@ -28,14 +30,18 @@ def closing_summary(layout: Layout, figures: Sequence[str], paged: bool) -> str:
         lines.append(("Accuracy", f"best held-out R² {float(best['r2']):.3f} ({alone})"))
     flags = Counter(f"{cell['engine']}: {cell['flag']}" for cell in timed if cell["flag"])
     lines += [("Flagged", f"{count} × {flag}") for flag, count in flags.items()]
-    lines += [("Failed", f"{c['cell']}: {c['reason']}") for c in cells if c["status"] == "failed"][
-        :5
-    ]
+    failed = [cell for cell in cells if cell["status"] == "failed"]
+    lines += [("Failed", f"{cell['cell']}: {cell['reason']}") for cell in failed[:5]]
     lines.append(("Tables", f"{layout.summary}, {layout.runs}"))
-    drawn = sum(layout.figure(name).exists() for name in figures)
-    lines.append(("Figures", f"{layout.figures}/ ({drawn}, each as PNG and PDF)"))
-    lines += [("Report", str(layout.report))] * paged
-    lines += [("Next", f"mkscale advise {shlex.quote(str(layout.runs))} --samples N")] * bool(timed)
+    if drawn := sum(path.parent == layout.figures for path in made):
+        lines.append(("Figures", f"{layout.figures}/ ({drawn}, each as PNG and PDF)"))
+    if layout.report in made:
+        lines.append(("Report", str(layout.report)))
+    if timed:
+        command = ["mkscale", "advise", str(layout.runs), "--samples", "N"]
+        if len(sites := sorted({cell["site"] for cell in timed}, key="local".__eq__)) > 1:
+            command += ["--where", f"site={sites[0]}"]
+        lines.append(("Next", shlex.join(command)))
     return "\n".join(["", *(f"{label:<9} {text}" for label, text in lines), ""])
 
 

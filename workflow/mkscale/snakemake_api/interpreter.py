@@ -1,25 +1,31 @@
 """How a job's shell finds its Python, and this very copy of mkscale."""
 
 import shlex
-import sys
+from functools import cache
 from pathlib import Path
 
 from mkscale.files import replacing
-from mkscale.snakemake_api.assets import PACKAGE
+from mkscale.study.code import PACKAGE
 from mkscale.study.hashing import digest
-from mkscale.study.layout import CACHE
+from mkscale.study.layout import CACHE, Layout
+from mkscale.study.spec import RESULTS_VARIABLE
+
+# A site's setup may activate another environment, so Snakemake's own is noted before it.
+CONDA_VARIABLE = "MKSCALE_CONDA"
 
 
-def python_prefix(*, conda: bool = False, python: str | None = None) -> str:
-    """Shell commands that set $PYTHON."""
-    chosen = '"$CONDA_PREFIX/bin/python"' if conda else shlex.quote(python or sys.executable)
+def python_command(python: str | None, layout: Layout) -> str:
+    """The start of a job's command. With no `python`, the rule's conda environment gives it."""
+    conda = f'"${{{CONDA_VARIABLE}:-$CONDA_PREFIX}}/bin/python"'
     return (
-        f"set -euo pipefail; PYTHON={chosen}; export PYTHONSAFEPATH=1 "
-        f"PYTHONPATH={shlex.quote(str(import_folder()))}${{PYTHONPATH:+:$PYTHONPATH}}; "
+        f"{RESULTS_VARIABLE}={shlex.quote(str(layout.root))} PYTHONSAFEPATH=1 "
+        f"PYTHONPATH={shlex.quote(str(_import_folder()))}${{PYTHONPATH:+:$PYTHONPATH}} "
+        f"{shlex.quote(python) if python else conda}"
     )
 
 
-def import_folder() -> Path:
+@cache
+def _import_folder() -> Path:
     """A folder that holds this package alone: site-packages would shadow conda's libraries."""
     folder = (CACHE / "import" / digest(str(PACKAGE))).absolute()
     if not (folder / "mkscale").is_symlink():

@@ -1,225 +1,226 @@
-"""What the rules need of a study's plan, in the forms that Snakemake takes."""
+"""A study, in the forms that its rules take."""
 
 import gc
-import inspect
-import os
-import signal
-import subprocess
+import json
+import re
+import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import sysconfig
+from collections.abc import Callable, Iterator
+from functools import cached_property, wraps
 from pathlib import Path
-from threading import current_thread, main_thread
-from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from snakemake.logging import logger
 
-from mkscale.config.schema import ConfigError
-from mkscale.config.study import Config
-from mkscale.config.yaml_file import read_yaml_tree
-from mkscale.errors import MkscaleError
-from mkscale.snakemake_api.assets import WORKFLOW, default_config
-from mkscale.snakemake_api.closing import closing_summary
-from mkscale.snakemake_api.interpreter import import_folder, python_prefix
-from mkscale.snakemake_api.invocation import core_limit, given_arguments, site_of
-from mkscale.snakemake_api.preview import Queue
-from mkscale.study.figures import TASK_GRAPHS
+from mkscale.config.site import Site
+from mkscale.schedulers.setup import setup_lines
+from mkscale.snakemake_api import internals
+from mkscale.snakemake_api.interpreter import CONDA_VARIABLE, python_command
+from mkscale.snakemake_api.invocation import Handover, Invocation
+from mkscale.snakemake_api.loading import load_config, stopping_on_errors
+from mkscale.snakemake_api.preview import preview
+from mkscale.snakemake_api.reruns import heeds_changes
+from mkscale.snakemake_api.resources import Requests, serve_users_rules, warnings_of
+from mkscale.snakemake_api.run import Run
+from mkscale.study.axes import Cell, slug
+from mkscale.study.cells import Request
+from mkscale.study.datasets import DatasetInfo
+from mkscale.study.figures import Figure
+from mkscale.study.hashing import digest
+from mkscale.study.layout import Layout
 from mkscale.study.machine import Machine, batch_cores
 from mkscale.study.plan import Plan
-from mkscale.study.recipes import Job
+from mkscale.study.recipes import Recipe
+from mkscale.study.roster import Roster
 
-Wildcards = Mapping[str, str]
-Function = TypeVar("Function", bound=Callable[..., Any])
+RecipeOf = Callable[[Any], Recipe]
+
+
+def open_study(workflow: Any, config: dict[str, Any]) -> "Study":
+    gc.set_threshold(100_000)  # a large graph is millions of objects, and hardly any garbage
+    studies = internals.studies_of(workflow)
+    with stopping_on_errors(workflow):
+        load_config(workflow, config)
+        if workflow.is_main_process:
+            invocation = Invocation.of_arguments(config)
+        else:
+            invocation = Invocation.of_parent(len(studies))
+        paths = Layout(Path(invocation.config.results_dir))
+        layout = Layout(internals.with_module_prefix(workflow, paths.root))
+        # Each `use rule` reads a module's Snakefile again.
+        same = (s for s in studies if (s.layout, s.plan.config) == (layout, invocation.config))
+        study = next(same, None) or Study(workflow, invocation, paths, layout, first=not studies)
+        if workflow.is_main_process:
+            study.handover.announce(len(studies))
+    studies.append(study)
+    return study
 
 
 class Study:
-    def __init__(self, workflow: Any) -> None:
-        self._workflow = workflow
-        self._interrupted = False
-        gc.set_threshold(100_000)  # a large plan is millions of objects, and hardly any garbage
+    """`paths` are as rules name them. `layout` has them as they are on disk, after any prefix."""
+
+    def __init__(
+        self, workflow: Any, invocation: Invocation, paths: Layout, layout: Layout, *, first: bool
+    ) -> None:
+        self._workflow, self._invocation = workflow, invocation
+        self.paths, self.layout, self.site = paths, layout, invocation.site
         methods = workflow.deployment_settings.deployment_method
         self._conda = any(method.name == "CONDA" for method in methods)
-        given = given_arguments()
-        with _stopping_on_errors(workflow):
-            for path in workflow.overwrite_configfiles or [default_config()]:
-                read_yaml_tree(Path(os.path.relpath(path)))
-            # Given a --configfile, the default one is not read, so nothing of it leaks in.
-            if not workflow.overwrite_configfiles:
-                workflow.configfile(str(default_config()))
-            self._site = site = site_of(given)
-            limits = [core_limit(workflow.resource_settings.cores, given), *batch_cores()]
-            machine = Machine.here(
-                min(filter(None, limits), default=None),
-                other_python=self._conda or bool(site and site.python),
-            )
-            self._plan = Plan(Config.parse(workflow.config), machine, site)
-        self.layout = self._plan.layout
-        self._jobs: dict[str, Job] = {}
-        if site and given:
-            self.queue = Queue(workflow, self._plan, site, conda=self._conda)
-            if given.dryrun:
-                self._preview_after_dry_run()
-        for warning in self._plan.warnings():
-            logger.warning(f"Warning: {warning}")
+        config, datasets = invocation.config, invocation.datasets(layout)
+        name = self.site.name if self.site else "local"
+        self.plan = Plan(config, layout, datasets, name, self._obstacle)
+        self.ask = Requests(workflow, self.plan, self.site)
+        self.handover = Handover(invocation, datasets, layout)
+        if first and self.site:
+            self._serve_all_rules(self.site)
+        if workflow.is_main_process:
+            self.run = Run(workflow, invocation, layout, self.handover)
+            prepare = self.guarded(self._prepare)
+            internals.before_deciding_what_runs(workflow, prepare, self.run.checks_needed)
+            self._warned = False
 
-    def _preview_after_dry_run(self) -> None:
-        """Snakemake calls no handler, and no executor of ours, in a dry run."""
-        execute = self._workflow.execute
+    @cached_property
+    def roster(self) -> Roster:
+        """A run whose named targets include no cell may draw from a cluster's records."""
+        given = internals.given_arguments()
+        targets = given.targets if given and not self.site else []
+        is_timed = re.compile(r"(^|_)(all|whole_study)$|(^|/)cells/[^/]+/")
+        may_redraw = bool(targets) and not any(map(is_timed.search, targets))
+        lenient = bool(given) and not heeds_changes(given)
+        return Roster(self.plan, may_redraw=may_redraw, lenient=lenient)
 
-        def execute_and_preview(*arguments: Any, **options: Any) -> None:
-            execute(*arguments, **options)
-            logger.warning(self.queue.preview())
+    def python(self, wildcards: Any, output: Any) -> str:
+        """Snakemake does not track a param that takes `output`, so a new path reruns nothing."""
+        in_job = self._workflow.remote_exec and self.site
+        python = (in_job and self.site and self.site.python) or sys.executable
+        return python_command(None if self._conda else python, self.layout)
 
-        self._workflow.execute = execute_and_preview
+    def settings_of(self, recipe: RecipeOf) -> Callable[..., str]:
+        return lambda wildcards: json.dumps(self.guarded(recipe)(wildcards).settings)
 
-    @property
-    def shell_prefix(self) -> str:
-        return python_prefix(conda=self._conda).replace("{", "{{").replace("}", "}}")
+    def code_of(self, recipe: RecipeOf) -> Callable[..., str]:
+        return lambda wildcards: json.dumps(self.guarded(recipe)(wildcards).code)
 
-    @property
-    def targets(self) -> list[Path]:
-        """Records too, since Snakemake would not make a deleted one for its own sake."""
-        figures = [
-            self.layout.figure(name, kind)
-            for name in [*self._plan.figures, TASK_GRAPHS]
-            for kind in ("png", "pdf")
-        ]
-        return [
-            *(job.output for job in self._plan.cells.values()),
-            *self.layout.tables,
-            *figures,
-            self.layout.report,
-        ]
+    def options_of(self, recipe: RecipeOf) -> Callable[..., str]:
+        """Like `python`, this is not tracked."""
+        return lambda wildcards, output: json.dumps(self.guarded(recipe)(wildcards).options)
+
+    def cell(self, wildcards: Any) -> Request:
+        return self.guarded(self.plan.request)(wildcards.cell)
+
+    def dataset(self, wildcards: Any) -> DatasetInfo:
+        return self.guarded(self.plan.dataset)(wildcards.dataset)
+
+    def figure(self, wildcards: Any) -> Figure:
+        return self.guarded(self.roster.figure)(wildcards.figure)
+
+    def threads(self, wildcards: Any) -> int:
+        """Locally a cell takes all cores, so that it runs alone."""
+        if self.site:
+            return self.cell(wildcards).cell.cores_per_node
+        return int(self._workflow.resource_settings.cores or 1)
+
+    def check_options(self, wildcards: Any, output: Any) -> str:
+        """What else the nodes must have, for cells that span several."""
+        launcher, interface = (self.site.launcher, self.site.interface) if self.site else ([], None)
+        named = {"launcher": launcher[0] if launcher else None, "interface": interface}
+        spanning = any(self.plan.requests[name].cell.nodes > 1 for name in self.plan.cells)
+        return shlex.join(f"--{key}={value}" for key, value in named.items() if value and spanning)
+
+    def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """It ends the run with its message alone if the user has asked for something wrong."""
+
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            with stopping_on_errors(self._workflow):
+                return function(*arguments)
+
+        return call
 
     def datasets_pattern(self, *, synthetic: bool) -> str:
         """A regular expression for the datasets that are, or are not, synthesised."""
-        datasets = self._plan.datasets.values()
-        names = [jobs.slug for jobs in datasets if bool(jobs.info.settings.synthesize) == synthetic]
+        infos = self.plan.datasets.values()
+        names = [slug(info.name) for info in infos if bool(info.settings.synthesize) == synthetic]
         return "|".join(names) or "(?!)"
 
     def cells_pattern(self, device: str) -> str:
-        """Any cell but those that cannot run here, whose records no rule may then replace."""
+        """This site's cells, but for those whose records are kept, which no rule may replace."""
+        datasets = "|".join(map(slug, self.plan.datasets))
+        start = rf"{slug(self.plan.site, 'site')}_(?:{datasets})_(?:pca|fit|predict)_"
         on_gpu = r"[\w-]+_w\d+(?:_threads-\d+)?_device-gpu(?:_[a-z_]+-[a-zA-Z0-9]+)*(?![\w-])"
-        kept = "".join(f"(?!{name}/)" for name in self._plan.kept)
-        return rf"{kept}(?{'=' if device == 'gpu' else '!'}{on_gpu})[\w-]+"
+        kept = self.roster.kept if self._workflow.is_main_process else []
+        spared = "".join(f"(?!{name}/)" for name in kept if name in self.plan.requests)
+        return rf"{spared}(?{'=' if device == 'gpu' else '!'}{on_gpu}){start}[\w-]+"
 
-    def inputs(self, output: Path) -> Callable[[Wildcards], list[Path]]:
-        """A rule's input function, which also tells Snakemake when the output is outdated.
+    def check_token(self, wildcards: Any, output: Any) -> str:
+        """A pass of the node check counts until the site or the installed packages change."""
+        installed = sorted(path.name for path in Path(sysconfig.get_path("purelib")).glob("*-info"))
+        options = self.check_options(wildcards, output)
+        return digest([self._invocation.given_site, self._conda, installed, options])
 
-        Snakemake's own comparison of params would miss that whenever .snakemake is not the one
-        that made the results, and old data would then pass for new.
-        """
-
-        def upstream(wildcards: Wildcards) -> list[Path]:
-            job = self._job(output, wildcards)
-            if self._plan.is_outdated(job):
-                self._workflow.dag.forcefiles.add(str(job.output))
-            return [needed.output for needed in job.upstream]
-
-        return _quick(upstream)
-
-    def spec(self, output: Path) -> Callable[[Wildcards, int], str]:
-        """A param that takes `threads` is not tracked, so a new path or timeout reruns nothing."""
-        return _quick(
-            lambda wildcards, threads: self._job(output, wildcards).spec(
-                self.layout, cores=None if self._site else threads
-            )
+    def _obstacle(self, cell: Cell) -> str | None:
+        if not self._workflow.is_main_process:
+            return None  # the run that sent this job has judged that
+        if not self.site:
+            return self._machine.obstacle(cell)
+        # The machine that submits says nothing of the nodes, but they run its packages.
+        if cell.nodes > 1 and not self.site.spans_nodes:
+            return f"needs {cell.nodes} nodes, and so a site.yaml that names its scheduler"
+        limit = min(
+            filter(None, [self._cores, self._workflow.resource_settings.max_threads]), default=None
         )
+        if (
+            self._invocation.executor not in ("slurm", "mkscale")
+            and limit
+            and limit < cell.cores_per_node
+        ):
+            return f"needs {cell.cores_per_node} cores, but --cores or --max-threads is {limit}"
+        return self._machine.missing_engine(cell)
 
-    @property
-    def cell_cores(self) -> int:
-        """Locally all of them, so that the cell runs alone.
+    @cached_property
+    def _cores(self) -> int | None:
+        """Snakemake gives a bare dry run or lint one core, but they should preview a real run."""
+        given = internals.given_arguments()
+        unset = given and not (given.cores or (given.jobs and not self.site))
+        return None if unset else self._workflow.resource_settings.cores
 
-        A queue gets its request from the plan, since Snakemake would cap it at this machine's.
-        """
-        return 1 if self._site else int(self._workflow.resource_settings.cores or 1)
+    @cached_property
+    def _machine(self) -> Machine:
+        cores = min(filter(None, [self._cores, *batch_cores()]), default=None)
+        return Machine.here(cores, other_python=self._conda or bool(self.site and self.site.python))
 
-    def cell_environment(self, wildcards: Any) -> str:
-        request = self._plan.requests.get(wildcards.cell)
-        name = "pymks" if request and request.cell.engine == "pymks" else "cpu"
-        return str(WORKFLOW / "envs" / f"{name}.yaml")
+    def _prepare(self, jobs: list[Any]) -> None:
+        if not self._warned:
+            self._warned = True
+            for warning in self._warnings():
+                logger.warning(f"Warning: {warning}")
+        self.run.prepare(jobs)
 
-    def _job(self, output: Path, wildcards: Wildcards) -> Job:
-        path = str(output).format(**wildcards)
-        if path not in self._jobs:
-            with _stopping_on_errors(self._workflow):
-                self._jobs[path] = self._plan.job(Path(path))
-        return self._jobs[path]
+    def _warnings(self) -> Iterator[str]:
+        yield from self.plan.warnings()
+        yield from self.roster.warnings()
+        if self.site:
+            yield from warnings_of(self._workflow, self.site)
+            if self.plan.config.site not in (None, self.site.name):
+                yield f"site.yaml names the site {self.site.name}, so the config's site does not."
 
-    def notice_interrupts(self) -> None:
-        """Snakemake calls `onerror` after Ctrl-C too, and does not say which it was."""
-        previous = signal.getsignal(signal.SIGINT)
+    def _serve_all_rules(self, site: Site) -> None:
+        """What a site means for every rule of the workflow, the user's own too."""
+        workflow, executor = self._workflow, str(self._invocation.executor)
 
-        def notice(number: int, frame: FrameType | None) -> None:
-            self._interrupted = True
-            signal.default_int_handler(number, frame)
+        def when_all_are_defined() -> None:
+            if site.scheduler == "slurm":
+                serve_users_rules(workflow, site)
+            # Our executor runs the setup itself, at the top of each job's script.
+            if workflow.remote_exec and site.setup and executor != "mkscale":
+                noted = f"{CONDA_VARIABLE}=${{CONDA_PREFIX:-}}"
+                internals.start_commands_with([noted, *setup_lines(site.setup)])
 
-        if previous is signal.default_int_handler and current_thread() is main_thread():
-            signal.signal(signal.SIGINT, notice)
-
-    def summarize(self) -> None:
-        if self._tables_wanted():
-            figures, paged = (
-                [*self._plan.figures, TASK_GRAPHS],
-                self.layout.report in self._outputs_wanted(),
+        internals.before_building_graph(workflow, self.guarded(when_all_are_defined))
+        if workflow.is_main_process:
+            if not self._cores:
+                internals.lift_core_limit(workflow)
+            internals.after_dry_run(
+                workflow, lambda: logger.warning(preview(workflow, site, executor))
             )
-            logger.warning(closing_summary(self.layout, figures, paged))
-
-    def salvage(self) -> None:
-        """After a failure, build the tables and figures from the records that exist."""
-        interrupted = self._interrupted or self._workflow.scheduler._user_kill
-        layout, wanted = self.layout, self._outputs_wanted()
-        traces = [(job.output, layout.log("run", name)) for name, job in self._plan.cells.items()]
-        tried = any(path.exists() for paths in traces for path in paths)
-        if interrupted or not tried or not self._tables_wanted():
-            return
-        logger.warning("A job failed. Building tables and figures from the cells that finished.")
-        if not self._run_now(self._plan.tables, layout.summary):
-            return
-        drawn = [
-            name
-            for name, job in self._plan.figures.items()
-            if job.output in wanted
-            and all(needed.output.exists() for needed in job.upstream)
-            and self._run_now(job, job.output, layout.figure(name, "pdf"))
-        ]
-        graphs = self._plan.task_graphs
-        if layout.report in wanted:
-            if not graphs.output.exists():
-                self._run_now(graphs, graphs.output, layout.figure(TASK_GRAPHS, "pdf"))
-            self._run_now(self._plan.report, layout.report)
-        logger.warning(closing_summary(layout, [*drawn, TASK_GRAPHS], layout.report in wanted))
-
-    def _run_now(self, job: Job, *outputs: Path) -> bool:
-        command = [sys.executable, "-P", "-m", job.modules[0], job.spec(self.layout)]
-        command += map(str, outputs)
-        paths = os.pathsep.join([str(import_folder()), *filter(None, [os.getenv("PYTHONPATH")])])
-        done = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=False)
-        self.layout.stamp(job.output).unlink(missing_ok=True)  # made from part of its inputs
-        return done.returncode == 0
-
-    def _tables_wanted(self) -> bool:
-        return self.layout.summary in self._outputs_wanted()
-
-    def _outputs_wanted(self) -> set[Path]:
-        return {Path(output) for job in self._workflow.dag.jobs for output in job.output}
-
-
-def _quick(function: Function) -> Function:
-    """Snakemake would work out its signature again several times for every job."""
-    vars(function)["__signature__"] = inspect.signature(function)
-    return function
-
-
-@contextmanager
-def _stopping_on_errors(workflow: Any) -> Iterator[None]:
-    """Snakemake would wrap the message in a traceback."""
-    try:
-        yield
-    except ConfigError as error:
-        files = ", ".join(os.path.relpath(path) for path in workflow.configfiles)
-        source = files + (" with --config" if workflow.config_settings.config else "")
-        sys.exit("\n".join(f"{source}: {line}" for line in str(error).splitlines()))
-    except MkscaleError as error:
-        sys.exit(f"Error: {error}")

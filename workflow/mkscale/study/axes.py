@@ -34,6 +34,13 @@ class Cell:
         return "_".join(parts)
 
     @property
+    def check(self) -> str | None:
+        """The name of the check that a cluster's nodes must pass first."""
+        if self.site == "local":
+            return None
+        return f"{slug(self.site, 'site')}_{'gpu' if self.gpus else self.engine}"
+
+    @property
     def workers_by_node(self) -> list[int]:
         """As even as they can be, with the fuller nodes first."""
         return [len(range(node, self.workers, self.nodes)) for node in range(self.nodes)]

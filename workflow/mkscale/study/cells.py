@@ -1,6 +1,7 @@
 """From sweeps to the cells that they ask for."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,8 @@ from mkscale.config.schema import ConfigError
 from mkscale.config.study import Axes, Config, Sweep
 from mkscale.study.axes import Cell
 from mkscale.study.datasets import DatasetInfo
+
+_MOST_CELLS = 50_000  # a dry run of as many takes minutes and gigabytes
 
 
 @dataclass
@@ -24,6 +27,12 @@ class Request:
 def requested_cells(
     config: Config, datasets: Mapping[str, DatasetInfo], site: str
 ) -> dict[str, Request]:
+    count = sum(math.prod(map(len, _axes(sweep).values())) for sweep in config.sweeps)
+    if count > _MOST_CELLS:
+        raise ConfigError(
+            f"sweeps make {count:,} cells, but a study can have {_MOST_CELLS:,}. "
+            "Give their axes fewer values."
+        )
     requests: dict[str, Request] = {}
     for index, sweep in enumerate(config.sweeps):
         key = f"sweeps[{index}]"
@@ -41,26 +50,39 @@ def requested_cells(
     return requests
 
 
+def _axes(sweep: Sweep) -> dict[str, list[Any]]:
+    return {axis: getattr(sweep, axis) for axis in Axes.model_fields if getattr(sweep, axis)}
+
+
 def _cells(sweep: Sweep, site: str) -> Iterator[Cell]:
-    axes = {axis: getattr(sweep, axis) for axis in Axes.model_fields if getattr(sweep, axis)}
+    axes = _axes(sweep)
     for values in itertools.product(*axes.values()):
         point: dict[str, Any] = dict(zip(axes, values, strict=True))
         for axis in ("samples", "chunks"):
             if axis not in point:
                 point[axis] = point[f"{axis}_per_worker"] * point["workers"]
                 del point[f"{axis}_per_worker"]
-        if any(matches(entry, point) for entry in sweep.exclude):
+        if any(entry.matches(point) for entry in sweep.exclude):
             continue
         if point["device"] == "cpu":
             point["gpus"] = 0
         yield Cell(**point, site=site)
 
 
-def matches(entry: Axes, point: Mapping[str, Any]) -> bool:
-    """Whether a cell's axes agree with every key that `entry` gives."""
-    shares = {f"{n}_per_worker": point[n] / point["workers"] for n in ("samples", "chunks")}
-    values = {**point, **shares}
-    return all(values[axis] in getattr(entry, axis) for axis in entry.model_fields_set)
+def why_impossible(cell: Cell, dataset: DatasetInfo) -> str | None:
+    """Why no machine could run the cell."""
+    gpus = cell.gpus * cell.nodes
+    if cell.chunks > cell.samples:
+        return f"{cell.samples} samples cannot fill {cell.chunks} chunks"
+    if cell.nodes > cell.workers:
+        return f"{cell.nodes} nodes need at least {cell.nodes} workers"
+    if gpus > cell.workers:
+        return f"{gpus} GPUs need at least {gpus} workers"
+    if gpus and cell.engine != "spectral":
+        return f"engine {cell.engine} runs only on CPUs"
+    if cell.stage != "pca" and not dataset.settings.target:
+        return f"stage {cell.stage} needs a target, and the dataset has none"
+    return None
 
 
 def _check_samples(key: str, cell: Cell, dataset: DatasetInfo, components: int) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,22 +11,32 @@ from mkscale.config.schema import ConfigError
 from mkscale.config.study import MATERIAL_KEYS, Config, Dataset
 from mkscale.errors import InputError
 from mkscale.files import overlaps
+from mkscale.study.hashing import content_hash
 from mkscale.study.layout import Layout
 
 if TYPE_CHECKING:
     from mkscale.data.sources import Source
 
+# About ten seconds of solving: little to lose to an interruption, and much beside start-up.
+_LABEL_VOXELS = 50 * 51**3
+_MOST_LABELS, _MOST_LABEL_JOBS = 2000, 20_000
+
 
 @dataclass(frozen=True)
 class DatasetInfo:
+    """Plain values, so that a run can hand them to its jobs."""
+
     name: str
     settings: Dataset
     samples: int
     training: int  # the rest is held out
     grid: tuple[int, ...]
-    source: "Source | None" = None
     shape: list[int] | None = None  # with which the source is read
     doubt: str | None = None  # whether that is what the user means
+    files: dict[str, str] = field(default_factory=dict)  # of the source, by their samples' names
+    readers: tuple[str, ...] = ()  # the modules that open those files
+    content: str | None = None  # a hash of the files
+    table_content: str | None = None
 
     @property
     def phases(self) -> int | None:
@@ -39,8 +49,15 @@ class DatasetInfo:
     def held_out(self) -> int:
         return self.samples - self.training
 
+    @property
+    def label_starts(self) -> range:
+        """The first row of each label job. Its step is the number of rows that a job solves."""
+        target = self.settings.target
+        size = min(_MOST_LABELS, max(1, _LABEL_VOXELS // math.prod(self.grid)))
+        return range(0, self.samples if target and target.property else 0, size)
 
-def describe_datasets(config: Config) -> dict[str, DatasetInfo]:
+
+def describe_datasets(config: Config, layout: Layout) -> dict[str, DatasetInfo]:
     """The datasets that a sweep uses."""
     for index, sweep in enumerate(config.sweeps):
         for key, axes in [("", sweep), *((".exclude", entry) for entry in sweep.exclude)]:
@@ -50,10 +67,10 @@ def describe_datasets(config: Config) -> dict[str, DatasetInfo]:
                     f"but datasets has only {', '.join(config.datasets)}."
                 )
     used = dict.fromkeys(name for sweep in config.sweeps for name in sweep.dataset)
-    return {name: _describe(name, config) for name in used}
+    return {name: _describe(name, config, layout) for name in used}
 
 
-def _describe(name: str, config: Config) -> DatasetInfo:
+def _describe(name: str, config: Config, layout: Layout) -> DatasetInfo:
     dataset, key = config.datasets[name], f"datasets.{name}"
     source, shape, doubt = None, dataset.shape, None
     if dataset.synthesize:
@@ -63,19 +80,28 @@ def _describe(name: str, config: Config) -> DatasetInfo:
 
         with _blaming(f"{key}.source"):
             try:
-                source = _open(dataset, shape, config)
+                source = _open(dataset, shape, layout)
             except VolumeOrStack as either:  # one volume would make no study
                 shape, doubt = list(either.image), f"{key}: {either} It is read as images."
-                source = _open(dataset, shape, config)
+                source = _open(dataset, shape, layout)
         samples, grid = source.samples, source.grid
     training = samples - round(config.holdout * samples)
-    info = DatasetInfo(name, dataset, samples, training, grid, source, shape, doubt)
-    _check_target(f"{key}.target", info, config)
+    info = DatasetInfo(name, dataset, samples, training, grid, shape, doubt)
+    _check_target(f"{key}.target", info, source, layout)
     _check_model(info, config)
+    if dataset.target and dataset.target.table:
+        info = replace(info, table_content=content_hash([Path(dataset.target.table)]))
+    if source:
+        from mkscale.data.formats import reader_of
+
+        paths = list(source.files.values())
+        files = {name: str(path) for name, path in source.files.items()}
+        readers = tuple(sorted({reader_of(path).__module__ for path in paths}))
+        info = replace(info, files=files, readers=readers, content=content_hash(paths))
     return info
 
 
-def _open(dataset: Dataset, shape: list[int] | None, config: Config) -> "Source":
+def _open(dataset: Dataset, shape: list[int] | None, layout: Layout) -> "Source":
     from mkscale.data.formats.base import Choice
     from mkscale.data.sources import open_source
 
@@ -87,12 +113,12 @@ def _open(dataset: Dataset, shape: list[int] | None, config: Config) -> "Source"
         tile=dataset.tile,
         ignored=[Path(target.table)] if target and target.table else [],
     )
-    _refuse_overlap(source.files.values(), config)
+    _refuse_overlap(source.files.values(), layout)
     source.require_several()
     return source
 
 
-def _check_target(key: str, info: DatasetInfo, config: Config) -> None:
+def _check_target(key: str, info: DatasetInfo, source: "Source | None", layout: Layout) -> None:
     target = info.settings.target
     if target is None:
         return
@@ -111,6 +137,11 @@ def _check_target(key: str, info: DatasetInfo, config: Config) -> None:
             raise ConfigError(
                 f"{key}.axis is {target.axis}, but the grid has the axes 0 to {len(info.grid) - 1}."
             )
+        if len(starts := info.label_starts) > _MOST_LABEL_JOBS:
+            raise ConfigError(
+                f"{key} asks for {info.samples:,} labels, but a dataset on this grid can have "
+                f"{starts.step * _MOST_LABEL_JOBS:,}. Use fewer samples."
+            )
         return
     from mkscale.data.targets import read_array_targets, read_table_targets
 
@@ -118,8 +149,8 @@ def _check_target(key: str, info: DatasetInfo, config: Config) -> None:
         if target.key:
             read_array_targets(Path(str(info.settings.source)), target.key, info.samples)
         else:
-            _refuse_overlap([Path(str(target.table))], config)
-            names = info.source.names if info.source else list(map(str, range(info.samples)))
+            _refuse_overlap([Path(str(target.table))], layout)
+            names = source.names if source else list(map(str, range(info.samples)))
             read_table_targets(Path(str(target.table)), str(target.column), names)
 
 
@@ -143,8 +174,7 @@ def _check_model(info: DatasetInfo, config: Config) -> None:
         )
 
 
-def _refuse_overlap(inputs: Iterable[Path], config: Config) -> None:
-    layout = Layout(Path(config.results_dir))
+def _refuse_overlap(inputs: Iterable[Path], layout: Layout) -> None:
     for path in (path for path in inputs if overlaps(path, layout.root)):
         for output in layout.owned():
             if overlaps(path, output):

@@ -5,18 +5,23 @@ large request waits a little longer, but a small one loses the job.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
+from mkscale.config.site import Site
 from mkscale.config.study import Model
+from mkscale.config.units import size_in_bytes
 from mkscale.study.axes import Cell
+from mkscale.study.cells import Request
 from mkscale.study.datasets import DatasetInfo
 
 _MEMORY_MARGIN = 1.3
 _TIME_MARGIN = 4
-_START_MINUTES = 10  # imports from a busy shared file system
+START_MINUTES = 10  # imports from a busy shared file system
 _PROCESS_BYTES = 300e6
 _CUDA_BYTES = 1.5e9  # a guess at its libraries and the pinned buffers
-_PANEL_BYTES = 2**30  # as in steps/reference.py
+_PANEL_BYTES = 2**30  # as in measure/reference.py
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,8 @@ class Demand:
     nodes: int = 1
     gpus: int = 0
 
-    @property
-    def core_hours(self) -> float:
-        return self.nodes * self.cores * self.minutes / 60
 
-
-NODE_CHECK = Demand(1024, _START_MINUTES)
+TABLES = Demand(2048, 30)  # and figures, which are made where Snakemake runs
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ _ENGINES = {
 }
 
 
+def node_check(gpus: int) -> Demand:
+    return Demand(4096 if gpus else 1024, START_MINUTES, gpus=gpus)
+
+
 def synthesis(info: DatasetInfo) -> Demand:
     voxels = math.prod(info.grid)
     return _with_margins(100 * voxels, 150e-9 * voxels * info.samples)
@@ -66,8 +71,8 @@ def ingestion(info: DatasetInfo) -> Demand:
     return _with_margins(held, 100e-9 * voxels * info.samples)
 
 
-def labelling(info: DatasetInfo, samples: int) -> Demand:
-    voxels = math.prod(info.grid)
+def labelling(info: DatasetInfo) -> Demand:
+    voxels, samples = math.prod(info.grid), info.label_starts.step
     # A contrast far above 50 takes ten times the iterations.
     return _with_margins((400 + 2 * samples) * voxels, 15e-6 * voxels * samples)
 
@@ -87,7 +92,18 @@ def reference(info: DatasetInfo, model: Model, samples: int) -> Demand:
     return _with_margins(held, recomputing + algebra)
 
 
-def cell(cell: Cell, info: DatasetInfo, model: Model, repeats: int) -> Demand:
+def cell(request: Request, info: DatasetInfo, model: Model) -> Demand:
+    """A limit of the cell's own gives a result, so the scheduler must not strike first."""
+    demand = _unlimited_cell(request.cell, info, model, request.repeats)
+    if limit := request.cell.memory_limit:
+        held = size_in_bytes(limit) * request.cell.workers_by_node[0]
+        demand = replace(demand, memory_mb=_with_margins(held, 0).memory_mb)
+    if request.timeout:
+        demand = replace(demand, minutes=math.ceil(request.timeout / 60) + START_MINUTES)
+    return demand
+
+
+def _unlimited_cell(cell: Cell, info: DatasetInfo, model: Model, repeats: int) -> Demand:
     costs, width = _ENGINES[cell.engine], _statistics_size(info, model)
     transformed = _transformed_voxels(info, model)
     in_work = transformed
@@ -111,20 +127,21 @@ def cell(cell: Cell, info: DatasetInfo, model: Model, repeats: int) -> Demand:
     return _with_margins(held, seconds, cell.cores_per_node, cell.nodes, cell.gpus)
 
 
-def memory_above(limit_bytes: int, workers: int) -> int:
-    """Enough for a worker to pass its own limit before the job passes the scheduler's."""
-    return _with_margins(limit_bytes * workers, 0).memory_mb
-
-
-def minutes_above(timeout: float) -> int:
-    return math.ceil(timeout / 60) + _START_MINUTES
+def fitted(demand: Demand, site: Site, overrides: Mapping[str, Any], attempt: int) -> Demand:
+    """An estimate or its override, doubled for each retry, and within the site's limits."""
+    memory = overrides.get("memory", demand.memory_mb) * 2 ** (attempt - 1)
+    minutes = overrides.get("walltime", demand.minutes) * 2 ** (attempt - 1)
+    # An override may name a queue with higher limits.
+    most_memory = max(site.max_memory or memory, overrides.get("memory", 0))
+    most_minutes = max(site.max_walltime or minutes, overrides.get("walltime", 0))
+    return replace(demand, memory_mb=min(memory, most_memory), minutes=min(minutes, most_minutes))
 
 
 def _with_margins(
     held_bytes: float, seconds: float, cores: int = 1, nodes: int = 1, gpus: int = 0
 ) -> Demand:
     megabytes = _MEMORY_MARGIN * (2 * _PROCESS_BYTES + held_bytes) / 2**20
-    minutes = _START_MINUTES + 5 * round(_TIME_MARGIN * seconds / 300)
+    minutes = START_MINUTES + 5 * round(_TIME_MARGIN * seconds / 300)
     return Demand(256 * math.ceil(megabytes / 256), minutes, cores, nodes, gpus)
 
 

@@ -17,34 +17,6 @@ _COMPARISONS = {
     "accuracy-chunks": ("chunks",),
     "time-grid": ("chunks", "workers"),
 }
-TASK_GRAPHS = "task-graphs"
-_CAPTIONS = {
-    "structures": "Sections through samples of the dataset.",
-    "speedup-workers": "How much faster more workers made the same work, beside the ideal.",
-    "speedup-chunks": "How the number of chunks changed the speed, on the same workers.",
-    "strong-scaling": "Time and efficiency as more cores share the same work.",
-    "weak-scaling": "Time and efficiency as the work grows with the cores.",
-    "model": "The scaling model behind the advice, over the measurements.",
-    "chunks-per-worker": "How many chunks for each worker were fastest.",
-    "layouts": "The cost of rechunking inside the run, against reading a rechunked copy.",
-    "shapes": "What a voxel cost on each dataset's grid, with the same settings.",
-    "speedup-gpus": "How much faster more GPUs made the same work.",
-    "speedup-sharing": "Whether several workers on one GPU helped.",
-    "memory-chunks": "The peak memory of all processes, against the number of chunks.",
-    "accuracy-chunks": "Whether the number of chunks changed the answer.",
-    "time-grid": "The median time of each combination of chunks and workers.",
-    "lost-time": "What the workers' threads did in a traced run, and the main cause of any loss.",
-    "copying": "The time that GPU workers spent copying and computing.",
-    "devices": "CPU cells against GPU cells with the same settings.",
-    "engines": "The spectral engine against PyMKS with dask-ml, on the same settings.",
-    "scores": "The held-out samples on the first principal components.",
-    "parity": "Predictions for the held-out samples, against their true values.",
-    TASK_GRAPHS: "The tasks of a fit, for 1 and for 20 chunks.",
-}
-
-
-def caption_of(name: str) -> str:
-    return _CAPTIONS[name.partition("_")[0]]
 
 
 @dataclass(frozen=True)
@@ -119,7 +91,10 @@ def _vary(cells: Sequence[Cell], axes: tuple[str, ...]) -> bool:
 
 def _groups(cells: Sequence[Cell], free: tuple[str, ...]) -> Iterable[list[Cell]]:
     """Of the cells that agree on all other axes."""
-    groups, others = defaultdict(list), attrgetter(*(axis for axis in AXES if axis not in free))
+    groups, others = (
+        defaultdict(list),
+        attrgetter(*(axis for axis in [*AXES, "site"] if axis not in free)),
+    )
     for cell in cells:
         groups[others(cell)].append(cell)
     return groups.values()

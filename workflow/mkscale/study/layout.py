@@ -7,6 +7,11 @@ from pathlib import Path
 CACHE = Path(".snakemake/mkscale")
 
 
+def node_check(name: str) -> Path:
+    """Holds a token once a cluster's nodes have passed the check of this name."""
+    return CACHE / "checks" / f"{name}.txt"
+
+
 @dataclass(frozen=True)
 class Layout:
     root: Path
@@ -41,11 +46,21 @@ class Layout:
         return self.figures / f"{figure}.{suffix}"
 
     def stamp(self, output: Path) -> Path:
-        """Holds the fingerprint of the job that made `output`."""
-        return self.root / "stamps" / f"{'.'.join(output.relative_to(self.root).parts)}.txt"
+        return self.stamps / f"{'.'.join(output.relative_to(self.root).parts)}.json"
+
+    def first_stamp(self, output: Path) -> Path:
+        """Where version 1 of the stamp is."""
+        return self.stamp(output).with_suffix(".txt")
+
+    def lock(self, output: Path) -> Path:
+        return self.stamps / "locks" / self.stamp(output).stem
 
     def log(self, rule: str, name: str) -> Path:
         return self.root / "logs" / rule / f"{name}.log"
+
+    @property
+    def stamps(self) -> Path:
+        return self.root / "stamps"
 
     @property
     def figures(self) -> Path:

@@ -56,6 +56,14 @@ def usable_cores() -> int:
     return min([cores or 1, *quotas, *_counts("SLURM_CPUS_ON_NODE")])
 
 
+def physical_cores(cpus: Path = Path("/sys/devices/system/cpu")) -> int:
+    """How many cores lie behind the CPUs that this process may use, each a hardware thread."""
+    if not hasattr(os, "sched_getaffinity"):
+        return usable_cores()
+    threads = os.sched_getaffinity(0)
+    return len({_text(cpus / f"cpu{n}/topology/thread_siblings_list") or n for n in threads})
+
+
 def batch_cores() -> list[int]:
     """What an enclosing PBS or Grid Engine job says it has, which neither need enforce.
 

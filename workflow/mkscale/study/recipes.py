@@ -1,141 +1,169 @@
-"""What each job that prepares data is given."""
+"""What shapes each job's result: its settings and its code. A change of either reruns the job.
 
-import json
-import math
+Options are passed to a job too, but shape no result.
+"""
+
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from mkscale.config.study import MATERIAL_KEYS, Model
-from mkscale.study import demands
-from mkscale.study.axes import Cell, slug
+from mkscale.config.site import Site
+from mkscale.config.study import MATERIAL_KEYS, Config, Target
+from mkscale.config.units import size_in_bytes
+from mkscale.study.cells import Request
+from mkscale.study.code import PACKAGE, Code, code_of, hash_of
 from mkscale.study.datasets import DatasetInfo
-from mkscale.study.hashing import code_hash, content_hash, digest
+from mkscale.study.figure_kinds import DRAWERS
+from mkscale.study.figures import Figure
+from mkscale.study.hashing import digest
 from mkscale.study.layout import Layout
+from mkscale.study.plan import not_in_study
+from mkscale.study.stamps import Settings
 
-# About ten seconds of solving: little to lose to an interruption, and much beside start-up.
-_LABEL_VOXELS = 50 * 51**3
-_MOST_LABELS = 2000
-
-
-@dataclass(frozen=True)
-class Job:
-    """One output, and all that it depends on."""
-
-    output: Path
-    modules: tuple[str, ...]
-    settings: Mapping[str, Any]
-    needs: Mapping[str, "Job | list[Job]"] = field(default_factory=dict)
-    extras: Mapping[str, Any] = field(default_factory=dict)  # passed on, but shaping no result
-    demand: demands.Demand | None = None  # a cheap job has none, and stays off the queue
-    cell: Cell | None = None
-
-    @cached_property
-    def upstream(self) -> list["Job"]:
-        groups = [need if isinstance(need, list) else [need] for need in self.needs.values()]
-        return [job for group in groups for job in group]
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Changes with the settings, the code or anything upstream, but not with paths."""
-        upstream = [job.fingerprint for job in self.upstream]
-        return digest([self.settings, code_hash(*self.modules), upstream])
-
-    def spec(self, layout: Layout, **more: Any) -> str:
-        """All that the job's command is told, as JSON."""
-        inputs = {name: str(job.output) for name, job in self.needs.items() if isinstance(job, Job)}
-        paths = {"inputs": inputs, "stamp": str(layout.stamp(self.output))}
-        identity = {"code_hash": code_hash(*self.modules), "fingerprint": self.fingerprint}
-        return json.dumps({**self.settings, **self.extras, **more, **paths, **identity})
+_QUANTITIES = {"stiffness": "C11 (units of Young's modulus)", "conductivity": "conductivity"}
+# Only a timed cell makes a Dask array of a store.
+_DASK = ("compute.dask_internals",)
+_MEASURED = ("data.store", "data.targets", "jobs.ingest")
+_READERS = tuple(
+    f"data.formats.{file.stem}"
+    for file in (PACKAGE / "data/formats").glob("[a-z]*.py")
+    if file.stem != "base"
+)
 
 
-class DatasetJobs:
-    def __init__(self, info: DatasetInfo, model: Model, layout: Layout) -> None:
-        self.info, self.model, self.layout = info, model, layout
-        self.slug = slug(info.name)
+class Recipe(NamedTuple):
+    settings: Settings
+    code: Code
+    options: dict[str, Any] | None = None
 
-    @cached_property
-    def structures(self) -> Job:
-        dataset, output = self.info.settings, self.layout.structures(self.slug)
-        if dataset.synthesize:
-            recipe, demand = dataset.synthesize.model_dump(), demands.synthesis(self.info)
-            return Job(output, ("mkscale.jobs.synthesize",), recipe, demand=demand)
-        assert self.info.source is not None
-        settings = {
-            **dataset.model_dump(include={"key", "tile", "threshold", "phases"}),
-            "shape": self.info.shape,
-            "content": content_hash(list(self.info.source.files.values())),
-        }
-        extras = self._reading
-        demand = demands.ingestion(self.info)
-        return Job(output, ("mkscale.jobs.ingest",), settings, extras=extras, demand=demand)
 
-    @property
-    def _reading(self) -> dict[str, Any]:
-        """How a job opens the source."""
-        dataset, target = self.info.settings, self.info.settings.target
-        return dataset.model_dump(include={"source", "key", "tile"}) | {
-            "shape": self.info.shape,
-            "other_keys": [target.key] if target and target.key else [],
-            "table": target.table if target else None,
-        }
+def structures(info: DatasetInfo) -> Recipe:
+    dataset = info.settings
+    if dataset.synthesize:
+        return Recipe(dataset.synthesize.model_dump(), code_of("jobs.synthesize", without=_DASK))
+    settings = dataset.model_dump(include={"key", "tile", "threshold", "phases"})
+    settings |= {"shape": info.shape, "content": info.content}
+    return Recipe(settings, _reading_code("jobs.ingest", info), _reading_options(info))
 
-    @cached_property
-    def labels(self) -> list[Job]:
-        target = self.info.settings.target
-        if not (target and target.property):
-            return []
-        material = target.model_dump(include={*MATERIAL_KEYS[target.property], "axis"})
-        size = min(_MOST_LABELS, max(1, _LABEL_VOXELS // math.prod(self.info.grid)))
-        return [
-            Job(
-                self.layout.labels(self.slug, part),
-                ("mkscale.jobs.label",),
-                {"property": target.property, "material": material}
-                | {"rows": [start, min(start + size, self.info.samples)]},
-                {"structures": self.structures},
-                demand=demands.labelling(self.info, size),
-            )
-            for part, start in enumerate(range(0, self.info.samples, size))
-        ]
 
-    @cached_property
-    def targets(self) -> Job | None:
-        target = self.info.settings.target
-        if target is None:
-            return None
-        settings: dict[str, Any] = {"target_key": target.key, "column": target.column}
-        extras = self._reading
-        if target.table:
-            settings["content"] = content_hash([Path(target.table)])
-            settings["files"] = digest(list(self.info.source.files)) if self.info.source else None
-        if self.labels:
-            settings["parts"] = len(self.labels)
-            extras["labels"] = str(self.labels[0].output.parent)
-        needs: dict[str, Job | list[Job]] = {"structures": self.structures, "labels": self.labels}
-        output = self.layout.targets(self.slug)
-        return Job(output, ("mkscale.jobs.targets",), settings, needs, extras)
+def label(info: DatasetInfo, part: int) -> Recipe:
+    if not (target := info.settings.target) or part >= len(starts := info.label_starts):
+        raise not_in_study(f"Part {part} of the labels of {info.name}")
+    settings = _solving(target)
+    settings["rows"] = [starts[part], min(starts[part] + starts.step, info.samples)]
+    return Recipe(settings, code_of("jobs.label", f"physics.{settings['property']}", without=_DASK))
 
-    def rechunked(self, samples: int, chunks: int) -> Job:
-        return Job(
-            self.layout.rechunked(self.slug, samples, chunks),
-            ("mkscale.jobs.rechunk",),
-            {"samples": samples, "chunks": chunks},
-            {"structures": self.structures},
-            demand=demands.rechunking(self.info, samples, chunks),
-        )
 
-    def reference(self, samples: int) -> Job:
-        return Job(
-            self.layout.reference(self.slug, samples),
-            ("mkscale.jobs.reference",),
-            {"samples": samples, "held_out": self.info.held_out, "model": self.model.model_dump()},
-            self.labelled_structures,
-            demand=demands.reference(self.info, self.model, samples),
-        )
+def targets(info: DatasetInfo) -> Recipe:
+    if not (target := info.settings.target):
+        raise not_in_study(f"A target of {info.name}")
+    settings: Settings = {"target_key": target.key, "column": target.column}
+    if target.property:
+        settings["parts"] = len(info.label_starts)
+        return Recipe(settings, code_of("jobs.targets", without=_MEASURED))
+    if target.table:
+        settings["content"] = info.table_content
+        settings["files"] = digest(list(info.files)) if info.files else None
+    return Recipe(settings, _reading_code("jobs.targets", info), _reading_options(info))
 
-    @property
-    def labelled_structures(self) -> dict[str, Job]:
-        return {"structures": self.structures} | ({"targets": self.targets} if self.targets else {})
+
+def rechunk(samples: int, chunks: int) -> Recipe:
+    return Recipe({"samples": samples, "chunks": chunks}, code_of("jobs.rechunk", without=_DASK))
+
+
+def reference(info: DatasetInfo, config: Config, samples: int) -> Recipe:
+    settings = {"samples": samples, "held_out": info.held_out, "model": config.model.model_dump()}
+    return Recipe(settings, code_of("jobs.reference", without=_DASK))
+
+
+def cell_settings(request: Request, info: DatasetInfo, config: Config) -> Settings:
+    """They cover the data too, so that a record can be judged without its inputs."""
+    cell, target = request.cell, info.settings.target
+    dataset = {"structures": structures(info).settings}
+    if target:
+        dataset["target"] = _solving(target) if target.property else targets(info).settings
+    return {
+        "cell": cell.name,
+        "axes": asdict(cell),
+        "dataset": dataset,
+        "repeats": request.repeats,
+        "model": config.model.model_dump(),
+        "held_out": info.held_out,
+        "memory_limit_bytes": size_in_bytes(cell.memory_limit) if cell.memory_limit else None,
+        "tls": config.tls,
+        "trace": config.trace,
+        "gpu_wrapper": config.gpu_wrapper if cell.gpus else [],
+    }
+
+
+def cell(
+    request: Request, info: DatasetInfo, config: Config, layout: Layout, site: Site | None
+) -> Recipe:
+    cell, settings = request.cell, cell_settings(request, info, config)
+    report = str(layout.record(cell.name).with_name("{worker}"))
+    options: dict[str, Any] = {
+        "timeout": request.timeout,
+        "dashboard": config.dashboard,
+        "trace_folder": str(layout.trace(cell.name)),
+        "wrapper": [word.replace("{report}", report) for word in settings["gpu_wrapper"]],
+    }
+    # Imports do not lead to the engine, nor to the processes that a cell starts.
+    used, unused = [f"engines.{cell.engine}", "measure.worker_process"], []
+    if site and cell.nodes > 1:
+        options["launch"] = site.launch(cell.nodes, cell.cores_per_node, cell.gpus)
+    if cell.nodes > 1:
+        used.append("measure.nodes.agent")
+    else:
+        unused += ["measure.nodes.leader", "measure.nodes.launch"]
+    if not cell.gpus:
+        unused += ["compute.cuda", "compute.gpus"]
+    if not config.trace:
+        unused.append("tracing.recorder")
+    return Recipe(settings, code_of("jobs.run_cell", *used, without=tuple(unused)), options)
+
+
+def tables(roster_digest: str, roster_file: Path, *, lenient: bool) -> Recipe:
+    options = {"roster": str(roster_file), "lenient": lenient}
+    code = code_of("jobs.aggregate", without=_READERS)
+    return Recipe({"the config or the list of cells": roster_digest}, code, options)
+
+
+def figure(figure: Figure, datasets: Mapping[str, DatasetInfo]) -> Recipe:
+    settings: Settings = asdict(figure)
+    if figure.dataset is None:
+        settings["grids"] = {name: info.grid for name, info in datasets.items()}
+    elif figure.kind == "parity" and (target := datasets[figure.dataset].settings.target):
+        settings["quantity"] = target.key or target.column or _QUANTITIES[str(target.property)]
+    drawer = f"report.{DRAWERS[figure.kind][0]}"
+    return Recipe(settings, code_of("jobs.plot", drawer, without=(*_DASK, *_READERS)))
+
+
+def task_graphs() -> Recipe:
+    return Recipe({}, code_of("jobs.task_graphs", without=("compute.cuda", *_DASK)))
+
+
+def page(figures: list[str]) -> Recipe:
+    assets = [f"report/page/{name}" for name in ("page.html", "page.js", "trace.js")]
+    code = code_of("jobs.page", without=_READERS) | {file: hash_of(file) for file in assets}
+    return Recipe({"figures": figures}, code)
+
+
+def _solving(target: Target) -> Settings:
+    material = target.model_dump(include={*MATERIAL_KEYS[str(target.property)], "axis"})
+    return {"property": target.property, "material": material}
+
+
+def _reading_code(job: str, info: DatasetInfo) -> Code:
+    readers = [name.removeprefix("mkscale.") for name in info.readers]
+    # The package of the readers imports them all, so it is not followed from those that are used.
+    return code_of(job, without=(*_DASK, *_READERS)) | code_of(*readers, without=("data.formats",))
+
+
+def _reading_options(info: DatasetInfo) -> dict[str, Any]:
+    dataset, target = info.settings, info.settings.target
+    return dataset.model_dump(include={"source", "key", "tile"}) | {
+        "shape": info.shape,
+        "other_keys": [target.key] if target and target.key else [],
+        "table": target.table if target else None,
+    }

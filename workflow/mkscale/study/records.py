@@ -1,16 +1,64 @@
-"""A cell's record: what was asked, on what, and what was measured."""
+"""What became of a cell: its record, or why the tables have no timing for it."""
 
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from mkscale.errors import InputError
 from mkscale.files import read_json
+from mkscale.logs import last_error
+from mkscale.study.stamps import Stamps, differences
 
 Record: TypeAlias = dict[str, Any]
+Entry: TypeAlias = Mapping[str, Any]  # of the roster
 
 
-def current_record(path: Path, fingerprint: str) -> Record | None:
-    """The record at `path`, unless there is none or it is of other settings, data or code."""
+@dataclass(frozen=True)
+class Outcome:
+    entry: Entry
+    status: str
+    reason: str | None = None
+    record: Record | None = None
+    stale: str | None = None  # why the record is not what a run would make now
+
+
+def outcome_of(entry: Entry, stamps: Stamps, *, lenient: bool = False) -> Outcome:
+    """A record of older code is stale. One of other settings counts only if `lenient`."""
+    path = stamps.layout.record(entry["cell"])
+    untimed = "failed" if entry["awaited"] else "skipped"
     if not path.exists():
-        return None
-    record = read_json(path, "record")
-    return record if record["fingerprint"] == fingerprint else None
+        return _without_record(entry, stamps)
+    try:
+        record = read_json(path, "record")
+    except InputError as error:
+        return Outcome(entry, "failed", str(error))
+    stale: str | None
+    stamp, wanted = stamps.read(path), entry["settings"]
+    if wanted is None:
+        other, stale = None, "this config does not ask for it"
+    elif stamp:
+        other, stale = next(iter(stamp.changed_settings(wanted)), None), stamps.outdated(path)
+    else:
+        had = {key: record["settings"][key] for key in ("repeats", "held_out", "model")}
+        other = next(differences(had, {key: wanted[key] for key in had}), None)
+        stale = "it has no stamp of this release"
+    if other and not lenient:
+        return Outcome(
+            entry, untimed, entry["skipped"] or f"its record is of other settings: {other}"
+        )
+    return Outcome(entry, record["status"], record["reason"], record, other or stale)
+
+
+def _without_record(entry: Entry, stamps: Stamps) -> Outcome:
+    layout = stamps.layout
+    if entry["skipped"]:
+        return Outcome(entry, "skipped", entry["skipped"])
+    if entry["check"] and (error := last_error(layout.log("check", entry["check"]))):
+        return Outcome(
+            entry, "failed", f"was not sent, since the check of the nodes failed: {error}"
+        )
+    if (log := layout.log("run", entry["cell"])).exists():
+        return Outcome(entry, "failed", f"{last_error(log) or 'It left no record.'} See {log}")
+    if entry["awaited"]:
+        return Outcome(entry, "failed", "did not start, since an earlier job failed")
+    return Outcome(entry, "skipped", f"has not been timed on {entry['axes']['site']}")

@@ -2,11 +2,7 @@
 
 import math
 
-from mkscale.config.site import Site
-from mkscale.schedulers.base import Order
-from mkscale.schedulers.pbs import Pbs
-from mkscale.schedulers.slurm import Slurm
-from mkscale.study.demands import Demand
+from mkscale.config.units import clock_time
 
 # One run in twenty passes its interval's upper end, and a job that passes its request is lost.
 _MARGIN = 1.25
@@ -25,9 +21,15 @@ def request_lines(
     megabytes = 256 * math.ceil(_MARGIN * (memory_bytes or 0) / nodes / 2**28)
     if most_bytes:
         megabytes = min(megabytes, most_bytes // nodes // 2**20)
-    minutes = _START_MINUTES + math.ceil(_MARGIN * seconds / 60)
-    order = Order("", Demand(megabytes, minutes, cores, nodes, gpus))
-    plain = {"name": "any", "request_memory": bool(memory_bytes)}
-    slurm = Slurm(Site.parse({"scheduler": "slurm", **plain})).resources(order)
-    pbs = Pbs(Site.parse({"scheduler": "pbs", **plain})).resources(order)
+    time = clock_time(_START_MINUTES + math.ceil(_MARGIN * seconds / 60))
+    slurm = [f"--nodes={nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cores}"]
+    chunk = f"select={nodes}:ncpus={cores}"
+    if memory_bytes:
+        slurm.append(f"--mem={megabytes}M")
+        chunk += f":mem={megabytes}mb"
+    if gpus:
+        slurm.append(f"--gres=gpu:{gpus}")
+        chunk += f":ngpus={gpus}"
+    slurm.append(f"--time={time}")
+    pbs = [chunk, *(["place=scatter"] if nodes > 1 else []), f"walltime={time}"]
     return [f"#SBATCH {flag}" for flag in slurm], [f"#PBS -l {request}" for request in pbs]

@@ -1,31 +1,39 @@
 """The doctor's checks of a profile: its site, its scheduler, the shared files and one real job."""
 
-import shlex
+import json
 import shutil
+import signal
+import subprocess
 import sys
-import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 from mkscale.cli.doctor.findings import Finding, Level
-from mkscale.config.site import read_site
+from mkscale.config.site import Site, read_site
 from mkscale.errors import InputError
-from mkscale.schedulers.base import Scheduler, TryLater
-from mkscale.schedulers.check import node_check
-from mkscale.schedulers.dispatcher import Dispatcher, Outcome
-from mkscale.schedulers.submission import Submission, scheduler_for
-from mkscale.snakemake_api.assets import PACKAGE, profile_folder
-from mkscale.snakemake_api.interpreter import python_prefix
-from mkscale.study.layout import CACHE
-from mkscale.study.logs import tail
+from mkscale.files import replacing
+from mkscale.logs import last_error, tail
+from mkscale.schedulers.server import Server, TryLater
+from mkscale.schedulers.slurm import Slurm
+from mkscale.schedulers.submission import SCHEDULERS
+from mkscale.snakemake_api.assets import profile_folder
+from mkscale.study.axes import slug
+from mkscale.study.code import PACKAGE
+from mkscale.study.layout import CACHE, Layout, node_check
 from mkscale.study.machine import Machine
 
 _TELLTALE_COMMANDS = {"slurm": "sbatch", "pbs": "pbsnodes", "sge": "qconf"}
 _LOCAL_FILE_SYSTEMS = {"btrfs", "ext3", "ext4", "f2fs", "overlay", "ramfs", "tmpfs", "xfs", "zfs"}
-_FILE_DELAY_SECONDS = 60  # as latency-wait in the profiles
+# The check belongs to a study, so it gets the smallest one, apart from the user's.
+_STUDY = {
+    "datasets": {"none": {"synthesize": {"samples": 10}}},
+    "sweeps": [
+        {"dataset": "none", "samples": 4, "chunks": 2, "workers": 2, "nodes": 2, "stage": "pca"}
+    ],
+    "results_dir": str(CACHE / "doctor"),
+}
 
 
 def hint() -> Iterator[Finding]:
@@ -39,25 +47,25 @@ def findings(profile: str, patience: float | None) -> Iterator[Finding]:
     """With `patience`, in seconds, a job is sent too."""
     path = profile_folder(profile) / "site.yaml"
     try:
-        scheduler = scheduler_for(read_site(path))
+        site = read_site(path)
     except InputError as error:
         yield from (Finding(Level.FIX, "site", line) for line in str(error).splitlines())
         return
-    answers = list(_server(scheduler, path))
+    answers = list(_server({"slurm": Slurm, **SCHEDULERS}[site.scheduler](site), path))
     yield from answers
-    if (python := scheduler.site.python) and "/" in python and not Path(python).exists():
+    if (python := site.python) and "/" in python and not Path(python).exists():
         yield Finding(Level.NOTE, "site", f"python is {python}, which does not exist here.")
     if patience is None:
-        yield from _sharing(scheduler.site.python or sys.executable)
+        yield from _sharing(site.python or sys.executable)
     elif any(answer.level is Level.FIX for answer in answers):
         yield Finding(Level.NOTE, "job", "None was sent. Fix the above first.")
     else:
-        yield _real_job(scheduler, patience, gpu=False)
-        if scheduler.site.gpu_queue:
-            yield _real_job(scheduler, patience, gpu=True)._replace(topic="GPU job")
+        yield _real_job(site, path, patience, gpu=False)
+        if site.gpu_queue:
+            yield _real_job(site, path, patience, gpu=True)._replace(topic="GPU job")
 
 
-def _server(scheduler: Scheduler, path: Path) -> Iterator[Finding]:
+def _server(scheduler: Server, path: Path) -> Iterator[Finding]:
     if missing := scheduler.missing_commands():
         yield Finding(Level.FIX, "scheduler", missing)
         return
@@ -88,47 +96,26 @@ def _sharing(python: str) -> Iterator[Finding]:
         yield Finding(Level.OK, "sharing", "Nothing that jobs need is on a local disk.")
 
 
-def _real_job(scheduler: Scheduler, patience: float, *, gpu: bool) -> Finding:
-    site = scheduler.site
-    python, folder = site.python, CACHE / "jobs" / "doctor"
-    absent = Machine.here(other_python=bool(python)).missing_engines
-    engine = "spectral" if gpu or python or "pymks" in absent else "pymks"
-    job = node_check(scheduler, engine, python_prefix(python=python), folder, gpu=gpu)
-    if site.launcher or site.interface:
-        settings = shlex.join([site.launcher[0] if site.launcher else "", site.interface or ""])
-        more = f'"$PYTHON" -m mkscale.cli.doctor.node {settings} >> {job.log} 2>&1'
-        job = replace(job, work=f"{job.work}\n{more}")
-    dispatcher = Dispatcher(scheduler, folder, _progress)
-    outcome = _outcome_of(job, dispatcher, patience)
-    if outcome is None:
-        text = f"It had not ended after {patience:g} s, and was cancelled. Raise --wait."
-        return Finding(Level.FIX, "job", text)
-    unseen = f"Check that the nodes can read and write {Path.cwd()}."
-    if outcome.error:
-        ran = job.output_file.exists() or "was refused" in outcome.error
-        return Finding(Level.FIX, "job", outcome.error + f" {unseen}" * (not ran))
-    deadline = time.monotonic() + _FILE_DELAY_SECONDS
-    while not (said := tail(job.log)) and time.monotonic() < deadline:
-        time.sleep(1)
-    if not said:
-        return Finding(Level.FIX, "job", f"It ran, but its log never showed here. {unseen}")
+def _real_job(site: Site, path: Path, patience: float, *, gpu: bool) -> Finding:
+    """The study's own check of the nodes, sent as any of its jobs would be."""
+    has_pymks = not site.python and "pymks" not in Machine.here().missing_engines
+    name = f"{slug(site.name, 'site')}_{'gpu' if gpu else 'pymks' if has_pymks else 'spectral'}"
+    log = Layout(CACHE / "doctor").log("check", name)
+    log.unlink(missing_ok=True)
+    sending = ["--executor=mkscale", f"--mkscale-site={path}", "--jobs=1"]
+    if path.with_name("config.yaml").exists():
+        sending = [f"--profile={path.parent}"]
+    with replacing(config := CACHE / "doctor.json") as partial:
+        partial.write_text(json.dumps(_STUDY))
+    command = [sys.executable, "-m", "mkscale", "run", str(node_check(name)), "--force", *sending]
+    with subprocess.Popen([*command, f"--configfile={config}"]) as run:
+        try:
+            run.wait(patience)
+        except subprocess.TimeoutExpired:
+            run.send_signal(signal.SIGINT)
+            text = f"It had not ended after {patience:g} s, and was cancelled. Raise --wait."
+            return Finding(Level.FIX, "job", text)
+    if run.returncode or not (said := tail(log)):
+        unseen = f"It failed as said above. Check that the nodes can read and write {Path.cwd()}."
+        return Finding(Level.FIX, "job", last_error(log) or unseen)
     return Finding(Level.OK, "job", f"{said.splitlines()[-1]}, and shares this folder.")
-
-
-def _outcome_of(job: Submission, dispatcher: Dispatcher, patience: float) -> Outcome | None:
-    dispatcher.add(job)
-    deadline, shown = time.monotonic() + patience, ""
-    try:
-        while time.monotonic() < deadline:
-            for outcome in dispatcher.step():
-                return outcome
-            if dispatcher.summary() != shown:
-                _progress(shown := dispatcher.summary())
-            time.sleep(0.5)
-        return None
-    finally:
-        dispatcher.cancel()
-
-
-def _progress(text: str) -> None:
-    print(f"{'':<16}{text}", file=sys.stderr, flush=True)

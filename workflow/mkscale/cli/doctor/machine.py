@@ -19,7 +19,8 @@ from mkscale.jobs.check_node import import_faults, packages_of
 from mkscale.study.machine import OPTIONAL_PACKAGES, Machine
 
 _OTHER_PACKAGES = ["h5py", "imagecodecs", "matplotlib", "openpyxl", "snakemake", "tifffile"]
-_PLUGINS = ["snakemake_executor_plugin_mkscale", "snakemake_logger_plugin_mkscale"]
+_PLUGINS = ["snakemake_executor_plugin_mkscale", "snakemake_executor_plugin_slurm"]
+_PLUGINS += ["snakemake_logger_plugin_mkscale"]
 
 
 def packages() -> Iterator[Finding]:

@@ -28,20 +28,25 @@ _CONTAINERS: dict[str, Callable[[Path, Choice], SourceArray]] = {
 SUFFIXES = [*_SINGLE_ARRAYS, *_CONTAINERS]
 
 
-def open_array(path: Path, choice: Choice) -> SourceArray:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Paths start from the working folder.")
+def reader_of(path: Path) -> Callable[..., SourceArray]:
     suffix = ".zarr" if is_zarr(path) else path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path} is of no known format. The formats are {' '.join(SUFFIXES)}.")
+    return _CONTAINERS[suffix] if suffix in _CONTAINERS else _SINGLE_ARRAYS[suffix]
+
+
+def open_array(path: Path, choice: Choice) -> SourceArray:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Paths start from the working folder.")
+    reader = reader_of(path)
     with reading(str(path)):
         if path.is_file() and not path.stat().st_size:
             raise ValueError("it is empty")
-        if suffix in _CONTAINERS:
-            array = _CONTAINERS[suffix](path, choice)
+        if reader in _CONTAINERS.values():
+            array = reader(path, choice)
         else:
             choice.refuse_key(path)
-            array = _SINGLE_ARRAYS[suffix](path)
+            array = reader(path)
     if array.dtype.kind not in "buif" or not array.shape or 0 in array.shape:
         raise InputError(
             f"{array.name} holds no numbers: its type is {array.dtype} and its shape {array.shape}."

@@ -1,0 +1,68 @@
+"""The graphs come from the engine's own calls, on a few tiny samples."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from mkscale.compute.devices import Host
+from mkscale.data.synthesis import synthesize
+from mkscale.model.blocks import featurize
+from mkscale.model.matrix import FeatureMatrix
+from mkscale.model.placement import Placement
+from mkscale.model.statistics import Statistics
+from mkscale.report.graph import Node, draw_graph
+from mkscale.report.style import RC_PARAMS, caption, save
+from mkscale.study.spec import Spec
+
+_WORKERS = 4
+
+
+class _Noting(Placement):
+    """Runs each call at once, and notes the task that a cluster would have had."""
+
+    def __init__(self, x: np.ndarray, *arguments: Any) -> None:
+        chunks = np.split(x, len(x) // 4)
+        super().__init__([featurize(chunk, *arguments) for chunk in chunks], [4] * len(chunks))
+        parts = np.array_split(range(len(self.blocks)), min(_WORKERS, len(self.blocks)))
+        self.groups = [part.tolist() for part in parts]
+        self.nodes = [Node("read and\nfeaturize", [], 0) for _ in self.blocks]
+        self._results: list[Any] = list(self.blocks)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        given = [part for arg in args for part in (arg if isinstance(arg, list) else [arg])]
+        parents = [i for i, result in enumerate(self._results) if any(result is g for g in given)]
+        kind, last = function.__name__.replace("_", " "), self.nodes[-1]
+        self.nodes.append(Node(kind, parents, last.layer + (kind != last.kind)))
+        self._results.append(function(*args))
+        return self._results[-1]
+
+
+def pipeline_graph(chunks: int) -> list[Node]:
+    """Of the features and one pass of PCA."""
+    x = synthesize(4 * chunks, shape=(5, 5))
+    statistics = Statistics.checked((5, 5), [(0, 0)], True, None)
+    matrix = FeatureMatrix(x, statistics, Host(), placing=_Noting)
+    matrix.gram_product(np.ones((len(x), 1)), np.float32)
+    assert isinstance(matrix._placement, _Noting)
+    return matrix._placement.nodes
+
+
+def draw_task_graphs(spec: Spec, png: Path, pdf: Path) -> None:
+    """Draw the spectral engine's task graph for 1 and for 20 chunks."""
+    graphs = {chunks: pipeline_graph(chunks) for chunks in (1, 20)}
+    kinds = list(dict.fromkeys(node.kind for node in graphs[20]))
+    with matplotlib.rc_context(RC_PARAMS):
+        figure = Figure((9, 7), layout="constrained")
+        for axes, chunks in zip(figure.subplots(2, height_ratios=[1, 4]), graphs, strict=True):
+            draw_graph(axes, graphs[chunks], kinds)
+            axes.set_title("1 chunk" if chunks == 1 else f"{chunks} chunks on {_WORKERS} workers")
+        note = (
+            "Results flow to the right. From combine on is one PCA pass; the client sends several, "
+            "one after the other. Pale lines are features, which stay on their worker."
+        )
+        caption(figure, "Task graphs of the spectral engine's fit", [note])
+        save(figure, png, pdf)

@@ -1,0 +1,94 @@
+"""The code that a job uses, as a hash for each file. Snakemake does not follow imports."""
+
+import ast
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TypeAlias
+
+from mkscale.errors import InputError
+from mkscale.study.hashing import digest
+
+Code: TypeAlias = dict[str, str]
+
+PACKAGE = Path(__file__).resolve().parents[1]
+# They shape no result, and nearly everything imports them.
+_PLUMBING = (
+    "compute.stopwatch",
+    "errors",
+    "files",
+    "jobs.runner",
+    "progress",
+    "study.hashing",
+    "study.spec",
+)
+
+
+@cache
+def code_of(*modules: str, without: Sequence[str] = ()) -> Code:
+    """These modules of mkscale and all that they import from it, however indirectly.
+
+    `without` names the modules that are imported, but of no use to this job.
+    """
+    unused = {"", *_PLUMBING, *without}
+    files: set[str] = set()
+    waiting = list(modules)
+    while waiting:
+        module = waiting.pop()
+        if (file := _file_of(module)) and file not in files:
+            files.add(file)
+            ours = [name for name in imports_of(file) if name.startswith("mkscale.")]
+            found = [module.rpartition(".")[0], *(name.removeprefix("mkscale.") for name in ours)]
+            waiting += [name for name in found if name not in unused]
+    return {file: hash_of(file) for file in sorted(files)}
+
+
+@cache
+def hash_of(file: str) -> str:
+    """Comments, docstrings and formatting leave the hash of a Python file as it is."""
+    if not (PACKAGE / file).is_file():
+        return ""
+    is_python = file.endswith(".py")
+    return digest(_meaning(_tree(file)) if is_python else (PACKAGE / file).read_text("utf-8"))[:8]
+
+
+@cache
+def imports_of(file: str) -> list[str]:
+    names = []
+    for node in ast.walk(_tree(file)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):  # ruff rules out relative imports
+            names += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return names
+
+
+@cache
+def _file_of(module: str) -> str | None:
+    stem = module.replace(".", "/")
+    candidates = (f"{stem}/__init__.py", f"{stem}.py")
+    return next((file for file in candidates if (PACKAGE / file).is_file()), None)
+
+
+@cache
+def _tree(file: str) -> ast.Module:
+    try:
+        return ast.parse((PACKAGE / file).read_bytes())
+    except SyntaxError as error:
+        raise InputError(f"{PACKAGE / file}, line {error.lineno}: {error.msg}.") from None
+
+
+def _meaning(node: object) -> object:
+    """Unlike `ast.dump`, this leaves out empty fields, which differ between Python versions."""
+    if isinstance(node, list):
+        return [_meaning(item) for item in node if not _is_docstring(item)]
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.AST):
+        fields = {name: _meaning(value) for name, value in ast.iter_fields(node)}
+        return [type(node).__name__, {name: value for name, value in fields.items() if value}]
+    return node
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -1,0 +1,37 @@
+"""Stamps of version 1, so that data made before they changed is not made again.
+
+Such a stamp is one hash of a job's settings, its code and its inputs' fingerprints.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mkscale.study.code import Code
+from mkscale.study.hashing import digest
+from mkscale.study.stamps import Settings, Stamp, Stamps
+
+# The hashes that the released code of each job had.
+_RELEASED_CODE = {
+    "synthesize": "0b424a675e7d9c5f",
+    "ingest": "1f364d1a6aabcd4c",
+    "label": "7863d713ce057e1c",
+    "targets": "35f7cae071236f6e",
+    "rechunk": "508cea1ecd8a82c6",
+    "reference": "2c94551d7f29667e",
+}
+
+
+def upgraded_stamp(
+    stamps: Stamps, job: str, output: Path, inputs: Sequence[Path], settings: Settings, code: Code
+) -> Stamp | None:
+    """A stamp for `output`, if its old one proves that it has these settings and inputs.
+
+    The inputs' own stamps must have been upgraded first.
+    """
+    old = stamps.layout.first_stamp(output)
+    if job not in _RELEASED_CODE or not old.is_file():
+        return None
+    stamp = stamps.new(settings, code, inputs)
+    fingerprint = digest([settings, _RELEASED_CODE[job], list(stamp.inputs.values())])
+    return replace(stamp, fingerprint=fingerprint) if old.read_text() == fingerprint else None
