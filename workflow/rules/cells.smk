@@ -5,7 +5,7 @@ rule check_node:
     log:
         PATHS.log("check", "{check}"),
     wildcard_constraints:
-        check=r"[\w-]+_(?:spectral|pymks|gpu)",
+        check=STUDY.checks.pattern,
     conda:
         check_environment
     threads: 1
@@ -16,11 +16,10 @@ rule check_node:
         gpu=ASK.gpus("check"),
     params:
         python=STUDY.python,
-        token=STUDY.check_token,
-        options=STUDY.check_options,
+        arguments=lambda wildcards: STUDY.checks.arguments,
     shell:
-        "{params.python} -m mkscale.jobs.check_node {wildcards.check} {params.token}"
-        " {output.passed:q} {params.options} > {log:q} 2>&1"
+        "{params.python} -m mkscale.jobs.check_node {wildcards.check} {output.passed:q}"
+        " {params.arguments} > {log:q} 2>&1"
 
 
 rule run_cpu:

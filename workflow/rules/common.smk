@@ -64,12 +64,7 @@ def cell_data(wildcards):
 
 
 def passed_check(wildcards):
-    """Cells wait for it. It must always exist, or Snakemake would time finished cells again."""
-    if not (check := STUDY.cell(wildcards).cell.check):
-        return []
-    node_check(check).parent.mkdir(parents=True, exist_ok=True)
-    node_check(check).open("a").close()
-    return local(ancient(str(node_check(check))))
+    return [local(ancient(str(path))) for path in STUDY.awaited_check(wildcards)]
 
 
 def cell_records(wildcards):

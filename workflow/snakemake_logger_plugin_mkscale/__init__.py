@@ -16,6 +16,8 @@ from snakemake_interface_logger_plugins.common import LogEvent
 _LOG_LINES = 15
 _PIPE_INTERVAL_SECONDS = 15
 _BAR_WIDTH = 20
+# The Slurm plugin says these on most clusters, and they call for nothing.
+_HARMLESS = ("MinJobAge", "No SLURM account given", "No account was given", "Unable to guess SLURM")
 
 
 class LogHandler(LogHandlerBase):
@@ -54,6 +56,8 @@ class LogHandler(LogHandlerBase):
             case _ if "queue" in fields:
                 self._running = fields["queue"]
                 self._show_progress()
+            case _ if record.getMessage().startswith(_HARMLESS):
+                pass
             case _ if record.levelno >= logging.WARNING or _is_news(record.getMessage()):
                 self._say(record.getMessage())
 

@@ -70,10 +70,8 @@ def before_building_graph(workflow: Any, call: Callable[[], None]) -> None:
     workflow._build_dag = call_and_build
 
 
-def before_deciding_what_runs(
-    workflow: Any, prepare: Callable[[list[Job]], None], needed: Callable[[], list[Job]]
-) -> None:
-    """`prepare` gets the graph's new jobs, inputs first. `needed` then names more to force."""
+def before_deciding_what_runs(workflow: Any, prepare: Callable[[list[Job]], None]) -> None:
+    """`prepare` gets the graph's jobs, inputs first, and any that a checkpoint adds later."""
 
     def install() -> None:
         decide, seen = workflow.dag.update_needrun, set()
@@ -83,10 +81,6 @@ def before_deciding_what_runs(
             seen.update(jobs)
             prepare(jobs)
             await decide(**options)
-            if more := needed():
-                for job in more:
-                    force(workflow, job)
-                await decide()
 
         workflow.dag.update_needrun = prepare_and_decide
 
@@ -126,11 +120,6 @@ def forget_notes(workflow: Any, job: Job) -> None:
     workflow.persistence.cleanup(job)
 
 
-def due_jobs(workflow: Any) -> list[Job]:
-    """Those that this run set out to do."""
-    return list(workflow.dag.needrun_jobs(exclude_finished=False))
-
-
 def unfinished_jobs(workflow: Any) -> list[Job]:
     due = set(workflow.dag.needrun_jobs())
     return [job for level in workflow.dag.toposorted() for job in level if job in due]
@@ -138,8 +127,8 @@ def unfinished_jobs(workflow: Any) -> list[Job]:
 
 def submissions(workflow: Any) -> Iterator[Job]:
     """The due jobs and groups that are not local. In a dry run, every job calls itself local."""
-    groups = workflow.dag._group
-    for job in dict.fromkeys(groups.get(job, job) for job in due_jobs(workflow)):
+    groups, due = workflow.dag._group, workflow.dag.needrun_jobs(exclude_finished=False)
+    for job in dict.fromkeys(groups.get(job, job) for job in due):
         if job.is_group() or not (job.rule.norun or job.rule.name in workflow._localrules):
             yield job
 

@@ -61,6 +61,10 @@ class Invocation:
         content = read_json(path, "run")
         return cls(*(content[name] for name in cls.__annotations__))
 
+    @property
+    def is_job(self) -> bool:
+        return self.given_datasets is not None
+
     @cached_property
     def config(self) -> Config:
         return Config.parse(self.given_config)

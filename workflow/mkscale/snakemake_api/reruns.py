@@ -20,6 +20,7 @@ from mkscale.study.layout import Layout
 from mkscale.study.stamps import Stamp, Stamps
 from mkscale.study.upgrade import upgraded_stamp
 
+UNSTAMPED = "made by an earlier release, or without a stamp"
 _MOST_NAMED = 3
 
 
@@ -41,35 +42,33 @@ def heeds_changes(settings: Any) -> bool:
 class Reruns:
     def __init__(self, workflow: Any, layout: Layout) -> None:
         self._workflow, self._stamps = workflow, Stamps(layout)
-        self.reasons: dict[str, str] = {}  # by the first output of each outdated job
 
-    def judge(self, job: Job) -> None:
+    def judge(self, job: Job) -> list[str]:
+        """Returns why the job is outdated, and sees to it that it then runs."""
         workflow, output = self._workflow, Path(job.output[0])
         if not output.exists():
-            return
+            return []
         settings, code = json.loads(job.params.settings), json.loads(job.params.code)
         stamp = self._stamps.read(output) or self._upgraded(job, settings, code)
         if stamp:
             changes = stamp.changed_settings(settings) + stamp.changed_code(code)
             remade = [f"{path} was made again" for path in self._stamps.remade_inputs(stamp)]
         else:
-            changes, remade = ["its stamp is missing, or of an earlier release"], []
+            changes, remade = [UNSTAMPED], []
         if workflow.touch:
             if changes or remade:
                 self._accept(job, stamp, settings, code)
-            return
+            return []
         if not heeds_changes(workflow.dag_settings):
             changes = []
         reasons = [self._with_file(change, job) for change in changes] + remade
         reasons += self._higher_timeout(job)
         noticed = internals.notes_differ(workflow, job)
-        if not reasons:
-            if noticed and heeds_changes(workflow.dag_settings):
-                internals.forget_notes(workflow, job)
-            return
-        self.reasons[str(output)] = listed(reasons)
-        if not (noticed and changes):
+        if reasons and not (noticed and changes):
             internals.force(workflow, job)
+        elif noticed and not reasons and heeds_changes(workflow.dag_settings):
+            internals.forget_notes(workflow, job)
+        return reasons
 
     def _upgraded(self, job: Job, settings: Any, code: Any) -> Stamp | None:
         output, inputs = Path(job.output[0]), list(map(Path, job.input))

@@ -17,7 +17,7 @@ from mkscale.snakemake_api.closing import closing_summary
 from mkscale.snakemake_api.internals import Job
 from mkscale.snakemake_api.interpreter import CONDA_VARIABLE
 from mkscale.snakemake_api.invocation import Handover, Invocation
-from mkscale.snakemake_api.reruns import Reruns, kind_of, listed, ours
+from mkscale.snakemake_api.reruns import UNSTAMPED, Reruns, kind_of, listed, ours
 from mkscale.study.layout import Layout
 from mkscale.study.locks import claim_results
 from mkscale.study.stamps import Stamps
@@ -33,6 +33,7 @@ class Run:
         self._handover: Handover | None = handover
         self._reruns = Reruns(workflow, layout)
         self._jobs: dict[str, Job] = {}  # by their logs
+        self._reasons: dict[Job, str] = {}
         self._group_outputs: list[str] = []
         self._interrupted = False
         internals.watch_log(self._notice)
@@ -45,23 +46,17 @@ class Run:
             self._handover.write(alone=claim_results(self._layout))
             self._handover = None
             self._reach_slurm()
-        known = len(self._reruns.reasons)
-        for job in jobs:
-            if kind_of(job) != "check_node":
-                self._reruns.judge(job)
-        if reasons := list(self._reruns.reasons.values())[known:]:
-            logger.warning(f"Some results are outdated: {listed(reasons)}.")
-
-    def checks_needed(self) -> list[Job]:
-        """Those that the nodes have yet to pass, of the cells that are due."""
-        due = internals.due_jobs(self._workflow)
-        awaited = {path for job in ours(due, self._layout) for path in job.input}
-        return [
-            job
-            for job in self._jobs.values()
-            if kind_of(job) == "check_node" and job.output[0] in awaited and job not in due
-            if Path(job.output[0]).read_text() != job.params.token
+        judged = {job: self._reruns.judge(job) for job in jobs if kind_of(job) != "check_node"}
+        self._reasons |= {job: listed(reasons) for job, reasons in judged.items() if reasons}
+        # Tables that were built after a failure have no stamp, which is no news.
+        news = [
+            reason
+            for job, reasons in judged.items()
+            for reason in reasons
+            if reason != UNSTAMPED or kind_of(job) not in _DRAWING
         ]
+        if news:
+            logger.warning(f"Some results are outdated: {listed(news)}.")
 
     def _reach_slurm(self) -> None:
         site = self._invocation.site
@@ -78,7 +73,7 @@ class Run:
             self._group_outputs = fields["aux_logs"]
         elif event == LogEvent.JOB_INFO and job:
             # Snakemake would print all of the params, before and after.
-            if reason := self._reruns.reasons.get(str(job.output[0])):
+            if reason := self._reasons.get(job):
                 fields["reason"] = reason
             if (
                 self._invocation.site

@@ -3,9 +3,7 @@
 import gc
 import json
 import re
-import shlex
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from functools import cached_property, wraps
 from pathlib import Path
@@ -19,6 +17,7 @@ from mkscale.snakemake_api import internals
 from mkscale.snakemake_api.interpreter import CONDA_VARIABLE, python_command
 from mkscale.snakemake_api.invocation import Handover, Invocation
 from mkscale.snakemake_api.loading import load_config, stopping_on_errors
+from mkscale.snakemake_api.node_checks import NodeChecks
 from mkscale.snakemake_api.preview import preview
 from mkscale.snakemake_api.reruns import heeds_changes
 from mkscale.snakemake_api.resources import Requests, serve_users_rules, warnings_of
@@ -27,8 +26,7 @@ from mkscale.study.axes import Cell, slug
 from mkscale.study.cells import Request
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.figures import Figure
-from mkscale.study.hashing import digest
-from mkscale.study.layout import Layout
+from mkscale.study.layout import Layout, node_check
 from mkscale.study.machine import Machine, batch_cores
 from mkscale.study.plan import Plan
 from mkscale.study.recipes import Recipe
@@ -49,7 +47,9 @@ def open_study(workflow: Any, config: dict[str, Any]) -> "Study":
         paths = Layout(Path(invocation.config.results_dir))
         layout = Layout(internals.with_module_prefix(workflow, paths.root))
         # Each `use rule` reads a module's Snakefile again.
-        same = (s for s in studies if (s.layout, s.plan.config) == (layout, invocation.config))
+        same = (
+            s for s in studies if (s.layout.root, s.plan.config) == (layout.root, invocation.config)
+        )
         study = next(same, None) or Study(workflow, invocation, paths, layout, first=not studies)
         if workflow.is_main_process:
             study.handover.announce(len(studies))
@@ -71,13 +71,14 @@ class Study:
         name = self.site.name if self.site else "local"
         self.plan = Plan(config, layout, datasets, name, self._obstacle)
         self.ask = Requests(workflow, self.plan, self.site)
+        self.checks = NodeChecks(self.plan, invocation, conda=self._conda)
         self.handover = Handover(invocation, datasets, layout)
         if first and self.site:
             self._serve_all_rules(self.site)
         if workflow.is_main_process:
             self.run = Run(workflow, invocation, layout, self.handover)
             prepare = self.guarded(self._prepare)
-            internals.before_deciding_what_runs(workflow, prepare, self.run.checks_needed)
+            internals.before_deciding_what_runs(workflow, prepare)
             self._warned = False
 
     @cached_property
@@ -115,18 +116,18 @@ class Study:
     def figure(self, wildcards: Any) -> Figure:
         return self.guarded(self.roster.figure)(wildcards.figure)
 
+    def awaited_check(self, wildcards: Any) -> list[Path]:
+        """A check that is due would make Snakemake time again whatever depends on it."""
+        if not (name := self.cell(wildcards).cell.check):
+            return []
+        is_needed = self._workflow.is_main_process and not self.roster.is_timed(wildcards.cell)
+        return [node_check(name)] if name in self.checks.passed or is_needed else []
+
     def threads(self, wildcards: Any) -> int:
         """Locally a cell takes all cores, so that it runs alone."""
         if self.site:
             return self.cell(wildcards).cell.cores_per_node
         return int(self._workflow.resource_settings.cores or 1)
-
-    def check_options(self, wildcards: Any, output: Any) -> str:
-        """What else the nodes must have, for cells that span several."""
-        launcher, interface = (self.site.launcher, self.site.interface) if self.site else ([], None)
-        named = {"launcher": launcher[0] if launcher else None, "interface": interface}
-        spanning = any(self.plan.requests[name].cell.nodes > 1 for name in self.plan.cells)
-        return shlex.join(f"--{key}={value}" for key, value in named.items() if value and spanning)
 
     def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """It ends the run with its message alone if the user has asked for something wrong."""
@@ -152,12 +153,6 @@ class Study:
         kept = self.roster.kept if self._workflow.is_main_process else []
         spared = "".join(f"(?!{name}/)" for name in kept if name in self.plan.requests)
         return rf"{spared}(?{'=' if device == 'gpu' else '!'}{on_gpu}){start}[\w-]+"
-
-    def check_token(self, wildcards: Any, output: Any) -> str:
-        """A pass of the node check counts until the site or the installed packages change."""
-        installed = sorted(path.name for path in Path(sysconfig.get_path("purelib")).glob("*-info"))
-        options = self.check_options(wildcards, output)
-        return digest([self._invocation.given_site, self._conda, installed, options])
 
     def _obstacle(self, cell: Cell) -> str | None:
         if not self._workflow.is_main_process:

@@ -20,6 +20,7 @@ _PLUMBING = (
     "jobs.runner",
     "progress",
     "study.hashing",
+    "study.layout",
     "study.spec",
 )
 

@@ -1,6 +1,5 @@
 """Where a study's files are. Rules pass wildcards such as "{cell}" for the names."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 # Planning's own notes sit with Snakemake's, so that a dry run writes nothing among the results.
@@ -12,9 +11,16 @@ def node_check(name: str) -> Path:
     return CACHE / "checks" / f"{name}.txt"
 
 
-@dataclass(frozen=True)
 class Layout:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.stamps, self.figures = root / "stamps", root / "figures"
+        self.runs, self.summary = root / "runs.csv", root / "summary.csv"
+        self.profile, self.traces = root / "profile.csv", root / "traces.csv"
+        self.scaling, self.model = root / "scaling.csv", root / "model.csv"
+        self.study, self.report = root / "study.json", root / "report.html"
+        derived = [self.profile, self.traces, self.scaling, self.model]
+        self.tables = [self.runs, self.summary, *derived, self.study]
 
     # A store is known to Snakemake by its small header. Snakemake checksums small files, so
     # touching one reruns nothing, and a store appears whole, so its header vouches for it.
@@ -57,52 +63,6 @@ class Layout:
 
     def log(self, rule: str, name: str) -> Path:
         return self.root / "logs" / rule / f"{name}.log"
-
-    @property
-    def stamps(self) -> Path:
-        return self.root / "stamps"
-
-    @property
-    def figures(self) -> Path:
-        return self.root / "figures"
-
-    @property
-    def runs(self) -> Path:
-        return self.root / "runs.csv"
-
-    @property
-    def summary(self) -> Path:
-        return self.root / "summary.csv"
-
-    @property
-    def profile(self) -> Path:
-        return self.root / "profile.csv"
-
-    @property
-    def traces(self) -> Path:
-        return self.root / "traces.csv"
-
-    @property
-    def scaling(self) -> Path:
-        return self.root / "scaling.csv"
-
-    @property
-    def model(self) -> Path:
-        return self.root / "model.csv"
-
-    @property
-    def report(self) -> Path:
-        return self.root / "report.html"
-
-    @property
-    def tables(self) -> list[Path]:
-        """One job makes them all."""
-        derived = [self.profile, self.traces, self.scaling, self.model]
-        return [self.runs, self.summary, *derived, self.study]
-
-    @property
-    def study(self) -> Path:
-        return self.root / "study.json"
 
     def owned(self) -> list[Path]:
         """Everything that a study may overwrite."""

@@ -96,6 +96,12 @@ class Roster:
             if plan.config.trace or figure.kind != "lost-time"
         }
 
+    def is_timed(self, cell: str) -> bool:
+        """Whether this site's cell has a record that the run would leave as it is."""
+        entry = {**self._entry(self._plan.requests[cell]), "awaited": True}
+        outcome = outcome_of(entry, self._stamps, lenient=self.lenient)
+        return outcome.record is not None and (self.lenient or not outcome.stale)
+
     def figure(self, name: str) -> Figure:
         if name not in self.figures:
             raise not_in_study(f"Figure {name}")

@@ -101,13 +101,14 @@ def _real_job(site: Site, path: Path, patience: float, *, gpu: bool) -> Finding:
     has_pymks = not site.python and "pymks" not in Machine.here().missing_engines
     name = f"{slug(site.name, 'site')}_{'gpu' if gpu else 'pymks' if has_pymks else 'spectral'}"
     log = Layout(CACHE / "doctor").log("check", name)
-    log.unlink(missing_ok=True)
+    for earlier in (log, node_check(name)):
+        earlier.unlink(missing_ok=True)
     sending = ["--executor=mkscale", f"--mkscale-site={path}", "--jobs=1"]
     if path.with_name("config.yaml").exists():
         sending = [f"--profile={path.parent}"]
     with replacing(config := CACHE / "doctor.json") as partial:
         partial.write_text(json.dumps(_STUDY))
-    command = [sys.executable, "-m", "mkscale", "run", str(node_check(name)), "--force", *sending]
+    command = [sys.executable, "-m", "mkscale", "run", str(node_check(name)), *sending]
     with subprocess.Popen([*command, f"--configfile={config}"]) as run:
         try:
             run.wait(patience)
