@@ -1,11 +1,14 @@
+import fcntl
 import json
 import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from stand_in_pbs import StandInPbs
+from studies import Project, two_datasets
 
 
 @pytest.fixture(scope="session")
@@ -22,9 +25,9 @@ def plates_file(data_folder):
 
 
 @pytest.fixture(scope="session")
-def transcripts(data_folder):
-    """Exchanges with a real OpenPBS, by name."""
-    exchanges = json.loads((data_folder / "pbs-transcripts.json").read_text())
+def transcripts():
+    """Exchanges with a real OpenPBS 23.06, by name."""
+    exchanges = json.loads((Path(__file__).parent / "schedulers/pbs_replies.json").read_text())
     return {exchange["name"]: exchange for exchange in exchanges}
 
 
@@ -59,3 +62,27 @@ def pbs(tmp_path_factory, monkeypatch):
     yield server
     server.install()
     subprocess.run([server.bin / "qdel", *server.unfinished()], check=False)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A whole study that has run. It is run once, whichever of pytest's workers asks first."""
+    from mkscale import synthesize
+
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    folder = shared / "a 'quoted' $folder"
+    with (shared / "finished.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            project = Project.new(folder)
+            np.save(folder / "own data.npy", synthesize(75, shape=(7, 9)))
+            project.configure(two_datasets())
+            project.snakemake()
+    return Project(folder)
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    """A copy of the finished study, for one test to change."""
+    return finished.copy(tmp_path / "it's $HOME")

@@ -2,13 +2,13 @@
 
 import subprocess
 
-from mkscale.schedulers.submission import scheduler_for
+from mkscale.schedulers.submission import SCHEDULERS
 from studies import site_of
 
 
 def replaying(kind, *exchanges):
     """Each reply must be to the same program as in the recording. `asked` lists the commands."""
-    scheduler, left = scheduler_for(site_of(kind)), list(exchanges)
+    scheduler, left = SCHEDULERS[kind](site_of(kind)), list(exchanges)
     scheduler.asked = []
 
     def run(command):

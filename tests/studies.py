@@ -9,19 +9,14 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import yaml
 
-from mkscale.compute.gpus import Gpus
-from mkscale.config.site import Site
-from mkscale.config.study import Config
+from mkscale.config.site import Site, read_site
 from mkscale.study.machine import Machine
-from mkscale.study.plan import Plan
 
 ROOT = Path(__file__).parents[1]
 
@@ -48,8 +43,31 @@ def small_study(*sweeps, dataset=None, name="small", **settings):
     }
 
 
+ENGINES = sorted({"spectral", "pymks"} - Machine.here().missing_engines)
+FIT = "local_small_fit_spectral_n60_c2_w1"
+OWN = "local_own_pca_spectral_n60_c2_w1"
+PYMKS = "local_own_pca_pymks_n60_c2_w1"
+CELLS = {FIT, OWN} | ({PYMKS} if "pymks" in ENGINES else set())
+
+
+def two_datasets(**sweep):
+    """The config of the fixture `finished`, which has the cells above."""
+    config = small_study(sweep, {"dataset": "own", "stage": "pca", "engine": ENGINES})
+    config["datasets"]["own"] = {"source": "own data.npy"}
+    return config
+
+
 def site_of(scheduler, **settings):
     return Site.parse({"scheduler": scheduler, "name": scheduler, **settings})
+
+
+def documented_site(name):
+    """An example of docs/sites.md, and the request that the page shows for it."""
+    page = (ROOT / "docs/sites.md").read_text()
+    example = rf"```yaml\n(scheduler: \w+\nname: {name}\n.*?)```.*?```sh\n(.*?)\n```"
+    settings, command = re.search(example, page, re.DOTALL).groups()
+    Path("site.yaml").write_text(settings)
+    return read_site(Path("site.yaml")), command
 
 
 def wait_until(condition, seconds=300):
@@ -60,22 +78,6 @@ def wait_until(condition, seconds=300):
     return found
 
 
-def plan_of(config, cores=64, missing=(), site=None, gpus=0):
-    found = partial(Gpus, [{"compute_mode": "default"}] * gpus)
-    return Plan(Config.parse(config), Machine(cores, frozenset(missing), found), site)
-
-
-def prepare(plan, job):
-    """Run, in this process, the data jobs that `job` needs."""
-    names = {"targets": "collect_targets", "rechunk": "rechunk_prefix"}
-    for needed in job.upstream:
-        if not needed.output.exists():
-            prepare(plan, needed)
-            step = needed.modules[0].rpartition(".")[2]
-            work = getattr(import_module(needed.modules[0]), names.get(step, step))
-            work(json.loads(needed.spec(plan.layout)), needed.output)
-
-
 class Project:
     """A private copy of the workflow and its code, driven through real Snakemake."""
 
@@ -83,9 +85,21 @@ class Project:
         self.folder = folder
         self.results = folder / "results"
         self.environment = {"PYTHONPATH": ""}
+
+    @classmethod
+    def new(cls, folder):
         for name in ("config", "envs", "profiles", "workflow"):
             shutil.copytree(ROOT / name, folder / name)
         shutil.copy(ROOT / "Snakefile", folder)
+        return cls(folder)
+
+    def copy(self, folder):
+        shutil.copytree(self.folder, folder, symlinks=True)
+        return Project(folder)
+
+    def edit(self, module, line="EDITED = True"):
+        with (self.folder / "workflow/mkscale" / module).open("a") as file:
+            file.write(f"{line}\n")
 
     def configure(self, config):
         (self.folder / "mine.yaml").write_text(json.dumps(config))
@@ -141,7 +155,7 @@ class Project:
         jobs = {}
         output = self.snakemake("-n", *arguments, **options)
         for rule, block in re.findall(
-            r"^(?:local)?rule (?!all:)(\w+):\n((?: .*\n)+)", output, re.M
+            r"^ *(?:local)?rule (?!all:)(\w+):\n((?: +(?!rule |localrule )\S.*\n)+)", output, re.M
         ):
             wildcards = re.search(r"^ +wildcards: (.*)", block, re.M)
             values = re.findall(r"=([^,]+)", wildcards[1]) if wildcards else []

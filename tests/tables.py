@@ -1,21 +1,19 @@
 """Studies whose records are made up, for testing tables and figures."""
 
-import json
-
 from mkscale.files import write_json
-from mkscale.jobs.aggregate import aggregate
 
 
 def made_up_record(job, times, *, cpu="Test CPU", status="ok", more=None, **repeat):
     accuracy = {"r2": 0.9, "mae": 1.0, "r2_volume_fraction": 0.5, "singular_value_error": 1e-7}
     repeat = {"peak_memory_bytes": 10**9, "converged": True, **accuracy, **repeat}
-    content = {"fingerprint": job.fingerprint, "timeout": None, "cpu_model": cpu}
-    content |= {"status": status, "reason": None, "hosts": 1, **(more or {})}
-    write_json(
-        job.output, "record", content | {"repeats": [repeat | {"seconds": t} for t in times]}
-    )
+    asked = job.recipe.settings
+    settings = asked["axes"] | {key: asked[key] for key in ("repeats", "held_out", "model")}
+    content = {"fingerprint": "made up", "settings": settings, "cpu_model": cpu, "hosts": 1}
+    content |= {"status": status, "reason": None, "timeout": job.recipe.options["timeout"]}
+    repeats = [repeat | {"seconds": seconds} for seconds in times]
+    write_json(job.output, "record", content | {"repeats": repeats} | (more or {}))
+    job.stamp()
 
 
-def build_tables(plan):
-    layout = plan.layout
-    aggregate(json.loads(plan.tables.spec(layout)), layout.summary)
+def build_tables(study, **options):
+    study.tables(**options).run()

@@ -1,42 +1,80 @@
-"""Imports run one way, as docs/development.md lists them."""
+"""Imports run one way, as docs/development.md lists them, and jobs find theirs under conda."""
 
+import re
 import subprocess
 import sys
-from pathlib import Path
+from importlib.metadata import packages_distributions
 
-import mkscale
-from mkscale.study.hashing import _imports
+import pytest
+import yaml
 
-PACKAGE = Path(mkscale.__file__).parent
+from mkscale.study.code import PACKAGE, code_of, imports_of
+from mkscale.study.figure_kinds import DRAWERS
+from studies import ROOT, needs_pymks
+
+LIBRARY = {"compute", "data", "model", "physics", "tracing"}
 # Each may import only from those that it lists, and from the package's single modules.
 ALLOWED = {
-    "data": set(),
-    "physics": set(),
-    "model": set(),
-    "tracing": set(),
-    "engines": {"model"},
-    "study": {"data"},
-    "schedulers": {"study"},
-    "measure": {"data", "engines", "model", "study", "tracing"},
-    "analysis": {"data", "schedulers", "study"},
-    "report": {"analysis", "data", "study"},
-    "steps": {"data", "model", "physics", "report", "study"},
+    **{package: {"compute"} for package in LIBRARY},
+    "config": set(),
+    "schedulers": {"config"},
+    "study": {"compute", "config", "data"},
+    "engines": {"compute", "model"},
+    "measure": {"compute", "data", "engines", "model", "study", "tracing"},
+    "analysis": {"config", "data", "study"},
+    "report": {"analysis", "compute", "data", "model", "study"},
+    "jobs": {*LIBRARY, "analysis", "measure", "report", "study"},
 }
+CONDA_NAMES = {"dask": "dask-core", "matplotlib": "matplotlib-base", "pynvml": "nvidia-ml-py"}
+IMPLIED = {"cloudpickle", "markupsafe", "tornado", "cupyx"}  # each comes with another
+ONLY_ON_GPUS = {"array-api-compat", "cupy", "nvidia-ml-py"}
 
 
 def test_each_package_imports_only_those_below_it():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages == {*ALLOWED, "cli"}
+    assert packages == {*ALLOWED, "cli", "snakemake_api"}
     for package, allowed in ALLOWED.items():
-        for file in (PACKAGE / package).rglob("*.py"):
-            module = ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts)
-            names = [name.split(".") for name in _imports(module)]
+        for path in (PACKAGE / package).rglob("*.py"):
+            names = [name.split(".") for name in imports_of(path.relative_to(PACKAGE).as_posix())]
             used = {name[1] for name in names if name[0] == "mkscale" and name[1:]} & packages
-            assert used <= {package, *allowed}, module
-            assert not any(name[0].startswith("snakemake") for name in names), module
+            assert used <= {package, *allowed}, path
+            assert not any(name[0].startswith("snakemake") for name in names), path
+
+
+def test_analysis_needs_no_schema_and_the_executor_no_study():
+    assert "config/schema.py" not in code_of("cli.advise", "jobs.aggregate")
+    files = code_of("snakemake_api.executor", without=("snakemake_api",))
+    assert not [file for file in files if file.startswith("study/")]
 
 
 def test_planning_loads_nothing_heavy():
-    code = "import sys, mkscale.study.plan, mkscale.schedulers.submission; print(*sys.modules)"
+    code = "import sys, mkscale.snakemake_api.study; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"dask", "llvmlite", "pandas", "scipy", "sklearn", "zarr"} & set(loaded)
+
+
+def environment(name):
+    listed = yaml.safe_load((ROOT / f"envs/{name}.yaml").read_text())["dependencies"]
+    return [
+        item for entry in listed for item in (entry["pip"] if isinstance(entry, dict) else [entry])
+    ]
+
+
+@pytest.mark.parametrize("name", ["cpu", "gpu", pytest.param("pymks", marks=needs_pymks)])
+def test_each_jobs_imports_are_in_its_environment_file(name):
+    modules = [f"jobs.{path.stem}" for path in (PACKAGE / "jobs").glob("[a-z]*.py")]
+    modules += [f"report.{drawer[0]}" for drawer in DRAWERS.values()]
+    modules += ["physics.stiffness", "physics.conductivity", "measure.nodes.agent"]
+    files = code_of(*modules, "engines.pymks" if name == "pymks" else "engines.spectral")
+    tops = {module.partition(".")[0] for file in files for module in imports_of(file)}
+    known = packages_distributions()
+    needed = {known.get(top, [top])[0].lower() for top in tops - sys.stdlib_module_names}
+    needed = {CONDA_NAMES.get(package, package).replace("_", "-") for package in needed}
+    needed -= {"mkscale", *IMPLIED, *(ONLY_ON_GPUS if name != "gpu" else [])}
+    assert {"numpy", "zarr", "matplotlib-base"} < needed
+    assert needed <= {re.match(r"[\w-]+", item)[0] for item in environment(name)}
+
+
+def test_all_conda_environments_have_the_same_libraries():
+    cpu = environment("cpu")
+    assert environment("pymks")[: len(cpu)] == environment("gpu")[: len(cpu)] == cpu

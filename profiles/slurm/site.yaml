@@ -11,6 +11,7 @@ python: # the Python that jobs run; by default, the one that submits them
 
 exclusive: false # true gives each cell whole nodes, and so steadier times
 request_memory: true # false where the site refuses requests for memory
+request_gpus: true # false where the partition alone gives the GPUs
 max_memory: # the most that one node has, such as 180GB
 max_walltime: # the most that the queue allows, such as 24h
 flags: [] # more for sbatch, such as --qos=normal

@@ -4,7 +4,6 @@ The traces and records are made up. It needs Chromium on the PATH.
 """
 
 import argparse
-import json
 import shutil
 import subprocess
 import sys
@@ -17,10 +16,11 @@ from playwright.sync_api import sync_playwright
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from in_process import Study
 from large_traces import write_layered_trace
-from mkscale.jobs.page import report
 from mkscale.jobs.plot import plot
-from studies import plan_of, prepare, small_study
+from mkscale.report.page.study import write_report
+from studies import small_study
 from tables import build_tables, made_up_record
 
 
@@ -39,18 +39,18 @@ def seconds_to_draw(tasks):
 
 def report_megabytes(tasks):
     sweep = {"stage": ["pca", "fit"], "samples": [20, 30, 40, 50, 60], "chunks": [1, 2, 4, 8, 16]}
-    plan = plan_of(small_study(sweep | {"workers": list(range(1, 11))}, holdout=0.2))
+    study = Study(small_study(sweep | {"workers": list(range(1, 11))}, holdout=0.2))
     write_layered_trace(Path("one"), tasks)
-    for name, job in plan.cells.items():
+    for name, job in study.cells.items():
         made_up_record(job, [job.cell.samples / job.cell.workers + extra for extra in (0, 1, 2)])
-        shutil.copytree("one", plan.layout.trace(name))
-    build_tables(plan)
-    prepare(plan, plan.figures["structures_small"])
-    for name, job in plan.figures.items():
+        shutil.copytree("one", study.layout.trace(name))
+    build_tables(study)
+    study.figures["structures_small"].prepare()
+    for name, job in study.figures.items():
         if not name.startswith(("scores", "parity")):
-            plot(json.loads(job.spec(plan.layout)), job.output, plan.layout.figure(name, "pdf"))
-    report(json.loads(plan.report.spec(plan.layout)), plan.layout.report)
-    return len(plan.cells), plan.layout.report.stat().st_size / 1e6
+            plot(job.spec, job.output, study.layout.figure(name, "pdf"))
+    write_report(study.report.spec, study.layout.report)
+    return len(study.cells), study.layout.report.stat().st_size / 1e6
 
 
 if __name__ == "__main__":

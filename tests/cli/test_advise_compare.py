@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 import yaml
 
+from in_process import Study
 from mkscale.cli.main import main
 from simulated import grid, simulated_runs, true_memory, true_seconds
-from studies import plan_of, small_study
+from studies import small_study
 from tables import build_tables, made_up_record
 
 RUNS = simulated_runs(grid())
@@ -56,10 +57,10 @@ def test_what_a_bare_table_cannot_know_is_null(mkscale):
 
 def test_the_cells_that_it_names_can_be_pasted_into_the_study(mkscale):
     def run_study(config):
-        plan = plan_of(config)
-        for job in plan.cells.values():
+        study = Study(config)
+        for job in study.cells.values():
             made_up_record(job, [true_seconds(job.cell.samples, job.cell.chunks, job.cell.workers)])
-        build_tables(plan)
+        build_tables(study)
 
     config = small_study({"samples": [30, 60], "threads": 2, "work_stealing": False}, name="=1")
     run_study(config)

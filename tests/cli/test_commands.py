@@ -52,6 +52,19 @@ def test_init_then_run_shows_progress_and_a_short_summary(mkscale, folder):
     assert len(done.stdout.splitlines()) < 25
 
 
+def test_config_options_are_taken_as_typed_even_with_no_home(mkscale, folder, monkeypatch):
+    (folder / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "file/cache"))
+    (folder / "mine.yaml").write_text(json.dumps(small_study()))
+    options = ["--config", "results_dir=2024_06_01", "-np", "--config", "model.degree=1"]
+    done = mkscale("run", "--configfile=mine.yaml", *options, "--config=model.n_components=2")
+    assert done.returncode == 0, done.stdout
+    assert "output: 2024_06_01/report.html" in done.stdout
+    assert '"model": {"n_components": 2, "degree": 1,' in done.stdout
+    assert done.stdout.count("Set XDG_CACHE_HOME") == 1
+    assert "takes KEY=VALUE" in mkscale("run", "--config", "sweeps[0].workers=2").stdout
+
+
 def test_a_failed_job_shows_its_message(mkscale, folder):
     np.save("grey.npy", np.random.default_rng(0).random((75, 5, 5)))
     config = small_study({"stage": "pca"}, dataset={"source": "grey.npy"})
@@ -69,6 +82,7 @@ def test_a_failed_job_shows_its_message(mkscale, folder):
         (b"datasets:\n\ta: 1\n", "mine.yaml, line 2"),
         (b"sweeps:\n- chunks: 1\n  chunks: 2\n", "line 3 repeats the key chunks"),
         (b"", "must hold the keys"),
+        (b"x: &x {y: *x}", "holds itself"),
         ("a: 1".encode("utf-16"), "UTF-8"),
     ],
 )

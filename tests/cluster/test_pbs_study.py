@@ -1,42 +1,40 @@
 """Whole studies through profiles/pbs, on stand-in commands."""
 
+import json
 import os
 import re
 import signal
 import subprocess
 
-import pytest
+from studies import small_study, wait_until
 
-from studies import Project, small_study, wait_until
-
-PROFILE = ("--profile", "profiles/pbs")
+PROFILE = ("--profile", "profiles/pbs", "--seconds-between-status-checks=1")
 CELL = "pbs_small_pca_spectral_n60_"
-UNLABELLED = {"synthesize": {"samples": 75, "shape": [9, 9]}}
+STORE = "results/datasets/small/structures.zarr/zarr.json"
 
 
-@pytest.fixture
-def project(tmp_path):
-    project = Project(tmp_path / "it's $HOME")
-    project.set_site("pbs", interface="lo")
-    return project
-
-
-def study(*sweeps):
-    return small_study(*({"stage": "pca"} | sweep for sweep in sweeps), dataset=UNLABELLED)
+def study(*sweeps, seed=0):
+    dataset = {"synthesize": {"samples": 75, "shape": [9, 9], "seed": seed}}
+    return small_study(*({"stage": "pca"} | sweep for sweep in sweeps or [{}]), dataset=dataset)
 
 
 def names(jobs):
     return [job["Job_Name"] for job in jobs.values()]
 
 
-def test_a_study_survives_a_deleted_job_and_one_that_can_never_start(project, pbs):
+def test_a_study_survives_a_deleted_job_one_that_can_never_start_and_an_edit(project, pbs):
     pbs.install(history=False, max_queued=3)
-    slow = {"repeats": 99999, "threads": 1, "layout": "stored", "timeout": 600}
-    project.configure(study({"workers": 2, "nodes": 2}, {"workers": 64}, slow))
+    project.set_site("pbs", interface="lo")
+    slow = {"repeats": 99999, "layout": "stored", "timeout": 600}
+    config = study({"workers": 2, "nodes": 2}, {"workers": 64}, slow, seed=1)
+    project.configure(config)
     preview = project.snakemake("-n", *PROFILE, cores=None)
     assert not pbs.jobs()
-    with project.running(*PROFILE, "results/summary.csv", cores=None) as run:
-        wait_until(lambda: "Warm-up" in project.log(f"{CELL}c2_w1_layout-stored"))
+    with project.running("results/summary.csv", *PROFILE, cores=None) as run:
+        wait_until(pbs.jobs)
+        project.configure(config | {"model": {"n_components": 2}})
+        wait_until(lambda: f"run_cpu.{CELL}c2_w1_layout-stored" in names(pbs.unfinished()))
+        wait_until(lambda: (project.results / f"logs/run/{CELL}c2_w1_layout-stored.log").exists())
         (job,) = [key for key, job in pbs.jobs().items() if "stored" in job["Job_Name"]]
         subprocess.run(["qdel", job], check=True)
     assert run.returncode == 1
@@ -44,45 +42,72 @@ def test_a_study_survives_a_deleted_job_and_one_that_can_never_start(project, pb
     assert sent == set(re.findall(r"^qsub .*", preview, re.M))
     assert any(re.search(r"-l select=2:ncpus=1:mem=\d+mb", command) for command in sent)
     rules = {name.partition(".")[0] for name in names(pbs.jobs())}
-    assert rules == {"check", "synthesize", "rechunk", "reference", "run_cpu"}
-    spanning, stuck, deleted = project.summary().itertuples()
+    assert rules == {"check_node", "synthesize", "rechunk", "reference", "run_cpu"}
+    spanning, stuck, deleted = project.summary().query("site == 'pbs'").itertuples()
     assert (spanning.status, spanning.hosts) == ("ok", 2)
+    record = json.loads((project.results / f"cells/{spanning.Index}/record.json").read_text())
+    assert (
+        len(record["repeats"][0]["singular_values"])
+        == record["settings"]["model"]["n_components"]
+        == 3
+    )
     assert (stuck.status, deleted.status) == ("failed", "failed")
     assert "Can Never Run" in stuck.reason
     assert "deleted" in deleted.reason
     assert not pbs.unfinished()
-    assert project.pending(*PROFILE, cores=None)["run_cpu"] == {stuck.Index, deleted.Index}
-
-
-def test_the_profile_holds_in_another_working_folder(project):
-    project.configure(study({}))
-    assert f"-N run_cpu.{CELL}" in project.snakemake("-n", *PROFILE, "-d", "other", cores=None)
+    assert spanning.Index in project.pending(*PROFILE, cores=None)["run_cpu"]
+    project.configure(config)
+    pending = project.pending(*PROFILE, cores=None)
+    assert (pending["run_cpu"], "check_node" in pending) == ({stuck.Index, deleted.Index}, False)
 
 
 def test_each_retry_asks_for_twice_as_much(project, pbs):
     project.set_site("pbs", setup="false")
-    project.configure(study({}))
-    target = "results/datasets/small/structures.zarr/zarr.json"
+    project.configure(study(seed=1))
     fixed = ["--set-resources", "synthesize:mem_mb=999"]
-    project.snakemake(target, *PROFILE, "--retries=1", *fixed, cores=None, succeeds=False)
+    project.snakemake(STORE, *PROFILE, "--retries=1", *fixed, cores=None, succeeds=False)
     requests = [job["Submit_arguments"] for job in pbs.jobs().values()]
     asked = [re.search(r"mem=(\S+) -l walltime=(\S+)", request).groups() for request in requests]
     assert asked == [("999mb", "00:10:00"), ("999mb", "00:20:00")]
 
 
-def test_a_killed_run_is_taken_up_and_ctrl_c_cancels_its_jobs(project, pbs):
-    pbs.install(history=True)
-    project.configure(study({"repeats": 99999, "layout": "stored"}))
-    cell = f"{CELL}c2_w1_layout-stored"
-    record = f"results/cells/{cell}/record.json"
-    with project.running(*PROFILE, record, cores=None) as run:
-        wait_until(lambda: "Warm-up" in project.log(cell))
+def test_a_missing_package_is_found_by_one_job(project, pbs, tmp_path):
+    (tmp_path / "zarr.py").write_text("raise ImportError('broken')")
+    project.set_site("pbs", setup=f"export PYTHONPATH={tmp_path}")
+    project.configure(small_study({"workers": [1, 2, 3]}))
+    project.snakemake("results/summary.csv", *PROFILE, cores=None, succeeds=False)
+    assert names(pbs.jobs()) == ["check_node.pbs_spectral"]
+    reasons = project.summary().query("site == 'pbs'")["reason"]
+    assert ["cannot import zarr (broken)" in reason for reason in reasons] == [True] * 3
+
+
+def test_a_killed_runs_job_cannot_spoil_the_next_run_and_ctrl_c_cancels(project, pbs):
+    project.set_site("pbs", setup="until [ -e go ]; do sleep 0.1; done")
+    project.configure(study(seed=1))
+    with project.running(STORE, *PROFILE, cores=None) as run:
+        (orphan,) = wait_until(pbs.unfinished)
         os.killpg(run.pid, signal.SIGKILL)
-    earlier = names(pbs.jobs())
-    project.snakemake(*PROFILE, "--unlock", cores=None)
-    with project.running(*PROFILE, record, cores=None) as run:
-        wait_until(lambda: "still in the queue, and are kept" in project.output)
+    project.configure(study(seed=2))
+    with project.running(STORE, *PROFILE, "--nolock", cores=None) as run:
+        wait_until(lambda: len(pbs.unfinished()) == 2)
         os.killpg(run.pid, signal.SIGINT)
-    wait_until(lambda: not pbs.unfinished(), 30)
-    assert names(pbs.jobs()) == earlier
-    assert project.pending(*PROFILE, cores=None)["run_cpu"] == {cell}
+    wait_until(lambda: list(pbs.unfinished()) == [orphan], 30)
+    project.snakemake(STORE, "--nolock")
+    made = (project.folder / STORE).stat().st_mtime_ns
+    (project.folder / "go").touch()
+    wait_until(lambda: not pbs.unfinished())
+    assert pbs.jobs()[orphan]["Exit_status"] == 1
+    assert (project.folder / STORE).stat().st_mtime_ns == made
+
+
+def test_the_executor_runs_any_workflow(project, pbs):
+    (project.folder / "Snakefile").write_text(
+        'rule mine:\n    output: "a/{name}.txt"\n    threads: 2\n    resources: runtime=7\n'
+        '    shell: "echo $GREETING {threads} > {output:q}"\n'
+    )
+    project.set_site("pbs", setup="export GREETING=hello", account="lab", queue="workq")
+    project.snakemake("a/b c.txt", *PROFILE, cores=None)
+    assert (project.folder / "a/b c.txt").read_text() == "hello 2\n"
+    (job,) = pbs.jobs().values()
+    asked = "-l select=1:ncpus=2:mem=1000mb -l walltime=00:07:00 -q workq -A lab"
+    assert asked in job["Submit_arguments"]

@@ -1,11 +1,13 @@
 import re
 
 import pytest
-import yaml
 
+from in_process import Study
 from mkscale.config import study as sections
 from mkscale.config.schema import ConfigError
-from studies import ROOT, plan_of, small_study
+from mkscale.config.yaml_file import check_config_file
+from mkscale.errors import InputError
+from studies import ROOT, small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -49,22 +51,46 @@ SYNTHETIC = {"synthesize": {"samples": 75, "shape": [9, 9]}}
             small_study(dataset=SYNTHETIC | {"target": {"property": "stiffness", "axis": 2}}),
             "datasets.small.target.axis is 2",
         ),
+        (small_study(results_dir="res<b>"), "results_dir cannot hold <b>"),
+        (small_study(results_dir="-x"), "results_dir would pass for an option"),
+        (small_study(site="Local"), "site cannot be 'local'"),
+        (
+            small_study(dataset={"synthesize": {"samples": 75, "shape": [5100] * 3}}),
+            "shape is [5100, 5100, 5100], but a sample can have at most 512³ voxels",
+        ),
+        (small_study(dataset={"synthesize": {"samples": 10**9}}), "less than or equal to 10000000"),
+        (
+            small_study(
+                dataset={"synthesize": {"samples": 10**7}, "target": {"property": "stiffness"}}
+            ),
+            "asks for 10,000,000 labels, but a dataset on this grid can have 1,000,000",
+        ),
+        (
+            small_study(
+                {
+                    "chunks": [*range(1, 401)],
+                    "workers": [*range(1, 401)],
+                    "threads": [*range(1, 301)],
+                }
+            ),
+            "sweeps make 48,000,000 cells, but a study can have 50,000",
+        ),
         ({"datasets": {"a": SYNTHETIC}}, "sweeps is missing"),
     ],
 )
 def test_a_wrong_config_is_refused_with_the_key_named(config, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
-        plan_of(config)
+        Study(config)
 
 
 def test_numbers_may_come_as_text():
-    as_text = plan_of(small_study({"samples": "60", "chunks": ["2"]}, model={"degree": "2"}))
-    assert as_text.tables.fingerprint == plan_of(small_study()).tables.fingerprint
+    as_text = Study(small_study({"samples": "60", "chunks": ["2"]}, model={"degree": "2"}))
+    assert as_text.roster().entries == Study(small_study()).roster().entries
 
 
 def test_a_tilde_is_the_home_folder(folder, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
-    assert plan_of(small_study(results_dir="~/out")).layout.root == folder / "out"
+    assert Study(small_study(results_dir="~/out")).layout.root == folder / "out"
 
 
 def test_every_key_is_documented():
@@ -74,9 +100,36 @@ def test_every_key_is_documented():
             assert [key for key in section.model_fields if f"`{key}`" not in manual] == []
 
 
-def test_both_conda_environments_have_the_same_libraries():
-    cpu, pymks = (
-        yaml.safe_load((ROOT / f"envs/{name}.yaml").read_text())["dependencies"]
-        for name in ("cpu", "pymks")
+def test_the_users_own_keys_are_unchecked_and_change_no_table():
+    own = Study(small_study(user={"wokers": [{"a": None}]}))
+    assert own.roster().digest == Study(small_study()).roster().digest
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 040", "line 1: YAML reads seed: 040 as 32"),
+        ("a: 1\nresults_dir: 2024_06_01", "line 2: YAML reads results_dir: 2024_06_01 as 20240601"),
+        ("sweeps: [{timeout: 1:30}]", "reads timeout: 1:30 as 90"),
+        ("sweeps: [{dataset: [1.10]}]", "reads dataset: 1.10 as 1.1"),
+        ("a: " + "[" * 1000 + "]" * 1000, "nests more than 50 deep"),
+        ("x: &x {y: *x}", "or holds itself"),
+        (
+            "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "Use fewer",
+        ),
+    ],
+    ids=range(7),
+)
+def test_yaml_that_would_be_misread_or_never_end_is_refused(folder, text, message):
+    (folder / "a.yaml").write_text(text)
+    with pytest.raises(InputError, match=re.escape(message)):
+        check_config_file(folder / "a.yaml")
+
+
+def test_numbers_that_yaml_reads_as_typed_pass(folder):
+    text = (
+        "seed: 007\nsamples: 10_000\nholdout: 0.10\nname: 2021\ncolumn: '1.10'\nuser: {seed: 040}"
     )
-    assert pymks[: len(cpu)] == cpu
+    (folder / "a.yaml").write_text(text)
+    assert check_config_file(folder / "a.yaml") is None

@@ -2,9 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from in_process import Study
 from mkscale.config.site import Override, Site, read_site
 from mkscale.errors import InputError
-from studies import ROOT, plan_of, site_of, small_study
+from mkscale.study import demands
+from studies import ROOT, site_of, small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -19,8 +21,11 @@ def read(text):
 def demand(site=None, attempt=1, **sweep):
     site = site or site_of("slurm")
     sweep = {"samples": 2000, "chunks": 40} | sweep
-    (job,) = plan_of(small_study(sweep, dataset=LARGE), cores=1, site=site).cells.values()
-    return site.fitted(job.demand, "run_cpu", job.cell, attempt)
+    study = Study(small_study(sweep, dataset=LARGE), cores=1, site=site)
+    (request,) = study.plan.requests.values()
+    estimate = demands.cell(request, study.datasets["small"], study.config.model)
+    overrides = site.overrides_for("run_cpu", vars(request.cell))
+    return demands.fitted(estimate, site, overrides, attempt)
 
 
 def test_values_stay_as_typed():
@@ -36,6 +41,7 @@ def test_values_stay_as_typed():
         ("max_walltime: 30", "max_walltime must be a time such as"),
         ("max_memory: 180", "max_memory must be a size"),
         ("select: model=rome", "select applies only to pbs"),
+        ("patience: 1h", "patience applies only to pbs and sge"),
         ("flags: -C 'a", "flags has a quote that is not closed"),
         ("flags: -n {cpus}", "flags has {cpus}"),
         ("exclusive: maybe", "exclusive is 'maybe'"),

@@ -1,11 +1,10 @@
-import json
-
 import matplotlib
 import pytest
 
+from in_process import Study
 from mkscale.jobs.plot import draw
 from mkscale.report.style import RC_PARAMS
-from studies import plan_of, prepare, small_study
+from studies import small_study
 from tables import build_tables, made_up_record
 
 
@@ -13,8 +12,8 @@ from tables import build_tables, made_up_record
 def figure(folder):
     """A GPU is 12 times a core, a second worker on it adds half, and a quarter is copying."""
     on_gpus = {"device": "gpu", "gpus": [1, 2, 4], "workers": [1, 2, 4, 8], "chunks": 8}
-    plan = plan_of(small_study({"chunks": 8, "workers": [1, 2]}, on_gpus), gpus=4)
-    for job in plan.cells.values():
+    study = Study(small_study({"chunks": 8, "workers": [1, 2]}, on_gpus), gpus=4)
+    for job in study.cells.values():
         cell = job.cell
         speed = 12 * cell.gpus * min(1.5, cell.workers / cell.gpus) if cell.gpus else cell.workers
         shares = {"read": 0, "host_to_device": 0.2, "device_to_host": 0.05}
@@ -27,12 +26,12 @@ def figure(folder):
         made_up_record(
             job, [36 / speed] * 2, cpu="GPU node" if cell.gpus else "CPU node", more=more
         )
-    build_tables(plan)
-    prepare(plan, plan.figures["structures_small"])
+    build_tables(study)
+    study.figures["structures_small"].prepare()
 
     def drawn(name):
         with matplotlib.rc_context(RC_PARAMS):
-            figure = draw(json.loads(plan.figures[name].spec(plan.layout)))
+            figure = draw(study.figures[name].spec)
             figure.savefig(f"{name}.png")
         return {axes.get_title(): axes for axes in figure.axes}, figure.axes[0]
 

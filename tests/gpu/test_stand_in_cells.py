@@ -17,7 +17,7 @@ CELL = "local_small_fit_spectral_n60_c4_"
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    return Project(tmp_path_factory.mktemp("gpu study"))
+    return Project.new(tmp_path_factory.mktemp("gpu study"))
 
 
 def record_of(project, cell):

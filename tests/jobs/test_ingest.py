@@ -6,12 +6,13 @@ import tifffile
 import zarr
 from PIL import Image
 
+from in_process import Study
 from mkscale import effective_conductivity, effective_stiffness
 from mkscale.data.store import Store
 from mkscale.errors import InputError
 from mkscale.files import read_json
 from oracles import random_structures
-from studies import plan_of, prepare, small_study
+from studies import small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -22,11 +23,11 @@ Y = np.arange(75) / 4
 
 def ingested(**dataset):
     """The structures and targets that a study stores, back in the source's order."""
-    plan = plan_of(small_study({"stage": "pca", "layout": "stored"}, dataset=dataset))
-    prepare(plan, *plan.cells.values())
-    store = Store(plan.layout.structures("small").parent)
+    study = Study(small_study({"stage": "pca", "layout": "stored"}, dataset=dataset))
+    next(iter(study.cells.values())).prepare()
+    store = Store(study.layout.structures("small").parent)
     back = np.argsort(store.column("sample"))
-    targets = plan.layout.targets("small")
+    targets = study.layout.targets("small")
     values = np.array(read_json(targets, "targets")["values"])[back] if targets.exists() else None
     return store.read(0, len(store))[back], values
 
@@ -84,12 +85,12 @@ def test_tiles_of_a_volume_get_conductivity_labels():
 def test_a_study_says_that_it_takes_a_3d_array_for_images():
     np.save("a.npy", X)
     for options, count in (({}, 1), ({"shape": [6, 7]}, 0)):
-        plan = plan_of(small_study({"stage": "pca"}, dataset={"source": "a.npy", **options}))
-        assert "".join(plan.warnings()).count("Set `shape` to 6,7") == count
+        study = Study(small_study({"stage": "pca"}, dataset={"source": "a.npy", **options}))
+        assert "".join(study.warnings()).count("Set `shape` to 6,7") == count
 
 
 def test_labels_from_many_jobs_stay_paired(monkeypatch):
-    monkeypatch.setattr("mkscale.study.recipes._MOST_LABELS", 7)
+    monkeypatch.setattr("mkscale.study.datasets._MOST_LABELS", 7)
     np.save("a.npy", X)
     material = {"young": [1, 9], "poisson": [0.2, 0.3], "axis": 1}
     _, y = ingested(source="a.npy", target={"property": "stiffness", **material})

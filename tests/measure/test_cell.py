@@ -1,27 +1,20 @@
 import os
 import subprocess
-import sys
 
 import pytest
 
+from in_process import Study
 from mkscale.files import read_json
-from studies import ROOT, needs_linux, needs_two_cores, plan_of, prepare, small_study
+from studies import ROOT, needs_linux, needs_two_cores, small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
 
 
 def run_cell(sweep, config=None, packages=(), **options):
-    plan = plan_of(small_study(sweep, **config or {}))
-    (job,) = plan.cells.values()
-    prepare(plan, job)
-    command = [
-        sys.executable,
-        "-m",
-        "mkscale.jobs.run_cell",
-        job.spec(plan.layout),
-        job.output,
-        "h.csv",
-    ]
+    study = Study(small_study(sweep, **config or {}))
+    (job,) = study.cells.values()
+    job.prepare()
+    command = job.command(record=job.output, holdout="h.csv")
     inherited = {"OMP_NUM_THREADS": "8", "OPENBLAS_NUM_THREADS": "8"}
     path = os.pathsep.join(map(str, [ROOT / "workflow", *packages]))
     environment = os.environ | inherited | {"PYTHONPATH": path}

@@ -5,7 +5,6 @@ import signal
 import socket
 import ssl
 import subprocess
-import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -13,13 +12,15 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 import pytest
 
+from in_process import Study
 from mkscale.files import read_json
 from mkscale.measure.credentials import Credentials
-from studies import ROOT, needs_linux, plan_of, prepare, site_of, small_study, wait_until
+from studies import ROOT, needs_linux, site_of, small_study, wait_until
 
 pytestmark = [pytest.mark.usefixtures("folder"), needs_linux]
 
 TWO_NODES = {"nodes": 2, "workers": 2, "chunks": 4}
+RECORD = Path("results/record.json")
 ENDLESS = {"repeats": 99999}
 
 
@@ -50,17 +51,10 @@ def log():
 @contextmanager
 def cell(sweep, site=None, **config):
     site = site_of("slurm", **{"interface": "lo", "launcher": launcher("a", "b")} | (site or {}))
-    plan = plan_of(small_study(sweep, **config), site=site)
-    (job,) = plan.cells.values()
-    prepare(plan, job)
-    command = [
-        sys.executable,
-        "-m",
-        "mkscale.jobs.run_cell",
-        job.spec(plan.layout),
-        "record",
-        "h.csv",
-    ]
+    study = Study(small_study(sweep, **config), site=site)
+    (job,) = study.cells.values()
+    job.prepare()
+    command = job.command(record=RECORD, holdout="h.csv")
     ours = {"PYTHONPATH": str(ROOT / "workflow"), "CELL_FOLDER": str(Path.cwd())}
     with Path("log").open("w") as output:
         options = {"env": os.environ | ours | {"SLURMD_NODENAME": "a"}, "stdout": output}
@@ -77,7 +71,7 @@ def cell(sweep, site=None, **config):
 def record_of(*arguments, **config):
     with cell(*arguments, **config) as run:
         assert run.wait(120) == 0, log()
-    return read_json(Path("record"), "record")
+    return read_json(RECORD, "record")
 
 
 def test_both_nodes_work_and_their_peaks_add_up():
@@ -111,7 +105,7 @@ def test_nodes_that_do_not_join_are_not_awaited(site, words):
         assert run.wait(120) == 1
     assert words in log()
     assert "Traceback" not in log()
-    assert not Path("record").exists()
+    assert not RECORD.exists()
 
 
 def test_only_the_user_can_read_the_key():
@@ -128,7 +122,7 @@ def test_a_kill_leaves_no_process_and_no_record(victim):
         agents = [p for p in processes() if "mkscale.measure.nodes.agent" in p.cmdline()]
         os.kill(run.pid if victim == "leader" else agents[0].pid, signal.SIGKILL)
         assert run.wait(120) != 0
-    assert not Path("record").exists()
+    assert not RECORD.exists()
 
 
 def answer_of(address, context=None):

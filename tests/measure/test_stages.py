@@ -1,4 +1,3 @@
-import json
 import os
 
 import numpy as np
@@ -6,10 +5,11 @@ import psutil
 import pytest
 from distributed import get_task_stream
 
+from in_process import Study
 from mkscale.compute.dask_internals import known_tasks
 from mkscale.measure.cluster import forget_results
 from mkscale.measure.stages import Stage
-from studies import needs_pymks, plan_of, prepare, small_study
+from studies import needs_pymks, small_study
 from workloads import count_reads
 
 ENGINES = ["spectral", pytest.param("pymks", marks=needs_pymks)]
@@ -17,10 +17,10 @@ ENGINES = ["spectral", pytest.param("pymks", marks=needs_pymks)]
 
 def stage_of(sweep, tmp_path):
     config = small_study(sweep, results_dir=str(tmp_path), model={"degree": 1})
-    plan = plan_of(config)
-    (job,) = plan.cells.values()
-    prepare(plan, job)
-    return Stage(json.loads(job.spec(plan.layout)))
+    study = Study(config)
+    (job,) = study.cells.values()
+    job.prepare()
+    return Stage(job.spec)
 
 
 def test_every_cell_is_scored_on_the_same_samples_and_agrees(client, tmp_path):

@@ -1,14 +1,13 @@
-import json
-
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
+from in_process import Study
 from mkscale.jobs.plot import draw, plot
 from mkscale.report.style import RC_PARAMS, count_axis
-from studies import plan_of, prepare, small_study
+from studies import small_study
 from tables import build_tables, made_up_record
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -20,9 +19,9 @@ HOLDOUT |= {f"score_{number}": np.arange(3) * number for number in (1, 2, 3)}
 
 def made_up_study(sweep=SWEEP, name="small", status_of=lambda cell: "ok", repeats=3, **settings):
     """Work is shared perfectly by the workers that have a chunk, and pymks takes 10× as long."""
-    plan = plan_of(small_study(sweep, name=name, **settings))
-    for cell_name, job in plan.cells.items():
-        cell = plan.requests[cell_name].cell
+    study = Study(small_study(sweep, name=name, **settings))
+    for cell_name, job in study.cells.items():
+        cell = study.plan.requests[cell_name].cell
         status = status_of(cell)
         if status == "failed":
             continue
@@ -32,16 +31,16 @@ def made_up_study(sweep=SWEEP, name="small", status_of=lambda cell: "ok", repeat
         times = seconds * np.array([0.9, 1, 1.2][:repeats]) if status == "ok" else []
         memory = 10**9 * 8 // cell.chunks
         made_up_record(job, times, status=status, r2=-50 if slow else 0.9, peak_memory_bytes=memory)
-        pd.DataFrame(HOLDOUT).to_csv(plan.layout.holdout(cell_name), index=False)
-    build_tables(plan)
-    prepare(plan, next(iter(plan.figures.values())))
-    return plan
+        pd.DataFrame(HOLDOUT).to_csv(study.layout.holdout(cell_name), index=False)
+    build_tables(study)
+    next(iter(study.figures.values())).prepare()
+    return study
 
 
-def figure(plan, kind):
-    (job,) = [job for name, job in plan.figures.items() if name.startswith(kind)]
+def figure(study, kind):
+    (job,) = [job for name, job in study.figures.items() if name.startswith(kind)]
     with matplotlib.rc_context(RC_PARAMS):
-        return draw(json.loads(job.spec(plan.layout)))
+        return draw(job.spec)
 
 
 def panels(drawn):
@@ -75,16 +74,16 @@ def test_more_chunks_ideally_help_until_every_worker_has_one():
 
 
 def test_the_other_figures_show_the_recorded_values():
-    plan = made_up_study()
-    memory = panels(figure(plan, "memory"))["1 worker"]
+    study = made_up_study()
+    memory = panels(figure(study, "memory"))["1 worker"]
     assert lines(memory)["spectral, 60 samples"] == [4, 1]
     assert "GB" in memory.get_ylabel()
-    assert lines(figure(plan, "accuracy").axes[1])["pymks, 30 samples"] == [-50, -50]
-    grid = panels(figure(plan, "time-grid"))["spectral, 60 samples"]
+    assert lines(figure(study, "accuracy").axes[1])["pymks, 30 samples"] == [-50, -50]
+    grid = panels(figure(study, "time-grid"))["spectral, 60 samples"]
     assert grid.images[0].get_array().tolist() == [[60, 60], [30, 15]]
-    assert {text.get_text() for text in figure(plan, "engines").axes[0].texts} == {"10×"}
-    assert "R² 0.500, MAE 0.3333" in figure(plan, "parity").axes[0].get_title()
-    assert "no better than" in " ".join(figure(plan, "engines").get_supxlabel().split())
+    assert {text.get_text() for text in figure(study, "engines").axes[0].texts} == {"10×"}
+    assert "R² 0.500, MAE 0.3333" in figure(study, "parity").axes[0].get_title()
+    assert "no better than" in " ".join(figure(study, "engines").get_supxlabel().split())
 
 
 @pytest.mark.parametrize(
@@ -92,28 +91,28 @@ def test_the_other_figures_show_the_recorded_values():
 )
 def test_every_figure_is_written_whatever_the_name_and_outcome(status, repeats, monkeypatch):
     monkeypatch.setattr("mkscale.report.style._DOTS_PER_INCH", 30)
-    plan = made_up_study(SWEEP | {"samples": 60}, r"=<b>$\x$", lambda cell: status, repeats)
-    assert len(plan.figures) == 13
-    for name, job in plan.figures.items():
-        pdf = plan.layout.figure(name, "pdf")
-        plot(json.loads(job.spec(plan.layout)), job.output, pdf)
+    study = made_up_study(SWEEP | {"samples": 60}, r"=<b>$\x$", lambda cell: status, repeats)
+    assert len(study.figures) == 13
+    for name, job in study.figures.items():
+        pdf = study.layout.figure(name, "pdf")
+        plot(job.spec, job.output, pdf)
         assert job.output.read_bytes().startswith(b"\x89PNG")
         assert pdf.read_bytes().startswith(b"%PDF")
-    assert (f"8 {status}" in figure(plan, "memory").get_supxlabel()) == (status != "ok")
+    assert (f"8 {status}" in figure(study, "memory").get_supxlabel()) == (status != "ok")
 
 
 def test_strong_and_weak_scaling_take_each_count_at_its_best_chunks():
-    plan = made_up_study({"samples": [15, 60], "chunks": [1, 3], "workers": [1, 4]})
-    time, efficiency = figure(plan, "strong").axes
+    study = made_up_study({"samples": [15, 60], "chunks": [1, 3], "workers": [1, 4]})
+    time, efficiency = figure(study, "strong").axes
     assert lines(time) == {"15 samples": [15, 5], "60 samples": [60, 20]}
     assert lines(efficiency)["60 samples"] == [1, 0.75]
-    time, efficiency = figure(plan, "weak").axes
+    time, efficiency = figure(study, "weak").axes
     assert lines(time) == {"15 samples per worker": [15, 20]}
     assert lines(efficiency) == {"15 samples per worker": [1, 0.75]}
-    ratios = lines(figure(plan, "chunks-per-worker").axes[0])
+    ratios = lines(figure(study, "chunks-per-worker").axes[0])
     assert ratios["60 samples, 4 workers: best at 0.75"] == [3, 1]
-    assert "GPU" not in str(figure(plan, "model").axes[1].get_legend_handles_labels()[1])
-    measured, modelled = figure(plan, "model").axes[0].collections[0].get_offsets().T
+    assert "GPU" not in str(figure(study, "model").axes[1].get_legend_handles_labels()[1])
+    measured, modelled = figure(study, "model").axes[0].collections[0].get_offsets().T
     assert sorted(set(measured)) == [5, 15, 20, 60]
     assert modelled.tolist() == pytest.approx(measured.tolist(), rel=0.02)
 
@@ -136,9 +135,9 @@ def test_layouts_and_shapes_are_set_side_by_side():
     grids = {"flat": [10, 10], "cube": [10, 10, 10]}
     datasets = {name: {"synthesize": {"samples": 75, "shape": grids[name]}} for name in grids}
     sweep = {"dataset": list(grids), "stage": "pca", "layout": ["rechunked", "stored"]}
-    plan = made_up_study(sweep, datasets=datasets)
-    assert {text.get_text() for text in figure(plan, "layouts_flat").axes[0].texts} == {"1.5×"}
-    axes = figure(plan, "shapes_pca").axes[0]
+    study = made_up_study(sweep, datasets=datasets)
+    assert {text.get_text() for text in figure(study, "layouts_flat").axes[0].texts} == {"1.5×"}
+    axes = figure(study, "shapes_pca").axes[0]
     assert list(axes.containers[0].lines[0].get_xdata()) == pytest.approx([1e6, 1e7])
     assert axes.get_yticklabels()[1].get_text() == "cube\n10×10×10"
 
@@ -157,16 +156,16 @@ def marks(axes):
 
 
 def test_cells_without_a_timing_show_where_they_belong():
-    plan = made_up_study(status_of=unlucky)
-    speedup = panels(figure(plan, "speedup-workers"))
+    study = made_up_study(status_of=unlucky)
+    speedup = panels(figure(study, "speedup-workers"))
     assert marks(speedup["spectral, 2 chunks"]) == []
     assert marks(speedup["spectral, 8 chunks"]) == [("failed", 4), ("failed", 4)]
     assert marks(speedup["pymks, 2 chunks"]) == [("out_of_memory", 1, 4)]
     assert marks(speedup["pymks, 8 chunks"]) == [("timeout", 1)]
-    memory = panels(figure(plan, "memory"))["1 worker"]
+    memory = panels(figure(study, "memory"))["1 worker"]
     assert marks(memory) == [("timeout", 8), ("out_of_memory", 2)]
-    grid = panels(figure(plan, "time-grid"))["pymks, 60 samples"]
+    grid = panels(figure(study, "time-grid"))["pymks, 60 samples"]
     tiles = {text.get_position(): text.get_text() for text in grid.texts}
     assert (tiles[0, 1], tiles[1, 0]) == ("out of\nmemory", "timeout")
-    said = {text.get_text() for text in figure(plan, "engines").axes[0].texts}
+    said = {text.get_text() for text in figure(study, "engines").axes[0].texts}
     assert said == {"10×", "pymks: out of memory", "pymks: timeout", "spectral: failed"}

@@ -9,10 +9,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from in_process import Study
 from large_traces import write_layered_trace
-from mkscale.jobs import page as page_job
-from mkscale.jobs.task_graphs import pipeline_graph
-from studies import Project, needs_two_cores, plan_of, small_study
+from mkscale.report.page import study as page_job
+from mkscale.report.task_graphs import pipeline_graph
+from studies import Project, needs_two_cores, small_study
 from tables import build_tables, made_up_record
 
 NAME = """</script><img src=x onerror="document.title='run'">&amp; 'a'"""
@@ -20,7 +21,7 @@ NAME = """</script><img src=x onerror="document.title='run'">&amp; 'a'"""
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("study"))
+    project = Project.new(tmp_path_factory.mktemp("study"))
     policy = {"workers": 2, "worker_saturation": "inf", "work_stealing": False}
     sweeps = [
         {"chunks": 4, "workers": [1, 99]},
@@ -160,13 +161,13 @@ def test_a_large_trace_is_drawn_whole(folder, visit):
 
 def test_traces_are_thinned_to_fit_the_page(folder, visit, monkeypatch):
     monkeypatch.setattr(page_job, "_TRACE_BYTES", 40_000)
-    plan = plan_of(small_study({"chunks": [2, 3]}))
-    for (name, job), tasks in zip(plan.cells.items(), (4000, 80), strict=True):
+    study = Study(small_study({"chunks": [2, 3]}))
+    for (name, job), tasks in zip(study.cells.items(), (4000, 80), strict=True):
         made_up_record(job, [1])
-        write_layered_trace(plan.layout.trace(name), tasks)
-    build_tables(plan)
-    page_job.report(json.loads(plan.report.spec(plan.layout)), plan.layout.report)
-    page = visit(plan.layout.report)
+        write_layered_trace(study.layout.trace(name), tasks)
+    build_tables(study)
+    page_job.write_report(study.report.spec, study.layout.report)
+    page = visit(study.layout.report)
     sizes = [len(text) for text in page.locator("script.trace").all_text_contents()]
     assert 30_000 < sum(sizes) <= 40_000
     page.locator("[data-open]").first.click()

@@ -1,22 +1,13 @@
 """The dispatcher, against a scripted server and a clock that the test moves."""
 
-from pathlib import Path
-
 import pytest
 
-from mkscale.schedulers.base import (
-    PAST_WALLTIME,
-    JobState,
-    Order,
-    Phase,
-    QueueFull,
-    Rejected,
-    TryLater,
-)
+from mkscale.schedulers.base import JobState, Order, Phase, QueueFull, Rejected
 from mkscale.schedulers.dispatcher import Dispatcher
+from mkscale.schedulers.failures import PAST_WALLTIME
 from mkscale.schedulers.pbs import Pbs
+from mkscale.schedulers.server import TryLater
 from mkscale.schedulers.submission import Submission
-from mkscale.study.demands import Demand
 from studies import site_of
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -26,6 +17,7 @@ class Server(Pbs):
     def __init__(self):
         super().__init__(site_of("pbs"))
         self.jobs, self.sent, self.cancelled = {}, [], []
+        self.absent = JobState(Phase.UNKNOWN)
         self.questions, self.down, self.room, self.refusal = 0, False, 10**6, None
 
     def submit(self, command):
@@ -40,14 +32,14 @@ class Server(Pbs):
             raise TryLater("timed out")
         return name
 
-    def find(self, name):
+    def find(self, name, log):
         return [job for job, state in self.states(self.jobs).items() if state.name == name]
 
     def states(self, ids):
         self.questions += 1
         if self.down:
             raise TryLater("down")
-        return {job: self.jobs.get(job, JobState(Phase.UNKNOWN)) for job in ids}
+        return {job: state for job in ids if (state := self.jobs.get(job, self.absent))}
 
     def cancel(self, ids):
         if self.down:
@@ -56,15 +48,12 @@ class Server(Pbs):
 
 
 class Run:
-    def __init__(self, server=None):
-        self.server, self.now, self.warnings = server or Server(), 0, []
-        self.dispatcher = Dispatcher(
-            self.server, Path("jobs"), self.warnings.append, lambda: self.now
-        )
+    def __init__(self, interval=3):
+        self.server, self.now, self.warnings = Server(), 0, []
+        self.dispatcher = Dispatcher(self.server, interval, self.warnings.append, lambda: self.now)
 
-    def job(self, name, work="true", check=None, queue=None):
-        order = Order(name, Demand(1024, 10), queue)
-        return Submission(self.server, order, work, Path(f"{name}.log"), Path("jobs"), check)
+    def job(self, name, queue=None):
+        return Submission(self.server, Order(name, queue=queue), name, "true")
 
     def add(self, *names, **options):
         jobs = [self.job(name, **options) for name in names]
@@ -92,10 +81,9 @@ def run():
 
 
 def test_a_kill_is_noticed_with_its_cause(run):
-    killed, _ = run.add("a", "b")
+    run.add("a", "b")
     run.server.jobs["a"] = JobState(Phase.KILLED, "a", PAST_WALLTIME)
     assert run.wait(90) == {"a": f"PBS job a {PAST_WALLTIME}."}
-    assert PAST_WALLTIME in killed.log.read_text()
 
 
 @pytest.mark.parametrize(
@@ -113,12 +101,48 @@ def test_a_kill_is_noticed_without_history(run, last_words, cause):
     assert cause in run.wait(120)["a"]
 
 
-def test_a_crash_gives_its_own_message(run):
+def test_a_crash_is_noticed_without_history(run):
     (job,) = run.add("a")
-    job.log.write_text("Error: the store is damaged.\n")
     job.marker("failed").write_text("1")
     run.server.jobs.clear()
-    assert run.wait(10) == {"a": "the store is damaged."}
+    assert run.wait(10) == {"a": "PBS job a failed with exit status 1."}
+
+
+@pytest.mark.parametrize("absent", [JobState(Phase.UNLISTED), None])
+def test_a_cached_answer_is_given_five_minutes_but_not_for_ever(run, absent):
+    run.add("a")
+    run.server.absent = absent
+    listed = run.server.jobs.pop("a")
+    assert run.wait(310) == {}
+    run.server.jobs["a"] = listed
+    assert run.wait(100) == {}
+    run.server.jobs.clear()
+    assert "left the queue" in run.wait(600)["a"]
+
+
+def test_a_server_that_stays_down_is_given_up(run):
+    run.add("sent")
+    run.server.down = True
+    run.add("unsent")
+    assert run.wait(6 * 3600 - 60) == {}
+    ended = run.wait(300)
+    assert "given up, for lack of an answer: down" in ended["sent"]
+    assert "was refused: down" in ended["unsent"]
+    assert any("qdel sent" in warning for warning in run.warnings)
+
+
+def test_a_limit_that_no_job_of_ours_can_lift_is_a_refusal(run):
+    run.server.room = 0
+    run.add("a")
+    assert "was refused: not now" in run.early["a"]
+
+
+def test_a_sites_limit_on_status_queries_holds_even_after_a_failure():
+    run = Run(interval=60)
+    job, _ = run.add("a", "b")
+    job.marker("failed").write_text("1")
+    run.wait(600)
+    assert 9 <= run.server.questions <= 10
 
 
 def test_an_empty_reply_or_a_server_that_is_down_fails_no_job(run):
@@ -165,28 +189,6 @@ def test_hundreds_of_waiting_jobs_cost_about_a_question_a_minute(run):
     assert 25 <= run.server.questions <= 35
 
 
-def test_a_missing_package_is_found_by_one_job(run):
-    check = run.job("check")
-    run.add(*(f"cell{number}" for number in range(200)), check=check)
-    run.wait(10)
-    check.log.write_text("Error: node1 cannot import zarr.\n")
-    run.server.jobs["check"] = JobState(Phase.FAILED)
-    ended = run.wait(30)
-    assert run.server.sent == ["check"]
-    assert len(ended) == 200
-    assert all("cannot import zarr" in error for error in ended.values())
-
-
-def test_a_check_that_passed_is_not_repeated(run):
-    check = run.job("check")
-    run.add("a", check=check)
-    run.wait(5)
-    run.finish(check)
-    assert run.wait(5) == {}
-    Run(run.server).add("b", check=check)
-    assert run.server.sent == ["check", "a", "b"]
-
-
 def test_cancelling_leaves_nothing_queued_and_sends_no_more(run):
     run.server.room = 2
     run.add("a", "b", "c")
@@ -203,31 +205,6 @@ def test_when_cancelling_fails_the_command_is_given(run):
     assert "qdel a b" in run.warnings[0]
 
 
-def test_a_later_run_adopts_only_the_jobs_that_it_would_send(run):
-    kept, *_ = run.add("kept", "edited", "lost", "reused")
-    del run.server.jobs["lost"]
-    run.server.jobs["reused"] = JobState(Phase.RUNNING, "another")
-    later = Run(run.server)
-    later.add("kept", "lost", "reused")
-    later.add("edited", work="false")
-    assert later.wait(10) == {}
-    assert sorted(run.server.sent[4:]) == ["edited", "reused"]
-    assert later.wait(60) == {}  # one empty reply does not yet prove a job lost
-    assert run.server.sent[6:] == ["lost"]
-    assert run.server.cancelled == ["edited"]
-    later.finish(kept)
-    assert later.wait(1) == {"kept": None}
-
-
-def test_cancelling_reaches_the_jobs_of_a_killed_run(run):
-    run.add("old", "reused")
-    run.server.jobs["reused"] = JobState(Phase.RUNNING, "another")
-    later = Run(run.server)
-    later.add("new")
-    later.dispatcher.cancel()
-    assert run.server.cancelled == ["new", "old"]
-
-
 def test_a_submission_with_no_answer_is_not_sent_twice(run):
     run.server.down = True
     (job,) = run.add("a")
@@ -239,24 +216,14 @@ def test_a_submission_with_no_answer_is_not_sent_twice(run):
 
 
 def test_a_closed_queue_blocks_no_other_and_is_mentioned_again(run):
-    run.add("a", queue="closed")
     run.add("b")
+    run.add("a", queue="closed")
+    run.add("c")
     run.wait(4000)
-    assert (run.server.sent, len(run.warnings)) == (["b"], 2)
+    assert (run.server.sent, len(run.warnings)) == (["b", "c"], 2)
 
 
 def test_the_record_of_an_older_job_with_the_same_number_does_not_count(run):
     run.add("a")
     run.server.jobs["a"] = JobState(Phase.SUCCEEDED, "another")
     assert "left the queue" in run.wait(120)["a"]
-
-
-def test_a_check_that_loses_its_node_is_sent_again(run):
-    check = run.job("check")
-    run.add("a", check=check)
-    run.wait(2)
-    run.server.jobs["check"] = JobState(Phase.KILLED, "check", "lost a node")
-    assert run.wait(10) == {}
-    run.finish(check)
-    run.wait(5)
-    assert run.server.sent == ["check", "check", "a"]

@@ -1,10 +1,12 @@
 """PBS, on the replies of a real OpenPBS."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from mkscale.schedulers.base import Phase, Rejected, TryLater
+from mkscale.schedulers.base import Phase, Rejected
+from mkscale.schedulers.server import TryLater
 from replies import replaying
 
 
@@ -56,8 +58,28 @@ def test_each_state(transcripts, name, phase, words):
 
 def test_history_is_asked_for_only_when_the_server_says_that_it_has_it(transcripts):
     pbs = replaying("pbs", transcripts["qstat_f_F_exit0"], transcripts["qstat_xf_F_exit0"])
-    assert pbs.states(["0.pbs-head"])["0.pbs-head"].phase is Phase.SUCCEEDED
+    phases = [pbs.states(["0.pbs-head"])["0.pbs-head"].phase for _ in range(2)]
+    assert phases == [Phase.RUNNING, Phase.SUCCEEDED]
     assert ["-x" in command for command in pbs.asked] == [False, True]
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_caching_qstat_that_complains_on_standard_output(status):
+    said = "qstat: Unknown Job Id 7.server\nqstat: 8.server Job has finished, use -x or -H\n"
+    pbs = replaying("pbs", *[{"argv": ["qstat"], "stdout": said, "exit_code": status}] * 2)
+    pbs.states(["7.server", "8.server"])
+    phases = {job: state.phase for job, state in pbs.states(["7.server", "8.server"]).items()}
+    assert phases == {"7.server": Phase.UNLISTED, "8.server": Phase.UNKNOWN}
+
+
+def test_a_job_sent_through_a_symbolic_link_is_found(folder):
+    (folder / "link").symlink_to(folder)
+    listing = "".join(
+        f"Job Id: {number}.a\n    job_state = Q\n    Output_Path = login:{path}/job.txt\n"
+        for number, path in enumerate([folder / "link", "/elsewhere"])
+    )
+    replies = {"argv": ["qselect"], "stdout": "0.a\n1.a\n"}, {"argv": ["qstat"], "stdout": listing}
+    assert replaying("pbs", *replies).find("job", Path("job.txt")) == ["0.a"]
 
 
 def test_an_empty_reply_is_no_news(transcripts):

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
+from in_process import Study
 from mkscale.errors import InputError
-from mkscale.files import write_json
 from mkscale.study.axes import slug
 from mkscale.study.hashing import content_hash
-from mkscale.study.machine import cpu_quotas
-from studies import ROOT, plan_of, small_study
+from mkscale.study.machine import cpu_quotas, physical_cores
+from studies import ROOT, small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -17,20 +17,20 @@ pytestmark = pytest.mark.usefixtures("folder")
 def test_a_sweep_is_a_product_less_its_exclusions():
     sweep = {"chunks": [2, 4], "workers": [1, 2], "exclude": [{"chunks": 2, "workers": [2, 3]}]}
     prefix = "local_small_fit_spectral_n60"
-    assert list(plan_of(small_study(sweep)).cells) == [
+    assert list(Study(small_study(sweep)).cells) == [
         f"{prefix}_{rest}" for rest in ("c2_w1", "c4_w1", "c4_w2")
     ]
 
 
 def test_sizes_per_worker():
     sweep = {"samples": ..., "chunks": ..., "samples_per_worker": 20, "chunks_per_worker": 2}
-    cells = [r.cell for r in plan_of(small_study(sweep | {"workers": [1, 3]})).requests.values()]
+    cells = [r.cell for r in Study(small_study(sweep | {"workers": [1, 3]})).plan.requests.values()]
     assert [(cell.samples, cell.chunks) for cell in cells] == [(20, 2), (60, 6)]
 
 
 def test_a_name_holds_only_the_further_axes_that_differ():
     sweep = {"threads": 2, "layout": "stored", "memory_limit": ["1000 MB", "1GB"], "gpus": [1, 2]}
-    assert list(plan_of(small_study(sweep)).cells) == [
+    assert list(Study(small_study(sweep)).cells) == [
         "local_small_fit_spectral_n60_c2_w1_threads-2_layout-stored_memory_limit-1GB"
     ]
 
@@ -44,19 +44,19 @@ def test_odd_names_make_distinct_plain_paths():
 
 @pytest.mark.parametrize(("other", "timeout"), [("1m", 60), (None, None)])
 def test_a_shared_cell_runs_once_with_the_most_repeats_and_time(other, timeout):
-    plan = plan_of(small_study({"repeats": 4, "timeout": "30s"}, {"repeats": 2, "timeout": other}))
-    (request,) = plan.requests.values()
+    study = Study(small_study({"repeats": 4, "timeout": "30s"}, {"repeats": 2, "timeout": other}))
+    (request,) = study.plan.requests.values()
     assert (request.repeats, request.timeout) == (4, timeout)
 
 
 def test_cells_share_a_rechunked_copy_and_the_stored_layout_needs_none():
-    plan = plan_of(
+    study = Study(
         small_study({"workers": [1, 2], "stage": ["pca", "fit"]}, {"chunks": 5, "layout": "stored"})
     )
     copies = {
-        job.needs["rechunked"].output for job in plan.cells.values() if "rechunked" in job.needs
+        job.needs["rechunked"][0].output for job in study.cells.values() if "rechunked" in job.needs
     }
-    assert copies == {plan.layout.rechunked("small", 60, 2)}
+    assert copies == {study.layout.rechunked("small", 60, 2)}
 
 
 @pytest.mark.parametrize(
@@ -74,59 +74,30 @@ def test_cells_share_a_rechunked_copy_and_the_stored_layout_needs_none():
     ],
 )
 def test_a_cell_that_cannot_run_is_skipped_and_never_shrunk(sweep, reason):
-    plan = plan_of(small_study(sweep | {"stage": ["fit", "pca"]}), cores=2, missing=["pymks"])
-    (warning,) = plan.warnings()
-    assert not plan.cells
+    study = Study(small_study(sweep | {"stage": ["fit", "pca"]}), cores=2, missing=["pymks"])
+    (warning,) = study.warnings()
+    assert not study.cells
     assert warning.count(reason) == 1
     with pytest.raises(InputError, match=f"is skipped: .*{reason}"):
-        plan.job(plan.layout.record(next(iter(plan.skipped))))
+        study.plan.request(next(iter(study.plan.skipped)))
 
 
 def test_without_a_target_only_pca_runs():
     dataset = {"synthesize": {"samples": 75, "shape": [9, 9]}}
-    plan = plan_of(small_study({"stage": ["pca", "fit", "predict"]}, dataset=dataset))
-    assert [plan.requests[name].cell.stage for name in plan.cells] == ["pca"]
-    assert len(plan.skipped) == 2
+    study = Study(small_study({"stage": ["pca", "fit", "predict"]}, dataset=dataset))
+    assert [study.plan.requests[name].cell.stage for name in study.cells] == ["pca"]
+    assert len(study.plan.skipped) == 2
 
 
 def test_too_many_terms_are_warned_of():
-    (warning,) = plan_of(small_study(model={"n_components": 10, "degree": 4})).warnings()
+    (warning,) = Study(small_study(model={"n_components": 10, "degree": 4})).warnings()
     assert "1001 terms" in warning
     assert "60 samples" in warning
 
 
-def finish(sweep, **content):
-    plan = plan_of(small_study(sweep))
-    (job,) = plan.cells.values()
-    content = {"status": "ok", "timeout": job.extras["timeout"], **content}
-    write_json(job.output, "record", content | {"fingerprint": job.fingerprint})
-    plan.layout.stamp(job.output).parent.mkdir(exist_ok=True)
-    plan.layout.stamp(job.output).write_text(job.fingerprint)
-
-
-def outdated(sweep):
-    plan = plan_of(small_study(sweep))
-    return plan.is_outdated(*plan.cells.values())
-
-
-def test_a_measured_cell_stays_in_the_study_on_fewer_cores():
-    finish({"workers": 4})
-    plan = plan_of(small_study({"workers": 4}), cores=1)
-    assert list(plan.cells) == plan.kept == ["local_small_fit_spectral_n60_c2_w4"]
-    assert plan_of(small_study({"workers": 4, "repeats": 9}), cores=1).skipped
-
-
-def test_raising_the_timeout_reruns_only_what_timed_out():
-    timeouts = [{"timeout": "4s"}, {"timeout": "5s"}, {"timeout": "9s"}, {}]
-    finish({"timeout": "5s"})
-    assert list(map(outdated, timeouts)) == [False] * 4
-    finish({"timeout": "5s"}, status="timeout")
-    assert list(map(outdated, timeouts)) == [False, False, True, True]
-
-
 def test_only_figures_with_data_are_planned():
     def kinds(*sweeps):
-        return {name.split("_")[0] for name in plan_of(small_study(*sweeps), cores=2).figures}
+        return {name.split("_")[0] for name in Study(small_study(*sweeps), cores=2).figures}
 
     always = {"lost-time", "structures", "scores", "parity"}
     assert kinds({"workers": [1, 4]}) == kinds({}, {"workers": 2, "samples": 30}) == always
@@ -154,6 +125,15 @@ def test_cpu_quotas_of_enclosing_control_groups_count(folder):
     (folder / "job/step/cpu.max").write_text("max 100000\n")
     (folder / "membership").write_text("0::/job/step\n")
     assert cpu_quotas(folder, folder / "membership") == [2]
+
+
+def test_hardware_threads_of_one_core_count_once(folder, monkeypatch):
+    for cpu, siblings in enumerate(["0,2", "1,3", "0,2", "1,3"]):
+        (folder / f"cpu{cpu}/topology").mkdir(parents=True)
+        (folder / f"cpu{cpu}/topology/thread_siblings_list").write_text(siblings)
+    for allowed, cores in (({0, 2}, 1), ({0, 1}, 2), ({0, 1, 2, 3}, 2)):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cpus=allowed: cpus, raising=False)
+        assert physical_cores(folder) == cores
 
 
 def test_planning_imports_nothing_heavy():

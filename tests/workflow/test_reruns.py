@@ -1,5 +1,6 @@
 """What real Snakemake redoes after each kind of edit."""
 
+import json
 import os
 import random
 import shutil
@@ -10,43 +11,15 @@ import pandas as pd
 import pytest
 
 from mkscale import synthesize
-from mkscale.study.machine import Machine
-from studies import Project, needs_pymks, small_study
+from studies import CELLS, FIT, OWN, PYMKS, needs_pymks, two_datasets
 
-ENGINES = sorted({"spectral", "pymks"} - Machine.here().missing_engines)
-FIT = "local_small_fit_spectral_n60_c2_w1"
-OWN = "local_own_pca_spectral_n60_c2_w1"
-PYMKS = "local_own_pca_pymks_n60_c2_w1"
-CELLS = {FIT, OWN} | ({PYMKS} if "pymks" in ENGINES else set())
+AFTER_CELLS = {"run_cpu", "aggregate", "plot", "page"}
 
 
-def study(**sweep):
-    config = small_study(sweep, {"dataset": "own", "stage": "pca", "engine": ENGINES})
-    config["datasets"]["own"] = {"source": "own data.npy"}
+def with_seed(seed):
+    config = two_datasets()
+    config["datasets"]["small"]["synthesize"]["seed"] = seed
     return config
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("a 'quoted' $folder"))
-    np.save(project.folder / "own data.npy", synthesize(75, shape=(7, 9)))
-    project.configure(study())
-    project.first_output = project.snakemake()
-    return project
-
-
-@pytest.fixture
-def project(finished, tmp_path):
-    """The finished study, put back as it was after each test."""
-    shutil.copytree(finished.folder, tmp_path / "saved", symlinks=True)
-    yield finished
-    shutil.rmtree(finished.folder)
-    shutil.move(tmp_path / "saved", finished.folder)
-
-
-def edit(project, module):
-    with (project.folder / "workflow/mkscale" / module).open("a") as file:
-        file.write("# edited\n")
 
 
 def test_the_study_runs_alone_and_says_where_the_figures_are(finished):
@@ -54,32 +27,34 @@ def test_the_study_runs_alone_and_says_where_the_figures_are(finished):
     assert set(runs["cell"]) == CELLS
     assert set(runs["status"]) == {"ok"}
     assert (runs[runs["engine"] == "spectral"]["singular_value_error"] < 1e-4).all()
-    assert "results/figures" in finished.first_output
+    assert "results/figures" in finished.output
     assert (finished.results / "figures/parity_small.png").exists()
 
 
-def test_a_second_run_does_nothing(project):
+def test_a_second_run_does_nothing_whatever_is_touched_or_reworded(project):
+    for module in ("data/formats/tiff.py", "physics/stiffness.py", "model/krylov.py"):
+        project.edit(module, '# A comment.\n"""And a docstring."""\n\n')
+    for unused in ("data/formats/tiff.py", "physics/conductivity.py", "report/copying.py"):
+        project.edit(unused)
+    files = [p for p in project.folder.rglob("*") if p.is_file() and ".snakemake" not in p.parts]
+    random.Random(0).shuffle(files)
+    for delay, file in enumerate(file for file in files if "workflow" not in file.parts):
+        os.utime(file, (time.time() + delay / 1000,) * 2)
+    for file in project.folder.glob("workflow/rules/*.smk"):
+        file.touch()
     assert "Nothing to be done" in project.snakemake()
     assert project.pending(cores=None) == project.pending(cores=1) == {}
 
 
-def test_touching_files_redoes_nothing(project):
-    files = [p for p in project.folder.rglob("*") if p.is_file() and ".snakemake" not in p.parts]
-    random.Random(0).shuffle(files)
-    for delay, file in enumerate(files):
-        os.utime(file, (time.time() + delay / 1000,) * 2)
-    assert project.pending() == {}
-
-
 def test_a_new_sweep_value_runs_only_the_new_cells(project):
-    project.configure(study(chunks=[2, 3]))
+    project.configure(two_datasets(chunks=[2, 3]))
     pending = project.pending()
-    assert set(pending) == {"rechunk", "run_cpu", "aggregate", "plot", "page"}
+    assert set(pending) == {"rechunk", *AFTER_CELLS}
     assert pending["run_cpu"] == {FIT.replace("c2", "c3")}
 
 
 def test_editing_plotting_code_redoes_only_figures(project):
-    edit(project, "report/style.py")
+    project.edit("report/style.py")
     pending = project.pending()
     assert set(pending) == {"plot", "task_graphs", "page"}
     assert pending["plot"] == {path.stem for path in project.results.glob("figures/*_*.png")}
@@ -89,23 +64,32 @@ def test_editing_plotting_code_redoes_only_figures(project):
     ("module", "cells"),
     [
         ("engines/spectral.py", {FIT, OWN}),
-        ("model/krylov.py", {FIT, OWN}),
         pytest.param("engines/pymks.py", {PYMKS}, marks=needs_pymks),
         ("measure/memory.py", CELLS),
     ],
 )
-def test_editing_an_engine_redoes_only_its_cells_and_what_follows(project, module, cells):
-    edit(project, module)
+def test_editing_an_engine_redoes_only_its_cells_and_names_the_file(project, module, cells):
+    project.edit(module)
     pending = project.pending()
-    assert set(pending) == {"run_cpu", "aggregate", "plot", "page"}
+    assert set(pending) == AFTER_CELLS
     assert pending["run_cpu"] == cells
+    assert project.output.count(f"reason: {module} changed\n") == len(cells)
 
 
-def test_editing_the_solver_relabels_but_keeps_the_structures(project):
-    edit(project, "physics/willot.py")
+def test_editing_the_solver_relabels_unless_the_user_keeps_the_results(project):
+    project.edit("physics/willot.py")
     pending = project.pending()
-    assert set(pending) == {"label", "targets", "reference", "run_cpu", "aggregate", "plot", "page"}
+    assert set(pending) == {"label", "targets", "reference", *AFTER_CELLS}
     assert pending["run_cpu"] == {FIT}
+    record = (project.results / f"cells/{FIT}/record.json").read_text()
+    project.snakemake("results/summary.csv", "-R", "aggregate", "--rerun-triggers", "mtime")
+    cell = project.summary().loc[FIT]
+    assert (cell["status"], cell["flag"]) == ("ok", "stale: physics/willot.py changed")
+    project.snakemake("--touch")
+    assert project.pending() == {}
+    shutil.rmtree(project.folder / ".snakemake")
+    assert project.pending() == {}
+    assert (project.results / f"cells/{FIT}/record.json").read_text() == record
 
 
 def test_new_content_in_a_source_redoes_only_that_dataset(project):
@@ -113,11 +97,12 @@ def test_new_content_in_a_source_redoes_only_that_dataset(project):
     pending = project.pending()
     assert pending["ingest"] == {"own"}
     assert pending["run_cpu"] == CELLS - {FIT}
+    assert "reason: the content of own data.npy changed" in project.output
 
 
 def test_renaming_a_source_redoes_no_cell(project):
     (project.folder / "own data.npy").rename(project.folder / "renamed.npy")
-    config = study()
+    config = two_datasets()
     config["datasets"]["own"]["source"] = "renamed.npy"
     project.configure(config)
     assert set(project.pending()) == {"aggregate", "plot", "page"}
@@ -125,12 +110,18 @@ def test_renaming_a_source_redoes_no_cell(project):
 
 def test_results_are_judged_rightly_without_snakemakes_own_notes(project):
     shutil.rmtree(project.folder / ".snakemake")
-    assert project.pending() == {}
-    config = study()
-    config["datasets"]["small"]["synthesize"]["seed"] = 1
-    project.configure(config)
+    project.configure(with_seed(1))
     pending = project.pending()
     assert (pending["synthesize"], pending["run_cpu"]) == ({"small"}, {FIT})
+    assert "reason: seed changed from 0 to 1" in project.output
+
+
+def test_what_follows_a_store_that_was_made_again_is_redone(project):
+    """Its header has the same bytes, so Snakemake's checksum sees nothing."""
+    project.configure(with_seed(1))
+    project.snakemake("results/datasets/small/structures.zarr/zarr.json")
+    pending = project.pending("--rerun-triggers", "mtime")
+    assert (pending["label"], pending["run_cpu"]) == ({"small 0"}, {FIT})
 
 
 def test_a_deleted_record_or_figure_is_made_again(project):
@@ -140,15 +131,48 @@ def test_a_deleted_record_or_figure_is_made_again(project):
     assert project.pending()["run_cpu"] == {FIT}
 
 
+@pytest.mark.parametrize(("timeout", "redone"), [("5s", set()), ("9s", {FIT})])
+def test_raising_the_timeout_reruns_only_what_timed_out(project, timeout, redone):
+    path = project.results / f"cells/{FIT}/record.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"status": "timeout", "timeout": 5}))
+    config = two_datasets()
+    config["sweeps"] = [sweep | {"timeout": timeout} for sweep in config["sweeps"]]
+    project.configure(config)
+    assert project.pending().get("run_cpu", set()) == redone
+
+
 def test_one_cell_or_figure_can_be_the_target(project):
     shutil.rmtree(project.results)
     pending = project.pending(f"results/cells/{OWN}/record.json")
     assert set(pending) == {"ingest", "rechunk", "reference", "run_cpu"}
     assert pending["run_cpu"] == {OWN}
+    assert not project.results.exists()
     project.snakemake("results/figures/structures_own.png")
-    assert {path.name for path in project.results.iterdir()} == {
-        "datasets",
-        "figures",
-        "logs",
-        "stamps",
+    made = {path.name for path in project.results.iterdir()}
+    assert made == {"datasets", "figures", "logs", "stamps"}
+
+
+def test_the_datasets_and_labels_of_the_first_release_are_kept(project):
+    """These are the stamps that commit 1d57df6 wrote for this config."""
+    released = {
+        "own.rechunked.n60_c2.zarr.zarr.json": "fa46d1b088045fd0",
+        "own.reference.n60.json": "6d81d457328c95c6",
+        "own.structures.zarr.zarr.json": "fada672326f3c658",
+        "small.labels.0.json": "63f13091d22dd224",
+        "small.rechunked.n60_c2.zarr.zarr.json": "3ba9764a0c236aa0",
+        "small.reference.n60.json": "a1b931055e492066",
+        "small.structures.zarr.zarr.json": "f9dae3bff00e168a",
+        "small.targets.json": "043166f78e8600c0",
     }
+    for path in project.results.glob("stamps/*.json"):
+        path.unlink()
+    for name, fingerprint in released.items():
+        (project.results / f"stamps/datasets.{name}.txt").write_text(fingerprint)
+    assert set(project.pending()) == {"task_graphs", *AFTER_CELLS}
+    project.configure(with_seed(1))
+    assert project.pending()["label"] == {"small 0"}
+    project.configure(two_datasets())
+    targets = project.results / "datasets/small/targets.json"
+    assert "Nothing to be done" in project.snakemake(str(targets.relative_to(project.folder)))
+    project.edit("physics/willot.py")
+    assert project.pending()["label"] == {"small 0"}

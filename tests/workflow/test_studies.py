@@ -5,15 +5,11 @@ import re
 import signal
 
 import pandas as pd
-import pytest
 import yaml
 
-from studies import Project, needs_two_cores, small_study, wait_until
+from studies import FIT, Project, needs_two_cores, small_study, two_datasets, wait_until
 
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+TABLES = "results/summary.csv"
 
 
 def statuses(project):
@@ -23,50 +19,54 @@ def statuses(project):
 @needs_two_cores
 def test_a_skipped_cell_runs_later_when_it_can(project):
     project.configure(small_study({"workers": [1, 2]}))
-    tables = "results/summary.csv"
-    assert project.snakemake(tables, cores=1).count("needs 2 cores") == 1
+    assert project.snakemake(TABLES, cores=1).count("needs 2 cores") == 1
     assert statuses(project) == ["ok", "skipped"]
     wide = "local_small_fit_spectral_n60_c2_w2"
     refusal = project.snakemake(f"results/cells/{wide}/record.json", cores=1, succeeds=False)
     assert f"Cell {wide} is skipped" in refusal
     assert project.pending(cores=None)["run_cpu"] == {wide}
-    output = project.snakemake(tables, cores=2)
+    output = project.snakemake(TABLES, cores=2)
     assert statuses(project) == ["ok", "ok"]
     assert "needs 2 cores" not in output
-    assert project.pending(tables, cores=1) == {}
+    assert project.pending(TABLES, cores=1) == {}
     assert wide not in project.pending("--forceall", cores=1)["run_cpu"]
 
 
 def test_a_timed_cell_takes_every_core_so_that_it_runs_alone(project):
-    project.configure(small_study())
-    assert re.search(r"rule run_cpu:\n(.+\n)*? +threads: 7\n", project.snakemake("-n", cores=7))
+    output = project.snakemake("-n", "--forcerun", "run_cpu", cores=7)
+    assert re.search(r"rule run_cpu:\n(.+\n)*? +threads: 7\n", output)
 
 
 def test_a_crash_spares_the_other_cells_and_only_it_is_redone(project):
-    project.configure(small_study({"chunks": [2, 3], "stage": "pca"}))
-    project.snakemake("results/datasets/small/rechunked/n60_c3.zarr/zarr.json")
-    chunk = project.results / "datasets/small/rechunked/n60_c3.zarr/bits/c/1/0/0"
+    project.configure(small_study({}, {"stage": "pca"}))
+    chunk = project.results / "datasets/small/rechunked/n60_c2.zarr/bits/c/1/0/0"
     chunk.rename(project.folder / "chunk")
     project.snakemake(succeeds=False)
-    crashed = "local_small_pca_spectral_n60_c3_w1"
-    log = (project.results / f"logs/run/{crashed}.log").read_text()
+    crashed = "local_small_pca_spectral_n60_c2_w1"
+    log = project.log(crashed)
     assert log.strip().endswith("is missing. Delete the store and run again to rebuild it.")
     assert statuses(project) == ["ok", "failed"]
-    assert (project.results / "figures/scores_small.png").exists()
+    figure = project.results / "figures/scores_small.png"
+    assert figure.stat().st_mtime > (project.folder / "mine.yaml").stat().st_mtime
     assert "Delete the store" in (project.results / "report.html").read_text()
     assert project.pending()["run_cpu"] == {crashed}
     assert project.pending("results/figures/scores_small.png")["run_cpu"] == {crashed}
-    project.configure(small_study({"chunks": 2, "stage": "pca"}))
+    project.configure(small_study())
     assert set(project.pending()) == {"aggregate", "plot", "page"}
 
 
-def test_ctrl_c_stops_at_once_and_leaves_the_cell_for_the_next_run(project):
-    project.configure(small_study({"stage": "pca"}, {"stage": "pca", "chunks": 3, "repeats": 9999}))
-    quick, slow = (f"local_small_pca_spectral_n60_c{chunks}_w1" for chunks in (2, 3))
-    project.snakemake(f"results/cells/{quick}/record.json")
+def test_a_run_keeps_other_folders_out_and_ctrl_c_leaves_its_cell_for_the_next(project, tmp_path):
+    project.configure(small_study({}, {"stage": "pca", "repeats": 9999}))
+    (project.results / "summary.csv").unlink()
+    slow, other = "local_small_pca_spectral_n60_c2_w1", Project.new(tmp_path / "other")
+    other.configure(small_study(results_dir=str(project.results)))
     with project.running() as run:
+        wait_until(lambda: (project.results / f"logs/run/{slow}.log").exists())
+        refusal = other.snakemake(succeeds=False)
         wait_until(lambda: "Warm-up" in project.log(slow))
         os.killpg(run.pid, signal.SIGINT)
+    assert f"is in use by a run in {project.folder}. Wait for it" in refusal
+    assert "Traceback" not in refusal
     assert run.returncode == 1
     assert not (project.results / "summary.csv").exists()
     assert project.pending()["run_cpu"] == {slow}
@@ -82,7 +82,8 @@ def test_labelling_resumes(project):
     assert project.pending()["label"] == {"small 0"}
 
 
-def test_a_wrong_config_is_refused_before_any_job(project):
+def test_a_wrong_config_is_refused_before_any_job(tmp_path):
+    project = Project.new(tmp_path)
     project.configure(small_study({"samples": 2000}))
     output = project.snakemake(succeeds=False)
     assert output.strip().endswith(
@@ -92,11 +93,15 @@ def test_a_wrong_config_is_refused_before_any_job(project):
     assert not project.results.exists()
 
 
-def test_the_full_study_dry_runs(project):
-    pending = project.pending(config="config/full.yaml", cores=None)
-    assert sum("composites" in job for job in pending["label"]) == 8900 // 50
-    assert "local_composites_fit_spectral_n2000_c1_w1" in pending["run_cpu"]
-    assert "local_composites_pca_spectral_n8000_c48_w1" in pending["run_cpu"]
+def test_a_full_disk_under_the_results_is_named(project):
+    for path in (project.results / "stamps/locks").iterdir():
+        path.unlink()
+    (project.results / "stamps/locks/run").symlink_to("/dev/full")
+    project.configure(two_datasets(repeats=2))
+    output = project.snakemake(succeeds=False)
+    assert "Error: results/stamps/locks/run: " in output
+    assert "Traceback" not in output
+    assert (project.results / f"cells/{FIT}/record.json").exists()
 
 
 def test_a_study_of_real_labelled_data(project, plates_file):
@@ -104,7 +109,7 @@ def test_a_study_of_real_labelled_data(project, plates_file):
     config["datasets"]["plates"]["source"] = str(plates_file)
     config["sweeps"][0] |= {"stage": "fit", "engine": "spectral", "chunks": 8, "workers": 1}
     project.configure(config)
-    project.snakemake()
+    project.snakemake("results-plates/figures/parity_plates.png")
     runs = pd.read_csv(project.folder / "results-plates/runs.csv")
     assert len(runs) == 3
     assert (runs["singular_value_error"] < 1e-6).all()

@@ -23,7 +23,9 @@ All cores are used unless --cores says otherwise. Every argument goes to Snakema
   mkscale run results/cells/CELL/record.json
                                         run one cell; a figure works likewise
   mkscale run --profile profiles/slurm  send each job to the queue; or pbs, or sge.
-                                        Add -n to see every submission first
+                                        Add -n to see every request first
+  mkscale run --config model.degree=2   change one key of the config
+  mkscale run --touch                   keep the results after a harmless edit
   mkscale run -p                        show Snakemake's own log and each command
   mkscale run --sdm conda               run each job in its conda environment
 """

@@ -84,7 +84,8 @@ def _nested(entry: str) -> str:
 def _require_cache() -> None:
     """Snakemake keeps one in the home folder, and ends with a traceback if it cannot."""
     cache = user_cache_path("snakemake")
-    if not os.access(next(path for path in (cache, *cache.parents) if path.exists()), os.W_OK):
+    nearest = next(path for path in (cache, *cache.parents) if os.access(path, os.F_OK))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         os.environ["XDG_CACHE_HOME"] = str(Path(".snakemake/cache").absolute())
         print(
             f"Warning: {cache} cannot be written, so .snakemake/cache is used. "

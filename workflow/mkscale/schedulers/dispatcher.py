@@ -146,8 +146,10 @@ class Dispatcher:
             states = self._scheduler.states([job.id for job in jobs])
         except TryLater as error:
             self._warn_once(f"{self._scheduler.title} gives no status, so mkscale waits: {error}")
-            lost = JobState(Phase.KILLED, detail=f"was given up, for lack of an answer: {error}")
-            yield from [] if self._bear_silence() else [self._end(job, lost) for job in jobs]
+            if not self._bear_silence():
+                self._try_cancel([job.id for job in jobs])
+                detail = f"was given up, for lack of an answer: {error}"
+                yield from (self._end(job, JobState(Phase.KILLED, detail=detail)) for job in jobs)
         else:
             self._silent_since = math.inf
             for job in jobs:

@@ -1,0 +1,138 @@
+"""A study's jobs without Snakemake, for tests of what the jobs do."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from mkscale.compute.gpus import Gpus
+from mkscale.config.study import Config
+from mkscale.jobs.runner import run_stamped
+from mkscale.study import recipes
+from mkscale.study.axes import slug
+from mkscale.study.datasets import describe_datasets
+from mkscale.study.layout import Layout
+from mkscale.study.machine import Machine
+from mkscale.study.plan import Plan
+from mkscale.study.roster import Roster
+from mkscale.study.stamps import Stamps
+
+_WORK = {"rechunk": "rechunk_prefix", "reference": "write_reference", "targets": "collect_targets"}
+
+
+@dataclass
+class Job:
+    name: str
+    layout: Layout
+    output: Path
+    recipe: recipes.Recipe
+    needs: dict = field(default_factory=dict)  # lists of jobs, by the input's name
+    cell: object = None
+
+    @property
+    def inputs(self):
+        return {name: [job.output for job in jobs] for name, jobs in self.needs.items() if jobs}
+
+    @property
+    def spec(self):
+        inputs = {name: list(map(str, paths)) for name, paths in self.inputs.items()}
+        given = json.loads(json.dumps(self.recipe.settings | (self.recipe.options or {})))
+        return given | {"inputs": inputs, "results": str(self.layout.root)}
+
+    def command(self, **outputs):
+        words = [sys.executable, "-m", f"mkscale.jobs.{self.name}", *map(json.dumps, self.recipe)]
+        for name, paths in (self.inputs | {name: [path] for name, path in outputs.items()}).items():
+            words += [f"--{name}", *map(str, paths)]
+        return words
+
+    def prepare(self):
+        """Make its inputs."""
+        for job in (job for jobs in self.needs.values() for job in jobs):
+            if not job.output.exists():
+                job.run()
+
+    def run(self):
+        self.prepare()
+        work = getattr(import_module(f"mkscale.jobs.{self.name}"), _WORK.get(self.name, self.name))
+        recipe = json.loads(json.dumps(self.recipe))
+        run_stamped(work, self.layout, *recipe, self.inputs, [self.output])
+
+    def stamp(self):
+        stamps, inputs = Stamps(self.layout), [p for paths in self.inputs.values() for p in paths]
+        stamps.write(self.output, stamps.new(self.recipe.settings, self.recipe.code, inputs))
+
+
+class Study:
+    def __init__(self, config, cores=64, missing=(), site=None, gpus=0):
+        self.config, self.site = Config.parse(config), site
+        self.layout = Layout(Path(self.config.results_dir))
+        found = partial(Gpus, [{"compute_mode": "default"}] * gpus)
+        machine = Machine(cores, frozenset(missing), found)
+        self.datasets = describe_datasets(self.config, self.layout)
+        place = (site.name, machine.missing_engine) if site else ("local", machine.obstacle)
+        self.plan = Plan(self.config, self.layout, self.datasets, *place)
+        self.cells = {name: self._cell(self.plan.requests[name]) for name in self.plan.cells}
+
+    def roster(self, **options):
+        return Roster(self.plan, **options)
+
+    def warnings(self):
+        return [*self.plan.warnings(), *self.roster().warnings()]
+
+    def structures(self, dataset):
+        info = self.datasets[dataset]
+        name = "synthesize" if info.settings.synthesize else "ingest"
+        output = self.layout.structures(slug(dataset))
+        return Job(name, self.layout, output, recipes.structures(info))
+
+    def labels(self, dataset):
+        info, needs = self.datasets[dataset], {"structures": [self.structures(dataset)]}
+        return [
+            Job("label", self.layout, self.layout.labels(slug(dataset), part), recipe, needs)
+            for part in range(len(info.label_starts))
+            for recipe in [recipes.label(info, part)]
+        ]
+
+    def targets(self, dataset):
+        needs = {"structures": [self.structures(dataset)], "labels": self.labels(dataset)}
+        recipe = recipes.targets(self.datasets[dataset])
+        return Job("targets", self.layout, self.layout.targets(slug(dataset)), recipe, needs)
+
+    def tables(self, **options):
+        roster = self.roster(**options)
+        recipe = recipes.tables(roster.digest, roster.file, lenient=roster.lenient)
+        return Job("aggregate", self.layout, self.layout.summary, recipe)
+
+    @property
+    def figures(self):
+        return {
+            name: Job(
+                "plot",
+                self.layout,
+                self.layout.figure(name),
+                recipes.figure(figure, self.datasets),
+                {"structures": [self.structures(figure.dataset)] if figure.dataset else []},
+            )
+            for name, figure in self.roster().figures.items()
+        }
+
+    @property
+    def report(self):
+        return Job("page", self.layout, self.layout.report, recipes.page(list(self.figures)))
+
+    def _cell(self, request):
+        cell, layout = request.cell, self.layout
+        info, name = self.datasets[cell.dataset], slug(cell.dataset)
+        store = {"structures": [self.structures(cell.dataset)]}
+        needs = store | {"targets": [self.targets(cell.dataset)] if info.settings.target else []}
+        recipe = recipes.reference(info, self.config, cell.samples)
+        reference = Job("reference", layout, layout.reference(name, cell.samples), recipe, needs)
+        needs = needs | {"reference": [reference]}
+        if cell.layout == "rechunked":
+            sizes = cell.samples, cell.chunks
+            copy = layout.rechunked(name, *sizes)
+            needs["rechunked"] = [Job("rechunk", layout, copy, recipes.rechunk(*sizes), store)]
+        recipe = recipes.cell(request, info, self.config, layout, self.site)
+        return Job("run_cell", layout, layout.record(cell.name), recipe, needs, cell)

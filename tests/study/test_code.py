@@ -1,0 +1,84 @@
+"""Which edits change a job's code."""
+
+import ast
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+from in_process import Study
+from mkscale import synthesize
+from mkscale.study import code
+from studies import site_of, small_study
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def hash_of(text, monkeypatch):
+    name = f"{random.getrandbits(64)}.py"
+    Path(name).write_text(text)
+    monkeypatch.setattr(code, "PACKAGE", Path.cwd())
+    return code.hash_of(name)
+
+
+def test_comments_docstrings_and_formatting_change_no_hash(monkeypatch):
+    for path in random.Random(0).sample(sorted(code.PACKAGE.rglob("*.py")), 25):
+        tree = ast.parse(text := path.read_text())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+                node.body.insert(0, ast.Expr(ast.Constant("Other words.")))
+        rewritten = f"# A comment.\n{ast.unparse(tree)}"
+        assert hash_of(rewritten, monkeypatch) == hash_of(text, monkeypatch), path
+
+
+def test_any_other_edit_does(monkeypatch):
+    values = ["0", "0.0", "False", "None", "''", "'0'", "b''", "[]", "()", "{**a}", "{None: a}"]
+    texts = [f"x = {value}" for value in values]
+    texts += [
+        "if a:\n b\nc",
+        "if a:\n b\n c",
+        "x[:1]",
+        "x[1:]",
+        "def f(*, a=None): b",
+        "def f(*, a): b",
+    ]
+    assert len({hash_of(text, monkeypatch) for text in texts}) == len(texts)
+
+
+def files_by_job(dataset=None, site=None, **sweep):
+    (cell,) = Study(small_study(sweep, dataset=dataset), site=site).cells.values()
+    found, waiting = {}, [cell]
+    while waiting:
+        job = waiting.pop()
+        found[job.name] = set(job.recipe.code)
+        waiting += [needed for jobs in job.needs.values() for needed in jobs]
+    return found
+
+
+def users_of(file, **options):
+    return {job for job, files in files_by_job(**options).items() if file in files}
+
+
+def test_a_job_has_only_the_solver_engine_and_device_that_it_uses():
+    assert users_of("physics/willot.py") == {"label"}
+    assert users_of("model/krylov.py") == users_of("measure/worker_process.py") == {"run_cell"}
+    for unused in ("physics/conductivity.py", "engines/pymks.py", "compute/cuda.py"):
+        assert users_of(unused) == set()
+    assert users_of("model/krylov.py", engine="pymks") == set()
+    for file, sweep in {
+        "compute/cuda.py": {"device": "gpu"},
+        "measure/nodes/leader.py": {"nodes": 2, "workers": 2},
+    }.items():
+        assert users_of(file) == set()
+        assert users_of(file, site=site_of("slurm"), **sweep) == {"run_cell"}
+
+
+def test_a_job_has_only_the_reader_that_it_uses():
+    assert not [file for files in files_by_job().values() for file in files if "formats" in file]
+    savemat("a.mat", {"x": (x := synthesize(75, shape=(5, 6)))})
+    np.save("a.npy", x)
+    for source, readers in {"a.npy": {"numpy_files"}, "a.mat": {"matlab", "hdf5"}}.items():
+        files = files_by_job({"source": source, "shape": [5, 6]}, stage="pca")["ingest"]
+        assert {Path(f).stem for f in files if "formats" in f} == {"__init__", "base", *readers}

@@ -1,0 +1,36 @@
+"""The examples of docs/extending.md."""
+
+import re
+
+import pandas as pd
+import yaml
+
+from studies import ROOT, two_datasets
+
+PAGE = (ROOT / "docs/extending.md").read_text()
+OWN_RULE, MODULE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+USER = yaml.safe_load(re.search(r"```yaml\n(user:.*?)```", PAGE, re.DOTALL)[1])
+
+
+def test_a_rule_of_the_users_own(project):
+    with (project.folder / "Snakefile").open("a") as file:
+        file.write(f"\n{OWN_RULE}")
+    project.configure(two_datasets() | USER)
+    assert "run_cpu" not in project.snakemake("results/fastest.csv")
+    expected = project.summary()["median_seconds"].nsmallest(USER["user"]["fastest"])
+    assert pd.read_csv(project.results / "fastest.csv")["cell"].tolist() == list(expected.index)
+
+
+def test_a_module_with_a_prefix_locally_and_under_a_profile(project):
+    (project.folder / "Snakefile").write_text(MODULE)
+    (project.folder / "scaling").mkdir()
+    results = project.results.rename(project.folder / "scaling/results")
+    project.configure({"scaling": two_datasets(repeats=2), "other": "keys"})
+    project.snakemake("scaling/results/figures/parity_small.png")
+    assert pd.read_csv(results / "summary.csv")["repeats"][0] == 2
+    assert not project.results.exists()
+    pending = project.pending("--profile", "profiles/pbs", cores=None)
+    assert "pbs_small_fit_spectral_n60_c2_w1" in pending["scaling_run_cpu"]
+    assert "scaling_synthesize" not in pending
+    assert "qsub -N scaling_run_cpu.pbs_small" in project.output
+    assert "qsub -N scaling_plot" not in project.output

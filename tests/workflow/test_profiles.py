@@ -1,0 +1,138 @@
+"""What a cluster would be asked for, and what becomes of its records. No scheduler is needed."""
+
+import re
+import shlex
+
+import pytest
+
+from in_process import Study
+from studies import FIT, Project, site_of, small_study, two_datasets
+from tables import made_up_record
+
+SLURM = ("--profile", "profiles/slurm")
+CELL = "run_cpu.slurm_small_fit_spectral_n60_c2_w"
+OWN_RULE = """
+rule mine:
+    output: "mine.txt"
+    threads: 3
+    resources: runtime=7
+    shell: "touch {output}"
+"""
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    project = Project.new(tmp_path)
+    with (project.folder / "Snakefile").open("a") as file:
+        file.write(OWN_RULE)
+    project.configure(small_study({"workers": 8}))
+    return project
+
+
+def requests(project, *arguments, **options):
+    """The resources of each job in a dry run's preview."""
+    preview = project.snakemake("-n", *arguments, **{"cores": None} | options).partition("dry-run")[
+        2
+    ]
+    return {
+        name: dict(word.split("=", 1) for word in shlex.split(words))
+        for name, words in re.findall(r"^(\S+): (nodes=.*)", preview, re.M)
+    }
+
+
+def test_snakemakes_options_are_honoured_and_the_estimates_yield_only_to_set_resources(fresh):
+    defaults = ["slurm_account=x", "slurm_partition=gpu", "mem_mb_per_cpu=1", "runtime=1"]
+    defaults += ["slurm_extra=--nice"]
+    asked = requests(
+        fresh,
+        *("all", "mine", *SLURM, "--default-resources", *defaults),
+        *("--set-threads", "label=2", "--set-resources", "rechunk:mem_mb=999"),
+        cores=4,
+    )
+    assert {(job["slurm_account"], job["slurm_partition"]) for job in asked.values()} == {
+        ("x", "gpu")
+    }
+    assert (asked["labels_label"]["cores"], asked["rechunk.small.60.2"]["mem_mb"]) == ("2", "999")
+    cell = asked[f"{CELL}8"]
+    assert (cell["cores"], cell["runtime"], "mem_mb_per_cpu" in cell) == ("8", "10", False)
+    assert cell["slurm_extra"] == "--nice --threads-per-core=1"
+    assert (asked["mine"]["cores"], asked["mine"]["runtime"]) == ("3", "7")
+    assert "7 jobs would be sent to slurm, asking for at most 2.5 core-hours" in fresh.output
+
+
+def test_the_site_serves_every_rule_and_an_override_hides_no_default(fresh):
+    overrides = [{"cells": {"workers": 8}, "queue": "big"}]
+    fresh.set_site(
+        "slurm", account="0123", flags="--qos=low", request_memory=False, overrides=overrides
+    )
+    fresh.configure(small_study({"workers": [1, 8]}))
+    asked = requests(fresh, "all", "mine", *SLURM, "--default-resources", "slurm_partition=small")
+    assert {(job["slurm_account"], job["qos"], job.get("mem_mb")) for job in asked.values()} == {
+        ("0123", "low", None)
+    }
+    queues = {name: job["slurm_partition"] for name, job in asked.items()}
+    assert (queues.pop(f"{CELL}8"), set(queues.values())) == ("big", {"small"})
+    assert asked["mine"]["cores"] == "3"
+
+
+def test_a_default_that_the_site_hides_is_not_dropped_in_silence(fresh):
+    fresh.set_site("slurm", account="ours", flags="--comment=x")
+    requests(fresh, *SLURM, "--default-resources", "slurm_account=x")
+    assert "site.yaml sets slurm_account, so --default-resources does not reach" in fresh.output
+    assert "The Slurm plugin sets --comment itself" in fresh.output
+
+
+def test_the_full_studys_labels_are_a_handful_of_jobs_within_the_sites_limit(fresh):
+    fresh.set_site("slurm", max_walltime="1h")
+    fresh.snakemake("-n", *SLURM, config="config/full.yaml", cores=None)
+    assert len(re.findall(r"wildcards: dataset=composites, part", fresh.output)) == 8900 // 50
+    groups = re.findall(r"^labels_label: nodes=1 cores=1 .*runtime=(\d+)", fresh.output, re.M)
+    assert len(groups) == 9
+    assert max(map(int, groups)) <= 60
+    for cell in ("fit_spectral_n2000_c1_w1", "pca_spectral_n8000_c48_w1"):
+        assert f"\nrun_cpu.slurm_composites_{cell}: nodes=1 cores=1" in fresh.output
+
+
+def test_the_users_own_groups(fresh):
+    dataset = {"synthesize": {"samples": 2000}, "target": {"property": "stiffness"}}
+    fresh.configure(small_study(dataset=dataset))
+    options = ("--groups", "label=g", "--group-components", "g=20")
+    output = fresh.snakemake("-n", "--profile", "profiles/pbs", *options, cores=None)
+    assert len(re.findall(r"^qsub -N g_label .*select=1:ncpus=1:", output, re.M)) == 2
+
+
+@pytest.mark.parametrize(("config", "site"), [({}, "cluster-generic"), ({"site": "ours"}, "ours")])
+def test_an_institutions_profile_names_the_cells(fresh, config, site):
+    (fresh.folder / "theirs").mkdir()
+    profile = "executor: cluster-generic\ncluster-generic-submit-cmd: qsub\njobs: 9\ncores: 4\n"
+    (fresh.folder / "theirs/config.yaml").write_text(profile)
+    fresh.configure(small_study({"workers": [4, 8]}, {"workers": 2, "nodes": 2}, **config))
+    pending = fresh.pending("--profile", "theirs", cores=None)
+    assert pending["run_cpu"] == {f"{site}_small_fit_spectral_n60_c2_w4"}
+    assert "needs 8 cores, but --cores or --max-threads is 4" in fresh.output
+    assert "needs 2 nodes, and so a site.yaml" in fresh.output
+
+
+def test_the_profile_holds_in_another_working_folder(fresh):
+    output = fresh.snakemake("-n", "--profile", "profiles/pbs", "-d", "other", cores=None)
+    assert "-N run_cpu.pbs_small_fit_spectral_n60_c2_w8" in output
+
+
+def test_a_figure_is_redrawn_from_a_clusters_records(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    config = two_datasets(workers=[1, 16, 32])
+    *timed, missing = list(Study(config, site=site_of("slurm")).cells.values())[:3]
+    for job in timed:
+        made_up_record(job, [1, 2])
+    project.configure(config)
+    project.edit("report/style.py")
+    output = project.snakemake("results/figures/speedup-workers_small_fit.png")
+    assert "run_cpu" not in output
+    assert f"{missing.cell.name}: has not been timed on slurm" in output
+    cells = project.summary().query("status == 'ok'")
+    assert {FIT, *(job.cell.name for job in timed)} <= set(cells.index)
+    assert "--where site=slurm" in output
+    project.edit("engines/spectral.py")
+    assert "run_cpu" not in project.pending("results/report.html")
+    assert f"{timed[0].cell.name}: engines/spectral.py changed" in project.output
+    assert FIT in project.pending()["run_cpu"]
