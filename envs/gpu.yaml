@@ -9,6 +9,7 @@ dependencies:
   - dask-core=2026.8
   - distributed=2026.8
   - h5py
+  - humanfriendly
   - imagecodecs
   - jinja2
   - llvmlite

@@ -48,7 +48,7 @@ def test_analysis_needs_no_schema_and_the_executor_no_study():
 
 
 def test_planning_loads_nothing_heavy():
-    code = "import sys, mkscale.snakemake_api.study; print(*sys.modules)"
+    code = "import sys, mkscale.study.roster, mkscale.schedulers.submission; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"dask", "llvmlite", "pandas", "scipy", "sklearn", "zarr"} & set(loaded)
 

@@ -109,5 +109,5 @@ def test_the_executor_runs_any_workflow(project, pbs):
     project.snakemake("a/b c.txt", *PROFILE, cores=None)
     assert (project.folder / "a/b c.txt").read_text() == "hello 2\n"
     (job,) = pbs.jobs().values()
-    asked = "-l select=1:ncpus=2:mem=1000mb -l walltime=00:07:00 -q workq -A lab"
+    asked = "-l select=1:ncpus=2 -l walltime=00:07:00 -q workq -A lab"
     assert asked in job["Submit_arguments"]

@@ -1,6 +1,7 @@
 """Studies on a real two-node Slurm. `make test-slurm` starts one and runs these."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,33 +11,69 @@ import psutil
 import pytest
 
 from mkscale.files import read_json
-from mkscale.schedulers.submission import scheduler_for
-from studies import Project, site_of, small_study, wait_until
+from studies import Project, small_study, wait_until
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("MKSCALE_TEST_SLURM"), reason="`make test-slurm` runs it, as root"
 )
 
-PROFILE = ("--profile", "profiles/slurm")
+QUICKLY = "--slurm-init-seconds-before-status-checks=1"
+PROFILE = ("--profile", "profiles/slurm", QUICKLY)
+TABLES = "results/summary.csv"
 CELL = "slurm_small_fit_spectral_n60_"
+OWN_RULE = """
+rule mine:
+    output: "mine.txt"
+    threads: 2
+    resources: runtime=7
+    shell: "echo ${{GREETING:-}} $SLURM_JOB_ID > {output}"
+"""
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    """Shared, so that the data is prepared once."""
-    return Project(tmp_path_factory.mktemp("100% slurm"))
+def shared(tmp_path_factory):
+    """The data is prepared once."""
+    project = Project.new(tmp_path_factory.mktemp("100% $lurm"))
+    with (project.folder / "Snakefile").open("a") as file:
+        file.write(OWN_RULE)
+    project.site = (project.folder / "profiles/slurm/site.yaml").read_text()
+    return project
+
+
+@pytest.fixture
+def project(shared):
+    (shared.folder / "profiles/slurm/site.yaml").write_text(shared.site)
+    return shared
 
 
 def slurm(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
 
 
+def jobs(*flags):
+    """The id of each job, by the comment in which the plugin names its rule and wildcards."""
+    words = slurm("squeue", "--noheader", "--sort=i", "--format=%k %i", *flags)
+    return [
+        (re.sub("^rule_|_wildcards", "", k), i)
+        for k, i in zip(words[::2], words[1::2], strict=True)
+    ]
+
+
 def queued():
-    return slurm("squeue", "--noheader", "--format=%j")
+    return dict(jobs())
 
 
 def history():
-    return slurm("squeue", "--noheader", "--states=all", "--sort=i", "--format=%j")
+    return [name for name, _ in jobs("--states=all")]
+
+
+def asked(name, fields):
+    job = dict(jobs("--states=all"))[name]
+    return slurm("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--format={fields}")
+
+
+def record_of(project, cell):
+    return read_json(project.results / f"cells/{cell}/record.json", "record")
 
 
 def leftovers():
@@ -48,22 +85,23 @@ def leftovers():
 
 
 def test_two_nodes_a_timeout_a_cancelled_job_and_the_resume(project):
-    project.set_site("slurm", interface="ib0")
+    project.set_site("slurm", interface="ib0", exclusive=True)
     sweeps = [{"workers": [1, 2], "chunks": 4}, {"workers": 2, "nodes": 2, "chunks": 4}]
     project.configure(small_study(*sweeps, {"repeats": 99999, "timeout": "3s"}))
-    victim = f"{CELL}c4_w2"
-    with project.running(*PROFILE, cores=None) as run:
-        wait_until(lambda: f"run_cpu.{victim}" in queued())
+    victim, figure = f"{CELL}c4_w2", "results/figures/speedup-workers_small_fit.png"
+    with project.running(figure, *PROFILE, cores=None) as run:
+        wait_until(lambda: f"run_cpu_{victim}" in queued())
         wait_until(lambda: len(queued()) > 1, 30)
-        slurm("scancel", f"--name=run_cpu.{victim}")
+        slurm("scancel", queued()[f"run_cpu_{victim}"])
     assert run.returncode == 1
     cells = project.summary()
     assert cells["status"].tolist() == ["ok", "failed", "ok", "timeout"]
     assert "was cancelled" in cells["reason"][victim]
-    assert (project.results / "figures/speedup-workers_small_fit.png").exists()
+    assert (project.folder / figure).exists()
+    assert "labels_label" in history()
 
     spanning = f"{CELL}c4_w2_nodes-2"
-    record = read_json(project.results / f"cells/{spanning}/record.json", "record")
+    record = record_of(project, spanning)
     workers = sorted(record["workers"], key=lambda worker: worker["host"])
     assert [worker["host"] for worker in workers if worker["tasks"]] == ["node1", "node2"]
     assert all(worker["address"].startswith("tls://10.213.1.") for worker in workers)
@@ -72,16 +110,22 @@ def test_two_nodes_a_timeout_a_cancelled_job_and_the_resume(project):
     assert cells["peak_memory_bytes"][spanning] == sum(peaks.values())
     assert cells["hosts"][spanning] == 2
     assert cells["singular_value_error"][spanning] < 1e-5
+    # Each asks for one core of a node, and has the whole node.
+    nodes = record["nodes"] + record_of(project, f"{CELL}c4_w1")["nodes"]
+    assert [node["cores"] for node in nodes] == [min(2, len(os.sched_getaffinity(0)))] * 3
 
     earlier = history()
-    project.snakemake(*PROFILE, cores=None)
-    assert history() == [*earlier, f"run_cpu.{victim}"]
+    project.snakemake(TABLES, *PROFILE, cores=None)
+    assert history() == [*earlier, f"run_cpu_{victim}"]
     assert project.summary()["status"].tolist() == ["ok", "ok", "ok", "timeout"]
     assert leftovers() == []
 
+    project.edit("report/style.py")
+    assert "run_cpu" not in project.snakemake(figure, cores=2)
+    assert set(project.summary()["site"]) == {"slurm"}
+
 
 def test_ctrl_c_cancels_running_and_waiting_jobs(project):
-    project.set_site("slurm", interface=None)
     slow = {"workers": 4, "nodes": 2, "chunks": [2, 4], "repeats": 99999}
     project.configure(small_study(slow))
     cells = {f"{CELL}c{chunks}_w4_nodes-2" for chunks in (2, 4)}
@@ -94,22 +138,17 @@ def test_ctrl_c_cancels_running_and_waiting_jobs(project):
     assert project.pending(*PROFILE, cores=None)["run_cpu"] == cells
 
 
-def test_a_memory_kill_a_stuck_job_and_a_submit_limit(project):
+def test_a_memory_kill_and_a_refusal(project):
     overrides = [
         {"cells": {"chunks": 2}, "memory": "100MB"},
-        {"cells": {"chunks": 4}, "queue": "short"},
+        {"cells": {"chunks": 4}, "queue": "nowhere"},
     ]
     project.set_site("slurm", overrides=overrides)
     project.configure(small_study({"chunks": [2, 4], "repeats": 9999}))
-    slurm("sacctmgr", "--immediate", "add", "account", "lab")
-    slurm("sacctmgr", "--immediate", "add", "user", "root", "account=lab", "MaxSubmitJobs=1")
-    project.set_site("slurm", account="lab")
-    output = project.snakemake(*PROFILE, "results/summary.csv", cores=None, succeeds=False)
-    assert "Slurm takes no job now" in output
-    killed, stuck = project.summary()["reason"]
+    project.snakemake(TABLES, *PROFILE, cores=None, succeeds=False)
+    killed, refused = project.summary()["reason"]
     assert "more memory than it asked for" in killed
-    assert "can never start" in stuck
-    assert "PartitionTimeLimit" in stuck
+    assert "was refused: sbatch: error: invalid partition specified: nowhere" in refused
     wait_until(lambda: not queued(), 30)
 
 
@@ -118,33 +157,53 @@ def test_gpu_cells_ask_for_gpus_and_share_out_those_that_they_get(project, stand
     shapes = [(1, 1, 2), (1, 2, 2), (2, 2, 4)]
     sweeps = [dict(zip(["nodes", "gpus", "workers"], shape, strict=True)) for shape in shapes]
     project.configure(small_study(*(s | {"device": "gpu", "chunks": 4} for s in sweeps)))
-    tables = ("results/summary.csv", *PROFILE)
-    project.snakemake(*tables, cores=None, succeeds=False)
+    project.snakemake(TABLES, *PROFILE, cores=None, succeeds=False)
     assert all("GPU cells cannot run" in reason for reason in project.summary()["reason"])
     assert not [name for name in history() if name.startswith("run_gpu")]
 
     project.set_site("slurm", setup=f"export PYTHONPATH={stand_in_gpus['PYTHONPATH']}")
-    project.snakemake(*tables, cores=None)
+    project.snakemake(TABLES, *PROFILE, cores=None)
     for cell, (nodes, gpus, workers) in zip(project.summary().index, shapes, strict=True):
-        asked = ["--noheader", "--states=all", f"--name=run_gpu.{cell}", "--format=%P %D %b"]
-        assert slurm("squeue", *asked) == ["gpu", str(nodes), f"gres:gpu:{gpus}"]
-        record = read_json(project.results / f"cells/{cell}/record.json", "record")
-        places = Counter((worker["host"], worker["gpu"]["id"]) for worker in record["workers"])
+        assert asked(f"run_gpu_{cell}", "%P %D %b") == ["gpu", str(nodes), f"gres:gpu:{gpus}"]
+        used = record_of(project, cell)["workers"]
+        places = Counter((worker["host"], worker["gpu"]["id"]) for worker in used)
         assert list(places.values()) == [workers // (nodes * gpus)] * (nodes * gpus)
     assert leftovers() == []
 
 
-def test_a_job_is_found_by_its_name_and_folder(folder):
-    held = ["sbatch", "--parsable", "--hold", "--job-name=twin", "--wrap=true"]
-    ours, elsewhere = slurm(*held), slurm(*held, "--chdir=/")
-    scheduler = scheduler_for(site_of("slurm"))
-    assert scheduler.find("twin") == ours
-    scheduler.cancel(ours + elsewhere)
-    assert scheduler.find("twin") == []
+def test_a_profile_of_the_first_release_sends_a_users_rule_even_with_no_accounting(
+    project, tmp_path
+):
+    released = "executor: mkscale\nmkscale-site: site.yaml\njobs: 200\nlatency-wait: 60\n"
+    (project.folder / "profiles/slurm/old.yaml").write_text(released)
+    slurm("sacctmgr", "--immediate", "add", "account", "lab")
+    slurm("sacctmgr", "--immediate", "add", "user", "root", "account=lab")
+    site = {"account": "lab", "queue": "gpu", "flags": "--qos=normal --nice=5"}
+    project.set_site("slurm", setup="export GREETING=hello", **site)
+    (tmp_path / "sacct").write_text("#!/bin/sh\necho accounting storage is disabled >&2; exit 1")
+    (tmp_path / "sacct").chmod(0o755)
+    project.environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    project.snakemake("mine", "--profile=profiles/slurm/old.yaml", QUICKLY, cores=None)
+    del project.environment["PATH"]
+    assert asked("mine", "%a %P %q %y %c %l") == ["lab", "gpu", "normal", "5", "2", "7:00"]
+    assert (project.folder / "mine.txt").read_text() == f"hello {asked('mine', '%i')[0]}\n"
+
+
+def test_an_institutions_own_profile(project):
+    (project.folder / "theirs.yaml").write_text(
+        "executor: slurm\njobs: 9\nslurm-pass-command-as-script: true\n"
+        "default-resources: {slurm_partition: gpu, mem_mb_per_cpu: 10, runtime: 1}\n"
+    )
+    project.configure(small_study({"workers": 2, "chunks": 4}, site="theirs"))
+    project.snakemake(TABLES, "--profile=theirs.yaml", QUICKLY, cores=None)
+    cell = "theirs_small_fit_spectral_n60_c4_w2"
+    assert project.summary()["status"][cell] == "ok"
+    assert asked(f"run_cpu_{cell}", "%P %c %l %m") == ["gpu", "2", "10:00", "1.50G"]
+    assert "slurm" in set(project.summary()["site"])
 
 
 def test_doctor_runs_a_job(folder):
-    command = [sys.executable, "-m", "mkscale", "doctor", *PROFILE, "--submit"]
+    command = [sys.executable, "-m", "mkscale", "doctor", "--profile=profiles/slurm", "--submit"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "on node1 has every package" in done.stdout

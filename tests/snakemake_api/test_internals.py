@@ -18,7 +18,7 @@ import atexit, json
 from pathlib import Path
 from mkscale.snakemake_api import internals
 
-seen = {"site": internals.given_arguments().mkscale_site, "events": []}
+seen = {"site": str(internals.given_arguments().mkscale_site), "events": []}
 atexit.register(lambda: Path("seen.json").write_text(json.dumps(seen)))
 
 def prepare(jobs):

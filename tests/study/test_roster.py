@@ -23,7 +23,7 @@ def timed(config, site=None, **options):
 
 def rows(study, **options):
     build_tables(study, **options)
-    table = pd.read_csv(study.layout.summary).fillna("")
+    table = pd.read_csv(study.layout.summary, keep_default_na=False)
     return [
         (row.site, row.workers, row.status, row.reason or row.flag) for row in table.itertuples()
     ]

@@ -12,7 +12,8 @@ OWN_RULE, MODULE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 USER = yaml.safe_load(re.search(r"```yaml\n(user:.*?)```", PAGE, re.DOTALL)[1])
 
 
-def test_a_rule_of_the_users_own(project):
+def test_a_rule_of_the_users_own(finished, tmp_path):
+    project = finished.copy(tmp_path / "plain")  # Snakemake misquotes odd paths for a run: block
     with (project.folder / "Snakefile").open("a") as file:
         file.write(f"\n{OWN_RULE}")
     project.configure(two_datasets() | USER)

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import snakemake_executor_plugin_slurm as slurm_plugin
 from snakemake.cli import parse_args
 from snakemake.logging import logger
 from snakemake.shell import shell
@@ -48,6 +49,17 @@ def hand_over_to_slurm(workflow: Any, log: Any) -> Any:
 
 def follow_slurm_by_squeue(workflow: Any) -> None:
     workflow.executor_settings.status_command = "squeue"
+
+
+def let_slurm_see_cancellations() -> None:
+    """sacct says "CANCELLED by 1000", which the plugin does not know, and so waits for ever."""
+    query = slurm_plugin.query_job_status
+
+    async def first_words(*arguments: Any) -> tuple[dict[str, str] | None, float | None]:
+        states, seconds = await query(*arguments)
+        return states and {job: state.partition(" ")[0] for job, state in states.items()}, seconds
+
+    slurm_plugin.query_job_status = first_words
 
 
 def studies_of(workflow: Any) -> list[Any]:

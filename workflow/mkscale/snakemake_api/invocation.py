@@ -41,7 +41,7 @@ class Invocation:
         plugin = given and given.executor and ExecutorPluginRegistry().get_plugin(given.executor)
         if not given or not plugin or plugin.common_settings.local_exec:
             return cls(config, None, None)
-        if not vars(given).get("mkscale_site"):
+        if not isinstance(vars(given).get("mkscale_site"), str | Path):
             if given.executor == "mkscale":
                 raise InputError(NO_SITE)
             return cls(config, given.executor, None)

@@ -63,6 +63,7 @@ class Run:
         if site and self._invocation.executor == "slurm" and not self._workflow.touch:
             if missing := Slurm(site).missing_commands():
                 raise InputError(missing)
+            internals.let_slurm_see_cancellations()
             if not Slurm(site).has_accounting():  # the plugin would never see a job end
                 internals.follow_slurm_by_squeue(self._workflow)
 
