@@ -4,6 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
+# pytest's workers fill the cores, so the libraries' own threads would only spin.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import numpy as np
 import pytest
 

@@ -20,6 +20,13 @@ from mkscale.study.machine import Machine
 
 ROOT = Path(__file__).parents[1]
 
+# This is `-m snakemake` without the collection of garbage, which takes a third of a short run.
+_SNAKEMAKE = """import atexit, gc, runpy
+gc.disable()
+atexit.register(gc.freeze)
+runpy.run_module("snakemake", run_name="__main__", alter_sys=True)
+"""
+
 needs_pymks = pytest.mark.skipif(
     "pymks" in Machine.here().missing_engines, reason="the extra 'pymks' is not installed"
 )
@@ -123,7 +130,7 @@ class Project:
     @contextmanager
     def running(self, *arguments, cores="all", config="mine.yaml"):
         """Snakemake as a terminal would start it. Leaving waits for its end."""
-        command = [sys.executable, "-m", "snakemake", *arguments, "--configfile", config]
+        command = [sys.executable, "-c", _SNAKEMAKE, *arguments, "--configfile", config]
         command += ["--cores", str(cores)] * bool(cores)
         with (self.folder / "output.txt").open("w") as output:
             run = subprocess.Popen(

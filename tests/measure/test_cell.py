@@ -78,6 +78,7 @@ def test_a_worker_keeps_to_its_limit_when_the_features_exceed_it():
     dataset = {"synthesize": {"samples": 500, "shape": [63, 63]}}
     pairs = {"correlations": [[0, 1]] * 50}  # 400 MB of features, from little data
     sweep = {"stage": "pca", "samples": 500, "chunks": 10, "memory_limit": "380MB"}
-    _, record = run_cell(sweep, config={"dataset": dataset, "model": pairs, "holdout": 0})
+    config = {"dataset": dataset, "model": pairs, "holdout": 0, "trace": False}
+    _, record = run_cell(sweep, config=config)
     assert (record["status"], record["reason"]) == ("ok", None)
     assert record["repeats"][0]["singular_value_error"] < 1e-5

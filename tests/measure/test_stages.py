@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import numpy as np
 import psutil
@@ -41,9 +42,11 @@ def test_every_cell_is_scored_on_the_same_samples_and_agrees(client, tmp_path):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(("name", "reads"), [("pca", False), ("fit", True), ("predict", True)])
-def test_each_repeat_does_its_own_work(client, tmp_path, engine, name, reads):
-    if engine == "pymks" and len(client.nthreads()) == 1:
-        pytest.skip("its regression takes half a minute, so it runs on two workers only")
+def test_each_repeat_does_its_own_work(client, tmp_path, engine, name, reads, monkeypatch):
+    if engine == "pymks":  # any extra pass would show in 3 of its regression's 100 iterations
+        from mkscale.engines import pymks
+
+        monkeypatch.setattr(pymks, "LinearRegression", partial(pymks.LinearRegression, max_iter=3))
     stage = stage_of({"engine": engine, "stage": name, "chunks": 3}, tmp_path)
     shared = known_tasks(client) if name == "pca" else set()
     for _ in range(2):

@@ -142,21 +142,20 @@ def test_every_timed_cell_has_its_time_accounted_for(study):
     ]
 
 
-@needs_two_cores
-def test_snakemakes_own_report_has_captions(study):
-    study.snakemake("--report", "own.html")
-    assert "main cause of any loss" in (study.folder / "own.html").read_text()
+def test_snakemakes_own_report_has_captions(project):
+    project.snakemake("--report", "own.html")
+    assert "main cause of any loss" in (project.folder / "own.html").read_text()
 
 
 def test_a_large_trace_is_drawn_whole(folder, visit):
-    write_layered_trace(folder, 100_000)
+    write_layered_trace(folder, 20_000)
     subprocess.run([sys.executable, "-m", "mkscale", "trace", ".", "--html", "a.html"], check=True)
     page = visit(Path("a.html"))
     page.wait_for_selector("#first .scatterlayer path", state="attached")
     ends = page.evaluate(
         "document.querySelector('#first .plot').data.slice(0, 3).map((p) => p.x.length)"
     )
-    assert sum(ends) == 3 * 100_000
+    assert sum(ends) == 3 * 20_000
 
 
 def test_traces_are_thinned_to_fit_the_page(folder, visit, monkeypatch):

@@ -1,6 +1,7 @@
 """What every rule's job shares: its command line, its checks and its stamp."""
 
 import argparse
+import gc
 import json
 import os
 import sys
@@ -29,6 +30,7 @@ def run_job(work: Callable[..., None], inputs: Sequence[str], outputs: Sequence[
     for name in outputs:
         parser.add_argument(f"--{name}", type=Path, required=True, help="to write")
     given = vars(parser.parse_args())
+    gc.freeze()  # so that no collection, nor the exit, has to walk through all that was imported
     try:
         run_stamped(
             work,

@@ -1,6 +1,7 @@
 """From a cell's spec to its record."""
 
 import csv
+import gc
 import os
 import shutil
 import signal
@@ -82,6 +83,8 @@ def _drive(link: Link, spec: Spec, **arguments: Any) -> None:
     if spec["axes"]["engine"] != "pymks":
         # dask.array would load it, and numba with it, wherever dask-ml is installed.
         sys.modules["sparse"] = None  # type: ignore[assignment]
+    gc.disable()  # collecting would take a third of the imports' time
     from mkscale.measure.driver import run_cell  # only the child pays for these imports
 
+    gc.enable()
     run_cell(link, spec, **arguments)
