@@ -11,7 +11,7 @@ study: install ## run the quick study; ARGS="..." goes to `mkscale run`
 	@$(BIN)/mkscale run $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-slurm: install ## needs root, and the Debian packages in tests/cluster/packages.txt
 	tests/cluster/with-slurm $(BIN)/python -m pytest tests/cluster/test_slurm.py $(ARGS)

@@ -35,8 +35,17 @@ def make(name, value, *inputs, during=lambda: None):
 def test_labels_are_never_paired_with_other_structures():
     with_seed(0).labels("small")[0].run()
     with_seed(1).structures("small").run()
-    with pytest.raises(InputError, match=r"labels/0.json was made from an earlier .*structures"):
+    with pytest.raises(
+        InputError, match=r"structures.zarr/zarr.json was made again after .*0.json"
+    ):
         with_seed(1).targets("small").run()
+
+
+def test_a_cell_refuses_data_of_other_settings_than_its_record_would_claim():
+    next(iter(with_seed(0).cells.values())).prepare()
+    (cell,) = with_seed(5).cells.values()
+    with pytest.raises(InputError, match="is of other settings: seed changed from 0 to 5"):
+        run_stamped(print, LAYOUT, *cell.recipe, cell.inputs, [cell.output])
 
 
 def test_an_input_that_is_replaced_meanwhile_leaves_no_stamp():

@@ -11,7 +11,7 @@ from snakemake_executor_plugin_slurm.validation import validate_slurm_extra
 
 from mkscale.errors import InputError
 from mkscale.schedulers.slurm import as_resources, left_to_the_plugin
-from mkscale.snakemake_api.resources import site_resources
+from mkscale.snakemake_api.site_resources import site_resources
 from mkscale.study.demands import Demand
 from studies import documented_site, site_of
 
@@ -56,6 +56,8 @@ def test_flags_that_the_plugin_reserves_become_resources():
         assert words in asked
     assert asked.endswith("--gres=gpu:a100:2")
     assert left_to_the_plugin(site.flags) == ["--job-name"]
+    with_scratch = request(site_of("slurm", flags="--gres=lscratch:50"), Demand(1, 1, gpus=2))
+    assert with_scratch.endswith("--gpus-per-node=2 --gres=lscratch:50")
     by_model = request(site_of("slurm", gpu_flags="-G v100:{gpus}"), Demand(1, 1, gpus=2))
     assert by_model.endswith("--threads-per-core=1 --gpus=v100:2")
 
@@ -64,7 +66,7 @@ def test_flags_that_the_plugin_reserves_become_resources():
     ("flag", "value"),
     [
         *[("-t30", 30), ("-t30:01", 31), ("-t2:00:00", 120), ("-t1-0:30", 1470)],
-        *[("--mem=2G", 2048), ("--mem=500", 500), ("--mem-per-cpu=2048k", 2)],
+        *[("--mem=2G", 2048), ("--mem=500", 500), ("--mem=0", 0), ("--mem-per-cpu=2048k", 2)],
     ],
 )
 def test_times_and_sizes_are_read_as_slurm_reads_them(flag, value):

@@ -7,7 +7,7 @@ import pytest
 
 from mkscale.config.site import read_site
 from mkscale.schedulers.submission import SCHEDULERS, Submission, order_for
-from mkscale.snakemake_api.resources import site_resources
+from mkscale.snakemake_api.site_resources import site_resources
 from mkscale.study.demands import Demand
 from studies import ROOT, documented_site, site_of
 

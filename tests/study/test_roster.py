@@ -65,7 +65,7 @@ def test_stale_and_missing_cells_are_named_and_never_pass_for_new(monkeypatch):
     monkeypatch.setattr(stamps, "hash_of", lambda file: real(file) + "x" * ("krylov" in file))
     assert [row[2:] for row in rows(study, may_redraw=True)] == [
         ("ok", "stale: model/krylov.py changed"),
-        ("skipped", "its record is of other settings: repeats changed from 1 to 2"),
+        ("ok", "stale: repeats changed from 1 to 2"),
         ("skipped", "has not been timed on Our_cluster"),
     ]
     (warning,) = study.roster(may_redraw=True).warnings()

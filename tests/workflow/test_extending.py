@@ -5,7 +5,7 @@ import re
 import pandas as pd
 import yaml
 
-from studies import ROOT, two_datasets
+from studies import CELLS, ROOT, two_datasets
 
 PAGE = (ROOT / "docs/extending.md").read_text()
 OWN_RULE, MODULE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -20,6 +20,22 @@ def test_a_rule_of_the_users_own(finished, tmp_path):
     assert "run_cpu" not in project.snakemake("results/fastest.csv")
     expected = project.summary()["median_seconds"].nsmallest(USER["user"]["fastest"])
     assert pd.read_csv(project.results / "fastest.csv")["cell"].tolist() == list(expected.index)
+
+
+def test_a_users_rule_has_its_own_wildcards_and_may_need_a_study_with_skipped_cells(
+    finished, tmp_path
+):
+    project = finished.copy(tmp_path / "plain")
+    config = two_datasets()
+    config["sweeps"].append(config["sweeps"][0] | {"workers": 9999, "worker_saturation": 1e999})
+    (project.folder / "mine.yaml").write_text(yaml.safe_dump(config))
+    with (project.folder / "Snakefile").open("a") as file:
+        file.write(
+            'rule mine:\n    input: cell_records\n    output: "results/figures/my_{part}.png"\n'
+            "    run: Path(output[0]).write_text(str(len(input)))\n"
+        )
+    project.snakemake("results/figures/my_plot.png")
+    assert (project.results / "figures/my_plot.png").read_text() == str(len(CELLS))
 
 
 def test_a_module_with_a_prefix_locally_and_under_a_profile(project):

@@ -77,20 +77,29 @@ def test_the_site_serves_every_rule_and_an_override_hides_no_default(fresh):
 
 def test_a_default_that_the_site_hides_is_not_dropped_in_silence(fresh):
     fresh.set_site("slurm", account="ours", flags="--comment=x")
-    requests(fresh, *SLURM, "--default-resources", "slurm_account=x")
+    requests(fresh, *SLURM, "--default-resources", "slurm_account=x", "--resources", "gpu=1")
+    assert "Add slots=1" in fresh.output
     assert "site.yaml sets slurm_account, so --default-resources does not reach" in fresh.output
     assert "The Slurm plugin sets --comment itself" in fresh.output
 
 
 def test_the_full_studys_labels_are_a_handful_of_jobs_within_the_sites_limit(fresh):
-    fresh.set_site("slurm", max_walltime="1h")
+    fresh.set_site("slurm", max_walltime="2h")
     fresh.snakemake("-n", *SLURM, config="config/full.yaml", cores=None)
     assert len(re.findall(r"wildcards: dataset=composites, part", fresh.output)) == 8900 // 50
     groups = re.findall(r"^labels_label: nodes=1 cores=1 .*runtime=(\d+)", fresh.output, re.M)
-    assert len(groups) == 9
-    assert max(map(int, groups)) <= 60
+    assert len(groups) == 9  # of 24, at 5 minutes each
+    assert max(map(int, groups)) == 120
     for cell in ("fit_spectral_n2000_c1_w1", "pca_spectral_n8000_c48_w1"):
         assert f"\nrun_cpu.slurm_composites_{cell}: nodes=1 cores=1" in fresh.output
+
+
+def test_a_group_is_made_smaller_and_not_shorter(fresh):
+    fresh.set_site("slurm", max_walltime="24h", overrides=[{"rule": "label", "walltime": "10h"}])
+    dataset = {"synthesize": {"samples": 150}, "target": {"property": "stiffness"}}
+    fresh.configure(small_study(dataset=dataset))
+    output = fresh.snakemake("-n", *SLURM, cores=None)
+    assert sorted(re.findall(r"^labels_label: .*runtime=(\d+)", output, re.M)) == ["1200", "600"]
 
 
 def test_the_users_own_groups(fresh):

@@ -85,7 +85,7 @@ def test_editing_the_solver_relabels_unless_the_user_keeps_the_results(project):
     project.snakemake("results/summary.csv", "-R", "aggregate", "--rerun-triggers", "mtime")
     cell = project.summary().loc[FIT]
     assert (cell["status"], cell["flag"]) == ("ok", "stale: physics/willot.py changed")
-    project.snakemake("--touch")
+    assert "--touch accepts these changes: physics/willot.py" in project.snakemake("--touch")
     assert project.pending() == {}
     shutil.rmtree(project.folder / ".snakemake")
     assert project.pending() == {}

@@ -1,7 +1,7 @@
 rule check_node:
     """Try a cluster's nodes once, so that a missing package does not fail every cell."""
     output:
-        passed=local(str(node_check("{check}"))),
+        passed=PATHS.check("{check}", STUDY.checks.token),
     log:
         PATHS.log("check", "{check}"),
     wildcard_constraints:
@@ -16,10 +16,10 @@ rule check_node:
         gpu=ASK.gpus("check"),
     params:
         python=STUDY.python,
-        arguments=lambda wildcards: STUDY.checks.arguments,
+        options=lambda wildcards: STUDY.checks.options,
     shell:
         "{params.python} -m mkscale.jobs.check_node {wildcards.check} {output.passed:q}"
-        " {params.arguments} > {log:q} 2>&1"
+        " {params.options} > {log:q} 2>&1"
 
 
 rule run_cpu:

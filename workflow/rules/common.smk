@@ -9,8 +9,7 @@ if SOURCES.joinpath("mkscale").is_dir():
 from mkscale.snakemake_api.study import open_study
 from mkscale.study import recipes
 from mkscale.study.axes import slug
-from mkscale.study.figure_kinds import TASK_GRAPHS, caption_of
-from mkscale.study.layout import node_check
+from mkscale.study.figure_kinds import DRAWERS, TASK_GRAPHS, caption_of
 
 STUDY = open_study(workflow, config)
 PATHS, PLAN, ASK = STUDY.paths, STUDY.plan, STUDY.ask
@@ -19,13 +18,6 @@ PATHS, PLAN, ASK = STUDY.paths, STUDY.plan, STUDY.ask
 # A run tells its jobs through this which site and config they are for.
 envvars:
     "MKSCALE_RUNS",
-
-
-wildcard_constraints:
-    dataset=r"[\w-]+",
-    part=r"\d+",
-    samples=r"\d+",
-    chunks=r"\d+",
 
 
 # What each job reads.
@@ -64,7 +56,7 @@ def cell_data(wildcards):
 
 
 def passed_check(wildcards):
-    return [local(ancient(str(path))) for path in STUDY.awaited_check(wildcards)]
+    return [ancient(str(path)) for path in STUDY.awaited_check(wildcards)]
 
 
 def cell_records(wildcards):

@@ -57,6 +57,8 @@ rule label:
         labels=PATHS.labels("{dataset}", "{part}"),
     log:
         PATHS.log("label", "{dataset}_{part}"),
+    wildcard_constraints:
+        part=r"\d+",
     conda:
         "../../envs/cpu.yaml"
     threads: 1
@@ -110,6 +112,9 @@ rule rechunk:
         header=PATHS.rechunked("{dataset}", "{samples}", "{chunks}"),
     log:
         PATHS.log("rechunk", "{dataset}_n{samples}_c{chunks}"),
+    wildcard_constraints:
+        samples=r"\d+",
+        chunks=r"\d+",
     conda:
         "../../envs/cpu.yaml"
     threads: 1
@@ -135,6 +140,8 @@ rule reference:
         reference=PATHS.reference("{dataset}", "{samples}"),
     log:
         PATHS.log("reference", "{dataset}_n{samples}"),
+    wildcard_constraints:
+        samples=r"\d+",
     conda:
         "../../envs/cpu.yaml"
     threads: 1 if STUDY.site else 4  # it holds up to 3 GB, so few should share a machine

@@ -9,7 +9,7 @@ rule aggregate:
         traces=PATHS.traces,
         scaling=PATHS.scaling,
         model=PATHS.model,
-        study=PATHS.study,
+        study=update(str(PATHS.study)),  # the next run reads in it which cells other sites had
     log:
         PATHS.log("aggregate", "tables"),
     localrule: True
@@ -40,7 +40,7 @@ rule plot:
     log:
         PATHS.log("plot", "{figure}"),
     wildcard_constraints:
-        figure=r"[a-z-]+_[\w-]+",
+        figure=rf"(?:{'|'.join(DRAWERS)})_[\w-]+",
     localrule: True
     conda:
         "../../envs/cpu.yaml"

@@ -153,6 +153,11 @@ class Site(Section):
                 changes |= entry.changes
         return changes
 
+    @property
+    def all_flags(self) -> list[str]:
+        overridden = [flag for entry in self.overrides for flag in entry.flags or []]
+        return [*self.flags, *self.gpu_flags, *overridden]
+
     def queue_for(self, gpus: int) -> str | None:
         return self.gpu_queue if gpus and self.gpu_queue else self.queue
 

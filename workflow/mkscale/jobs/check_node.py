@@ -58,8 +58,7 @@ def _check(given: argparse.Namespace) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="the site, _, and then an engine or gpu")
-    parser.add_argument("passed", type=Path, help="the file that gets the token")
-    parser.add_argument("token", help="a pass counts for as long as this stays the same")
+    parser.add_argument("passed", type=Path, help="the file to write if all is well")
     parser.add_argument("--launcher", help="a program that must be there")
     parser.add_argument("--interface", help="a network interface that must be there")
     arguments = parser.parse_args()
@@ -67,4 +66,4 @@ if __name__ == "__main__":
         print(_check(arguments))
     except MkscaleError as error:
         sys.exit(f"Error: {error}")
-    arguments.passed.write_text(arguments.token)
+    arguments.passed.touch()

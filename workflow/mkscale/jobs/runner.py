@@ -66,7 +66,7 @@ def run_stamped(
         stamp = stamps.new(settings, code, paths)
         if waited and stamps.read(outputs[0]) == stamp and all(map(Path.exists, outputs)):
             return
-        _check_inputs(stamps, paths)
+        _check_inputs(stamps, paths, (options or {}).get("expected", {}))
         # The stamp vouches for the outputs, so it goes first and comes back last.
         stamps.remove(outputs[0])
         spec = settings | (options or {}) | {"fingerprint": stamp.fingerprint}
@@ -78,10 +78,17 @@ def run_stamped(
         stamps.write(outputs[0], stamp)
 
 
-def _check_inputs(stamps: Stamps, paths: list[Path]) -> None:
-    for path in (path for path in paths if path.is_relative_to(stamps.layout.root)):
-        for remade in stamps.remade_inputs(stamp) if (stamp := stamps.read(path)) else []:
+def _check_inputs(stamps: Stamps, paths: list[Path], expected: dict[str, Settings]) -> None:
+    """`expected` has some of the settings that certain files must have been made with."""
+    for path in paths:
+        stamp = stamps.read(path) if path.is_relative_to(stamps.layout.root) else None
+        if stamp and (remade := stamps.remade_inputs(stamp)):
             raise InputError(
-                f"{path} was made from an earlier {remade}, so the two do not belong together. "
-                "Run the study again."
+                f"{remade[0]} after {path}, so they do not belong together. Run again."
+            )
+    for name, wanted in expected.items():
+        stamp = stamps.read(Path(name))
+        if stamp and (other := stamp.changed_settings(stamp.settings | wanted)):
+            raise InputError(
+                f"{name} is of other settings: {other[0]}. Run again, without --rerun-triggers."
             )

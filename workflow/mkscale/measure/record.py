@@ -29,7 +29,7 @@ from mkscale.study.spec import Spec
 def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
     """Time one cell on a Dask cluster of its own."""
     cell = Cell(**spec["axes"])
-    here = Machine.here(spec.get("cores"))
+    here = Machine.here()
     # Each of several nodes is checked for its own share of the workers as it joins.
     if obstacle := here.node_obstacle(cell, 0) if "launch" in spec else here.obstacle(cell):
         raise InputError(f"Cell {spec['cell']} cannot be timed as asked: {obstacle}.")

@@ -24,7 +24,7 @@ _WARNING_SECONDS = 3600  # before the same one is given again
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Ending:
     submission: Submission
     error: str | None = None
 
@@ -62,7 +62,7 @@ class Dispatcher:
     def add(self, submission: Submission) -> None:
         self._unsent.append(submission)
 
-    def step(self) -> list[Outcome]:
+    def step(self) -> list[Ending]:
         with self._lock:
             return [] if self._stopping else [*self._collect(), *self._submit_waiting()]
 
@@ -82,7 +82,7 @@ class Dispatcher:
         waiting = len(jobs) - running + len(self._unsent)
         return f"{self._scheduler.title}: {running} running, {waiting} waiting{reason}"
 
-    def _submit_waiting(self) -> Iterator[Outcome]:
+    def _submit_waiting(self) -> Iterator[Ending]:
         for _ in range(len(self._unsent)):
             if self._stopping:
                 return
@@ -98,7 +98,7 @@ class Dispatcher:
                     continue
                 said = str(error).removesuffix(" Exiting.").rstrip(".")
                 hint = "Check site.yaml; a dry run (-n) shows the request"
-                yield Outcome(submission, f"The job was refused: {said}. {hint}.")
+                yield Ending(submission, f"The job was refused: {said}. {hint}.")
 
     def _submit(self, submission: Submission) -> None:
         found = self._find(submission) if submission.token in self._maybe_sent else []
@@ -133,7 +133,7 @@ class Dispatcher:
         pause = min(pause, _LONGEST_PAUSE_SECONDS)
         self._refused[submission.order.queue] = (self._clock() + pause, pause)
 
-    def _collect(self) -> Iterator[Outcome]:
+    def _collect(self) -> Iterator[Ending]:
         # Listing the folder also makes NFS look again.
         ended = set(os.listdir(JOBS / "ended")) if self._sent else set()  # noqa: PTH208
         for token in [token for token in self._sent if f"{token}.done" in ended]:
@@ -161,7 +161,7 @@ class Dispatcher:
         calm = 0 if urgent else self._clock() - self._changed
         return max(self._interval, min(_LONGEST_PAUSE_SECONDS, (len(self._sent) + calm) / 10))
 
-    def _follow(self, job: _Sent, state: JobState) -> Iterator[Outcome]:
+    def _follow(self, job: _Sent, state: JobState) -> Iterator[Ending]:
         job.state = state
         is_queued = state.phase in (Phase.WAITING, Phase.RUNNING, Phase.STUCK)
         if not is_queued and state.name not in ("", job.submission.order.name):
@@ -189,7 +189,7 @@ class Dispatcher:
         detail = "left the queue without finishing: it was deleted or killed, or lost its node"
         return JobState(Phase.KILLED, detail=detail)
 
-    def _end(self, job: _Sent, state: JobState) -> Outcome:
+    def _end(self, job: _Sent, state: JobState) -> Ending:
         submission = self._sent.pop(job.submission.token).submission
         succeeded = state.phase is Phase.SUCCEEDED or submission.marker("done").exists()
         for ending in ("done", "failed"):
@@ -197,9 +197,9 @@ class Dispatcher:
         self._changed = self._last_ended = self._clock()
         self._refused.clear()  # there may be room now
         if succeeded:
-            return Outcome(submission)
+            return Ending(submission)
         cause = limit_passed(tail(submission.output_file)) or state.detail
-        return Outcome(submission, f"{self._scheduler.title} job {job.id} {cause}.")
+        return Ending(submission, f"{self._scheduler.title} job {job.id} {cause}.")
 
     def _try_cancel(self, ids: list[str]) -> None:
         try:

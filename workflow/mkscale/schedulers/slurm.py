@@ -1,6 +1,7 @@
 """Slurm's jobs are sent by its own Snakemake plugin. Here is what site.yaml means to that."""
 
 import argparse
+import math
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -31,18 +32,24 @@ class Slurm(Server):
 
 
 def _megabytes(size: str) -> int:
-    """The plugin takes 0 for no request, where Slurm takes it for all of a node's memory."""
-    if not (found := re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", size.upper())):
+    if not (found := re.fullmatch(r"(\d+)([KMGT]?)B?", size.upper())):
         raise ValueError(size)
-    return max(1, int(found[1]) * 1024 ** "KMGT".index(found[2] or "M") // 1024)
+    return math.ceil(int(found[1]) * 1024 ** "KMGT".index(found[2] or "M") / 1024)
 
 
 def _minutes(time: str) -> int:
-    """Slurm reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Slurm reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. 0 leaves it to the partition."""
+    if time.upper() in ("UNLIMITED", "INFINITE"):
+        return 0
     days, dash, rest = time.rpartition("-")
     parts = list(map(int, rest.split(":")))
     hours, minutes, seconds = ([*parts, 0, 0] if dash or len(parts) == 3 else [0, *parts, 0])[:3]
     return (int(days or 0) * 24 + hours) * 60 + minutes + min(seconds, 1)
+
+
+def _gpus(request: str) -> str:
+    int(request.rpartition(":")[2])
+    return request
 
 
 # The flags that the plugin refuses in slurm_extra, by the resource that it takes in their place.
@@ -53,7 +60,7 @@ _RESERVED: dict[str, tuple[str, Callable[[str], int | str]]] = {
     "constraint": ("--constraint -C", str),
     "qos": ("--qos -q", str),
     "gres": ("--gres", str),
-    "gpu": ("--gpus -G", str),
+    "gpu": ("--gpus -G", _gpus),
     "mem_mb": ("--mem", _megabytes),
     "mem_mb_per_cpu": ("--mem-per-cpu", _megabytes),
     "runtime": ("--time -t", _minutes),
@@ -94,6 +101,6 @@ def _parsed(flags: tuple[str, ...]) -> tuple[dict, list[str]]:
     except argparse.ArgumentError as error:
         raise InputError(
             f"The flags in site.yaml have an {error.message.replace('_', '')} for "
-            f"{error.argument_name}. Give it as one plain value, above 0."
+            f"{error.argument_name}. Give it as one plain value."
         ) from None
     return vars(given), others

@@ -46,6 +46,12 @@ def order_for(site: Site, name: str, threads: int, resources: Mapping[str, Any])
     )
 
 
+def order_of(job: Any, site: Site) -> Order:
+    """For a job of Snakemake, or a group of them."""
+    name = job.name if job.is_group() else ".".join([job.name, *job.wildcards])
+    return order_for(site, name, job.threads, dict(job.resources.items()))
+
+
 @dataclass(frozen=True)
 class Submission:
     scheduler: Scheduler
@@ -56,9 +62,7 @@ class Submission:
 
     @classmethod
     def of(cls, job: Any, scheduler: Scheduler, work: str = "") -> "Submission":
-        """For a job of Snakemake, or a group of them."""
-        name = job.name if job.is_group() else ".".join([job.name, *job.wildcards])
-        order = order_for(scheduler.site, name, job.threads, dict(job.resources.items()))
+        order = order_of(job, scheduler.site)
         outputs = hashlib.sha256(os.fsencode("\0".join(sorted(job.output)))).hexdigest()[:8]
         return cls(scheduler, order, f"{order.name}.{outputs}", work)
 

@@ -11,11 +11,11 @@ from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
-from mkscale.config.site import Site, read_site
+from mkscale.config.site import read_site
 from mkscale.errors import InputError
 from mkscale.schedulers.base import Scheduler
 from mkscale.schedulers.dispatcher import Dispatcher
-from mkscale.schedulers.submission import SCHEDULERS, Submission
+from mkscale.schedulers.submission import SCHEDULERS, Submission, order_of
 from mkscale.snakemake_api.internals import hand_over_to_slurm
 from snakemake_executor_plugin_mkscale import STARTED_IN
 
@@ -31,7 +31,7 @@ def executor_for(workflow: Any, logger: Any) -> Any:
     if not workflow.executor_settings.site:
         raise WorkflowError(NO_SITE)
     try:
-        site: Site = read_site(site_file(workflow.executor_settings.site))
+        site = read_site(site_file(workflow.executor_settings.site))
     except InputError as error:
         raise WorkflowError(str(error)) from None
     if site.scheduler == "slurm":
@@ -64,7 +64,7 @@ class QsubExecutor(RemoteExecutor):
         # Snakemake puts some paths in double quotes, where the shell would expand a $.
         words = [python, "-m", "snakemake", *shlex.split(arguments)]
         # PBS need not confine a job, and a group's members would spread over the whole node.
-        cores = Submission.of(job, self._scheduler).order.cores
+        cores = order_of(job, self._scheduler.site).cores
         words[words.index("--cores") + 1] = str(cores)
         return before + shlex.join(words)
 

@@ -116,6 +116,10 @@ def runs_jobs(workflow: Any) -> bool:
     return workflow.executor_plugin is not None and not workflow.dryrun
 
 
+def sends_jobs(workflow: Any) -> bool:
+    return runs_jobs(workflow) and workflow.non_local_exec
+
+
 def force(workflow: Any, job: Job) -> None:
     workflow.dag.forcefiles.add(str(job.output[0]))
 

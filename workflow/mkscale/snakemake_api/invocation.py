@@ -4,9 +4,11 @@ An executor starts Snakemake again in each job, without the profile, and by then
 have been edited. So a run hands its jobs a file with the site, the config and the datasets' sizes.
 """
 
+import json
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,37 +22,48 @@ from mkscale.errors import InputError
 from mkscale.files import read_json, write_json
 from mkscale.snakemake_api.executor import NO_SITE, site_file
 from mkscale.snakemake_api.internals import given_arguments
+from mkscale.snakemake_api.reruns import heeds_changes
 from mkscale.study.datasets import DatasetInfo, describe_datasets
 from mkscale.study.hashing import digest
 from mkscale.study.layout import Layout
+from mkscale.study.plan import Plan
 
 VARIABLE = "MKSCALE_RUNS"  # the path of each study's file
+_TIMES_CELLS = re.compile(r"^all$|whole_study$|(^|/)cells/[^/]+/")
 
 
 @dataclass(frozen=True)
 class Invocation:
     given_config: Mapping[str, Any]
-    executor: str | None  # that of a cluster
-    given_site: Mapping[str, Any] | None
+    executor: str | None = None  # that of a cluster
+    given_site: Mapping[str, Any] | None = None
+    may_redraw: bool = False  # it names its targets, and no cell is among them
+    lenient: bool = False  # it keeps results whose settings or code have changed
+    # What the run has worked out, which only its jobs are given.
     given_datasets: Mapping[str, Mapping[str, Any]] | None = None
+    skipped: Mapping[str, str] | None = None
+    check_token: str | None = None
 
     @classmethod
     def of_arguments(cls, config: Mapping[str, Any]) -> "Invocation":
-        given = given_arguments()
         config = {key: value for key, value in config.items() if key != "user"}
-        plugin = given and given.executor and ExecutorPluginRegistry().get_plugin(given.executor)
-        if not given or not plugin or plugin.common_settings.local_exec:
-            return cls(config, None, None)
+        if not (given := given_arguments()):
+            return cls(config)
+        executor, lenient = given.executor or "local", not heeds_changes(given)
+        if ExecutorPluginRegistry().get_plugin(executor).common_settings.local_exec:
+            may_redraw = bool(given.targets) and not any(map(_TIMES_CELLS.search, given.targets))
+            return cls(config, may_redraw=may_redraw, lenient=lenient)
         if not isinstance(vars(given).get("mkscale_site"), str | Path):
-            if given.executor == "mkscale":
+            if executor == "mkscale":
                 raise InputError(NO_SITE)
-            return cls(config, given.executor, None)
+            return cls(config, executor, lenient=lenient)
         path = site_file(given.mkscale_site)
         scheduler = read_site(path).scheduler
-        if given.executor == "slurm" and scheduler != "slurm":
+        if executor == "slurm" and scheduler != "slurm":
             raise InputError(f"{path} is for {scheduler}, but the executor is slurm. Change one.")
-        hands_over = given.executor == "mkscale" and scheduler == "slurm"
-        return cls(config, "slurm" if hands_over else given.executor, site_as_typed(path))
+        if executor == "mkscale" and scheduler == "slurm":
+            executor = "slurm"  # to which ours hands over
+        return cls(config, executor, site_as_typed(path), lenient=lenient)
 
     @classmethod
     def of_parent(cls, index: int) -> "Invocation":
@@ -89,14 +102,13 @@ class Invocation:
 class Handover:
     """The file is named for its content, so that jobs of a like run that was killed stay valid."""
 
-    def __init__(
-        self, run: Invocation, datasets: Mapping[str, DatasetInfo], layout: Layout
-    ) -> None:
-        facts = {name: vars(info) | {"settings": None} for name, info in datasets.items()}
-        self._content = asdict(run) | {"given_datasets": facts}
+    def __init__(self, run: Invocation, plan: Plan, check_token: str) -> None:
+        facts = {name: vars(info) | {"settings": None} for name, info in plan.datasets.items()}
+        handed = replace(run, given_datasets=facts, skipped=plan.skipped, check_token=check_token)
+        # JSON has no infinity, which the schema takes as text too.
+        self._content = json.loads(json.dumps(asdict(handed)), parse_constant=str)
         self._study = digest([run.config.model_dump(), facts])
-        place = digest([run.executor, run.given_site])
-        self._path = layout.stamps / "runs" / f"{self._study}.{place}.json"
+        self._path = plan.layout.stamps / "runs" / f"{self._study}.{digest(self._content)}.json"
 
     def announce(self, index: int) -> None:
         earlier = os.environ.get(VARIABLE, "").split(":")[:index]

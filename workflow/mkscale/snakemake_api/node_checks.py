@@ -6,7 +6,6 @@ from pathlib import Path
 
 from mkscale.snakemake_api.invocation import Invocation
 from mkscale.study.hashing import digest
-from mkscale.study.layout import node_check
 from mkscale.study.plan import Plan
 
 
@@ -20,14 +19,12 @@ class NodeChecks:
             options += [f"--launcher={program}" for program in site.launcher[:1]]
             options += [f"--interface={site.interface}"] if site.interface else []
         installed = sorted(path.name for path in Path(sysconfig.get_path("purelib")).glob("*-info"))
-        token = digest([invocation.given_site, conda, installed, options])
-        self.arguments = shlex.join([token, *options])
-        self.passed = set()
-        for name in {cell.check for cell in cells if cell.check}:
-            if node_check(name).exists() and node_check(name).read_text() == token:
-                self.passed.add(name)
-            elif not invocation.is_job:
-                node_check(name).unlink(missing_ok=True)
-        # No rule makes the file of a check that has passed.
+        self.options = shlex.join(options)
+        self.token = invocation.check_token or digest(
+            [invocation.given_site, conda, installed, options]
+        )
+        names = {cell.check for cell in cells if cell.check}
+        self.passed = {name for name in names if plan.layout.check(name, self.token).exists()}
+        # No rule makes the file of a check that has passed, so that it is never due.
         spared = "" if invocation.is_job else "".join(rf"(?!{name}\.)" for name in self.passed)
         self.pattern = rf"{spared}[\w-]+_(?:spectral|pymks|gpu)"

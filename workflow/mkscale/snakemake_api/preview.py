@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from mkscale.config.site import Site
-from mkscale.schedulers.submission import SCHEDULERS, Submission, order_for
+from mkscale.schedulers.submission import SCHEDULERS, Submission, order_of
 from mkscale.snakemake_api.internals import submissions
 
 # Snakemake derives these, or the line gives them in its own words.
@@ -15,17 +15,19 @@ _UNSAID |= {"disk", "disk_mb", "disk_mib", "mem", "mem_mib", "_cores", "_nodes"}
 def preview(workflow: Any, site: Site, executor: str) -> str:
     lines, hours, unknown = [], 0.0, 0
     for job in submissions(workflow):
-        resources = dict(job.resources.items())
-        name = job.name if job.is_group() else ".".join([job.name, *job.wildcards])
-        order = order_for(site, name, job.threads, resources)
+        order = order_of(job, site)
         hours += order.nodes * order.cores * order.minutes / 60
         unknown += not order.minutes
         if executor == "mkscale":
             lines.append(shlex.join(Submission.of(job, SCHEDULERS[site.scheduler](site)).command))
             continue
         asked = {"nodes": order.nodes, "cores": order.cores}
-        asked |= {key: value for key, value in resources.items() if value and key not in _UNSAID}
-        lines.append(f"{name}: {' '.join(f'{k}={shlex.quote(str(v))}' for k, v in asked.items())}")
+        asked |= {
+            key: value for key, value in job.resources.items() if value and key not in _UNSAID
+        }
+        lines.append(
+            f"{order.name}: {' '.join(f'{k}={shlex.quote(str(v))}' for k, v in asked.items())}"
+        )
     if not lines:
         return f"Nothing would be sent to {site.name}."
     total = f"{len(lines)} jobs would be sent to {site.name}, asking for at most {hours:,.1f}"

@@ -20,18 +20,21 @@ from mkscale.study.layout import Layout
 from mkscale.study.stamps import Stamp, Stamps
 from mkscale.study.upgrade import upgraded_stamp
 
+DRAWING = ("aggregate", "plot", "task_graphs", "page")
 UNSTAMPED = "made by an earlier release, or without a stamp"
 _MOST_NAMED = 3
 
 
-def kind_of(job: Job) -> str | None:
-    """Which of our jobs it is, whatever name a module has given its rule."""
-    found = re.search(r"-m mkscale\.jobs\.(\w+)", job.rule.shellcmd or "")
+def kind_of(rule: Any) -> str | None:
+    """Which of our jobs a rule runs, whatever name a module has given it."""
+    found = re.search(r"-m mkscale\.jobs\.(\w+)", rule.shellcmd or "")
     return found[1] if found else None
 
 
 def ours(jobs: Iterable[Job], layout: Layout) -> list[Job]:
-    return [job for job in jobs if kind_of(job) and Path(job.log[0]).is_relative_to(layout.root)]
+    return [
+        job for job in jobs if kind_of(job.rule) and Path(job.log[0]).is_relative_to(layout.root)
+    ]
 
 
 def heeds_changes(settings: Any) -> bool:
@@ -52,27 +55,26 @@ class Reruns:
         stamp = self._stamps.read(output) or self._upgraded(job, settings, code)
         if stamp:
             changes = stamp.changed_settings(settings) + stamp.changed_code(code)
-            remade = [f"{path} was made again" for path in self._stamps.remade_inputs(stamp)]
+            remade = self._stamps.remade_inputs(stamp)
         else:
             changes, remade = [UNSTAMPED], []
+        changes = [self._with_file(change, job) for change in changes]
         if workflow.touch:
             if changes or remade:
                 self._accept(job, stamp, settings, code)
-            return []
-        if not heeds_changes(workflow.dag_settings):
-            changes = []
-        reasons = [self._with_file(change, job) for change in changes] + remade
-        reasons += self._higher_timeout(job)
-        noticed = internals.notes_differ(workflow, job)
-        if reasons and not (noticed and changes):
+            return changes
+        heeded = heeds_changes(workflow.dag_settings)
+        reasons = [*(changes if heeded else []), *remade, *self._higher_timeout(job)]
+        would_rerun = heeded and internals.notes_differ(workflow, job)
+        if reasons and not would_rerun:
             internals.force(workflow, job)
-        elif noticed and not reasons and heeds_changes(workflow.dag_settings):
+        if would_rerun and not reasons:
             internals.forget_notes(workflow, job)
         return reasons
 
     def _upgraded(self, job: Job, settings: Any, code: Any) -> Stamp | None:
         output, inputs = Path(job.output[0]), list(map(Path, job.input))
-        stamp = upgraded_stamp(self._stamps, str(kind_of(job)), output, inputs, settings, code)
+        stamp = upgraded_stamp(self._stamps, str(kind_of(job.rule)), output, inputs, settings, code)
         if stamp and internals.runs_jobs(self._workflow):
             self._stamps.write(output, stamp)
         elif stamp:
@@ -90,11 +92,11 @@ class Reruns:
     def _with_file(self, change: str, job: Job) -> str:
         if change != "content changed":
             return change
-        return f"the content of {listed(job.input.get('source') or job.input.table)} changed"
+        return f"the content of {in_brief(job.input.get('source') or job.input.table)} changed"
 
     def _higher_timeout(self, job: Job) -> list[str]:
         """A cell that ran out of time is tried again once it is given more."""
-        if kind_of(job) != "run_cell":
+        if kind_of(job.rule) != "run_cell":
             return []
         try:
             record = read_json(Path(job.output[0]), "record")
@@ -108,7 +110,7 @@ class Reruns:
         )
 
 
-def listed(items: Iterable[str]) -> str:
+def in_brief(items: Iterable[str]) -> str:
     first = list(dict.fromkeys(items))
     more = [f"and {len(first) - _MOST_NAMED} more"] if len(first) > _MOST_NAMED else []
     return "; ".join([*first[:_MOST_NAMED], *more])

@@ -6,11 +6,6 @@ from pathlib import Path
 CACHE = Path(".snakemake/mkscale")
 
 
-def node_check(name: str) -> Path:
-    """Holds a token once a cluster's nodes have passed the check of this name."""
-    return CACHE / "checks" / f"{name}.txt"
-
-
 class Layout:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -54,9 +49,13 @@ class Layout:
     def stamp(self, output: Path) -> Path:
         return self.stamps / f"{'.'.join(output.relative_to(self.root).parts)}.json"
 
-    def first_stamp(self, output: Path) -> Path:
+    def old_stamp(self, output: Path) -> Path:
         """Where version 1 of the stamp is."""
         return self.stamp(output).with_suffix(".txt")
+
+    def check(self, name: str, token: str) -> Path:
+        """It exists once a cluster's nodes have passed the check of this name."""
+        return self.stamps / "checks" / f"{name}.{token}.txt"
 
     def lock(self, output: Path) -> Path:
         return self.stamps / "locks" / self.stamp(output).stem

@@ -47,6 +47,8 @@ class Plan:
 
     def warnings(self) -> Iterator[str]:
         yield from (info.doubt for info in self.datasets.values() if info.doubt)
+        if self.site != "local" and self.config.site not in (None, self.site):
+            yield f"site.yaml names the site {self.site}, so the config's site does not."
         model = self.config.model
         terms = math.comb(model.n_components + model.degree, model.degree)
         cells = [self.requests[name].cell for name in self.cells]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from mkscale.config.site import Site
 from mkscale.config.study import MATERIAL_KEYS, Config, Target
 from mkscale.config.units import size_in_bytes
+from mkscale.study.axes import Cell, slug
 from mkscale.study.cells import Request
 from mkscale.study.code import PACKAGE, Code, code_of, hash_of
 from mkscale.study.datasets import DatasetInfo
@@ -103,6 +104,7 @@ def cell(
     cell, settings = request.cell, cell_settings(request, info, config)
     report = str(layout.record(cell.name).with_name("{worker}"))
     options: dict[str, Any] = {
+        "expected": _expected_inputs(cell, settings, layout),
         "timeout": request.timeout,
         "dashboard": config.dashboard,
         "trace_folder": str(layout.trace(cell.name)),
@@ -147,6 +149,18 @@ def page(figures: list[str]) -> Recipe:
     assets = [f"report/page/{name}" for name in ("page.html", "page.js", "trace.js")]
     code = code_of("jobs.page", without=_READERS) | {file: hash_of(file) for file in assets}
     return Recipe({"figures": figures}, code)
+
+
+def _expected_inputs(cell: Cell, settings: Settings, layout: Layout) -> dict[str, Settings]:
+    """A record claims these settings, and so its inputs must have them."""
+    name, dataset = slug(cell.dataset), settings["dataset"]
+    expected = {
+        layout.structures(name): dataset["structures"],
+        layout.reference(name, cell.samples): {key: settings[key] for key in ("held_out", "model")},
+    }
+    if target := dataset.get("target"):
+        expected[layout.labels(name, 0) if "property" in target else layout.targets(name)] = target
+    return {str(path): wanted for path, wanted in expected.items()}
 
 
 def _solving(target: Target) -> Settings:

@@ -12,6 +12,8 @@ from mkscale.study.stamps import Stamps, differences
 Record: TypeAlias = dict[str, Any]
 Entry: TypeAlias = Mapping[str, Any]  # of the roster
 
+_WORK = ("dataset", "model", "held_out")
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -23,7 +25,7 @@ class Outcome:
 
 
 def outcome_of(entry: Entry, stamps: Stamps, *, lenient: bool = False) -> Outcome:
-    """A record of older code is stale. One of other settings counts only if `lenient`."""
+    """A record of older code is stale. One of other data or another model has no timing."""
     path = stamps.layout.record(entry["cell"])
     untimed = "failed" if entry["awaited"] else "skipped"
     if not path.exists():
@@ -42,7 +44,9 @@ def outcome_of(entry: Entry, stamps: Stamps, *, lenient: bool = False) -> Outcom
         had = {key: record["settings"][key] for key in ("repeats", "held_out", "model")}
         other = next(differences(had, {key: wanted[key] for key in had}), None)
         stale = "it has no stamp of this release"
-    if other and not lenient:
+    # Another site's timing of the same work is still worth showing, however it was repeated.
+    is_same_work = stamp and wanted and all(stamp.settings[key] == wanted[key] for key in _WORK)
+    if other and not (lenient or (is_same_work and not entry["awaited"] and not entry["skipped"])):
         return Outcome(
             entry, untimed, entry["skipped"] or f"its record is of other settings: {other}"
         )

@@ -96,7 +96,7 @@ class Roster:
             if plan.config.trace or figure.kind != "lost-time"
         }
 
-    def is_timed(self, cell: str) -> bool:
+    def is_current(self, cell: str) -> bool:
         """Whether this site's cell has a record that the run would leave as it is."""
         entry = {**self._entry(self._plan.requests[cell]), "awaited": True}
         outcome = outcome_of(entry, self._stamps, lenient=self.lenient)

@@ -62,23 +62,24 @@ class Stamps:
     def write(self, output: Path, stamp: Stamp) -> None:
         self.assume(output, stamp)
         write_json(self.layout.stamp(output), "stamp", asdict(stamp))
-        self.layout.first_stamp(output).unlink(missing_ok=True)
+        self.layout.old_stamp(output).unlink(missing_ok=True)
 
     def remove(self, output: Path) -> None:
         self._known[output] = None
-        for path in (self.layout.stamp(output), self.layout.first_stamp(output)):
+        for path in (self.layout.stamp(output), self.layout.old_stamp(output)):
             path.unlink(missing_ok=True)
 
-    def remade_inputs(self, stamp: Stamp) -> list[Path]:
-        """Those that are no longer what the stamped output was made from."""
+    def remade_inputs(self, stamp: Stamp) -> list[str]:
+        """Says which are no longer what the stamped output was made from."""
         paths = {self.layout.root / name: made for name, made in stamp.inputs.items()}
-        return [p for p, made in paths.items() if (now := self.read(p)) and now.fingerprint != made]
+        now = {path: self.read(path) for path in paths}
+        return [f"{p} was made again" for p, s in now.items() if s and s.fingerprint != paths[p]]
 
     def outdated(self, output: Path) -> str | None:
         """How the code or the data behind an output has changed, however far upstream."""
         if output not in self._outdated and (stamp := self.read(output)):
             found = stamp.changed_code({file: hash_of(file) for file in stamp.code})
-            found += [f"{path} was made again" for path in self.remade_inputs(stamp)]
+            found += self.remade_inputs(stamp)
             upstream = [self.outdated(self.layout.root / name) for name in stamp.inputs]
             self._outdated[output] = next(filter(None, [*found, *upstream]), None)
         return self._outdated.get(output)

@@ -29,7 +29,7 @@ def upgraded_stamp(
 
     The inputs' own stamps must have been upgraded first.
     """
-    old = stamps.layout.first_stamp(output)
+    old = stamps.layout.old_stamp(output)
     if job not in _RELEASED_CODE or not old.is_file():
         return None
     stamp = stamps.new(settings, code, inputs)

@@ -19,21 +19,13 @@ from mkscale.schedulers.server import Server, TryLater
 from mkscale.schedulers.slurm import Slurm
 from mkscale.schedulers.submission import SCHEDULERS
 from mkscale.snakemake_api.assets import profile_folder
-from mkscale.study.axes import slug
 from mkscale.study.code import PACKAGE
-from mkscale.study.layout import CACHE, Layout, node_check
+from mkscale.study.layout import CACHE
 from mkscale.study.machine import Machine
 
 _TELLTALE_COMMANDS = {"slurm": "sbatch", "pbs": "pbsnodes", "sge": "qconf"}
 _LOCAL_FILE_SYSTEMS = {"btrfs", "ext3", "ext4", "f2fs", "overlay", "ramfs", "tmpfs", "xfs", "zfs"}
-# The check belongs to a study, so it gets the smallest one, apart from the user's.
-_STUDY = {
-    "datasets": {"none": {"synthesize": {"samples": 10}}},
-    "sweeps": [
-        {"dataset": "none", "samples": 4, "chunks": 2, "workers": 2, "nodes": 2, "stage": "pca"}
-    ],
-    "results_dir": str(CACHE / "doctor"),
-}
+_RESULTS = CACHE / "doctor"
 
 
 def hint() -> Iterator[Finding]:
@@ -99,16 +91,17 @@ def _sharing(python: str) -> Iterator[Finding]:
 def _real_job(site: Site, path: Path, patience: float, *, gpu: bool) -> Finding:
     """The study's own check of the nodes, sent as any of its jobs would be."""
     has_pymks = not site.python and "pymks" not in Machine.here().missing_engines
-    name = f"{slug(site.name, 'site')}_{'gpu' if gpu else 'pymks' if has_pymks else 'spectral'}"
-    log = Layout(CACHE / "doctor").log("check", name)
-    for earlier in (log, node_check(name)):
-        earlier.unlink(missing_ok=True)
+    # The check belongs to a study, so it gets the smallest one, apart from the user's.
+    sweep = {"dataset": "none", "stage": "pca", "samples": 4, "chunks": 2, "workers": 2, "nodes": 2}
+    sweep |= {"device": "gpu"} if gpu else {"engine": "pymks" if has_pymks else "spectral"}
+    study = {"datasets": {"none": {"synthesize": {"samples": 10}}}, "sweeps": [sweep]}
+    shutil.rmtree(_RESULTS, ignore_errors=True)
     sending = ["--executor=mkscale", f"--mkscale-site={path}", "--jobs=1"]
     if path.with_name("config.yaml").exists():
         sending = [f"--profile={path.parent}"]
-    with replacing(config := CACHE / "doctor.json") as partial:
-        partial.write_text(json.dumps(_STUDY))
-    command = [sys.executable, "-m", "mkscale", "run", str(node_check(name)), *sending]
+    with replacing(config := _RESULTS / "config.json") as partial:
+        partial.write_text(json.dumps(study | {"results_dir": str(_RESULTS)}))
+    command = [sys.executable, "-m", "mkscale", "run", "--until=check_node", *sending]
     with subprocess.Popen([*command, f"--configfile={config}"]) as run:
         try:
             run.wait(patience)
@@ -116,6 +109,7 @@ def _real_job(site: Site, path: Path, patience: float, *, gpu: bool) -> Finding:
             run.send_signal(signal.SIGINT)
             text = f"It had not ended after {patience:g} s, and was cancelled. Raise --wait."
             return Finding(Level.FIX, "job", text)
+    log = next(_RESULTS.glob("logs/check/*.log"), _RESULTS / "none")
     if run.returncode or not (said := tail(log)):
         unseen = f"It failed as said above. Check that the nodes can read and write {Path.cwd()}."
         return Finding(Level.FIX, "job", last_error(log) or unseen)

@@ -1,0 +1,85 @@
+"""What a site means for the whole workflow, the user's own rules too."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from snakemake.logging import logger
+
+from mkscale.config.site import Site, filled_in
+from mkscale.errors import InputError
+from mkscale.schedulers.setup import setup_lines
+from mkscale.schedulers.slurm import Slurm, as_resources, left_to_the_plugin
+from mkscale.snakemake_api import internals
+from mkscale.snakemake_api.interpreter import CONDA_VARIABLE
+from mkscale.snakemake_api.loading import stopping_on_errors
+from mkscale.snakemake_api.preview import preview
+from mkscale.snakemake_api.reruns import kind_of
+from mkscale.snakemake_api.site_resources import site_resources
+from mkscale.study.demands import Demand
+
+
+def serve_workflow(workflow: Any, site: Site, executor: str) -> None:
+    def when_all_rules_are_defined() -> None:
+        if site.scheduler == "slurm":
+            for rule in workflow.rules:
+                _serve_rule(workflow, rule, site)
+        # Our executor runs the setup itself, at the top of each job's script.
+        if workflow.remote_exec and site.setup and executor != "mkscale":
+            noted = f"{CONDA_VARIABLE}=${{CONDA_PREFIX:-}}"
+            internals.start_commands_with([noted, *setup_lines(site.setup)])
+        if workflow.is_main_process and executor == "slurm" and internals.sends_jobs(workflow):
+            with stopping_on_errors(workflow):
+                _reach_slurm(workflow, site)
+
+    internals.before_building_graph(workflow, when_all_rules_are_defined)
+    if workflow.is_main_process:
+        internals.after_dry_run(workflow, lambda: logger.warning(preview(workflow, site, executor)))
+        for warning in _warnings(workflow, site):
+            logger.warning(f"Warning: {warning}")
+
+
+def _serve_rule(workflow: Any, rule: Any, site: Site) -> None:
+    """A user's rule gets the site's account, queue and flags, where nothing else gives it any."""
+    given = workflow.resource_settings.overwrite_resources.get(rule.name, {})
+    if not site.request_memory and "mem_mb" not in given:
+        internals.set_resource(rule, "mem_mb", 0)
+    if kind_of(rule):
+        return
+    gpus = int(any(internals.has_resource(rule, name) for name in ("gpu", "gres")))
+    named = {"slurm_account": site.account, "slurm_partition": site.queue_for(gpus)}
+    flags = as_resources(filled_in(site.flags_for(gpus), 1, 1, gpus, 1000))
+    for name, value in (named | flags).items():
+        is_its_own = internals.has_resource(rule, name) or (
+            gpus and name.startswith(("gpu", "gres"))
+        )
+        if value and not is_its_own:
+            internals.set_resource(rule, name, value)
+
+
+def _reach_slurm(workflow: Any, site: Site) -> None:
+    if missing := Slurm(site).missing_commands():
+        raise InputError(missing)
+    internals.let_slurm_see_cancellations()
+    if not Slurm(site).has_accounting():  # the plugin would never see a job end
+        internals.follow_slurm_by_squeue(workflow)
+    if as_resources(filled_in(site.all_flags, 1, 1, 1, 1)).get("mem_mb") == 0:
+        # --mem=0 means all of a node's memory. The plugin leaves it out, and this fills it in.
+        os.environ["SBATCH_MEM_PER_NODE"] = "0"
+
+
+def _warnings(workflow: Any, site: Site) -> Iterator[str]:
+    """What the user asked for, and does not get."""
+    settings = workflow.resource_settings
+    ours = site_resources(site, Demand(1, 1), {}).keys() - {"slurm_extra"}
+    if hidden := sorted(ours & set(settings.default_resources or {})):
+        yield (
+            f"site.yaml sets {' and '.join(hidden)}, so --default-resources does not reach the "
+            "study's rules with it. Empty that key, or use --set-resources."
+        )
+    if "slots" in settings.overwrite_resource_scopes and "slots" not in settings.resources:
+        yield "--resources replaces the profile's, so grouped jobs run side by side. Add slots=1."
+    if site.scheduler == "slurm" and (
+        lost := left_to_the_plugin(filled_in(site.all_flags, 1, 1, 1, 1))
+    ):
+        yield f"The Slurm plugin sets {' and '.join(lost)} itself. Remove that from site.yaml."
