@@ -99,6 +99,7 @@ def main() -> int:
             from mkscale.cli.run import run
 
             run(arguments[1:])
+            return 0
         given, unknown = _parser().parse_known_args(arguments)
         if unknown:
             hint = ". For several files, give a folder or put the pattern in quotes"

@@ -4,18 +4,18 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
 from platformdirs import user_cache_path
-from snakemake.cli import get_argument_parser
+from snakemake.cli import get_argument_parser, main
 
 from mkscale.config.yaml_file import check_config_file
 from mkscale.errors import InputError
 from mkscale.snakemake_api.assets import WORKFLOW, profile_folder
 
 
-def run(arguments: list[str]) -> NoReturn:
+def run(arguments: list[str]) -> None:
     arguments = _with_one_config(_with_profiles_found(arguments))
     given, _ = get_argument_parser().parse_known_args(arguments)
     for path in given.configfile or []:
@@ -27,8 +27,8 @@ def run(arguments: list[str]) -> NoReturn:
     wants_detail = given.dryrun or given.printshellcmds or given.verbose or given.quiet is not None
     if not (wants_detail or given.logger):
         ours.append("--logger=mkscale")
-    # Replacing this process lets signals reach Snakemake directly.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *ours, *arguments])
+    sys.argv = ["snakemake", *ours, *arguments]  # where the Snakefile reads them again
+    main()
 
 
 def _with_profiles_found(arguments: list[str]) -> list[str]:

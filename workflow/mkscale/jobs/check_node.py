@@ -39,18 +39,18 @@ def _check(given: argparse.Namespace) -> str:
         raise MkscaleError(
             f"GPU cells cannot run with {where}: {problem}. Check gpu_queue and setup."
         )
+    if given.launcher:
+        find_program(given.launcher)
+    if given.interface:
+        from mkscale.measure.network import reachable_address  # it needs psutil
+
+        reachable_address(given.interface)
     packages = packages_of(kind) + (["array_api_compat.cupy"] if on_gpu else [])
     if faults := list(import_faults(packages)):
         raise MkscaleError(
             f"{where} cannot import {', '.join(faults)}. "
             "Install what is missing, or change setup or python in site.yaml."
         )
-    if given.launcher:
-        find_program(given.launcher)
-    if given.interface:
-        from mkscale.measure.network import reachable_address  # it needs psutil, found above
-
-        reachable_address(given.interface)
     models = [gpu["model"] for gpu in granted().devices] if on_gpu else []
     return f"{where} has {' and '.join(['every package', *models])}"
 

@@ -56,6 +56,7 @@ def save(figure: Figure, *paths: Path) -> None:
     for path in paths:
         with replacing(path) as temporary:
             figure.savefig(temporary, dpi=dpi)
+        figure.set_layout_engine("none")  # laying it out takes as long as drawing it
 
 
 def count_axis(axes: Axes, label: str, values: Iterable[int], *, log: bool = False) -> None:
