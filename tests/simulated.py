@@ -1,6 +1,7 @@
 """Timings of made-up machines, whose true laws are known."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 GRID = {"samples": [500, 1000, 2000], "chunks": [2, 6, 16, 48], "workers": [1, 2, 4, 16]}
 
 
+@cache
 def true_seconds(samples, chunks, workers, serial=0.002, work=0.05, per_chunk=0.1):
     """The chunks are dealt out one by one, to whichever worker is free first."""
     free_at = np.zeros(workers)

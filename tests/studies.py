@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -15,17 +14,11 @@ import pandas as pd
 import pytest
 import yaml
 
+from forked import start_snakemake
 from mkscale.config.site import Site, read_site
 from mkscale.study.machine import Machine
 
 ROOT = Path(__file__).parents[1]
-
-# This is `-m snakemake` without the collection of garbage, which takes a third of a short run.
-_SNAKEMAKE = """import atexit, gc, runpy
-gc.disable()
-atexit.register(gc.freeze)
-runpy.run_module("snakemake", run_name="__main__", alter_sys=True)
-"""
 
 needs_pymks = pytest.mark.skipif(
     "pymks" in Machine.here().missing_engines, reason="the extra 'pymks' is not installed"
@@ -130,31 +123,27 @@ class Project:
     @contextmanager
     def running(self, *arguments, cores="all", config="mine.yaml"):
         """Snakemake as a terminal would start it. Leaving waits for its end."""
-        command = [sys.executable, "-c", _SNAKEMAKE, *arguments, "--configfile", config]
-        command += ["--cores", str(cores)] * bool(cores)
-        with (self.folder / "output.txt").open("w") as output:
-            run = subprocess.Popen(
-                command,
-                cwd=self.folder,
-                env=os.environ | self.environment,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
+        arguments = [
+            *arguments,
+            "--configfile",
+            config,
+            *(["--cores", str(cores)] if cores else []),
+        ]
+        output = self.folder / "output.txt"
+        run = start_snakemake(arguments, self.folder, os.environ | self.environment, output)
         try:
             yield run
-            run.wait(600)
+            run.join(600)
         finally:
-            if run.poll() is None:
+            if run.is_alive():
                 print(self.output)
                 os.killpg(run.pid, signal.SIGINT)
-                run.wait(60)
+                run.join(60)
 
     def snakemake(self, *arguments, succeeds=True, **options):
         with self.running(*arguments, **options) as run:
             pass
-        assert (run.returncode == 0) == succeeds, self.output
+        assert (run.exitcode == 0) == succeeds, self.output
         return self.output
 
     def pending(self, *arguments, **options):

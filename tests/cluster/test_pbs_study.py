@@ -37,7 +37,7 @@ def test_a_study_survives_a_deleted_job_one_that_can_never_start_and_an_edit(pro
         wait_until(lambda: (project.results / f"logs/run/{CELL}c2_w1_layout-stored.log").exists())
         (job,) = [key for key, job in pbs.jobs().items() if "stored" in job["Job_Name"]]
         subprocess.run(["qdel", job], check=True)
-    assert run.returncode == 1
+    assert run.exitcode == 1
     sent = {f"qsub {job['Submit_arguments']}" for job in pbs.jobs().values()}
     assert sent == set(re.findall(r"^qsub .*", preview, re.M))
     assert any(re.search(r"-l select=2:ncpus=1:mem=\d+mb", command) for command in sent)

@@ -93,7 +93,7 @@ def test_two_nodes_a_timeout_a_cancelled_job_and_the_resume(project):
         wait_until(lambda: f"run_cpu_{victim}" in queued())
         wait_until(lambda: len(queued()) > 1, 30)
         slurm("scancel", queued()[f"run_cpu_{victim}"])
-    assert run.returncode == 1
+    assert run.exitcode == 1
     cells = project.summary()
     assert cells["status"].tolist() == ["ok", "failed", "ok", "timeout"]
     assert "was cancelled" in cells["reason"][victim]
@@ -133,7 +133,7 @@ def test_ctrl_c_cancels_running_and_waiting_jobs(project):
         wait_until(lambda: any("Warm-up" in project.log(cell) for cell in cells))
         assert len(queued()) == 2
         os.killpg(run.pid, signal.SIGINT)
-    assert run.returncode != 0
+    assert run.exitcode != 0
     wait_until(lambda: not queued() and not leftovers(), 30)
     assert project.pending(*PROFILE, cores=None)["run_cpu"] == cells
 

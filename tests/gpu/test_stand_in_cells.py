@@ -9,15 +9,10 @@ import pandas as pd
 import pytest
 
 from mkscale.files import read_json
-from studies import Project, needs_two_cores, small_study
+from studies import needs_two_cores, small_study
 
-GPU = {"device": "gpu", "chunks": 4, "repeats": 2}
-CELL = "local_small_fit_spectral_n60_c4_"
-
-
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    return Project.new(tmp_path_factory.mktemp("gpu study"))
+GPU = {"device": "gpu", "chunks": 2, "repeats": 2}
+CELL = "local_small_fit_spectral_n60_c2_"
 
 
 def record_of(project, cell):
@@ -51,8 +46,8 @@ def test_a_study_of_cpu_and_gpu_cells(project, stand_in_gpus):
 
     profile = pd.read_csv(project.results / "profile.csv", index_col=["cell", "section"])
     on_cpu, on_gpu = profile.loc[f"{CELL}w1"], profile.loc[f"{CELL}w1_device-gpu_gpus-1"]
-    # In each of 2 repeats, each of 4 chunks is read, and then unpacked as one batch.
-    assert on_cpu["calls"]["read"] == on_gpu["calls"]["read"] == 2 * 4 * 2
+    # In each of 2 repeats, each of 2 chunks is read, and then unpacked as one batch.
+    assert on_cpu["calls"]["read"] == on_gpu["calls"]["read"] == 2 * 2 * 2
     assert on_cpu.index[on_cpu["calls"] == 0].tolist() == ["host_to_device", "device_to_host"]
     assert on_gpu.eval("0 < least_seconds <= mean_seconds <= greatest_seconds").all()
     assert 0 < on_cpu["share"].sum() < 1

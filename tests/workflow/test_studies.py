@@ -67,7 +67,7 @@ def test_a_run_keeps_other_folders_out_and_ctrl_c_leaves_its_cell_for_the_next(p
         os.killpg(run.pid, signal.SIGINT)
     assert f"is in use by a run in {project.folder}. Wait for it" in refusal
     assert "Traceback" not in refusal
-    assert run.returncode == 1
+    assert run.exitcode == 1
     assert not (project.results / "summary.csv").exists()
     assert project.pending()["run_cpu"] == {slow}
 

@@ -1,0 +1,41 @@
+"""Snakemake's command, forked from a process that has imported Snakemake and none of mkscale.
+
+Importing it takes half of a dry run's time, and the tests make over a hundred runs.
+"""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    ["snakemake.cli", "snakemake_executor_plugin_slurm", "pydantic.main"]
+)
+
+
+def start_snakemake(arguments, folder, environment, output):
+    """As a terminal would start it: in a session of its own, where Ctrl-C interrupts."""
+    ours, theirs = _CONTEXT.Pipe()
+    run = _CONTEXT.Process(target=_run, args=(arguments, folder, environment, output, theirs))
+    run.start()
+    ours.recv()
+    return run
+
+
+def _run(arguments, folder, environment, output, started):
+    from snakemake.cli import main
+
+    gc.freeze()
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    with open(output, "w") as file:  # noqa: PTH123
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.argv = ["snakemake", *arguments]
+    started.send(True)
+    main()
