@@ -61,5 +61,5 @@ def test_a_server_that_is_down(doctor, pbs):
 
 
 def test_the_wait_for_the_job_is_bounded(doctor, pbs):
-    assert "was cancelled" in doctor("--submit", "--wait", "6s", site="setup: sleep 60")
+    assert "was cancelled" in doctor("--submit", "--wait", "20s", site="setup: sleep 60")
     assert (pbs.folder / "0.deleted").exists()

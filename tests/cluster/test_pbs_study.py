@@ -103,11 +103,11 @@ def test_a_killed_runs_job_cannot_spoil_the_next_run_and_ctrl_c_cancels(project,
 def test_the_executor_runs_any_workflow(project, pbs):
     (project.folder / "Snakefile").write_text(
         'rule mine:\n    output: "a/{name}.txt"\n    threads: 2\n    resources: runtime=7\n'
-        '    shell: "echo $GREETING {threads} > {output:q}"\n'
+        '    shell: "echo $GREETING $NAME {threads} > {output:q}"\n'
     )
     project.set_site("pbs", setup="export GREETING=hello", account="lab", queue="workq")
-    project.snakemake("a/b c.txt", *PROFILE, cores=None)
-    assert (project.folder / "a/b c.txt").read_text() == "hello 2\n"
+    project.snakemake("a/b c.txt", *PROFILE, "--precommand=export NAME=you", cores=None)
+    assert (project.folder / "a/b c.txt").read_text() == "hello you 2\n"
     (job,) = pbs.jobs().values()
     asked = "-l select=1:ncpus=2 -l walltime=00:07:00 -q workq -A lab"
     assert asked in job["Submit_arguments"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -43,6 +44,7 @@ def shared(tmp_path_factory):
 @pytest.fixture
 def project(shared):
     (shared.folder / "profiles/slurm/site.yaml").write_text(shared.site)
+    shared.environment.pop("PATH", None)
     return shared
 
 
@@ -125,13 +127,21 @@ def test_two_nodes_a_timeout_a_cancelled_job_and_the_resume(project):
     assert set(project.summary()["site"]) == {"slurm"}
 
 
-def test_ctrl_c_cancels_running_and_waiting_jobs(project):
-    slow = {"workers": 4, "nodes": 2, "chunks": [2, 4], "repeats": 99999}
-    project.configure(small_study(slow))
+def test_ctrl_c_cancels_running_and_waiting_jobs_even_during_a_status_query(project, tmp_path):
+    asking, slow = tmp_path / "asking", tmp_path / "slow"
+    sacct = (
+        f'#!/bin/sh\n[ -e {slow} ] && touch {asking} && sleep 3\nexec {shutil.which("sacct")} "$@"'
+    )
+    (tmp_path / "sacct").write_text(sacct)
+    (tmp_path / "sacct").chmod(0o755)
+    project.environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    project.configure(small_study({"workers": 4, "nodes": 2, "chunks": [2, 4], "repeats": 99999}))
     cells = {f"{CELL}c{chunks}_w4_nodes-2" for chunks in (2, 4)}
     with project.running(*PROFILE, cores=None) as run:
         wait_until(lambda: any("Warm-up" in project.log(cell) for cell in cells))
         assert len(queued()) == 2
+        slow.touch()
+        wait_until(asking.exists)
         os.killpg(run.pid, signal.SIGINT)
     assert run.exitcode != 0
     wait_until(lambda: not queued() and not leftovers(), 30)
@@ -184,7 +194,6 @@ def test_a_profile_of_the_first_release_sends_a_users_rule_even_with_no_accounti
     (tmp_path / "sacct").chmod(0o755)
     project.environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
     project.snakemake("mine", "--profile=profiles/slurm/old.yaml", QUICKLY, cores=None)
-    del project.environment["PATH"]
     assert asked("mine", "%a %P %q %y %c %l %m") == [
         "lab",
         "gpu",

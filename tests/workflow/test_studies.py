@@ -1,13 +1,19 @@
 """Whole studies through real Snakemake."""
 
+import json
 import os
 import re
+import shlex
+import shutil
 import signal
+import subprocess
+import sys
 
 import pandas as pd
+import pytest
 import yaml
 
-from studies import FIT, Project, needs_two_cores, small_study, two_datasets, wait_until
+from studies import Project, needs_two_cores, small_study, wait_until
 
 TABLES = "results/summary.csv"
 
@@ -93,15 +99,19 @@ def test_a_wrong_config_is_refused_before_any_job(tmp_path):
     assert not project.results.exists()
 
 
-def test_a_full_disk_under_the_results_is_named(project):
-    for path in (project.results / "stamps/locks").iterdir():
-        path.unlink()
-    (project.results / "stamps/locks/run").symlink_to("/dev/full")
-    project.configure(two_datasets(repeats=2))
-    output = project.snakemake(succeeds=False)
-    assert "Error: results/stamps/locks/run: " in output
-    assert "Traceback" not in output
-    assert (project.results / f"cells/{FIT}/record.json").exists()
+def test_a_full_disk_under_the_results_is_named(tmp_path):
+    """A file system of 16 kB, which exists only for the one command."""
+    private = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
+        pytest.skip("this machine gives no mount namespace")
+    (tmp_path / "small").mkdir()
+    (tmp_path / "mine.yaml").write_text(json.dumps(small_study(results_dir="small")))
+    run = f"{shlex.quote(sys.executable)} -m mkscale run --configfile mine.yaml --until rechunk"
+    command = [*private, "sh", "-c", f"mount -t tmpfs -o size=16k none small && {run}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.search(r"Error: small\S*: No space left on device", done.stderr), done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_a_study_of_real_labelled_data(project, plates_file):

@@ -5,6 +5,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 
 from mkscale.errors import InputError
@@ -22,6 +23,10 @@ class Slurm(Server):
 
     def version(self) -> str:
         return self._ask("sbatch", "--version").stdout.strip()
+
+    def cancel_named(self, name: str) -> None:
+        with suppress(TryLater):
+            self._run(["scancel", f"--name={name}"])
 
     def has_accounting(self) -> bool:
         try:

@@ -1,6 +1,7 @@
 """Every use of Snakemake's private parts, for what it has no public way to do.
 
-pyproject.toml bounds its version, and tests/snakemake_api/test_internals.py tries each of these.
+pyproject.toml bounds its version, and tests/snakemake_api/test_internals.py tries the general
+ones. The tests of the profiles and on Slurm try the rest.
 """
 
 import io
@@ -152,6 +153,14 @@ def submissions(workflow: Any) -> Iterator[Job]:
 def lift_core_limit(workflow: Any) -> None:
     """A dry run gets one core, and would show every job with one thread."""
     workflow.global_resources["_cores"] = None
+
+
+def set_group_size(workflow: Any, rulename: str, members: int) -> None:
+    groups = workflow.group_settings
+    groups.group_components = {
+        **groups.group_components,
+        groups.overwrite_groups[rulename]: members,
+    }
 
 
 def set_resource(rule: Any, name: str, value: object) -> None:

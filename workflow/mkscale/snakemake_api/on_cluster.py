@@ -1,5 +1,7 @@
 """What a site means for the whole workflow, the user's own rules too."""
 
+import atexit
+import logging
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -61,11 +63,25 @@ def _reach_slurm(workflow: Any, site: Site) -> None:
     if missing := Slurm(site).missing_commands():
         raise InputError(missing)
     internals.let_slurm_see_cancellations()
+    _cancel_by_name_after_ctrl_c(Slurm(site))
     if not Slurm(site).has_accounting():  # the plugin would never see a job end
         internals.follow_slurm_by_squeue(workflow)
     if as_resources(filled_in(site.all_flags, 1, 1, 1, 1)).get("mem_mb") == 0:
         # --mem=0 means all of a node's memory. The plugin leaves it out, and this fills it in.
         os.environ["SBATCH_MEM_PER_NODE"] = "0"
+
+
+def _cancel_by_name_after_ctrl_c(slurm: Slurm) -> None:
+    """The plugin cancels nothing if Ctrl-C comes while it is asking for the jobs' status."""
+    names: list[str] = []
+
+    def notice(record: logging.LogRecord) -> None:
+        if (message := str(record.msg)).startswith("SLURM run ID: "):
+            names.append(message.rpartition(" ")[2])
+        elif message.startswith("Terminating processes on") and names:
+            atexit.register(slurm.cancel_named, names[0])  # by then nothing more is being sent
+
+    internals.watch_log(notice)
 
 
 def _warnings(workflow: Any, site: Site) -> Iterator[str]:

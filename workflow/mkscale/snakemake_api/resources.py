@@ -123,9 +123,7 @@ class RuleResources:
         demand = [_as_member(demands.labelling(info)) for info in self._plan.datasets.values()]
         longest = changes.get("walltime") or max(one.minutes for one in demand)
         fitting = max(1, (site.max_walltime or members * longest) // longest)
-        groups = self._workflow.group_settings
-        size = {groups.overwrite_groups[rulename]: min(members, fitting)}
-        groups.group_components = {**groups.group_components, **size}
+        internals.set_group_size(self._workflow, rulename, min(members, fitting))
 
 
 def _as_member(demand: Demand) -> Demand:
