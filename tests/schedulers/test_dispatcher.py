@@ -96,7 +96,7 @@ def test_a_kill_is_noticed_with_its_cause(run):
 )
 def test_a_kill_is_noticed_without_history(run, last_words, cause):
     (job,) = run.add("a")
-    job.output_file.write_text(last_words)
+    job.output_file.write_text(f"{last_words}\nError in rule a:\n{'a long command ' * 1000}")
     run.server.jobs.clear()
     assert cause in run.wait(120)["a"]
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-_TAIL_BYTES = 8000
+_TAIL_BYTES = 2**18  # after a scheduler's last words, Snakemake prints whole commands
 
 
 def tail(log: Path) -> str:

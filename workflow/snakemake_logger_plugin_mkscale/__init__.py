@@ -76,7 +76,7 @@ class LogHandler(LogHandlerBase):
 
     def _say_failure(self, rule: str, message: str | None, logs: list[str]) -> None:
         said = (message or "").partition("For further error")[0].strip()
-        lines = [f"Rule {rule} failed. {said}".strip()]
+        lines = [f"Rule {rule} failed."]
         # The rule's own log comes first, and the scheduler's only repeats it.
         for log in [path for path in map(Path, logs) if path.is_file() and path.stat().st_size][:1]:
             tail = tuple(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
@@ -85,6 +85,8 @@ class LogHandler(LogHandlerBase):
             else:
                 lines += [f"The end of {log}:", *(f"    {line}" for line in tail)]
             self._tails.add(tail)
+        if said and said not in lines[-1]:
+            lines.append(said)
         self._say("\n".join(lines))
 
     def _say(self, text: str) -> None:
