@@ -3,10 +3,10 @@
 import pytest
 
 from mkscale.schedulers.base import JobState, Order, Phase, QueueFull, Rejected
+from mkscale.schedulers.commands import TryLater
 from mkscale.schedulers.dispatcher import Dispatcher
 from mkscale.schedulers.failures import PAST_WALLTIME
 from mkscale.schedulers.pbs import Pbs
-from mkscale.schedulers.server import TryLater
 from mkscale.schedulers.submission import Submission
 from studies import site_of
 

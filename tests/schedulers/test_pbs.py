@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mkscale.schedulers.base import Phase, Rejected
-from mkscale.schedulers.server import TryLater
+from mkscale.schedulers.commands import TryLater
 from replies import replaying
 
 

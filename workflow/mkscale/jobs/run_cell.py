@@ -1,5 +1,5 @@
 from mkscale.jobs.runner import run_job
-from mkscale.measure.record import measure_cell
+from mkscale.measure.timed_cell import measure_cell
 
 if __name__ == "__main__":
     run_job(

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from mkscale.config.site import filled_in
 from mkscale.errors import MkscaleError
-from mkscale.schedulers.server import Server, TryLater, message_of
+from mkscale.schedulers.commands import Server, TryLater, message_of
 
 _IDS_PER_COMMAND = 500
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from mkscale.logs import tail
 from mkscale.schedulers.base import JobState, Phase, QueueFull, Rejected, Scheduler, ended_with
+from mkscale.schedulers.commands import TryLater
 from mkscale.schedulers.failures import limit_passed
-from mkscale.schedulers.server import TryLater
 from mkscale.schedulers.submission import JOBS, Submission
 
 _LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 3, 60

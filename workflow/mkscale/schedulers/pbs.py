@@ -16,8 +16,8 @@ from mkscale.schedulers.base import (
     options,
     user_name,
 )
+from mkscale.schedulers.commands import TryLater, message_of
 from mkscale.schedulers.failures import PAST_MEMORY, PAST_WALLTIME
-from mkscale.schedulers.server import TryLater, message_of
 
 _FINISHED, _UNKNOWN = 35, 153  # qstat's exit statuses, which leave its other answers valid
 _LIMITS = {-29: PAST_WALLTIME, -27: PAST_MEMORY, -26: PAST_MEMORY}

@@ -18,8 +18,8 @@ from mkscale.schedulers.base import (
     options,
     user_name,
 )
+from mkscale.schedulers.commands import TryLater
 from mkscale.schedulers.failures import PAST_MEMORY, PAST_WALLTIME
-from mkscale.schedulers.server import TryLater
 
 # h_vmem limits address space, of which each Python process reserves 0.6 to 0.8 GB unused.
 _RESERVED_MB = 1024

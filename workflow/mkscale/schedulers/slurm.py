@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 
 from mkscale.errors import InputError
-from mkscale.schedulers.server import Server, TryLater
+from mkscale.schedulers.commands import Server, TryLater
 
 Resources = dict[str, int | str]
 

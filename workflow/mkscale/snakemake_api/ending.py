@@ -8,9 +8,9 @@ from typing import Any
 from snakemake.logging import logger
 
 from mkscale.snakemake_api import internals
-from mkscale.snakemake_api.closing import closing_summary
 from mkscale.snakemake_api.internals import Job
 from mkscale.snakemake_api.interpreter import CONDA_VARIABLE
+from mkscale.snakemake_api.last_lines import closing_summary
 from mkscale.snakemake_api.reruns import DRAWING, kind_of, ours
 from mkscale.study.layout import Layout
 from mkscale.study.stamps import Stamps

@@ -11,6 +11,7 @@ from typing import Any
 from snakemake.logging import logger
 
 from mkscale.snakemake_api import internals
+from mkscale.snakemake_api.execution import Run
 from mkscale.snakemake_api.interpreter import python_command
 from mkscale.snakemake_api.invocation import Handover, Invocation
 from mkscale.snakemake_api.loading import load_config, stopping_on_errors
@@ -19,7 +20,6 @@ from mkscale.snakemake_api.obstacles import obstacles
 from mkscale.snakemake_api.on_cluster import serve_workflow
 from mkscale.snakemake_api.reruns import kind_of
 from mkscale.snakemake_api.resources import RuleResources
-from mkscale.snakemake_api.run import Run
 from mkscale.study.axes import slug
 from mkscale.study.cells import Request
 from mkscale.study.datasets import DatasetInfo

@@ -15,7 +15,7 @@ from mkscale.config.site import Site, read_site
 from mkscale.errors import InputError
 from mkscale.files import replacing
 from mkscale.logs import last_error, tail
-from mkscale.schedulers.server import Server, TryLater
+from mkscale.schedulers.commands import Server, TryLater
 from mkscale.schedulers.slurm import Slurm
 from mkscale.schedulers.submission import SCHEDULERS
 from mkscale.snakemake_api.assets import profile_folder
