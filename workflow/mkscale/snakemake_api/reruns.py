@@ -65,6 +65,7 @@ class Reruns:
             return changes
         heeded = heeds_changes(workflow.dag_settings)
         reasons = [*(changes if heeded else []), *remade, *self._higher_timeout(job)]
+        # Snakemake's notes are overruled only where they disagree with the stamp.
         would_rerun = heeded and internals.notes_differ(workflow, job)
         if reasons and not would_rerun:
             internals.force(workflow, job)
@@ -103,11 +104,9 @@ class Reruns:
         except InputError as error:
             return [str(error)]
         timeout = json.loads(job.params.options)["timeout"] or math.inf
-        return (
-            ["timeout is higher"]
-            if record["status"] == "timeout" and timeout > record["timeout"]
-            else []
-        )
+        if record["status"] == "timeout" and timeout > record["timeout"]:
+            return ["timeout is higher"]
+        return []
 
 
 def in_brief(items: Iterable[str]) -> str:
