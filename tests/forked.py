@@ -1,4 +1,4 @@
-"""Snakemake's command, forked from a process that has imported Snakemake and none of mkscale.
+"""Snakemake's command, forked from a process that has imported Snakemake already.
 
 Importing it takes half of a dry run's time, and the tests make over a hundred runs.
 """
@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import signal
 import sys
+from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -27,13 +28,17 @@ def start_snakemake(arguments, folder, environment, output):
 def _run(arguments, folder, environment, output, started):
     from snakemake.cli import main
 
+    import snakemake_executor_plugin_mkscale
+
     gc.freeze()
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.chdir(folder)
+    # The server has imported our plugins too, in the folder where pytest started.
+    snakemake_executor_plugin_mkscale.STARTED_IN = Path.cwd()
     os.environ.clear()
     os.environ.update(environment)
-    with open(output, "w") as file:  # noqa: PTH123
+    with Path(output).open("w") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
     sys.argv = ["snakemake", *arguments]

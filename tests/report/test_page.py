@@ -117,7 +117,7 @@ def test_a_trace_opens_zooms_and_says_what_a_task_waited_for(study, visit):
 
     box = bar.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 2, y, steps=3)
-    assert "project" in page.wait_for_selector("#first .hovertext").text_content()
+    page.wait_for_selector("#first .hovertext:has-text('project')")  # not a bar passed on the way
     page.wait_for_timeout(500)  # or it would count as a double click
     page.mouse.down()
     page.mouse.up()
