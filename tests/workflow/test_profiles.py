@@ -1,5 +1,6 @@
 """What a cluster would be asked for, and what becomes of its records. No scheduler is needed."""
 
+import os
 import re
 import shlex
 
@@ -145,3 +146,15 @@ def test_a_figure_is_redrawn_from_a_clusters_records(project, monkeypatch):
     assert "run_cpu" not in project.pending("results/report.html")
     assert f"{timed[0].cell.name}: engines/spectral.py changed" in project.output
     assert FIT in project.pending()["run_cpu"]
+
+
+def test_a_slurm_that_does_not_answer_is_refused_before_any_job(fresh, tmp_path_factory):
+    commands = tmp_path_factory.mktemp("slurm")
+    for name in ("sbatch", "squeue", "scancel", "sacct", "sinfo"):
+        (commands / name).write_text("#!/bin/sh\necho no controller >&2; exit 1\n")
+        (commands / name).chmod(0o755)
+    fresh.environment["PATH"] = f"{commands}:{os.environ['PATH']}"
+    output = fresh.snakemake("--profile", "profiles/slurm", cores=None, succeeds=False)
+    assert "Slurm does not answer: no controller" in output
+    assert "Traceback" not in output
+    assert not (fresh.results / "summary.csv").exists()

@@ -24,6 +24,14 @@ class Slurm(Server):
     def version(self) -> str:
         return self._ask("sbatch", "--version").stdout.strip()
 
+    def silence(self) -> str | None:
+        """A message, if the controller does not answer."""
+        try:
+            self._ask("squeue", "--noheader", "--name=mkscale")
+        except TryLater as error:
+            return f"Slurm does not answer: {error}. Run this on a login node, or try again later."
+        return None
+
     def cancel_named(self, name: str) -> None:
         with suppress(TryLater):
             self._run(["scancel", f"--name={name}"])

@@ -60,8 +60,8 @@ def _serve_rule(workflow: Any, rule: Any, site: Site) -> None:
 
 
 def _reach_slurm(workflow: Any, site: Site) -> None:
-    if missing := Slurm(site).missing_commands():
-        raise InputError(missing)
+    if fault := Slurm(site).missing_commands() or Slurm(site).silence():
+        raise InputError(fault)
     internals.let_slurm_see_cancellations()
     _cancel_by_name_after_ctrl_c(Slurm(site))
     if not Slurm(site).has_accounting():  # the plugin would never see a job end
