@@ -42,7 +42,10 @@ def test_a_module_with_a_prefix_locally_and_under_a_profile(project):
     (project.folder / "Snakefile").write_text(MODULE)
     (project.folder / "scaling").mkdir()
     results = project.results.rename(project.folder / "scaling/results")
-    project.configure({"scaling": two_datasets(repeats=2), "other": "keys"})
+    (project.folder / "config.yaml").write_text(
+        yaml.safe_dump({"scaling": two_datasets(repeats=2)})
+    )
+    project.configure({"other": "keys"})
     project.snakemake("scaling/results/figures/parity_small.png")
     assert pd.read_csv(results / "summary.csv")["repeats"][0] == 2
     assert not project.results.exists()

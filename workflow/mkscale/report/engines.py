@@ -77,7 +77,7 @@ def _side_by_side(
     log_scale(time, "x")
     log_scale(error, "x", most_ticks=4)
     figure.legend(*time.get_legend_handles_labels(), loc="outside right center")
-    notes = [facets.interval_note(cells), "Memory and error bars span all repeats."]
+    notes = [facets.interval_note(cells), "The other bars span all repeats."]
     notes += facets.footnotes(cells, results.cells)
     caption(figure, results.title(title), notes)
     return figure
