@@ -7,6 +7,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -23,6 +24,28 @@ def start_snakemake(arguments, folder, environment, output):
     run.start()
     ours.recv()
     return run
+
+
+class WholeSnakemake(subprocess.Popen):
+    """The same in a new interpreter. A fork skips exit handlers, and leaves its server running."""
+
+    def __init__(self, arguments, folder, environment, output):
+        with output.open("w") as file:
+            super().__init__(
+                [sys.executable, "-m", "snakemake", *arguments],
+                cwd=folder,
+                env=environment,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+
+    join = subprocess.Popen.wait
+    exitcode = property(subprocess.Popen.poll)
+
+    def is_alive(self):
+        return self.poll() is None
 
 
 def _run(arguments, folder, environment, output, started):

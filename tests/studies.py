@@ -85,6 +85,7 @@ class Project:
         self.folder = folder
         self.results = folder / "results"
         self.environment = {"PYTHONPATH": ""}
+        self.start = start_snakemake
 
     @classmethod
     def new(cls, folder):
@@ -130,7 +131,7 @@ class Project:
             *(["--cores", str(cores)] if cores else []),
         ]
         output = self.folder / "output.txt"
-        run = start_snakemake(arguments, self.folder, os.environ | self.environment, output)
+        run = self.start(arguments, self.folder, os.environ | self.environment, output)
         try:
             yield run
             run.join(600)

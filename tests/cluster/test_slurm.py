@@ -11,6 +11,7 @@ from collections import Counter
 import psutil
 import pytest
 
+from forked import WholeSnakemake
 from mkscale.files import read_json
 from studies import Project, small_study, wait_until
 
@@ -37,6 +38,7 @@ def shared(tmp_path_factory):
     project = Project.new(tmp_path_factory.mktemp("100% $lurm"))
     with (project.folder / "Snakefile").open("a") as file:
         file.write(OWN_RULE)
+    project.start = WholeSnakemake
     project.site = (project.folder / "profiles/slurm/site.yaml").read_text()
     return project
 
