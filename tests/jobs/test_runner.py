@@ -1,6 +1,8 @@
 """What every job does about its inputs, its stamp, and another job with the same output."""
 
+import io
 import threading
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ from mkscale.errors import InputError
 from mkscale.jobs.runner import run_stamped
 from mkscale.study.layout import Layout
 from mkscale.study.stamps import Stamps
-from studies import small_study
+from studies import small_study, wait_until
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -56,17 +58,17 @@ def test_an_input_that_is_replaced_meanwhile_leaves_no_stamp():
 
 
 @pytest.mark.parametrize(("value", "runs"), [(1, 1), (2, 2)])
-def test_a_second_job_waits_for_the_first_and_repeats_no_work(value, runs, capsys):
-    started = []
+def test_a_second_job_waits_for_the_first_and_repeats_no_work(value, runs):
+    started, printed = [], io.StringIO()
     second = threading.Thread(target=lambda: make("a", value, during=lambda: started.append(2)))
 
     def start_second():
         started.append(1)
         second.start()
-        while "Waiting for another job" not in capsys.readouterr().out:
-            assert second.is_alive()
+        wait_until(lambda: "Waiting for another job" in printed.getvalue(), 30)
 
-    make("a", 1, during=start_second)
+    with redirect_stdout(printed):  # capsys can lose what is printed while it is being read
+        make("a", 1, during=start_second)
     second.join()
     assert started == [1, 2][:runs]
     assert Path("results/a").read_text() == str(value)
