@@ -190,21 +190,16 @@ def test_a_profile_of_the_first_release_sends_a_users_rule_even_with_no_accounti
     (project.folder / "profiles/slurm/old.yaml").write_text(released)
     slurm("sacctmgr", "--immediate", "add", "account", "lab")
     slurm("sacctmgr", "--immediate", "add", "user", "root", "account=lab")
+    # Without a default, a job that asked for no memory would show 0 too.
+    slurm("scontrol", "update", "PartitionName=gpu", "DefMemPerNode=500")
     site = {"account": "lab", "queue": "gpu", "flags": "--qos=normal --nice=5 --mem=0"}
     project.set_site("slurm", setup="export GREETING=hello", **site)
     (tmp_path / "sacct").write_text("#!/bin/sh\necho accounting storage is disabled >&2; exit 1")
     (tmp_path / "sacct").chmod(0o755)
     project.environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    project.configure(small_study({"chunks": 4}))
     project.snakemake("mine", "--profile=profiles/slurm/old.yaml", QUICKLY, cores=None)
-    assert asked("mine", "%a %P %q %y %c %l %m") == [
-        "lab",
-        "gpu",
-        "normal",
-        "5",
-        "2",
-        "7:00",
-        "8000M",
-    ]
+    assert asked("mine", "%a %P %q %y %c %l %m") == ["lab", "gpu", "normal", "5", "2", "7:00", "0"]
     assert (project.folder / "mine.txt").read_text() == f"hello {asked('mine', '%i')[0]}\n"
 
 
