@@ -60,11 +60,12 @@ def _serve_rule(workflow: Any, rule: Any, site: Site) -> None:
 
 
 def _reach_slurm(workflow: Any, site: Site) -> None:
-    if fault := Slurm(site).missing_commands() or Slurm(site).silence():
+    slurm = Slurm(site)
+    if fault := slurm.missing_commands() or slurm.silence():
         raise InputError(fault)
     internals.let_slurm_see_cancellations()
-    _cancel_by_name_after_ctrl_c(Slurm(site))
-    if not Slurm(site).has_accounting():  # the plugin would never see a job end
+    _cancel_by_name_after_ctrl_c(slurm)
+    if not slurm.has_accounting():  # the plugin would never see a job end
         internals.follow_slurm_by_squeue(workflow)
     if as_resources(filled_in(site.all_flags, 1, 1, 1, 1)).get("mem_mb") == 0:
         # --mem=0 means all of a node's memory. The plugin leaves it out, and this fills it in.
