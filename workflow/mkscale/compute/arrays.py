@@ -1,6 +1,7 @@
 """What every public function does with `x`: check it, and keep a Dask array lazy."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -61,6 +62,16 @@ def as_structures(x: Array) -> Array:
     return x.rechunk((tuple(rows for rows in x.chunks[0] if rows), *x.shape[1:]))
 
 
+def warn_of_lone_cube(x: Array) -> None:
+    """For the public functions, which cannot tell it from a stack of as many square images."""
+    if x.ndim == 3 and len(set(x.shape)) == 1 and x.shape[0] > 1:
+        warnings.warn(
+            f"x has the shape {x.shape}, so it is taken as {x.shape[0]} samples in 2-D. If it is "
+            "one volume, pass x[None].",
+            stacklevel=3,
+        )
+
+
 def check_phase_indices(block: np.ndarray) -> None:
     if block.dtype.kind in "bu":
         return
@@ -70,7 +81,7 @@ def check_phase_indices(block: np.ndarray) -> None:
     if wrong.any():
         raise InputError(
             f"x must hold phase indices 0, 1, …, but it holds {block[wrong][0]}. "
-            "Apply a threshold to grey levels first, such as x > 0.5."
+            "Apply a threshold to grey levels first, as in x > 0.5 or in read_structures."
         )
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from mkscale.compute.arrays import Array, check_phase_indices, to_host
 from mkscale.errors import InputError, require_whole
+from mkscale.physics.willot import Steps
+from mkscale.spacing import Sizes, Spacing
 
 # Beyond this ratio, float32 rounding in the strong phase would swamp the weak one.
 _FLOAT32_CONTRAST = 500
@@ -29,6 +31,14 @@ def solver_settings(x: Array, axis: int, tol: float, max_iter: int) -> None:
     require_whole("max_iter", max_iter, 1)
 
 
+def voxel_steps(x: Array, spacing: Sizes | None) -> Steps:
+    """Only the proportions matter, since an effective property has no length in it."""
+    if spacing is None:
+        return None
+    proportions = Spacing.given(spacing).for_grid(x.ndim - 1).proportions
+    return None if max(proportions) == 1 else tuple(proportions)
+
+
 def with_listed_phases(block: Array, count: int, subject: str) -> np.ndarray:
     """The solvers run on the CPU, wherever the block is."""
     structures = to_host(block)
@@ -36,7 +46,8 @@ def with_listed_phases(block: Array, count: int, subject: str) -> np.ndarray:
     if structures.max() >= count:
         raise InputError(
             f"The structures hold phase {int(structures.max())}, but {subject} only {count} "
-            "values. Give one for each phase from 0."
+            "values. Give one for each phase from 0. For stored values such as 0 and 255, "
+            "read_structures gives the indices."
         )
     return structures
 

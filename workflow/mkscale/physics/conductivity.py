@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
-from mkscale.compute.arrays import Array, as_structures, map_samples
+from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
 from mkscale.errors import InputError
 from mkscale.physics import checks, willot
 from mkscale.physics.minimize import minimize_energy
+from mkscale.spacing import Sizes
 
 # Of the mean conductivity. A sample that no path crosses has none, and so no relative error.
 _NEGLIGIBLE = 1e-6
@@ -23,6 +24,7 @@ def effective_conductivity(
     *,
     conductivity: Sequence[float],
     axis: int = 0,
+    spacing: Sizes | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
@@ -35,15 +37,17 @@ def effective_conductivity(
     x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
     conductivity : one value for each phase; 0 for a pore
     axis : the grid axis of the mean gradient
+    spacing : the voxel's size along each grid axis, if it is no cube
     tol : the relative error against the exact solution on this grid
     max_iter : a sample that needs more iterations raises a `RuntimeError`
     """
-    x = as_structures(x)
+    warn_of_lone_cube(x := as_structures(x))
     values = checks.per_phase("conductivity", conductivity)
     if (values < 0).any() or not values.any():
         raise InputError(f"conductivity must be positive, or 0 for pores, not {conductivity!r}.")
     checks.solver_settings(x, axis, tol, max_iter)
-    return map_samples(Conductivity(values, axis, tol, max_iter), x, ())
+    steps = checks.voxel_steps(x, spacing)
+    return map_samples(Conductivity(values, axis, tol, max_iter, steps), x, ())
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Conductivity:
     axis: int
     tol: float
     max_iter: int
+    steps: willot.Steps = None
 
     def __call__(self, structures: np.ndarray) -> np.ndarray:
         structures = checks.with_listed_phases(structures, len(self.values), "conductivity lists")
@@ -63,7 +68,7 @@ class Conductivity:
         dtype = checks.precision(np.inf if pores else 1 / lowest, self.tol)
         if pores:
             lowest *= min(_SLOWEST_MODE, 1 / structures[0].size)
-        squares = (willot.wave_vectors(grid) ** 2).sum(axis=0)
+        squares = (willot.wave_vectors(grid, self.steps) ** 2).sum(axis=0)
         squares[squares == 0] = np.inf  # modes that cause no gradient stay at rest
         green, relative = (1 / squares).astype(dtype), (self.values / unit).astype(dtype)
         fields = (relative[structure.astype(np.intp)] for structure in structures)
@@ -71,8 +76,10 @@ class Conductivity:
 
     def _solve(self, field: np.ndarray, green: np.ndarray, lowest: float, pores: bool) -> float:
         def sources(potential: np.ndarray) -> np.ndarray:
-            slopes = willot.gradient(potential)
-            return willot.gradient_transposed([np.multiply(s, field, out=s) for s in slopes])
+            slopes = willot.gradient(potential, self.steps)
+            return willot.gradient_transposed(
+                [np.multiply(s, field, out=s) for s in slopes], self.steps
+            )
 
         def precondition(residual: np.ndarray) -> np.ndarray:
             return scipy.fft.irfftn(
@@ -85,14 +92,14 @@ class Conductivity:
         potential = minimize_energy(
             sources,
             precondition,
-            -willot.gradient_transposed(flux),
+            -willot.gradient_transposed(flux, self.steps),
             energy=at_rest,
             lowest_eigenvalue=lowest,
             tol=self.tol,
             max_iter=self.max_iter,
             negligible=negligible,
         )
-        slopes = willot.gradient(potential)
+        slopes = willot.gradient(potential, self.steps)
         slopes[self.axis] += 1
         energy = sum(float(np.sum(field * slope**2, dtype=np.float64)) for slope in slopes)
         return energy / field.size if energy > self.tol * negligible else 0.0

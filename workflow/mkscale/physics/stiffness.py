@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
-from mkscale.compute.arrays import Array, as_structures, map_samples
+from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
 from mkscale.errors import InputError
 from mkscale.physics import checks, willot
 from mkscale.physics.minimize import minimize_energy
+from mkscale.spacing import Sizes
 
 
 def effective_stiffness(
@@ -18,6 +19,7 @@ def effective_stiffness(
     young: Sequence[float],
     poisson: Sequence[float],
     axis: int = 0,
+    spacing: Sizes | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
@@ -28,10 +30,11 @@ def effective_stiffness(
     x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
     young, poisson : Young's modulus and Poisson's ratio, one value for each phase
     axis : the grid axis that is stretched
+    spacing : the voxel's size along each grid axis, if it is no cube
     tol : a bound on the relative error against the exact solution on this grid
     max_iter : a sample that needs more iterations raises a `RuntimeError`
     """
-    x = as_structures(x)
+    warn_of_lone_cube(x := as_structures(x))
     moduli, ratios = checks.per_phase("young", young), checks.per_phase("poisson", poisson)
     if moduli.shape != ratios.shape:
         raise InputError(
@@ -42,9 +45,10 @@ def effective_stiffness(
     if not ((ratios > -1) & (ratios < 0.5)).all():
         raise InputError(f"poisson must lie between -1 and 0.5, not {poisson!r}.")
     checks.solver_settings(x, axis, tol, max_iter)
+    steps = checks.voxel_steps(x, spacing)
     shear = moduli / (2 * (1 + ratios))
     lame = 2 * shear * ratios / (1 - 2 * ratios)
-    solver = Stiffness(lame, shear, axis, tol, max_iter)
+    solver = Stiffness(lame, shear, axis, tol, max_iter, steps)
     return map_samples(solver, x, ())
 
 
@@ -57,6 +61,7 @@ class Stiffness:
     axis: int
     tol: float
     max_iter: int
+    steps: willot.Steps = None
 
     def __call__(self, structures: np.ndarray) -> np.ndarray:
         structures = checks.with_listed_phases(
@@ -69,14 +74,13 @@ class Stiffness:
         lowest = float(min(bulk.min() / reference_bulk, self.shear.min() / unit))
         contrast = max(bulk.max(), self.shear.max()) / min(bulk.min(), self.shear.min())
         dtype = checks.precision(contrast, self.tol)
-        green = _Green(structures.shape[1:], reference_bulk / unit, dtype)
+        green = _Green(structures.shape[1:], self.steps, reference_bulk / unit, dtype)
         lame, shear = (self.lame / unit).astype(dtype), (self.shear / unit).astype(dtype)
         results = []
         for structure in structures:
             phases = structure.astype(np.intp)
-            results.append(
-                unit * self._solve(_Material(lame[phases], shear[phases]), green, lowest)
-            )
+            material = _Material(lame[phases], shear[phases], self.steps)
+            results.append(unit * self._solve(material, green, lowest))
         return np.array(results)
 
     def _solve(self, material: "_Material", green: "_Green", lowest: float) -> float:
@@ -100,14 +104,15 @@ class _Material:
 
     lame: np.ndarray
     shear: np.ndarray
+    steps: willot.Steps
 
     def forces(self, displacement: np.ndarray, stretched: int | None = None) -> np.ndarray:
-        stress = self._stress(_deformation(displacement, stretched))
-        return np.stack([willot.gradient_transposed(row) for row in stress])
+        stress = self._stress(self._deformation(displacement, stretched))
+        return np.stack([willot.gradient_transposed(row, self.steps) for row in stress])
 
     def energy(self, displacement: np.ndarray, stretched: int) -> float:
         """Stress times strain, summed over the voxels."""
-        deformation = _deformation(displacement, stretched)
+        deformation = self._deformation(displacement, stretched)
         return sum(
             float(np.sum(stress * strain, dtype=np.float64))
             for rows in zip(self._stress(deformation), deformation, strict=True)
@@ -126,20 +131,23 @@ class _Material:
             stress[i][i] += pressure
         return stress
 
-
-def _deformation(displacement: np.ndarray, stretched: int | None) -> list[list[np.ndarray]]:
-    deformation = [willot.gradient(component) for component in displacement]
-    if stretched is not None:
-        deformation[stretched][stretched] += 1
-    return deformation
+    def _deformation(
+        self, displacement: np.ndarray, stretched: int | None
+    ) -> list[list[np.ndarray]]:
+        deformation = [willot.gradient(component, self.steps) for component in displacement]
+        if stretched is not None:
+            deformation[stretched][stretched] += 1
+        return deformation
 
 
 class _Green:
     """Forces to displacements in a uniform material with shear modulus 1."""
 
-    def __init__(self, grid: tuple[int, ...], bulk: float, dtype: type) -> None:
+    def __init__(
+        self, grid: tuple[int, ...], steps: willot.Steps, bulk: float, dtype: type
+    ) -> None:
         self.grid = grid
-        waves = willot.wave_vectors(grid)
+        waves = willot.wave_vectors(grid, steps)
         squares = (waves**2).sum(axis=0)
         squares[squares == 0] = np.inf  # modes that cause no strain stay at rest
         lame = bulk - 2 / len(grid)

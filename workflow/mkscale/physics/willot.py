@@ -10,8 +10,10 @@ from functools import reduce
 
 import numpy as np
 
+Steps = tuple[float, ...] | None  # a voxel's sides, or None for a cube
 
-def gradient(field: np.ndarray) -> list[np.ndarray]:
+
+def gradient(field: np.ndarray, steps: Steps = None) -> list[np.ndarray]:
     """The derivative along each axis. Averages are left as sums, which only rescales `field`."""
     summed = field
     derivatives: list[np.ndarray] = []
@@ -21,12 +23,12 @@ def gradient(field: np.ndarray) -> list[np.ndarray]:
         derivatives.append(ahead - summed)
         if axis < field.ndim - 1:
             summed = np.add(ahead, summed, out=ahead)
-    return derivatives
+    return _per_step(derivatives, steps)
 
 
-def gradient_transposed(parts: Sequence[np.ndarray]) -> np.ndarray:
+def gradient_transposed(parts: Sequence[np.ndarray], steps: Steps = None) -> np.ndarray:
     """The adjoint of `gradient`: minus the divergence."""
-    *parts, last = parts
+    *parts, last = _per_step(parts, steps)
     total = np.roll(last, 1, last.ndim - 1)
     total -= last
     for axis in reversed(range(last.ndim - 1)):
@@ -37,16 +39,20 @@ def gradient_transposed(parts: Sequence[np.ndarray]) -> np.ndarray:
     return total
 
 
+def _per_step(parts: Sequence[np.ndarray], steps: Steps) -> list[np.ndarray]:
+    return [part / step for part, step in zip(parts, steps, strict=True)] if steps else list(parts)
+
+
 def _plus_neighbour(field: np.ndarray, shift: int, axis: int) -> np.ndarray:
     total = np.roll(field, shift, axis)
     total += field
     return total
 
 
-def wave_vectors(grid: Sequence[int]) -> np.ndarray:
+def wave_vectors(grid: Sequence[int], steps: Steps = None) -> np.ndarray:
     """What `gradient` multiplies the half spectrum by, less a phase that all axes share."""
     frequencies = np.ix_(*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1]))
-    differences = [2 * np.sin(math.pi * frequency) for frequency in frequencies]
+    differences = _per_step([2 * np.sin(math.pi * frequency) for frequency in frequencies], steps)
     # Exactly zero at an even axis's highest frequency, where the cosine only rounds to it.
     sums = [
         2 * np.cos(math.pi * frequency) * (abs(frequency) < 0.5 - 1e-9) for frequency in frequencies

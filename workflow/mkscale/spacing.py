@@ -1,0 +1,113 @@
+"""The size of a voxel, as files state it and as people type it."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from mkscale.errors import InputError
+
+_METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12}
+_METRES["inch"] = 0.0254
+_SPELLINGS = {
+    **{unit.casefold(): unit for unit in _METRES},
+    **{"meter": "m", "centimeter": "cm", "millimeter": "mm", "nanometer": "nm", "picometer": "pm"},
+    **dict.fromkeys(["um", "micron", "micrometer"], "µm"),
+    **{r"\u00b5m": "µm", r"\u03bcm": "µm", r"\u00c5": "Å"},  # ImageJ escapes them.
+    **{"angstrom": "Å", "in": "inch"},
+}
+_NO_UNITS = ("", "pixel", "px", "voxel", "unknown", "none", "-")
+_LENGTH = re.compile(r"(\d*\.?\d+(?:[eE][-+]?\d+)?)\.?[\s,]*([^\W\d]*)[\s,]*")
+# Scanners round what they state, and a fit cannot tell voxels that are this much alike.
+_TOLERANCE = 0.01
+
+Sizes = Sequence[float] | float | str  # as an option gives them
+
+
+class Spacing(tuple[float, ...]):
+    """A voxel's size along each grid axis, in `unit`, which is None if it is not known."""
+
+    unit: str | None
+
+    def __new__(cls, sizes: Iterable[float], unit: str | None = None) -> Self:
+        spacing = super().__new__(cls, map(float, sizes))
+        spacing.unit = unit
+        return spacing
+
+    def __str__(self) -> str:
+        return f"{'×'.join(f'{size:.9g}' for size in self)} {self.unit or ''}".strip()
+
+    @classmethod
+    def given(cls, value: Any) -> Self:
+        """From an option, such as 0.5, (50, 10, 10), "50,10,10 nm" or ["1um", "500nm"]."""
+        if isinstance(value, cls):
+            return value
+        listed = isinstance(value, Iterable) and not isinstance(value, str)
+        text = ",".join(map(str, value)) if listed else str(value)
+        text = re.sub("[x×]", ",", text.strip("()[] "))
+        lengths = _LENGTH.findall(text)
+        sizes = [float(size) for size, _ in lengths]
+        units = [_unit(unit or lengths[-1][1]) for _, unit in lengths]
+        known = set(units) == {None} or set(units) <= set(_METRES)
+        if _LENGTH.sub("", text) or not (known and 1 <= len(sizes) <= 3 and _are_lengths(sizes)):
+            raise InputError(
+                f"`spacing` must be one to three sizes above 0, such as 0.5um or 50,10,10nm, "
+                f"not {value!r}. The units are {', '.join(_METRES)}."
+            )
+        return cls(_in_last_unit(sizes, units), units[-1])
+
+    @classmethod
+    def stated(cls, sizes: Sequence[float], units: Sequence[str | None]) -> Self | None:
+        """From a file, with a unit for each axis. Ones without a unit are a writer's default."""
+        named = [_unit(unit or "") for unit in units]
+        if not _are_lengths(sizes) or (set(sizes) <= {1} and not any(named)):
+            return None
+        if len(set(named)) > 1 and not set(named) <= set(_METRES):
+            return None
+        # Headers hold float32 or fractions, whose further digits are rounding.
+        return cls([float(f"{size:.7g}") for size in _in_last_unit(sizes, named)], named[-1])
+
+    def for_grid(self, axes: int) -> "Spacing":
+        """One size stands for all axes."""
+        if len(self) not in (1, axes):
+            raise InputError(
+                f"`spacing` gives {len(self)} sizes, but the grid has {axes} axes. "
+                "Give one for each axis, or one for all."
+            )
+        return Spacing(list(self) * (axes // len(self)), self.unit)
+
+    def last(self, axes: int) -> "Spacing":
+        return Spacing(self[-axes:], self.unit)
+
+    @property
+    def proportions(self) -> "Spacing":
+        return Spacing(size / min(self) for size in self)
+
+    @property
+    def is_cubic(self) -> bool:
+        return math.isclose(min(self), max(self), rel_tol=_TOLERANCE)
+
+    def has_shape_of(self, other: "Spacing") -> bool:
+        return Spacing(ours / theirs for ours, theirs in zip(self, other, strict=True)).is_cubic
+
+    def has_size_of(self, other: "Spacing") -> bool:
+        """Unless both units are known, the numbers are taken to be in the same one."""
+        ours, _ = _in_last_unit([self[-1], other[-1]], [self.unit, other.unit])
+        return math.isclose(ours, other[-1], rel_tol=_TOLERANCE)
+
+
+def _unit(text: str) -> str | None:
+    word = text.strip().casefold().replace("metre", "meter").removesuffix("s")
+    return None if word in _NO_UNITS else _SPELLINGS.get(word, text)
+
+
+def _are_lengths(sizes: Sequence[float]) -> bool:
+    return all(0 < size < math.inf for size in sizes)
+
+
+def _in_last_unit(sizes: Sequence[float], units: Sequence[str | None]) -> list[float]:
+    if len(set(units)) == 1 or not set(units) <= set(_METRES):
+        return list(sizes)
+    metres = [_METRES[str(unit)] for unit in units]
+    converted = (size * unit / metres[-1] for size, unit in zip(sizes, metres, strict=True))
+    return [float(f"{size:.12g}") for size in converted]
