@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from mkscale.data.synthesis import synthesize
     from mkscale.model.pca import TwoPointPCA
     from mkscale.model.property_model import PropertyModel, load_model
-    from mkscale.model.statistics import two_point
+    from mkscale.model.two_point import two_point
     from mkscale.physics.conductivity import effective_conductivity
     from mkscale.physics.stiffness import effective_stiffness
     from mkscale.tracing.recorder import trace
@@ -36,7 +36,7 @@ _MODULES = {
     "read_structures": "data.structures",
     "synthesize": "data.synthesis",
     "trace": "tracing.recorder",
-    "two_point": "model.statistics",
+    "two_point": "model.two_point",
 }
 
 

@@ -12,11 +12,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from mkscale.compute.arrays import Array, as_structures, is_dask, map_samples, placed_like
+from mkscale.compute.arrays import (
+    Array,
+    as_structures,
+    is_dask,
+    map_samples,
+    placed_like,
+    warn_of_lone_cube,
+)
 from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.devices import device_for
 from mkscale.errors import InputError, require_whole
 from mkscale.model.components import signed_components
+from mkscale.model.indices import check_indices
 from mkscale.model.krylov import Decomposition, decompose
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.statistics import Correlations, Statistics
@@ -79,11 +87,12 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tagged_for_structures(super().__sklearn_tags__())
 
     def fit(self, x: Array, y: object = None) -> Self:
+        warn_of_lone_cube(x := as_structures(x))
         self._fit_matrix(self._feature_matrix(x))
         return self
 
     def fit_transform(self, x: Array, y: object = None) -> Array:
-        x = as_structures(x)
+        warn_of_lone_cube(x := as_structures(x))
         scores = self._fit_matrix(self._feature_matrix(x))
         if not is_dask(x):
             return placed_like(scores, x)
@@ -100,6 +109,8 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _checked(self, x: Array) -> Array:
         x = as_structures(x)
         grid = self._projection.features.statistics.grid
+        if x.shape == grid:
+            raise InputError(f"x is one structure with the grid {grid}. Pass it as x[None].")
         if x.shape[1:] != grid:
             raise InputError(f"x has the grid {x.shape[1:]}, but the model was fitted on {grid}.")
         return x
@@ -123,9 +134,12 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 f"statistics each have a rank of at most {largest}. "
                 "Use fewer components or more samples."
             )
-        return FeatureMatrix(
+        matrix = FeatureMatrix(
             x, statistics, device_for(x, self.device), _in_bytes(self.memory_limit)
         )
+        occur = matrix.mean.levels > 0
+        check_indices(statistics.correlations, occur.tolist(), matrix.phases - 1, whole=True)
+        return matrix
 
     def _fit_matrix(self, matrix: FeatureMatrix) -> np.ndarray:
         """The second half of `fit`. Returns the training scores."""

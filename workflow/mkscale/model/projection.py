@@ -10,12 +10,14 @@ from mkscale.compute.arrays import Array
 from mkscale.compute.devices import Device, Host
 from mkscale.errors import InputError
 from mkscale.model.features import Features, Vectors
+from mkscale.model.indices import check_indices
 
 
 class Located(NamedTuple):
     scores: np.ndarray
     sizes: np.ndarray  # as in a block's `Description`
     highest_phase: int
+    occur: list[bool]  # whether any pair of voxels has each correlation's phases
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ class Projection:
         return replace(self, device=device)
 
     def __call__(self, samples: Array) -> np.ndarray:
-        return self.locate(samples).scores
+        located = self.locate(samples)
+        correlations = self.features.statistics.correlations
+        check_indices(correlations, located.occur, located.highest_phase, whole=False)
+        return located.scores
 
     def locate(self, samples: Array) -> Located:
         device = self.device
@@ -52,7 +57,9 @@ class Projection:
                 device.download(xp.concat(parts)) for parts in zip(*found, strict=True)
             )
         scores = scores + (levels - self.mean.levels) @ self.components.levels.T
-        return Located(scores, np.sqrt(squares), int(highest.max()))
+        return Located(
+            scores, np.sqrt(squares), int(highest.max()), list(map(bool, abs(levels).sum(0)))
+        )
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ class Prediction:
 
         The size catches a pattern that no training sample has, and that so moves no score.
         """
-        scores, sizes, highest = self.projection.locate(samples)
+        scores, sizes, highest, _ = self.projection.locate(samples)
         if highest >= self.phases:
             raise InputError(
                 f"x holds the phase index {highest}, but the model knows only 0 to "

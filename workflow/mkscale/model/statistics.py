@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 import scipy.fft
 
-from mkscale.compute.arrays import Array, as_structures, map_samples
-from mkscale.compute.devices import Device, device_for
+from mkscale.compute.arrays import Array
+from mkscale.compute.devices import Device
 from mkscale.compute.stopwatch import note_flops
 from mkscale.errors import InputError, require_whole
 
@@ -106,23 +106,17 @@ class Statistics:
 
     def of_batch(self, batch: Array, device: Device) -> Array:
         """The statistics of a few samples, from exact counts of voxel pairs."""
-        xp, padded = device.xp, self.padded
         pairs = self.voxels if self.periodic else device.constant(_overlaps, self.grid, self.window)
         masks = {phase: batch == phase for phase in self.phases}
+        return device.xp.stack([counts / pairs for counts in self.counts(masks, device)], axis=-1)
+
+    def counts(self, masks: dict[int, Array], device: Device) -> Iterator[Array]:
+        """For each correlation, how many pairs have its phases at each shift, as float64."""
+        xp, padded = device.xp, self.padded
         dtype = np.float32 if self.voxels <= _FLOAT32_VOXELS else np.float64
-        shares = []
         for product in self.products(masks, padded, dtype, device):
             counts = xp.abs(xp.round(device.inverse(product, padded, self.window)))
-            shares.append(device.cast(counts, np.float64) / pairs)
-        return xp.stack(shares, axis=-1)
-
-    def two_point(self, block: Array, device: Device) -> Array:
-        with device.working():
-            shape, xp = (block.shape[0], *self.shape), device.xp
-            result = xp.empty(shape, dtype=xp.float64, device=device.handle)
-            for rows, batch in self.batches(block, device):
-                result[rows, ...] = self.of_batch(batch, device)
-            return result
+            yield device.cast(counts, np.float64)
 
 
 def _overlaps(grid: tuple[int, ...], window: tuple[int, ...]) -> np.ndarray:
@@ -130,27 +124,3 @@ def _overlaps(grid: tuple[int, ...], window: tuple[int, ...]) -> np.ndarray:
     sides = zip(grid, window, strict=True)
     along = [size - abs(np.arange(side, dtype=float) - side // 2) for size, side in sides]
     return reduce(np.multiply.outer, along)
-
-
-def two_point(
-    x: Array,
-    *,
-    correlations: Correlations = ((0, 0),),
-    periodic: bool = True,
-    cutoff: int | None = None,
-) -> Array:
-    """Two-point statistics, shaped (samples, *window, correlations).
-
-    The entry for phases (a, b) at shift r is the share of voxel pairs (s, s + r) with a at s
-    and b at s + r. Zero shift sits at index `size // 2` of each axis.
-
-    Parameters
-    ----------
-    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
-    correlations : pairs of phase indices
-    periodic : if False, only pairs that lie inside the grid count
-    cutoff : the largest shift. The window is `2 * cutoff + 1` on each axis, or else the grid.
-    """
-    x = as_structures(x)
-    statistics = Statistics.checked(x.shape[1:], correlations, periodic, cutoff)
-    return map_samples(partial(statistics.two_point, device=device_for(x)), x, statistics.shape)

@@ -1,0 +1,41 @@
+"""Noticing that `x` holds a file's stored values, such as 0 and 255, and not phase indices."""
+
+import warnings
+from collections.abc import Sequence
+
+from mkscale.errors import InputError
+
+_MOST_PHASES = 32
+_REMEDY = (
+    "read_structures turns stored values and grey levels into indices; or for an array, pass "
+    "x > threshold."
+)
+
+
+def check_indices(
+    correlations: Sequence[tuple[int, int]], occur: Sequence[bool], highest: int, *, whole: bool
+) -> None:
+    """`occur` says for each correlation whether any pair of voxels has its phases.
+
+    Unless the samples are the `whole` of `x`, others may have the phase 0 that these lack.
+    """
+    absent = [pair for pair, found in zip(correlations, occur, strict=True) if not found]
+    start = f"x holds the value {highest}"
+    if highest >= _MOST_PHASES:
+        for pair in absent:
+            if whole or pair != (0, 0):
+                raise InputError(
+                    f"{start}, but no voxels with the phases {pair} that correlations asks for, so "
+                    f"its values are not phase indices 0, 1, …. {_REMEDY}"
+                )
+        warnings.warn(
+            f"{start}, which is hardly a phase index 0, 1, …. Only voxels that equal a phase in "
+            f"correlations are counted. {_REMEDY}",
+            stacklevel=2,
+        )
+    elif highest > 1 and (skipped := [a for a, b in absent if a == b < highest]):
+        warnings.warn(
+            f"{start}, but no phase {skipped[0]}, whose statistics are therefore zero. Phase "
+            f"indices count 0, 1, …. {_REMEDY}",
+            stacklevel=2,
+        )
