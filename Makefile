@@ -5,7 +5,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint envs/co
 # Without bytecode every worker starts seconds later. This is quicker than pip's own compiling.
 COMPILE = $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib workflow || true
 
-.PHONY: study test test-slurm lint gpu-check benchmark install
+.PHONY: install-vtk study test test-slurm lint gpu-check benchmark install
 
 study: install ## run the quick study; ARGS="..." goes to `mkscale run`
 	@$(BIN)/mkscale run $(ARGS)
@@ -30,6 +30,9 @@ benchmark: install
 	$(BIN)/python tests/benchmarks/speed.py $(ARGS)
 
 install: $(VENV)/installed
+
+install-vtk: install ## for .vti files; without it, their tests are skipped
+	$(INSTALL) --editable '.[vtk]'
 
 $(VENV)/installed: pyproject.toml envs/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mkscale needs Python 3.11 or newer. Try: make PYTHON=python3.11")'

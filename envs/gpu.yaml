@@ -14,14 +14,17 @@ dependencies:
   - jinja2
   - llvmlite
   - matplotlib-base=3.11
+  - nibabel
   - numpy=2.4
   - openpyxl
   - pandas=3.0
   - pillow
   - plotly
   - psutil
+  - pynrrd
   - scikit-learn=1.9
   - scipy=1.17
+  - simpleitk
   - threadpoolctl
   - tifffile
   - tqdm

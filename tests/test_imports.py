@@ -26,6 +26,7 @@ ALLOWED = {
     "jobs": {*LIBRARY, "analysis", "measure", "report", "study"},
 }
 CONDA_NAMES = {"dask": "dask-core", "matplotlib": "matplotlib-base", "pynvml": "nvidia-ml-py"}
+OPTIONAL = {"vtk", "vtkmodules"}
 IMPLIED = {"cloudpickle", "markupsafe", "tornado", "cupyx"}  # each comes with another
 ONLY_ON_GPUS = {"array-api-compat", "cupy", "nvidia-ml-py"}
 
@@ -70,7 +71,7 @@ def test_each_jobs_imports_are_in_its_environment_file(name):
     known = packages_distributions()
     needed = {known.get(top, [top])[0].lower() for top in tops - sys.stdlib_module_names}
     needed = {CONDA_NAMES.get(package, package).replace("_", "-") for package in needed}
-    needed -= {"mkscale", *IMPLIED, *(ONLY_ON_GPUS if name != "gpu" else [])}
+    needed -= {"mkscale", *IMPLIED, *OPTIONAL, *(ONLY_ON_GPUS if name != "gpu" else [])}
     assert {"numpy", "zarr", "matplotlib-base"} < needed
     assert needed <= {re.match(r"[\w-]+", item)[0] for item in environment(name)}
 

@@ -67,7 +67,8 @@ def test_matlab_may_count_samples_last(name):
 
 @pytest.mark.parametrize("name", ["a.npz", "compressed.npz"])
 def test_a_large_npz_is_mapped(name, monkeypatch):
-    monkeypatch.setattr("mkscale.data.formats.numpy_files._MEMORY_BYTES", 0)
+    for module in ("binary", "numpy_files"):
+        monkeypatch.setattr(f"mkscale.data.formats.{module}.MOST_IN_MEMORY", 0)
     FORMATS[name](name, VOLUME.astype(float))
     assert_reads(name, VOLUME, shape=(9, 11))
 

@@ -2,7 +2,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from mkscale.data.targets import read_array_targets, read_table_targets
+from mkscale.data.targets import read_targets
 from mkscale.errors import InputError
 
 
@@ -20,7 +20,7 @@ from mkscale.errors import InputError
 )
 def test_tables_as_people_save_them(tmp_path, content):
     (tmp_path / "t.csv").write_bytes(content)
-    assert read_table_targets(tmp_path / "t.csv", "modulus", "012").values.tolist() == [
+    assert read_targets(tmp_path / "t.csv", "modulus", "012").values.tolist() == [
         1.5,
         -20,
         300,
@@ -47,7 +47,7 @@ def test_tables_as_people_save_them(tmp_path, content):
 def test_a_wrong_table_is_explained(tmp_path, content, message):
     (tmp_path / "t.csv").write_text(content)
     with pytest.raises(InputError, match=message):
-        read_table_targets(tmp_path / "t.csv", "modulus", "01")
+        read_targets(tmp_path / "t.csv", "modulus", "01")
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_wrong_table_is_explained(tmp_path, content, message):
 def test_a_wrong_array_is_explained(tmp_path, values, message):
     np.savez(tmp_path / "a.npz", y=values)
     with pytest.raises(InputError, match=message):
-        read_array_targets(tmp_path / "a.npz", "y", 2)
+        read_targets(tmp_path / "a.npz", "y", "01")
 
 
 FILES = ["s1.tif", "s2.tif", "s10.tif"]
@@ -64,7 +64,7 @@ FILES = ["s1.tif", "s2.tif", "s10.tif"]
 
 def paired(tmp_path, content, names=FILES):
     (tmp_path / "t.csv").write_text(content)
-    return read_table_targets(tmp_path / "t.csv", "y", names).values.tolist()
+    return read_targets(tmp_path / "t.csv", "y", names).values.tolist()
 
 
 @pytest.mark.parametrize(
@@ -125,14 +125,14 @@ def workbook(path, *rows):
 
 def test_a_workbook(tmp_path):
     path = workbook(tmp_path / "t.xlsx", ["s10", 1 / 3], [], ["s1", 7], ["s2", "2,5"])
-    assert read_table_targets(path, "y", FILES).values.tolist() == pytest.approx([7, 2.5, 1 / 3])
+    assert read_targets(path, "y", FILES).values.tolist() == pytest.approx([7, 2.5, 1 / 3])
 
 
 @pytest.mark.parametrize("value", [None, "n/a", "#DIV/0!", True, "=1+1"])
 def test_a_workbooks_wrong_cell_is_named(tmp_path, value):
     path = workbook(tmp_path / "t.xlsx", ["s1", 1], ["s2", value], ["s10", 3])
     with pytest.raises(InputError, match="sheet 'Lab', row 5: 'y'"):
-        read_table_targets(path, "y", FILES)
+        read_targets(path, "y", FILES)
 
 
 @pytest.mark.parametrize("kept", [0, 2000])
@@ -140,4 +140,4 @@ def test_a_cut_workbook(tmp_path, kept):
     path = workbook(tmp_path / "t.xlsx", ["s1", 1])
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match=r"t\.xlsx cannot be read"):
-        read_table_targets(path, "y", FILES)
+        read_targets(path, "y", FILES)

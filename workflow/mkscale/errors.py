@@ -1,6 +1,7 @@
 """Errors whose message is all that a user needs, so commands print them without a traceback."""
 
 import errno
+import re
 import tempfile
 from numbers import Integral
 
@@ -25,6 +26,11 @@ def describe_os_error(error: OSError) -> str | None:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{tempfile.gettempdir()}: {error.strerror}. Free some, or set TMPDIR."
     return None
+
+
+def with_options(text: str) -> str:
+    """The library names its arguments in backticks. To a command they are options."""
+    return re.sub(r"`(\w+)`", lambda found: f"--{found[1].replace('_', '-')}", text)
 
 
 def require_whole(name: str, value: object, minimum: int) -> int:

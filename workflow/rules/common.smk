@@ -25,7 +25,8 @@ envvars:
 
 def source_files(wildcards):
     """Their content is among the job's settings, so their dates do not count."""
-    return [local(ancient(path)) for path in STUDY.dataset(wildcards).files.values()]
+    dataset = STUDY.dataset(wildcards)
+    return [local(ancient(path)) for path in [*dataset.files.values(), *dataset.parts]]
 
 
 def target_table(wildcards):

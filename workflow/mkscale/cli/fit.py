@@ -1,6 +1,7 @@
 """`mkscale fit`."""
 
 import hashlib
+import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
@@ -10,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from mkscale.cli.computing import computing_on, pass_over_samples
-from mkscale.cli.outputs import check_outputs
+from mkscale.cli.outputs import check_outputs, check_plot_name, say
+from mkscale.cli.scores import in_words, settings_of
 from mkscale.compute.arrays import Array, map_samples
-from mkscale.data.formats.base import Choice
 from mkscale.data.listing import PLOT_ENDING
+from mkscale.data.options import Reading
+from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap, volume_fractions
 from mkscale.data.sources import Source, open_source
 from mkscale.data.store import shuffled_order
 from mkscale.data.structures import lazy_indices
-from mkscale.data.targets import read_table_targets
+from mkscale.data.targets import first_pairs, read_targets
 from mkscale.errors import InputError
 from mkscale.model.assessment import Assessment, assess
 from mkscale.model.property_model import PropertyModel
@@ -26,28 +29,28 @@ from mkscale.model.selection import Candidate
 from mkscale.report.parity import save_parity
 
 _LEAST_TRAINING, _LEAST_HELD_OUT = 4, 2
-_PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 
 def fit(given: Namespace) -> int:
-    plot = given.plot or given.output.with_name(given.output.stem + PLOT_ENDING)
-    if plot.suffix.lower() not in _PLOT_SUFFIXES:
-        raise InputError(f"`plot` must end in {' or '.join(_PLOT_SUFFIXES)}, unlike {plot}.")
-    source = open_source(
-        given.source, Choice(given.key), shape=given.shape, tile=given.tile, ignored=[given.targets]
-    )
-    check_outputs([given.output, plot], [given.targets, *source.files.values()])
+    check_plot_name(plot := given.plot or given.output.with_name(given.output.stem + PLOT_ENDING))
+    reading = Reading.of(vars(given))
+    other_keys = [given.column] if given.targets.resolve() == given.source.resolve() else []
+    source = open_source(given.source, reading, other_keys=other_keys, ignored=[given.targets])
+    check_outputs([given.output, plot], [given.targets, reading.grain_table, *source.paths])
+    source = within_specimen(source, reading.outside)
     source.require_several()
     rows = _split(source, given.holdout)
-    y, paired_by = read_table_targets(given.targets, given.column, source.names)
+    y, paired_by = read_targets(given.targets, given.column, source.all_names, source.kept)
     if not np.ptp(y):
         raise InputError(f"{given.targets} has only the value {y[0]:g} in '{given.column}'.")
     components, degrees = _candidates(given, len(rows[0]))
-    phases = PhaseMap.of(source, given.threshold, given.phases)
+    phases = PhaseMap.of(source, reading)
     model = _new_model(given, len(phases.values), min(components))
-    _say("Samples", f"{source.description}; {phases.description}")
+    voxels = f"; voxels of {source.spacing}" if source.spacing else ""
+    say("Samples", f"{source.description}; {phases.description}{voxels}")
     pairing = f"by the column '{paired_by}'" if paired_by else "by order"
-    _say("Targets", f"'{given.column}', {y.min():.4g} to {y.max():.4g}, paired {pairing}")
+    say("Targets", f"'{given.column}', {y.min():.4g} to {y.max():.4g}, paired {pairing}")
+    say("Pairs", first_pairs(source.names, y))
 
     x = lazy_indices(source, phases)
     with computing_on(given.scheduler, given.device) as place:
@@ -62,11 +65,11 @@ def fit(given: Namespace) -> int:
         result = assess(matrix, fractions, y, rows, components, degrees)
         model.set_params(n_components=result.chosen.components, degree=result.chosen.degree)
         pca = model._new_pca()
-        model._fit_scores(pca, matrix, pca._fit_matrix(matrix), y, phases.values)
-    model.training_ |= _provenance(given, source, y, result)
+        model._fit_scores(pca, matrix, pca._fit_matrix(matrix), y, phases.values, source.spacing)
+    model.training_ |= _provenance(given, reading, source, y, result)
     model.save(given.output)
     _report(model, result, given.column, plot)
-    _say("Saved", f"{given.output}, fitted on all {len(y):,} samples, and {plot}")
+    say("Saved", f"{given.output}, fitted on all {len(y):,} samples, and {plot}")
     return 0
 
 
@@ -117,11 +120,14 @@ def _fractions(x: Array, phases: int) -> np.ndarray:
 
 
 def _provenance(
-    given: Namespace, source: Source, y: np.ndarray, result: Assessment
+    given: Namespace, reading: Reading, source: Source, y: np.ndarray, result: Assessment
 ) -> dict[str, Any]:
     return {
         **{name: str(getattr(given, name)) for name in ("source", "targets", "column")},
-        **{name: getattr(given, name) for name in ("key", "tile", "threshold")},
+        **{name: getattr(reading, name) for name in ("key", "tile", "threshold", "dtype")},
+        "outside": None if reading.outside is None else str(reading.outside),  # JSON has no NaN.
+        "grains": reading.grain_table and str(reading.grain_table),
+        "inverted": source.inverted,
         "flat": source.arrangements[0].is_flat,
         "names": source.names,
         "targets_sha256": hashlib.sha256(y.astype("<f8").tobytes()).hexdigest(),
@@ -131,27 +137,25 @@ def _provenance(
 
 
 def _report(model: PropertyModel, result: Assessment, column: str, plot: Path) -> None:
-    pairs = " ".join(f"{a},{b}" for a, b in model.correlations)
-    settings = f"{model.n_components} components, degree {model.degree}, correlations {pairs}"
+    settings = settings_of(model)
     chosen = f"; the best of {result.compared} by cross-validation" * (result.compared > 1)
-    ours, alone = (_in_words(result, values) for values in (result.predicted, result.baseline))
-    _say("Model", settings + chosen)
-    _say("Held out", f"{ours} on {len(result.measured):,} samples")
-    _say("Baseline", f"{alone} from the volume fraction alone")
+    ours, alone = (
+        in_words(result.accuracy(values)) for values in (result.predicted, result.baseline)
+    )
+    say("Model", settings + chosen)
+    say("Held out", f"{ours} on {len(result.measured):,} samples")
+    say("Baseline", f"{alone} from the volume fraction alone")
     errors = [np.linalg.norm(v - result.measured) for v in (result.predicted, result.baseline)]
     if errors[0] >= errors[1]:
         advice = "" if chosen else " Try --cv, or more samples."
-        _say("Warning", f"The model is no better than the volume fraction alone.{advice}")
+        say("Warning", f"The model is no better than the volume fraction alone.{advice}")
+    if result.finds_no_relation:
+        warnings.warn(
+            f"Not even the volume fraction predicts '{column}', so the labels may be mispaired "
+            "with the samples. Check the pairs above against your records.",
+            stacklevel=1,
+        )
     lines = {f"model: {ours}": result.predicted, f"volume fraction alone: {alone}": result.baseline}
     save_parity(
         plot, result.measured, lines, column, f"{len(result.measured):,} samples; {settings}."
     )
-
-
-def _in_words(result: Assessment, predicted: np.ndarray) -> str:
-    r2, mae = result.accuracy(predicted).values()
-    return f"R² {'undefined' if r2 is None else format(r2, '.4f')}, MAE {mae:.4g}"
-
-
-def _say(label: str, text: str) -> None:
-    print(f"{label:<9} {text}", flush=True)

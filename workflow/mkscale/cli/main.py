@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import re
 import sys
 import warnings
 from importlib import import_module
@@ -10,8 +9,8 @@ from pathlib import Path
 
 from mkscale import __version__
 from mkscale.cli.init import init
-from mkscale.cli.options import add_advise, add_compare, add_fit, add_predict, add_trace
-from mkscale.errors import MkscaleError, describe_os_error
+from mkscale.cli.options import add_advise, add_compare, add_fit, add_info, add_predict, add_trace
+from mkscale.errors import MkscaleError, describe_os_error, with_options
 
 _RUN_EXAMPLES = """\
 The study is config/config.yaml, or the built-in quick study if there is no such file.
@@ -38,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mkscale {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    add_info(commands)
     add_fit(commands)
     add_predict(commands)
     add_trace(commands)
@@ -76,20 +76,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _data_command(given: argparse.Namespace) -> int:
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {with_options(str(message))}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # R² must not end a run in an ASCII locale
     try:
         return int(getattr(import_module(f"mkscale.cli.{given.command}"), given.command)(given))
     except MkscaleError as error:
-        # The library names its arguments in backticks; here they are options.
-        raise MkscaleError(re.sub(r"`(\w+)`", _as_option, str(error))) from None
+        raise MkscaleError(with_options(str(error))) from None
     except MemoryError:
         raise MkscaleError("Out of memory. Use smaller samples, or set --memory-limit.") from None
-
-
-def _as_option(found: re.Match[str]) -> str:
-    return f"--{found[1].replace('_', '-')}"
 
 
 def main() -> int:

@@ -10,8 +10,16 @@ from typing import Any
 from mkscale.config.units import duration_in_seconds, size_in_bytes
 
 _SOURCE = (
-    "a file, a folder or a quoted pattern: NumPy, zarr, TIFF, PNG, HDF5, DREAM.3D, MATLAB or text"
+    "a file, a folder or a quoted pattern: TIFF, PNG, BMP, JPEG, raw, NRRD, MetaImage, NIfTI, "
+    ".vti, NumPy, zarr, HDF5, DREAM.3D, MATLAB or text"
 )
+_INFO_EXAMPLES = """\
+examples:
+  mkscale info scans/
+  mkscale info slices/ --shape 900,1024,1024 --threshold 100 --plot look.png
+  mkscale info core.raw --shape 400,400,400 --dtype uint16 --tile 50,50,50 --outside 0
+  mkscale info modulus.model
+"""
 _FIT_EXAMPLES = """\
 examples:
   mkscale fit scans/ --targets lab.xlsx --column modulus -o modulus.model
@@ -27,6 +35,21 @@ examples:
 """
 
 
+def add_info(commands: Any) -> None:
+    parser = commands.add_parser(
+        "info",
+        help="show what would be read from your files, or what a model was trained on",
+        description="Show the samples, axes, spacing and phases that `fit` would read with these\n"
+        "options, and the files it would pass over. For a model, show its training and scores.",
+        epilog=_INFO_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("path", type=_path, metavar="PATH", help=f"a model; or {_SOURCE}")
+    picture = "draw three slices, as .png, .pdf or .svg"
+    parser.add_argument("-o", "--plot", type=_path, metavar="FILE", help=picture)
+    _add_reading(parser)
+
+
 def add_fit(commands: Any) -> None:
     parser = commands.add_parser(
         "fit",
@@ -37,9 +60,14 @@ def add_fit(commands: Any) -> None:
     )
     add = parser.add_argument
     add("source", type=_path, metavar="SOURCE", help=_SOURCE)
-    table = "CSV, TSV or xlsx; rows pair with files by a name column, or else by order"
+    table = (
+        "CSV, TSV or xlsx, whose rows pair with files by a name column, or else by order; "
+        "or an HDF5, npz or MATLAB file"
+    )
     add("--targets", type=_path, required=True, metavar="TABLE", help=table)
-    add("--column", required=True, metavar="NAME", help="the table's column to predict")
+    add(
+        "--column", required=True, metavar="NAME", help="the table's column or the array to predict"
+    )
     add("-o", "--output", type=_path, required=True, metavar="MODEL", help="the file to write")
     add("--plot", type=_path, metavar="FILE", help="the parity plot (default: beside MODEL)")
     _add_reading(parser)
@@ -64,7 +92,8 @@ def add_predict(commands: Any) -> None:
         "predict",
         help="predict with a saved model",
         description="Write the columns sample, prediction and extrapolated, which is True for a "
-        "sample outside the training range. The model remembers its grid, phases and threshold.",
+        "sample outside the training range. The model remembers its grid, its voxels and how its "
+        "files were read.",
     )
     add = parser.add_argument
     add("model", type=_path, metavar="MODEL", help="a file that `mkscale fit` wrote")
@@ -144,12 +173,18 @@ def _add_where(parser: Any) -> None:
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading").add_argument
     grid: dict[str, Any] = {"type": _wholes(1, 2, 3), "metavar": "A,B[,C]"}
-    add("--shape", **grid, help="one structure's grid, for a stack of images or flat rows")
-    add("--key", metavar="NAME", help="the array, in a file that holds several")
+    shape = "one structure's grid: for a stack of images, a folder of slices, .raw or flat rows"
+    add("--shape", **grid, help=shape)
+    add("--key", metavar="NAME", help="the array, in a file that holds several; or channel=N")
+    add("--dtype", metavar="TYPE", help="of a .raw file, such as uint16 or '>u2' (default: uint8)")
     add("--tile", **grid, help="cut each structure into samples of this shape")
     add("--threshold", type=_number, metavar="VALUE", help="values above it become phase 1")
-    listed = "the stored value of each phase, in order"
-    add("--phases", type=_numbers, metavar="V,V[,V...]", help=listed)
+    listed = "the stored value of each phase, such as 0,255; or a table of grain and phase"
+    add("--phases", type=_numbers_or_path, metavar="VALUES", help=listed)
+    voxel = "the voxel's size along each axis, such as 50,10,10nm (default: the file's)"
+    add("--spacing", metavar="SIZES", help=voxel)
+    outside = "the stored value that marks what is not specimen; tiles that touch it are dropped"
+    add("--outside", type=_number_or_nan, metavar="VALUE", help=outside)
 
 
 def _add_computing(parser: argparse.ArgumentParser) -> Any:
@@ -223,5 +258,11 @@ def _number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number")
 
 
-def _numbers(text: str) -> list[float]:
+def _number_or_nan(text: str) -> float:
+    return math.nan if text.lower() == "nan" else _number(text)
+
+
+def _numbers_or_path(text: str) -> list[float] | Path:
+    if re.search(r"\.[A-Za-z]{2}", text):  # It has a suffix.
+        return _path(text)
     return [_number(word) for word in text.strip("()[] ").split(",")]

@@ -3,6 +3,7 @@
 import math
 import warnings
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -13,28 +14,33 @@ from mkscale.compute.arrays import map_samples
 from mkscale.compute.devices import device_for
 from mkscale.csv_files import write_table
 from mkscale.data.arrangement import spelled
-from mkscale.data.formats.base import Choice
-from mkscale.data.phases import PhaseMap
+from mkscale.data.layouts import Expected
+from mkscale.data.options import Reading
+from mkscale.data.outside import within_specimen
+from mkscale.data.phases import PhaseMap, refuse_lossy
 from mkscale.data.sources import Source, open_source
 from mkscale.data.structures import lazy_indices
+from mkscale.data.targets import holds_arrays
 from mkscale.errors import InputError
 from mkscale.model.property_model import PropertyModel, load_model
+from mkscale.model.voxels import check_voxels
 
 
 def predict(given: Namespace) -> int:
     model = load_model(given.model)
-    grid = tuple(model.training_["grid"])
+    training, reading = model.training_, _reading(given, model)
+    grid = tuple(training["grid"])
+    targets = Path(training["targets"]) if "targets" in training else None
     source = open_source(
         given.source,
-        Choice(given.key, fallback=model.training_.get("key")),
-        shape=given.shape,
-        tile=given.tile,
-        expected=grid,
-        expected_flat=bool(model.training_.get("flat")),
+        reading,
+        other_keys=[training["column"]] if targets and holds_arrays(targets) else [],
         ignored=[given.model],
+        expected=Expected(
+            grid, bool(training.get("flat")), training.get("key"), training.get("dtype")
+        ),
     )
-    measurements = [Path(name) for name in [model.training_.get("targets")] if name]
-    check_outputs([given.output], [given.model, *measurements, *source.files.values()])
+    check_outputs([given.output], [given.model, targets, reading.grain_table, *source.paths])
     if given.output.suffix.lower() in (".xls", ".xlsx"):
         raise InputError(f"The output is CSV, so name it {given.output.with_suffix('.csv')}.")
     if source.grid != grid:
@@ -47,7 +53,11 @@ def predict(given: Namespace) -> int:
             + f" If its rows are flat samples, set `shape` {spelled(grid)}."
             * (source.grid[-1] == math.prod(grid))
         )
-    x = lazy_indices(source, phases := _phase_map(given, source, model))
+    check_voxels(model.spacing_, source.spacing, source.name)
+    if given.phases is None:
+        _warn_of_swapped_phases(source, model)
+    source = within_specimen(source, reading.outside, quiet=given.outside is None)
+    x = lazy_indices(source, phases := _phase_map(reading, source, model))
     prediction = model._prediction.on(device_for(x, given.device))
     with (
         computing_on(given.scheduler, given.device) as place,
@@ -69,13 +79,44 @@ def predict(given: Namespace) -> int:
     return 0
 
 
-def _phase_map(given: Namespace, source: Source, model: PropertyModel) -> PhaseMap:
-    if given.threshold is None and given.phases is None:
+def _reading(given: Namespace, model: PropertyModel) -> Reading:
+    """Unless the options say otherwise, the files mark their phases as the model's did."""
+    reading, training = Reading.of(vars(given)), model.training_
+    if reading.threshold is None and reading.phases is None:
+        if training.get("grains"):
+            raise InputError(
+                "The model was fitted on grain numbers. Give `phases` the table of these files' "
+                "grains, or if they hold phases, the value of each."
+            )
+        reading = replace(reading, threshold=training.get("threshold"))
+    if reading.outside is None and training.get("outside"):
+        outside = float(training["outside"])
+        is_phase = isinstance(given.phases, list) and outside in given.phases
+        reading = reading if is_phase else replace(reading, outside=outside)
+    return reading
+
+
+def _warn_of_swapped_phases(source: Source, model: PropertyModel) -> None:
+    if source.inverted != bool(model.training_.get("inverted")):
+        ours, theirs = ("white", "black") if source.inverted else ("black", "white")
+        remedy = "invert them"
+        if model.training_.get("threshold") is None:
+            remedy = f"give `phases` {','.join(map(str, model.phases_[::-1]))}"
+        warnings.warn(
+            f"{source.name} is shown with 0 as {ours}, but the model's files had 0 as {theirs}. "
+            f"If the pictures look alike, their phases are swapped, so {remedy}.",
+            stacklevel=1,
+        )
+
+
+def _phase_map(reading: Reading, source: Source, model: PropertyModel) -> PhaseMap:
+    if reading.threshold is None and reading.phases is None:
+        refuse_lossy(source)
         remedy = "Those are the model's. If these files mark them otherwise, list that in `phases`."
-        return PhaseMap(model.phases_, model.training_.get("threshold"), remedy)
-    chosen = PhaseMap.of(source, given.threshold, given.phases)
+        return PhaseMap(model.phases_, remedy=remedy)
+    chosen = PhaseMap.of(source, reading, known=model.phases_)
     if len(chosen.values) != len(model.phases_):
-        option = "phases" if given.phases else "threshold"
+        option = "phases" if reading.phases else "threshold"
         raise InputError(
             f"`{option}` gives {len(chosen.values)} phases, but the model has "
             f"{len(model.phases_)}: {model.phases_}. List one value for each in `phases`."

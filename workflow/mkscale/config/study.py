@@ -4,9 +4,17 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from mkscale.config.schema import (
     Axis,
@@ -22,6 +30,8 @@ from mkscale.config.schema import (
     Text,
     listed,
 )
+from mkscale.errors import InputError
+from mkscale.spacing import Spacing
 
 _MOST_SAMPLES = 10_000_000
 _LONGEST_SIDE = 512  # of a cube; another grid may have as many voxels
@@ -39,6 +49,41 @@ def _not_local(name: str) -> str:
     return name
 
 
+def _spacing(value: object) -> str:
+    try:
+        return str(Spacing.given(value))
+    except InputError as error:
+        raise ValueError(str(error).removeprefix("`spacing` ")) from None
+
+
+def _phases(value: Any) -> list[float] | dict[str, str] | str | None:
+    """A mapping of grains, or the path of their table, is checked where it is read."""
+    if isinstance(value, Mapping):
+        return {str(grain): str(phase) for grain, phase in value.items()}
+    if isinstance(value, str):
+        return str(Path(value).expanduser())
+    try:
+        return _PHASE_LIST.validate_python(value)
+    except ValidationError:
+        problem = "must list 1 to 256 numbers, or name a table of grains"
+        raise ValueError(f"{problem}, not {value!r}") from None
+
+
+def _outside(value: Any) -> float | str | None:
+    """JSON has no NaN, so that stays text."""
+    if str(value).lower() in ("nan", ".nan"):
+        return "nan"
+    try:
+        return _NUMBER.validate_python(value)
+    except ValidationError:
+        raise ValueError(f"must be a number or nan, not {value!r}") from None
+
+
+_NUMBER: TypeAdapter[Any] = TypeAdapter(Number | None)
+_PHASE_LIST: TypeAdapter[Any] = TypeAdapter(
+    Annotated[list[Number], Field(min_length=1, max_length=256)] | None
+)
+READING_KEYS = ("key", "shape", "tile", "threshold", "phases", "spacing", "dtype", "outside")
 Grid = Annotated[list[Count], Field(min_length=2, max_length=3)]
 SiteName = Annotated[Text, Field(max_length=40), AfterValidator(_not_local)]
 Share = Annotated[Number, Field(ge=0, le=1)]
@@ -93,20 +138,31 @@ class Dataset(Section):
     shape: Grid | None = None
     tile: Grid | None = None
     threshold: Number | None = None
-    phases: Annotated[list[Number], Field(min_length=1, max_length=256)] | None = None
+    phases: Annotated[Any, AfterValidator(_phases)] = None
+    spacing: Annotated[str, BeforeValidator(_spacing)] | None = None
+    dtype: Text | None = None
+    outside: Annotated[Any, AfterValidator(_outside)] = None
     target: Target | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._one_of("synthesize", "source")
-        self._only_with("source", "key", "shape", "tile", "threshold", "phases")
+        self._only_with("source", *READING_KEYS)
         if self.phases and self.threshold is not None:
             raise KeyProblem("phases", "and threshold exclude each other. Remove one")
-        if self.phases and len(set(self.phases)) < len(self.phases):
+        if isinstance(self.phases, list) and len(set(self.phases)) < len(self.phases):
             raise KeyProblem("phases", "lists a value twice")
         if self.synthesize and self.target and self.target.key:
             raise KeyProblem("target.key", "names an array in source, but there is no source")
         return self
+
+    @property
+    def target_keys(self) -> list[str]:
+        """The arrays in the source that hold targets, and so not the structures."""
+        target = self.target or Target.model_construct()
+        in_source = Path(target.table or "").resolve() == Path(self.source or "").resolve()
+        name = target.column if in_source else target.key
+        return [name] if name else []
 
 
 class Model(Section):

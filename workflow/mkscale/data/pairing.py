@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mkscale.data.formats import SUFFIXES
+from mkscale.data.formats import READERS
+from mkscale.data.ordering import some
 from mkscale.data.tables import Row, Table, folded
 from mkscale.errors import InputError
 
@@ -14,19 +15,19 @@ _THING = r"(file|image|scan|sample|structure|specimen|tile|slice)s?"
 _NAME_HEADER = re.compile(rf"{_THING}[ _-]?(name|path|file|{_COUNTER})?|(file)?names?|path")
 _COUNTER_HEADER = re.compile(rf"{_COUNTER}|label|(unnamed: 0)?")
 _WHOLE = re.compile(r"0*([0-9]{1,18})(?:[.,]0+)?")  # a spreadsheet drops the zeros of 007
-_SUFFIX = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})(?=@|$)")
-_MOST_SHOWN = 5
+_SUFFIX = re.compile(f"({'|'.join(map(re.escape, READERS))})(?=@|$)")
 
 
 def paired_rows(table: Table, names: Sequence[str], target: int) -> tuple[list[Row], str | None]:
     """The row of each sample, and the header of the name column if one decided that."""
     stack = all(map(str.isdigit, names))  # its samples have numbers, and no names
-    finder, columns = _Finder(names), []
-    from_one = _Finder([str(index + 1) for index in range(len(names))]) if stack else finder
+    finder, columns = Finder(names), []
+    from_one = Finder([str(int(name) + 1) for name in names]) if stack else finder
     for position, header in enumerate(table.header):
         if position != target:
             cells = [row[position] for row in table.rows]
-            find = finder if "0" in map(_stem, cells) else from_one
+            stems = set(map(_stem, cells))
+            find = finder if "0" in stems or stems == set(names) else from_one
             columns.append(_Column(position, header, cells, find, [find(cell) for cell in cells]))
     if column := _of_names(columns, stack) or _of_numbers(table, columns):
         return _by_name(table, column.position, column.find), column.header
@@ -39,7 +40,7 @@ def paired_rows(table: Table, names: Sequence[str], target: int) -> tuple[list[R
     return table.rows, None
 
 
-class _Finder:
+class Finder:
     """The samples that a cell may mean: s3, S3.tif, scans/s3 and 3 all find s3_mask.tif."""
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -80,7 +81,7 @@ class _Column:
     position: int
     header: str
     cells: list[str]
-    find: _Finder
+    find: Finder
     found: list[list[int]]
 
     @property
@@ -116,7 +117,7 @@ def _of_numbers(table: Table, columns: list[_Column]) -> _Column | None:
     doubtful = chosen or [column for column in numeric if column.share_named == 1]
     if len({tuple(column.cells) for column in doubtful}) > bool(chosen):
         raise InputError(
-            f"{table.path}: the numbers in {_some([repr(column.header) for column in doubtful])} "
+            f"{table.path}: the numbers in {some([repr(column.header) for column in doubtful])} "
             "could say which sample each row is. Call the one that does 'sample', and remove "
             "any other."
         )
@@ -126,17 +127,17 @@ def _of_numbers(table: Table, columns: list[_Column]) -> _Column | None:
     return next(iter(chosen or unfit), None)
 
 
-def _by_name(table: Table, position: int, find: _Finder) -> list[Row]:
+def _by_name(table: Table, position: int, find: Finder) -> list[Row]:
     paired: dict[int, Row] = {}
     for row in table.rows:
         found, start = find(row[position]), f"{table.path}, {row.place}"
         if not found:
             raise InputError(
                 f"{start}: '{table.header[position]}' holds {row[position]!r}, but no sample has "
-                f"that name. The samples are {_some(find.names)}. Correct or remove that row."
+                f"that name. The samples are {some(find.names)}. Correct or remove that row."
             )
         if len(found) > 1:
-            either = _some([find.names[index] for index in found])
+            either = some([find.names[index] for index in found])
             raise InputError(f"{start}: {row[position]!r} could be {either}. Give the whole name.")
         if found[0] in paired:
             earlier = paired[found[0]].place
@@ -144,11 +145,6 @@ def _by_name(table: Table, position: int, find: _Finder) -> list[Row]:
         paired[found[0]] = row
     if missing := [name for index, name in enumerate(find.names) if index not in paired]:
         raise InputError(
-            f"{table.path} has no row for {_some(missing)}. Add one, or leave the sample out."
+            f"{table.path} has no row for {some(missing)}. Add one, or leave the sample out."
         )
     return [paired[index] for index in range(len(find.names))]
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_SHOWN
-    return ", ".join(names[:_MOST_SHOWN]) + f" and {more} more" * (more > 0)

@@ -3,72 +3,83 @@
 import itertools
 import math
 import warnings
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 
-from mkscale.data.arrangement import Arrangement, Grid, Piece, as_one_structure, as_stack, spelled
-from mkscale.data.formats import open_array
-from mkscale.data.formats.base import Choice, SourceArray
-from mkscale.data.listing import is_lone, list_files
+import numpy as np
+
+from mkscale.data import agreement
+from mkscale.data.arrangement import Arrangement, Piece, spelled
+from mkscale.data.formats import suffix_of
+from mkscale.data.formats.choice import Choice
+from mkscale.data.layouts import Expected, arranged, as_one
+from mkscale.data.listing import Listing, count_passed_over, is_lone, open_files
+from mkscale.data.options import Grid, Reading
+from mkscale.data.slices import volumes_of
 from mkscale.errors import InputError
-from mkscale.progress import with_progress
+from mkscale.spacing import Spacing
 
 _MOST_SAMPLE_VOXELS = 512**3
 _MOST_SAMPLES = 2_000_000
 _MOST_VOXELS = 2**40
 
 
-class VolumeOrStack(InputError):
-    """A lone 3-D array is either, unless `shape` or `tile` says which."""
-
-    def __init__(self, array: SourceArray) -> None:
-        last = _counts_last(array)
-        self.image, count = (
-            (array.shape[:-1], array.shape[-1]) if last else (array.shape[1:], array.shape[0])
-        )
-        super().__init__(
-            f"{array.name} has the shape {array.shape}, so it could be one volume or a stack of "
-            f"{count} images. Set `shape` to {spelled(self.image)} for images, or to "
-            f"{spelled(array.shape)} for one volume; or cut it into samples with `tile`."
-        )
-
-    def __reduce__(self) -> tuple[type[InputError], tuple[str]]:
-        return InputError, (str(self),)
-
-
-def _counts_last(array: SourceArray) -> bool:
-    """Whether it looks like MATLAB's habit: square or cubic samples, counted on the last axis."""
-    return bool(array.read_last) and len(set(array.shape[:-1])) == 1 and len(set(array.shape)) > 1
-
-
 @dataclass(frozen=True)
 class Source:
     name: str
-    files: dict[str, Path]
-    arrangements: list[Arrangement]  # one for each file
+    listing: Listing
+    arrangements: list[Arrangement]  # one for each file, or each folder of slices
     tile: Grid | None
+    spacing: Spacing | None
+    kept: np.ndarray | None = None  # for each sample, if some are dropped
 
     @property
     def grid(self) -> Grid:
         return self.tile or self.arrangements[0].grid
 
+    @property
+    def inverted(self) -> bool:
+        return all(array.inverted for array in self.listing.arrays.values())
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        """All that is read, with the data that a header or a link leads to."""
+        parts = (part for array in self.listing.arrays.values() for part in array.parts)
+        return list(dict.fromkeys([*self.listing.files.values(), *parts]))
+
     @cached_property
     def samples(self) -> int:
+        if self.kept is not None:
+            return int(self.kept.sum())
         return sum(one.count * math.prod(one.tiling(self.tile)[1]) for one in self.arrangements)
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        return [piece for one in self.arrangements for piece in one.pieces(self.tile)]
+        pieces = [piece for one in self.arrangements for piece in one.pieces(self.tile)]
+        if self.kept is None:
+            return pieces
+        masks = np.split(self.kept, np.cumsum([piece.samples for piece in pieces[:-1]], dtype=int))
+        return [
+            replace(piece, samples=int(mask.sum()), kept=mask)
+            for piece, mask in zip(pieces, masks, strict=True)
+            if mask.any()
+        ]
 
     @cached_property
     def names(self) -> list[str]:
+        if self.kept is None:
+            return self.all_names
+        return list(itertools.compress(self.all_names, self.kept))
+
+    @cached_property
+    def all_names(self) -> list[str]:
         """A file's name or an index in a stack, and after @ the corner of a tile."""
         return [
-            f"{index if one.stacked else file}{corner}"
-            for file, one in zip(self.files, self.arrangements, strict=True)
+            f"{index if one.stacked else one.label}{corner}"
+            for one in self.arrangements
             for index, corner in itertools.product(range(one.count), self._corners(one))
         ]
 
@@ -80,12 +91,14 @@ class Source:
 
     @property
     def description(self) -> str:
-        text = (
-            f"{self.samples:,} sample{'s' * (self.samples > 1)} of {'×'.join(map(str, self.grid))}"
-        )
+        noun = "sample" if self.samples == 1 else "samples"
+        text = f"{self.samples:,} {noun} of {'×'.join(map(str, self.grid))}"
+        whole = self.samples if self.kept is None else len(self.kept)
         stored = sum(one.count * math.prod(one.grid) for one in self.arrangements)
-        dropped = 1 - self.samples * math.prod(self.grid) / stored
-        return text + f" (the tiles leave out {dropped:.1%} of the voxels)" * (dropped > 0)
+        notes = [f"{whole - self.samples:,} more touch the outside"] if whole > self.samples else []
+        if cut_off := 1 - whole * math.prod(self.grid) / stored:
+            notes.append(f"the tiles leave out {cut_off:.1%} of the voxels")
+        return f"{text} ({'; '.join(notes)})" if notes else text
 
     def require_several(self) -> None:
         if self.samples == 1:
@@ -94,111 +107,99 @@ class Source:
                 "samples with `tile`, or if it holds several, set `shape` to one sample's grid."
             )
 
+    def require_limits(self) -> None:
+        voxels = math.prod(self.grid)
+        if voxels > _MOST_SAMPLE_VOXELS:
+            raise InputError(
+                f"A sample of {self.name} has the grid {spelled(self.grid)}, but the limit is "
+                f"{_MOST_SAMPLE_VOXELS:,} voxels (512³). Cut it into smaller samples with `tile`."
+            )
+        self.require_total_limits()
+
+    def require_total_limits(self) -> None:
+        voxels = math.prod(self.grid)
+        if self.samples > _MOST_SAMPLES or self.samples * voxels > _MOST_VOXELS:
+            raise InputError(
+                f"{self.name} has {self.samples:,} samples of {voxels:,} voxels, but the limits "
+                f"are {_MOST_SAMPLES:,} samples and {_MOST_VOXELS:.1e} voxels in all. Use a part."
+            )
+
 
 def open_source(
-    source: Path,
-    choice: Choice,
+    path: Path,
+    reading: Reading,
     *,
-    shape: Sequence[int] | None = None,
-    tile: Sequence[int] | None = None,
-    expected: Grid | None = None,
-    expected_flat: bool = False,
+    other_keys: Collection[str] = (),
     ignored: Collection[Path] = (),
+    expected: Expected | None = None,
 ) -> Source:
-    """The `expected` grid decides only where a lone array could be read in several ways."""
-    grid, cut = _checked_grid("shape", shape), _checked_grid("tile", tile)
-    files, lone = list_files(source, ignored), is_lone(source)
-    arrangements = [
-        _arranged(
-            open_array(path, choice),
-            None if grid == cut else grid,
-            cut,
-            expected,
-            expected_flat,
-            lone,
-        )
-        for path in with_progress(files.values(), "Opening files")
-    ]
-    first = arrangements[0]
-    for other in arrangements:
-        if other.grid != first.grid and not cut:
-            raise InputError(
-                f"{other.array.name} has the grid {spelled(other.grid)}, but {first.array.name} "
-                f"has {spelled(first.grid)}. Choose files by a pattern, or set `tile`."
-            )
-    if odd := [
-        other.array.name for other in arrangements if other.array.inverted != first.array.inverted
-    ]:
+    """A source that is ready to read, with a warning of all that is doubtful about it."""
+    source = survey(path, reading, other_keys=other_keys, ignored=ignored, expected=expected)
+    source.require_limits()
+    for piece in source.pieces:
+        piece.array.require_written()
+    if passed_over := source.listing.passed_over:
+        warnings.warn(f"Passed over {count_passed_over(passed_over)}.", stacklevel=2)
+    if source.inverted and not expected:  # A model knows which kind it was fitted on.
         warnings.warn(
-            f"Of {first.array.name} and {odd[0]}, only one is shown with 0 as white. Their stored "
-            "values are used, so check that those mean the same phases.",
+            f"{source.name} is shown with 0 as white. Its stored values are used, so its phases "
+            "are the reverse of those in files that look the same with 0 as black. To swap two "
+            "phases, list them in reverse in `phases`.",
             stacklevel=2,
         )
-    opened = Source(str(source), files, arrangements, cut)
-    _check_limits(opened)
-    return opened
+    return source
 
 
-def _arranged(
-    array: SourceArray,
-    shape: Grid | None,
-    tile: Grid | None,
-    expected: Grid | None,
-    expected_flat: bool,
-    lone: bool,
-) -> Arrangement:
-    one = as_one_structure(array, shape)
-    if shape:
-        found = _either(array, shape) if lone else one
-    elif not lone or array.is_structure:
-        found = one
-    elif expected and not tile and (fit := _either(array, expected, flat=expected_flat)):
-        found = fit
-    elif len(array.shape) == 3 and 1 not in array.shape and not tile:
-        if not expected:
-            raise VolumeOrStack(array)
-        found = one if len(expected) == 3 else as_stack(array, None)
-    elif len(array.shape) == 4 and array.shape[-1] > 1 and _counts_last(array):
-        raise InputError(
-            f"{array.name} has the shape {array.shape}, so its samples could lie along the last "
-            f"axis or the first. Set `shape` to {spelled(array.shape[:-1])} or "
-            f"{spelled(array.shape[1:])}."
-        )
-    else:
-        found = as_stack(array, None) if len(array.shape) > 3 and array.shape[0] > 1 else one
-    if found:
-        return found
-    start = f"{array.name} has the shape {array.shape}"
-    among = "" if lone else " Each of several files is one structure."
-    if shape:
-        raise InputError(
-            f"{start}, so its samples cannot have the shape {list(shape)}. Correct `shape`.{among}"
-        )
-    raise InputError(f"{start}, which is no 2-D or 3-D grid. If it is flat, set `shape`.{among}")
+def survey(
+    path: Path,
+    reading: Reading,
+    *,
+    other_keys: Collection[str] = (),
+    ignored: Collection[Path] = (),
+    expected: Expected | None = None,
+) -> Source:
+    """The samples of a source, however large they are."""
+    choice = Choice(reading.key, other_keys, shape=reading.shape, dtype=reading.dtype)
+    if expected:
+        choice = replace(choice, fallback=expected.key, dtype=reading.dtype or expected.dtype)
+        choice = replace(choice, usual_shape=None if reading.tile else expected.grid)
+    ignored = [*ignored, *filter(None, [reading.grain_table])]
+    listing = open_files(path, choice, ignored, lossy=reading.threshold is not None)
+    if reading.dtype and ".raw" not in map(suffix_of, listing.files.values()):
+        raise InputError(f"`dtype` is for .raw files, but {path} states its own type. Remove it.")
+    agreement.warn_of_mixed_values(
+        listing.arrays.values(), thresholded=reading.threshold is not None
+    )
+    arrangements = _arrangements(listing, reading, expected, lone=is_lone(path))
+    if not reading.tile:
+        agreement.require_one_grid(arrangements)
+    source = Source(str(path), listing, arrangements, reading.tile, None)
+    axes = len(source.grid)
+    if not (given := reading.spacing):
+        return replace(source, spacing=agreement.common_spacing(arrangements, axes))
+    if len(given) == 3 == len(_stored_grid(arrangements[0])):  # The samples may be its slices.
+        given = given.last(axes)
+    return replace(source, spacing=given.for_grid(axes))
 
 
-def _either(array: SourceArray, shape: Grid, *, flat: bool = True) -> Arrangement | None:
-    return as_one_structure(array, shape) or as_stack(array, shape, flat=flat)
+def _stored_grid(arrangement: Arrangement) -> Grid:
+    return arrangement.array.grid if arrangement.stacked else arrangement.grid
 
 
-def _checked_grid(name: str, grid: Sequence[int] | None) -> Grid | None:
-    if grid is None:
-        return None
-    sizes = tuple(grid) if isinstance(grid, Collection) else ()
-    if len(sizes) not in (2, 3) or not all(isinstance(n, Integral) and n > 0 for n in sizes):
-        raise InputError(f"`{name}` must be two or three positive whole numbers, not {grid!r}.")
-    return tuple(map(int, sizes))
-
-
-def _check_limits(source: Source) -> None:
-    voxels = math.prod(source.grid)
-    if voxels > _MOST_SAMPLE_VOXELS:
-        raise InputError(
-            f"A sample of {source.name} has the grid {spelled(source.grid)}, but the limit is "
-            f"{_MOST_SAMPLE_VOXELS:,} voxels (512³). Cut it into smaller samples with `tile`."
-        )
-    if source.samples > _MOST_SAMPLES or source.samples * voxels > _MOST_VOXELS:
-        raise InputError(
-            f"{source.name} has {source.samples:,} samples of {voxels:,} voxels, but the limits "
-            f"are {_MOST_SAMPLES:,} samples and {_MOST_VOXELS:.1e} voxels in all. Use a part of it."
-        )
+def _arrangements(
+    listing: Listing, reading: Reading, expected: Expected | None, *, lone: bool
+) -> list[Arrangement]:
+    arrays, tile = listing.arrays, reading.tile
+    shape = None if reading.shape == tile else reading.shape
+    if not lone:
+        ((usual, _),) = Counter(array.grid for array in arrays.values()).most_common(1)
+        typical = next(array for array in arrays.values() if array.grid == usual)
+        volume = shape
+        if expected and not (shape or tile) and expected.grid[1:] == usual:
+            volume = expected.grid
+        asks_for_depth = len(volume or tile or ()) == 3
+        if len(usual) == 2 and asks_for_depth and not (volume and as_one("", typical, volume)):
+            arrays = volumes_of(listing, volume[0] if volume else None)
+    return [
+        arranged(label, array, shape, tile, expected, lone=lone) for label, array in arrays.items()
+    ]

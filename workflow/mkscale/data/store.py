@@ -21,7 +21,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from mkscale.compute.arrays import Array
 from mkscale.compute.stopwatch import timed
 from mkscale.data.packing import Packed, pack, planes_for
-from mkscale.data.zarr_chunks import read_rows
+from mkscale.data.zarr_chunks import read_region
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, replacing
 
@@ -61,7 +61,7 @@ class Store:
 
     def column(self, name: str) -> np.ndarray:
         """A dataset's `sample` (its index in the source) or `category`, for every row."""
-        return read_rows(self._group[name], 0, len(self), _REMEDY)
+        return read_region(self._group[name], (slice(len(self)),), _REMEDY)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         blocks = _Blocks(self._x, self.grid, self._spans(start, stop))
@@ -108,7 +108,7 @@ class _Blocks:
 
     def __call__(self, block_id: tuple[int, ...]) -> Array:
         with timed("read"):
-            values = read_rows(self.array, *self.spans[block_id[0]], _REMEDY)
+            values = read_region(self.array, (slice(*self.spans[block_id[0]]),), _REMEDY)
         if self.array.basename == "x":
             return values
         return Packed(values, self.grid) if self.packed else np.asarray(Packed(values, self.grid))

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mkscale.compute.arrays import Array
-from mkscale.data.arrangement import PIECE_VOXELS, Grid, Piece
-from mkscale.data.formats.base import Choice
+from mkscale.data.arrangement import PIECE_VOXELS, Piece
+from mkscale.data.options import Grid, Phases, Reading
+from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap
 from mkscale.data.sources import Source, open_source
+from mkscale.spacing import Sizes, Spacing
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Structures:
     x: Array  # Dask, uint8, shaped (samples, *grid)
     names: list[str] = field(repr=False)
     phases: list[float]  # the stored value of each index
+    spacing: Spacing | None = None
 
 
 def read_structures(
@@ -30,26 +34,40 @@ def read_structures(
     key: str | None = None,
     tile: Sequence[int] | None = None,
     threshold: float | None = None,
-    phases: Sequence[float] | None = None,
+    phases: Phases | None = None,
+    spacing: Sizes | None = None,
+    dtype: DTypeLike | None = None,
+    outside: float | None = None,
 ) -> Structures:
-    """Read a file, a folder or a glob pattern: NumPy, zarr, TIFF, PNG, HDF5, MATLAB or text.
+    """Read a file, a folder or a glob pattern.
+
+    The formats are TIFF, PNG, BMP, JPEG, raw, NRRD, MetaImage, NIfTI, VTK's .vti, NumPy, zarr,
+    HDF5, DREAM.3D, MATLAB and text. Of several files, each is one structure, in natural order.
 
     The result has `x`, a Dask array of phase indices shaped (samples, *grid); the samples'
-    `names`; and `phases`, the stored value of each index. Of several files, each is one
-    structure, and they come in natural order.
+    `names`; `phases`, the stored value of each index; and `spacing`, a tuple of the voxel's size
+    along each grid axis, in `spacing.unit`, or None if nothing states it.
 
     Parameters
     ----------
     shape : one structure's grid. It tells a stack of images from a volume, and unfolds flat rows.
-    key : the array's name, in a file that holds several
+        With three sizes, a folder of 2-D images is one volume.
+    key : the array's name, in a file that holds several; or "channel=1" or "time=0"
     tile : cut each structure into samples of this shape. What is left at the far edges is dropped.
     threshold : values above it become phase 1, and the rest phase 0
     phases : the stored value of each phase. With neither this nor `threshold`, the data is read
-        once now to find its sorted distinct values, of which there may be 16.
+        once now to find its sorted distinct values, of which there may be 16. For grain numbers,
+        it is a dict from grain to phase, or the path of a table with those two columns.
+    spacing : the voxel's size, in place of the file's, such as (50, 10, 10) or "50,10,10 nm"
+    dtype : the type of the values in a .raw file; by default, uint8
+    outside : the stored value that marks what is not specimen. Samples that touch it are dropped,
+        and the data is read once now to find them.
     """
-    opened = open_source(Path(source).expanduser(), Choice(key), shape=shape, tile=tile)
-    phase_map = PhaseMap.of(opened, threshold, phases)
-    return Structures(lazy_indices(opened, phase_map), opened.names, phase_map.values)
+    reading = Reading.of(locals())
+    opened = within_specimen(open_source(Path(source).expanduser(), reading), reading.outside)
+    phase_map = PhaseMap.of(opened, reading)
+    x = lazy_indices(opened, phase_map)
+    return Structures(x, opened.names, phase_map.values, opened.spacing)
 
 
 def lazy_indices(source: Source, phase_map: PhaseMap) -> Array:

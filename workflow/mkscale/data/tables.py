@@ -20,6 +20,10 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 
 
+class NoSuchColumn(InputError):
+    """A caller may try another name for it."""
+
+
 @dataclass(frozen=True)
 class Row:
     place: str  # such as "line 3"
@@ -79,7 +83,7 @@ def read_table(path: Path, column: str) -> Table:
         rows = [row for _, rows in readings for row in rows[:10]]
         widest = max(rows, key=lambda row: sum(map(bool, row.cells)), default=Row("", []))
         seen = f"It has {', '.join(filter(None, widest.cells))[:300]}." if rows else "It is empty."
-        raise InputError(f"{path} has no column '{column}'. {seen}")
+        raise NoSuchColumn(f"{path} has no column '{column}'. {seen}")
     if workbook and len(found := [table for table in found if table.rows] or found[:1]) > 1:
         raise InputError(f"{path} has the column '{column}' on several sheets. Keep it on one.")
     table = max(found, key=lambda table: sum(map(bool, table.header)))

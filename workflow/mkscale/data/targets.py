@@ -1,47 +1,93 @@
-"""Measured targets: an array beside the structures, or a column of a table."""
+"""Measured targets: a column of a table, or an array."""
 
 import math
+import warnings
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from mkscale.data.formats import open_array
-from mkscale.data.formats.base import Choice
+from mkscale.data.formats import ARRAY_FORMATS, open_array, suffix_of
+from mkscale.data.formats.choice import Choice
+from mkscale.data.ordering import counters, disputed
 from mkscale.data.pairing import paired_rows
 from mkscale.data.tables import folded, number_in, read_table, refuse_ambiguous_marks
 from mkscale.errors import InputError
 
 
-class TableTargets(NamedTuple):
+class Targets(NamedTuple):
     values: np.ndarray
-    paired_by: str | None  # the name column; without one, rows pair by order
+    paired_by: str | None  # the name column; without one, they pair by order
 
 
-def read_array_targets(path: Path, key: str, samples: int) -> np.ndarray:
-    if not (path.is_file() or path.is_dir()):
-        raise InputError(f"{path} is not one file, so it has no array '{key}'. Use a table.")
-    array = open_array(path, Choice(key))
-    if array.shape not in ((samples,), (samples, 1), (1, samples)):
+def holds_arrays(path: Path) -> bool:
+    return suffix_of(path) in ARRAY_FORMATS
+
+
+def read_targets(
+    path: Path, column: str, names: Sequence[str], kept: np.ndarray | None = None
+) -> Targets:
+    """A target for each of the samples that are `kept`. The others may have one too, or not."""
+    kept = np.ones(len(names), bool) if kept is None else kept
+    if holds_arrays(path):
+        targets = Targets(_from_array(path, column, kept), None)
+    else:
+        targets = _from_table(path, column, names, kept)
+    if not targets.paired_by:
+        _check_order(path, names, first_pairs(list(compress(names, kept)), targets.values))
+    return targets
+
+
+def first_pairs(names: Sequence[str], values: np.ndarray) -> str:
+    pairs = [f"{name} = {value:.6g}" for name, value in zip(names[:3], values, strict=False)]
+    return ", ".join([*pairs, "…"] if len(names) > 3 else pairs)
+
+
+def _check_order(path: Path, names: Sequence[str], pairs: str) -> None:
+    """Tiles and the samples of an array have one order, but files have the user's."""
+    files = list(dict.fromkeys(name.rpartition("@")[0] or name for name in names))
+    if len(files) == 1 or all(map(str.isdigit, files)):
+        return
+    remedy = "Give the targets in a table with the column 'name', which holds each file's name."
+    if dispute := disputed(files):
+        raise InputError(f"{path} cannot be paired with the files by order: {dispute}. {remedy}")
+    if not counters(files):
+        warnings.warn(
+            f"The files are not one numbered series, so {path} is paired with them in the order "
+            f"of their names: {pairs}. Check that. {remedy}",
+            stacklevel=2,
+        )
+
+
+def _from_array(path: Path, key: str, kept: np.ndarray) -> np.ndarray:
+    array = open_array(path, Choice(None if suffix_of(path) == ".npy" else key))
+    if array.grid not in ((len(kept),), (kept.sum(),)):
         raise InputError(
             f"{array.name} has the shape {array.shape}, "
-            f"but must hold one number for each of the {samples} samples."
+            f"but must hold one number for each of the {kept.sum()} samples."
         )
     values = array.rows(0, array.shape[0]).astype(np.float64).ravel()
-    for index in np.flatnonzero(~np.isfinite(values)):
+    rows = np.flatnonzero(kept) if len(values) == len(kept) else np.arange(len(values))
+    for index in rows[~np.isfinite(values[rows])]:
         raise InputError(f"{array.name} holds {values[index]} for sample {index}. Correct it.")
-    return values
+    return values[rows]
 
 
-def read_table_targets(path: Path, column: str, names: Sequence[str]) -> TableTargets:
-    """The named column, in the order of the samples' `names`."""
+def _from_table(path: Path, column: str, names: Sequence[str], kept: np.ndarray) -> Targets:
     table = read_table(path, column)
     position = table.header.index(folded(column))
     refuse_ambiguous_marks(table, position)
-    values = {row.place: _number(path, row.place, column, row[position]) for row in table.rows}
-    rows, paired_by = paired_rows(table, names, position)
-    return TableTargets(np.array([values[row.place] for row in rows]), paired_by)
+    if len(table.rows) == len(names) and not kept.all():
+        rows, paired_by = paired_rows(table, names, position)
+        rows = list(compress(rows, kept))
+    else:
+        for row in table.rows:  # A row of units is best named before it upsets the count.
+            _number(path, row.place, column, row[position])
+        rows, paired_by = paired_rows(table, list(compress(names, kept)), position)
+    values = [_number(path, row.place, column, row[position]) for row in rows]
+    return Targets(np.array(values), paired_by)
 
 
 def _number(path: Path, place: str, column: str, text: str) -> float:

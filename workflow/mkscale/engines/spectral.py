@@ -26,7 +26,7 @@ class SpectralEngine(Engine):
         self._features, self._scores = features, self._pca._fit_matrix(features)
 
     def fit_regression(self, y: np.ndarray) -> None:
-        self._model._fit_scores(self._pca, self._features, self._scores, y, self._phases)
+        self._model._fit_scores(self._pca, self._features, self._scores, y, self._phases, None)
 
     def fit(self, x: Array, y: np.ndarray) -> None:
         self._pca = self._model.fit(x, y, phases=self._phases).pca_

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mkscale.data.formats.base import Choice
+from mkscale.data.options import Reading
+from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap
 from mkscale.data.sources import Source, open_source
 from mkscale.data.store import write_dataset
@@ -16,24 +17,22 @@ from mkscale.study.spec import Spec
 
 
 def source_of(spec: Spec) -> Source:
-    return open_source(
-        Path(spec["source"]),
-        Choice(spec["key"], spec["other_keys"]),
-        shape=spec["shape"],
-        tile=spec["tile"],
-        ignored=[Path(spec["table"])] if spec["table"] else [],
-    )
+    reading, ignored = Reading.of(spec), [Path(spec["table"])] if spec["table"] else []
+    path = Path(spec["source"])
+    source = open_source(path, reading, other_keys=spec["other_keys"], ignored=ignored)
+    return within_specimen(source, reading.outside)
 
 
 def ingest(spec: Spec, header: Path) -> None:
     """Copy a user's structures into a zarr store."""
-    source, store = source_of(spec), header.parent
-    for file in source.files.values():
+    source, reading, store = source_of(spec), Reading.of(spec), header.parent
+    paths = [*source.paths, *filter(None, [reading.grain_table])]
+    for file in paths:
         if overlaps(file, store):
             raise InputError(f"The output {store} would overwrite its input {file}.")
-    if content_hash(list(source.files.values())) != spec["content"]:
+    if content_hash(paths) != spec["content"]:
         raise InputError(f"{spec['source']} has changed since this run began. Run again.")
-    phases = PhaseMap.of(source, spec["threshold"], spec["phases"])
+    phases = PhaseMap.of(source, reading)
     samples, grid = source.samples, source.grid
     store.parent.mkdir(parents=True, exist_ok=True)
     # Shuffling straight from the source would decode each of its chunks again and again.

@@ -1,3 +1,4 @@
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -16,6 +17,8 @@ def label(spec: Spec, labels: Path) -> None:
     # Imported by name, so that one solver's code is no part of another's hash.
     solver = import_module(f"mkscale.physics.{spec['property']}")
     solve = getattr(solver, f"effective_{spec['property']}")
+    # A few square samples are no lone cube.
+    warnings.filterwarnings("ignore", "x has the shape")
     try:
         values = solve(store.read(start, stop), **spec["material"])
     except ConvergenceError as error:

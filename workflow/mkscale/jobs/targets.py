@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from mkscale.data.store import Store
-from mkscale.data.targets import read_array_targets, read_table_targets
+from mkscale.data.targets import first_pairs, read_targets
 from mkscale.files import read_json, write_json
 from mkscale.jobs.ingest import source_of
 from mkscale.jobs.runner import run_job
@@ -15,11 +15,13 @@ def collect_targets(spec: Spec, targets: Path) -> None:
         values = [value for part in parts for value in read_json(part, "targets")["values"]]
     else:
         order = Store(input_of(spec, "structures").parent).column("sample")
-        if spec["table"]:
-            names = source_of(spec).names if spec["source"] else list(map(str, range(len(order))))
-            measured = read_table_targets(Path(spec["table"]), spec["column"], names).values
-        else:
-            measured = read_array_targets(Path(spec["source"]), spec["target_key"], len(order))
+        names, kept = list(map(str, range(len(order)))), None
+        if spec["source"]:
+            source = source_of(spec)
+            names, kept = source.all_names, source.kept
+        path, column = Path(spec["table"] or spec["source"]), spec["column"] or spec["target_key"]
+        measured = read_targets(path, column, names, kept).values
+        print("The first pairs:", first_pairs(source.names if spec["source"] else names, measured))
         values = measured[order].tolist()
     write_json(targets, "targets", {"values": values})
 

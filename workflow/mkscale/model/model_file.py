@@ -16,6 +16,7 @@ from mkscale.model.features import Vectors, features_for
 from mkscale.model.projection import Prediction, Projection
 from mkscale.model.regression import Polynomial
 from mkscale.model.statistics import Statistics
+from mkscale.spacing import Spacing
 
 _PCA_ARRAYS = ["components_", "mean_", "singular_values_", "explained_variance_"]
 _PCA_ARRAYS += ["explained_variance_ratio_"]
@@ -38,6 +39,7 @@ def write_model(model: Any, path: Path) -> None:
         "degree": regression.degree,
         "pca": {name: getattr(pca, name) for name in _PCA_VALUES},
         "phases": model.phases_,
+        "spacing": model.spacing_ and {"sizes": model.spacing_, "unit": model.spacing_.unit},
         "training": model.training_,
     }
     text = json.dumps(header, default=lambda value: np.asarray(value).tolist(), allow_nan=False)
@@ -53,6 +55,14 @@ def write_model(model: Any, path: Path) -> None:
     }
     with replacing(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
+
+
+def is_model(path: Path) -> bool:
+    """Whether it is meant as one, even if it is damaged."""
+    if path.suffix == ".model" or not zipfile.is_zipfile(path):
+        return path.suffix == ".model"
+    with zipfile.ZipFile(path) as archive:
+        return {"header.npy", "component_detail.npy"} <= set(archive.namelist())
 
 
 def read_model(model: Any, path: Path) -> None:
@@ -101,5 +111,6 @@ def _restore(model: Any, header: Any, arrays: Any) -> None:
     coefficients = array("coefficients", math.comb(count + degree, degree))
     regression = Polynomial(degree, array("centre", count), array("scale", count), coefficients)
     model.phases_, model.training_ = list(header["phases"]), dict(header["training"])
+    model.spacing_ = header.get("spacing") and Spacing(**header["spacing"])
     limits = array("limits", 2, count + 1)
     model._prediction = Prediction(pca._projection, regression, len(model.phases_), limits)

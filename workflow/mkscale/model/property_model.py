@@ -23,6 +23,8 @@ from mkscale.model.pca import TwoPointPCA, tagged_for_structures
 from mkscale.model.projection import Prediction
 from mkscale.model.regression import Polynomial
 from mkscale.model.statistics import Correlations
+from mkscale.model.voxels import check_voxels
+from mkscale.spacing import Sizes, Spacing
 
 
 class PropertyModel(RegressorMixin, BaseEstimator):
@@ -41,6 +43,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
     ----------
     pca_ : the fitted `TwoPointPCA`
     phases_ : the value that stands for each phase in a file
+    spacing_ : the size of the voxels that it was fitted on, or None
     training_ : a dict that says what the model was trained on
     """
 
@@ -72,18 +75,29 @@ class PropertyModel(RegressorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         return tagged_for_structures(super().__sklearn_tags__())
 
-    def fit(self, x: Array, y: Array, *, phases: Sequence[float] | None = None) -> Self:
-        """`phases` are those of `read_structures`, with which `mkscale predict` will read files."""
+    def fit(
+        self,
+        x: Array,
+        y: Array,
+        *,
+        phases: Sequence[float] | None = None,
+        spacing: Sizes | None = None,
+    ) -> Self:
+        """`phases` and `spacing` are those of `read_structures`. New files are held to them."""
         x = as_structures(x)
+        voxel = _spacing(spacing, x)
         targets = _checked_targets(y, x.shape[0])
         self._check_terms(x.shape[0])
         pca = self._new_pca()
         matrix = pca._feature_matrix(x)
-        return self._fit_scores(pca, matrix, pca._fit_matrix(matrix), targets, phases)
+        return self._fit_scores(pca, matrix, pca._fit_matrix(matrix), targets, phases, voxel)
 
-    def predict(self, x: Array) -> Array:
+    def predict(self, x: Array, *, spacing: Sizes | None = None) -> Array:
+        """A `spacing` of another aspect ratio than the model's is refused."""
         check_is_fitted(self)
         x = self.pca_._checked(x)
+        if spacing is not None:
+            check_voxels(self.spacing_, _spacing(spacing, x), "x")
         return map_samples(self._prediction.on(device_for(x, self.device)), x, ())
 
     def score(self, x: Array, y: Array, sample_weight: Array = None) -> float:
@@ -110,6 +124,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         scores: np.ndarray,
         targets: np.ndarray,
         phases: Sequence[float] | None,
+        spacing: Spacing | None,
     ) -> Self:
         values = np.asarray(range(matrix.phases) if phases is None else phases).ravel().tolist()
         if len(values) < matrix.phases:
@@ -118,7 +133,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         limits = np.stack([places.min(axis=0), places.max(axis=0)])
         regression = Polynomial.fit(scores, targets, self.degree)
         self._prediction = Prediction(pca._projection, regression, len(values), limits)
-        self.pca_, self.phases_ = pca, values
+        self.pca_, self.phases_, self.spacing_ = pca, values, spacing
         self.training_: dict[str, Any] = {
             "samples": len(targets),
             "grid": list(matrix.shape[1:]),
@@ -144,6 +159,10 @@ def load_model(path: str | os.PathLike[str]) -> PropertyModel:
     model = PropertyModel()
     read_model(model, Path(path).expanduser())
     return model
+
+
+def _spacing(given: Sizes | None, x: Array) -> Spacing | None:
+    return None if given is None else Spacing.given(given).for_grid(x.ndim - 1)
 
 
 def _on_host(values: Array) -> np.ndarray:

@@ -8,6 +8,12 @@ from pathlib import Path
 
 from mkscale.study.layout import Layout
 
+_CHANCE_R2 = 0.25
+_MISPAIRED = (
+    "Not even the volume fraction predicts the targets of {}. If they were measured, they may be "
+    "mispaired with the samples; the log of the rule targets shows the first pairs."
+)
+
 
 def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
     """`made` has the figures and the report that this run was asked for, and that exist."""
@@ -28,6 +34,7 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
         best = max(scored, key=lambda cell: float(cell["r2"]))
         alone = f"volume fraction alone {float(best['r2_volume_fraction']):.3f}"
         lines.append(("Accuracy", f"best held-out R² {float(best['r2']):.3f} ({alone})"))
+    lines += [("Warning", _MISPAIRED.format(name)) for name in _unpredictable(scored)]
     flags = Counter(f"{cell['engine']}: {cell['flag']}" for cell in timed if cell["flag"])
     lines += [("Flagged", f"{count} × {flag}") for flag, count in flags.items()]
     failed = [cell for cell in cells if cell["status"] == "failed"]
@@ -43,6 +50,14 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
             command += ["--where", f"site={sites[0]}"]
         lines.append(("Next", shlex.join(command)))
     return "\n".join(["", *(f"{label:<9} {text}" for label, text in lines), ""])
+
+
+def _unpredictable(scored: list[dict[str, str]]) -> list[str]:
+    best: dict[str, float] = {}
+    for cell in scored:
+        scores = float(cell["r2"]), float(cell["r2_volume_fraction"])
+        best[cell["dataset"]] = max(*scores, best.get(cell["dataset"], 0))
+    return [dataset for dataset, r2 in best.items() if r2 < _CHANCE_R2]
 
 
 def _engine_ratios(layout: Layout) -> str:

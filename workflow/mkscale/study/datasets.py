@@ -1,21 +1,16 @@
 """What planning needs to know of each dataset, checked before any job starts."""
 
 import math
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from mkscale.config.schema import ConfigError
 from mkscale.config.study import MATERIAL_KEYS, Config, Dataset
 from mkscale.errors import InputError
-from mkscale.files import overlaps
-from mkscale.study.hashing import content_hash
 from mkscale.study.layout import Layout
-
-if TYPE_CHECKING:
-    from mkscale.data.sources import Source
 
 # About ten seconds of solving: little to lose to an interruption, and much beside start-up.
 _LABEL_VOXELS = 50 * 51**3
@@ -32,8 +27,10 @@ class DatasetInfo:
     training: int  # the rest is held out
     grid: tuple[int, ...]
     shape: list[int] | None = None  # with which the source is read
-    doubt: str | None = None  # whether that is what the user means
+    spacing: list[float] | None = None  # the proportions of its voxels, unless they are cubes
+    doubts: list[str] = field(default_factory=list)  # whether it is read as the user means
     files: dict[str, str] = field(default_factory=dict)  # of the source, by their samples' names
+    parts: list[str] = field(default_factory=list)  # other files that are read with those
     readers: tuple[str, ...] = ()  # the modules that open those files
     content: str | None = None  # a hash of the files
     table_content: str | None = None
@@ -43,7 +40,7 @@ class DatasetInfo:
         """How many there are, if that is known without reading the structures."""
         if self.settings.synthesize or self.settings.threshold is not None:
             return 2
-        return len(self.settings.phases) if self.settings.phases else None
+        return len(self.settings.phases) if isinstance(self.settings.phases, list) else None
 
     @property
     def held_out(self) -> int:
@@ -72,53 +69,31 @@ def describe_datasets(config: Config, layout: Layout) -> dict[str, DatasetInfo]:
 
 def _describe(name: str, config: Config, layout: Layout) -> DatasetInfo:
     dataset, key = config.datasets[name], f"datasets.{name}"
-    source, shape, doubt = None, dataset.shape, None
-    if dataset.synthesize:
-        samples, grid = dataset.synthesize.samples, tuple(dataset.synthesize.shape)
-    else:
-        from mkscale.data.sources import VolumeOrStack
+    facts: dict[str, Any]
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
+        source = None
+        if dataset.synthesize:
+            facts = {"samples": dataset.synthesize.samples, "grid": tuple(dataset.synthesize.shape)}
+        else:
+            from mkscale.study.sources import look_at_source
 
-        with _blaming(f"{key}.source"):
-            try:
-                source = _open(dataset, shape, layout)
-            except VolumeOrStack as either:  # one volume would make no study
-                shape, doubt = list(either.image), f"{key}: {either} It is read as images."
-                source = _open(dataset, shape, layout)
-        samples, grid = source.samples, source.grid
-    training = samples - round(config.holdout * samples)
-    info = DatasetInfo(name, dataset, samples, training, grid, shape, doubt)
-    _check_target(f"{key}.target", info, source, layout)
+            with _blaming(f"{key}.source"):
+                source, facts = look_at_source(dataset, layout)
+        training = facts["samples"] - round(config.holdout * facts["samples"])
+        info = DatasetInfo(name, dataset, training=training, **facts)
+        _check_target(f"{key}.target", info)
+        if dataset.target and not dataset.target.property:
+            from mkscale.study.sources import look_at_targets
+
+            with _blaming(f"{key}.target"):
+                facts = look_at_targets(dataset, source, info.samples, layout)
+            info = replace(info, **facts)
     _check_model(info, config)
-    if dataset.target and dataset.target.table:
-        info = replace(info, table_content=content_hash([Path(dataset.target.table)]))
-    if source:
-        from mkscale.data.formats import reader_of
-
-        paths = list(source.files.values())
-        files = {name: str(path) for name, path in source.files.items()}
-        readers = tuple(sorted({reader_of(path).__module__ for path in paths}))
-        info = replace(info, files=files, readers=readers, content=content_hash(paths))
-    return info
+    ours = [doubt.message for doubt in doubts or [] if doubt.category is UserWarning]
+    return replace(info, doubts=list(dict.fromkeys(f"{key}: {message}" for message in ours)))
 
 
-def _open(dataset: Dataset, shape: list[int] | None, layout: Layout) -> "Source":
-    from mkscale.data.formats.base import Choice
-    from mkscale.data.sources import open_source
-
-    target = dataset.target
-    source = open_source(
-        Path(str(dataset.source)),
-        Choice(dataset.key, [target.key] if target and target.key else []),
-        shape=shape,
-        tile=dataset.tile,
-        ignored=[Path(target.table)] if target and target.table else [],
-    )
-    _refuse_overlap(source.files.values(), layout)
-    source.require_several()
-    return source
-
-
-def _check_target(key: str, info: DatasetInfo, source: "Source | None", layout: Layout) -> None:
+def _check_target(key: str, info: DatasetInfo) -> None:
     target = info.settings.target
     if target is None:
         return
@@ -142,16 +117,6 @@ def _check_target(key: str, info: DatasetInfo, source: "Source | None", layout: 
                 f"{key} asks for {info.samples:,} labels, but a dataset on this grid can have "
                 f"{starts.step * _MOST_LABEL_JOBS:,}. Use fewer samples."
             )
-        return
-    from mkscale.data.targets import read_array_targets, read_table_targets
-
-    with _blaming(key):
-        if target.key:
-            read_array_targets(Path(str(info.settings.source)), target.key, info.samples)
-        else:
-            _refuse_overlap([Path(str(target.table))], layout)
-            names = source.names if source else list(map(str, range(info.samples)))
-            read_table_targets(Path(str(target.table)), str(target.column), names)
 
 
 def _check_model(info: DatasetInfo, config: Config) -> None:
@@ -172,16 +137,6 @@ def _check_model(info: DatasetInfo, config: Config) -> None:
             f"model.correlations names phase {highest}, but dataset '{info.name}' has only the "
             f"phases 0 to {info.phases - 1}."
         )
-
-
-def _refuse_overlap(inputs: Iterable[Path], layout: Layout) -> None:
-    for path in (path for path in inputs if overlaps(path, layout.root)):
-        for output in layout.owned():
-            if overlaps(path, output):
-                raise InputError(
-                    f"{path} overlaps {output}, which the study overwrites. "
-                    "Move it, or change results_dir."
-                )
 
 
 @contextmanager

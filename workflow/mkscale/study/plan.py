@@ -46,7 +46,7 @@ class Plan:
         return self._by_slug[name_in_paths]
 
     def warnings(self) -> Iterator[str]:
-        yield from (info.doubt for info in self.datasets.values() if info.doubt)
+        yield from (doubt for info in self.datasets.values() for doubt in info.doubts)
         if self.site != "local" and self.config.site not in (None, self.site):
             yield f"site.yaml names the site {self.site}, so the config's site does not."
         model = self.config.model

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mkscale.config.site import Site
-from mkscale.config.study import MATERIAL_KEYS, Config, Target
+from mkscale.config.study import MATERIAL_KEYS, READING_KEYS, Config, Target
 from mkscale.config.units import size_in_bytes
 from mkscale.study.axes import Cell, slug
 from mkscale.study.cells import Request
@@ -29,7 +29,7 @@ _MEASURED = ("data.store", "data.targets", "jobs.ingest")
 _READERS = tuple(
     f"data.formats.{file.stem}"
     for file in (PACKAGE / "data/formats").glob("[a-z]*.py")
-    if file.stem != "base"
+    if file.stem not in ("base", "choice")
 )
 
 
@@ -44,6 +44,8 @@ def structures(info: DatasetInfo) -> Recipe:
     if dataset.synthesize:
         return Recipe(dataset.synthesize.model_dump(), code_of("jobs.synthesize", without=_DASK))
     settings = dataset.model_dump(include={"key", "tile", "threshold", "phases"})
+    # These count only if they are set, so that a store made without them stays current.
+    settings |= dataset.model_dump(include={"dtype", "outside"}, exclude_none=True)
     settings |= {"shape": info.shape, "content": info.content}
     return Recipe(settings, _reading_code("jobs.ingest", info), _reading_options(info))
 
@@ -51,7 +53,7 @@ def structures(info: DatasetInfo) -> Recipe:
 def label(info: DatasetInfo, part: int) -> Recipe:
     if not (target := info.settings.target) or part >= len(starts := info.label_starts):
         raise not_in_study(f"Part {part} of the labels of {info.name}")
-    settings = _solving(target)
+    settings = _solving(target, info)
     settings["rows"] = [starts[part], min(starts[part] + starts.step, info.samples)]
     return Recipe(settings, code_of("jobs.label", f"physics.{settings['property']}", without=_DASK))
 
@@ -83,7 +85,7 @@ def cell_settings(request: Request, info: DatasetInfo, config: Config) -> Settin
     cell, target = request.cell, info.settings.target
     dataset = {"structures": structures(info).settings}
     if target:
-        dataset["target"] = _solving(target) if target.property else targets(info).settings
+        dataset["target"] = _solving(target, info) if target.property else targets(info).settings
     return {
         "cell": cell.name,
         "axes": asdict(cell),
@@ -163,8 +165,10 @@ def _expected_inputs(cell: Cell, settings: Settings, layout: Layout) -> dict[str
     return {str(path): wanted for path, wanted in expected.items()}
 
 
-def _solving(target: Target) -> Settings:
+def _solving(target: Target, info: DatasetInfo) -> Settings:
     material = target.model_dump(include={*MATERIAL_KEYS[str(target.property)], "axis"})
+    if info.spacing:
+        material["spacing"] = info.spacing
     return {"property": target.property, "material": material}
 
 
@@ -176,8 +180,8 @@ def _reading_code(job: str, info: DatasetInfo) -> Code:
 
 def _reading_options(info: DatasetInfo) -> dict[str, Any]:
     dataset, target = info.settings, info.settings.target
-    return dataset.model_dump(include={"source", "key", "tile"}) | {
+    return dataset.model_dump(include={"source", *READING_KEYS}) | {
         "shape": info.shape,
-        "other_keys": [target.key] if target and target.key else [],
+        "other_keys": dataset.target_keys,
         "table": target.table if target else None,
     }

@@ -3,50 +3,65 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from mkscale.data.formats.base import Choice, SourceArray, reading
+from mkscale.data.formats.base import SourceArray, reading
+from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.hdf5 import open_hdf5
-from mkscale.data.formats.images import open_picture
+from mkscale.data.formats.images import JPEG_SUFFIXES, open_picture
 from mkscale.data.formats.matlab import open_matlab
+from mkscale.data.formats.metaimage import open_metaimage
+from mkscale.data.formats.nifti import open_nifti
+from mkscale.data.formats.nrrd_files import open_nrrd
 from mkscale.data.formats.numpy_files import open_npy, open_npz
+from mkscale.data.formats.raw import open_raw
 from mkscale.data.formats.text import TEXT_SUFFIXES, open_text
 from mkscale.data.formats.tiff import open_tiff
+from mkscale.data.formats.vti import open_vti
 from mkscale.data.formats.zarr_files import is_zarr, open_zarr
 from mkscale.errors import InputError
 
-_SINGLE_ARRAYS: dict[str, Callable[[Path], SourceArray]] = {
+Reader = Callable[[Path, Choice], SourceArray]
+
+# These hold any arrays, and so perhaps targets.
+ARRAY_FORMATS: dict[str, Reader] = {
     ".npy": open_npy,
-    **dict.fromkeys([".tif", ".tiff"], open_tiff),
-    **dict.fromkeys([".png", ".bmp"], open_picture),
-    **dict.fromkeys(TEXT_SUFFIXES, open_text),
-}
-_CONTAINERS: dict[str, Callable[[Path, Choice], SourceArray]] = {
     ".npz": open_npz,
     ".zarr": open_zarr,
     **dict.fromkeys([".h5", ".hdf5", ".hdf", ".dream3d"], open_hdf5),
     ".mat": open_matlab,
 }
-SUFFIXES = [*_SINGLE_ARRAYS, *_CONTAINERS]
+# Beside files of the other formats, these are often previews or copies for another program.
+EXPORT_FORMATS: dict[str, Reader] = {
+    **dict.fromkeys(JPEG_SUFFIXES, open_picture),
+    ".raw": open_raw,
+    **dict.fromkeys([".nrrd", ".nhdr"], open_nrrd),
+    **dict.fromkeys([".mha", ".mhd"], open_metaimage),
+    **dict.fromkeys([".nii", ".nii.gz"], open_nifti),
+    ".vti": open_vti,
+}
+READERS: dict[str, Reader] = {
+    **dict.fromkeys([".tif", ".tiff"], open_tiff),
+    **dict.fromkeys([".png", ".bmp"], open_picture),
+    **EXPORT_FORMATS,
+    **ARRAY_FORMATS,
+    **dict.fromkeys(TEXT_SUFFIXES, open_text),
+}
 
 
-def reader_of(path: Path) -> Callable[..., SourceArray]:
-    suffix = ".zarr" if is_zarr(path) else path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise InputError(f"{path} is of no known format. The formats are {' '.join(SUFFIXES)}.")
-    return _CONTAINERS[suffix] if suffix in _CONTAINERS else _SINGLE_ARRAYS[suffix]
+def suffix_of(path: Path) -> str:
+    if path.is_dir() and is_zarr(path):
+        return ".zarr"
+    return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
 
 
 def open_array(path: Path, choice: Choice) -> SourceArray:
     if not path.exists():
         raise InputError(f"{path} does not exist. Paths start from the working folder.")
-    reader = reader_of(path)
+    if suffix_of(path) not in READERS:
+        raise InputError(f"{path} is of no known format. The formats are {' '.join(READERS)}.")
     with reading(str(path)):
         if path.is_file() and not path.stat().st_size:
             raise ValueError("it is empty")
-        if reader in _CONTAINERS.values():
-            array = reader(path, choice)
-        else:
-            choice.refuse_key(path)
-            array = reader(path)
+        array = READERS[suffix_of(path)](path, choice)
     if array.dtype.kind not in "buif" or not array.shape or 0 in array.shape:
         raise InputError(
             f"{array.name} holds no numbers: its type is {array.dtype} and its shape {array.shape}."

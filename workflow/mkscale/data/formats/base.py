@@ -1,88 +1,100 @@
-"""What the formats share."""
+"""What the formats share: an array that has been opened, but not read."""
 
 import math
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mkscale.errors import InputError
+from mkscale.spacing import Spacing
 
 MOST_BYTES_AT_ONCE = 2**32
-_MOST_KEYS_SHOWN = 20
 _LOADING = threading.Lock()
 
-Reader = Callable[[int, int], np.ndarray]
+Index = tuple[slice, ...]  # It may leave out the last axes.
+Take = Callable[[Index], np.ndarray]
 
 
 @dataclass(frozen=True)
 class SourceArray:
-    """Its readers hold no open file, so that Dask can send them to its workers."""
+    """`take` holds no open file, so that Dask can send it to its workers."""
 
     name: str  # for messages
     shape: tuple[int, ...]
     dtype: np.dtype
-    read: Reader  # a range of the first axis
+    take: Take
+    chunks: tuple[int, ...] | None = None
+    axes: str | None = None  # letters as in axes.py, if the file states them
+    spacing: Spacing | None = None  # of the last axes
+    parts: tuple[Path, ...] = ()  # other files that hold its data
+    unwritten: str | None = None  # what it lacks, which its library would fill in
     is_structure: bool = False  # as an image is; a plain array may hold many
-    read_last: Reader | None = None  # MATLAB only: a range of the last axis, moved to the front
-    chunk_rows: int = 1
     is_image: bool = False  # so its rows are never flattened samples
+    is_matlab: bool = False
+    is_lossy: bool = False
     inverted: bool = False  # shown with 0 as white
 
     def rows(self, start: int, stop: int) -> np.ndarray:
+        self.require_written()
         with reading(self.name):
-            return np.asarray(self.read(start, stop))
+            return np.asarray(self.take((slice(start, stop),)))
 
+    def require_written(self) -> None:
+        if self.unwritten:
+            raise InputError(
+                f"{self.name} is not whole: {self.unwritten}. What is missing would pass for a "
+                "phase, so save or copy it again, with all of its data."
+            )
 
-@dataclass(frozen=True)
-class Choice:
-    """Which of a file's arrays is meant."""
-
-    key: str | None = None
-    others: Collection[str] = ()  # known to hold something else
-    fallback: str | None = None  # taken, if it is there, where a key would be needed
-
-    def among(self, path: Path, keys: Sequence[str]) -> str:
-        if self.key is not None:
-            found = _named(self.key, keys)
-        else:
-            taken = {name for other in self.others for name in _named(other, keys)}
-            found = [name for name in keys if name not in taken]
-            if len(found) > 1 and self.fallback:
-                found = _named(self.fallback, keys) or found
-        if len(found) == 1:
-            return found[0]
-        if not keys:
-            raise InputError(f"{path} holds no array of numbers. Cells and structs are not read.")
-        shown = list(found if len(found) > 1 else keys)
-        more = ", among others" * (len(shown) > _MOST_KEYS_SHOWN)
-        problem = f"It has no key '{self.key}'. " * bool(self.key and not found)
-        raise InputError(
-            f"{path} holds the arrays {shown[:_MOST_KEYS_SHOWN]}{more}. "
-            f"{problem}Set `key` to one of them."
+    def transposed(self, order: Sequence[int], at: Mapping[int, int] = {}) -> "SourceArray":
+        """An axis that `order` leaves out is fixed `at` a position, or else at 0."""
+        fixed = tuple(slice(at.get(axis, 0), at.get(axis, 0) + 1) for axis in range(self.ndim))
+        return replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in order),
+            chunks=self.chunks and tuple(self.chunks[axis] for axis in order),
+            take=partial(_transposed, self.take, fixed, tuple(order)),
         )
 
-    def refuse_key(self, path: Path) -> None:
-        if self.key is not None:
-            raise InputError(f"{path} is a single array, so it has no key '{self.key}'.")
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return squeezed(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
 
-def _named(key: str, keys: Sequence[str]) -> list[str]:
-    """By its whole path, or else by the end of it."""
-    key = key.strip("/")
-    return [key] if key in keys else [name for name in keys if name.endswith(f"/{key}")]
+def _transposed(take: Take, fixed: Index, order: tuple[int, ...], index: Index) -> np.ndarray:
+    wanted = dict(zip(order, padded(index, len(order)), strict=True))
+    values = take(tuple(wanted.get(axis, part) for axis, part in enumerate(fixed)))
+    values = np.moveaxis(values, order, range(len(order)))
+    return values.reshape(values.shape[: len(order)])
+
+
+def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def padded(index: Index, axes: int) -> Index:
+    return (*index, *[slice(None)] * (axes - len(index)))
+
+
+def ranges(index: Index, shape: Sequence[int]) -> list[range]:
+    return [range(size)[part] for size, part in zip(shape, padded(index, len(shape)), strict=True)]
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, MemoryError, Warning):
         raise
     except Exception as error:  # each library and codec has errors of its own
         cause = " ".join(str(error).split())[:300] or type(error).__name__
@@ -98,7 +110,16 @@ def check_size(name: str, shape: Sequence[int], dtype: np.dtype, remedy: str) ->
         )
 
 
-def decoded(load: Callable[..., Any], path: Path, *arguments: str) -> Any:
+def at_once(load: Callable[..., np.ndarray], path: Path, *arguments: Hashable) -> Take:
+    """For a format that can only be decoded whole."""
+    return partial(_take_decoded, load, path.absolute(), arguments)
+
+
+def _take_decoded(load: Any, path: Path, arguments: tuple[Hashable, ...], index: Index) -> Any:
+    return decoded(load, path, *arguments)[index]
+
+
+def decoded(load: Callable[..., Any], path: Path, *arguments: Hashable) -> Any:
     """`load(path, *arguments)`, kept for the file's next piece if the file is large."""
     stat = path.stat()
     if stat.st_size < 2**16:
@@ -108,5 +129,5 @@ def decoded(load: Callable[..., Any], path: Path, *arguments: str) -> Any:
 
 
 @lru_cache(maxsize=1)
-def _latest(load: Callable[..., Any], path: Path, arguments: tuple[str, ...], _: object) -> Any:
+def _latest(load: Any, path: Path, arguments: tuple[Hashable, ...], _: object) -> Any:
     return load(path, *arguments)

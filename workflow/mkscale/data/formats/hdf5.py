@@ -1,38 +1,91 @@
-"""HDF5, with the conventions of DREAM.3D and of MATLAB 7.3."""
+"""HDF5, with the conventions of DREAM.3D, Fiji, ilastik and MATLAB 7.3."""
 
+import json
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mkscale.data.formats.base import Choice, SourceArray, check_size
+from mkscale.data.formats.axes import by_axes, spacing_of
+from mkscale.data.formats.base import Index, SourceArray, check_size
+from mkscale.data.formats.choice import Choice, picks_in
+from mkscale.data.formats.hdf5_storage import open_file, parts_of
 from mkscale.errors import InputError
+from mkscale.spacing import Spacing
 
 _DREAM3D_GROUPS = ("DataContainers", "DataStructure", "VoxelDataContainer")
 
 
 def open_hdf5(path: Path, choice: Choice) -> SourceArray:
-    with _open(path) as file:
+    with open_file(path) as file:
         dream3d = path.suffix.lower() == ".dream3d" or any(name in file for name in _DREAM3D_GROUPS)
-        found: dict[str, Any] = {}
-        file.visititems(found.__setitem__)
-        keys = [key for key, node in found.items() if _holds_numbers(key, node)]
-        if dream3d:  # its other arrays describe grains, phases and the geometry
-            keys = [key for key in keys if found[key].ndim > 2] or keys
-        key = choice.among(path, keys)
-        node, name = found[key], f"'{key}' in {path}"
-        shape, chunks = node.shape, node.chunks or (1,)
-        check_size(f"A chunk of {name}", chunks, node.dtype, "Save it in smaller chunks.")
-        read = partial(_rows, path.absolute(), key)
+        key = _chosen(path, file, choice, dream3d)
+        node, name = file[key], f"'{key}' in {path}"
+        check_size(f"A chunk of {name}", node.chunks or (), node.dtype, "Save smaller chunks.")
+        take = partial(_take, path.absolute(), key)
+        array = SourceArray(name, node.shape, node.dtype, take, node.chunks)
+        try:
+            array = replace(array, parts=tuple(sorted(parts_of(node) - {path.resolve()})))
+        except LookupError as gap:
+            array = replace(array, unwritten=str(gap))
+        axes = _ilastik_axes(node)
+        if picks_in(choice.key) and not (axes or choice.found_in([key])):
+            raise InputError(f"{name} does not say what its axes are. Give `key` its name alone.")
         if "MATLAB_class" in node.attrs or path.suffix.lower() == ".mat":
-            first, last = (partial(_matlab_rows, path.absolute(), key, axis) for axis in (0, -1))
-            return SourceArray(name, shape[::-1], node.dtype, first, read_last=last)
-        # DREAM.3D's axes are z, y, x and the component.
-        one_grid = dream3d and len(shape) == 4
-        if one_grid and shape[-1] > 1:
-            raise InputError(f"{name} has {shape[-1]} components. Set `key` to an array with one.")
-        return SourceArray(name, shape, node.dtype, read, dream3d, chunk_rows=chunks[0])
+            # MATLAB stores its axes in reverse.
+            return replace(array.transposed(range(array.ndim)[::-1]), is_matlab=True)
+        if dream3d and array.ndim == 4 and array.shape[-1] > 1:
+            raise InputError(
+                f"{name} has {array.shape[-1]} components. Set `key` to another array."
+            )
+        if dream3d:
+            return replace(array, axes="zyx", spacing=_dream3d_spacing(node), is_structure=True)
+        in_microns = np.ravel(node.attrs.get("element_size_um", []))[::-1]
+        sizes = {axis: (size, "µm") for axis, size in zip("xyz", in_microns, strict=False)}
+        if axes:
+            return by_axes(array, axes, choice, sizes)
+        lengths = dict(zip("xyz", array.shape[::-1], strict=False))
+        return replace(array, spacing=spacing_of(sizes, lengths))
+
+
+def _chosen(path: Path, file: Any, choice: Choice, dream3d: bool) -> str:
+    own: dict[str, Any] = {}
+    file.visititems(own.__setitem__)
+    keys = [key for key, node in own.items() if _holds_numbers(key, node)]
+    if dream3d:  # Its other arrays describe grains, phases and the geometry.
+        keys = [key for key in keys if own[key].ndim > 2] or keys
+    # Links may lead to many files, so they are followed only if they are needed.
+    for way in (choice, choice.without_picks()):
+        if way.found_in(keys):
+            return way.among(path, keys)
+    linked = dict(_members(file, "", ()))
+    spare = [
+        key
+        for key, node in linked.items()
+        if key not in own and (node is None or _holds_numbers(key, node))
+    ]
+    key = choice.among(path, keys, _without_aliases(spare, linked) if not choice.key else spare)
+    if linked[key] is None:
+        link = file.get(key, getlink=True)
+        target = f"{link.path} in {link.filename}" if hasattr(link, "filename") else link.path
+        raise InputError(f"'{key}' in {path} is a link to {target}, which is missing. Copy it too.")
+    return key
+
+
+def _members(group: Any, prefix: str, above: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    """Also those behind links, which h5py's own walk leaves out. A broken link gives None."""
+    for name in group:
+        node = group.get(name)
+        yield prefix + name, node
+        if hasattr(node, "keys") and node not in (*above, group):
+            yield from _members(node, f"{prefix}{name}/", (*above, group))
+
+
+def _without_aliases(keys: list[str], nodes: dict[str, Any]) -> list[str]:
+    return list({nodes[key] or key: key for key in keys}.values())
 
 
 def _holds_numbers(key: str, node: Any) -> bool:
@@ -40,19 +93,25 @@ def _holds_numbers(key: str, node: Any) -> bool:
     return bool(getattr(node, "shape", None)) and node.dtype.kind in "buif" and not hidden
 
 
-def _open(path: Path) -> Any:
-    import h5py
-
-    return h5py.File(path, "r", locking=False)  # many cluster file systems have no locks
-
-
-def _rows(path: Path, key: str, start: int, stop: int) -> np.ndarray:
-    with _open(path) as file:
-        return file[key][start:stop]
+def _ilastik_axes(node: Any) -> str | None:
+    """It ends a volume with an axis of channels, which would make it pass for a stack."""
+    tags = json.loads(node.attrs.get("axistags", "{}")).get("axes", [])
+    axes = "".join(tag["key"] for tag in tags)
+    return axes if len(axes) == node.ndim > 3 and set(axes) <= set("tzyxc") else None
 
 
-def _matlab_rows(path: Path, key: str, axis: int, start: int, stop: int) -> np.ndarray:
-    """MATLAB stores its axes in reverse."""
-    with _open(path) as file:
-        stored = file[key][start:stop] if axis else file[key][..., start:stop]
-    return np.moveaxis(stored.T, axis, 0)
+def _dream3d_spacing(node: Any) -> Spacing | None:
+    """Each version keeps it elsewhere, as x, y, z."""
+    geometry = node.parent.parent
+    places = [
+        geometry.attrs.get("_SPACING"),
+        *map(geometry.get, ["_SIMPL_GEOMETRY/SPACING", "SPACING"]),
+    ]
+    sizes = np.ravel(next((place for place in places if place is not None), []))
+    stated = {axis: (size, None) for axis, size in zip("xyz", sizes, strict=False)}
+    return spacing_of(stated, dict(zip("zyx", node.shape, strict=False)))
+
+
+def _take(path: Path, key: str, index: Index) -> np.ndarray:
+    with open_file(path) as file:
+        return file[key][index]

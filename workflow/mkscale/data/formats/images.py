@@ -1,25 +1,39 @@
-"""PNG and BMP, and how colours become one value for each pixel."""
+"""PNG, BMP and JPEG."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mkscale.data.formats.base import SourceArray, check_size, decoded
+from mkscale.data.formats.axes import brightness
+from mkscale.data.formats.base import SourceArray, at_once, check_size
+from mkscale.data.formats.choice import Choice
 
-_LUMA = (299, 587, 114)  # thousandths, as in ITU-R BT.601
+JPEG_SUFFIXES = (".jpg", ".jpeg")
+_GREY_TYPES = {"1": "u1", "L": "u1", "I;16": "u2"}
+_ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # in EXIF
 
 
-def open_picture(path: Path) -> SourceArray:
+def open_picture(path: Path, choice: Choice) -> SourceArray:
+    choice.refuse_key(path)
     with _open(path) as image:
         if getattr(image, "n_frames", 1) > 1:
             raise ValueError("it is an animation; save its frames as a TIFF stack")
-        shape, inverted = (image.height, image.width), _is_inverted(image)
-        dtype = np.dtype(np.uint8 if image.mode in ("1", "L") else np.float64)
+        turned = image.format == "JPEG" and image.getexif().get(_ORIENTATION) in _ON_ITS_SIDE
+        shape = image.size if turned else image.size[::-1]
+        dtype, inverted = np.dtype(_GREY_TYPES.get(image.mode, "f8")), _is_inverted(image)
     check_size(str(path), shape, dtype, "Save it as TIFF without compression, or in parts.")
-    read = partial(_rows, path.absolute())
-    return SourceArray(str(path), shape, dtype, read, True, is_image=True, inverted=inverted)
+    return SourceArray(
+        str(path),
+        shape,
+        dtype,
+        at_once(_load, path),
+        axes="yx",
+        is_structure=True,
+        is_image=True,
+        is_lossy=path.suffix.lower() in JPEG_SUFFIXES,
+        inverted=inverted,
+    )
 
 
 def _is_inverted(image: Any) -> bool:
@@ -29,33 +43,31 @@ def _is_inverted(image: Any) -> bool:
 
 
 def _open(path: Path) -> Any:
-    from PIL import BmpImagePlugin, Image, PngImagePlugin
+    from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
 
     # Image.open would refuse a large mosaic by a limit of its own.
     with path.open("rb") as file:
         start = file.read(2)
-    kinds = {b"\x89P": PngImagePlugin.PngImageFile, b"BM": BmpImagePlugin.BmpImageFile}
+    kinds: dict[bytes, Any] = {
+        b"\x89P": PngImagePlugin.PngImageFile,
+        b"BM": BmpImagePlugin.BmpImageFile,
+        b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    }
     return kinds.get(start, Image.open)(path)
 
 
-def _rows(path: Path, start: int, stop: int) -> np.ndarray:
-    return decoded(_load, path)[start:stop]
-
-
 def _load(path: Path) -> np.ndarray:
+    from PIL import ImageOps
+
     with _open(path) as image:
+        # Pillow would keep only 8 bits of each colour.
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in image.tile[0][3]:
+            import imagecodecs
+
+            return brightness(imagecodecs.png_decode(path.read_bytes()))
+        if image.format == "JPEG":
+            ImageOps.exif_transpose(image, in_place=True)
         # A palette's order can differ from file to file, so its colours count.
-        mode = {"1": "L", "P": "RGBA", "PA": "RGBA"}.get(image.mode)
+        mode = {"1": "L", "P": "RGBA", "PA": "RGBA", "CMYK": "RGB"}.get(image.mode)
         pixels = np.asarray(image.convert(mode) if mode and not _is_inverted(image) else image)
     return pixels if pixels.ndim == 2 else brightness(pixels)
-
-
-def brightness(pixels: np.ndarray) -> np.ndarray:
-    """From grey or colour channels on the last axis, perhaps with alpha. Grey keeps its level."""
-    if pixels.shape[-1] in (2, 4):
-        if pixels[..., -1].min() != pixels[..., -1].max():
-            raise ValueError("parts of it are transparent, so their phase is unclear")
-        pixels = pixels[..., :-1]
-    if (pixels == pixels[..., :1]).all():
-        return pixels[..., 0]
-    return pixels @ np.array(_LUMA, float) / 1000

@@ -1,11 +1,11 @@
 """MATLAB files. Axes keep MATLAB's order, so A(i, j, k) is x[i - 1, j - 1, k - 1]."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from mkscale.data.formats.base import Choice, SourceArray, check_size, decoded
+from mkscale.data.formats.base import SourceArray, at_once, check_size
+from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.hdf5 import open_hdf5
 
 _TYPES = {"double": "f8", "single": "f4", "logical": "u1"}
@@ -22,12 +22,8 @@ def open_matlab(path: Path, choice: Choice) -> SourceArray:
     key = choice.among(path, list(listed))
     name, shape, dtype = f"'{key}' in {path}", listed[key][0], np.dtype(_TYPES[listed[key][1]])
     check_size(name, shape, dtype, "Save it with -v7.3, which can be read in parts.")
-    first, last = (partial(_rows, path.absolute(), key, axis) for axis in (0, -1))
-    return SourceArray(name, tuple(map(int, shape)), dtype, first, read_last=last)
-
-
-def _rows(path: Path, key: str, axis: int, start: int, stop: int) -> np.ndarray:
-    return np.moveaxis(decoded(_load, path, key), axis, 0)[start:stop]
+    take = at_once(_load, path, key)
+    return SourceArray(name, tuple(map(int, shape)), dtype, take, is_matlab=True)
 
 
 def _load(path: Path, key: str) -> np.ndarray:

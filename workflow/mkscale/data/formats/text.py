@@ -1,12 +1,12 @@
 """Grids of numbers in text files: one row on each line."""
 
 import re
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from mkscale.data.formats.base import SourceArray, decoded
+from mkscale.data.formats.base import SourceArray, at_once, decoded
+from mkscale.data.formats.choice import Choice
 from mkscale.data.text_files import decode, read_text
 from mkscale.errors import InputError
 
@@ -15,11 +15,12 @@ _MOST_BYTES = 2**28
 _COMMENT = re.compile(r"%|#(?!N/A|[A-Z/0]+[!?])")  # #DIV/0! is a spreadsheet's error
 
 
-def open_text(path: Path) -> SourceArray:
+def open_text(path: Path, choice: Choice) -> SourceArray:
+    choice.refuse_key(path)
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is over {_MOST_BYTES // 2**20} MiB of text. Save it as .npy.")
-    grid = decoded(_load, path)
-    return SourceArray(str(path), grid.shape, grid.dtype, partial(_rows, path.absolute()), True)
+    grid = decoded(_load, path.absolute())
+    return SourceArray(str(path), grid.shape, grid.dtype, at_once(_load, path), is_structure=True)
 
 
 def starts_with_words(path: Path) -> bool:
@@ -28,10 +29,6 @@ def starts_with_words(path: Path) -> bool:
         head = file.read(2**12) + file.readline(2**16)
     lines = _lines(decode(head + bytes(len(head) % 2)))  # A line's end has two bytes in UTF-16.
     return bool(lines) and bool(re.search(r"[^\W\d]{2}", re.sub("(?i)nan|inf", "", lines[0][1])))
-
-
-def _rows(path: Path, start: int, stop: int) -> np.ndarray:
-    return decoded(_load, path)[start:stop]
 
 
 def _lines(text: str) -> list[tuple[int, str]]:

@@ -1,49 +1,132 @@
-"""TIFF images and stacks."""
+"""TIFF images and stacks, as tifffile's series and axes describe them."""
 
 import logging
 import math
 import threading
+import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mkscale.data.formats.base import Reader, SourceArray, check_size, decoded
-from mkscale.data.formats.images import brightness
-from mkscale.errors import InputError
+from mkscale.data.formats.axes import by_axes
+from mkscale.data.formats.base import Index, SourceArray, check_size, decoded, padded
+from mkscale.data.formats.binary import Binary
+from mkscale.data.formats.choice import Choice
+from mkscale.data.formats.tiff_tags import axes_of, is_inverted, voxel_sizes
 
 
-def open_tiff(path: Path) -> SourceArray:
+def open_tiff(path: Path, choice: Choice) -> SourceArray:
     with _open(path) as file:
-        series, *others = file.series
-        page, shape, whole = series.keyframe, tuple(series.shape), path.absolute()
-        if "C" in series.axes:
-            raise InputError(f"{path} has several channels. Keep the one with the phases.")
-        channels = series.axes.index("S") - len(shape) if "S" in series.axes else None
-        if channels == -3 and file.is_shaped:  # how tifffile once stored 3 or 4 slices
-            channels = None
-        if others:  # saved a page at a time
-            if {other.shape for other in file.series} != {page.shape}:
-                raise ValueError("its pages differ in size")
-            shape = (len(file.series), *shape)
-        pages = math.prod(shape[: len(shape) - page.ndim])
-        if len(shape) > page.ndim and (others or len(series.pages) == pages):
-            check_size(f"A page of {path}", page.shape, page.dtype, "Save smaller pages.")
-            read = partial(_pages, whole, shape, pages // shape[0])
-        elif series.dataoffset is not None:
-            read = partial(_mapped_rows, whole)
+        stacks = _stacks(file)
+        key = _chosen(path, stacks, choice.without_picks())
+        name = str(path) if len(stacks) == 1 else f"Series {key} of {path}"
+        series, *appended = stacks[key]
+        if appended or (series.kind == "generic" and len(series) > 1 and len(stacks) > 1):
+            array = _of_pages(name, file, stacks[key])
+            letters = f"I{series.keyframe.axes}"
         else:
-            check_size(str(path), shape, series.dtype, "Save it without compression.")
-            read = partial(_decoded_rows, whole)
-    dtype, inverted = series.dtype, page.photometric == 0
-    if channels is not None:
-        read = partial(_colour_rows, read, channels, shape)
-        shape, dtype = tuple(np.delete(shape, channels).tolist()), np.dtype(np.float64)
-    one = len(shape) < 4
-    return SourceArray(str(path), shape, dtype, read, one, is_image=True, inverted=inverted)
+            array, letters = _of_series(name, file, series), series.axes
+        array = replace(array, inverted=is_inverted(series.keyframe))
+        axes = axes_of(name, series, letters, array.shape, choice)
+        return by_axes(array, axes, choice, voxel_sizes(series))
+
+
+def _stacks(file: Any) -> dict[str, list[Any]]:
+    """The series by number, less thumbnails. Pages that were saved one at a time make one stack."""
+    largest = max(map(_pixels, file.series))
+    grouped = defaultdict(list)
+    for number, series in enumerate(file.series):
+        page = series.keyframe
+        loose = series.kind == "generic" or series.shape == page.shape
+        if _pixels(series) == largest or not page.is_reduced:
+            grouped[page.shape if loose else number].append(series)
+    return {str(file.series.index(group[0])): group for group in grouped.values()}
+
+
+def _chosen(path: Path, stacks: dict[str, list[Any]], choice: Choice) -> str:
+    """The first, unless another is as large."""
+    sizes = {key: sum(map(_voxels, group)) for key, group in stacks.items()}
+    widest = max(_pixels(group[0]) for group in stacks.values())
+    first, *others = [key for key, size in sizes.items() if size >= widest / 2]
+    if choice.key is not None or any(sizes[key] >= sizes[first] for key in others):
+        return choice.among(path, list(stacks))
+    if choice.fallback in others:
+        return choice.fallback
+    if others:
+        warnings.warn(
+            f"Only series {first} of {path} is read. For a smaller one, set `key` to "
+            f"{' or '.join(others)}.",
+            stacklevel=2,
+        )
+    return first
+
+
+def _pixels(series: Any) -> int:
+    return series.keyframe.imagelength * series.keyframe.imagewidth
+
+
+def _voxels(series: Any) -> int:
+    return series.size // series.keyframe.samplesperpixel
+
+
+def _of_series(name: str, file: Any, series: Any) -> SourceArray:
+    path, page, shape = Path(file.filehandle.path), series.keyframe, tuple(series.shape)
+    if series.dataoffset is not None and not series.is_multifile:
+        dtype = series.dtype.newbyteorder(file.byteorder)
+        return Binary(path, shape, dtype, series.dataoffset).as_array(name)
+    check_size(f"A page of {name}", page.shape, series.dtype, "Save it without compression.")
+    if any(plane is None for plane in series):
+        raise ValueError("planes that its metadata lists are missing")
+    # The axes that count pages come first.
+    counting = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) == page.size)
+    numbers = np.arange(len(series)).reshape(shape[:counting])
+    take = partial(_take, path, file.series.index(series), numbers, shape[counting:])
+    parts = {Path(plane.parent.filehandle.path) for plane in series}
+    return SourceArray(name, shape, series.dtype, take, parts=tuple(sorted(parts - {path})))
+
+
+def _of_pages(name: str, file: Any, group: list[Any]) -> SourceArray:
+    page = group[0].keyframe
+    numbers = sorted(plane.index for series in group for plane in series)
+    for number in set(range(numbers[0], numbers[-1])) - set(numbers):
+        if not file.pages[number].aspage().is_reduced:
+            raise ValueError(f"its page {number + 1} differs in size from those around it")
+    check_size(f"A page of {name}", page.shape, page.dtype, "Save smaller pages.")
+    take = partial(_take, Path(file.filehandle.path), None, np.array(numbers), page.shape)
+    return SourceArray(name, (len(numbers), *page.shape), page.dtype, take)
+
+
+def _take(
+    path: Path, series: int | None, numbers: np.ndarray, page: tuple[int, ...], index: Index
+) -> np.ndarray:
+    index = padded(index, numbers.ndim + len(page))
+    wanted = numbers[index[: numbers.ndim]]
+    keys = tuple(wanted.ravel().tolist())
+    # A large lone page is cut into several pieces, so it is kept between them.
+    pages = _pages(path, series, keys) if numbers.ndim else decoded(_pages, path, series, keys)
+    within = (*padded((), numbers.ndim), *index[numbers.ndim :])
+    return pages.reshape(*wanted.shape, *page)[within]
+
+
+def _pages(path: Path, series: int | None, keys: tuple[int, ...]) -> np.ndarray:
+    with _open(path) as file:
+        pages = file.pages if series is None else file.series[series]
+        for key in keys:
+            page = pages[key]
+            spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+            if not all(map(all, spans)):
+                raise ValueError(f"part of its page {key + 1} was never written")
+            if max(start for start, _ in spans) >= page.parent.filehandle.size:
+                raise ValueError(f"it is cut short in its page {key + 1}")
+        if series is None:  # These pages may differ in their compression.
+            return np.stack([pages[key].aspage().asarray() for key in keys])
+        return file.asarray(key=keys, series=series)
 
 
 @contextmanager
@@ -61,7 +144,7 @@ def _open(path: Path) -> Iterator[Any]:
         if "TiffTag" not in (message := record.getMessage()) and (
             record.levelno >= logging.ERROR or "fail" in message or "missing" in message
         ):
-            faults.append(message.rpartition("> ")[2])
+            faults.append(message.rpartition("> ")[2].partition(". Missing data")[0])
         return False
 
     logger = logging.getLogger("tifffile")
@@ -70,38 +153,12 @@ def _open(path: Path) -> Iterator[Any]:
         with tifffile.TiffFile(path) as file:
             if not len(file.pages):
                 raise ValueError("it has no page")
+            # The program around us may have turned that log off.
+            file.filehandle.seek(file.pages.next_page_offset or 0)
+            if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
+                raise ValueError("its list of pages is cut short")
             yield file
     finally:
         logger.removeFilter(note)
     if faults:
         raise ValueError(faults[0])
-
-
-def _pages(path: Path, shape: tuple[int, ...], per_row: int, start: int, stop: int) -> np.ndarray:
-    with _open(path) as file:
-        series = None if len(file.series) > 1 else 0
-        pages = file.asarray(key=range(start * per_row, stop * per_row), series=series)
-    return pages.reshape(stop - start, *shape[1:])
-
-
-def _mapped_rows(path: Path, start: int, stop: int) -> np.ndarray:
-    import tifffile
-
-    return tifffile.memmap(path, mode="r")[start:stop]
-
-
-def _decoded_rows(path: Path, start: int, stop: int) -> np.ndarray:
-    return decoded(_load, path)[start:stop]
-
-
-def _load(path: Path) -> np.ndarray:
-    with _open(path) as file:
-        return file.asarray()
-
-
-def _colour_rows(
-    read: Reader, channels: int, shape: tuple[int, ...], start: int, stop: int
-) -> np.ndarray:
-    planes_first = channels == -len(shape)
-    pixels = read(0, shape[0])[:, start:stop] if planes_first else read(start, stop)
-    return brightness(np.moveaxis(pixels, channels, -1))

@@ -1,16 +1,24 @@
-"""zarr arrays and groups, of format 2 or 3."""
+"""zarr arrays and groups, of format 2 or 3, and OME-Zarr's images within them."""
 
+import posixpath
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mkscale.data.formats.base import Choice, SourceArray, check_size
-from mkscale.data.zarr_chunks import read_rows
+import numpy as np
+
+from mkscale.data.formats.axes import AxisSizes, by_axes
+from mkscale.data.formats.base import Index, SourceArray, check_size
+from mkscale.data.formats.choice import Choice
+from mkscale.data.zarr_chunks import read_region
+from mkscale.errors import InputError
 
 _REMEDY = (
     "Copy the source again. If zarr left out a chunk because it held only the fill value, "
     "save it with config={'write_empty_chunks': True}."
 )
+_AXIS_TYPES = {"time": "t", "channel": "c"}
 
 
 def is_zarr(path: Path) -> bool:
@@ -21,14 +29,85 @@ def open_zarr(path: Path, choice: Choice) -> SourceArray:
     import zarr
 
     node: Any = zarr.open(path.absolute(), mode="r")
-    name = str(path)
+    name, place = str(path), path.absolute()
     if isinstance(node, zarr.Group):
-        members = node.members(max_depth=None)
-        keys = sorted(name for name, member in members if isinstance(member, zarr.Array))
-        key = choice.among(path, keys)
-        node, name = node[key], f"'{key}' in {path}"
-    else:
-        choice.refuse_key(path)
+        key = _chosen(path, node, choice)
+        node, name, place = node[key], f"'{key}' in {path}", place / key
     check_size(f"A chunk of {name}", node.chunks, node.dtype, "Save it in smaller chunks.")
-    read = partial(read_rows, node, remedy=_REMEDY)
-    return SourceArray(name, node.shape, node.dtype, read, chunk_rows=(*node.chunks, 1)[0])
+    array = SourceArray(name, node.shape, node.dtype, partial(_take, node), node.chunks)
+    image = _image_above(place)
+    if name == str(path):
+        (choice.without_picks() if image else choice).refuse_key(path)
+    return by_axes(array, image[0][-array.ndim :], choice, image[1]) if image else array
+
+
+def _chosen(path: Path, root: Any, choice: Choice) -> str:
+    """An OME image stands for its finest level, and can be named by its group."""
+    with warnings.catch_warnings(action="ignore"):  # zarr warns of each note among the arrays.
+        nodes = {"": root, **dict(root.members(max_depth=None))}
+    finest, coarser = {}, []
+    for name, node in nodes.items():
+        for image in _multiscales(node):
+            finest[name], *rest = (posixpath.join(name, one["path"]) for one in image["datasets"])
+            coarser += rest
+    keys = sorted(key for key, node in nodes.items() if hasattr(node, "shape"))
+    if not finest:
+        return choice.among(path, keys)
+    choice = choice.without_picks()
+    groups = choice.found_in(list(finest)) if choice.key and choice.key not in keys else []
+    if len(groups) == 1:
+        return finest[groups[0]]
+    for key in set(finest.values()) - set(keys):
+        raise InputError(f"{path} lacks '{key}', the finest level of its image. Copy it again.")
+    return choice.among(path, [key for key in keys if key not in coarser], coarser)
+
+
+def _multiscales(node: Any) -> list[dict[str, Any]]:
+    attributes = dict(node.attrs)
+    return attributes.get("ome", attributes).get("multiscales", [])
+
+
+def _image_above(place: Path) -> tuple[str, AxisSizes] | None:
+    """The axes and voxel sizes of the array at `place`, if a group above lists it as a level."""
+    import zarr
+
+    for folder in filter(is_zarr, place.parents[:2]):
+        for image in _multiscales(zarr.open(folder, mode="r")):
+            for level in image["datasets"]:
+                if folder / level["path"] == place:
+                    return _described(image, level)
+    return None
+
+
+def _described(image: dict[str, Any], level: dict[str, Any]) -> tuple[str, AxisSizes]:
+    # Early versions list only names, or always have all five axes.
+    listed = [{"name": a} if isinstance(a, str) else a for a in image.get("axes", "tczyx")]
+    names = [axis["name"].lower() for axis in listed]
+    letters = [
+        _AXIS_TYPES.get(axis.get("type", ""), name if name in list("tczyx") else "?")
+        for axis, name in zip(listed, names, strict=True)
+    ]
+    steps = [step for part in (image, level) for step in part.get("coordinateTransformations", [])]
+    scale = np.prod(
+        [np.ones(len(listed)), *(step["scale"] for step in steps if "scale" in step)], 0
+    )
+    sizes = zip(scale.tolist(), [axis.get("unit") for axis in listed], strict=True)
+    return "".join(letters), dict(zip(letters, sizes, strict=True))
+
+
+def _take(array: Any, index: Index) -> np.ndarray:
+    """A shard does not say which chunks it lacks, but those take on any fill value."""
+    if not array.shards:
+        return read_region(array, index, _REMEDY)
+    first, second = (True, False) if array.dtype.kind == "b" else (113, 0)
+    values = read_region(_filled_with(array, first), index, _REMEDY)
+    if (values == first).any() and (
+        (values == first) & (read_region(_filled_with(array, second), index, _REMEDY) == second)
+    ).any():
+        folder = Path(array.store.root) / array.path
+        raise InputError(f"A chunk is missing from a shard of {folder}. {_REMEDY}")
+    return values
+
+
+def _filled_with(array: Any, value: int) -> Any:
+    return type(array).from_dict(array.store_path, array.metadata.to_dict() | {"fill_value": value})

@@ -1,0 +1,124 @@
+"""`mkscale info`."""
+
+import warnings
+from argparse import Namespace
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from mkscale.cli.info_model import describe_model
+from mkscale.cli.outputs import check_outputs, check_plot_name, say
+from mkscale.data.arrangement import spelled
+from mkscale.data.formats import suffix_of
+from mkscale.data.formats.axes import AXIS_NAMES
+from mkscale.data.layouts import VolumeOrStack
+from mkscale.data.listing import count_passed_over
+from mkscale.data.options import Reading
+from mkscale.data.ordering import counters, some
+from mkscale.data.outside import within_specimen
+from mkscale.data.phases import NotPhases, PhaseMap
+from mkscale.data.sections import in_slices, sections_of
+from mkscale.data.sources import Source, survey
+from mkscale.errors import InputError
+from mkscale.model.model_file import is_model
+from mkscale.progress import with_progress
+
+
+def info(given: Namespace) -> int:
+    reading = Reading.of(vars(given))
+    if given.path.is_file() and is_model(given.path):
+        for name in [name for name, value in vars(reading).items() if value is not None]:
+            raise InputError(f"`{name}` is for structures, but {given.path} is a model.")
+        if given.plot:
+            raise InputError(f"`plot` is for structures, but {given.path} is a model.")
+        describe_model(given.path)
+        return 0
+    source = _surveyed(given, reading)
+    if given.plot:
+        check_plot_name(given.plot)
+        check_outputs([given.plot], source.paths)
+    source.require_total_limits()
+    source = within_specimen(source, reading.outside)
+    _describe(source)
+    phase_map = _describe_phases(source if source.kept is not None else in_slices(source), reading)
+    if given.plot:
+        from mkscale.report.sections import save_sections
+
+        sections = sections_of(source, phase_map, reading.outside)
+        save_sections(given.plot, sections, _phase_names(phase_map) if phase_map else None)
+        say("Saved", str(given.plot))
+    return 0
+
+
+def _surveyed(given: Namespace, reading: Reading) -> Source:
+    """What `fit` would refuse for want of an option is still shown, with that option."""
+    ignored = [given.plot] if given.plot else []
+    try:
+        source = survey(given.path, reading, ignored=ignored)
+    except VolumeOrStack as either:
+        warnings.warn(f"{either} It is shown as one volume.", stacklevel=1)
+        source = survey(given.path, replace(reading, shape=either.volume), ignored=ignored)
+    try:
+        source.require_limits()
+    except InputError as limit:
+        source.require_total_limits()
+        warnings.warn(str(limit), stacklevel=1)
+    return source
+
+
+def _describe(source: Source) -> None:
+    files, first = source.listing.files, source.arrangements[0]
+    kinds = Counter(map(suffix_of, files.values()))
+    stored = f"{'×'.join(map(str, first.array.shape))} {first.array.dtype.name}"
+    say("Files", ", ".join(f"{count:,} {suffix}" for suffix, count in kinds.items()))
+    if source.listing.passed_over:
+        say("Not read", f"passed over {count_passed_over(source.listing.passed_over)}")
+    say(
+        "Stored", f"{first.array.name}: {stored}" + (", with 0 as white" if source.inverted else "")
+    )
+    say("Axes", _axes(source))
+    say("Samples", f"{source.description}: {some(source.names, 3)}")
+    if len(first.grid) == 2 and len(files) > 1 and not source.tile and counters(list(files)):
+        say(
+            "", f"If they are slices of one scan, set --shape {spelled([len(files), *first.grid])}."
+        )
+    if not (spacing := source.spacing):
+        say("Spacing", "not stated, so the voxels count as cubes; --spacing gives it")
+    else:
+        say("Spacing", str(spacing) if spacing.unit else f"{spacing}, in no stated unit")
+
+
+def _axes(source: Source) -> str:
+    first = source.arrangements[0]
+    if not first.array.axes:
+        return "not stated; taken in the order in which they are stored"
+    names = [AXIS_NAMES[letter] for letter in first.array.axes]
+    if first.stacked:
+        names[0] += " (as samples)"
+    if len(first.grid) == 3 and len(names) > 2 and names[-3] != "z":
+        names[-3] += " (as depth)"
+    return ", ".join(names)
+
+
+def _describe_phases(source: Source, reading: Reading) -> PhaseMap | None:
+    try:
+        phase_map = PhaseMap.of(source, reading)
+    except NotPhases as problem:
+        say("Phases", f"none yet. {problem}")
+        return None
+    counts = np.zeros(len(phase_map.values), int)
+    for piece in with_progress(source.pieces, "Counting"):
+        indices = phase_map.indices(piece)
+        counts += [np.count_nonzero(indices == index) for index in range(len(counts))]
+    for index, name in enumerate(_phase_names(phase_map)):
+        say("" if index else "Phases", f"{counts[index] / counts.sum():7.2%}  {name}")
+    return phase_map
+
+
+def _phase_names(phase_map: PhaseMap) -> list[str]:
+    if phase_map.threshold is not None:
+        meanings = [f"{side} {phase_map.threshold:g}" for side in ("up to", "above")]
+    else:
+        meanings = [f"{'grains of' if phase_map.grains else 'value'} {v}" for v in phase_map.values]
+    return [f"phase {index}: {meaning}" for index, meaning in enumerate(meanings)]

@@ -1,0 +1,74 @@
+"""What the files of one source must have in common, lest the same number mean two things."""
+
+import warnings
+from collections.abc import Collection, Sequence
+
+from mkscale.data.arrangement import Arrangement, spelled
+from mkscale.data.formats.base import SourceArray
+from mkscale.errors import InputError
+from mkscale.spacing import Spacing
+
+
+def require_one_grid(arrangements: Sequence[Arrangement]) -> None:
+    first = arrangements[0]
+    for other in arrangements:
+        if other.grid != first.grid:
+            raise InputError(
+                f"{other.array.name} has the grid {spelled(other.grid)}, but {first.array.name} "
+                f"has {spelled(first.grid)}. Choose files by a pattern, or set `tile`."
+            )
+
+
+def warn_of_mixed_values(arrays: Collection[SourceArray], *, thresholded: bool) -> None:
+    looks = {array.inverted: array.name for array in arrays}
+    if len(looks) > 1:
+        warnings.warn(
+            f"Of {' and '.join(looks.values())}, only one is shown with 0 as white. Their stored "
+            "values are used, so check that those mean the same phases.",
+            stacklevel=2,
+        )
+    images = [array for array in arrays if array.is_image and array.dtype.kind == "u"]
+    depths = {8 * array.dtype.itemsize: array.name for array in images}
+    if thresholded and len(depths) > 1:
+        warnings.warn(
+            f"{' and '.join(f'{name} has {bits} bits' for bits, name in depths.items())}, but one "
+            "`threshold` serves for both. Check that their grey levels are on one scale.",
+            stacklevel=2,
+        )
+
+
+def common_spacing(arrangements: Sequence[Arrangement], axes: int) -> Spacing | None:
+    """Of the last `axes` axes. If the voxels differ in size, only their proportions are known."""
+    spacings = {one.array.name: one.spacing(axes) for one in arrangements}
+    stated = [(name, spacing) for name, spacing in spacings.items() if spacing]
+    if not stated:
+        if flat := arrangements[0].spacing(2):
+            warnings.warn(
+                f"{arrangements[0].array.name} states pixels of {flat}, but no depth, so its "
+                "voxels are taken for cubes. Set `spacing` to their size along z, y and x.",
+                stacklevel=2,
+            )
+        return None
+    first_name, first = stated[0]
+    for name, other in stated:
+        if not other.has_shape_of(first):
+            raise InputError(
+                f"{name} has voxels of {other}, but {first_name} has {first}. Resample them to "
+                "one shape, or if the files are wrong about it, set `spacing`."
+            )
+    if len(stated) < len(spacings) and not first.is_cubic:
+        unstated = next(name for name, spacing in spacings.items() if not spacing)
+        warnings.warn(
+            f"{unstated} states no voxel size, so it is taken to have that of {first_name}, "
+            f"{first}. If it has, set `spacing` to say so.",
+            stacklevel=2,
+        )
+    for name, other in stated:
+        if not other.has_size_of(first):
+            warnings.warn(
+                f"{name} has voxels of {other}, but {first_name} has {first}. Statistics count "
+                "in voxels, so resample them to one size.",
+                stacklevel=2,
+            )
+            return first.proportions
+    return first

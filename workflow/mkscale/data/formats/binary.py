@@ -1,0 +1,77 @@
+"""Values that follow one another in a file, perhaps compressed, as most formats have them."""
+
+import math
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from mkscale.data.formats.base import Index, SourceArray, decoded
+from mkscale.errors import InputError
+from mkscale.files import naming
+
+MOST_IN_MEMORY = 2**27  # More is unpacked into a temporary file.
+
+
+@dataclass(frozen=True)
+class Binary:
+    """It is mapped anew for each read, so that what was read leaves memory."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int = 0
+    order: Literal["C", "F"] = "C"
+    # It opens the compressed stream, given the path and these arguments. `offset` is within that.
+    unpacker: tuple[Any, ...] = ()
+
+    def __call__(self, index: Index) -> np.ndarray:
+        if self.unpacker:
+            return decoded(_unpack, self.path, self)()[index]
+        return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index]
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def as_array(self, name: str) -> SourceArray:
+        if not self.unpacker:
+            require_bytes(self.path, self.path.stat().st_size, self.end)
+        return SourceArray(name, self.shape, self.dtype, self)
+
+
+def require_bytes(path: Path, found: int, wanted: int, *, exactly: bool = False) -> None:
+    if found < wanted:
+        raise InputError(
+            f"{path} is cut short: it has {found:,} bytes of {wanted:,}. Save or copy it again."
+        )
+    if exactly and found > wanted + len("\r\n"):
+        raise InputError(
+            f"{path} has {found:,} bytes, but its header accounts for {wanted:,}. "
+            "Correct the sizes or the type there."
+        )
+
+
+def _unpack(path: Path, binary: Binary) -> Callable[[], np.ndarray]:
+    """A compressed stream cannot be entered in the middle. Reading all of it checks its sum."""
+    unpack, *arguments = binary.unpacker
+    layout: dict[str, Any] = {"shape": binary.shape, "offset": binary.offset, "order": binary.order}
+    with unpack(path, *arguments) as stream:
+        if binary.end <= MOST_IN_MEMORY:
+            content = stream.read(2 * MOST_IN_MEMORY)
+            require_bytes(path, len(content), binary.end, exactly=True)
+            return lambda: np.ndarray(dtype=binary.dtype, buffer=content, **layout)
+        with naming(tempfile.gettempdir()):
+            scratch = tempfile.TemporaryFile()  # noqa: SIM115
+            shutil.copyfileobj(stream, scratch, 2**22)
+            scratch.flush()
+    mapper = partial(np.memmap, scratch, binary.dtype, "r", **layout)
+    weakref.finalize(mapper, scratch.close)
+    require_bytes(path, scratch.tell(), binary.end, exactly=True)
+    return mapper

@@ -1,0 +1,97 @@
+"""MetaImage, through ITK, whose format it is."""
+
+import re
+import zlib
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mkscale.data.formats.axes import by_axes
+from mkscale.data.formats.base import Index, SourceArray, at_once, check_size, ranges
+from mkscale.data.formats.binary import Binary, require_bytes
+from mkscale.data.formats.choice import Choice
+
+_LAST_FIELD = re.compile(rb"^ElementDataFile *= *(.*?)\s*?(\n|\Z)", re.MULTILINE)
+_MOST_HEADER_BYTES = 2**20
+
+
+def open_metaimage(path: Path, choice: Choice) -> SourceArray:
+    import SimpleITK
+
+    choice.without_picks().refuse_key(path)
+    header, files, start = _where_the_data_is(path)
+    for file in files:
+        if not file.is_file():
+            raise ValueError(f"its data file {file} is missing")
+    reader = _reader(path)
+    voxel = SimpleITK.Image([1, 1], reader.GetPixelID())
+    dtype = SimpleITK.GetArrayFromImage(voxel).dtype
+    shape = (*reader.GetSize()[::-1], reader.GetNumberOfComponents())
+    array = SourceArray(str(path), shape, dtype, partial(_take, path.absolute(), shape))
+    if re.search(rb"CompressedData *= *[Tt1]", header):
+        check_size(str(path), shape, dtype, "Save it without compression.")
+        array = replace(array, take=at_once(_inflated, files[0], path.absolute(), shape))
+    elif len(files) == 1 and not re.search(rb"HeaderSize|BinaryData *= *[Ff0]", header):
+        end = Binary(files[0], shape, dtype, start).end
+        require_bytes(files[0], files[0].stat().st_size, end, exactly=True)
+    array = replace(array, parts=tuple(file for file in files if file != path))
+    sizes = {
+        axis: (abs(size), None) for axis, size in zip("xyz", reader.GetSpacing(), strict=False)
+    }
+    return by_axes(array, "??zyx"[-reader.GetDimension() :] + "c", choice, sizes)
+
+
+def _where_the_data_is(path: Path) -> tuple[bytes, list[Path], int]:
+    """The header, the files of data and where it starts in them. ITK tells none of these."""
+    with path.open("rb") as file:
+        text = file.read(_MOST_HEADER_BYTES)
+    if not (field := _LAST_FIELD.search(text)):
+        raise ValueError("its header has no ElementDataFile")
+    header, value = text[: field.start()], field[1].decode()
+    if value.upper() == "LOCAL":
+        return header, [path], field.end()
+    names = [value]
+    if value.startswith("LIST"):
+        names = [line.strip() for line in text[field.end() :].decode().splitlines() if line.strip()]
+    elif series := re.fullmatch(r"(.*%.*?) +(\d+) +(\d+)(?: +(\d+))?", value):
+        numbers = range(int(series[2]), int(series[3]) + 1, int(series[4] or 1))
+        names = [series[1] % number for number in numbers]
+    return header, [path.parent / name for name in names], 0
+
+
+def _reader(path: Path) -> Any:
+    import SimpleITK
+
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("MetaImageIO")
+    reader.SetFileName(str(path))
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError:  # Its words are about ITK's source, not about the file.
+        raise ValueError("its header is damaged") from None
+    return reader
+
+
+def _take(path: Path, shape: tuple[int, ...], index: Index) -> np.ndarray:
+    import SimpleITK
+
+    reader, (*wanted, channels) = _reader(path), ranges(index, shape)
+    reader.SetExtractIndex([part.start for part in reversed(wanted)])
+    reader.SetExtractSize([len(part) for part in reversed(wanted)])
+    try:
+        values = SimpleITK.GetArrayFromImage(reader.Execute())
+    except RuntimeError:
+        raise ValueError("its data is cut short or damaged") from None
+    return values.reshape(*map(len, wanted), -1)[..., channels.start : channels.stop]
+
+
+def _inflated(_data: Path, path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    """ITK passes on whatever a damaged stream leaves in its buffer, so zlib checks it too."""
+    _, files, start = _where_the_data_is(path)
+    size = sum(len(zlib.decompress(file.read_bytes()[start:], 47)) for file in files)
+    values = _take(path, shape, ())
+    require_bytes(path, size, values.nbytes, exactly=True)
+    return values

@@ -1,0 +1,36 @@
+"""NIfTI. Its axes i, j, k are x, y, z, however its affine would turn them."""
+
+import gzip
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mkscale.data.formats.axes import by_axes
+from mkscale.data.formats.base import Index, SourceArray, Take
+from mkscale.data.formats.binary import Binary
+from mkscale.data.formats.choice import Choice
+
+
+def open_nifti(path: Path, choice: Choice) -> SourceArray:
+    import nibabel
+
+    choice.without_picks().refuse_key(path)
+    image: Any = nibabel.load(path)
+    stored, unit = image.dataobj, image.header.get_xyzt_units()[0]
+    unpacker = (gzip.open,) if path.suffix.lower() == ".gz" else ()
+    binary = Binary(path.absolute(), stored.shape, stored.dtype, stored.offset, "F", unpacker)
+    array = binary.as_array(str(path))
+    if (stored.slope, stored.inter) != (1, 0):
+        take = partial(_scaled, binary, stored.slope, stored.inter)
+        array = replace(array, dtype=np.dtype(float), take=take)
+    sizes = {
+        axis: (size, unit) for axis, size in zip("xyz", image.header.get_zooms(), strict=False)
+    }
+    return by_axes(array, "xyztc??"[: array.ndim], choice, sizes)
+
+
+def _scaled(take: Take, slope: float, intercept: float, index: Index) -> np.ndarray:
+    return take(index).astype(float) * slope + intercept

@@ -1,0 +1,111 @@
+"""What a TIFF's tags say of its axes and its voxels, in the dialects of its writers."""
+
+import math
+from numbers import Real
+from typing import Any
+from xml.etree import ElementTree
+
+from mkscale.data.formats.axes import AxisSizes
+from mkscale.data.formats.choice import Choice, picks_in
+from mkscale.errors import InputError
+
+_MOST_CHANNELS = 4
+# Programs write these for a screen or a printer, whatever the picture shows.
+_DOTS_PER_INCH = (1, 25.4, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200)
+_RESOLUTION_UNITS = {2: ("mm", 25.4), 3: ("µm", 1e4), 4: ("µm", 1e3), 5: ("µm", 1)}
+
+
+def axes_of(name: str, series: Any, letters: str, shape: tuple[int, ...], choice: Choice) -> str:
+    """tifffile's letters as those of axes.py."""
+    page = series.keyframe
+    # Microscopes have axes of positions, angles and the like, which are no more depth than time is.
+    other = "?" if "Z" in letters or series.kind == "shaped" else "c" if "T" in letters else "t"
+    known = {letter: letter.lower() for letter in "TZYXCS"} | {"I": "?", "Q": "?"}
+    axes = "".join(known.get(letter, other) for letter in letters)
+    if "s" in axes and page.photometric not in (0, 1, 2) and page.compression != 7:  # 7 is JPEG.
+        raise ValueError(f"its colours are {page.photometric.name}; save it as grey or RGB")
+    if "c" in picks_in(choice.key):
+        return axes if "c" in axes else axes.replace("s", "c")
+    long = [(letter, size) for letter, size in zip(axes, shape, strict=True) if size > 1]
+    if choice.shape == tuple(size for _, size in long) and axes.endswith("yxs"):
+        return axes[:-3] + "?yx"  # tifffile takes a last axis of 3 or 4 for colours.
+    if series.kind == "shaped" and axes.endswith("syx"):
+        return axes.replace("s", "?")  # It also stores 3 or 4 slices as planes of colour.
+    if dict(long).get("s", 0) > _MOST_CHANNELS:
+        return axes.replace("s", "c")
+    if "c" in dict(long) and _channels_are_depth(name, series, long, choice):
+        return axes.replace("z", "?").replace("c", "?")
+    return axes
+
+
+def _channels_are_depth(
+    name: str, series: Any, long: list[tuple[str, int]], choice: Choice
+) -> bool:
+    """Given no axes, tifffile calls a volume's first axis channels in ImageJ and OME files."""
+    letters = "".join(letter for letter, _ in long).removesuffix("s")
+    count, *page = grid = [size for _, size in long[letters.index("c") : len(letters)]]
+    if letters == "cyx" and (choice.shape or choice.usual_shape) == tuple(grid):
+        return True
+    if letters == "cyx" and choice.shape == tuple(page):
+        return True
+    file = series.parent
+    named = (file.imagej_metadata or {}).keys() & {"LUTs", "Ranges"} or any(
+        "Name" in channel.attrib for channel in _ome_pixels(series).findall("{*}Channel")
+    )
+    if letters == "cyx" and (named or count <= _MOST_CHANNELS):
+        if "c" in picks_in(choice.fallback):
+            return False
+        raise InputError(
+            f"{name} says that it has {count} channels. Set `key` to channel=0 or another, for the "
+            f"one with the phases; or if they are slices, `shape` to {','.join(map(str, grid))}."
+        )
+    stacked = choice.shape == tuple(grid) and letters.endswith("cyx") and count > _MOST_CHANNELS
+    return letters == "cyx" or (stacked and not named)
+
+
+def is_inverted(page: Any) -> bool:
+    if page.photometric == 3:  # It has a palette.
+        return bool(page.colormap[:, 0].min() == page.colormap.max() > 0)
+    return page.photometric == 0
+
+
+def voxel_sizes(series: Any) -> AxisSizes:
+    file, page = series.parent, series.keyframe
+    if series.kind == "ome":
+        pixels = _ome_pixels(series).attrib
+        fields = {axis: f"PhysicalSize{axis.upper()}" for axis in "zyx"}
+        return {
+            axis: (float(pixels[field]), pixels.get(f"{field}Unit", "µm"))
+            for axis, field in fields.items()
+            if field in pixels
+        }
+    if scan := (file.fei_metadata or {}).get("Scan", {}):
+        sides = {"y": "PixelHeight", "x": "PixelWidth"}
+        return {axis: (scan.get(side, 0) * 1e9, "nm") for axis, side in sides.items()}
+    if zeiss := (file.sem_metadata or {}).get("ap_image_pixel_size"):
+        return dict.fromkeys("yx", zeiss[1:])
+    notes = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
+    unit, scale = notes.get("unit"), 1.0
+    if not all(page.resolution) or unit == "inch":  # ImageJ keeps a size for print in inches.
+        return {}
+    if not unit and page.resolutionunit in _RESOLUTION_UNITS:
+        unit, scale = _RESOLUTION_UNITS[page.resolutionunit]
+        dots = (25.4 if unit == "mm" else 25_400) * page.resolution[0] / scale
+        for_print = any(math.isclose(dots, usual, rel_tol=0.01) for usual in _DOTS_PER_INCH)
+        if for_print and math.isclose(*page.resolution):
+            return {}
+    sizes = {"x": (scale / page.resolution[0], unit)}
+    sizes["y"] = scale / page.resolution[1], notes.get("yunit", unit)
+    # ImageJ leaves out a depth of 1, but also has that where none was ever set.
+    depth = notes.get("spacing", 1 if unit and page.resolution == (1, 1) else None)
+    if isinstance(depth, Real) and (scale == 1 or "zunit" in notes):
+        sizes["z"] = abs(float(depth)), notes.get("zunit", unit)
+    return sizes
+
+
+def _ome_pixels(series: Any) -> ElementTree.Element:
+    file = series.parent
+    if series.kind != "ome":
+        return ElementTree.Element("Pixels")
+    images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")
+    return images[file.series.index(series)]

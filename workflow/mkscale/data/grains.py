@@ -1,0 +1,99 @@
+"""The phase of each grain, for structures that hold grain numbers."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mkscale.data.pairing import Finder
+from mkscale.data.tables import NoSuchColumn, Table, number_in, read_table
+from mkscale.errors import InputError
+
+Phase = float | str
+
+# The first of these that fits a header marks the column of grains.
+_GRAIN_HEADERS = (
+    r"(grain|feature|particle|material)s?[ _-]?(id|no\.?|nr\.?|number|index|label|#)?s?",
+    r"id|label|value|number|no\.?|nr\.?|index",
+)
+_FILE_HEADER = r"(file|scan|sample|structure|image)[ _-]?(name)?"
+
+
+@dataclass(frozen=True)
+class Grains:
+    """Those of one structure, or of all."""
+
+    numbers: np.ndarray  # sorted
+    indices: np.ndarray  # of each one's phase
+
+    @classmethod
+    def of(cls, phase_of: Mapping[float, Phase], phases: Sequence[Phase]) -> "Grains":
+        numbers = sorted(phase_of)
+        indices = [phases.index(phase_of[number]) for number in numbers]
+        return cls(np.array(numbers), np.array(indices, np.uint8))
+
+    def look_up(self, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each voxel's phase index, and whether its grain is listed."""
+        places = np.searchsorted(self.numbers, stored).clip(max=len(self.numbers) - 1)
+        return self.indices[places], self.numbers[places] == stored
+
+
+def from_mapping(given: Mapping[Any, Any]) -> dict[float, Phase]:
+    phase_of = {number_in(str(grain)): _phase(str(phase)) for grain, phase in given.items()}
+    if not phase_of or any(map(math.isnan, phase_of)):
+        raise InputError("`phases` must map each grain's number to its phase, as in {1: 0, 2: 1}.")
+    return phase_of
+
+
+def from_table(path: Path, labels: Sequence[str]) -> dict[str, dict[float, Phase]]:
+    """By the label of each structure, or under "" if the table holds for all of them."""
+    table, phase = _table_with_phases(path)
+    grain = next((at for form in _GRAIN_HEADERS for at in _columns(table, form)), None)
+    if grain is None:
+        raise InputError(f"{path} has no column 'grain', for the numbers that the files hold.")
+    file, find = next(iter(_columns(table, _FILE_HEADER)), None), Finder(labels)
+    found: dict[str, dict[float, Phase]] = defaultdict(dict)
+    for row in table.rows:
+        if math.isnan(number := number_in(row[grain])) or not row[phase]:
+            raise InputError(f"{path}, {row.place} needs a grain's number and its phase.")
+        owners = [""] if file is None else [labels[index] for index in find(row[file])]
+        if len(owners) > 1:
+            raise InputError(f"{path}, {row.place} fits several files. Give the whole name.")
+        for owner in owners:
+            if found[owner].setdefault(number, _phase(row[phase])) != _phase(row[phase]):
+                raise InputError(
+                    f"{path}, {row.place} gives grain {row[grain]} a second phase. If the grains "
+                    "are of several structures, add a column 'file'."
+                )
+    for label in [] if "" in found else labels:
+        if label not in found:
+            raise InputError(f"{path} lists no grain of {label}. Add its rows.")
+    return found
+
+
+def _table_with_phases(path: Path) -> tuple[Table, int]:
+    first_error = None
+    for header in ("phase", "phases", "phase id", "phase_id", "phaseid"):
+        try:
+            table = read_table(path, header)
+        except NoSuchColumn as error:
+            first_error = first_error or error
+        else:
+            return table, table.header.index(header)
+    raise InputError(f"{first_error} A table in `phases` has the columns grain and phase.")
+
+
+def _columns(table: Table, form: str) -> list[int]:
+    return [at for at, header in enumerate(table.header) if re.fullmatch(form, header)]
+
+
+def _phase(text: str) -> Phase:
+    """A phase is a number or a name."""
+    if math.isnan(number := number_in(text)):
+        return " ".join(text.split()).casefold()
+    return int(number) if number.is_integer() else number

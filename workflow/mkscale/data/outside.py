@@ -1,0 +1,52 @@
+"""Dropping the samples that are not all specimen, as those in the corners around a core are."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from mkscale.data.sources import Source
+from mkscale.errors import InputError
+from mkscale.progress import with_progress
+
+
+def is_outside(stored: np.ndarray, outside: float) -> np.ndarray:
+    return np.isnan(stored) if math.isnan(outside) else stored == outside
+
+
+def within_specimen(source: Source, outside: float | None, *, quiet: bool = False) -> Source:
+    """Unless `quiet`, it warns if nothing is outside, since the value may then be wrong."""
+    if outside is None:
+        return source
+    return keeping(source, wholly_inside(source, outside), outside, quiet=quiet)
+
+
+def wholly_inside(source: Source, outside: float) -> np.ndarray:
+    """For each sample. This reads all of the source."""
+    touching = [
+        is_outside(piece.read(), outside).reshape(piece.samples, -1).any(axis=1)
+        for piece in with_progress(source.pieces, "Finding the specimen")
+    ]
+    return ~np.concatenate(touching)
+
+
+def keeping(source: Source, kept: np.ndarray, outside: float, *, quiet: bool = False) -> Source:
+    if not kept.any():
+        raise InputError(
+            f"Every sample of {source.name} touches the value {outside:g}, which `outside` marks. "
+            + ("Use a smaller `tile`." if source.tile else "Cut it into samples with `tile`.")
+        )
+    if kept.all() and not quiet:
+        warnings.warn(
+            f"No sample of {source.name} holds the value {outside:g}, which `outside` marks. "
+            "Check it against the stored values.",
+            stacklevel=2,
+        )
+    elif not (kept.all() or source.tile):
+        warnings.warn(
+            f"{np.count_nonzero(~kept):,} whole structures of {source.name} touch the outside, "
+            "and are dropped. To keep their inner parts, cut them with `tile`.",
+            stacklevel=2,
+        )
+    return replace(source, kept=kept)
