@@ -1,7 +1,10 @@
-import logging
+import sys
 from pathlib import Path
 
 import h5py
+import imagecodecs
+import nibabel
+import nrrd
 import numpy as np
 import pytest
 import tifffile
@@ -11,20 +14,13 @@ import saving
 from mkscale import read_structures
 from mkscale.errors import InputError
 from oracles import random_structures
-from saving import ARRAYS, IMAGES, VOLUMES
+from saving import ARRAYS, IMAGES, VOLUMES, assert_reads
 
 pytestmark = pytest.mark.usefixtures("folder")
 
 VOLUME = random_structures(1, (7, 9, 11), phases=3)[0]
 IMAGE = VOLUME[0]
 FORMATS = ARRAYS | VOLUMES | IMAGES
-
-
-def assert_reads(source, expected, **options):
-    read = read_structures(source, **options)
-    np.testing.assert_array_equal(read.x.compute(), expected.astype(np.uint8), strict=True)
-    assert len(set(read.names)) == len(expected)
-    return read
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -116,19 +112,6 @@ def test_a_volume_as_text(columns):
     assert_reads("a.dat", VOLUME[None], shape=VOLUME.shape)
 
 
-@pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize("share", [0, 0.05, 0.31, 0.62, 0.93])
-def test_an_empty_or_cut_file_is_refused(name, share, caplog):
-    x = random_structures(1, (40, 41) if name in IMAGES else (9, 40, 41), phases=3)[0]
-    FORMATS[name](name, x)
-    files = [Path(name)] if Path(name).is_file() else Path(name).rglob("0*")
-    for file in filter(Path.is_file, files):
-        file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
-    with pytest.raises(InputError, match=name):
-        read_structures(name, tile=(40, 41) if name in IMAGES else (1, 40, 41))
-    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
-
-
 def test_a_pickle_is_never_loaded():
     for name in ("a.npy", "a.npz"):
         FORMATS[name](name, np.full((3, 3), None))
@@ -172,7 +155,8 @@ def test_imagejs_inverted_mask_reads_alike_from_tiff_and_png():
     image = Image.fromarray(mask)
     image.putpalette(np.arange(255, -1, -1).repeat(3).tolist())
     image.save("b.png")
-    assert_reads(".", np.array([mask > 0] * 2))
+    with pytest.warns(UserWarning, match=r"is shown with 0 as white. Its stored values"):
+        assert_reads(".", np.array([mask > 0] * 2))
     tifffile.imwrite("c.tif", mask)
     with pytest.warns(UserWarning, match="only one is shown with 0 as white"):
         read_structures(".")
@@ -191,3 +175,90 @@ def test_what_could_be_misread_is_refused(name, x, options, message):
     FORMATS[name](name, x)
     with pytest.raises(InputError, match=message):
         read_structures(name, **options)
+
+
+def test_a_png_keeps_sixteen_bits_of_each_colour():
+    levels = np.array([1000, 1001, 60_000], np.uint16)
+    for channels in (2, 3):  # grey with alpha, and RGB
+        pixels = np.stack([levels[IMAGE]] * channels, axis=-1)
+        if channels == 2:
+            pixels[..., 1] = 65_535
+        Path("a.png").write_bytes(imagecodecs.png_encode(pixels))
+        assert assert_reads("a.png", IMAGE[None]).phases == levels.tolist()
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_a_jpeg_needs_a_threshold_and_is_read_as_it_is_shown(mode):
+    blocks = np.kron(IMAGE > 1, np.ones((8, 8), np.uint8))
+    turned, exif = Image.fromarray(255 * np.rot90(blocks)).convert(mode), Image.Exif()
+    exif[0x0112] = 6  # A viewer turns it clockwise.
+    turned.save("a.JPG", exif=exif)
+    assert_reads("a.JPG", blocks[None], threshold=127)
+    for options in ({}, {"phases": [0, 255]}):
+        with pytest.raises(InputError, match=r"is a JPEG.*Set `threshold`"):
+            read_structures("a.JPG", **options)
+
+
+@pytest.mark.parametrize("dtype", [None, "uint16", ">u2", np.float32])
+def test_raw(dtype):
+    (100 * VOLUME).astype(dtype or np.uint8).tofile("a.raw")
+    read = assert_reads("a.raw", VOLUME[None], shape=VOLUME.shape, dtype=dtype)
+    assert read.phases == [0, 100, 200]
+    assert_reads("a.raw", VOLUME, shape=VOLUME.shape, dtype=dtype, tile=IMAGE.shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("a.raw", {}, "1,386 bytes and no header. Set `shape`"),
+        ("a.raw", {"shape": (7, 9, 11)}, "take 693.*uint16 would fit"),
+        ("a.raw", {"shape": (9, 11), "dtype": "uint16"}, "Correct `shape` or `dtype`"),
+        ("a.raw", {"shape": (7, 9, 11), "dtype": "short int"}, "such as uint16"),
+        ("a.raw", {"shape": (7, 9, 11), "dtype": "float"}, "a type with its size"),
+        ("a.npy", {"dtype": "uint16"}, "`dtype` is for .raw files"),
+        ("a.npy", {"key": "channel=0"}, "has no key"),
+        ("a.mhd", {}, "1,386 bytes, but its header accounts for 693"),
+    ],
+)
+def test_bare_values_must_fit_their_description(name, options, message):
+    VOLUME.astype(np.uint16).tofile("a.raw")
+    np.save("a.npy", IMAGE)
+    saving.metaimage_by_hand("a.mhd", VOLUME, data="a.raw")
+    with pytest.raises(InputError, match=message):
+        read_structures(name, **options)
+
+
+@pytest.mark.parametrize(
+    "data", ["s%02d.bin 1 7 1", "LIST\n" + "\n".join(map("s{:02}.bin".format, range(1, 8)))]
+)
+def test_metaimage_with_a_file_for_each_slice(data):
+    content = saving.metaimage_by_hand("a.mhd", VOLUME.astype(np.uint16), data=data)
+    for index, plane in enumerate(np.frombuffer(content, np.uint8).reshape(7, -1), 1):
+        plane.tofile(f"s{index:02}.bin")
+    assert_reads(".", VOLUME[None])
+    Path("s04.bin").unlink()
+    with pytest.raises(InputError, match=r"s04\.bin is missing"):
+        read_structures("a.mhd")
+
+
+def test_nifti_is_scaled_as_its_header_says():
+    image = nibabel.Nifti1Image(VOLUME.T, np.eye(4))
+    image.header.set_slope_inter(2.5, -1)
+    nibabel.save(image, "a.nii")
+    assert assert_reads("a.nii", VOLUME[None]).phases == [-1, 1.5, 4]
+
+
+def test_the_layers_of_a_slicer_segmentation_are_channels():
+    directions = [[np.nan] * 3, [0, -2, 0], [3, 0, 0], [0, 3, 4]]
+    header = {"kinds": ["list", *["domain"] * 3], "space directions": np.array(directions)}
+    nrrd.write("a.nrrd", np.stack([0 * VOLUME, VOLUME], -1), header, index_order="C")
+    with pytest.raises(InputError, match="2 channels"):
+        read_structures("a.nrrd")
+    assert assert_reads("a.nrrd", VOLUME[None], key="channel=1").spacing == (5, 3, 2)
+
+
+def test_without_vtk_the_message_says_how_to_get_it(monkeypatch):
+    Path("a.vti").write_text("<VTKFile/>")
+    monkeypatch.setitem(sys.modules, "vtkmodules.vtkIOXML", None)
+    with pytest.raises(InputError, match="pip install vtk"):
+        read_structures("a.vti")

@@ -26,7 +26,8 @@ def scans():
 def test_a_folder_comes_in_natural_order_without_its_other_files(scans):
     for name in ("._s1.tif", "Thumbs.db", "README.txt", "labels.csv", "model-parity.png"):
         (scans / name).write_text("name,y\ns1,1\n")
-    read = read_structures(scans)
+    with pytest.warns(UserWarning, match="Passed over 2 files: labels.csv, README.txt"):
+        read = read_structures(scans)
     assert [name.lower() for name in read.names] == [f"s{number}.tif" for number in range(1, 12)]
     np.testing.assert_array_equal(read.x, X)
 

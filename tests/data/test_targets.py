@@ -141,3 +141,52 @@ def test_a_cut_workbook(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match=r"t\.xlsx cannot be read"):
         read_targets(path, "y", FILES)
+
+
+@pytest.mark.parametrize(
+    ("names", "way"),
+    [
+        (["vf0.2", "vf0.31", "vf0.125"], "decimal"),
+        (["vf0,2", "vf0,31", "vf0,125"], "decimal"),
+        (["vf0p2", "vf0p31", "vf0p125"], "decimal"),
+        (["k1e-2", "k1e-3", "k1e-4"], "decimal"),
+        (["T_-1", "T_-2", "T_-3"], "signed"),
+        (["T5", "T10", "T-5"], "signed"),
+        (["a1", "B2", "c3"], "capitals"),
+    ],
+)
+def test_no_pairing_by_an_order_that_another_sort_disputes(tmp_path, names, way):
+    files = [f"{name}.tif" for name in names]
+    np.savez(tmp_path / "t.npz", y=[1, 2, 3])
+    with pytest.raises(InputError, match=f"by order: .*{way}.*column 'name'"):
+        paired(tmp_path, "y\n1\n2\n3", files)
+    with pytest.raises(InputError, match=way):
+        read_targets(tmp_path / "t.npz", "y", [f"{file}@0_0" for file in files])
+    rows = [f'"{name}",{value}' for value, name in enumerate(names, 1)]
+    assert paired(tmp_path, "\n".join(["name,y", *rows[::-1]]), files) == [1, 2, 3]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "names",
+    [FILES, ["scan-1.tif", "scan-2.tif", "scan-10.tif"], ["f0.9.png", "f1.0.png", "f1.1.png"]],
+)
+def test_one_numbered_series_pairs_by_order_without_a_word(tmp_path, names):
+    assert paired(tmp_path, "y\n1\n2\n3", names) == [1, 2, 3]
+
+
+def test_files_without_numbers_pair_by_order_only_aloud(tmp_path):
+    with pytest.warns(UserWarning, match=r"coarse\.tif = 7, fine\.tif = 8, medium\.tif = 9"):
+        paired(tmp_path, "sample,y\n1,7\n2,8\n3,9", ["coarse.tif", "fine.tif", "medium.tif"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['y\n9\n1\n""\n9\n2\n', "y\n1\n2", "sample,y\n3,2\n1,1", "sample,y\n3,2\n2,\n1,1\n0,"],
+)
+def test_samples_that_are_dropped_may_have_a_row_or_not(tmp_path, content):
+    (tmp_path / "t.csv").write_text(content)
+    np.savez(tmp_path / "t.npz", all=[np.nan, 1, 9, 2], kept=[1, 2])
+    kept = np.array([False, True, False, True])
+    for name, column in [("t.csv", "y"), ("t.npz", "all"), ("t.npz", "kept")]:
+        assert read_targets(tmp_path / name, column, "0123", kept).values.tolist() == [1, 2]

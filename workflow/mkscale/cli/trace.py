@@ -24,7 +24,8 @@ def trace(given: Namespace) -> int:
     traces = [read_trace(path) for path in paths]
     inputs = [file for p in paths for file in (p, *(p if p.is_dir() else p.parent).glob("*.csv"))]
     check_outputs(
-        [path for path in (given.html, given.chrome) if path], list(filter(Path.is_file, inputs))
+        [path for path in (given.html, given.chrome) if path],
+        [path for path in inputs if path.is_file()],
     )
     found = measures(traces[0])
     print(json.dumps(found, indent=1) if given.json else _in_words(found))

@@ -51,7 +51,7 @@ def _through_volume(source: Source) -> Iterator[Plane]:
     depth, height, width = first.grid
     middle, rows, columns, done = None, [], [], 0
     for piece in first.pieces((1, height, width)):
-        slab = piece.read()[: depth - done]  # A stack goes on with its next volume.
+        slab = piece.read()[: depth - done, 0]  # A stack goes on with its next volume.
         if done <= depth // 2 < done + len(slab):
             middle = slab[depth // 2 - done].copy()
         rows.append(slab[:, height // 2].copy())

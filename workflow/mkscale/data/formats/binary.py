@@ -1,14 +1,14 @@
 """Values that follow one another in a file, perhaps compressed, as most formats have them."""
 
+import io
 import math
-import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from mkscale.data.formats.base import Index, SourceArray, decoded
 from mkscale.errors import InputError
 from mkscale.files import naming
 
+CHUNK_BYTES = 2**21
 MOST_IN_MEMORY = 2**27  # More is unpacked into a temporary file.
 
 
@@ -28,12 +29,12 @@ class Binary:
     dtype: np.dtype
     offset: int = 0
     order: Literal["C", "F"] = "C"
-    # It opens the compressed stream, given the path and these arguments. `offset` is within that.
+    # It yields the unpacked bytes, given the path and these arguments. `offset` is within those.
     unpacker: tuple[Any, ...] = ()
 
     def __call__(self, index: Index) -> np.ndarray:
         if self.unpacker:
-            return decoded(_unpack, self.path, self)()[index]
+            return decoded(_unpack, self.path, self, large=self.end > CHUNK_BYTES)()[index]
         return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index]
 
     @property
@@ -48,9 +49,7 @@ class Binary:
 
 def require_bytes(path: Path, found: int, wanted: int, *, exactly: bool = False) -> None:
     if found < wanted:
-        raise InputError(
-            f"{path} is cut short: it has {found:,} bytes of {wanted:,}. Save or copy it again."
-        )
+        raise ValueError(f"{path.name} is cut short, at {found:,} bytes of {wanted:,}")
     if exactly and found > wanted + len("\r\n"):
         raise InputError(
             f"{path} has {found:,} bytes, but its header accounts for {wanted:,}. "
@@ -58,20 +57,27 @@ def require_bytes(path: Path, found: int, wanted: int, *, exactly: bool = False)
         )
 
 
+def chunks_of(stream: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
+    with stream:
+        yield from iter(partial(stream.read, CHUNK_BYTES), b"")
+
+
 def _unpack(path: Path, binary: Binary) -> Callable[[], np.ndarray]:
     """A compressed stream cannot be entered in the middle. Reading all of it checks its sum."""
     unpack, *arguments = binary.unpacker
     layout: dict[str, Any] = {"shape": binary.shape, "offset": binary.offset, "order": binary.order}
-    with unpack(path, *arguments) as stream:
-        if binary.end <= MOST_IN_MEMORY:
-            content = stream.read(2 * MOST_IN_MEMORY)
-            require_bytes(path, len(content), binary.end, exactly=True)
-            return lambda: np.ndarray(dtype=binary.dtype, buffer=content, **layout)
+    small = binary.end <= MOST_IN_MEMORY
+    scratch = io.BytesIO() if small else tempfile.TemporaryFile()  # noqa: SIM115
+    for chunk in unpack(path, *arguments):
         with naming(tempfile.gettempdir()):
-            scratch = tempfile.TemporaryFile()  # noqa: SIM115
-            shutil.copyfileobj(stream, scratch, 2**22)
+            scratch.write(chunk)
             scratch.flush()
+        if scratch.tell() > binary.end + CHUNK_BYTES:
+            raise ValueError("it unpacks to far more than its header accounts for")
+    require_bytes(path, scratch.tell(), binary.end, exactly=True)
+    if isinstance(scratch, io.BytesIO):
+        content = scratch.getvalue()
+        return lambda: np.ndarray(dtype=binary.dtype, buffer=content, **layout)
     mapper = partial(np.memmap, scratch, binary.dtype, "r", **layout)
     weakref.finalize(mapper, scratch.close)
-    require_bytes(path, scratch.tell(), binary.end, exactly=True)
     return mapper

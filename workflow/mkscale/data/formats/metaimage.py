@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from mkscale.data.formats.axes import by_axes
-from mkscale.data.formats.base import Index, SourceArray, at_once, check_size, ranges
-from mkscale.data.formats.binary import Binary, require_bytes
+from mkscale.data.formats.base import Index, SourceArray, ranges
+from mkscale.data.formats.binary import CHUNK_BYTES, Binary, require_bytes
 from mkscale.data.formats.choice import Choice
 
 _LAST_FIELD = re.compile(rb"^ElementDataFile *= *(.*?)\s*?(\n|\Z)", re.MULTILINE)
@@ -32,8 +33,11 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
     shape = (*reader.GetSize()[::-1], reader.GetNumberOfComponents())
     array = SourceArray(str(path), shape, dtype, partial(_take, path.absolute(), shape))
     if re.search(rb"CompressedData *= *[Tt1]", header):
-        check_size(str(path), shape, dtype, "Save it without compression.")
-        array = replace(array, take=at_once(_inflated, files[0], path.absolute(), shape))
+        if len(files) > 1:
+            raise ValueError("its data is compressed in several files, not in one")
+        stored = dtype.newbyteorder(">" if re.search(rb"ByteOrderMSB *= *[Tt1]", header) else "<")
+        binary = Binary(files[0].absolute(), shape, stored, unpacker=(_inflated, start))
+        array = binary.as_array(str(path))
     elif len(files) == 1 and not re.search(rb"HeaderSize|BinaryData *= *[Ff0]", header):
         end = Binary(files[0], shape, dtype, start).end
         require_bytes(files[0], files[0].stat().st_size, end, exactly=True)
@@ -88,10 +92,13 @@ def _take(path: Path, shape: tuple[int, ...], index: Index) -> np.ndarray:
     return values.reshape(*map(len, wanted), -1)[..., channels.start : channels.stop]
 
 
-def _inflated(_data: Path, path: Path, shape: tuple[int, ...]) -> np.ndarray:
-    """ITK passes on whatever a damaged stream leaves in its buffer, so zlib checks it too."""
-    _, files, start = _where_the_data_is(path)
-    size = sum(len(zlib.decompress(file.read_bytes()[start:], 47)) for file in files)
-    values = _take(path, shape, ())
-    require_bytes(path, size, values.nbytes, exactly=True)
-    return values
+def _inflated(path: Path, start: int) -> Iterator[bytes]:
+    """From a stream that is damaged or of no stated length, ITK would return stray memory."""
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # with the header of zlib or of gzip
+    with path.open("rb") as file:
+        file.seek(start)
+        while not inflater.eof:
+            packed = inflater.unconsumed_tail or file.read(CHUNK_BYTES)
+            if not ((unpacked := inflater.decompress(packed, CHUNK_BYTES)) or packed):
+                raise ValueError("its data is cut short")
+            yield unpacked

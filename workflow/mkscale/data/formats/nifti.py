@@ -1,6 +1,7 @@
 """NIfTI. Its axes i, j, k are x, y, z, however its affine would turn them."""
 
 import gzip
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from mkscale.data.formats.axes import by_axes
 from mkscale.data.formats.base import Index, SourceArray, Take
-from mkscale.data.formats.binary import Binary
+from mkscale.data.formats.binary import Binary, chunks_of
 from mkscale.data.formats.choice import Choice
 
 
@@ -20,7 +21,7 @@ def open_nifti(path: Path, choice: Choice) -> SourceArray:
     choice.without_picks().refuse_key(path)
     image: Any = nibabel.load(path)
     stored, unit = image.dataobj, image.header.get_xyzt_units()[0]
-    unpacker = (gzip.open,) if path.suffix.lower() == ".gz" else ()
+    unpacker = (_unzipped,) if path.suffix.lower() == ".gz" else ()
     binary = Binary(path.absolute(), stored.shape, stored.dtype, stored.offset, "F", unpacker)
     array = binary.as_array(str(path))
     if (stored.slope, stored.inter) != (1, 0):
@@ -30,6 +31,10 @@ def open_nifti(path: Path, choice: Choice) -> SourceArray:
         axis: (size, unit) for axis, size in zip("xyz", image.header.get_zooms(), strict=False)
     }
     return by_axes(array, "xyztc??"[: array.ndim], choice, sizes)
+
+
+def _unzipped(path: Path) -> Iterator[bytes]:
+    return chunks_of(gzip.open(path))
 
 
 def _scaled(take: Take, slope: float, intercept: float, index: Index) -> np.ndarray:

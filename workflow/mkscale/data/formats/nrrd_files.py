@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,10 @@ import numpy as np
 
 from mkscale.data.formats.axes import AxisSizes, by_axes
 from mkscale.data.formats.base import SourceArray, at_once, check_size
-from mkscale.data.formats.binary import Binary, require_bytes
+from mkscale.data.formats.binary import Binary, chunks_of, require_bytes
 from mkscale.data.formats.choice import Choice
 
-_CODECS = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
+_CODECS: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
 _KINDS = {"time": "t", "rgb-color": "s", "rgba-color": "s", "3-color": "s", "4-color": "s"}
 _SPATIAL = ("domain", "space", "???", "none")
 
@@ -83,11 +82,10 @@ def _sizes(fields: dict[str, Any], axes: str) -> AxisSizes:
     return {letter: (abs(length), unit) for letter, length, unit in stated}
 
 
-@contextmanager
-def _stream(path: Path, start: int, encoding: str) -> Iterator[Any]:
+def _stream(path: Path, start: int, encoding: str) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(start)
-        yield _CODECS[encoding](file)  # type: ignore[operator]
+        yield from chunks_of(_CODECS[encoding](file))
 
 
 def _load(data: Path, header: Path) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import struct
 import zipfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -9,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from mkscale.data.formats.base import SourceArray
-from mkscale.data.formats.binary import MOST_IN_MEMORY, Binary
+from mkscale.data.formats.binary import MOST_IN_MEMORY, Binary, chunks_of
 from mkscale.data.formats.choice import Choice
 
 
@@ -43,9 +44,9 @@ def _after_header(path: Path, file: IO[bytes]) -> Binary:
     return Binary(path.absolute(), shape, dtype, file.tell(), "F" if fortran else "C")
 
 
-def _member(path: Path, name: str) -> IO[bytes]:
+def _member(path: Path, name: str) -> Iterator[bytes]:
     with zipfile.ZipFile(path) as archive:
-        return archive.open(name)
+        yield from chunks_of(archive.open(name))
 
 
 def _start_of(path: Path, entry: zipfile.ZipInfo) -> int:

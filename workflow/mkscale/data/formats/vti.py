@@ -14,6 +14,10 @@ from mkscale.errors import InputError
 
 def open_vti(path: Path, choice: Choice) -> SourceArray:
     reader = _reader(path)
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 100))
+        if b"</VTKFile>" not in file.read():  # VTK would fill the rest with stray memory.
+            raise ValueError("it is cut short")
     arrays = {
         f"{place.lower()}s/{name}": (place, name)
         for place in ("Cell", "Point")

@@ -1,0 +1,177 @@
+"""The size of the voxels, the shape of the specimen, and grains."""
+
+import pickle
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+
+import saving
+from mkscale import read_structures
+from mkscale.errors import InputError
+from oracles import random_structures
+from saving import assert_reads
+
+pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::UserWarning")]
+
+VOLUME = random_structures(1, (6, 12, 12))[0]
+
+
+@pytest.mark.parametrize(
+    ("given", "sizes", "unit"),
+    [
+        ((50, 10, 10), (50, 10, 10), None),
+        (np.array([0.5, 1, 1]), (0.5, 1, 1), None),
+        (2, (2, 2, 2), None),
+        ("50,10,10nm", (50, 10, 10), "nm"),
+        ("50 x 10 x 10 nanometres", (50, 10, 10), "nm"),
+        (".5µm", (0.5, 0.5, 0.5), "µm"),
+        (["0.05 um", "10nm", "10nm"], (50, 10, 10), "nm"),
+        ([5e-8, 1e-8, 1e-8, "m"], (5e-8, 1e-8, 1e-8), "m"),
+    ],
+)
+def test_the_option_takes_the_place_of_the_files_spacing(given, sizes, unit):
+    saving.imagej("a.tif", VOLUME, (7, 8, 9))
+    spacing = pickle.loads(pickle.dumps(read_structures("a.tif", spacing=given).spacing))
+    assert (spacing, spacing.unit) == (sizes, unit)
+    assert read_structures("a.tif", spacing=str(spacing), tile=(4, 4)).spacing == sizes[1:]
+
+
+@pytest.mark.parametrize(
+    "given", [0, (1, -1, 1), "nm", "1,1,1 furlong", (1, 2), np.nan, [1] * 4, "1.2.3"]
+)
+def test_a_wrong_spacing(given):
+    tifffile.imwrite("a.tif", VOLUME)
+    with pytest.raises(InputError, match="`spacing`"):
+        read_structures("a.tif", spacing=given)
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({}, "None"),
+        ({"resolution": (300, 300), "resolutionunit": "inch"}, "None"),
+        ({"resolution": (28.35, 28.35), "resolutionunit": "centimeter"}, "None"),
+        ({"resolution": (5000, 2500), "resolutionunit": "centimeter"}, "4×2 µm"),
+        ({"resolution": (127, 254), "resolutionunit": "inch"}, "0.1×0.2 mm"),
+        ({"resolution": (4, 2), "imagej": True, "metadata": {"unit": "\\u00B5m"}}, "0.5×0.25 µm"),
+        ({"resolution": (80, 80), "imagej": True, "metadata": {"unit": "inch"}}, "None"),
+    ],
+)
+def test_a_resolution_for_print_is_no_pixel_size(tags, expected):
+    tifffile.imwrite("a.tif", VOLUME[0], **tags)
+    assert str(read_structures("a.tif").spacing) == expected
+
+
+def test_a_stack_that_states_no_depth():
+    notes = {"axes": "ZYX", "unit": "um"}
+    tifffile.imwrite("a.tif", VOLUME, imagej=True, resolution=(4, 4), metadata=notes)
+    with pytest.warns(UserWarning, match=r"pixels of 0.25×0.25 µm, but no depth.*`spacing`"):
+        assert read_structures("a.tif").spacing is None
+
+
+def test_hdf5_states_it_as_fiji_and_dream3d_do():
+    saving.fiji_hdf5("a.h5", VOLUME, (3, 2, 1))
+    assert str(read_structures("a.h5", shape=VOLUME.shape).spacing) == "3×2×1 µm"
+    saving.dream3d("a.dream3d", VOLUME)
+    with h5py.File("a.dream3d", "a") as file:
+        file["DataContainers/Volume/_SIMPL_GEOMETRY/SPACING"] = np.float32([0.1, 0.2, 0.3])
+    assert read_structures("a.dream3d").spacing == (0.3, 0.2, 0.1)
+
+
+def test_the_files_of_a_source_must_agree():
+    saving.imagej("a.tif", VOLUME, (500, 100, 100))
+    saving.ome_tiff("b.ome.tif", VOLUME, (0.5, 0.1, 0.1))
+    assert str(read_structures(".").spacing) == "500×100×100 nm"
+    tifffile.imwrite("c.tif", VOLUME)
+    with pytest.warns(UserWarning, match=r"c\.tif states no voxel size"):
+        read_structures(".")
+    saving.imagej("c.tif", VOLUME, (50, 10, 10))
+    with pytest.warns(UserWarning, match="resample them to one size"):
+        assert str(read_structures(".").spacing) == "5×1×1"
+    saving.imagej("c.tif", VOLUME, (100, 100, 100))
+    with pytest.raises(InputError, match=r"100×100×100 nm, but a.tif has 500×100×100 nm"):
+        read_structures(".")
+
+
+@pytest.mark.parametrize(
+    ("outside", "options"), [(255, {}), (0.5, {"threshold": 0.2}), (np.nan, {"phases": [0, 1]})]
+)
+def test_only_tiles_wholly_inside_a_core_are_kept(outside, options, monkeypatch):
+    monkeypatch.setattr("mkscale.data.arrangement.PIECE_VOXELS", 100)
+    y, x = np.indices((12, 12)) - 5.5
+    inside = np.array([*[np.hypot(y, x) < 6] * 4, *[y < -99] * 2])
+    np.save("core.npy", np.where(inside, VOLUME, outside))
+    corners = np.argwhere(np.ones((3, 4, 4))) * (2, 3, 3)
+    boxes = {"_".join(map(str, at)): tuple(map(slice, at, np.add(at, (2, 3, 3)))) for at in corners}
+    kept = {name: VOLUME[box] for name, box in boxes.items() if inside[box].all()}
+    expected = np.array(list(kept.values()))
+    read = assert_reads("core.npy", expected, tile=(2, 3, 3), outside=outside, **options)
+    assert (read.names, read.phases) == ([f"core.npy@{name}" for name in kept], [0, 1])
+
+
+def test_an_outside_that_cannot_be_meant():
+    tifffile.imwrite("a.tif", np.pad(VOLUME, 1, constant_values=9))
+    with pytest.raises(InputError, match=r"Every sample.*touches the value 9.*`tile`"):
+        read_structures("a.tif", outside=9)
+    with pytest.raises(InputError, match="`phases` lists 9"):
+        read_structures("a.tif", outside=9, tile=(2, 2, 2), phases=[0, 1, 9])
+    with pytest.warns(UserWarning, match=r"No sample of a.tif holds the value 255"):
+        read_structures("a.tif", outside=255)
+
+
+GRAINS = np.kron(
+    np.arange(1, 301, dtype=np.uint16).reshape(5, 6, 10), np.ones((3, 3, 3), np.uint16)
+)
+
+
+def test_grain_numbers_and_grey_levels_get_their_own_advice():
+    tifffile.imwrite("grains.tif", GRAINS)
+    with pytest.raises(
+        InputError, match=r"grain numbers, it seems. If so, map the grains to phases"
+    ):
+        read_structures("grains.tif")
+    tifffile.imwrite("grey.tif", np.random.default_rng(0).integers(0, 255, (5, 9, 9), np.uint8))
+    with pytest.raises(InputError, match=r"grey levels rather than phases. Set `threshold`"):
+        read_structures("grey.tif")
+
+
+def test_grains_map_to_phases():
+    tifffile.imwrite("a.tif", GRAINS)
+    phase_of = {grain: 1 + grain % 3 for grain in range(300, 0, -1)}
+    assert assert_reads("a.tif", GRAINS[None] % 3, phases=phase_of).phases == [1, 2, 3]
+    names = ["Austenite", "ferrite", "Pore"]
+    rows = [f"0,5;{names[grain % 3]};{grain}" for grain in phase_of]
+    Path("grains.csv").write_text("\n".join(["Size;Phases;Feature_ID", *rows]))
+    read = assert_reads(".", GRAINS[None] % 3, phases="grains.csv")
+    assert read.phases == ["austenite", "ferrite", "pore"]
+    del phase_of[17]
+    with pytest.raises(InputError, match="value 17, a grain that has no phase"):
+        read_structures("a.tif", phases=phase_of).x.compute()
+
+
+def test_each_file_may_have_its_own_grains():
+    for name in ("s1.tif", "s2.tif"):
+        tifffile.imwrite(name, GRAINS)
+    rows = [f"s{n},{grain},{(grain + n) % 2}" for n in (2, 1, 7) for grain in range(1, 301)]
+    Path("grains.csv").write_text("\n".join(["file,grain,phase", *rows]))
+    assert_reads(".", np.array([GRAINS + 1, GRAINS]) % 2, phases=Path("grains.csv"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("grain,phase\n1,0\n1,1", "line 3 gives grain 1 a second phase"),
+        ("grain,phase\n1,0\n2,", "line 3 needs a grain's number and its phase"),
+        ("size,phase\n1,0", "no column 'grain'"),
+        ("grain,kind\n1,0", "no column 'phase'"),
+        ("file,grain,phase\nb,1,0", "lists no grain of a.tif"),
+    ],
+)
+def test_a_wrong_table_of_grains(content, message):
+    tifffile.imwrite("a.tif", GRAINS)
+    Path("grains.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_structures("a.tif", phases="grains.csv")
