@@ -43,11 +43,11 @@ def dense_pca(statistics, components=3):
     return pca, pca.transform(flat)
 
 
-def finite_element_stiffness(structure, young, poisson, axis):
+def finite_element_stiffness(structure, young, poisson, axis, spacing=1):
     """C11 from a dense matrix of periodic multilinear elements with one integration point."""
     grid, dims = structure.shape, structure.ndim
     corners = np.array(list(itertools.product([0, 1], repeat=dims)))
-    slopes = (2 * corners - 1) / 2 ** (dims - 1)
+    slopes = (2 * corners - 1) / 2 ** (dims - 1) / spacing
     eye = np.eye(dims)
     matrix = np.zeros((structure.size * dims,) * 2)
     load = np.zeros(len(matrix))

@@ -11,8 +11,8 @@ from distributed import get_task_stream
 from PIL import Image
 from sklearn.metrics import mean_absolute_error, r2_score
 
+from commands import run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
-from mkscale.cli.main import main
 from mkscale.data.store import shuffled_order
 from studies import ROOT
 
@@ -29,16 +29,10 @@ def save_images(folder, images, names=None):
 
 
 @pytest.fixture
-def mkscale(folder, monkeypatch, capsys):
+def mkscale(folder):
     save_images("scans", 255 * X, [f"s{number}" for number in range(100)])
     table = pd.DataFrame({"Name": [f"s{number}" for number in range(100)], "K": Y})
     table[::-1].to_csv("lab.csv", sep=";", decimal=",", index=False)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["mkscale", *arguments])
-        assert main() == 0
-        return capsys.readouterr().out
-
     return run
 
 

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,11 +7,13 @@ import tifffile
 import zarr
 from PIL import Image
 
+import saving
 from in_process import Study
 from mkscale import effective_conductivity, effective_stiffness
 from mkscale.data.store import Store
 from mkscale.errors import InputError
 from mkscale.files import read_json
+from mkscale.study import recipes
 from oracles import random_structures
 from studies import small_study
 
@@ -80,6 +83,64 @@ def test_tiles_of_a_volume_get_conductivity_labels():
     x, y = ingested(source="a.tif", tile=[5, 5, 5], target={"property": "conductivity", **material})
     np.testing.assert_array_equal(x, tiles)
     np.testing.assert_allclose(y, effective_conductivity(tiles, **material), 1e-6)
+
+
+def test_labels_are_solved_on_the_files_voxels_or_on_those_of_the_config():
+    tiles, material = random_structures(75, (4, 4, 4)), {"conductivity": [1, 9]}
+    saving.by_itk(compressed=False)("a.mhd", tiles.reshape(-1, 4, 4), (50, 10, 10))
+    dataset = {
+        "source": "a.mhd",
+        "tile": [4] * 3,
+        "target": {"property": "conductivity"} | material,
+    }
+    for options, spacing in [({}, (5, 1, 1)), ({"spacing": "1,2,3 um"}, (1, 2, 3))]:
+        _, y = ingested(**dataset, **options)
+        np.testing.assert_allclose(y, effective_conductivity(tiles, spacing=spacing, **material))
+        shutil.rmtree("results")
+
+
+@pytest.mark.parametrize("table", [False, True])
+def test_a_raw_core_of_grains_with_targets_in_an_array(table):
+    grains = np.concatenate([np.full((1, 6, 7), np.nan), 10 * X + X3])
+    grains.astype("f4").tofile("core.raw")
+    phases = {grain: grain // 10 for grain in (0, 1, 2, 10, 11, 12)}
+    Path("t.csv").write_text("\n".join(["grain,phase", *(f"{a},{b}" for a, b in phases.items())]))
+    np.savez("y.npz", k=[np.nan, *Y])
+    x, y = ingested(
+        **{"source": "core.raw", "shape": [76, 6, 7], "tile": [6, 7], "dtype": "float32"},
+        outside=float("nan"),
+        phases="t.csv" if table else phases,
+        target={"table": "y.npz", "column": "k"},
+    )
+    np.testing.assert_array_equal(x, X)
+    np.testing.assert_array_equal(y, Y)
+
+
+def test_the_data_behind_a_header_or_a_table_is_part_of_the_settings():
+    def settings():
+        dataset = {"source": "a.mhd", "shape": [6, 7], "phases": "t.csv"}
+        study = Study(small_study({"stage": "pca"}, dataset=dataset))
+        return recipes.structures(study.plan.datasets["small"]).settings
+
+    saving.by_itk(compressed=False)("a.mhd", X)
+    Path("t.csv").write_text("grain,phase\n0,0\n1,1")
+    first = settings()
+    (1 - X).tofile("a.raw")
+    second = settings()
+    Path("t.csv").write_text("grain,phase\n0,1\n1,0\n")
+    assert first != second != settings()
+
+
+def test_a_study_shows_what_is_doubtful_before_any_job():
+    Path("scans").mkdir()
+    for index, sample in enumerate(X):
+        np.save(f"scans/{chr(97 + index // 26)}{chr(97 + index % 26)}.npy", sample)
+    Path("scans/notes.docx").touch()
+    Path("t.csv").write_text("\n".join(["k", *map(str, Y)]))
+    dataset = {"source": "scans", "target": {"table": "t.csv", "column": "k"}}
+    warned = "".join(Study(small_study({"stage": "pca"}, dataset=dataset)).warnings())
+    assert "datasets.small: Passed over 1 file: notes.docx" in warned
+    assert "aa.npy = 0, ab.npy = 0.25" in warned
 
 
 def test_a_study_says_that_it_takes_a_3d_array_for_images():

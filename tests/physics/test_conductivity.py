@@ -8,14 +8,14 @@ from mkscale import effective_conductivity, synthesize
 from oracles import random_structures
 
 
-def by_dense_elements(structure, conductivity, axis):
+def by_dense_elements(structure, conductivity, axis, spacing=1):
     """The least dissipation, by least squares on a matrix of every voxel's gradient."""
     grid, dims = structure.shape, structure.ndim
     gradient = np.zeros((structure.size, dims, structure.size))
     for row, voxel in enumerate(np.ndindex(*grid)):
         for corner in map(np.array, itertools.product([0, 1], repeat=dims)):
             node = np.ravel_multi_index(corner + voxel, grid, mode="wrap")
-            gradient[row, :, node] += (2 * corner - 1) / 2 ** (dims - 1)
+            gradient[row, :, node] += (2 * corner - 1) / 2 ** (dims - 1) / spacing
     weights = np.sqrt(np.array(conductivity)[structure.ravel()])[:, None]
     matrix = (weights[..., None] * gradient).reshape(-1, structure.size)
     mean = (weights * np.eye(dims)[axis]).ravel()
@@ -60,6 +60,16 @@ def test_tol_holds_near_the_percolation_threshold(values):
     lazy = effective_conductivity(da.from_array(x, chunks=(4, -1, -1, -1)), conductivity=values)
     np.testing.assert_allclose(lazy.compute(), tight, 1e-4)
     assert tight.any()
+
+
+@pytest.mark.parametrize(("grid", "spacing"), [((9, 8), (0.1, 0.7)), ((5, 4, 6), (50, 10, 20))])
+@pytest.mark.parametrize("values", [[1, 50], [0, 1]])
+def test_voxels_that_are_not_cubes(grid, spacing, values):
+    x = random_structures(3, grid)
+    for axis in range(len(grid)):
+        exact = [by_dense_elements(sample, values, axis, np.array(spacing)) for sample in x]
+        found = effective_conductivity(x, conductivity=values, axis=axis, spacing=spacing)
+        np.testing.assert_allclose(found, exact, 1e-4, 1e-12)
 
 
 def test_a_sample_of_only_pores():

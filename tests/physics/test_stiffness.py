@@ -82,3 +82,12 @@ def test_failure_to_converge_is_an_error():
 def test_refuses(change, message):
     with pytest.raises(ValueError, match=message):
         effective_stiffness(random_structures(1, (5, 5)), **MATERIAL | change)
+
+
+@pytest.mark.parametrize(("grid", "spacing"), [((9, 8), (0.1, 0.7)), ((3, 4, 5), (50, 10, 20))])
+def test_voxels_that_are_not_cubes(grid, spacing):
+    x = random_structures(1, grid)
+    for axis in range(len(grid)):
+        exact = finite_element_stiffness(x[0], *MATERIAL.values(), axis, np.array(spacing))
+        found = effective_stiffness(x, axis=axis, spacing=spacing, **MATERIAL)
+        assert found == pytest.approx([exact], 1e-4)

@@ -79,6 +79,8 @@ def test_a_job_has_only_the_reader_that_it_uses():
     assert not [file for files in files_by_job().values() for file in files if "formats" in file]
     savemat("a.mat", {"x": (x := synthesize(75, shape=(5, 6)))})
     np.save("a.npy", x)
-    for source, readers in {"a.npy": {"numpy_files"}, "a.mat": {"matlab", "hdf5"}}.items():
+    used = {"a.npy": {"numpy_files", "binary"}, "a.mat": {"matlab", "hdf5", "hdf5_storage", "axes"}}
+    for source, readers in used.items():
         files = files_by_job({"source": source, "shape": [5, 6]}, stage="pca")["ingest"]
-        assert {Path(f).stem for f in files if "formats" in f} == {"__init__", "base", *readers}
+        shared = {"__init__", "base", "choice"}
+        assert {Path(f).stem for f in files if "formats" in f} == shared | readers

@@ -1,0 +1,84 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+
+import saving
+from commands import run
+from mkscale import PropertyModel, synthesize
+from mkscale.data.options import Reading
+from mkscale.data.phases import PhaseMap
+from mkscale.data.sections import sections_of
+from mkscale.data.sources import survey
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+X = synthesize(12, shape=(8, 10, 12))
+
+
+def shares(output):
+    return [float(share) / 100 for share in re.findall(r"([\d.]+)%  phase", output)]
+
+
+def test_it_shows_what_would_be_read():
+    Path("scans").mkdir()
+    for index, sample in enumerate(X):
+        saving.imagej(f"scans/s{index}.tif", 255 * sample, (50, 10, 10))
+    Path("scans/notes.docx").write_text("Dry.")
+    output = run("info", "scans", "--plot", "scans/look.png")
+    for fact in ["12 samples of 8×10×12: s0.tif", "z, y, x", "50×10×10 nm", "1 file: notes.docx"]:
+        assert fact in output
+    assert shares(output) == pytest.approx([1 - X.mean(), X.mean()], abs=1e-4)
+    assert "phase 1: value 255" in output
+    assert Path("scans/look.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_shares_are_of_the_tiles_that_are_kept():
+    core = X[0].copy()
+    core[:, 0, 0] = 9
+    core.tofile("core.raw")
+    options = ["--shape=8,10,12", "--tile=8,10,5", "--outside=9", "--spacing=2um", "-olook.pdf"]
+    output = run("info", "core.raw", *options)
+    assert "1 sample of 8×10×5 (1 more touch the outside; the tiles leave out 16.7%" in output
+    assert shares(output)[1] == pytest.approx(core[..., 5:10].mean(), abs=1e-4)
+    assert "2×2×2 µm" in output
+
+
+def test_what_fit_would_refuse_is_shown_with_the_option_that_it_needs(monkeypatch):
+    monkeypatch.setattr("mkscale.data.sources._MOST_SAMPLE_VOXELS", 100)
+    np.save("grey.npy", np.random.default_rng(0).random((8, 10, 12)))
+    with pytest.warns(UserWarning, match="one volume or a stack|smaller samples with") as warned:
+        output = run("info", "grey.npy", "--plot", "look.png")
+    assert len(warned) == 2
+    assert "grey levels rather than phases. Set --threshold" in output
+    assert Path("look.png").exists()
+
+
+@pytest.mark.parametrize("stored", [X[0], X])
+def test_the_slices_go_through_the_middle_of_the_first_volume(stored, monkeypatch):
+    monkeypatch.setattr("mkscale.data.arrangement.PIECE_VOXELS", 400)
+    tifffile.imwrite("a.tif", 7 * stored)
+    source = survey(Path("a.tif"), reading := Reading.of({"spacing": (3, 2, 1)}))
+    sections = sections_of(source, PhaseMap.of(source, reading), None)
+    for section, plane in zip(sections, [X[0, 4], X[0, :, 5], X[0, :, :, 6]], strict=True):
+        np.testing.assert_array_equal(section.values, plane)
+    assert [section.extent for section in sections] == [(20, 12), (24, 12), (24, 20)]
+
+
+def test_a_model():
+    y = X.mean(axis=(1, 2, 3))
+    np.savez("data.npz", x=255 * X, y=y)
+    fitted = run("fit", "data.npz", "--targets=data.npz", "--column=y", "--spacing=3um", "-omine")
+    output = run("info", "mine")
+    for fact in ["12 samples of 8×10×12 from data.npz", "3×3×3 µm", "0, 255", "'y' in data.npz"]:
+        assert fact in output
+    assert set(re.findall("^(?:Held out|Baseline).*", fitted, re.MULTILINE)) < {*output.split("\n")}
+    PropertyModel(1, 1).fit(X, y).save("bare.model")
+    assert "no score" in run("info", "bare.model")
+    with pytest.raises(SystemExit, match="--tile is for structures"):
+        run("info", "mine", "--tile=2,2")
+    Path("bare.model").write_bytes(Path("mine").read_bytes()[:500])
+    with pytest.raises(SystemExit, match="is damaged"):
+        run("info", "bare.model")

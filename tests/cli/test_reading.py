@@ -1,0 +1,122 @@
+"""What `fit` and `predict` make of voxel sizes, polarity, cores, grains and doubtful labels."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+import saving
+from commands import run
+from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
+
+pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::UserWarning")]
+
+X = synthesize(60, shape=(12, 14))
+Y = effective_conductivity(X, conductivity=[1, 9])
+SMALL = ["--components=2", "--degree=2", "-o", "k.model"]
+EXPECTED = PropertyModel(2, 2).fit(X, Y).predict(X)
+
+
+def fit(source, *options, y=Y):
+    pd.DataFrame({"k": y}).to_csv("lab.csv", index=False)
+    return run("fit", source, "--targets=lab.csv", "--column=k", *SMALL, *options)
+
+
+def predict(source, *options):
+    run("predict", "k.model", source, "-o", "out.csv", *options)
+    return pd.read_csv("out.csv")["prediction"].to_numpy()
+
+
+def save(folder, write, suffix=".tif"):
+    Path(folder).mkdir()
+    for index, sample in enumerate(X):
+        write(f"{folder}/s{index}{suffix}", 255 * sample)
+    return folder
+
+
+def with_pixels(folder, spacing):
+    return save(folder, lambda path, x: saving.imagej(path, x, spacing))
+
+
+def test_a_model_is_held_to_its_voxels():
+    assert "voxels of 50×10 nm" in fit(with_pixels("known", (50, 10)))
+    assert (load_model("k.model").spacing_, load_model("k.model").spacing_.unit) == ((50, 10), "nm")
+    same = save("in-microns", lambda path, x: saving.ome_tiff(path, x, (0.05, 0.01)))
+    np.testing.assert_allclose(predict(same), EXPECTED, 1e-4)
+    with pytest.raises(SystemExit, match=r"10×10 nm.*50×10 nm, which is another aspect ratio"):
+        predict(with_pixels("square", (10, 10)))
+    with pytest.warns(UserWarning, match="only if the property does not depend on scale"):
+        predict(with_pixels("coarse", (100, 20)))
+    with pytest.warns(UserWarning, match="states no voxel size"):
+        predict(save("bare", tifffile.imwrite))
+    np.testing.assert_allclose(predict("bare", "--spacing=50,10nm"), EXPECTED, 1e-4)
+    fit("bare")
+    with pytest.warns(UserWarning, match="50×10 nm, which are not cubes"):
+        predict("known")
+
+
+def test_the_same_pictures_saved_with_0_as_white():
+    fit(save("black", tifffile.imwrite))
+    save("white", lambda path, x: tifffile.imwrite(path, 255 - x, photometric="miniswhite"))
+    with pytest.warns(UserWarning, match="phases are swapped, so give `phases` 255,0"):
+        predict("white")
+    np.testing.assert_allclose(predict("white", "--phases=255,0"), EXPECTED, 1e-4)
+    with pytest.warns(UserWarning, match="shown with 0 as white"):
+        fit("white")
+    predict("white")
+    with pytest.warns(UserWarning, match="0 as black, but the model's files had 0 as white"):
+        predict("black")
+
+
+def test_a_model_remembers_the_type_of_raw_files():
+    save("raw", lambda path, x: x.astype(">u2").tofile(path), ".raw")
+    fit("raw", "--shape=12,14", "--dtype=>u2")
+    np.testing.assert_allclose(predict("raw/s1.raw"), EXPECTED[1], 1e-4)
+
+
+def test_a_model_remembers_the_outside():
+    strip = np.concatenate([np.full((12, 14), np.nan), *X])
+    np.save("strip.npy", strip)
+    output = fit("strip.npy", "--tile=12,14", "--outside=NaN")
+    assert "60 samples of 12×14 (1 more touch the outside)" in output
+    np.testing.assert_allclose(predict("strip.npy", "--tile=12,14"), EXPECTED, 1e-4)
+    assert pd.read_csv("out.csv")["sample"][0] == "strip.npy@12_0"
+
+
+def test_new_grains_need_their_own_table():
+    grains = 2 * np.arange(X.size).reshape(X.shape) % 100 + X
+    np.save("grains.npy", grains)
+    pd.DataFrame({"grain": range(100), "phase": ["iron", "pore"] * 50}).to_csv("table.csv")
+    fit("grains.npy", "--shape=12,14", "--phases=table.csv")
+    with pytest.raises(SystemExit, match=r"fitted on grain numbers\. Give --phases"):
+        predict("grains.npy")
+    np.testing.assert_allclose(predict("grains.npy", "--phases=table.csv"), EXPECTED, 1e-4)
+    np.save("pores.npy", np.full((12, 14), 5))
+    Path("one.csv").write_text("grain,phase\n5,Pore\n")
+    expected = load_model("k.model").predict(np.ones((1, 12, 14)))
+    np.testing.assert_allclose(predict("pores.npy", "--phases=one.csv"), expected, 1e-4)
+
+
+def test_targets_beside_the_structures():
+    with h5py.File("data.h5", "w") as file:
+        file["x"], file["labels/k"] = X, Y[:, None]
+    output = run("fit", "data.h5", "--shape=12,14", "--targets=data.h5", "--column=k", *SMALL)
+    assert f"0 = {Y[0]:.6g}, 1 = {Y[1]:.6g}" in output
+    np.testing.assert_allclose(predict("data.h5"), EXPECTED, 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shuffled_labels_are_suspected(seed):
+    np.save("x.npy", X)
+    with pytest.warns(UserWarning, match="labels may be mispaired"):
+        fit("x.npy", "--shape=12,14", y=np.random.default_rng(seed).permutation(Y))
+
+
+def test_labels_that_only_the_model_can_predict_are_not_suspected():
+    x = synthesize(60, shape=(24, 24), volume_fraction=(0.5, 0.5))
+    np.save("x.npy", x[:, None])
+    roughness = (x != np.roll(x, 1, axis=1)).mean(axis=(1, 2))
+    assert "Held out  R² 0.9" in fit("x.npy", "--cutoff=1", y=roughness)
