@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mkscale.cli.info_model import describe_model
 from mkscale.cli.outputs import check_outputs, check_plot_name, say
 from mkscale.data.arrangement import spelled
 from mkscale.data.formats import suffix_of
@@ -32,6 +31,8 @@ def info(given: Namespace) -> int:
             raise InputError(f"`{name}` is for structures, but {given.path} is a model.")
         if given.plot:
             raise InputError(f"`plot` is for structures, but {given.path} is a model.")
+        from mkscale.cli.info_model import describe_model  # scikit-learn is slow to load.
+
         describe_model(given.path)
         return 0
     source = _surveyed(given, reading)
