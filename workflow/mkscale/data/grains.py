@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.data.pairing import Finder
-from mkscale.data.tables import NoSuchColumn, Table, number_in, read_table
+from mkscale.data.tables import NoSuchColumn, Table, folded, number_in, read_table
 from mkscale.errors import InputError
 
 Phase = float | str
@@ -95,5 +95,5 @@ def _columns(table: Table, form: str) -> list[int]:
 def _phase(text: str) -> Phase:
     """A phase is a number or a name."""
     if math.isnan(number := number_in(text)):
-        return " ".join(text.split()).casefold()
+        return folded(text).rstrip(".")
     return int(number) if number.is_integer() else number

@@ -4,7 +4,7 @@ import io
 import math
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import IO, Any, Literal
 
 import numpy as np
 
-from mkscale.data.formats.base import Index, SourceArray, decoded
+from mkscale.data.formats.base import Index, SourceArray, Take, decoded, padded
 from mkscale.errors import InputError
 from mkscale.files import naming
 
@@ -34,8 +34,17 @@ class Binary:
 
     def __call__(self, index: Index) -> np.ndarray:
         if self.unpacker:
-            return decoded(_unpack, self.path, self, large=self.end > CHUNK_BYTES)()[index]
-        return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index]
+            return decoded(_unpack, self.path, self, large=self.end > CHUNK_BYTES)(index)
+        return self.mapped(self.path, index)
+
+    def mapped(self, file: Any, index: Index) -> np.ndarray:
+        """Only a part is mapped, since some clusters limit the address space too."""
+        slowest = 0 if self.order == "C" else -1
+        parts, shape = list(padded(index, len(self.shape))), list(self.shape)
+        rows = range(shape[slowest])[parts[slowest]]
+        start = self.offset + rows.start * (self.end - self.offset) // shape[slowest]
+        parts[slowest], shape[slowest] = slice(None), len(rows)
+        return np.memmap(file, self.dtype, "r", start, tuple(shape), self.order)[tuple(parts)]
 
     @property
     def end(self) -> int:
@@ -62,10 +71,9 @@ def chunks_of(stream: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
         yield from iter(partial(stream.read, CHUNK_BYTES), b"")
 
 
-def _unpack(path: Path, binary: Binary) -> Callable[[], np.ndarray]:
+def _unpack(path: Path, binary: Binary) -> Take:
     """A compressed stream cannot be entered in the middle. Reading all of it checks its sum."""
     unpack, *arguments = binary.unpacker
-    layout: dict[str, Any] = {"shape": binary.shape, "offset": binary.offset, "order": binary.order}
     small = binary.end <= MOST_IN_MEMORY
     scratch = io.BytesIO() if small else tempfile.TemporaryFile()  # noqa: SIM115
     for chunk in unpack(path, *arguments):
@@ -76,8 +84,10 @@ def _unpack(path: Path, binary: Binary) -> Callable[[], np.ndarray]:
             raise ValueError("it unpacks to far more than its header accounts for")
     require_bytes(path, scratch.tell(), binary.end, exactly=True)
     if isinstance(scratch, io.BytesIO):
-        content = scratch.getvalue()
-        return lambda: np.ndarray(dtype=binary.dtype, buffer=content, **layout)
-    mapper = partial(np.memmap, scratch, binary.dtype, "r", **layout)
+        values = np.frombuffer(
+            scratch.getvalue(), binary.dtype, math.prod(binary.shape), binary.offset
+        )
+        return values.reshape(binary.shape, order=binary.order).__getitem__
+    mapper = partial(binary.mapped, scratch)
     weakref.finalize(mapper, scratch.close)
     return mapper
