@@ -44,6 +44,9 @@ def test_shares_are_of_the_tiles_that_are_kept():
     assert "1 sample of 8×10×5 (1 more touch the outside; the tiles leave out 16.7%" in output
     assert shares(output)[1] == pytest.approx(core[..., 5:10].mean(), abs=1e-4)
     assert "2×2×2 µm" in output
+    with pytest.warns(UserWarning, match="The shares are of all the specimen"):
+        output = run("info", "core.raw", "--shape=8,10,12", "--outside=9", "-olook.pdf")
+    assert shares(output)[1] == pytest.approx(core[core != 9].mean(), abs=1e-4)
 
 
 def test_what_fit_would_refuse_is_shown_with_the_option_that_it_needs(monkeypatch):

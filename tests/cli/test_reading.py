@@ -69,6 +69,9 @@ def test_the_same_pictures_saved_with_0_as_white():
     predict("white")
     with pytest.warns(UserWarning, match="0 as black, but the model's files had 0 as white"):
         predict("black")
+    PropertyModel(2, 2).fit(X, Y, phases=[0, 255]).save("k.model")  # It cannot know which it had.
+    with pytest.warns(UserWarning, match="Its stored values are used"):
+        predict("white")
 
 
 def test_a_model_remembers_the_type_of_raw_files():

@@ -175,6 +175,8 @@ def test_ome_zarr(version):
     assert assert_reads("turned.zarr", VOLUME[None]).spacing == (4, 2, 1)
     saving.ome_zarr("times.zarr", X[:, None], axes="tczyx", version=version)
     assert_reads("times.zarr", X)
+    saving.ome_zarr("film.zarr", VOLUME[:, None, None], axes="tczyx", version=version)
+    assert_reads("film.zarr", VOLUME)
     saving.ome_zarr("times.zarr/labels/pores", 1 - X, axes="tzyx", version=version)
     assert_reads("times.zarr/labels/pores", 1 - X)
 

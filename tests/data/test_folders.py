@@ -74,11 +74,12 @@ def test_a_missing_slice(options, message):
     [
         (["_0.5", "_0.25", "_0.75", "_1.0"], "order of the slices in core is unclear"),
         (["_-2", "_-1", "_0", "_1"], "unclear"),
+        (["a1", "a2", "a3", "b1", "b2"], "not one numbered series"),
         (["1_ch0", "1_ch1", "2_ch0", "2_ch1"], "not one numbered series"),
     ],
 )
 def test_slices_of_doubtful_order(names, message):
-    save_slices("core", VOLUME[:4], names)
+    save_slices("core", VOLUME[: len(names)], names)
     with pytest.raises(InputError, match=message):
         read_structures("core", tile=(2, 2, 2))
 
@@ -108,6 +109,21 @@ def test_previews_and_copies_for_other_programs_are_no_further_samples():
     with pytest.warns(UserWarning, match=r"3 files: a\.nii\.gz.*dark\.raw.*overview\.jpg"):
         read = assert_reads(".", np.array([VOLUME, OTHER]), threshold=0.5)
     assert read.names == ["a.tif", "b.mhd"]
+
+
+def test_a_preview_does_not_displace_the_scans():
+    for index, volume in enumerate([VOLUME, OTHER]):
+        saving.by_pynrrd("gzip")(f"{index}.nrrd", volume)
+    Image.fromarray(VOLUME[0]).save("preview.png")
+    with pytest.warns(UserWarning, match=r"1 file: preview\.png"):
+        assert_reads(".", np.array([VOLUME, OTHER]))
+
+
+def test_slices_of_two_pixel_sizes():
+    for index, plane in enumerate(VOLUME):
+        saving.imagej(f"{index}.tif", plane, (2, 2) if index < 9 else (4, 4))
+    with pytest.raises(InputError, match=r"9\.tif has pixels of .*4×4 nm"):
+        read_structures(".", shape=VOLUME.shape)
 
 
 def test_one_threshold_for_two_bit_depths():

@@ -8,6 +8,7 @@ import nrrd
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from PIL import Image
 
 import saving
@@ -199,7 +200,7 @@ def test_a_jpeg_needs_a_threshold_and_is_read_as_it_is_shown(mode):
             read_structures("a.JPG", **options)
 
 
-@pytest.mark.parametrize("dtype", [None, "uint16", ">u2", np.float32])
+@pytest.mark.parametrize("dtype", [None, "uint16", ">u2", np.float32, np.dtype("f8")])
 def test_raw(dtype):
     (100 * VOLUME).astype(dtype or np.uint8).tofile("a.raw")
     read = assert_reads("a.raw", VOLUME[None], shape=VOLUME.shape, dtype=dtype)
@@ -236,6 +237,9 @@ def test_metaimage_with_a_file_for_each_slice(data):
     for index, plane in enumerate(np.frombuffer(content, np.uint8).reshape(7, -1), 1):
         plane.tofile(f"s{index:02}.bin")
     assert_reads(".", VOLUME[None])
+    saving.metaimage_by_hand("a.mhd", np.tile(VOLUME.astype(np.uint16), (2, 1, 1)), data=data)
+    with pytest.raises(InputError, match="names 7 files for 14 slices"):
+        read_structures("a.mhd", threshold=1)
     Path("s04.bin").unlink()
     with pytest.raises(InputError, match=r"s04\.bin is missing"):
         read_structures("a.mhd")
@@ -262,3 +266,12 @@ def test_without_vtk_the_message_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "vtkmodules.vtkIOXML", None)
     with pytest.raises(InputError, match="pip install vtk"):
         read_structures("a.vti")
+
+
+def test_attributes_of_other_programs_do_no_harm():
+    with h5py.File("a.h5", "w") as file:
+        file["x"] = IMAGE
+        file["x"].attrs.update({"axistags": "yx", "element_size_um": "unknown"})
+    zarr.create_group("a.zarr", attributes={"ome": "no", "multiscales": "none"})["x"] = IMAGE
+    for name in ("a.h5", "a.zarr"):
+        assert_reads(name, IMAGE[None])

@@ -75,6 +75,8 @@ def test_a_stack_that_states_no_depth():
 def test_hdf5_states_it_as_fiji_and_dream3d_do():
     saving.fiji_hdf5("a.h5", VOLUME, (3, 2, 1))
     assert str(read_structures("a.h5", shape=VOLUME.shape).spacing) == "3×2×1 µm"
+    saving.fiji_hdf5("a.h5", VOLUME[..., None], (3, 2, 1))
+    assert read_structures("a.h5", shape=VOLUME.shape).spacing == (3, 2, 1)
     saving.dream3d("a.dream3d", VOLUME)
     with h5py.File("a.dream3d", "a") as file:
         file["DataContainers/Volume/_SIMPL_GEOMETRY/SPACING"] = np.float32([0.1, 0.2, 0.3])
@@ -165,6 +167,7 @@ def test_each_file_may_have_its_own_grains():
     [
         ("grain,phase\n1,0\n1,1", "line 3 gives grain 1 a second phase"),
         ("grain,phase\n1,0\n2,", "line 3 needs a grain's number and its phase"),
+        ("feature_id,label,phase\n1,1,0", "no column 'grain'"),
         ("size,phase\n1,0", "no column 'grain'"),
         ("grain,kind\n1,0", "no column 'phase'"),
         ("file,grain,phase\nb,1,0", "lists no grain of a.tif"),

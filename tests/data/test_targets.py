@@ -2,7 +2,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from mkscale.data.targets import read_targets
+from mkscale.data.targets import Samples, read_targets
 from mkscale.errors import InputError
 
 
@@ -20,7 +20,7 @@ from mkscale.errors import InputError
 )
 def test_tables_as_people_save_them(tmp_path, content):
     (tmp_path / "t.csv").write_bytes(content)
-    assert read_targets(tmp_path / "t.csv", "modulus", "012").values.tolist() == [
+    assert read_targets(tmp_path / "t.csv", "modulus", Samples.numbered(3)).values.tolist() == [
         1.5,
         -20,
         300,
@@ -47,7 +47,7 @@ def test_tables_as_people_save_them(tmp_path, content):
 def test_a_wrong_table_is_explained(tmp_path, content, message):
     (tmp_path / "t.csv").write_text(content)
     with pytest.raises(InputError, match=message):
-        read_targets(tmp_path / "t.csv", "modulus", "01")
+        read_targets(tmp_path / "t.csv", "modulus", Samples.numbered(2))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_wrong_table_is_explained(tmp_path, content, message):
 def test_a_wrong_array_is_explained(tmp_path, values, message):
     np.savez(tmp_path / "a.npz", y=values)
     with pytest.raises(InputError, match=message):
-        read_targets(tmp_path / "a.npz", "y", "01")
+        read_targets(tmp_path / "a.npz", "y", Samples.numbered(2))
 
 
 FILES = ["s1.tif", "s2.tif", "s10.tif"]
@@ -64,7 +64,8 @@ FILES = ["s1.tif", "s2.tif", "s10.tif"]
 
 def paired(tmp_path, content, names=FILES):
     (tmp_path / "t.csv").write_text(content)
-    return read_targets(tmp_path / "t.csv", "y", names).values.tolist()
+    samples = Samples(names, [] if names == ["0", "1", "2"] else names)
+    return read_targets(tmp_path / "t.csv", "y", samples).values.tolist()
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,8 @@ def paired(tmp_path, content, names=FILES):
         ("name,y\ns10.tif,3\ns1.tif,1\ns2.tif,2", FILES),
         ("id,y,Probe\n1,3,S10\n2,1, s1 \n3,2,C:\\scans\\S2.TIFF", FILES),
         ("id,y\n3,1\n2,2\n1,3", FILES),  # row numbers name no file
+        ("name,y\n020,2\n030,3\n010,1", ["010", "020", "030"]),  # folders of slices
+        ("sample,y\n2,2\n3,3\n1,1", ["001", "002", "003"]),
         ("note,y\nc,1\nb,2\na,3", FILES),
         ("sample,y\n10,3\n1,1\n2,2", ["001.png", "002.png", "010.png"]),
         ("hours,y\n2,1\n2,2\n1,3", ["1.png", "2.png", "3.png"]),
@@ -125,14 +128,16 @@ def workbook(path, *rows):
 
 def test_a_workbook(tmp_path):
     path = workbook(tmp_path / "t.xlsx", ["s10", 1 / 3], [], ["s1", 7], ["s2", "2,5"])
-    assert read_targets(path, "y", FILES).values.tolist() == pytest.approx([7, 2.5, 1 / 3])
+    assert read_targets(path, "y", Samples(FILES, FILES)).values.tolist() == pytest.approx(
+        [7, 2.5, 1 / 3]
+    )
 
 
 @pytest.mark.parametrize("value", [None, "n/a", "#DIV/0!", True, "=1+1"])
 def test_a_workbooks_wrong_cell_is_named(tmp_path, value):
     path = workbook(tmp_path / "t.xlsx", ["s1", 1], ["s2", value], ["s10", 3])
     with pytest.raises(InputError, match="sheet 'Lab', row 5: 'y'"):
-        read_targets(path, "y", FILES)
+        read_targets(path, "y", Samples(FILES, FILES))
 
 
 @pytest.mark.parametrize("kept", [0, 2000])
@@ -140,13 +145,14 @@ def test_a_cut_workbook(tmp_path, kept):
     path = workbook(tmp_path / "t.xlsx", ["s1", 1])
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match=r"t\.xlsx cannot be read"):
-        read_targets(path, "y", FILES)
+        read_targets(path, "y", Samples(FILES, FILES))
 
 
 @pytest.mark.parametrize(
     ("names", "way"),
     [
         (["vf0.2", "vf0.31", "vf0.125"], "decimal"),
+        (["vf@0.2", "vf@0.31", "vf@0.125"], "decimal"),
         (["vf0,2", "vf0,31", "vf0,125"], "decimal"),
         (["vf0p2", "vf0p31", "vf0p125"], "decimal"),
         (["k1e-2", "k1e-3", "k1e-4"], "decimal"),
@@ -161,7 +167,7 @@ def test_no_pairing_by_an_order_that_another_sort_disputes(tmp_path, names, way)
     with pytest.raises(InputError, match=f"by order: .*{way}.*column 'name'"):
         paired(tmp_path, "y\n1\n2\n3", files)
     with pytest.raises(InputError, match=way):
-        read_targets(tmp_path / "t.npz", "y", [f"{file}@0_0" for file in files])
+        read_targets(tmp_path / "t.npz", "y", Samples([f"{file}@0_0" for file in files], files))
     rows = [f'"{name}",{value}' for value, name in enumerate(names, 1)]
     assert paired(tmp_path, "\n".join(["name,y", *rows[::-1]]), files) == [1, 2, 3]
 
@@ -189,4 +195,7 @@ def test_samples_that_are_dropped_may_have_a_row_or_not(tmp_path, content):
     np.savez(tmp_path / "t.npz", all=[np.nan, 1, 9, 2], kept=[1, 2])
     kept = np.array([False, True, False, True])
     for name, column in [("t.csv", "y"), ("t.npz", "all"), ("t.npz", "kept")]:
-        assert read_targets(tmp_path / name, column, "0123", kept).values.tolist() == [1, 2]
+        assert read_targets(tmp_path / name, column, Samples("0123", (), kept)).values.tolist() == [
+            1,
+            2,
+        ]

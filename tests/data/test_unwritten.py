@@ -6,6 +6,7 @@ import h5py
 import pytest
 import zarr
 
+import saving
 from mkscale import read_structures
 from mkscale.errors import InputError
 from oracles import random_structures
@@ -63,6 +64,17 @@ def test_a_virtual_dataset_with_a_hole():
     save_virtual(parts=3)
     with pytest.raises(InputError, match="sources hold 630 of its 840 values"):
         read_structures("data/all.h5")
+
+
+def test_sources_that_overlap_do_not_hide_a_hole():
+    saving.hdf5("part.h5", X[:2])
+    layout = h5py.VirtualLayout(X.shape, "u1")
+    for start in (0, 1):
+        layout[start : start + 2] = h5py.VirtualSource("part.h5", "scan/x", X[:2].shape)
+    with h5py.File("all.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    with pytest.raises(InputError, match="sources hold 630 of its 840 values"):
+        read_structures("all.h5")
 
 
 def test_hdf5_whose_values_are_in_a_raw_file():

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -129,6 +130,18 @@ def test_the_data_behind_a_header_or_a_table_is_part_of_the_settings():
     second = settings()
     Path("t.csv").write_text("grain,phase\n0,1\n1,0\n")
     assert first != second != settings()
+
+
+def test_targets_behind_a_link_are_part_of_the_settings():
+    def settings(y):
+        saving.hdf5("lab.h5", y)
+        dataset = {"source": "a.h5", "shape": [6, 7], "target": {"key": "y"}}
+        study = Study(small_study({"stage": "pca"}, dataset=dataset))
+        return recipes.targets(study.plan.datasets["small"]).settings
+
+    with h5py.File("a.h5", "w") as file:
+        file["x"], file["y"] = X, h5py.ExternalLink("lab.h5", "scan/x")
+    assert settings(Y) != settings(np.sqrt(Y))
 
 
 def test_a_study_shows_what_is_doubtful_before_any_job():

@@ -87,6 +87,9 @@ class Spacing(tuple[float, ...]):
     def is_cubic(self) -> bool:
         return math.isclose(min(self), max(self), rel_tol=_TOLERANCE)
 
+    def is_like(self, other: "Spacing") -> bool:
+        return self.has_shape_of(other) and self.has_size_of(other)
+
     def has_shape_of(self, other: "Spacing") -> bool:
         return Spacing(ours / theirs for ours, theirs in zip(self, other, strict=True)).is_cubic
 

@@ -21,7 +21,7 @@ from mkscale.data.phases import PhaseMap, volume_fractions
 from mkscale.data.sources import Source, open_source
 from mkscale.data.store import shuffled_order
 from mkscale.data.structures import lazy_indices
-from mkscale.data.targets import first_pairs, read_targets
+from mkscale.data.targets import Samples, read_targets
 from mkscale.errors import InputError
 from mkscale.model.assessment import Assessment, assess
 from mkscale.model.property_model import PropertyModel
@@ -40,7 +40,7 @@ def fit(given: Namespace) -> int:
     source = within_specimen(source, reading.outside)
     source.require_several()
     rows = _split(source, given.holdout)
-    y, paired_by = read_targets(given.targets, given.column, source.all_names, source.kept)
+    y, pairs, paired_by, _ = read_targets(given.targets, given.column, Samples.of(source))
     if not np.ptp(y):
         raise InputError(f"{given.targets} has only the value {y[0]:g} in '{given.column}'.")
     components, degrees = _candidates(given, len(rows[0]))
@@ -50,7 +50,7 @@ def fit(given: Namespace) -> int:
     say("Samples", f"{source.description}; {phases.description}{voxels}")
     pairing = f"by the column '{paired_by}'" if paired_by else "by order"
     say("Targets", f"'{given.column}', {y.min():.4g} to {y.max():.4g}, paired {pairing}")
-    say("Pairs", first_pairs(source.names, y))
+    say("Pairs", pairs)
 
     x = lazy_indices(source, phases)
     with computing_on(given.scheduler, given.device) as place:

@@ -15,7 +15,7 @@ from mkscale.data.layouts import VolumeOrStack
 from mkscale.data.listing import count_passed_over
 from mkscale.data.options import Reading
 from mkscale.data.ordering import counters, some
-from mkscale.data.outside import within_specimen
+from mkscale.data.outside import NoSampleInside, within_specimen
 from mkscale.data.phases import NotPhases, PhaseMap
 from mkscale.data.sections import in_slices, sections_of
 from mkscale.data.sources import Source, survey
@@ -27,10 +27,9 @@ from mkscale.progress import with_progress
 def info(given: Namespace) -> int:
     reading = Reading.of(vars(given))
     if given.path.is_file() and is_model(given.path):
-        for name in [name for name, value in vars(reading).items() if value is not None]:
-            raise InputError(f"`{name}` is for structures, but {given.path} is a model.")
-        if given.plot:
-            raise InputError(f"`plot` is for structures, but {given.path} is a model.")
+        options = vars(reading) | {"plot": given.plot}
+        if used := [name for name, value in options.items() if value is not None]:
+            raise InputError(f"`{used[0]}` is for structures, but {given.path} is a model.")
         from mkscale.cli.info_model import describe_model  # scikit-learn is slow to load.
 
         describe_model(given.path)
@@ -40,7 +39,10 @@ def info(given: Namespace) -> int:
         check_plot_name(given.plot)
         check_outputs([given.plot], source.paths)
     source.require_total_limits()
-    source = within_specimen(source, reading.outside)
+    try:
+        source = within_specimen(source, reading.outside)
+    except NoSampleInside as problem:
+        warnings.warn(f"{problem} The shares are of all the specimen.", stacklevel=1)
     _describe(source)
     phase_map = _describe_phases(source if source.kept is not None else in_slices(source), reading)
     if given.plot:
@@ -56,10 +58,12 @@ def _surveyed(given: Namespace, reading: Reading) -> Source:
     """What `fit` would refuse for want of an option is still shown, with that option."""
     ignored = [given.plot] if given.plot else []
     try:
-        source = survey(given.path, reading, ignored=ignored)
+        source = survey(given.path, reading, ignored=ignored, quiet=True)
     except VolumeOrStack as either:
         warnings.warn(f"{either} It is shown as one volume.", stacklevel=1)
-        source = survey(given.path, replace(reading, shape=either.volume), ignored=ignored)
+        source = survey(
+            given.path, replace(reading, shape=either.volume), ignored=ignored, quiet=True
+        )
     try:
         source.require_limits()
     except InputError as limit:
@@ -110,10 +114,10 @@ def _describe_phases(source: Source, reading: Reading) -> PhaseMap | None:
         return None
     counts = np.zeros(len(phase_map.values), int)
     for piece in with_progress(source.pieces, "Counting"):
-        indices = phase_map.indices(piece)
+        indices = phase_map.indices(piece, reading.outside)
         counts += [np.count_nonzero(indices == index) for index in range(len(counts))]
     for index, name in enumerate(_phase_names(phase_map)):
-        say("" if index else "Phases", f"{counts[index] / counts.sum():7.2%}  {name}")
+        say("" if index else "Phases", f"{counts[index] / max(counts.sum(), 1):7.2%}  {name}")
     return phase_map
 
 

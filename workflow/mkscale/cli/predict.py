@@ -97,7 +97,9 @@ def _reading(given: Namespace, model: PropertyModel) -> Reading:
 
 
 def _warn_of_swapped_phases(source: Source, model: PropertyModel) -> None:
-    if source.inverted != bool(model.training_.get("inverted")):
+    if "inverted" not in model.training_:
+        source.warn_if_inverted()
+    elif source.inverted != model.training_["inverted"]:
         ours, theirs = ("white", "black") if source.inverted else ("black", "white")
         remedy = "invert them"
         if model.training_.get("threshold") is None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,7 @@ from mkscale.errors import InputError
 
 Phase = float | str
 
-# The first of these that fits a header marks the column of grains.
-_GRAIN_HEADERS = (
-    r"(grain|feature|particle|material)s?[ _-]?(id|no\.?|nr\.?|number|index|label|#)?s?",
-    r"id|label|value|number|no\.?|nr\.?|index",
-)
+_GRAIN_HEADER = r"(grain|feature|particle|material|label|)s?[ _-]?(id|no\.?|number|index|)s?"
 _FILE_HEADER = r"(file|scan|sample|structure|image)[ _-]?(name)?"
 
 
@@ -53,9 +50,12 @@ def from_mapping(given: Mapping[Any, Any]) -> dict[float, Phase]:
 def from_table(path: Path, labels: Sequence[str]) -> dict[str, dict[float, Phase]]:
     """By the label of each structure, or under "" if the table holds for all of them."""
     table, phase = _table_with_phases(path)
-    grain = next((at for form in _GRAIN_HEADERS for at in _columns(table, form)), None)
-    if grain is None:
-        raise InputError(f"{path} has no column 'grain', for the numbers that the files hold.")
+    candidates = _columns(table, "grain") or _columns(table, _GRAIN_HEADER)
+    if len(candidates) != 1:
+        raise InputError(
+            f"{path} has no column 'grain'. Give that name to the one with the files' numbers."
+        )
+    grain = candidates[0]
     file, find = next(iter(_columns(table, _FILE_HEADER)), None), Finder(labels)
     found: dict[str, dict[float, Phase]] = defaultdict(dict)
     for row in table.rows:
@@ -77,19 +77,15 @@ def from_table(path: Path, labels: Sequence[str]) -> dict[str, dict[float, Phase
 
 
 def _table_with_phases(path: Path) -> tuple[Table, int]:
-    first_error = None
-    for header in ("phase", "phases", "phase id", "phase_id", "phaseid"):
-        try:
+    for header in ("phase", "phases"):
+        with suppress(NoSuchColumn):
             table = read_table(path, header)
-        except NoSuchColumn as error:
-            first_error = first_error or error
-        else:
             return table, table.header.index(header)
-    raise InputError(f"{first_error} A table in `phases` has the columns grain and phase.")
+    raise InputError(f"{path} has no column 'phase'. `phases` needs the columns grain and phase.")
 
 
 def _columns(table: Table, form: str) -> list[int]:
-    return [at for at, header in enumerate(table.header) if re.fullmatch(form, header)]
+    return [at for at, header in enumerate(table.header) if header and re.fullmatch(form, header)]
 
 
 def _phase(text: str) -> Phase:

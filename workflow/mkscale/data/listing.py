@@ -1,6 +1,7 @@
 """The files that a source names, opened in natural order, and those that are passed over."""
 
 import glob
+import math
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -49,30 +50,27 @@ def open_files(source: Path, choice: Choice, ignored: Collection[Path], *, lossy
             f"{source} has no file of a known format ({' '.join(READERS)})."
             + (hint if any(path.is_dir() for path in found) else "")
         )
-    arrays: dict[Path, SourceArray] = {}
-    parts: set[Path] = set()
-    originals: dict[Path, tuple[int, ...]] = {}  # their grids, by their paths without a suffix
-    for path in with_progress(sorted(files, key=_turn), "Opening files"):
-        if path.resolve() in parts:
-            continue
-        if suffix_of(path) not in EXPORT_FORMATS or not originals:
-            arrays[path] = open_array(path, choice)
-        elif isinstance(opened := _beside_originals(path, choice, originals, lossy), str):
-            passed_over[path] = opened
-            continue
-        else:
-            arrays[path] = opened
-        parts |= {part.resolve() for part in arrays[path].parts}
-        if suffix_of(path) not in EXPORT_FORMATS:
-            originals[path.with_suffix("")] = arrays[path].grid
-    kept = [path for path in arrays if path.resolve() not in parts]
+    arrays, refused = _opened(files, choice)
+    parts = {part.resolve() for array in arrays.values() for part in array.parts}
+    arrays = {path: array for path, array in arrays.items() if path.resolve() not in parts}
+    if not all(map(_is_export, arrays)):
+        for path, error in refused.items():
+            passed_over[path] = str(error).replace(str(path), "it", 1).rstrip(".")
+        passed_over |= _previews_and_copies(arrays, choice, lossy)
+    elif refused:
+        raise next(iter(refused.values()))
+    kept = [path for path in arrays if path not in passed_over]
     top = os.path.commonpath([path.absolute().parent for path in kept])
     named = {path.absolute().relative_to(top).as_posix(): path for path in kept}
     names = sorted(named, key=natural)
     return Listing(
         {name: named[name] for name in names},
         {name: arrays[named[name]] for name in names},
-        {path: why for path, why in passed_over.items() if path.resolve() not in parts},
+        {
+            path: passed_over[path]
+            for path in found
+            if path in passed_over and path.resolve() not in parts
+        },
     )
 
 
@@ -104,29 +102,47 @@ def _why_unread(path: Path) -> str | None:
     return None
 
 
-def _turn(path: Path) -> int:
-    """A header goes before the data that it names, and an original before what may be its copy."""
-    suffix = suffix_of(path)
-    if suffix == ".dat":  # It may be text, or a header's data.
-        return 2
-    return 0 if suffix not in EXPORT_FORMATS else 1 if suffix in _HEADERS else 3
+def _is_export(path: Path) -> bool:
+    return suffix_of(path) in EXPORT_FORMATS
 
 
-def _beside_originals(
-    path: Path, choice: Choice, originals: dict[Path, tuple[int, ...]], lossy: bool
-) -> SourceArray | str:
-    """A file in a format for exports, or the reason why it is no further structure."""
-    if path.with_name(path.name[: -len(suffix_of(path))]) in originals:
-        return "named as a file of another format is"
-    try:
-        array = open_array(path, choice)
-    except InputError as error:
-        return str(error).replace(str(path), "it", 1).rstrip(".")
-    if array.is_lossy and not lossy:
-        return "JPEG, which needs `threshold`"
-    if array.grid != choice.shape and array.grid not in originals.values():
-        return "of another format and size than the rest"
-    return array
+def _opened(
+    files: list[Path], choice: Choice
+) -> tuple[dict[Path, SourceArray], dict[Path, InputError]]:
+    """Headers go first, so that the data which they name is not opened by itself."""
+    arrays, refused, parts = {}, {}, set[Path]()
+    headers_first = sorted(files, key=lambda path: suffix_of(path) not in _HEADERS)
+    for path in with_progress(headers_first, "Opening files"):
+        if path.resolve() in parts:
+            continue
+        try:
+            arrays[path] = open_array(path, choice)
+        except InputError as error:
+            if not _is_export(path):
+                raise
+            refused[path] = error
+        else:
+            parts |= {part.resolve() for part in arrays[path].parts}
+    return arrays, refused
+
+
+def _previews_and_copies(
+    arrays: dict[Path, SourceArray], choice: Choice, lossy: bool
+) -> dict[Path, str]:
+    """Where formats for export lie beside others, the files that are no further structures."""
+    originals = {path.with_suffix("") for path in arrays if not _is_export(path)}
+    grids = {choice.shape, *(array.grid for path, array in arrays.items() if not _is_export(path))}
+    reasons, alike, odd = {}, list[Path](), list[Path]()
+    for path, array in arrays.items():
+        if _is_export(path) and path.with_name(path.name[: -len(suffix_of(path))]) in originals:
+            reasons[path] = "named as a file of another format is"
+        elif array.is_lossy and not lossy:
+            reasons[path] = "JPEG, which needs `threshold`"
+        else:
+            (alike if array.grid in grids else odd).append(path)
+    voxels = [sum(math.prod(arrays[path].shape) for path in group) for group in (odd, alike)]
+    fewer = alike if len(odd) > len(alike) and voxels[0] > voxels[1] else odd
+    return reasons | dict.fromkeys(fewer, "of another format and size than the rest")
 
 
 def count_passed_over(passed_over: dict[Path, str]) -> str:

@@ -64,7 +64,7 @@ def _number(name: str, value: Any) -> float:
 
 def _dtype(name: str, value: Any) -> str:
     # NumPy takes these C names for 64 bits, which is seldom what a scanner's log means.
-    if value not in ("float", "int", "uint", "long"):
+    if str(value) not in ("float", "int", "uint", "long"):
         with suppress(TypeError, ValueError, SyntaxError):
             if np.dtype(value).kind in "buif":
                 return str(np.dtype(value))

@@ -11,6 +11,10 @@ from mkscale.errors import InputError
 from mkscale.progress import with_progress
 
 
+class NoSampleInside(InputError):
+    """The specimen can still be described as a whole."""
+
+
 def is_outside(stored: np.ndarray, outside: float) -> np.ndarray:
     return np.isnan(stored) if math.isnan(outside) else stored == outside
 
@@ -33,7 +37,7 @@ def wholly_inside(source: Source, outside: float) -> np.ndarray:
 
 def keeping(source: Source, kept: np.ndarray, outside: float, *, quiet: bool = False) -> Source:
     if not kept.any():
-        raise InputError(
+        raise NoSampleInside(
             f"Every sample of {source.name} touches the value {outside:g}, which `outside` marks. "
             + ("Use a smaller `tile`." if source.tile else "Cut it into samples with `tile`.")
         )

@@ -18,9 +18,13 @@ _WHOLE = re.compile(r"0*([0-9]{1,18})(?:[.,]0+)?")  # a spreadsheet drops the ze
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, READERS))})(?=@|$)")
 
 
-def paired_rows(table: Table, names: Sequence[str], target: int) -> tuple[list[Row], str | None]:
-    """The row of each sample, and the header of the name column if one decided that."""
-    stack = all(map(str.isdigit, names))  # its samples have numbers, and no names
+def paired_rows(
+    table: Table, names: Sequence[str], target: int, stack: bool
+) -> tuple[list[Row], str | None]:
+    """The row of each sample, and the header of the name column if one decided that.
+
+    The samples of a `stack` have no names, only their places in it.
+    """
     finder, columns = Finder(names), []
     from_one = Finder([str(int(name) + 1) for name in names]) if stack else finder
     for position, header in enumerate(table.header):
@@ -29,7 +33,7 @@ def paired_rows(table: Table, names: Sequence[str], target: int) -> tuple[list[R
             stems = set(map(_stem, cells))
             find = finder if "0" in stems or stems == set(names) else from_one
             columns.append(_Column(position, header, cells, find, [find(cell) for cell in cells]))
-    if column := _of_names(columns, stack) or _of_numbers(table, columns):
+    if column := _of_names(columns, stack) or _of_numbers(table, columns, stack):
         return _by_name(table, column.position, column.find), column.header
     if len(table.rows) != len(names):
         raise InputError(
@@ -108,7 +112,7 @@ def _of_names(columns: list[_Column], stack: bool) -> _Column | None:
     return max(likely, key=lambda column: (column.share_named, column.says_names), default=None)
 
 
-def _of_numbers(table: Table, columns: list[_Column]) -> _Column | None:
+def _of_numbers(table: Table, columns: list[_Column], stack: bool) -> _Column | None:
     """Numbers may as well count the rows, or be measurements, so the header has a say."""
     numeric = [c for c in columns if c.is_numeric and any(c.cells) and not c.counts_rows]
     named = [column for column in numeric if column.says_names and column.share_named]
@@ -122,7 +126,7 @@ def _of_numbers(table: Table, columns: list[_Column]) -> _Column | None:
             "any other."
         )
     # Names that fit no file are a mistake, unless the samples have none.
-    unfit = [c for c in columns if c.says_names and any(c.cells) and not c.find.names[0].isdigit()]
+    unfit = [c for c in columns if c.says_names and any(c.cells) and not stack]
     unfit = [c for c in unfit if not (c.is_numeric and c.counts_rows)]
     return next(iter(chosen or unfit), None)
 

@@ -9,6 +9,7 @@ import numpy as np
 from mkscale.data.arrangement import Piece
 from mkscale.data.grains import Grains, Phase, from_mapping, from_table
 from mkscale.data.options import Reading
+from mkscale.data.outside import is_outside
 from mkscale.data.sources import Source
 from mkscale.errors import InputError
 from mkscale.progress import with_progress
@@ -40,7 +41,7 @@ class PhaseMap:
         if isinstance(reading.phases, Mapping):
             return cls._of_grains({"": from_mapping(reading.phases)}, known)
         if reading.phases is None:
-            return cls(_distinct_values(source))
+            return cls(_distinct_values(source, reading.outside))
         if reading.outside in (listed := _checked(reading.phases)):
             raise InputError(f"`phases` lists {reading.outside:g}, which `outside` marks. Drop it.")
         return cls(listed)
@@ -64,8 +65,9 @@ class PhaseMap:
         listed = f"phases {', '.join(map(str, self.values))}"
         return f"{listed}, by grain" if self.grains else listed
 
-    def indices(self, piece: Piece) -> np.ndarray:
-        indices, known = self.look_up(stored := _finite(piece), piece.label)
+    def indices(self, piece: Piece, outside: float | None = None) -> np.ndarray:
+        """Given a value for `outside`, they are a flat array of the other voxels."""
+        indices, known = self.look_up(stored := _finite(piece, outside), piece.label)
         if known.all():
             return indices
         start = f"{piece.array.name} holds the value {_plain(stored[~known][0])}"
@@ -113,10 +115,10 @@ def _checked(phases: Any) -> list[float]:
     return [_plain(value) for value in listed]
 
 
-def _distinct_values(source: Source) -> list[float]:
+def _distinct_values(source: Source, outside: float | None) -> list[float]:
     found: set[float] = set()
     for piece in with_progress(source.pieces, "Finding the phases"):
-        stored = _finite(piece)
+        stored = _finite(piece, outside)
         if sum(np.count_nonzero(stored == value) for value in found) == stored.size:
             continue  # much quicker than sorting
         distinct = np.unique(stored)
@@ -148,8 +150,10 @@ def _plain(value: np.generic) -> float:
     return int(value.item()) if float(value.item()).is_integer() else float(str(value))
 
 
-def _finite(piece: Piece) -> np.ndarray:
+def _finite(piece: Piece, outside: float | None) -> np.ndarray:
     stored = piece.read()
+    if outside is not None:
+        stored = stored[~is_outside(stored, outside)]
     if stored.dtype.kind == "f" and not np.isfinite(stored).all():
         found = "NaN" if np.isnan(stored).any() else "an infinite value"
         raise InputError(

@@ -36,13 +36,13 @@ def volumes_of(listing: Listing, depth: int | None) -> dict[str, SourceArray]:
 def _without_strays(listing: Listing, names: list[str], depth: int | None) -> list[str]:
     """Scanners save a preview beside the numbered slices."""
     patterns = {name: re.sub("-?[0-9]+", "0", name.casefold()) for name in names}
-    ((usual, count),) = Counter(patterns.values()).most_common(1)
-    if count <= len(names) / 2 or len(names) == depth:
+    counts = Counter(patterns.values())
+    if max(counts.values()) <= len(names) / 2 or len(names) == depth:
         return names
     for name in names:
-        if patterns[name] != usual:
+        if counts[patterns[name]] == 1:
             listing.pass_over(name, "not named as the slices are")
-    return [name for name in names if patterns[name] == usual]
+    return [name for name in names if name in listing.arrays]
 
 
 def _check_order(folder: str, names: list[str], depth: int | None) -> None:
@@ -72,10 +72,11 @@ def _doubt_of_order(names: list[str]) -> str | None:
     if not (numbers := counters(names)):
         return "The slices' names are not one numbered series."
     steps = [after - before for before, after in pairwise(numbers)]
+    least = min(filter(None, steps), default=0)
     for index, step in enumerate(steps):
         if not step:
             return f"{names[index]} and {names[index + 1]} have the same number."
-        if step > min(filter(None, steps)):
+        if step > least:
             return f"A slice seems to be missing between {names[index]} and {names[index + 1]}."
     return None
 
@@ -87,6 +88,15 @@ def _stacked(folder: str, slices: list[SourceArray]) -> SourceArray:
             raise InputError(
                 f"{other.name} has the shape {other.shape}, but the first slice, {first.name}, has "
                 f"{first.shape}. Choose the slices by a pattern."
+            )
+        if (
+            first.spacing
+            and other.spacing
+            and not first.spacing.last(2).is_like(other.spacing.last(2))
+        ):
+            raise InputError(
+                f"{other.name} has pixels of {other.spacing}, but the first slice, {first.name}, "
+                f"has {first.spacing}. Choose one scan's slices by a pattern."
             )
     takes = [(one.name, one.take) for one in slices]
     return replace(

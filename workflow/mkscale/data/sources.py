@@ -100,6 +100,14 @@ class Source:
             notes.append(f"the tiles leave out {cut_off:.1%} of the voxels")
         return f"{text} ({'; '.join(notes)})" if notes else text
 
+    def warn_if_inverted(self) -> None:
+        if self.inverted:
+            warnings.warn(
+                f"{self.name} is shown with 0 as white. Its stored values are used, so its phases "
+                "are the reverse of those in files that look the same with 0 as black.",
+                stacklevel=2,
+            )
+
     def require_several(self) -> None:
         if self.samples == 1:
             raise InputError(
@@ -138,15 +146,8 @@ def open_source(
     source.require_limits()
     for piece in source.pieces:
         piece.array.require_written()
-    if passed_over := source.listing.passed_over:
-        warnings.warn(f"Passed over {count_passed_over(passed_over)}.", stacklevel=2)
-    if source.inverted and not expected:  # A model knows which kind it was fitted on.
-        warnings.warn(
-            f"{source.name} is shown with 0 as white. Its stored values are used, so its phases "
-            "are the reverse of those in files that look the same with 0 as black. To swap two "
-            "phases, list them in reverse in `phases`.",
-            stacklevel=2,
-        )
+    if not expected:  # A model may know which kind it was fitted on.
+        source.warn_if_inverted()
     return source
 
 
@@ -157,8 +158,9 @@ def survey(
     other_keys: Collection[str] = (),
     ignored: Collection[Path] = (),
     expected: Expected | None = None,
+    quiet: bool = False,
 ) -> Source:
-    """The samples of a source, however large they are."""
+    """The samples of a source, however large. A `quiet` caller reports what is passed over."""
     choice = Choice(reading.key, other_keys, shape=reading.shape, dtype=reading.dtype)
     if expected:
         choice = replace(choice, fallback=expected.key, dtype=reading.dtype or expected.dtype)
@@ -170,7 +172,11 @@ def survey(
     agreement.warn_of_mixed_values(
         listing.arrays.values(), thresholded=reading.threshold is not None
     )
-    arrangements = _arrangements(listing, reading, expected, lone=is_lone(path))
+    try:
+        arrangements = _arrangements(listing, reading, expected, lone=is_lone(path))
+    finally:  # What is passed over may explain an error.
+        if listing.passed_over and not quiet:
+            warnings.warn(f"Passed over {count_passed_over(listing.passed_over)}.", stacklevel=2)
     if not reading.tile:
         agreement.require_one_grid(arrangements)
     source = Source(str(path), listing, arrangements, reading.tile, None)

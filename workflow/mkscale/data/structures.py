@@ -63,7 +63,8 @@ def read_structures(
     outside : the stored value that marks what is not specimen. Samples that touch it are dropped,
         and the data is read once now to find them.
     """
-    reading = Reading.of(locals())
+    layout = {"shape": shape, "key": key, "tile": tile, "dtype": dtype, "spacing": spacing}
+    reading = Reading.of(layout | {"threshold": threshold, "phases": phases, "outside": outside})
     opened = within_specimen(open_source(Path(source).expanduser(), reading), reading.outside)
     phase_map = PhaseMap.of(opened, reading)
     x = lazy_indices(opened, phase_map)

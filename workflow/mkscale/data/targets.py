@@ -10,46 +10,65 @@ from typing import NamedTuple
 import numpy as np
 
 from mkscale.data.formats import ARRAY_FORMATS, open_array, suffix_of
+from mkscale.data.formats.base import SourceArray
 from mkscale.data.formats.choice import Choice
 from mkscale.data.ordering import counters, disputed
 from mkscale.data.pairing import paired_rows
+from mkscale.data.sources import Source
 from mkscale.data.tables import folded, number_in, read_table, refuse_ambiguous_marks
 from mkscale.errors import InputError
 
 
+class Samples(NamedTuple):
+    """What targets are paired with."""
+
+    names: Sequence[str]
+    files: Sequence[str] = ()  # or folders, that they come from; an array's samples have none
+    kept: np.ndarray | None = None  # Those that are dropped may have a target too, or not.
+
+    @classmethod
+    def of(cls, source: Source) -> "Samples":
+        files = [one.label for one in source.arrangements if not one.stacked]
+        return cls(source.all_names, files, source.kept)
+
+    @classmethod
+    def numbered(cls, count: int) -> "Samples":
+        return cls(list(map(str, range(count))))
+
+
 class Targets(NamedTuple):
     values: np.ndarray
+    first_pairs: str
     paired_by: str | None  # the name column; without one, they pair by order
+    parts: tuple[Path, ...] = ()  # other files that were read
 
 
 def holds_arrays(path: Path) -> bool:
     return suffix_of(path) in ARRAY_FORMATS
 
 
-def read_targets(
-    path: Path, column: str, names: Sequence[str], kept: np.ndarray | None = None
-) -> Targets:
-    """A target for each of the samples that are `kept`. The others may have one too, or not."""
-    kept = np.ones(len(names), bool) if kept is None else kept
+def read_targets(path: Path, column: str, samples: Samples) -> Targets:
+    """A target for each sample that is kept."""
+    kept = np.ones(len(samples.names), bool) if samples.kept is None else samples.kept
+    parts: tuple[Path, ...] = ()
     if holds_arrays(path):
-        targets = Targets(_from_array(path, column, kept), None)
+        array = open_array(path, Choice(None if suffix_of(path) == ".npy" else column))
+        values, paired_by, parts = _from_array(array, kept), None, array.parts
     else:
-        targets = _from_table(path, column, names, kept)
-    if not targets.paired_by:
-        _check_order(path, names, first_pairs(list(compress(names, kept)), targets.values))
-    return targets
+        values, paired_by = _from_table(path, column, samples, kept)
+    pairs = _first_pairs(list(compress(samples.names, kept)), values)
+    if not paired_by and len(samples.files) > 1:
+        _check_order(path, samples.files, pairs)
+    return Targets(values, pairs, paired_by, parts)
 
 
-def first_pairs(names: Sequence[str], values: np.ndarray) -> str:
+def _first_pairs(names: Sequence[str], values: np.ndarray) -> str:
     pairs = [f"{name} = {value:.6g}" for name, value in zip(names[:3], values, strict=False)]
     return ", ".join([*pairs, "…"] if len(names) > 3 else pairs)
 
 
-def _check_order(path: Path, names: Sequence[str], pairs: str) -> None:
+def _check_order(path: Path, files: Sequence[str], pairs: str) -> None:
     """Tiles and the samples of an array have one order, but files have the user's."""
-    files = list(dict.fromkeys(name.rpartition("@")[0] or name for name in names))
-    if len(files) == 1 or all(map(str.isdigit, files)):
-        return
     remedy = "Give the targets in a table with the column 'name', which holds each file's name."
     if dispute := disputed(files):
         raise InputError(f"{path} cannot be paired with the files by order: {dispute}. {remedy}")
@@ -61,8 +80,7 @@ def _check_order(path: Path, names: Sequence[str], pairs: str) -> None:
         )
 
 
-def _from_array(path: Path, key: str, kept: np.ndarray) -> np.ndarray:
-    array = open_array(path, Choice(None if suffix_of(path) == ".npy" else key))
+def _from_array(array: SourceArray, kept: np.ndarray) -> np.ndarray:
     if array.grid not in ((len(kept),), (kept.sum(),)):
         raise InputError(
             f"{array.name} has the shape {array.shape}, "
@@ -75,19 +93,22 @@ def _from_array(path: Path, key: str, kept: np.ndarray) -> np.ndarray:
     return values[rows]
 
 
-def _from_table(path: Path, column: str, names: Sequence[str], kept: np.ndarray) -> Targets:
+def _from_table(
+    path: Path, column: str, samples: Samples, kept: np.ndarray
+) -> tuple[np.ndarray, str | None]:
+    names, stack = samples.names, not samples.files and samples.names[0].isdigit()
     table = read_table(path, column)
     position = table.header.index(folded(column))
     refuse_ambiguous_marks(table, position)
     if len(table.rows) == len(names) and not kept.all():
-        rows, paired_by = paired_rows(table, names, position)
+        rows, paired_by = paired_rows(table, names, position, stack)
         rows = list(compress(rows, kept))
     else:
         for row in table.rows:  # A row of units is best named before it upsets the count.
             _number(path, row.place, column, row[position])
-        rows, paired_by = paired_rows(table, list(compress(names, kept)), position)
+        rows, paired_by = paired_rows(table, list(compress(names, kept)), position, stack)
     values = [_number(path, row.place, column, row[position]) for row in rows]
-    return Targets(np.array(values), paired_by)
+    return np.array(values), paired_by
 
 
 def _number(path: Path, place: str, column: str, text: str) -> float:

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from mkscale.data.store import Store
-from mkscale.data.targets import first_pairs, read_targets
+from mkscale.data.targets import Samples, read_targets
 from mkscale.files import read_json, write_json
 from mkscale.jobs.ingest import source_of
 from mkscale.jobs.runner import run_job
@@ -15,14 +15,11 @@ def collect_targets(spec: Spec, targets: Path) -> None:
         values = [value for part in parts for value in read_json(part, "targets")["values"]]
     else:
         order = Store(input_of(spec, "structures").parent).column("sample")
-        names, kept = list(map(str, range(len(order)))), None
-        if spec["source"]:
-            source = source_of(spec)
-            names, kept = source.all_names, source.kept
+        samples = Samples.of(source_of(spec)) if spec["source"] else Samples.numbered(len(order))
         path, column = Path(spec["table"] or spec["source"]), spec["column"] or spec["target_key"]
-        measured = read_targets(path, column, names, kept).values
-        print("The first pairs:", first_pairs(source.names if spec["source"] else names, measured))
-        values = measured[order].tolist()
+        measured = read_targets(path, column, samples)
+        print("The first pairs:", measured.first_pairs)
+        values = measured.values[order].tolist()
     write_json(targets, "targets", {"values": values})
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from mkscale.errors import InputError
 
-_MOST_PHASES = 32
+# Few structures have this many phases, and it is safe to say that none has the second number.
+_MANY_PHASES, _TOO_MANY_PHASES = 32, 64
 _REMEDY = (
     "read_structures turns stored values and grey levels into indices; or for an array, pass "
     "x > threshold."
@@ -21,9 +22,9 @@ def check_indices(
     """
     absent = [pair for pair, found in zip(correlations, occur, strict=True) if not found]
     start = f"x holds the value {highest}"
-    if highest >= _MOST_PHASES:
+    if highest >= _MANY_PHASES:
         for pair in absent:
-            if whole or pair != (0, 0):
+            if highest >= _TOO_MANY_PHASES and (whole or pair != (0, 0)):
                 raise InputError(
                     f"{start}, but no voxels with the phases {pair} that correlations asks for, so "
                     f"its values are not phase indices 0, 1, …. {_REMEDY}"

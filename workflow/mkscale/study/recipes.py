@@ -65,8 +65,9 @@ def targets(info: DatasetInfo) -> Recipe:
     if target.property:
         settings["parts"] = len(info.label_starts)
         return Recipe(settings, code_of("jobs.targets", without=_MEASURED))
-    if target.table:
+    if info.table_content:
         settings["content"] = info.table_content
+    if target.table:
         settings["files"] = digest(list(info.files)) if info.files else None
     return Recipe(settings, _reading_code("jobs.targets", info), _reading_options(info))
 

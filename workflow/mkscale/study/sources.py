@@ -15,7 +15,7 @@ from mkscale.data.options import Reading
 from mkscale.data.outside import keeping, wholly_inside
 from mkscale.data.phases import PhaseMap, refuse_lossy
 from mkscale.data.sources import Source, open_source
-from mkscale.data.targets import holds_arrays, read_targets
+from mkscale.data.targets import Samples, holds_arrays, read_targets
 from mkscale.errors import InputError
 from mkscale.files import overlaps, replacing
 from mkscale.study.code import code_of
@@ -70,10 +70,13 @@ def look_at_targets(
     if dataset.target.key and not holds_arrays(path):
         raise InputError(f"{path} is not one file of arrays, so it has no key. Use a table.")
     _refuse_overlap([path], layout)
-    names = source.all_names if source else list(map(str, range(samples)))
     column = str(dataset.target.column or dataset.target.key)
-    read_targets(path, column, names, source.kept if source else None)
-    return {"table_content": content_hash([path])} if dataset.target.table else {}
+    targets = read_targets(
+        path, column, Samples.of(source) if source else Samples.numbered(samples)
+    )
+    # An array in the source's own file is covered by the source's hash.
+    files = [path, *targets.parts] if dataset.target.table else targets.parts
+    return {"table_content": content_hash(files)} if files else {}
 
 
 def _inside(source: Source, reading: Reading, outside: float, content: str) -> np.ndarray:

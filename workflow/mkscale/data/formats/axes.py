@@ -27,11 +27,10 @@ def by_axes(array: SourceArray, axes: str, choice: Choice, sizes: AxisSizes) -> 
     if axes.count("c") > 1:
         raise ValueError("it has several axes that are neither space nor time")
     picks = _picks(array.name, lengths, choice)
-    kept = [
-        axis
-        for axis, letter in enumerate(axes)
-        if letter in "?yx" or (array.shape[axis] > 1 and letter not in picks)
-    ]
+    long = {letter for letter in axes if lengths[letter] > 1 and letter not in picks}
+    # A z of one slice says that the axis before it counts samples, and is not depth.
+    wanted = {*long, *"?yx", *("z" if long & set("t?") else "")}
+    kept = [axis for axis, letter in enumerate(axes) if letter in wanted]
     kept.sort(key=lambda axis: list(AXIS_NAMES).index(axes[axis]))
     array = array.transposed(kept, {axes.find(letter): at for letter, at in picks.items()})
     letters = "".join(axes[axis] for axis in kept)

@@ -119,15 +119,19 @@ def _take_decoded(load: Any, path: Path, arguments: tuple[Hashable, ...], index:
     return decoded(load, path, *arguments)[index]
 
 
-def decoded(load: Callable[..., Any], path: Path, *arguments: Hashable, large: bool = False) -> Any:
-    """`load(path, *arguments)`, kept for the next piece if the file or its content is `large`."""
-    stat = path.stat()
-    if stat.st_size < 2**16 and not large:
+def decoded(load: Callable[..., Any], path: Path, *arguments: Hashable) -> Any:
+    """`load(path, *arguments)`, kept for the file's next piece if the file is large."""
+    if path.stat().st_size < 2**16:
         return load(path, *arguments)
     with _LOADING:
-        return _latest(load, path, arguments, (stat.st_size, stat.st_ctime_ns))
+        return _latest(load, path, arguments, version_of(path))
 
 
 @lru_cache(maxsize=1)
-def _latest(load: Any, path: Path, arguments: tuple[Hashable, ...], _: object) -> Any:
+def _latest(load: Any, path: Path, arguments: tuple[Hashable, ...], _version: object) -> Any:
     return load(path, *arguments)
+
+
+def version_of(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_size, stat.st_ctime_ns

@@ -3,21 +3,23 @@
 import io
 import math
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any, Literal
 
 import numpy as np
 
-from mkscale.data.formats.base import Index, SourceArray, Take, decoded, padded
+from mkscale.data.formats.base import Index, SourceArray, Take, padded, version_of
 from mkscale.errors import InputError
 from mkscale.files import naming
 
 CHUNK_BYTES = 2**21
 MOST_IN_MEMORY = 2**27  # More is unpacked into a temporary file.
+_UNPACKING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,13 @@ class Binary:
     unpacker: tuple[Any, ...] = ()
 
     def __call__(self, index: Index) -> np.ndarray:
-        if self.unpacker:
-            return decoded(_unpack, self.path, self, large=self.end > CHUNK_BYTES)(index)
-        return self.mapped(self.path, index)
+        if not self.unpacker:
+            return self.mapped(self.path, index)
+        if self.end <= CHUNK_BYTES:
+            return _unpack(self)(index)
+        with _UNPACKING:
+            take = _unpacked_lately(self, version_of(self.path))
+        return take(index)
 
     def mapped(self, file: Any, index: Index) -> np.ndarray:
         """Only a part is mapped, since some clusters limit the address space too."""
@@ -71,18 +77,23 @@ def chunks_of(stream: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
         yield from iter(partial(stream.read, CHUNK_BYTES), b"")
 
 
-def _unpack(path: Path, binary: Binary) -> Take:
+@lru_cache(maxsize=4)  # Dask goes back and forth between neighbouring files.
+def _unpacked_lately(binary: Binary, _version: object) -> Take:
+    return _unpack(binary)
+
+
+def _unpack(binary: Binary) -> Take:
     """A compressed stream cannot be entered in the middle. Reading all of it checks its sum."""
     unpack, *arguments = binary.unpacker
     small = binary.end <= MOST_IN_MEMORY
     scratch = io.BytesIO() if small else tempfile.TemporaryFile()  # noqa: SIM115
-    for chunk in unpack(path, *arguments):
+    for chunk in unpack(binary.path, *arguments):
         with naming(tempfile.gettempdir()):
             scratch.write(chunk)
             scratch.flush()
         if scratch.tell() > binary.end + CHUNK_BYTES:
             raise ValueError("it unpacks to far more than its header accounts for")
-    require_bytes(path, scratch.tell(), binary.end, exactly=True)
+    require_bytes(binary.path, scratch.tell(), binary.end, exactly=True)
     if isinstance(scratch, io.BytesIO):
         values = np.frombuffer(
             scratch.getvalue(), binary.dtype, math.prod(binary.shape), binary.offset

@@ -1,6 +1,6 @@
 """HDF5, with the conventions of DREAM.3D, Fiji, ilastik and MATLAB 7.3."""
 
-import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -44,10 +44,13 @@ def open_hdf5(path: Path, choice: Choice) -> SourceArray:
         if dream3d:
             return replace(array, axes="zyx", spacing=_dream3d_spacing(node), is_structure=True)
         in_microns = np.ravel(node.attrs.get("element_size_um", []))[::-1]
+        if in_microns.dtype.kind not in "uif":
+            in_microns = in_microns[:0]
         sizes = {axis: (size, "µm") for axis, size in zip("xyz", in_microns, strict=False)}
         if axes:
             return by_axes(array, axes, choice, sizes)
-        lengths = dict(zip("xyz", array.shape[::-1], strict=False))
+        shape = array.shape[:-1] if array.ndim > 3 and array.shape[-1] == 1 else array.shape
+        lengths = dict(zip("xyz", shape[::-1], strict=False))
         return replace(array, spacing=spacing_of(sizes, lengths))
 
 
@@ -95,8 +98,7 @@ def _holds_numbers(key: str, node: Any) -> bool:
 
 def _ilastik_axes(node: Any) -> str | None:
     """It ends a volume with an axis of channels, which would make it pass for a stack."""
-    tags = json.loads(node.attrs.get("axistags", "{}")).get("axes", [])
-    axes = "".join(tag["key"] for tag in tags)
+    axes = "".join(re.findall(r'"key": *"(\w)"', str(node.attrs.get("axistags"))))
     return axes if len(axes) == node.ndim > 3 and set(axes) <= set("tzyxc") else None
 
 

@@ -35,7 +35,9 @@ def parts_of(dataset: Any) -> set[Path]:
 
 
 def _sources(dataset: Any) -> set[Path]:
-    own, parts, covered = Path(dataset.file.filename), set(), 0
+    own, parts, held = Path(dataset.file.filename), set(), 0
+    filled = dataset.id.get_space()
+    filled.select_none()
     for source in dataset.virtual_sources():
         name = Path(own.name if source.file_name == "." else source.file_name)
         # HDF5 looks in these places, in this order.
@@ -46,7 +48,22 @@ def _sources(dataset: Any) -> set[Path]:
             if (inner := file.get(source.dset_name)) is None:
                 raise LookupError(f"its source {name} has no '{source.dset_name}'")
             parts |= parts_of(inner)
-            covered += min(source.vspace.get_select_npoints(), inner.size)
-    if covered < dataset.size:
+            held += min(source.vspace.get_select_npoints(), inner.size)
+        _select_also(filled, source.vspace)
+    if (covered := min(held, filled.get_select_npoints())) < dataset.size:
         raise LookupError(f"its sources hold {covered:,} of its {dataset.size:,} values")
     return parts
+
+
+def _select_also(space: Any, other: Any) -> None:
+    """Sources may overlap, so their counts cannot simply be added."""
+    from h5py import h5s
+
+    if other.get_select_type() == h5s.SEL_ALL:
+        space.select_all()
+    elif other.is_regular_hyperslab():
+        start, stride, count, block = other.get_regular_hyperslab()
+        space.select_hyperslab(start, count, stride, block, h5s.SELECT_OR)
+    else:
+        for first, last in other.get_select_hyper_blocklist():
+            space.select_hyperslab(tuple(first), tuple(last - first + 1), op=h5s.SELECT_OR)

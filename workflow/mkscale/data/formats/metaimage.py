@@ -1,5 +1,6 @@
 """MetaImage, through ITK, whose format it is."""
 
+import math
 import re
 import zlib
 from collections.abc import Iterator
@@ -38,14 +39,26 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
         stored = dtype.newbyteorder(">" if re.search(rb"ByteOrderMSB *= *[Tt1]", header) else "<")
         binary = Binary(files[0].absolute(), shape, stored, unpacker=(_inflated, start))
         array = binary.as_array(str(path))
-    elif len(files) == 1 and not re.search(rb"HeaderSize|BinaryData *= *[Ff0]", header):
-        end = Binary(files[0], shape, dtype, start).end
-        require_bytes(files[0], files[0].stat().st_size, end, exactly=True)
+    else:
+        _check_lengths(array, header, files, start)
     array = replace(array, parts=tuple(file for file in files if file != path))
     sizes = {
         axis: (abs(size), None) for axis, size in zip("xyz", reader.GetSpacing(), strict=False)
     }
     return by_axes(array, "??zyx"[-reader.GetDimension() :] + "c", choice, sizes)
+
+
+def _check_lengths(array: SourceArray, header: bytes, files: list[Path], start: int) -> None:
+    """ITK leaves stray memory for a slice that has no file, and ignores data that is left over."""
+    if re.search(rb"BinaryData *= *[Ff0]", header):
+        raise ValueError("its data is text; save it as binary")
+    if len(files) not in (1, slices := math.prod(array.shape[:-3])):
+        raise ValueError(f"it names {len(files)} files for {slices} slices")
+    stated = re.search(rb"HeaderSize *= *(-?\d+)", header)
+    skipped = int(stated[1]) if stated else 0  # With -1, the data is at the end.
+    wanted = max(start, skipped) + math.prod(array.shape) * array.dtype.itemsize // len(files)
+    for file in files:
+        require_bytes(file, file.stat().st_size, wanted, exactly=skipped >= 0)
 
 
 def _where_the_data_is(path: Path) -> tuple[bytes, list[Path], int]:

@@ -63,8 +63,10 @@ def _chosen(path: Path, root: Any, choice: Choice) -> str:
 
 
 def _multiscales(node: Any) -> list[dict[str, Any]]:
-    attributes = dict(node.attrs)
-    return attributes.get("ome", attributes).get("multiscales", [])
+    """Other programs use these names too, for other things."""
+    notes = node.attrs["ome"] if isinstance(node.attrs.get("ome"), dict) else node.attrs
+    images = notes.get("multiscales") or []
+    return [image for image in images if isinstance(image, dict) and "datasets" in image]
 
 
 def _image_above(place: Path) -> tuple[str, AxisSizes] | None:
