@@ -85,3 +85,18 @@ def test_a_model():
     Path("bare.model").write_bytes(Path("mine").read_bytes()[:500])
     with pytest.raises(SystemExit, match="is damaged"):
         run("info", "bare.model")
+
+
+def test_its_picture_neither_replaces_a_scan_nor_becomes_one():
+    for index in range(2):
+        saving.IMAGES["grey.png"](f"s{index}.png", X[index, 0])
+    with pytest.raises(SystemExit, match="would overwrite"):
+        run("info", ".", "-o", "s1.png")
+    for _ in range(2):
+        assert "2 samples" in run("info", ".", "-o", "look.png")
+
+
+def test_negative_values_are_no_options():
+    np.save("a.npy", np.where(np.arange(12) < 6, X[0, 0] - 1.0, np.finfo("f4").min).astype("f4"))
+    output = run("info", "a.npy", "--phases", "-1,0", "--outside", "-3.4028235e+38", "--tile=5,6")
+    assert "2 samples" in output

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
+import zarr
 
 import saving
 from mkscale import read_structures
@@ -187,3 +188,26 @@ def test_ilastiks_volume_is_no_stack_of_images():
         tags = {"axes": [{"key": axis} for axis in "zyxc"]}
         file["exported_data"].attrs["axistags"] = json.dumps(tags)
     assert_reads("a.h5", VOLUME[None])
+
+
+def test_labelled_channels_are_no_samples():
+    with h5py.File("a.h5", "w") as file:
+        for axis, label in zip(file.create_dataset("x", data=X).dims, "czyx", strict=True):
+            axis.label = label
+    zarr.create_array("a.zarr", data=X, dimension_names=list("czyx"))
+    zarr.create_group("b.zarr").create_array("x", data=X, dimension_names=list("czyx"))
+    for name in ("a.h5", "a.zarr", "b.zarr"):
+        with pytest.raises(InputError, match="5 channels"):
+            read_structures(name)
+        assert_reads(name, X[None, 2], key="channel=2")
+    zarr.create_group("c.zarr").create_array("x", data=X)
+    with pytest.raises(InputError, match="does not say what its axes are"):
+        read_structures("c.zarr", key="channel=2")
+
+
+def test_planes_of_colour_are_slices_only_aloud():
+    tifffile.imwrite("a.tif", VOLUME[:3], photometric="rgb", planarconfig="separate")
+    with pytest.warns(UserWarning, match="3 planes of colour"):
+        assert_reads("a.tif", VOLUME[None, :3])
+    assert_reads("a.tif", VOLUME[None, :3], shape=(3, 8, 10))
+    assert_reads("a.tif", VOLUME[None, 1], key="channel=1")

@@ -35,6 +35,11 @@ def test_slices_are_one_volume_if_the_shape_or_the_tile_has_depth():
     assert_reads("core", VOLUME[:, None], shape=(1, 6, 8))
 
 
+def test_slices_may_be_named_after_their_height_too():
+    save_slices("core", names=[f"_{index}_z={0.0103 * index:.4f}um" for index in range(12)])
+    assert_reads("core", VOLUME[None], tile=VOLUME.shape)
+
+
 def test_each_folder_is_a_volume():
     save_slices("scans/b10", OTHER)
     save_slices("scans/b2")

@@ -250,6 +250,9 @@ def test_nifti_is_scaled_as_its_header_says():
     image.header.set_slope_inter(2.5, -1)
     nibabel.save(image, "a.nii")
     assert assert_reads("a.nii", VOLUME[None]).phases == [-1, 1.5, 4]
+    for dtype in ("uint8", "int16"):  # nibabel stretches a mask over the whole type.
+        nibabel.save(nibabel.Nifti1Image(1.0 * (VOLUME.T > 0), np.eye(4), dtype=dtype), "a.nii")
+        assert assert_reads("a.nii", VOLUME[None] > 0).phases == [0, 1]
 
 
 def test_the_layers_of_a_slicer_segmentation_are_channels():

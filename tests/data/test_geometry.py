@@ -5,6 +5,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 
@@ -57,6 +58,15 @@ def test_a_wrong_spacing(given):
         ({"resolution": (5000, 2500), "resolutionunit": "centimeter"}, "4×2 µm"),
         ({"resolution": (127, 254), "resolutionunit": "inch"}, "0.1×0.2 mm"),
         ({"resolution": (4, 2), "imagej": True, "metadata": {"unit": "\\u00B5m"}}, "0.5×0.25 µm"),
+        (
+            {
+                "resolution": (2000, 2000),
+                "resolutionunit": 3,
+                "imagej": True,
+                "metadata": {"unit": "um"},
+            },
+            "5×5 µm",
+        ),
         ({"resolution": (80, 80), "imagej": True, "metadata": {"unit": "inch"}}, "None"),
     ],
 )
@@ -149,6 +159,7 @@ def test_grains_map_to_phases():
     Path("grains.csv").write_text("\n".join(["Size;Phases;Feature_ID", *rows]))
     read = assert_reads(".", GRAINS[None] % 3, phases="grains.csv")
     assert read.phases == ["austenite", "ferrite", "pore"]
+    assert_reads("a.tif", GRAINS[None] % 3, phases=pd.Series(phase_of).rename_axis("grain"))
     del phase_of[17]
     with pytest.raises(InputError, match="value 17, a grain that has no phase"):
         read_structures("a.tif", phases=phase_of).x.compute()

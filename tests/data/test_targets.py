@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import openpyxl
 import pytest
@@ -199,3 +200,14 @@ def test_samples_that_are_dropped_may_have_a_row_or_not(tmp_path, content):
             1,
             2,
         ]
+
+
+def test_names_beside_an_array_of_targets_pair_it(tmp_path):
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        file["lab/y"], file["lab/names"] = [3, 1.5, 2], ["s10", "s1", "s2"]
+    np.savez(tmp_path / "t.npz", y=[3, 1.5, 2], sample=[10, 1, 2])
+    for name in ("t.h5", "t.npz"):
+        targets = read_targets(tmp_path / name, "y", Samples(FILES, FILES))
+        assert targets.values.tolist() == [1.5, 2, 3]
+    in_the_source = Samples("012", path=(tmp_path / "t.npz").resolve())
+    assert read_targets(tmp_path / "t.npz", "y", in_the_source).values.tolist() == [3, 1.5, 2]

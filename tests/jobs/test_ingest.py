@@ -132,6 +132,16 @@ def test_the_data_behind_a_header_or_a_table_is_part_of_the_settings():
     assert first != second != settings()
 
 
+def test_measured_targets_say_how_well_the_volume_fraction_predicts_them():
+    y = X.mean(axis=(1, 2)) ** 2
+    for targets, (low, high) in [(y, (0.999, 1.001)), (np.roll(y, 1), (-0.1, 0.1))]:
+        np.savez("a.npz", x=X, y=targets)
+        ingested(source="a.npz", shape=[6, 7], target={"key": "y"})
+        (file,) = Path("results").rglob("targets.json")
+        assert low < read_json(file, "targets")["volume_fraction_r2"] < high
+        shutil.rmtree("results")
+
+
 def test_targets_behind_a_link_are_part_of_the_settings():
     def settings(y):
         saving.hdf5("lab.h5", y)

@@ -66,6 +66,8 @@ def test_a_mask_in_any_library_and_for_all_samples():
     np.testing.assert_array_equal(two_point(X, mask=np.ones((6, 7))), two_point(X))
     with pytest.raises(InputError, match=r"mask has the shape \(7, 6\)"):
         two_point(X, mask=mask[0].T)
+    with pytest.raises(InputError, match="masked array"):
+        two_point(np.ma.masked_array(X, ~mask))
 
 
 USES = {

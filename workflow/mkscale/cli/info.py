@@ -14,7 +14,7 @@ from mkscale.data.formats.axes import AXIS_NAMES
 from mkscale.data.layouts import VolumeOrStack
 from mkscale.data.listing import count_passed_over
 from mkscale.data.options import Reading
-from mkscale.data.ordering import counters, some
+from mkscale.data.ordering import some
 from mkscale.data.outside import NoSampleInside, within_specimen
 from mkscale.data.phases import NotPhases, PhaseMap
 from mkscale.data.sections import in_slices, sections_of
@@ -56,14 +56,11 @@ def info(given: Namespace) -> int:
 
 def _surveyed(given: Namespace, reading: Reading) -> Source:
     """What `fit` would refuse for want of an option is still shown, with that option."""
-    ignored = [given.plot] if given.plot else []
     try:
-        source = survey(given.path, reading, ignored=ignored, quiet=True)
+        source = survey(given.path, reading, quiet=True)
     except VolumeOrStack as either:
         warnings.warn(f"{either} It is shown as one volume.", stacklevel=1)
-        source = survey(
-            given.path, replace(reading, shape=either.volume), ignored=ignored, quiet=True
-        )
+        source = survey(given.path, replace(reading, shape=either.volume), quiet=True)
     try:
         source.require_limits()
     except InputError as limit:
@@ -84,10 +81,9 @@ def _describe(source: Source) -> None:
     )
     say("Axes", _axes(source))
     say("Samples", f"{source.description}: {some(source.names, 3)}")
-    if len(first.grid) == 2 and len(files) > 1 and not source.tile and counters(list(files)):
-        say(
-            "", f"If they are slices of one scan, set --shape {spelled([len(files), *first.grid])}."
-        )
+    if len(first.grid) == 2 and len(files) > 2 and not source.tile:
+        shape = spelled([len(files), *first.grid])
+        say("", f"If they are slices of one scan, set --shape {shape}, or a --tile of three sizes.")
     if not (spacing := source.spacing):
         say("Spacing", "not stated, so the voxels count as cubes; --spacing gives it")
     else:

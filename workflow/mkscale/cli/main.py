@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import sys
 import warnings
 from importlib import import_module
@@ -87,6 +88,17 @@ def _data_command(given: argparse.Namespace) -> int:
         raise MkscaleError("Out of memory. Use smaller samples, or set --memory-limit.") from None
 
 
+def _with_negative_values(arguments: list[str]) -> list[str]:
+    """argparse would take -1,0,1 or -3e38 for an option."""
+    joined: list[str] = []
+    for word in arguments:
+        if re.match(r"-\.?\d", word) and joined and re.fullmatch(r"--[a-z-]+", joined[-1]):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def main() -> int:
     arguments = sys.argv[1:]
     try:
@@ -95,7 +107,7 @@ def main() -> int:
 
             run(arguments[1:])
             return 0
-        given, unknown = _parser().parse_known_args(arguments)
+        given, unknown = _parser().parse_known_args(_with_negative_values(arguments))
         if unknown:
             hint = ". For several files, give a folder or put the pattern in quotes"
             _parser().error(

@@ -46,6 +46,11 @@ def placed_like(values: Array, x: Array) -> Array:
 
 def as_structures(x: Array) -> Array:
     """`x` as a (samples, *grid) array whose blocks hold whole samples."""
+    if isinstance(x, np.ma.MaskedArray) and x.mask.any():
+        raise InputError(
+            "x is a masked array, whose mask would be lost. Fill it, or for two_point, pass "
+            "x.data and mask=~x.mask."
+        )
     if not (is_dask(x) or is_on_device(x)):
         x = np.asarray(x)
     if x.ndim not in (3, 4) or 0 in x.shape:

@@ -56,7 +56,7 @@ def open_files(source: Path, choice: Choice, ignored: Collection[Path], *, lossy
     if not all(map(_is_export, arrays)):
         for path, error in refused.items():
             passed_over[path] = str(error).replace(str(path), "it", 1).rstrip(".")
-        passed_over |= _previews_and_copies(arrays, choice, lossy)
+        passed_over |= _previews_and_copies(arrays, lossy)
     elif refused:
         raise next(iter(refused.values()))
     kept = [path for path in arrays if path not in passed_over]
@@ -87,9 +87,16 @@ def _entries(source: Path, ignored: Collection[Path]) -> list[Path]:
         for path in sorted(found, key=lambda path: natural(path.as_posix()))
         if path.resolve() not in unwanted
         and not path.name.startswith((".", "~$"))
-        and not path.name.endswith(PLOT_ENDING)
+        and not _is_our_picture(path)
         and path.name.lower() not in _LITTER
     ]
+
+
+def _is_our_picture(path: Path) -> bool:
+    if path.suffix.lower() != ".png" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"Software\0mkscale" in file.read(200) or path.name.endswith(PLOT_ENDING)
 
 
 def _why_unread(path: Path) -> str | None:
@@ -126,12 +133,10 @@ def _opened(
     return arrays, refused
 
 
-def _previews_and_copies(
-    arrays: dict[Path, SourceArray], choice: Choice, lossy: bool
-) -> dict[Path, str]:
+def _previews_and_copies(arrays: dict[Path, SourceArray], lossy: bool) -> dict[Path, str]:
     """Where formats for export lie beside others, the files that are no further structures."""
     originals = {path.with_suffix("") for path in arrays if not _is_export(path)}
-    grids = {choice.shape, *(array.grid for path, array in arrays.items() if not _is_export(path))}
+    grids = {array.grid for path, array in arrays.items() if not _is_export(path)}
     reasons, alike, odd = {}, list[Path](), list[Path]()
     for path, array in arrays.items():
         if _is_export(path) and path.with_name(path.name[: -len(suffix_of(path))]) in originals:

@@ -62,6 +62,11 @@ def _number(name: str, value: Any) -> float:
     return float(value)
 
 
+def _phases(_name: str, value: Any) -> Phases:
+    """A pandas Series with a named index, as `set_index("grain")` gives, is a mapping."""
+    return value.to_dict() if getattr(getattr(value, "index", None), "name", None) else value
+
+
 def _dtype(name: str, value: Any) -> str:
     # NumPy takes these C names for 64 bits, which is seldom what a scanner's log means.
     if str(value) not in ("float", "int", "uint", "long"):
@@ -79,6 +84,7 @@ _CHECKS: dict[str, Any] = {
     "shape": _grid,
     "tile": _grid,
     "threshold": _number,
+    "phases": _phases,
     "spacing": lambda _, value: Spacing.given(value),
     "dtype": _dtype,
     "outside": _number,

@@ -40,14 +40,16 @@ def disputed(names: Sequence[str]) -> str | None:
 
 
 def counters(names: Sequence[str]) -> list[Decimal] | None:
-    """Each name's number, if they differ in one number and in nothing else."""
+    """Each name's number, if they differ only in numbers, of which the first tells them apart."""
+    found = []
     for number in (_WHOLE, _SIGNED):
         parts = [natural(name, number)[0] for name in names]
         if len(set(map(len, parts))) == 1:
             varying = [group for group in zip(*parts, strict=True) if len(set(group)) > 1]
-            if len(varying) == 1 and isinstance(varying[0][0], Decimal):
-                return list(map(Decimal, varying[0]))
-    return None
+            numeric = varying and all(isinstance(group[0], Decimal) for group in varying)
+            if numeric and (len(varying) == 1 or len(set(varying[0])) == len(names)):
+                found.append(varying)
+    return list(map(Decimal, min(found, key=len)[0])) if found else None
 
 
 def some(names: Sequence[object], most: int = 5) -> str:

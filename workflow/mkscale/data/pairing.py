@@ -18,6 +18,10 @@ _WHOLE = re.compile(r"0*([0-9]{1,18})(?:[.,]0+)?")  # a spreadsheet drops the ze
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, READERS))})(?=@|$)")
 
 
+def may_name_samples(header: str) -> bool:
+    return bool(_NAME_HEADER.fullmatch(header) or re.fullmatch(f"{_COUNTER}s?", header))
+
+
 def paired_rows(
     table: Table, names: Sequence[str], target: int, stack: bool
 ) -> tuple[list[Row], str | None]:

@@ -1,5 +1,6 @@
 """From the values that a file stores to phase indices 0, 1, …"""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -110,7 +111,7 @@ def _checked(phases: Any) -> list[float]:
     if not (numbers and 0 < len(set(listed)) == len(listed) <= _MOST_LISTED):
         raise InputError(
             f"`phases` must list up to {_MOST_LISTED} different numbers, or name a table of "
-            f"grains, not {phases}."
+            f"grains, not {reprlib.repr(phases)}."
         )
     return [_plain(value) for value in listed]
 

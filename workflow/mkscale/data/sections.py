@@ -32,11 +32,14 @@ def sections_of(source: Source, phase_map: PhaseMap | None, outside: float | Non
     planes = _through_volume(source) if len(first.grid) == 3 else _first_images(source)
     spacing = source.spacing if len(source.grid) == len(first.grid) else None
     steps, unit = spacing or (1, 1, 1), (spacing.unit or "units") if spacing else "voxels"
+    names = [f"axis {axis}" for axis in range(len(first.grid))]
+    if first.array.axes:
+        names = [f"{name}, {a}" for name, a in zip(names, "zyx"[-len(names) :], strict=True)]
     sections = []
     for label, title, stored, axes in planes:
         hidden = np.isnan(stored) if outside is None else is_outside(stored, outside)
         values, known = phase_map.look_up(stored, label) if phase_map else (stored, np.True_)
-        down, across = (f"axis {axis} ({unit})" for axis in axes)
+        down, across = (f"{names[axis]} ({unit})" for axis in axes)
         height, width = (size * steps[axis] for size, axis in zip(stored.shape, axes, strict=True))
         masked = np.ma.masked_array(values, hidden | ~known)
         sections.append(Section(title, masked, (down, across), (height, width)))
@@ -61,7 +64,7 @@ def _through_volume(source: Source) -> Iterator[Plane]:
     name = "sample 0" if first.stacked else first.label
     for axis, plane in enumerate([middle, np.concatenate(rows), np.concatenate(columns)]):
         down, across = (other for other in range(3) if other != axis)
-        title = f"{name} at {first.grid[axis] // 2} on axis {axis}"
+        title = f"{name}, slice {first.grid[axis] // 2} along axis {axis}"
         yield first.label, title, np.asarray(plane), (down, across)
 
 

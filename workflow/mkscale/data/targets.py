@@ -12,10 +12,11 @@ import numpy as np
 from mkscale.data.formats import ARRAY_FORMATS, open_array, suffix_of
 from mkscale.data.formats.base import SourceArray
 from mkscale.data.formats.choice import Choice
+from mkscale.data.named_arrays import table_with_names
 from mkscale.data.ordering import counters, disputed
 from mkscale.data.pairing import paired_rows
 from mkscale.data.sources import Source
-from mkscale.data.tables import folded, number_in, read_table, refuse_ambiguous_marks
+from mkscale.data.tables import Table, folded, number_in, read_table, refuse_ambiguous_marks
 from mkscale.errors import InputError
 
 
@@ -25,11 +26,12 @@ class Samples(NamedTuple):
     names: Sequence[str]
     files: Sequence[str] = ()  # or folders, that they come from; an array's samples have none
     kept: np.ndarray | None = None  # Those that are dropped may have a target too, or not.
+    path: Path | None = None  # of their source
 
     @classmethod
     def of(cls, source: Source) -> "Samples":
         files = [one.label for one in source.arrangements if not one.stacked]
-        return cls(source.all_names, files, source.kept)
+        return cls(source.all_names, files, source.kept, Path(source.name).resolve())
 
     @classmethod
     def numbered(cls, count: int) -> "Samples":
@@ -53,9 +55,15 @@ def read_targets(path: Path, column: str, samples: Samples) -> Targets:
     parts: tuple[Path, ...] = ()
     if holds_arrays(path):
         array = open_array(path, Choice(None if suffix_of(path) == ".npy" else column))
-        values, paired_by, parts = _from_array(array, kept), None, array.parts
+        parts = array.parts
+        # In the structures' own file, each target is in its sample's row.
+        table = None if samples.path == path.resolve() else table_with_names(path, array, column)
+        if table:
+            values, paired_by = _from_table(table, column, samples, kept)
+        else:
+            values, paired_by = _from_array(array, kept), None
     else:
-        values, paired_by = _from_table(path, column, samples, kept)
+        values, paired_by = _from_table(read_table(path, column), column, samples, kept)
     pairs = _first_pairs(list(compress(samples.names, kept)), values)
     if not paired_by and len(samples.files) > 1:
         _check_order(path, samples.files, pairs)
@@ -94,11 +102,10 @@ def _from_array(array: SourceArray, kept: np.ndarray) -> np.ndarray:
 
 
 def _from_table(
-    path: Path, column: str, samples: Samples, kept: np.ndarray
+    table: Table, column: str, samples: Samples, kept: np.ndarray
 ) -> tuple[np.ndarray, str | None]:
     names, stack = samples.names, not samples.files and samples.names[0].isdigit()
-    table = read_table(path, column)
-    position = table.header.index(folded(column))
+    path, position = table.path, table.header.index(folded(column))
     refuse_ambiguous_marks(table, position)
     if len(table.rows) == len(names) and not kept.all():
         rows, paired_by = paired_rows(table, names, position, stack)

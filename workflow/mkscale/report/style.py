@@ -55,7 +55,9 @@ def save(figure: Figure, *paths: Path) -> None:
     dpi = min(_DOTS_PER_INCH, _MOST_DOTS / max(figure.get_size_inches()))
     for path in paths:
         with replacing(path) as temporary:
-            figure.savefig(temporary, dpi=dpi)
+            # The mark keeps a picture that lands among scans from being read as one.
+            mark = {"Software": "mkscale"} if path.suffix.lower() == ".png" else None
+            figure.savefig(temporary, dpi=dpi, metadata=mark)
         figure.set_layout_engine("none")  # laying it out takes as long as drawing it
 
 

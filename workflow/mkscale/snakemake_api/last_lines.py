@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from mkscale.files import read_json
+from mkscale.study.axes import slug
 from mkscale.study.layout import Layout
 
-_CHANCE_R2 = 0.25
+_CHANCE_R2, _CHANCE_HELD_OUT_R2 = 0.25, 0.5
 _MISPAIRED = (
-    "Not even the volume fraction predicts the targets of {}. If they were measured, they may be "
-    "mispaired with the samples; the log of the rule targets shows the first pairs."
+    "Not even the volume fraction predicts the targets of {}, so they may be mispaired with the "
+    "samples. The log of the rule targets shows the first pairs."
 )
 
 
@@ -34,7 +36,7 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
         best = max(scored, key=lambda cell: float(cell["r2"]))
         alone = f"volume fraction alone {float(best['r2_volume_fraction']):.3f}"
         lines.append(("Accuracy", f"best held-out R² {float(best['r2']):.3f} ({alone})"))
-    lines += [("Warning", _MISPAIRED.format(name)) for name in _unpredictable(scored)]
+    lines += [("Warning", _MISPAIRED.format(name)) for name in _unpredictable(scored, layout)]
     flags = Counter(f"{cell['engine']}: {cell['flag']}" for cell in timed if cell["flag"])
     lines += [("Flagged", f"{count} × {flag}") for flag, count in flags.items()]
     failed = [cell for cell in cells if cell["status"] == "failed"]
@@ -52,12 +54,17 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
     return "\n".join(["", *(f"{label:<9} {text}" for label, text in lines), ""])
 
 
-def _unpredictable(scored: list[dict[str, str]]) -> list[str]:
-    best: dict[str, float] = {}
-    for cell in scored:
-        scores = float(cell["r2"]), float(cell["r2_volume_fraction"])
-        best[cell["dataset"]] = max(*scores, best.get(cell["dataset"], 0))
-    return [dataset for dataset, r2 in best.items() if r2 < _CHANCE_R2]
+def _unpredictable(scored: list[dict[str, str]], layout: Layout) -> list[str]:
+    """The datasets with measured targets that neither a model nor the volume fraction predicts."""
+    good = {cell["dataset"] for cell in scored if float(cell["r2"]) >= _CHANCE_HELD_OUT_R2}
+    files = {c["dataset"]: layout.targets(slug(c["dataset"])) for c in scored}
+    return [
+        dataset
+        for dataset, file in files.items()
+        if dataset not in good
+        and file.exists()
+        and read_json(file, "targets").get("volume_fraction_r2", 1) < _CHANCE_R2
+    ]
 
 
 def _engine_ratios(layout: Layout) -> str:

@@ -25,7 +25,7 @@ from mkscale.study.stamps import Settings
 _QUANTITIES = {"stiffness": "C11 (units of Young's modulus)", "conductivity": "conductivity"}
 # Only a timed cell makes a Dask array of a store.
 _DASK = ("compute.dask_internals",)
-_MEASURED = ("data.store", "data.targets", "jobs.ingest")
+_MEASURED = ("data.phases", "data.store", "data.targets", "jobs.ingest")
 _READERS = tuple(
     f"data.formats.{file.stem}"
     for file in (PACKAGE / "data/formats").glob("[a-z]*.py")

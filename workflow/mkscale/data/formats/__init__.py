@@ -57,7 +57,10 @@ def open_array(path: Path, choice: Choice) -> SourceArray:
     if not path.exists():
         raise InputError(f"{path} does not exist. Paths start from the working folder.")
     if suffix_of(path) not in READERS:
-        raise InputError(f"{path} is of no known format. The formats are {' '.join(READERS)}.")
+        raise InputError(
+            f"{path} is of no known format ({' '.join(READERS)}). If it is bare values or HDF5, "
+            "give it the suffix .raw or .h5."
+        )
     with reading(str(path)):
         if path.is_file() and not path.stat().st_size:
             raise ValueError("it is empty")

@@ -1,13 +1,13 @@
 """An array whose file says what each axis is, put in the order samples, z, y, x."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from mkscale.data.formats.base import Index, SourceArray, Take
+from mkscale.data.formats.base import Index, SourceArray, Take, Unsuitable
 from mkscale.data.formats.choice import Choice, picks_in
 from mkscale.errors import InputError
 from mkscale.spacing import Spacing
@@ -25,7 +25,7 @@ AxisSizes = Mapping[
 def by_axes(array: SourceArray, axes: str, choice: Choice, sizes: AxisSizes) -> SourceArray:
     lengths = dict(zip(axes, array.shape, strict=True))
     if axes.count("c") > 1:
-        raise ValueError("it has several axes that are neither space nor time")
+        raise Unsuitable("several of its axes are neither space nor time. Save one volume of it")
     picks = _picks(array.name, lengths, choice)
     long = {letter for letter in axes if lengths[letter] > 1 and letter not in picks}
     # A z of one slice says that the axis before it counts samples, and is not depth.
@@ -46,6 +46,13 @@ def by_axes(array: SourceArray, axes: str, choice: Choice, sizes: AxisSizes) -> 
         )
     spacing, one = spacing_of(sizes, lengths), array.ndim < 4
     return replace(array, axes=letters, spacing=spacing, is_structure=one, is_image=True)
+
+
+def with_channels(labels: Sequence[object], shape: Sequence[int]) -> str | None:
+    """A plain array's labels as axes, if it has channels, which would else pass for samples."""
+    axes = "".join(str(label).lower() for label in labels)
+    known = len(axes) == len(labels) == len(shape) > 3 and set("yxc") <= set(axes) <= set("tzyxc")
+    return axes if known else None
 
 
 def _picks(name: str, lengths: Mapping[str, int], choice: Choice) -> dict[str, int]:
@@ -86,7 +93,7 @@ def brightness(pixels: np.ndarray) -> np.ndarray:
     """From grey or colour channels on the last axis, perhaps with alpha. Grey keeps its level."""
     if pixels.shape[-1] in (2, 4):
         if pixels[..., -1].min() != pixels[..., -1].max():
-            raise ValueError("parts of it are transparent, so their phase is unclear")
+            raise Unsuitable("it is partly transparent, which is no phase. Give it a background")
         pixels = pixels[..., :-1]
     if (pixels == pixels[..., :1]).all():
         return pixels[..., 0]

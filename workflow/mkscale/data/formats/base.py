@@ -90,12 +90,18 @@ def ranges(index: Index, shape: Sequence[int]) -> list[range]:
     return [range(size)[part] for size, part in zip(shape, padded(index, len(shape)), strict=True)]
 
 
+class Unsuitable(Exception):
+    """A file is sound, but of no use as it is. The message says why, and what to do."""
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError, Warning):
         raise
+    except Unsuitable as problem:
+        raise InputError(f"{name} cannot be used: {problem}.") from None
     except Exception as error:  # each library and codec has errors of its own
         cause = " ".join(str(error).split())[:300] or type(error).__name__
         raise InputError(f"{name} cannot be read ({cause}). Save or copy it again.") from None

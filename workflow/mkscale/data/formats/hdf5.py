@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.data.formats.axes import by_axes, spacing_of
+from mkscale.data.formats.axes import by_axes, spacing_of, with_channels
 from mkscale.data.formats.base import Index, SourceArray, check_size
 from mkscale.data.formats.choice import Choice, picks_in
 from mkscale.data.formats.hdf5_storage import open_file, parts_of
@@ -31,7 +31,7 @@ def open_hdf5(path: Path, choice: Choice) -> SourceArray:
             array = replace(array, parts=tuple(sorted(parts_of(node) - {path.resolve()})))
         except LookupError as gap:
             array = replace(array, unwritten=str(gap))
-        axes = _ilastik_axes(node)
+        axes = with_channels(_labels(node), node.shape)
         if picks_in(choice.key) and not (axes or choice.found_in([key])):
             raise InputError(f"{name} does not say what its axes are. Give `key` its name alone.")
         if "MATLAB_class" in node.attrs or path.suffix.lower() == ".mat":
@@ -96,10 +96,10 @@ def _holds_numbers(key: str, node: Any) -> bool:
     return bool(getattr(node, "shape", None)) and node.dtype.kind in "buif" and not hidden
 
 
-def _ilastik_axes(node: Any) -> str | None:
-    """It ends a volume with an axis of channels, which would make it pass for a stack."""
-    axes = "".join(re.findall(r'"key": *"(\w)"', str(node.attrs.get("axistags"))))
-    return axes if len(axes) == node.ndim > 3 and set(axes) <= set("tzyxc") else None
+def _labels(node: Any) -> list[str]:
+    """Of its axes, as ilastik or HDF5 itself keeps them."""
+    tags = re.findall(r'"key": *"(\w)"', str(node.attrs.get("axistags")))
+    return tags or list(np.ravel(node.attrs.get("DIMENSION_LABELS", [])))
 
 
 def _dream3d_spacing(node: Any) -> Spacing | None:

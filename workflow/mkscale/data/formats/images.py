@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.data.formats.axes import brightness
-from mkscale.data.formats.base import SourceArray, at_once, check_size
+from mkscale.data.formats.base import SourceArray, Unsuitable, at_once, check_size
 from mkscale.data.formats.choice import Choice
 
 JPEG_SUFFIXES = (".jpg", ".jpeg")
@@ -18,7 +18,7 @@ def open_picture(path: Path, choice: Choice) -> SourceArray:
     choice.refuse_key(path)
     with _open(path) as image:
         if getattr(image, "n_frames", 1) > 1:
-            raise ValueError("it is an animation; save its frames as a TIFF stack")
+            raise Unsuitable("it is an animation. Save its frames as a TIFF stack")
         turned = image.format == "JPEG" and image.getexif().get(_ORIENTATION) in _ON_ITS_SIDE
         shape = image.size if turned else image.size[::-1]
         dtype, inverted = np.dtype(_GREY_TYPES.get(image.mode, "f8")), _is_inverted(image)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.data.formats.axes import by_axes
-from mkscale.data.formats.base import Index, SourceArray, ranges
+from mkscale.data.formats.base import Index, SourceArray, Unsuitable, ranges
 from mkscale.data.formats.binary import CHUNK_BYTES, Binary, require_bytes
 from mkscale.data.formats.choice import Choice
 
@@ -35,7 +35,7 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
     array = SourceArray(str(path), shape, dtype, partial(_take, path.absolute(), shape))
     if re.search(rb"CompressedData *= *[Tt1]", header):
         if len(files) > 1:
-            raise ValueError("its data is compressed in several files, not in one")
+            raise Unsuitable("its data is compressed in several files. Save it as one .mha")
         stored = dtype.newbyteorder(">" if re.search(rb"ByteOrderMSB *= *[Tt1]", header) else "<")
         binary = Binary(files[0].absolute(), shape, stored, unpacker=(_inflated, start))
         array = binary.as_array(str(path))
@@ -51,7 +51,7 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
 def _check_lengths(array: SourceArray, header: bytes, files: list[Path], start: int) -> None:
     """ITK leaves stray memory for a slice that has no file, and ignores data that is left over."""
     if re.search(rb"BinaryData *= *[Ff0]", header):
-        raise ValueError("its data is text; save it as binary")
+        raise Unsuitable("its data is text. Save it as binary")
     if len(files) not in (1, slices := math.prod(array.shape[:-3])):
         raise ValueError(f"it names {len(files)} files for {slices} slices")
     stated = re.search(rb"HeaderSize *= *(-?\d+)", header)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.data.formats.axes import AxisSizes, by_axes
-from mkscale.data.formats.base import SourceArray, at_once, check_size
+from mkscale.data.formats.base import SourceArray, Unsuitable, at_once, check_size
 from mkscale.data.formats.binary import Binary, chunks_of, require_bytes
 from mkscale.data.formats.choice import Choice
 
@@ -32,7 +32,10 @@ def open_nrrd(path: Path, choice: Choice) -> SourceArray:
     if "datafile" in fields:
         data, start = path.parent / fields["datafile"], 0
         if not data.is_file():
-            raise ValueError(f"its data, {fields['datafile']}, is not one file beside it")
+            raise Unsuitable(
+                f"its data, {fields['datafile']}, is missing or in several files. Copy that too, "
+                "or save it as one .nrrd"
+            )
     shape, dtype = tuple(map(int, header["sizes"][::-1])), _dtype(header)
     binary = Binary(data.absolute(), shape, dtype, fields.get("byteskip", 0))
     streams = binary.offset >= 0 and not fields.get("lineskip")

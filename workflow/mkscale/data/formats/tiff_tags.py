@@ -1,11 +1,13 @@
 """What a TIFF's tags say of its axes and its voxels, in the dialects of its writers."""
 
 import math
+import warnings
 from numbers import Real
 from typing import Any
 from xml.etree import ElementTree
 
 from mkscale.data.formats.axes import AxisSizes
+from mkscale.data.formats.base import Unsuitable
 from mkscale.data.formats.choice import Choice, picks_in
 from mkscale.errors import InputError
 
@@ -23,14 +25,21 @@ def axes_of(name: str, series: Any, letters: str, shape: tuple[int, ...], choice
     known = {letter: letter.lower() for letter in "TZYXCS"} | {"I": "?", "Q": "?"}
     axes = "".join(known.get(letter, other) for letter in letters)
     if "s" in axes and page.photometric not in (0, 1, 2) and page.compression != 7:  # 7 is JPEG.
-        raise ValueError(f"its colours are {page.photometric.name}; save it as grey or RGB")
+        raise Unsuitable(f"its colours are {page.photometric.name}. Save it as grey or RGB")
     if "c" in picks_in(choice.key):
         return axes if "c" in axes else axes.replace("s", "c")
     long = [(letter, size) for letter, size in zip(axes, shape, strict=True) if size > 1]
     if choice.shape == tuple(size for _, size in long) and axes.endswith("yxs"):
         return axes[:-3] + "?yx"  # tifffile takes a last axis of 3 or 4 for colours.
     if series.kind == "shaped" and axes.endswith("syx"):
-        return axes.replace("s", "?")  # It also stores 3 or 4 slices as planes of colour.
+        if axes == "syx" and not (choice.shape or choice.usual_shape):
+            warnings.warn(
+                f"{name} has {shape[0]} planes of colour, but tifffile also saves slices so. "
+                f"They are read as slices: set `shape` to {','.join(map(str, shape))} to confirm "
+                "that, or `key` to channel=0 for one colour.",
+                stacklevel=2,
+            )
+        return axes.replace("s", "?")
     if dict(long).get("s", 0) > _MOST_CHANNELS:
         return axes.replace("s", "c")
     if "c" in dict(long) and _channels_are_depth(name, series, long, choice):
@@ -65,7 +74,8 @@ def _channels_are_depth(
 
 def is_inverted(page: Any) -> bool:
     if page.photometric == 3:  # It has a palette.
-        return bool(page.colormap[:, 0].min() == page.colormap.max() > 0)
+        red, green, blue = page.colormap
+        return bool((red == green).all() and (red == blue).all() and red[0] == red.max() > 0)
     return page.photometric == 0
 
 
@@ -88,18 +98,19 @@ def voxel_sizes(series: Any) -> AxisSizes:
     unit, scale = notes.get("unit"), 1.0
     if not all(page.resolution) or unit == "inch":  # ImageJ keeps a size for print in inches.
         return {}
-    if not unit and page.resolutionunit in _RESOLUTION_UNITS:
+    # Micro-Manager gives ImageJ a unit, but its resolution in centimetres.
+    if page.resolutionunit in _RESOLUTION_UNITS and (not unit or page.resolutionunit == 3):
         unit, scale = _RESOLUTION_UNITS[page.resolutionunit]
         dots = (25.4 if unit == "mm" else 25_400) * page.resolution[0] / scale
         for_print = any(math.isclose(dots, usual, rel_tol=0.01) for usual in _DOTS_PER_INCH)
-        if for_print and math.isclose(*page.resolution):
+        if for_print and "unit" not in notes and math.isclose(*page.resolution):
             return {}
     sizes = {"x": (scale / page.resolution[0], unit)}
     sizes["y"] = scale / page.resolution[1], notes.get("yunit", unit)
     # ImageJ leaves out a depth of 1, but also has that where none was ever set.
     depth = notes.get("spacing", 1 if unit and page.resolution == (1, 1) else None)
-    if isinstance(depth, Real) and (scale == 1 or "zunit" in notes):
-        sizes["z"] = abs(float(depth)), notes.get("zunit", unit)
+    if isinstance(depth, Real) and (scale == 1 or "unit" in notes):
+        sizes["z"] = abs(float(depth)), notes.get("zunit", notes.get("unit", unit))
     return sizes
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.data.formats.axes import AxisSizes, by_axes
+from mkscale.data.formats.axes import AxisSizes, by_axes, with_channels
 from mkscale.data.formats.base import Index, SourceArray, check_size
-from mkscale.data.formats.choice import Choice
+from mkscale.data.formats.choice import Choice, picks_in
 from mkscale.data.zarr_chunks import read_region
 from mkscale.errors import InputError
 
@@ -35,7 +35,11 @@ def open_zarr(path: Path, choice: Choice) -> SourceArray:
         node, name, place = node[key], f"'{key}' in {path}", place / key
     check_size(f"A chunk of {name}", node.chunks, node.dtype, "Save it in smaller chunks.")
     array = SourceArray(name, node.shape, node.dtype, partial(_take, node), node.chunks)
-    image = _image_above(place)
+    labels = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
+    axes = with_channels(labels or (), node.shape)
+    image = _image_above(place) or ((axes, {}) if axes else None)
+    if not image and picks_in(choice.key) and not choice.found_in([place.as_posix()]):
+        raise InputError(f"{name} does not say what its axes are. Give `key` its name alone.")
     if name == str(path):
         (choice.without_picks() if image else choice).refuse_key(path)
     return by_axes(array, image[0][-array.ndim :], choice, image[1]) if image else array
@@ -52,7 +56,7 @@ def _chosen(path: Path, root: Any, choice: Choice) -> str:
             coarser += rest
     keys = sorted(key for key, node in nodes.items() if hasattr(node, "shape"))
     if not finest:
-        return choice.among(path, keys)
+        return (choice if choice.found_in(keys) else choice.without_picks()).among(path, keys)
     choice = choice.without_picks()
     groups = choice.found_in(list(finest)) if choice.key and choice.key not in keys else []
     if len(groups) == 1:
