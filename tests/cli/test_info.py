@@ -8,10 +8,10 @@ import tifffile
 import saving
 from commands import run
 from mkscale import PropertyModel, synthesize
+from mkscale.data.opening import survey
 from mkscale.data.options import Reading
 from mkscale.data.phases import PhaseMap
 from mkscale.data.sections import sections_of
-from mkscale.data.sources import survey
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -47,8 +47,10 @@ def test_a_few_planes_may_be_channels_or_slices(name):
 def test_named_channels_are_never_taken_for_depth():
     notes = {"axes": "CYX", "Channel": {"Name": ["Fe", "Ni", "Cr", "Mo", "Mn", "Si"]}}
     tifffile.imwrite("a.ome.tif", VOLUME, metadata=notes)
-    with pytest.raises(InputError, match="6 channels"):
-        read_structures("a.ome.tif")
+    tifffile.imwrite("a.tif", VOLUME, imagej=True, metadata={"mode": "composite"})
+    for name in DIALECTS:
+        with pytest.raises(InputError, match="6 channels"):
+            read_structures(name)
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])

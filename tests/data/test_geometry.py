@@ -53,6 +53,7 @@ def test_a_wrong_spacing(given):
     ("tags", "expected"),
     [
         ({}, "None"),
+        ({"resolution": (72, 72), "resolutionunit": "none"}, "None"),
         ({"resolution": (300, 300), "resolutionunit": "inch"}, "None"),
         ({"resolution": (28.35, 28.35), "resolutionunit": "centimeter"}, "None"),
         ({"resolution": (5000, 2500), "resolutionunit": "centimeter"}, "4×2 µm"),

@@ -13,12 +13,13 @@ from mkscale.data.formats import suffix_of
 from mkscale.data.formats.axes import AXIS_NAMES
 from mkscale.data.layouts import VolumeOrStack
 from mkscale.data.listing import count_passed_over
+from mkscale.data.opening import survey
 from mkscale.data.options import Reading
 from mkscale.data.ordering import some
 from mkscale.data.outside import NoSampleInside, within_specimen
 from mkscale.data.phases import NotPhases, PhaseMap
 from mkscale.data.sections import in_slices, sections_of
-from mkscale.data.sources import Source, survey
+from mkscale.data.sources import Source
 from mkscale.errors import InputError
 from mkscale.model.model_file import is_model
 from mkscale.progress import with_progress

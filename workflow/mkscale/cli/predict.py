@@ -15,10 +15,11 @@ from mkscale.compute.devices import device_for
 from mkscale.csv_files import write_table
 from mkscale.data.arrangement import spelled
 from mkscale.data.layouts import Expected
+from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
 from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap, refuse_lossy
-from mkscale.data.sources import Source, open_source
+from mkscale.data.sources import Source
 from mkscale.data.structures import lazy_indices
 from mkscale.data.targets import holds_arrays
 from mkscale.errors import InputError

@@ -12,10 +12,11 @@ from numpy.typing import DTypeLike
 
 from mkscale.compute.arrays import Array
 from mkscale.data.arrangement import PIECE_VOXELS, Piece
+from mkscale.data.opening import open_source
 from mkscale.data.options import Grid, Phases, Reading
 from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap
-from mkscale.data.sources import Source, open_source
+from mkscale.data.sources import Source
 from mkscale.spacing import Sizes, Spacing
 
 

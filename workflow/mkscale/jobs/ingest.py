@@ -3,10 +3,11 @@ from pathlib import Path
 
 import numpy as np
 
+from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
 from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap
-from mkscale.data.sources import Source, open_source
+from mkscale.data.sources import Source
 from mkscale.data.store import write_dataset
 from mkscale.errors import InputError
 from mkscale.files import naming, overlaps

@@ -11,10 +11,11 @@ import numpy as np
 from mkscale.config.study import Dataset
 from mkscale.data.formats import READERS, suffix_of
 from mkscale.data.layouts import VolumeOrStack
+from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
 from mkscale.data.outside import keeping, wholly_inside
 from mkscale.data.phases import PhaseMap, refuse_lossy
-from mkscale.data.sources import Source, open_source
+from mkscale.data.sources import Source
 from mkscale.data.targets import Samples, holds_arrays, read_targets
 from mkscale.errors import InputError
 from mkscale.files import overlaps, replacing

@@ -40,5 +40,5 @@ def _unzipped(path: Path) -> Iterator[bytes]:
 def _scaled(take: Take, slope: float, intercept: float, index: Index) -> np.ndarray:
     """The header has the slope in float32, by which a label 1 would become 1.00000006."""
     values = take(index).astype(float) * slope + intercept
-    rounding = np.minimum(1e-6 * (abs(values) + abs(intercept)), abs(slope) / 10)
+    rounding = np.minimum(2e-7 * (abs(values) + abs(intercept)), abs(slope) / 10)
     return np.where(abs(values - values.round()) <= rounding, values.round(), values)

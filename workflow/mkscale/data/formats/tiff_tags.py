@@ -57,10 +57,7 @@ def _channels_are_depth(
         return True
     if letters == "cyx" and choice.shape == tuple(page):
         return True
-    file = series.parent
-    named = (file.imagej_metadata or {}).keys() & {"LUTs", "Ranges"} or any(
-        "Name" in channel.attrib for channel in _ome_pixels(series).findall("{*}Channel")
-    )
+    named = _has_real_channels(series)
     if letters == "cyx" and (named or count <= _MOST_CHANNELS):
         if "c" in picks_in(choice.fallback):
             return False
@@ -70,6 +67,14 @@ def _channels_are_depth(
         )
     stacked = choice.shape == tuple(grid) and letters.endswith("cyx") and count > _MOST_CHANNELS
     return letters == "cyx" or (stacked and not named)
+
+
+def _has_real_channels(series: Any) -> bool:
+    """Channels that someone meant have names or colours."""
+    notes = series.parent.imagej_metadata or {}
+    if "LUTs" in notes or "Ranges" in notes or notes.get("mode") in ("composite", "color"):
+        return True
+    return any("Name" in channel.attrib for channel in _ome_pixels(series).findall("{*}Channel"))
 
 
 def is_inverted(page: Any) -> bool:
@@ -94,24 +99,33 @@ def voxel_sizes(series: Any) -> AxisSizes:
         return {axis: (scan.get(side, 0) * 1e9, "nm") for axis, side in sides.items()}
     if zeiss := (file.sem_metadata or {}).get("ap_image_pixel_size"):
         return dict.fromkeys("yx", zeiss[1:])
-    notes = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
+    return _by_resolution(page, file.imagej_metadata or (file.shaped_metadata or [{}])[0])
+
+
+def _by_resolution(page: Any, notes: dict[str, Any]) -> AxisSizes:
+    """ImageJ's `notes` add the unit and the depth."""
+    across, down = page.resolution
     unit, scale = notes.get("unit"), 1.0
-    if not all(page.resolution) or unit == "inch":  # ImageJ keeps a size for print in inches.
-        return {}
     # Micro-Manager gives ImageJ a unit, but its resolution in centimetres.
     if page.resolutionunit in _RESOLUTION_UNITS and (not unit or page.resolutionunit == 3):
         unit, scale = _RESOLUTION_UNITS[page.resolutionunit]
-        dots = (25.4 if unit == "mm" else 25_400) * page.resolution[0] / scale
-        for_print = any(math.isclose(dots, usual, rel_tol=0.01) for usual in _DOTS_PER_INCH)
-        if for_print and "unit" not in notes and math.isclose(*page.resolution):
-            return {}
-    sizes = {"x": (scale / page.resolution[0], unit)}
-    sizes["y"] = scale / page.resolution[1], notes.get("yunit", unit)
+    if not (across and down) or (across == down and _is_for_print(across / scale, unit, notes)):
+        return {}
+    sizes = {"x": (scale / across, unit), "y": (scale / down, notes.get("yunit", unit))}
     # ImageJ leaves out a depth of 1, but also has that where none was ever set.
-    depth = notes.get("spacing", 1 if unit and page.resolution == (1, 1) else None)
+    depth = notes.get("spacing", 1 if unit and across == down == 1 else None)
     if isinstance(depth, Real) and (scale == 1 or "unit" in notes):
         sizes["z"] = abs(float(depth)), notes.get("zunit", notes.get("unit", unit))
     return sizes
+
+
+def _is_for_print(per_unit: float, unit: str | None, notes: dict[str, Any]) -> bool:
+    if "unit" in notes:
+        return unit == "inch"
+    if not unit:
+        return "spacing" not in notes
+    dots = per_unit * (25.4 if unit == "mm" else 25_400)
+    return any(math.isclose(dots, usual, rel_tol=0.01) for usual in _DOTS_PER_INCH)
 
 
 def _ome_pixels(series: Any) -> ElementTree.Element:
