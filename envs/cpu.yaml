@@ -21,7 +21,6 @@ dependencies:
   - pillow
   - plotly
   - psutil
-  - pynrrd
   - scikit-learn=1.9
   - scipy=1.17
   - simpleitk
@@ -29,3 +28,6 @@ dependencies:
   - tifffile
   - tqdm
   - zarr=3.1
+  - pip
+  - pip:
+      - pynrrd  # conda-forge's build would hold NumPy at 1.

@@ -21,7 +21,6 @@ dependencies:
   - pillow
   - plotly
   - psutil
-  - pynrrd
   - scikit-learn=1.9
   - scipy=1.17
   - simpleitk
@@ -32,3 +31,6 @@ dependencies:
   - array-api-compat
   - cupy>=13.4,<15
   - nvidia-ml-py
+  - pip
+  - pip:
+      - pynrrd  # conda-forge's build would hold NumPy at 1.

@@ -20,7 +20,6 @@ dependencies:
   - pillow
   - plotly
   - psutil
-  - pynrrd
   - scikit-learn=1.9
   - scipy=1.17
   - simpleitk
@@ -33,3 +32,4 @@ dependencies:
   - pip
   - pip:
       - pymks==0.4.1
+      - pynrrd  # conda-forge's build would hold NumPy at 1.

@@ -156,7 +156,7 @@ def test_a_command_names_the_output_that_has_no_room(command, monkeypatch, capsy
 
 def test_a_full_temporary_folder_is_named(folder, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder / "scratch"))
-    monkeypatch.setattr("mkscale.data.formats.numpy_files._MEMORY_BYTES", 0)
+    monkeypatch.setattr("mkscale.data.formats.binary.MOST_IN_MEMORY", 0)
     Path("scratch").mkdir()
     np.savez_compressed("x.npz", synthesize(9, shape=(8, 8)))
     credentials = Credentials.new()

@@ -77,5 +77,4 @@ def test_each_jobs_imports_are_in_its_environment_file(name):
 
 
 def test_all_conda_environments_have_the_same_libraries():
-    cpu = environment("cpu")
-    assert environment("pymks")[: len(cpu)] == environment("gpu")[: len(cpu)] == cpu
+    assert set(environment("cpu")) <= set(environment("pymks")) & set(environment("gpu"))

@@ -103,8 +103,8 @@ def count_reads():
     """On a Dask worker: how many chunks it has read since the last call."""
     from mkscale.data import store
 
-    if not isinstance(store.read_rows, Mock):
-        store.read_rows = Mock(wraps=store.read_rows)
-    count = store.read_rows.call_count
-    store.read_rows.reset_mock()
+    if not isinstance(store.read_region, Mock):
+        store.read_region = Mock(wraps=store.read_region)
+    count = store.read_region.call_count
+    store.read_region.reset_mock()
     return count

@@ -50,4 +50,4 @@ def test_spilled_rows_can_travel():
 def test_a_scratch_folder_that_cannot_be_written_is_named(monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", "/no/such/folder")
     with pytest.raises(MkscaleError, match=r"/no/such/folder.*TMPDIR"):
-        TwoPointPCA(memory_limit="1MB").fit(synthesize(9, shape=(9, 9)))
+        TwoPointPCA(memory_limit="1MB").fit(synthesize(10, shape=(9, 9)))
