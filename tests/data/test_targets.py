@@ -176,7 +176,12 @@ def test_no_pairing_by_an_order_that_another_sort_disputes(tmp_path, names, way)
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     "names",
-    [FILES, ["scan-1.tif", "scan-2.nii.gz", "scan-10.tif"], ["f0.9.png", "f1.0.png", "f1.1.png"]],
+    [
+        FILES,
+        ["scan-1.tif", "scan-2.nii.gz", "scan-10.tif"],
+        ["SCAN-1.TIF", "SCAN-2.NII.GZ", "SCAN-10.TIF"],
+        ["f0.9.png", "f1.0.png", "f1.1.png"],
+    ],
 )
 def test_one_numbered_series_pairs_by_order_without_a_word(tmp_path, names):
     assert paired(tmp_path, "y\n1\n2\n3", names) == [1, 2, 3]

@@ -13,7 +13,7 @@ _SIGNED = rf"(?:(?<![^ _=(/])-)?{_DECIMAL}"  # The dash of scan-1 only separates
 def natural(
     name: str, number: str = _WHOLE, *, keep_case: bool = False
 ) -> tuple[list[str | Decimal], str]:
-    stem = name.removesuffix(".gz").rpartition(".")[0] or name
+    stem = re.sub(r"(?i)\.gz$", "", name).rpartition(".")[0] or name
     parts = re.split(f"({number})", stem if keep_case else stem.casefold())
     return [_value(part) if index % 2 else part for index, part in enumerate(parts)], name
 
