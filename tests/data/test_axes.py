@@ -10,9 +10,12 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from PIL import Image
 
 import saving
 from mkscale import read_structures
+from mkscale.data.formats import open_array
+from mkscale.data.formats.choice import Choice
 from mkscale.errors import InputError
 from oracles import random_structures
 from saving import assert_reads
@@ -213,3 +216,43 @@ def test_planes_of_colour_are_slices_only_aloud():
         assert_reads("a.tif", VOLUME[None, :3])
     assert_reads("a.tif", VOLUME[None, :3], shape=(3, 8, 10))
     assert_reads("a.tif", VOLUME[None, 1], key="channel=1")
+    tifffile.imwrite("a.tif", X[:, :3], photometric="rgb", planarconfig="separate")
+    with pytest.warns(UserWarning, match="3 planes of colour.*`shape` to 3,8,10"):
+        assert_reads("a.tif", X[:, :3])
+
+
+@pytest.mark.parametrize("images", [X[:3], X[:3, :1]])
+def test_each_file_of_an_ome_set_gives_its_own_image(images):
+    depth = images.shape[1]
+    listed = "".join(
+        f'<Image ID="Image:{n}"><Pixels ID="Pixels:{n}" DimensionOrder="XYZCT" Type="uint8" '
+        f'SizeX="10" SizeY="8" SizeZ="{depth}" SizeC="1" SizeT="1">'
+        f'<Channel ID="Channel:{n}:0" SamplesPerPixel="1"/><TiffData PlaneCount="{depth}">'
+        f'<UUID FileName="p{n}.ome.tif">urn:uuid:{n}</UUID></TiffData></Pixels></Image>'
+        for n in range(3)
+    )
+    for n, image in enumerate(images):
+        schema = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+        xml = f'<OME xmlns="{schema}" UUID="urn:uuid:{n}">{listed}</OME>'
+        tifffile.imwrite(f"p{n}.ome.tif", image, description=xml, metadata=None)
+    assert_reads(".", images.squeeze())
+    assert_reads("p2.ome.tif", images.squeeze()[2:])
+    with pytest.raises(InputError, match="no key '1'"):
+        read_structures("p0.ome.tif", key="1")
+
+
+def test_grey_images_that_are_labelled_as_times_stay_images():
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("x", data=VOLUME[..., None])
+        for axis, label in zip(dataset.dims, "tyxc", strict=True):
+            axis.label = label
+    assert_reads("a.h5", VOLUME)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+def test_one_colour_is_picked_by_the_key_or_as_the_model_had_it(name):
+    red, green, blue = 255 * VOLUME[:3]
+    Image.fromarray(np.stack([red, green, blue], axis=-1)).save(name)
+    assert_reads(name, VOLUME[None, 1], key="channel=1")
+    remembered = open_array(Path(name), Choice(fallback="channel=2"))
+    np.testing.assert_array_equal(remembered.rows(0, 8), blue)

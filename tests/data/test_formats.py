@@ -1,3 +1,4 @@
+import struct
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import nibabel
 import nrrd
 import numpy as np
 import pytest
+import scipy.io
 import tifffile
 import zarr
 from PIL import Image
@@ -278,3 +280,43 @@ def test_attributes_of_other_programs_do_no_harm():
     zarr.create_group("a.zarr", attributes={"ome": "no", "multiscales": "none"})["x"] = IMAGE
     for name in ("a.h5", "a.zarr"):
         assert_reads(name, IMAGE[None])
+
+
+def test_a_nrrd_must_say_which_byte_comes_first():
+    header = b"NRRD0004\ntype: ushort\ndimension: 2\nsizes: 2 2\nencoding: %s\n\n"
+    Path("a.nrrd").write_bytes(header % b"raw" + np.array([1, 256, 1, 1], ">u2").tobytes())
+    with pytest.raises(InputError, match="endian"):
+        read_structures("a.nrrd")
+    Path("a.nrrd").write_bytes(header % b"text" + b"1 256\n1 1\n")
+    assert_reads("a.nrrd", np.array([[[0, 1], [0, 0]]]))
+
+
+def test_the_data_bar_of_an_fei_microscope_is_no_structure():
+    scanned = random_structures(1, (8, 10))
+    shown = np.concatenate([scanned[0], np.ones((3, 10), "u1")])
+    settings = "[Image]\r\nResolutionX=10\r\nResolutionY=8\r\n"
+    tifffile.imwrite("a.tif", shown, extratags=[(34682, "s", 0, settings, True)])
+    assert_reads("a.tif", scanned)
+    assert_reads("a.tif", scanned.reshape(2, 4, 10), tile=(4, 10))
+    assert_reads("a.tif", shown[None], shape=(11, 10))
+
+
+def test_an_object_in_a_matlab_file_does_not_hide_its_arrays():
+    def element(kind, content):
+        return struct.pack("<2I", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    image = random_structures(1, (8, 10))
+    scipy.io.savemat("a.mat", {"x": image[0]})
+    flags = element(6, struct.pack("<2I", 17, 0))  # MATLAB's class of strings and tables is 17.
+    names = b"".join(element(1, name) for name in (b"note", b"MCOS", b"string"))
+    with Path("a.mat").open("ab") as file:
+        file.write(element(14, flags + names + element(14, b"")))
+    assert_reads("a.mat", image)
+
+
+def test_an_hdf5_compression_that_needs_a_plugin():
+    with h5py.File("a.h5", "w") as file:
+        options = {"chunks": (4, 4), "compression": 32001, "allow_unknown_filter": True}
+        file.create_dataset("x", (4, 4), "u1", **options).id.write_direct_chunk((0, 0), b"packed")
+    with pytest.raises(InputError, match=r"filter 32001, needs a plugin.*HDF5_PLUGIN_PATH"):
+        read_structures("a.h5")

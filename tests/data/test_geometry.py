@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 
 import h5py
+import nrrd
 import numpy as np
 import pandas as pd
 import pytest
@@ -190,3 +191,24 @@ def test_a_wrong_table_of_grains(content, message):
     Path("grains.csv").write_text(content)
     with pytest.raises(InputError, match=message):
         read_structures("a.tif", phases="grains.csv")
+
+
+@pytest.mark.parametrize("unit", [["um", "um", "um"], 3])
+def test_a_unit_that_is_no_word_does_no_harm(unit):
+    tifffile.imwrite("a.tif", VOLUME, metadata={"unit": unit})
+    assert assert_reads("a.tif", VOLUME[None]).spacing is None
+
+
+def test_each_axis_of_a_nrrds_space_has_its_own_unit():
+    directions = [[0, 2, 0], [0, 0, 50], [3, 0, 0]]
+    header = {"space dimension": 3, "space directions": directions}
+    nrrd.write("a.nrrd", VOLUME.T, header | {"space units": ["um", "um", "nm"]})
+    spacing = assert_reads("a.nrrd", VOLUME[None]).spacing
+    assert (list(spacing), spacing.unit) == (pytest.approx([3, 0.05, 2]), "µm")
+
+
+def test_nan_as_text_may_have_capitals():
+    core = VOLUME.astype(float)
+    core[0] = np.nan
+    np.save("a.npy", core)
+    assert_reads("a.npy", VOLUME[None, 3:], tile=(3, 12, 12), outside="NaN")

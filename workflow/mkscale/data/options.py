@@ -55,7 +55,7 @@ def _grid(name: str, grid: Any) -> Grid:
 
 
 def _number(name: str, value: Any) -> float:
-    if name == "outside" and str(value) == "nan":
+    if name == "outside" and str(value).lower() == "nan":
         return math.nan
     if not (isinstance(value, Real) and math.isfinite(value)):
         raise InputError(f"`{name}` must be a number, not {value!r}.")

@@ -52,7 +52,9 @@ def with_channels(labels: Sequence[object], shape: Sequence[int]) -> str | None:
     """A plain array's labels as axes, if it has channels, which would else pass for samples."""
     axes = "".join(str(label).lower() for label in labels)
     known = len(axes) == len(labels) == len(shape) > 3 and set("yxc") <= set(axes) <= set("tzyxc")
-    return axes if known else None
+    # Its stored order already makes this a stack of images.
+    grey_images = known and axes in ("tyxc", "tcyx") and shape[axes.index("c")] == 1
+    return axes if known and not grey_images else None
 
 
 def _picks(name: str, lengths: Mapping[str, int], choice: Choice) -> dict[str, int]:

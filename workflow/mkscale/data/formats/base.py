@@ -62,6 +62,10 @@ class SourceArray:
             take=partial(_transposed, self.take, fixed, tuple(order)),
         )
 
+    def cropped(self, shape: tuple[int, ...]) -> "SourceArray":
+        """To the first positions along each axis."""
+        return replace(self, shape=shape, take=partial(_cropped, self.take, shape))
+
     @property
     def grid(self) -> tuple[int, ...]:
         return squeezed(self.shape)
@@ -76,6 +80,10 @@ def _transposed(take: Take, fixed: Index, order: tuple[int, ...], index: Index) 
     values = take(tuple(wanted.get(axis, part) for axis, part in enumerate(fixed)))
     values = np.moveaxis(values, order, range(len(order)))
     return values.reshape(values.shape[: len(order)])
+
+
+def _cropped(take: Take, shape: tuple[int, ...], index: Index) -> np.ndarray:
+    return take(tuple(slice(part.start, part.stop, part.step) for part in ranges(index, shape)))
 
 
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:

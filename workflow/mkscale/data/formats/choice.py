@@ -26,7 +26,8 @@ class Choice:
         if len(found) == 1:
             return found[0]
         if not (keys or spare):
-            raise InputError(f"{path} holds no array of numbers. Cells and structs are not read.")
+            hint = " Cells, structs and sparse arrays are not read." * (path.suffix == ".mat")
+            raise InputError(f"{path} holds no array of numbers.{hint}")
         shown = found or [*keys, *spare]
         more = ", among others" if len(shown) > _MOST_KEYS_SHOWN else ""
         problem = f"It has no key '{self.key}'. " if self.key and not found else ""

@@ -12,7 +12,7 @@ import numpy as np
 from mkscale.data.formats.axes import by_axes, spacing_of, with_channels
 from mkscale.data.formats.base import Index, SourceArray, check_size
 from mkscale.data.formats.choice import Choice, picks_in
-from mkscale.data.formats.hdf5_storage import open_file, parts_of
+from mkscale.data.formats.hdf5_storage import open_file, parts_of, require_filters
 from mkscale.errors import InputError
 from mkscale.spacing import Spacing
 
@@ -116,4 +116,8 @@ def _dream3d_spacing(node: Any) -> Spacing | None:
 
 def _take(path: Path, key: str, index: Index) -> np.ndarray:
     with open_file(path) as file:
-        return file[key][index]
+        try:
+            return file[key][index]
+        except OSError:
+            require_filters(file[key])
+            raise

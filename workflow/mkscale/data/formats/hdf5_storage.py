@@ -5,11 +5,25 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mkscale.data.formats.base import Unsuitable
+
 
 def open_file(path: Path) -> Any:
     import h5py
 
     return h5py.File(path, "r", locking=False)  # many cluster file systems have no locks
+
+
+def require_filters(dataset: Any) -> None:
+    from h5py import h5z
+
+    creation = dataset.id.get_create_plist()
+    for number, *_ in map(creation.get_filter, range(creation.get_nfilters())):
+        if not h5z.filter_avail(number):
+            raise Unsuitable(
+                f"its compression, filter {number}, needs a plugin. Run `pip install hdf5plugin`, "
+                "and set HDF5_PLUGIN_PATH to that package's folder `plugins`; or save it with gzip"
+            )
 
 
 def parts_of(dataset: Any) -> set[Path]:

@@ -1,13 +1,14 @@
 """PNG, BMP and JPEG."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mkscale.data.formats.axes import brightness
+from mkscale.data.formats.axes import brightness, by_axes
 from mkscale.data.formats.base import SourceArray, Unsuitable, at_once, check_size
-from mkscale.data.formats.choice import Choice
+from mkscale.data.formats.choice import Choice, picks_in
 
 JPEG_SUFFIXES = (".jpg", ".jpeg")
 _GREY_TYPES = {"1": "u1", "L": "u1", "I;16": "u2"}
@@ -15,25 +16,26 @@ _ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # in EXIF
 
 
 def open_picture(path: Path, choice: Choice) -> SourceArray:
-    choice.refuse_key(path)
+    choice.without_picks().refuse_key(path)
     with _open(path) as image:
         if getattr(image, "n_frames", 1) > 1:
             raise Unsuitable("it is an animation. Save its frames as a TIFF stack")
         turned = image.format == "JPEG" and image.getexif().get(_ORIENTATION) in _ON_ITS_SIDE
         shape = image.size if turned else image.size[::-1]
         dtype, inverted = np.dtype(_GREY_TYPES.get(image.mode, "f8")), _is_inverted(image)
+        bands = len(image.getbands()) if image.mode in ("RGB", "RGBA") else 0
     check_size(str(path), shape, dtype, "Save it as TIFF without compression, or in parts.")
-    return SourceArray(
+    array = SourceArray(
         str(path),
         shape,
         dtype,
-        at_once(_load, path),
-        axes="yx",
-        is_structure=True,
-        is_image=True,
+        at_once(_grey, path),
         is_lossy=path.suffix.lower() in JPEG_SUFFIXES,
         inverted=inverted,
     )
+    if bands and "c" in picks_in(choice.key) | picks_in(choice.fallback):
+        array = replace(array, shape=(*shape, bands), take=at_once(_load, path))
+    return by_axes(array, "yxc"[: array.ndim], choice, {})
 
 
 def _is_inverted(image: Any) -> bool:
@@ -56,6 +58,11 @@ def _open(path: Path) -> Any:
     return kinds.get(start, Image.open)(path)
 
 
+def _grey(path: Path) -> np.ndarray:
+    pixels = _load(path)
+    return pixels if pixels.ndim == 2 else brightness(pixels)
+
+
 def _load(path: Path) -> np.ndarray:
     from PIL import ImageOps
 
@@ -64,10 +71,9 @@ def _load(path: Path) -> np.ndarray:
         if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in image.tile[0][3]:
             import imagecodecs
 
-            return brightness(imagecodecs.png_decode(path.read_bytes()))
+            return np.asarray(imagecodecs.png_decode(path.read_bytes()))
         if image.format == "JPEG":
             ImageOps.exif_transpose(image, in_place=True)
         # A palette's order can differ from file to file, so its colours count.
         mode = {"1": "L", "P": "RGBA", "PA": "RGBA", "CMYK": "RGB"}.get(image.mode)
-        pixels = np.asarray(image.convert(mode) if mode and not _is_inverted(image) else image)
-    return pixels if pixels.ndim == 2 else brightness(pixels)
+        return np.asarray(image.convert(mode) if mode and not _is_inverted(image) else image)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mkscale.data.formats.base import SourceArray, at_once, check_size
+from mkscale.data.formats.base import SourceArray, Unsuitable, at_once, check_size
 from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.hdf5 import open_hdf5
 
@@ -14,11 +14,10 @@ _TYPES |= {name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"u
 
 def open_matlab(path: Path, choice: Choice) -> SourceArray:
     import h5py
-    import scipy.io
 
     if h5py.is_hdf5(path):
         return open_hdf5(path, choice)
-    listed = {key: (shape, kind) for key, shape, kind in scipy.io.whosmat(path) if kind in _TYPES}
+    listed = {key: (shape, kind) for key, shape, kind in _variables(path) if kind in _TYPES}
     key = choice.among(path, list(listed))
     name, shape, dtype = f"'{key}' in {path}", listed[key][0], np.dtype(_TYPES[listed[key][1]])
     check_size(name, shape, dtype, "Save it with -v7.3, which can be read in parts.")
@@ -26,10 +25,22 @@ def open_matlab(path: Path, choice: Choice) -> SourceArray:
     return SourceArray(name, tuple(map(int, shape)), dtype, take, is_matlab=True)
 
 
+def _variables(path: Path) -> list[tuple[str, tuple[int, ...], str]]:
+    from scipy.io import matlab, whosmat
+
+    try:
+        return list(whosmat(path))
+    except TypeError:  # SciPy cannot list an object, such as a string or a table, nor name it.
+        check_size(str(path), [path.stat().st_size], np.dtype("u1"), "Save it with -v7.3.")
+        with path.open("rb") as file:
+            apart = matlab.varmats_from_mat(file)
+        return [whosmat(variable)[0] for name, variable in apart if name not in ("None", "")]
+
+
 def _load(path: Path, key: str) -> np.ndarray:
     import scipy.io
 
     array = scipy.io.loadmat(path, variable_names=[key])[key]
     if not isinstance(array, np.ndarray) or array.dtype.kind == "c":
-        raise ValueError("it is sparse or complex")
+        raise Unsuitable("it is sparse or complex. Save full(A), or its real part")
     return array

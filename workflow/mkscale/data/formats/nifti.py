@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.data.formats.axes import by_axes
-from mkscale.data.formats.base import Index, SourceArray, Take
+from mkscale.data.formats.base import Index, SourceArray, Take, Unsuitable
 from mkscale.data.formats.binary import Binary, chunks_of
 from mkscale.data.formats.choice import Choice
 
@@ -20,6 +20,8 @@ def open_nifti(path: Path, choice: Choice) -> SourceArray:
 
     choice.without_picks().refuse_key(path)
     image: Any = nibabel.load(path)
+    if not isinstance(image, nibabel.Nifti1Pair):
+        raise Unsuitable("it holds values on a surface, as CIFTI does. Export a grid of voxels")
     stored, unit = image.dataobj, image.header.get_xyzt_units()[0]
     unpacker = (_unzipped,) if path.suffix.lower() == ".gz" else ()
     binary = Binary(path.absolute(), stored.shape, stored.dtype, stored.offset, "F", unpacker)

@@ -16,6 +16,7 @@ from mkscale.data.formats.binary import Binary, chunks_of, require_bytes
 from mkscale.data.formats.choice import Choice
 
 _CODECS: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
+_TEXT = ("ascii", "text", "txt")
 _KINDS = {"time": "t", "rgb-color": "s", "rgba-color": "s", "3-color": "s", "4-color": "s"}
 _SPATIAL = ("domain", "space", "???", "none")
 
@@ -58,7 +59,8 @@ def _dtype(header: dict[str, Any]) -> np.dtype:
     import nrrd
 
     nothing = {"encoding": "raw", "dimension": 1, "sizes": np.array([0])}
-    stated = {"type": header["type"], "endian": header.get("endian", "little")}
+    stated = {"endian": "little"} if header["encoding"].lower() in _TEXT else {}
+    stated |= {field: header[field] for field in ("type", "endian") if field in header}
     return nrrd.read_data(stated | nothing, io.BytesIO()).dtype
 
 
@@ -77,8 +79,11 @@ def _axes(fields: dict[str, Any]) -> str:
 
 def _sizes(fields: dict[str, Any], axes: str) -> AxisSizes:
     if "spacedirections" in fields:
-        lengths = np.linalg.norm(fields["spacedirections"], axis=1)
-        units = [(fields.get("spaceunits") or [None])[0]] * len(axes)
+        directions = fields["spacedirections"]
+        lengths = np.linalg.norm(directions, axis=1)
+        # The units are those of space, along whose axes the grid's may lie in any order.
+        in_space = dict(enumerate(fields.get("spaceunits", [])))
+        units = [in_space.get(along, in_space.get(0)) for along in abs(directions).argmax(axis=1)]
     else:
         lengths, units = fields.get("spacings", []), fields.get("units", [None] * len(axes))
     stated = zip(axes, lengths, units, strict=False)
@@ -98,6 +103,6 @@ def _load(data: Path, header: Path) -> np.ndarray:
         file.seek(-1, io.SEEK_END)
         cut_in_a_number = file.read().isalnum()
     values, fields = nrrd.read(str(header), index_order="C")
-    if cut_in_a_number and fields["encoding"].lower() in ("ascii", "text", "txt"):
+    if cut_in_a_number and fields["encoding"].lower() in _TEXT:
         raise ValueError("its last line has no end, so its last number may be cut short")
     return values

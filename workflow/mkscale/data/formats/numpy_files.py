@@ -34,11 +34,15 @@ def open_npz(path: Path, choice: Choice) -> SourceArray:
     return binary.as_array(f"'{key}' in {path}")
 
 
-def _after_header(path: Path, file: IO[bytes]) -> Binary:
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the type."""
     if np.lib.format.read_magic(file) == (1, 0):
-        shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
-    else:
-        shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
+
+
+def _after_header(path: Path, file: IO[bytes]) -> Binary:
+    shape, fortran, dtype = npy_header(file)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects")
     return Binary(path.absolute(), shape, dtype, file.tell(), "F" if fortran else "C")

@@ -18,7 +18,7 @@ from mkscale.data.formats.axes import by_axes
 from mkscale.data.formats.base import Index, SourceArray, check_size, decoded, padded
 from mkscale.data.formats.binary import Binary
 from mkscale.data.formats.choice import Choice
-from mkscale.data.formats.tiff_tags import axes_of, is_inverted, voxel_sizes
+from mkscale.data.formats.tiff_tags import axes_of, is_inverted, rows_above_data_bar, voxel_sizes
 
 
 def open_tiff(path: Path, choice: Choice) -> SourceArray:
@@ -34,19 +34,29 @@ def open_tiff(path: Path, choice: Choice) -> SourceArray:
             array, letters = _of_series(name, file, series), series.axes
         array = replace(array, inverted=is_inverted(series.keyframe))
         axes = axes_of(name, series, letters, array.shape, choice)
-        return by_axes(array, axes, choice, voxel_sizes(series))
+        array = by_axes(array, axes, choice, voxel_sizes(series))
+        rows, wanted = rows_above_data_bar(file), choice.shape or choice.usual_shape or ()
+        if rows and wanted[-2:] != array.shape[-2:]:
+            array = array.cropped((*array.shape[:-2], rows, array.shape[-1]))
+        return array
 
 
 def _stacks(file: Any) -> dict[str, list[Any]]:
     """The series by number, less thumbnails. Pages that were saved one at a time make one stack."""
-    largest = max(map(_pixels, file.series))
+    own = [series for series in file.series if _lies_in(file, series)] or file.series
+    largest = max(map(_pixels, own))
     grouped = defaultdict(list)
-    for number, series in enumerate(file.series):
+    for number, series in enumerate(own):
         page = series.keyframe
         loose = series.kind == "generic" or series.shape == page.shape
         if _pixels(series) == largest or not page.is_reduced:
             grouped[page.shape if loose else number].append(series)
     return {str(file.series.index(group[0])): group for group in grouped.values()}
+
+
+def _lies_in(file: Any, series: Any) -> bool:
+    """Each file of an OME set also lists the images of the others."""
+    return series.kind != "ome" or any(plane is None or plane.parent is file for plane in series)
 
 
 def _chosen(path: Path, stacks: dict[str, list[Any]], choice: Choice) -> str:
@@ -77,7 +87,7 @@ def _voxels(series: Any) -> int:
 
 def _of_series(name: str, file: Any, series: Any) -> SourceArray:
     path, page, shape = Path(file.filehandle.path), series.keyframe, tuple(series.shape)
-    if series.dataoffset is not None and not series.is_multifile:
+    if series.dataoffset is not None and page.parent is file and not series.is_multifile:
         dtype = series.dtype.newbyteorder(file.byteorder)
         return Binary(path, shape, dtype, series.dataoffset).as_array(name)
     check_size(f"A page of {name}", page.shape, series.dtype, "Save it without compression.")

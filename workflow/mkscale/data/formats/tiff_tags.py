@@ -26,17 +26,17 @@ def axes_of(name: str, series: Any, letters: str, shape: tuple[int, ...], choice
     axes = "".join(known.get(letter, other) for letter in letters)
     if "s" in axes and page.photometric not in (0, 1, 2) and page.compression != 7:  # 7 is JPEG.
         raise Unsuitable(f"its colours are {page.photometric.name}. Save it as grey or RGB")
-    if "c" in picks_in(choice.key):
+    if "c" in picks_in(choice.key) or ("s" in axes and "c" in picks_in(choice.fallback)):
         return axes if "c" in axes else axes.replace("s", "c")
     long = [(letter, size) for letter, size in zip(axes, shape, strict=True) if size > 1]
     if choice.shape == tuple(size for _, size in long) and axes.endswith("yxs"):
         return axes[:-3] + "?yx"  # tifffile takes a last axis of 3 or 4 for colours.
     if series.kind == "shaped" and axes.endswith("syx"):
-        if axes == "syx" and not (choice.shape or choice.usual_shape):
+        if not (choice.shape or choice.usual_shape):
             warnings.warn(
-                f"{name} has {shape[0]} planes of colour, but tifffile also saves slices so. "
-                f"They are read as slices: set `shape` to {','.join(map(str, shape))} to confirm "
-                "that, or `key` to channel=0 for one colour.",
+                f"{name} has {shape[-3]} planes of colour, but tifffile also saves slices so. "
+                f"They are read as slices: set `shape` to {','.join(map(str, shape[-3:]))} to "
+                "confirm that, or `key` to channel=0 for one colour.",
                 stacklevel=2,
             )
         return axes.replace("s", "?")
@@ -84,6 +84,13 @@ def is_inverted(page: Any) -> bool:
     return page.photometric == 0
 
 
+def rows_above_data_bar(file: Any) -> int | None:
+    """An FEI microscope draws its settings and a scale bar below the rows that it scanned."""
+    image, page = (file.fei_metadata or {}).get("Image", {}), file.pages.first
+    rows, columns = image.get("ResolutionY", 0), image.get("ResolutionX")
+    return rows if columns == page.imagewidth and 0 < rows < page.imagelength else None
+
+
 def voxel_sizes(series: Any) -> AxisSizes:
     file, page = series.parent, series.keyframe
     if series.kind == "ome":
@@ -105,6 +112,8 @@ def voxel_sizes(series: Any) -> AxisSizes:
 def _by_resolution(page: Any, notes: dict[str, Any]) -> AxisSizes:
     """ImageJ's `notes` add the unit and the depth."""
     across, down = page.resolution
+    # A script may have saved anything under these names.
+    notes = {key: note for key, note in notes.items() if isinstance(note, str) or "unit" not in key}
     unit, scale = notes.get("unit"), 1.0
     # Micro-Manager gives ImageJ a unit, but its resolution in centimetres.
     if page.resolutionunit in _RESOLUTION_UNITS and (not unit or page.resolutionunit == 3):
