@@ -4,6 +4,7 @@ import tracemalloc
 from pathlib import Path
 
 import dask
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -11,6 +12,7 @@ from PIL import Image
 
 import saving
 from mkscale import read_structures
+from mkscale.data.ordering import counters, disputed
 from mkscale.errors import InputError
 from oracles import random_structures
 from saving import assert_reads
@@ -129,6 +131,24 @@ def test_slices_of_two_pixel_sizes():
         saving.imagej(f"{index}.tif", plane, (2, 2) if index < 9 else (4, 4))
     with pytest.raises(InputError, match=r"9\.tif has pixels of .*4×4 nm"):
         read_structures(".", shape=VOLUME.shape)
+    assert_reads(".", VOLUME[None], shape=VOLUME.shape, spacing="3nm")
+
+
+def test_a_number_after_a_dot_is_no_suffix_of_a_folder():
+    save_slices("run.2")
+    save_slices("run.10", OTHER)
+    names = assert_reads("*/*.png", np.stack([VOLUME, OTHER]), shape=VOLUME.shape).names
+    assert disputed(names) is None
+    assert counters(names) == [2, 10]
+
+
+def test_a_file_that_another_links_to_is_still_a_structure():
+    for name, volume in [("s0.h5", VOLUME), ("s1.h5", OTHER)]:
+        with h5py.File(name, "w") as file:
+            file["x"] = volume
+    with h5py.File("s2.h5", "w") as file:
+        file["x"] = h5py.ExternalLink("s0.h5", "x")
+    assert_reads(".", np.stack([VOLUME, OTHER, VOLUME]))
 
 
 def test_one_threshold_for_two_bit_depths():

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mkscale.data.formats import EXPORT_FORMATS, READERS, open_array, suffix_of
+from mkscale.data.formats import ARRAY_FORMATS, EXPORT_FORMATS, READERS, open_array, suffix_of
 from mkscale.data.formats.base import SourceArray
 from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.text import TEXT_SUFFIXES, starts_with_words
@@ -50,8 +50,7 @@ def open_files(source: Path, choice: Choice, ignored: Collection[Path], *, lossy
             f"{source} has no file of a known format ({' '.join(READERS)})."
             + (hint if any(path.is_dir() for path in found) else "")
         )
-    arrays, refused = _opened(files, choice)
-    parts = {part.resolve() for array in arrays.values() for part in array.parts}
+    arrays, refused, parts = _opened(files, choice)
     arrays = {path: array for path, array in arrays.items() if path.resolve() not in parts}
     if not all(map(_is_export, arrays)):
         for path, error in refused.items():
@@ -115,7 +114,7 @@ def _is_export(path: Path) -> bool:
 
 def _opened(
     files: list[Path], choice: Choice
-) -> tuple[dict[Path, SourceArray], dict[Path, InputError]]:
+) -> tuple[dict[Path, SourceArray], dict[Path, InputError], set[Path]]:
     """Headers go first, so that the data which they name is not opened by itself."""
     arrays, refused, parts = {}, {}, set[Path]()
     headers_first = sorted(files, key=lambda path: suffix_of(path) not in _HEADERS)
@@ -129,8 +128,17 @@ def _opened(
                 raise
             refused[path] = error
         else:
-            parts |= {part.resolve() for part in arrays[path].parts}
-    return arrays, refused
+            whole = arrays[path]
+            parts |= {part.resolve() for part in whole.parts if not _is_alike(part, whole, choice)}
+    return arrays, refused, parts
+
+
+def _is_alike(part: Path, whole: SourceArray, choice: Choice) -> bool:
+    """An HDF5 file is still a structure of its own if another only links to all of it."""
+    try:
+        return suffix_of(part) in ARRAY_FORMATS and open_array(part, choice).shape == whole.shape
+    except InputError:
+        return False
 
 
 def _previews_and_copies(arrays: dict[Path, SourceArray], lossy: bool) -> dict[Path, str]:

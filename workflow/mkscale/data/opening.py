@@ -57,6 +57,8 @@ def survey(
     agreement.warn_of_mixed_values(
         listing.arrays.values(), thresholded=reading.threshold is not None
     )
+    if reading.spacing:  # What the files say of it no longer counts, even if they disagree.
+        listing.arrays = {name: replace(one, spacing=None) for name, one in listing.arrays.items()}
     try:
         arrangements = _arrangements(listing, reading, expected, lone=is_lone(path))
     finally:  # What is passed over may explain an error.

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
 
+from mkscale.data.formats import READERS
+
+_SUFFIX = re.compile(f"(?i)({'|'.join(map(re.escape, READERS))})$")  # A folder run.2 has none.
 _WHOLE = r"[0-9]+"
 _DECIMAL = r"[0-9]+(?:[.,p][0-9]+)?(?:e[-+]?[0-9]{1,2}(?![0-9]))?"
 _SIGNED = rf"(?:(?<![^ _=(/])-)?{_DECIMAL}"  # The dash of scan-1 only separates.
@@ -13,7 +16,7 @@ _SIGNED = rf"(?:(?<![^ _=(/])-)?{_DECIMAL}"  # The dash of scan-1 only separates
 def natural(
     name: str, number: str = _WHOLE, *, keep_case: bool = False
 ) -> tuple[list[str | Decimal], str]:
-    stem = re.sub(r"(?i)\.gz$", "", name).rpartition(".")[0] or name
+    stem = _SUFFIX.sub("", name)
     parts = re.split(f"({number})", stem if keep_case else stem.casefold())
     return [_value(part) if index % 2 else part for index, part in enumerate(parts)], name
 

@@ -96,7 +96,8 @@ def _stacked(folder: str, slices: list[SourceArray]) -> SourceArray:
         ):
             raise InputError(
                 f"{other.name} has pixels of {other.spacing}, but the first slice, {first.name}, "
-                f"has {first.spacing}. Choose one scan's slices by a pattern."
+                f"has {first.spacing}. Choose one scan's slices by a pattern, or if the files are "
+                "wrong about it, set `spacing`."
             )
     takes = [(one.name, one.take) for one in slices]
     return replace(
