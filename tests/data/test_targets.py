@@ -216,3 +216,37 @@ def test_names_beside_an_array_of_targets_pair_it(tmp_path):
         assert targets.values.tolist() == [1.5, 2, 3]
     in_the_source = Samples("012", path=(tmp_path / "t.npz").resolve())
     assert read_targets(tmp_path / "t.npz", "y", in_the_source).values.tolist() == [3, 1.5, 2]
+
+
+@pytest.mark.parametrize("key", ["file_names", "sample_ids", "Probe"])
+def test_any_array_of_text_may_hold_the_names(tmp_path, key):
+    names = np.array(["s10", "s1", "s2"])
+    np.savez(tmp_path / "t.npz", y=[3, 1, 2], **{key: names}, notes=np.array({}))
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        file["y"], file[f"about/{key}"] = [[3], [1], [2]], names.astype("S")[:, None]
+        file["about/units"] = np.array([b"\xb5m"] * 3)
+    for name in ("t.npz", "t.h5"):
+        targets = read_targets(tmp_path / name, "y", Samples(FILES, FILES))
+        assert targets.values.tolist() == [1, 2, 3]
+
+
+def test_the_names_of_another_groups_targets_do_not_count(tmp_path):
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        file["a/y"], file["a/name"] = [3, 1, 2], ["s10", "s1", "s2"]
+        file["b/y"], file["b/name"] = [2, 3, 1], ["s2", "s10", "s1"]
+        file["c/y"] = [1, 2, 3]
+    for column in ("a/y", "b/y", "c/y"):
+        targets = read_targets(tmp_path / "t.h5", column, Samples(FILES, FILES))
+        assert targets.values.tolist() == [1, 2, 3]
+
+
+def test_pickled_names_are_passed_over_aloud(tmp_path):
+    np.savez(tmp_path / "t.npz", y=[1, 2, 3], name=np.array(FILES, object))
+    with pytest.warns(UserWarning, match=r"'name' in .* is a pickle.*astype\(str\)"):
+        assert read_targets(tmp_path / "t.npz", "y", Samples(FILES, FILES)).paired_by is None
+
+
+def test_row_numbers_that_the_files_own_contradict(tmp_path):
+    files = ["s1.tif", "s3.tif", "s4.tif"]
+    with pytest.warns(UserWarning, match=r"sample 3 goes with s4\.tif, not s3\.tif"):
+        assert paired(tmp_path, "sample,y\n1,1\n2,2\n3,3", files) == [1, 2, 3]

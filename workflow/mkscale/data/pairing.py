@@ -1,6 +1,7 @@
 """Which row of a table belongs to which sample."""
 
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from mkscale.errors import InputError
 
 _COUNTER = r"(id|no\.?|nr\.?|number|index|#)"
 _THING = r"(file|image|scan|sample|structure|specimen|tile|slice)s?"
-_NAME_HEADER = re.compile(rf"{_THING}[ _-]?(name|path|file|{_COUNTER})?|(file)?names?|path")
+_NAME_HEADER = re.compile(rf"{_THING}[ _-]?((name|path|file|{_COUNTER})s?)?|(file)?names?|paths?")
 _COUNTER_HEADER = re.compile(rf"{_COUNTER}|label|(unnamed: 0)?")
 _WHOLE = re.compile(r"0*([0-9]{1,18})(?:[.,]0+)?")  # a spreadsheet drops the zeros of 007
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, READERS))})(?=@|$)")
@@ -45,6 +46,9 @@ def paired_rows(
             f"are {len(names)} samples. Give one row for each sample, in their order"
             + ("." if stack else ", or add a column 'name'.")
         )
+    for column in columns:
+        if column.says_names and column.is_numeric:
+            _warn_if_out_of_step(table, column)
     return table.rows, None
 
 
@@ -133,6 +137,20 @@ def _of_numbers(table: Table, columns: list[_Column], stack: bool) -> _Column | 
     unfit = [c for c in columns if c.says_names and any(c.cells) and not stack]
     unfit = [c for c in unfit if not (c.is_numeric and c.counts_rows)]
     return next(iter(chosen or unfit), None)
+
+
+def _warn_if_out_of_step(table: Table, column: _Column) -> None:
+    """Numbers 1 to N are taken to count the rows, but the files' own may have a gap."""
+    names = column.find.names
+    for index, (cell, found) in enumerate(zip(column.cells, column.found, strict=True)):
+        if len(found) == 1 and found != [index]:
+            warnings.warn(
+                f"{table.path} is paired by order, since '{column.header}' only counts its rows. "
+                f"So {column.header} {cell} goes with {names[index]}, not {names[found[0]]}. "
+                "Check that, or add a column 'name' with each sample's name.",
+                stacklevel=2,
+            )
+            return
 
 
 def _by_name(table: Table, position: int, find: Finder) -> list[Row]:
