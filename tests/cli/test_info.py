@@ -100,3 +100,34 @@ def test_negative_values_are_no_options():
     np.save("a.npy", np.where(np.arange(12) < 6, X[0, 0] - 1.0, np.finfo("f4").min).astype("f4"))
     output = run("info", "a.npy", "--phases", "-1,0", "--outside", "-3.4028235e+38", "--tile=5,6")
     assert "2 samples" in output
+
+
+def test_what_cannot_be_described_is_explained():
+    np.save("zero.npy", np.zeros((8, 8), int))
+    with pytest.warns(UserWarning, match="touches"), pytest.raises(SystemExit, match="every voxel"):
+        run("info", "zero.npy", "--outside=0")
+    np.savez("a.npz", x=X)
+    Path("a.npz").write_bytes(Path("a.npz").read_bytes().replace(b"PK\1\2", b"??\1\2"))
+    with pytest.raises(SystemExit, match=r"a\.npz cannot be read"):
+        run("info", "a.npz")
+
+
+def test_a_core_too_large_to_read_at_once_is_described(monkeypatch):
+    monkeypatch.setattr("mkscale.data.sources._MOST_SAMPLE_VOXELS", 200)
+    monkeypatch.setattr("mkscale.data.formats.base.MOST_BYTES_AT_ONCE", 400)
+    monkeypatch.setattr("mkscale.data.arrangement.PIECE_VOXELS", 200)
+    core = X[0].copy()
+    core[:, 0, 0] = 9
+    core.tofile("core.raw")
+    with pytest.warns(UserWarning, match="smaller samples"):
+        output = run("info", "core.raw", "--shape=8,10,12", "--outside=9")
+    assert shares(output)[1] == pytest.approx(core[core != 9].mean(), abs=1e-4)
+
+
+def test_the_shape_that_it_advises_for_slices_is_right():
+    for scan, volume in zip("ab", X, strict=False):
+        Path(scan).mkdir()
+        for index, plane in enumerate(volume):
+            saving.IMAGES["grey.png"](f"{scan}/s{index}.png", plane)
+    shape = re.findall(r"--shape ([\d,]+\d)", run("info", "*/*.png"))[0]
+    assert "2 samples of 8×10×12" in run("info", "*/*.png", "--shape", shape)

@@ -39,11 +39,7 @@ def info(given: Namespace) -> int:
     if given.plot:
         check_plot_name(given.plot)
         check_outputs([given.plot], source.paths)
-    source.require_total_limits()
-    try:
-        source = within_specimen(source, reading.outside)
-    except NoSampleInside as problem:
-        warnings.warn(f"{problem} The shares are of all the specimen.", stacklevel=1)
+    source = _within_specimen(source, reading.outside)
     _describe(source)
     phase_map = _describe_phases(source if source.kept is not None else in_slices(source), reading)
     if given.plot:
@@ -58,16 +54,25 @@ def info(given: Namespace) -> int:
 def _surveyed(given: Namespace, reading: Reading) -> Source:
     """What `fit` would refuse for want of an option is still shown, with that option."""
     try:
-        source = survey(given.path, reading, quiet=True)
+        return survey(given.path, reading, quiet=True)
     except VolumeOrStack as either:
         warnings.warn(f"{either} It is shown as one volume.", stacklevel=1)
-        source = survey(given.path, replace(reading, shape=either.volume), quiet=True)
+        return survey(given.path, replace(reading, shape=either.volume), quiet=True)
+
+
+def _within_specimen(source: Source, outside: float | None) -> Source:
+    """A sample that is too large to fit on, or that touches the outside, is still described."""
+    source.require_total_limits()
     try:
         source.require_limits()
     except InputError as limit:
-        source.require_total_limits()
         warnings.warn(str(limit), stacklevel=1)
-    return source
+        return source
+    try:
+        return within_specimen(source, outside)
+    except NoSampleInside as problem:
+        warnings.warn(f"{problem} The shares are of all the specimen.", stacklevel=1)
+        return source
 
 
 def _describe(source: Source) -> None:
@@ -83,8 +88,9 @@ def _describe(source: Source) -> None:
     say("Axes", _axes(source))
     say("Samples", f"{source.description}: {some(source.names, 3)}")
     if len(first.grid) == 2 and len(files) > 2 and not source.tile:
-        shape = spelled([len(files), *first.grid])
-        say("", f"If they are slices of one scan, set --shape {shape}, or a --tile of three sizes.")
+        ((_, depth),) = Counter(path.parent for path in files.values()).most_common(1)
+        options = f"--shape {spelled([depth, *first.grid])}, or a --tile of three sizes"
+        say("", f"If a folder holds the slices of one scan, set {options}.")
     if not (spacing := source.spacing):
         say("Spacing", "not stated, so the voxels count as cubes; --spacing gives it")
     else:
@@ -112,9 +118,12 @@ def _describe_phases(source: Source, reading: Reading) -> PhaseMap | None:
     counts = np.zeros(len(phase_map.values), int)
     for piece in with_progress(source.pieces, "Counting"):
         indices = phase_map.indices(piece, reading.outside)
-        counts += [np.count_nonzero(indices == index) for index in range(len(counts))]
+        for index in range(len(counts)):
+            counts[index] += np.count_nonzero(indices == index)
+    if not counts.any():
+        raise InputError(f"`outside` marks every voxel of {source.name}. Check its value.")
     for index, name in enumerate(_phase_names(phase_map)):
-        say("" if index else "Phases", f"{counts[index] / max(counts.sum(), 1):7.2%}  {name}")
+        say("" if index else "Phases", f"{counts[index] / counts.sum():7.2%}  {name}")
     return phase_map
 
 

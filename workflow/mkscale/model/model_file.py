@@ -59,10 +59,13 @@ def write_model(model: Any, path: Path) -> None:
 
 def is_model(path: Path) -> bool:
     """Whether it is meant as one, even if it is damaged."""
-    if path.suffix == ".model" or not zipfile.is_zipfile(path):
-        return path.suffix == ".model"
-    with zipfile.ZipFile(path) as archive:
-        return {"header.npy", "component_detail.npy"} <= set(archive.namelist())
+    if path.suffix == ".model":
+        return True
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"header.npy", "component_detail.npy"} <= set(archive.namelist())
+    except (OSError, zipfile.BadZipFile):  # Reading it as structures says what is wrong.
+        return False
 
 
 def read_model(model: Any, path: Path) -> None:
