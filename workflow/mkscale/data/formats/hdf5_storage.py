@@ -22,7 +22,7 @@ def require_filters(dataset: Any) -> None:
         if not h5z.filter_avail(number):
             raise Unsuitable(
                 f"its compression, filter {number}, needs a plugin. Run `pip install hdf5plugin`, "
-                "and set HDF5_PLUGIN_PATH to that package's folder `plugins`; or save it with gzip"
+                "and set HDF5_PLUGIN_PATH to that package's folder 'plugins'; or save it with gzip"
             )
 
 
