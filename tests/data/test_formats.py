@@ -314,6 +314,15 @@ def test_an_object_in_a_matlab_file_does_not_hide_its_arrays():
     assert_reads("a.mat", image)
 
 
+def test_matlabs_own_bytes_beside_a_function_are_no_array():
+    image = random_structures(1, (8, 10))
+    scipy.io.savemat("a.mat", {"x": image[0], "own": np.zeros((1, 64), "u1")})
+    named, nameless = b"\1\0\3\0own\0", b"\1" + bytes(7)
+    Path("a.mat").write_bytes(Path("a.mat").read_bytes().replace(named, nameless))
+    assert scipy.io.whosmat("a.mat")[1][0] == "__function_workspace__"
+    assert_reads("a.mat", image)
+
+
 def test_an_hdf5_compression_that_needs_a_plugin():
     with h5py.File("a.h5", "w") as file:
         options = {"chunks": (4, 4), "compression": 32001, "allow_unknown_filter": True}

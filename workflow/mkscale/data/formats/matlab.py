@@ -18,6 +18,7 @@ def open_matlab(path: Path, choice: Choice) -> SourceArray:
     if h5py.is_hdf5(path):
         return open_hdf5(path, choice)
     listed = {key: (shape, kind) for key, shape, kind in _variables(path) if kind in _TYPES}
+    listed.pop("__function_workspace__", None)  # MATLAB keeps its objects' contents in it.
     key = choice.among(path, list(listed))
     name, shape, dtype = f"'{key}' in {path}", listed[key][0], np.dtype(_TYPES[listed[key][1]])
     check_size(name, shape, dtype, "Save it with -v7.3, which can be read in parts.")
