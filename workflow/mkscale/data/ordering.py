@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
 
-from mkscale.data.formats import READERS
+from mkscale.data.formats import SUFFIX_PATTERN
 
-_SUFFIX = re.compile(f"(?i)({'|'.join(map(re.escape, READERS))})$")  # A folder run.2 has none.
+_SUFFIX = re.compile(f"(?i){SUFFIX_PATTERN}$")  # A folder run.2 has none.
 _WHOLE = r"[0-9]+"
 _DECIMAL = r"[0-9]+(?:[.,p][0-9]+)?(?:e[-+]?[0-9]{1,2}(?![0-9]))?"
 _SIGNED = rf"(?:(?<![^ _=(/])-)?{_DECIMAL}"  # The dash of scan-1 only separates.

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mkscale.data.formats import READERS
+from mkscale.data.formats import SUFFIX_PATTERN
 from mkscale.data.ordering import some
 from mkscale.data.tables import Row, Table, folded
 from mkscale.errors import InputError
@@ -16,7 +16,7 @@ _THING = r"(file|image|scan|sample|structure|specimen|tile|slice)s?"
 _NAME_HEADER = re.compile(rf"{_THING}[ _-]?((name|path|file|{_COUNTER})s?)?|(file)?names?|paths?")
 _COUNTER_HEADER = re.compile(rf"{_COUNTER}|label|(unnamed: 0)?")
 _WHOLE = re.compile(r"0*([0-9]{1,18})(?:[.,]0+)?")  # a spreadsheet drops the zeros of 007
-_SUFFIX = re.compile(f"({'|'.join(map(re.escape, READERS))})(?=@|$)")
+_SUFFIX = re.compile(f"{SUFFIX_PATTERN}(?=@|$)")
 
 
 def may_name_samples(header: str) -> bool:

@@ -1,5 +1,6 @@
 """One array from a file of any format. Opening it reads as little as the format allows."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,6 +46,7 @@ READERS: dict[str, Reader] = {
     **ARRAY_FORMATS,
     **dict.fromkeys(TEXT_SUFFIXES, open_text),
 }
+SUFFIX_PATTERN = f"({'|'.join(map(re.escape, READERS))})"
 
 
 def suffix_of(path: Path) -> str:
