@@ -323,6 +323,13 @@ def test_matlabs_own_bytes_beside_a_function_are_no_array():
     assert_reads("a.mat", image)
 
 
+@pytest.mark.parametrize("name", ["a.mat", "A.MAT"])
+def test_a_matlab_file_with_only_a_struct(name):
+    scipy.io.savemat(name, {"scan": {"x": IMAGE}}, appendmat=False)
+    with pytest.raises(InputError, match="structs and sparse arrays are not read"):
+        read_structures(name)
+
+
 def test_an_hdf5_compression_that_needs_a_plugin():
     with h5py.File("a.h5", "w") as file:
         options = {"chunks": (4, 4), "compression": 32001, "allow_unknown_filter": True}

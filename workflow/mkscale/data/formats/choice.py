@@ -26,7 +26,8 @@ class Choice:
         if len(found) == 1:
             return found[0]
         if not (keys or spare):
-            hint = " Cells, structs and sparse arrays are not read." * (path.suffix == ".mat")
+            is_matlab = path.suffix.lower() == ".mat"
+            hint = " Cells, structs and sparse arrays are not read." * is_matlab
             raise InputError(f"{path} holds no array of numbers.{hint}")
         shown = found or [*keys, *spare]
         more = ", among others" if len(shown) > _MOST_KEYS_SHOWN else ""
