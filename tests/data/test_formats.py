@@ -165,6 +165,17 @@ def test_imagejs_inverted_mask_reads_alike_from_tiff_and_png():
         read_structures(".")
 
 
+@pytest.mark.parametrize("metadata", [None, {}], ids=["plain", "described"])
+def test_a_stack_whose_pages_are_shown_in_two_ways(metadata):
+    with tifffile.TiffWriter("a.tif") as file:
+        for number, page in enumerate(VOLUME):
+            file.write(
+                page, photometric=["minisblack", "miniswhite"][number % 2], metadata=metadata
+            )
+    with pytest.warns(UserWarning, match="Only some pages of a.tif are shown with 0 as white"):
+        assert_reads("a.tif", VOLUME[None])
+
+
 @pytest.mark.parametrize(
     ("name", "x", "options", "message"),
     [

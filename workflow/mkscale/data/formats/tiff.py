@@ -33,6 +33,12 @@ def open_tiff(path: Path, choice: Choice) -> SourceArray:
         else:
             array, letters = _of_series(name, file, series), series.axes
         array = replace(array, inverted=is_inverted(series.keyframe))
+        if any(is_inverted(other.keyframe) != array.inverted for other in appended):
+            warnings.warn(
+                f"Only some pages of {name} are shown with 0 as white. Their stored values are "
+                "used, so check that those mean the same phases on every page.",
+                stacklevel=2,
+            )
         axes = axes_of(name, series, letters, array.shape, choice)
         array = by_axes(array, axes, choice, voxel_sizes(series))
         rows, wanted = rows_above_data_bar(file), choice.shape or choice.usual_shape or ()
