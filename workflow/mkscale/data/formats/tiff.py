@@ -33,12 +33,7 @@ def open_tiff(path: Path, choice: Choice) -> SourceArray:
         else:
             array, letters = _of_series(name, file, series), series.axes
         array = replace(array, inverted=is_inverted(series.keyframe))
-        if any(is_inverted(other.keyframe) != array.inverted for other in appended):
-            warnings.warn(
-                f"Only some pages of {name} are shown with 0 as white. Their stored values are "
-                "used, so check that those mean the same phases on every page.",
-                stacklevel=2,
-            )
+        _warn_of_unlike_pages(name, stacks[key])
         axes = axes_of(name, series, letters, array.shape, choice)
         array = by_axes(array, axes, choice, voxel_sizes(series))
         rows, wanted = rows_above_data_bar(file), choice.shape or choice.usual_shape or ()
@@ -83,6 +78,21 @@ def _chosen(path: Path, stacks: dict[str, list[Any]], choice: Choice) -> str:
     return first
 
 
+def _warn_of_unlike_pages(name: str, group: list[Any]) -> None:
+    pages = [page for one in group for page in (one if one.kind == "generic" else [one.keyframe])]
+    traits = {
+        "are shown with 0 as white": is_inverted,
+        f"have values of type {pages[0].dtype}": lambda page: page.dtype,
+    }
+    for trait, of_page in traits.items():
+        if len(set(map(of_page, pages))) > 1:
+            warnings.warn(
+                f"Only some pages of {name} {trait}. Their stored values are used, so check that "
+                "those mean the same phases on every page.",
+                stacklevel=2,
+            )
+
+
 def _pixels(series: Any) -> int:
     return series.keyframe.imagelength * series.keyframe.imagewidth
 
@@ -101,8 +111,11 @@ def _of_series(name: str, file: Any, series: Any) -> SourceArray:
         raise ValueError("planes that its metadata lists are missing")
     # The axes that count pages come first.
     counting = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) == page.size)
-    numbers = np.arange(len(series)).reshape(shape[:counting])
-    take = partial(_take, path, file.series.index(series), numbers, shape[counting:])
+    within, numbers = file.series.index(series), np.arange(len(series))
+    if counting and series.kind == "generic" and not any(plane.is_subifd for plane in series):
+        # To find this series again, each piece would compare all pages of the file.
+        within, numbers = None, np.array([plane.index for plane in series])
+    take = partial(_take, path, within, numbers.reshape(shape[:counting]), shape[counting:])
     parts = {Path(plane.parent.filehandle.path) for plane in series}
     return SourceArray(name, shape, series.dtype, take, parts=tuple(sorted(parts - {path})))
 
@@ -115,7 +128,8 @@ def _of_pages(name: str, file: Any, group: list[Any]) -> SourceArray:
             raise ValueError(f"its page {number + 1} differs in size from those around it")
     check_size(f"A page of {name}", page.shape, page.dtype, "Save smaller pages.")
     take = partial(_take, Path(file.filehandle.path), None, np.array(numbers), page.shape)
-    return SourceArray(name, (len(numbers), *page.shape), page.dtype, take)
+    dtype = np.result_type(*(series.dtype for series in group))
+    return SourceArray(name, (len(numbers), *page.shape), dtype, take)
 
 
 def _take(
@@ -166,7 +180,8 @@ def _open(path: Path) -> Iterator[Any]:
     logger = logging.getLogger("tifffile")
     logger.addFilter(note)
     try:
-        with tifffile.TiffFile(path) as file:
+        # It would decode all pages as it does the first, if three others are like that one.
+        with tifffile.TiffFile(path, is_uniform=False) as file:
             if not len(file.pages):
                 raise ValueError("it has no page")
             # The program around us may have turned that log off.
