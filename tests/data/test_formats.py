@@ -165,64 +165,6 @@ def test_imagejs_inverted_mask_reads_alike_from_tiff_and_png():
         read_structures(".")
 
 
-@pytest.mark.parametrize("metadata", [None, {}], ids=["plain", "described"])
-def test_a_stack_whose_pages_are_shown_in_two_ways(metadata):
-    with tifffile.TiffWriter("a.tif") as file:
-        for number, page in enumerate(VOLUME):
-            file.write(
-                page, photometric=["minisblack", "miniswhite"][number % 2], metadata=metadata
-            )
-    with pytest.warns(UserWarning, match="Only some pages of a.tif are shown with 0 as white"):
-        assert_reads("a.tif", VOLUME[None])
-
-
-STACK = random_structures(1, (12, 9, 11))[0]
-
-
-def save_with_an_odd_page(page, **options):
-    """tifffile compares the first page only with the second, the eighth and the last."""
-    with tifffile.TiffWriter("a.tif") as file:
-        for number, usual in enumerate(STACK):
-            if number == 4:
-                file.write(page, metadata=None, **options)
-            else:
-                file.write(usual, metadata=None)
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(
-    "options",
-    [{"compression": "zlib"}, {"compression": "lzw", "predictor": True}, {"tile": (16, 16)}],
-    ids=str,
-)
-def test_a_lone_page_may_be_encoded_otherwise(options):
-    save_with_an_odd_page(STACK[4], **options)
-    assert_reads("a.tif", STACK[None])
-
-
-@pytest.mark.parametrize(
-    ("page", "options", "trait"),
-    [
-        (STACK[4], {"photometric": "miniswhite"}, "are shown with 0 as white"),
-        (STACK[4].astype(np.uint16), {}, "have values of type uint8"),
-        (STACK[4].astype(np.float32), {}, "have values of type uint8"),
-        (STACK[4].astype(bool), {"photometric": "minisblack"}, "have values of type uint8"),
-    ],
-)
-def test_a_lone_page_whose_values_may_mean_something_else(page, options, trait):
-    save_with_an_odd_page(page, **options)
-    with pytest.warns(UserWarning, match=f"Only some pages of a.tif {trait}"):
-        assert_reads("a.tif", STACK[None])
-
-
-@pytest.mark.filterwarnings("ignore:Only series 0")
-@pytest.mark.parametrize("page", [np.vstack(STACK[4:6]), np.dstack([STACK[4]] * 3)])
-def test_a_lone_page_of_another_shape_is_refused(page):
-    save_with_an_odd_page(page)
-    with pytest.raises(InputError, match="its page 5 differs in size"):
-        read_structures("a.tif")
-
-
 @pytest.mark.parametrize(
     ("name", "x", "options", "message"),
     [

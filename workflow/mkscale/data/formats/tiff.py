@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.data.formats.axes import by_axes
-from mkscale.data.formats.base import Index, SourceArray, check_size, decoded, padded
+from mkscale.data.formats.base import Index, SourceArray, Unsuitable, check_size, decoded, padded
 from mkscale.data.formats.binary import Binary
 from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.tiff_tags import axes_of, is_inverted, rows_above_data_bar, voxel_sizes
@@ -148,15 +148,31 @@ def _pages(path: Path, series: int | None, keys: tuple[int, ...]) -> np.ndarray:
     with _open(path) as file:
         pages = file.pages if series is None else file.series[series]
         for key in keys:
-            page = pages[key]
-            spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-            if not all(map(all, spans)):
-                raise ValueError(f"part of its page {key + 1} was never written")
-            if max(start for start, _ in spans) >= page.parent.filehandle.size:
-                raise ValueError(f"it is cut short in its page {key + 1}")
+            _require_whole(pages[key], key + 1)
         if series is None:  # These pages may differ in their compression.
             return np.stack([pages[key].aspage().asarray() for key in keys])
+        if pages.kind in ("imagej", "ome", "shaped"):
+            for key in keys:
+                _require_like_first(pages[key], key + 1)
         return file.asarray(key=keys, series=series)
+
+
+def _require_whole(page: Any, number: int) -> None:
+    spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+    if not all(map(all, spans)):
+        raise ValueError(f"part of its page {number} was never written")
+    if max(start for start, _ in spans) >= page.parent.filehandle.size:
+        raise ValueError(f"it is cut short in its page {number}")
+
+
+def _require_like_first(page: Any, number: int) -> None:
+    """A program that replaces one page keeps the description, by which all are decoded alike."""
+    has_tags = not (page.is_virtual or page.parent.filehandle.closed)
+    if has_tags and page.aspage().hash != page.keyframe.hash:
+        raise Unsuitable(
+            f"its page {number} differs from the first in size, type, colours or compression, "
+            "though its description calls them alike. Save all pages in one way"
+        )
 
 
 @contextmanager
