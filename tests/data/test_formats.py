@@ -257,6 +257,7 @@ def test_nifti_is_scaled_as_its_header_says():
         assert assert_reads("a.nii", VOLUME[None] > 0).phases == [0, 1]
 
 
+@pytest.mark.filterwarnings("ignore:a.nrrd states x along")
 def test_the_layers_of_a_slicer_segmentation_are_channels():
     directions = [[np.nan] * 3, [0, -2, 0], [3, 0, 0], [0, 3, 4]]
     header = {"kinds": ["list", *["domain"] * 3], "space directions": np.array(directions)}

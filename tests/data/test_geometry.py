@@ -203,7 +203,8 @@ def test_each_axis_of_a_nrrds_space_has_its_own_unit():
     directions = [[0, 2, 0], [0, 0, 50], [3, 0, 0]]
     header = {"space dimension": 3, "space directions": directions}
     nrrd.write("a.nrrd", VOLUME.T, header | {"space units": ["um", "um", "nm"]})
-    spacing = assert_reads("a.nrrd", VOLUME[None]).spacing
+    with pytest.warns(UserWarning, match="x along y"):
+        spacing = assert_reads("a.nrrd", VOLUME[None]).spacing
     assert (list(spacing), spacing.unit) == (pytest.approx([3, 0.05, 2]), "µm")
 
 

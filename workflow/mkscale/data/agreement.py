@@ -37,6 +37,18 @@ def warn_of_mixed_values(arrays: Collection[SourceArray], *, thresholded: bool) 
         )
 
 
+def warn_of_turns(arrays: Collection[SourceArray]) -> None:
+    """A flip that all files share is only their writer's convention, and moves no axis."""
+    names = {array.turn: array.name for array in arrays if array.turn}
+    if len(names) > 1 or not all(turn.only_flips for turn in names):
+        stated = ", but ".join(f"{name} states {turn}" for turn, name in list(names.items())[:2])
+        warnings.warn(
+            f"{stated}. The voxels are read as stored, so check that each axis is the direction "
+            "that the targets or the model mean. If not, resample the scan as it should lie.",
+            stacklevel=2,
+        )
+
+
 def common_spacing(arrangements: Sequence[Arrangement], axes: int) -> Spacing | None:
     """Of the last `axes` axes. If the voxels differ in size, only their proportions are known."""
     spacings = {one.array.name: one.spacing(axes) for one in arrangements}

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mkscale.data.formats.turns import Turn
 from mkscale.errors import InputError
 from mkscale.spacing import Spacing
 
@@ -32,6 +33,7 @@ class SourceArray:
     chunks: tuple[int, ...] | None = None
     axes: str | None = None  # letters as in axes.py, if the file states them
     spacing: Spacing | None = None  # of the last axes
+    turn: Turn | None = None  # if its format can state one
     parts: tuple[Path, ...] = ()  # other files that hold its data
     unwritten: str | None = None  # what it lacks, which its library would fill in
     is_structure: bool = False  # as an image is; a plain array may hold many

@@ -15,6 +15,7 @@ from mkscale.data.formats.axes import by_axes
 from mkscale.data.formats.base import Index, SourceArray, Unsuitable, ranges
 from mkscale.data.formats.binary import CHUNK_BYTES, Binary, require_bytes
 from mkscale.data.formats.choice import Choice
+from mkscale.data.formats.turns import Turn
 
 _LAST_FIELD = re.compile(rb"^ElementDataFile *= *(.*?)\s*?(\n|\Z)", re.MULTILINE)
 _MOST_HEADER_BYTES = 2**20
@@ -41,7 +42,8 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
         array = binary.as_array(str(path))
     else:
         _check_lengths(array, header, files, start)
-    array = replace(array, parts=tuple(file for file in files if file != path))
+    turn = Turn.of(np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)).T)
+    array = replace(array, parts=tuple(file for file in files if file != path), turn=turn)
     sizes = {
         axis: (abs(size), None) for axis, size in zip("xyz", reader.GetSpacing(), strict=False)
     }

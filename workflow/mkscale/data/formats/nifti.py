@@ -13,6 +13,7 @@ from mkscale.data.formats.axes import by_axes
 from mkscale.data.formats.base import Index, SourceArray, Take, Unsuitable
 from mkscale.data.formats.binary import Binary, chunks_of
 from mkscale.data.formats.choice import Choice
+from mkscale.data.formats.turns import Turn
 
 
 def open_nifti(path: Path, choice: Choice) -> SourceArray:
@@ -29,6 +30,9 @@ def open_nifti(path: Path, choice: Choice) -> SourceArray:
     if (stored.slope, stored.inter) != (1, 0):
         take = partial(_scaled, binary, stored.slope, stored.inter)
         array = replace(array, dtype=np.dtype(float), take=take)
+    # Without either form, nibabel makes up an affine that flips x.
+    stated = image.header["sform_code"] or image.header["qform_code"]
+    array = replace(array, turn=Turn.of(image.affine.T[: array.ndim]) if stated else Turn())
     sizes = {
         axis: (size, unit) for axis, size in zip("xyz", image.header.get_zooms(), strict=False)
     }

@@ -14,6 +14,7 @@ from mkscale.data.formats.axes import AxisSizes, by_axes
 from mkscale.data.formats.base import SourceArray, Unsuitable, at_once, check_size
 from mkscale.data.formats.binary import Binary, chunks_of, require_bytes
 from mkscale.data.formats.choice import Choice
+from mkscale.data.formats.turns import Turn
 
 _CODECS: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
 _TEXT = ("ascii", "text", "txt")
@@ -50,7 +51,7 @@ def open_nrrd(path: Path, choice: Choice) -> SourceArray:
         check_size(str(path), shape, dtype, "Save it with the encoding raw or gzip.")
         array = SourceArray(str(path), shape, dtype, at_once(_load, data, path.absolute()))
     axes = _axes(fields)
-    array = replace(array, parts=() if data == path else (data,))
+    array = replace(array, parts=() if data == path else (data,), turn=_turn(fields, axes))
     return by_axes(array, axes[::-1], choice, _sizes(fields, axes))
 
 
@@ -88,6 +89,12 @@ def _sizes(fields: dict[str, Any], axes: str) -> AxisSizes:
         lengths, units = fields.get("spacings", []), fields.get("units", [None] * len(axes))
     stated = zip(axes, lengths, units, strict=False)
     return {letter: (abs(length), unit) for letter, length, unit in stated}
+
+
+def _turn(fields: dict[str, Any], axes: str) -> Turn:
+    if "spacedirections" not in fields:
+        return Turn()
+    return Turn.of(fields["spacedirections"][[letter in "xyz" for letter in axes]])
 
 
 def _stream(path: Path, start: int, encoding: str) -> Iterator[bytes]:

@@ -18,7 +18,13 @@ from mkscale.data.formats.axes import by_axes
 from mkscale.data.formats.base import Index, SourceArray, Unsuitable, check_size, decoded, padded
 from mkscale.data.formats.binary import Binary
 from mkscale.data.formats.choice import Choice
-from mkscale.data.formats.tiff_tags import axes_of, is_inverted, rows_above_data_bar, voxel_sizes
+from mkscale.data.formats.tiff_tags import (
+    axes_of,
+    is_inverted,
+    rows_above_data_bar,
+    turn_of,
+    voxel_sizes,
+)
 
 
 def open_tiff(path: Path, choice: Choice) -> SourceArray:
@@ -32,7 +38,7 @@ def open_tiff(path: Path, choice: Choice) -> SourceArray:
             letters = f"I{series.keyframe.axes}"
         else:
             array, letters = _of_series(name, file, series), series.axes
-        array = replace(array, inverted=is_inverted(series.keyframe))
+        array = replace(array, inverted=is_inverted(series.keyframe), turn=turn_of(series.keyframe))
         _warn_of_unlike_pages(name, stacks[key])
         axes = axes_of(name, series, letters, array.shape, choice)
         array = by_axes(array, axes, choice, voxel_sizes(series))
@@ -83,12 +89,13 @@ def _warn_of_unlike_pages(name: str, group: list[Any]) -> None:
     traits = {
         "are shown with 0 as white": is_inverted,
         f"have values of type {pages[0].dtype}": lambda page: page.dtype,
+        "are turned or flipped alike by their tags": turn_of,
     }
     for trait, of_page in traits.items():
         if len(set(map(of_page, pages))) > 1:
             warnings.warn(
-                f"Only some pages of {name} {trait}. Their stored values are used, so check that "
-                "those mean the same phases on every page.",
+                f"Only some pages of {name} {trait}. They are read as stored, so check that they "
+                "fit together, with the same value for each phase.",
                 stacklevel=2,
             )
 

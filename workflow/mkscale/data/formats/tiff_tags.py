@@ -9,12 +9,23 @@ from xml.etree import ElementTree
 from mkscale.data.formats.axes import AxisSizes
 from mkscale.data.formats.base import Unsuitable
 from mkscale.data.formats.choice import Choice, picks_in
+from mkscale.data.formats.turns import Turn
 from mkscale.errors import InputError
 
 _MOST_CHANNELS = 4
 # Programs write these for a screen or a printer, whatever the picture shows.
 _DOTS_PER_INCH = (1, 25.4, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200)
 _RESOLUTION_UNITS = {2: ("mm", 25.4), 3: ("µm", 1e4), 4: ("µm", 1e3), 5: ("µm", 1)}
+# For each value of the Orientation tag, where the stored x and y run in the picture as shown.
+_ORIENTATIONS = {
+    2: [(-1, 0), (0, 1)],
+    3: [(-1, 0), (0, -1)],
+    4: [(1, 0), (0, -1)],
+    5: [(0, 1), (1, 0)],
+    6: [(0, 1), (-1, 0)],
+    7: [(0, -1), (-1, 0)],
+    8: [(0, -1), (1, 0)],
+}
 
 
 def axes_of(name: str, series: Any, letters: str, shape: tuple[int, ...], choice: Choice) -> str:
@@ -82,6 +93,11 @@ def is_inverted(page: Any) -> bool:
         red, green, blue = page.colormap
         return bool((red == green).all() and (red == blue).all() and red[0] == red.max() > 0)
     return page.photometric == 0
+
+
+def turn_of(page: Any) -> Turn:
+    directions = _ORIENTATIONS.get(page.tags.valueof("Orientation"))
+    return Turn.of(directions) if directions else Turn()
 
 
 def rows_above_data_bar(file: Any) -> int | None:

@@ -9,6 +9,7 @@ import numpy as np
 from mkscale.data.formats.axes import by_axes
 from mkscale.data.formats.base import Index, SourceArray, ranges
 from mkscale.data.formats.choice import Choice
+from mkscale.data.formats.turns import Turn
 from mkscale.errors import InputError
 
 
@@ -29,8 +30,11 @@ def open_vti(path: Path, choice: Choice) -> SourceArray:
     grid = _grid(_whole_extent(reader), place)
     corner = _take(path, place, name, (slice(1),) * 3)
     take = partial(_take, path.absolute(), place, name)
-    array = SourceArray(f"'{key}' in {path}", (*grid, corner.shape[-1]), corner.dtype, take)
-    spacing = reader.GetOutputInformation(0).Get(reader.GetOutput().SPACING())
+    facts, image = reader.GetOutputInformation(0), reader.GetOutput()
+    spacing, directions = facts.Get(image.SPACING()), facts.Get(image.DIRECTION())
+    turn = Turn.of((np.reshape(directions, (3, 3)) * spacing).T)
+    shape = (*grid, corner.shape[-1])
+    array = SourceArray(f"'{key}' in {path}", shape, corner.dtype, take, turn=turn)
     sizes = {axis: (abs(size), None) for axis, size in zip("xyz", spacing, strict=True)}
     return by_axes(array, "zyxc", choice, sizes)
 
