@@ -94,5 +94,5 @@ def test_a_slice_that_its_tag_turns(orientation):
         tifffile.imwrite("stack.tiff", page, extratags=tags, metadata=None, append=True)
     with pytest.warns(UserWarning, match=rf"s2.tif states {moves_by_pillow(orientation)}\."):
         assert_reads("s*.tif", VOLUME[None], shape=VOLUME.shape)
-    with pytest.warns(UserWarning, match="Only some pages of stack.tiff are turned"):
+    with pytest.warns(UserWarning, match="Page 3 of stack.tiff differs .* Orientation"):
         assert_reads("stack.tiff", VOLUME[None])

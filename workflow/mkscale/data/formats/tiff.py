@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from mkscale.data.formats import tiff_pages
 from mkscale.data.formats.axes import by_axes
-from mkscale.data.formats.base import Index, SourceArray, Unsuitable, check_size, decoded, padded
+from mkscale.data.formats.base import Index, SourceArray, check_size, decoded, padded
 from mkscale.data.formats.binary import Binary
 from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.tiff_tags import (
@@ -29,6 +30,8 @@ from mkscale.data.formats.tiff_tags import (
 
 def open_tiff(path: Path, choice: Choice) -> SourceArray:
     with _open(path) as file:
+        # tifffile sorts unlike pages into series in a time that grows with their count squared.
+        file.is_uniform = tiff_pages.is_uniform(file)
         stacks = _stacks(file)
         key = _chosen(path, stacks, choice.without_picks())
         name = str(path) if len(stacks) == 1 else f"Series {key} of {path}"
@@ -39,7 +42,8 @@ def open_tiff(path: Path, choice: Choice) -> SourceArray:
         else:
             array, letters = _of_series(name, file, series), series.axes
         array = replace(array, inverted=is_inverted(series.keyframe), turn=turn_of(series.keyframe))
-        _warn_of_unlike_pages(name, stacks[key])
+        tiff_pages.check_pages(stacks[key])
+        tiff_pages.warn_of_smaller_pages(name, series)
         axes = axes_of(name, series, letters, array.shape, choice)
         array = by_axes(array, axes, choice, voxel_sizes(series))
         rows, wanted = rows_above_data_bar(file), choice.shape or choice.usual_shape or ()
@@ -84,22 +88,6 @@ def _chosen(path: Path, stacks: dict[str, list[Any]], choice: Choice) -> str:
     return first
 
 
-def _warn_of_unlike_pages(name: str, group: list[Any]) -> None:
-    pages = [page for one in group for page in (one if one.kind == "generic" else [one.keyframe])]
-    traits = {
-        "are shown with 0 as white": is_inverted,
-        f"have values of type {pages[0].dtype}": lambda page: page.dtype,
-        "are turned or flipped alike by their tags": turn_of,
-    }
-    for trait, of_page in traits.items():
-        if len(set(map(of_page, pages))) > 1:
-            warnings.warn(
-                f"Only some pages of {name} {trait}. They are read as stored, so check that they "
-                "fit together, with the same value for each phase.",
-                stacklevel=2,
-            )
-
-
 def _pixels(series: Any) -> int:
     return series.keyframe.imagelength * series.keyframe.imagewidth
 
@@ -110,7 +98,7 @@ def _voxels(series: Any) -> int:
 
 def _of_series(name: str, file: Any, series: Any) -> SourceArray:
     path, page, shape = Path(file.filehandle.path), series.keyframe, tuple(series.shape)
-    if series.dataoffset is not None and page.parent is file and not series.is_multifile:
+    if page.parent is file and tiff_pages.is_one_block(series):
         dtype = series.dtype.newbyteorder(file.byteorder)
         return Binary(path, shape, dtype, series.dataoffset).as_array(name)
     check_size(f"A page of {name}", page.shape, series.dtype, "Save it without compression.")
@@ -119,7 +107,7 @@ def _of_series(name: str, file: Any, series: Any) -> SourceArray:
     # The axes that count pages come first.
     counting = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) == page.size)
     within, numbers = file.series.index(series), np.arange(len(series))
-    if counting and series.kind == "generic" and not any(plane.is_subifd for plane in series):
+    if series.kind in tiff_pages.PLAIN and not any(plane.is_subifd for plane in series):
         # To find this series again, each piece would compare all pages of the file.
         within, numbers = None, np.array([plane.index for plane in series])
     take = partial(_take, path, within, numbers.reshape(shape[:counting]), shape[counting:])
@@ -132,7 +120,7 @@ def _of_pages(name: str, file: Any, group: list[Any]) -> SourceArray:
     numbers = sorted(plane.index for series in group for plane in series)
     for number in set(range(numbers[0], numbers[-1])) - set(numbers):
         if not file.pages[number].aspage().is_reduced:
-            raise ValueError(f"its page {number + 1} differs in size from those around it")
+            raise ValueError(f"its page {number + 1} differs in size or colours from those around it")
     check_size(f"A page of {name}", page.shape, page.dtype, "Save smaller pages.")
     take = partial(_take, Path(file.filehandle.path), None, np.array(numbers), page.shape)
     dtype = np.result_type(*(series.dtype for series in group))
@@ -154,32 +142,12 @@ def _take(
 def _pages(path: Path, series: int | None, keys: tuple[int, ...]) -> np.ndarray:
     with _open(path) as file:
         pages = file.pages if series is None else file.series[series]
-        for key in keys:
-            _require_whole(pages[key], key + 1)
-        if series is None:  # These pages may differ in their compression.
-            return np.stack([pages[key].aspage().asarray() for key in keys])
-        if pages.kind in ("imagej", "ome", "shaped"):
-            for key in keys:
-                _require_like_first(pages[key], key + 1)
+        planes = [pages[key] for key in keys]
+        for key, plane in zip(keys, planes, strict=True):
+            tiff_pages.require_whole(plane, key + 1)
+        if series is None or pages.kind in tiff_pages.EDITABLE:
+            return tiff_pages.decode_each(planes)
         return file.asarray(key=keys, series=series)
-
-
-def _require_whole(page: Any, number: int) -> None:
-    spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-    if not all(map(all, spans)):
-        raise ValueError(f"part of its page {number} was never written")
-    if max(start for start, _ in spans) >= page.parent.filehandle.size:
-        raise ValueError(f"it is cut short in its page {number}")
-
-
-def _require_like_first(page: Any, number: int) -> None:
-    """A program that replaces one page keeps the description, by which all are decoded alike."""
-    has_tags = not (page.is_virtual or page.parent.filehandle.closed)
-    if has_tags and page.aspage().hash != page.keyframe.hash:
-        raise Unsuitable(
-            f"its page {number} differs from the first in size, type, colours or compression, "
-            "though its description calls them alike. Save all pages in one way"
-        )
 
 
 @contextmanager
@@ -203,8 +171,7 @@ def _open(path: Path) -> Iterator[Any]:
     logger = logging.getLogger("tifffile")
     logger.addFilter(note)
     try:
-        # It would decode all pages as it does the first, if three others are like that one.
-        with tifffile.TiffFile(path, is_uniform=False) as file:
+        with tifffile.TiffFile(path) as file:
             if not len(file.pages):
                 raise ValueError("it has no page")
             # The program around us may have turned that log off.

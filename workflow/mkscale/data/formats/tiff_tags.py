@@ -89,7 +89,7 @@ def _has_real_channels(series: Any) -> bool:
 
 
 def is_inverted(page: Any) -> bool:
-    if page.photometric == 3:  # It has a palette.
+    if page.photometric == 3 and page.colormap is not None:  # It has a palette.
         red, green, blue = page.colormap
         return bool((red == green).all() and (red == blue).all() and red[0] == red.max() > 0)
     return page.photometric == 0
