@@ -1,5 +1,7 @@
 """Headers that would turn the grid in space."""
 
+from contextlib import nullcontext
+
 import nibabel
 import nrrd
 import numpy as np
@@ -67,11 +69,42 @@ class TestHeaders:
             assert_reads(".", np.array([VOLUME] * 2))
 
 
+def test_one_image_saved_in_several_formats_needs_no_warning():
+    for name in ["s0.nii", "s1.nrrd", "s2.mha", "s3.tif"]:
+        SimpleITK.WriteImage(SimpleITK.GetImageFromArray(VOLUME), name)
+    assert_reads(".", np.array([VOLUME] * 4))
+
+
+def test_the_worst_turn_is_named_first():
+    for stem, directions in zip("abc", [np.eye(3), FLIPPED, CYCLED], strict=True):
+        save(f"{stem}.mha", directions)
+    with pytest.warns(UserWarning, match="c.mha states x along y"):
+        assert_reads(".", np.array([VOLUME] * 3))
+
+
+@pytest.mark.parametrize("space", ["right-anterior-superior", "LAS"])
+@pytest.mark.parametrize("signs", [(1, 1, 1), (1, -1, 1), (-1, -1, 1)])
+def test_nrrds_in_different_spaces_agree_if_they_do_for_itk(space, signs):
+    save("a.nrrd", np.eye(3))
+    header = {"space": space, "space directions": np.diag(signs)}
+    nrrd.write("b.nrrd", VOLUME, header, index_order="C")
+    a, b = (SimpleITK.ReadImage(f"{stem}.nrrd").GetDirection() for stem in "ab")
+    with nullcontext() if a == b else pytest.warns(UserWarning, match="b.nrrd states"):
+        assert_reads(".", np.array([VOLUME] * 2))
+
+
 def test_a_nrrds_channels_are_no_axis_of_space():
     header = {"kinds": ["list", *["domain"] * 3], "space dimension": 3}
-    header["space directions"] = np.vstack([[np.nan] * 3, np.eye(3)])
+    header["space directions"] = np.vstack([[np.nan] * 3, np.transpose(CYCLED)])
     nrrd.write("a.nrrd", np.stack([VOLUME] * 2, -1), header, index_order="C")
-    assert_reads("a.nrrd", VOLUME[None], key="channel=1")
+    with pytest.warns(UserWarning, match="states x along y, y along z, z along x"):
+        assert_reads("a.nrrd", VOLUME[None], key="channel=1")
+
+
+def test_a_nifti_without_an_affine_states_no_turn():
+    save("a.nii", np.eye(3))
+    nibabel.save(nibabel.Nifti1Image(VOLUME.T, None), "b.nii")
+    assert_reads(".", np.array([VOLUME] * 2))
 
 
 def moves_by_pillow(orientation):
@@ -92,7 +125,7 @@ def test_a_slice_that_its_tag_turns(orientation):
         tags = [(274, "H", 1, orientation)] if number == 2 else []
         tifffile.imwrite(f"s{number}.tif", page, extratags=tags)
         tifffile.imwrite("stack.tiff", page, extratags=tags, metadata=None, append=True)
-    with pytest.warns(UserWarning, match=rf"s2.tif states {moves_by_pillow(orientation)}\."):
+    with pytest.warns(UserWarning, match=rf"s2.tif states {moves_by_pillow(orientation)}(, but|\.)"):
         assert_reads("s*.tif", VOLUME[None], shape=VOLUME.shape)
     with pytest.warns(UserWarning, match="Page 3 of stack.tiff differs .* Orientation"):
         assert_reads("stack.tiff", VOLUME[None])

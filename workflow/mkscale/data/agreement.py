@@ -1,10 +1,14 @@
 """What the files of one source must have in common, lest the same number mean two things."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from mkscale.data.arrangement import Arrangement, spelled
+from mkscale.data.formats import READERS, Reader, suffix_of
 from mkscale.data.formats.base import SourceArray
+from mkscale.data.formats.turns import Turn
+from mkscale.data.listing import Listing
 from mkscale.errors import InputError
 from mkscale.spacing import Spacing
 
@@ -37,16 +41,22 @@ def warn_of_mixed_values(arrays: Collection[SourceArray], *, thresholded: bool) 
         )
 
 
-def warn_of_turns(arrays: Collection[SourceArray]) -> None:
-    """A flip that all files share is only their writer's convention, and moves no axis."""
-    names = {array.turn: array.name for array in arrays if array.turn}
-    if len(names) > 1 or not all(turn.only_flips for turn in names):
-        stated = ", but ".join(f"{name} states {turn}" for turn, name in list(names.items())[:2])
-        warnings.warn(
-            f"{stated}. The voxels are read as stored, so check that each axis is the direction "
-            "that the targets or the model mean. If not, resample the scan as it should lie.",
-            stacklevel=2,
-        )
+def warn_of_turns(listing: Listing) -> None:
+    """A flip that a format's files share is only their writer's convention, and moves no axis."""
+    by_format: dict[Reader, dict[Turn, str]] = defaultdict(dict)
+    for name, array in listing.arrays.items():
+        if array.turn:
+            by_format[READERS[suffix_of(listing.files[name])]].setdefault(array.turn, array.name)
+    for names in by_format.values():
+        turns = sorted(names, key=lambda turn: turn.only_flips)
+        if len(turns) > 1 or not turns[0].only_flips:
+            stated = ", but ".join(f"{names[turn]} states {turn}" for turn in turns[:2])
+            warnings.warn(
+                f"{stated}. The voxels are read as stored, so check that each axis is the "
+                "direction that the targets or the model mean. If not, resample the scan as it "
+                "should lie.",
+                stacklevel=2,
+            )
 
 
 def common_spacing(arrangements: Sequence[Arrangement], axes: int) -> Spacing | None:

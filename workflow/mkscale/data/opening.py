@@ -57,7 +57,7 @@ def survey(
     agreement.warn_of_mixed_values(
         listing.arrays.values(), thresholded=reading.threshold is not None
     )
-    agreement.warn_of_turns(listing.arrays.values())
+    agreement.warn_of_turns(listing)
     if reading.spacing:  # What the files say of it no longer counts, even if they disagree.
         listing.arrays = {name: replace(one, spacing=None) for name, one in listing.arrays.items()}
     try:

@@ -20,6 +20,10 @@ _CODECS: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open
 _TEXT = ("ascii", "text", "txt")
 _KINDS = {"time": "t", "rgb-color": "s", "rgba-color": "s", "3-color": "s", "4-color": "s"}
 _SPATIAL = ("domain", "space", "???", "none")
+_SIGNS_IN_LPS = {
+    **dict.fromkeys(["right-anterior-superior", "ras", "rast"], (-1, -1, 1)),
+    **dict.fromkeys(["left-anterior-superior", "las", "last"], (1, -1, 1)),
+}
 
 
 def open_nrrd(path: Path, choice: Choice) -> SourceArray:
@@ -94,7 +98,10 @@ def _sizes(fields: dict[str, Any], axes: str) -> AxisSizes:
 def _turn(fields: dict[str, Any], axes: str) -> Turn:
     if "spacedirections" not in fields:
         return Turn()
-    return Turn.of(fields["spacedirections"][[letter in "xyz" for letter in axes]])
+    directions = fields["spacedirections"][[letter in "xyz" for letter in axes]]
+    # All files count in one space, that of ITK, so that their flips can be compared.
+    signs = _SIGNS_IN_LPS.get(fields.get("space", "").lower().removesuffix("-time"))
+    return Turn.of(directions[:, :3] * signs if signs else directions)
 
 
 def _stream(path: Path, start: int, encoding: str) -> Iterator[bytes]:

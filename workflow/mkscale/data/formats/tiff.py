@@ -120,7 +120,7 @@ def _of_pages(name: str, file: Any, group: list[Any]) -> SourceArray:
     numbers = sorted(plane.index for series in group for plane in series)
     for number in set(range(numbers[0], numbers[-1])) - set(numbers):
         if not file.pages[number].aspage().is_reduced:
-            raise ValueError(f"its page {number + 1} differs in size or colours from those around it")
+            raise ValueError(f"its page {number + 1} differs in size or colours from the others")
     check_size(f"A page of {name}", page.shape, page.dtype, "Save smaller pages.")
     take = partial(_take, Path(file.filehandle.path), None, np.array(numbers), page.shape)
     dtype = np.result_type(*(series.dtype for series in group))
