@@ -126,6 +126,19 @@ def test_only_tiles_wholly_inside_a_core_are_kept(outside, options, monkeypatch)
     assert (read.names, read.phases) == ([f"core.npy@{name}" for name in kept], [0, 1])
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("tile", [(8, 8, 8), (8, 8)])
+def test_an_outside_that_is_also_the_pores_value(tile):
+    y, x = np.indices((48, 48)) - 23.5
+    tube = (np.hypot(y, x) < 24) & (np.hypot(y, x) > 6)
+    solid = np.random.default_rng(0).random((16, 48, 48)) > 1 / np.prod(tile)
+    np.save("own.npy", np.where(tube, solid, 9))
+    assert read_structures("own.npy", tile=tile, outside=9).phases == [0, 1]
+    np.save("shared.npy", np.where(tube, solid, 0))
+    with pytest.warns(UserWarning, match="value 0, which `outside` marks, also lies within"):
+        assert read_structures("shared.npy", tile=tile, outside=0).phases == [1]
+
+
 def test_an_outside_that_cannot_be_meant():
     tifffile.imwrite("a.tif", np.pad(VOLUME, 1, constant_values=9))
     with pytest.raises(InputError, match=r"Every sample.*touches the value 9.*`tile`"):

@@ -125,7 +125,9 @@ def test_a_slice_that_its_tag_turns(orientation):
         tags = [(274, "H", 1, orientation)] if number == 2 else []
         tifffile.imwrite(f"s{number}.tif", page, extratags=tags)
         tifffile.imwrite("stack.tiff", page, extratags=tags, metadata=None, append=True)
-    with pytest.warns(UserWarning, match=rf"s2.tif states {moves_by_pillow(orientation)}(, but|\.)"):
+    with pytest.warns(
+        UserWarning, match=rf"s2.tif states {moves_by_pillow(orientation)}(, but|\.)"
+    ):
         assert_reads("s*.tif", VOLUME[None], shape=VOLUME.shape)
     with pytest.warns(UserWarning, match="Page 3 of stack.tiff differs .* Orientation"):
         assert_reads("stack.tiff", VOLUME[None])

@@ -17,7 +17,7 @@ _INFO_EXAMPLES = """\
 examples:
   mkscale info scans/
   mkscale info slices/ --shape 900,1024,1024 --threshold 100 --plot look.png
-  mkscale info core.raw --shape 400,400,400 --dtype uint16 --tile 50,50,50 --outside 0
+  mkscale info core.raw --shape 400,400,400 --dtype uint16 --tile 50,50,50 --outside 65535
   mkscale info modulus.model
 """
 _FIT_EXAMPLES = """\

@@ -28,11 +28,31 @@ def within_specimen(source: Source, outside: float | None, *, quiet: bool = Fals
 
 def wholly_inside(source: Source, outside: float) -> np.ndarray:
     """For each sample. This reads all of the source."""
-    touching = [
-        is_outside(piece.read(), outside).reshape(piece.samples, -1).any(axis=1)
-        for piece in with_progress(source.pieces, "Finding the specimen")
-    ]
-    return ~np.concatenate(touching)
+    inside, pierced = [], list[bool]()
+    for piece in with_progress(source.pieces, "Finding the specimen"):
+        marked = is_outside(piece.read(), outside)
+        counts = np.count_nonzero(marked.reshape(piece.samples, -1), axis=1)
+        inside.append(counts == 0)
+        pierced += _enclose_a_mark(marked[(counts > 0) & (counts < marked[0].size)]).tolist()
+    # A rough surface encloses a few marks too.
+    if sum(pierced) > len(pierced) / 4 and not math.isnan(outside):
+        warnings.warn(
+            f"The value {outside:g}, which `outside` marks, also lies within the specimen in "
+            f"{sum(pierced):,} samples of {source.name}, so they are dropped. If it is a phase "
+            "too, such as pores, the rest are biased: give the outside a value of its own.",
+            stacklevel=2,
+        )
+    return np.concatenate(inside)
+
+
+def _enclose_a_mark(marked: np.ndarray) -> np.ndarray:
+    """For each sample, whether a marked voxel has specimen on both sides along every axis."""
+    enclosed, grid_axes = marked.copy(), tuple(range(1, marked.ndim))
+    for axis in grid_axes:
+        if marked.shape[axis] > 2:
+            enclosed &= np.logical_or.accumulate(~marked, axis)
+            enclosed &= np.flip(np.logical_or.accumulate(np.flip(~marked, axis), axis), axis)
+    return enclosed.any(axis=grid_axes)
 
 
 def keeping(source: Source, kept: np.ndarray, outside: float, *, quiet: bool = False) -> Source:
