@@ -177,3 +177,10 @@ def test_a_large_volume_is_read_in_pieces(name, monkeypatch):
     tracemalloc.stop()
     assert found.nonzero() == ([75],)
     assert peak < volume.nbytes / 2
+
+
+def test_one_slice_of_more_bits_gets_a_warning_without_a_threshold_too():
+    for name, dtype in [("s1.tif", np.uint8), ("s2.tif", np.uint16)]:
+        tifffile.imwrite(name, np.eye(5, dtype=dtype) * np.iinfo(dtype).max)
+    with pytest.warns(UserWarning, match=r"s1\.tif has 8 bits and s2\.tif has 16 bits"):
+        assert read_structures(".", shape=(2, 5, 5)).phases == [0, 255, 65535]

@@ -23,7 +23,7 @@ def require_one_grid(arrangements: Sequence[Arrangement]) -> None:
             )
 
 
-def warn_of_mixed_values(arrays: Collection[SourceArray], *, thresholded: bool) -> None:
+def warn_of_mixed_values(arrays: Collection[SourceArray]) -> None:
     looks = {array.inverted: array.name for array in arrays}
     if len(looks) > 1:
         warnings.warn(
@@ -33,10 +33,10 @@ def warn_of_mixed_values(arrays: Collection[SourceArray], *, thresholded: bool) 
         )
     images = [array for array in arrays if array.is_image and array.dtype.kind == "u"]
     depths = {8 * array.dtype.itemsize: array.name for array in images}
-    if thresholded and len(depths) > 1:
+    if len(depths) > 1:
         warnings.warn(
-            f"{' and '.join(f'{name} has {bits} bits' for bits, name in depths.items())}, but one "
-            "`threshold` serves for both. Check that their grey levels are on one scale.",
+            f"{' and '.join(f'{name} has {bits} bits' for bits, name in depths.items())}. "
+            "Their stored values are used, so check that those are on one scale.",
             stacklevel=2,
         )
 

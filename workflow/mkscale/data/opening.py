@@ -54,9 +54,7 @@ def survey(
     listing = open_files(path, choice, ignored, lossy=reading.threshold is not None)
     if reading.dtype and ".raw" not in map(suffix_of, listing.files.values()):
         raise InputError(f"`dtype` is for .raw files, but {path} states its own type. Remove it.")
-    agreement.warn_of_mixed_values(
-        listing.arrays.values(), thresholded=reading.threshold is not None
-    )
+    agreement.warn_of_mixed_values(listing.arrays.values())
     agreement.warn_of_turns(listing)
     if reading.spacing:  # What the files say of it no longer counts, even if they disagree.
         listing.arrays = {name: replace(one, spacing=None) for name, one in listing.arrays.items()}
