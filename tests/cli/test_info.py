@@ -131,3 +131,13 @@ def test_the_shape_that_it_advises_for_slices_is_right():
             saving.IMAGES["grey.png"](f"{scan}/s{index}.png", plane)
     shape = re.findall(r"--shape ([\d,]+\d)", run("info", "*/*.png"))[0]
     assert "2 samples of 8×10×12" in run("info", "*/*.png", "--shape", shape)
+
+
+def test_the_shape_that_it_suggests_leaves_out_a_preview_of_the_slices_size():
+    Path("scan").mkdir()
+    for name, image in zip([*map("rec{}".format, range(7)), "preview"], X[0], strict=True):
+        tifffile.imwrite(f"scan/{name}.tif", image)
+    assert "--shape 7,10,12" in run("info", "scan")
+    assert "preview.tif (not named as the slices are)" in run("info", "scan", "--shape=7,10,12")
+    with pytest.warns(UserWarning, match=r"Check preview\.tif"):
+        survey(Path("scan"), Reading(shape=(8, 10, 12)))

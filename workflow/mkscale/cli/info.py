@@ -19,6 +19,7 @@ from mkscale.data.ordering import some
 from mkscale.data.outside import NoSampleInside, within_specimen
 from mkscale.data.phases import NotPhases, PhaseMap
 from mkscale.data.sections import in_slices, sections_of
+from mkscale.data.slices import strays
 from mkscale.data.sources import Source
 from mkscale.errors import InputError
 from mkscale.model.model_file import is_model
@@ -88,7 +89,9 @@ def _describe(source: Source) -> None:
     say("Axes", _axes(source))
     say("Samples", f"{source.description}: {some(source.names, 3)}")
     if len(first.grid) == 2 and len(files) > 2 and not source.tile:
-        ((_, depth),) = Counter(path.parent for path in files.values()).most_common(1)
+        ((folder, _),) = Counter(path.parent for path in files.values()).most_common(1)
+        names = [path.name for path in files.values() if path.parent == folder]
+        depth = len(names) - len(strays(names))
         options = f"--shape {spelled([depth, *first.grid])}, or a --tile of three sizes"
         say("", f"If a folder holds the slices of one scan, set {options}.")
     if not (spacing := source.spacing):

@@ -25,7 +25,9 @@ def volumes_of(listing: Listing, depth: int | None) -> dict[str, SourceArray]:
         folders[str(PurePosixPath(name).parent)].append(name)
     volumes = {}
     for folder, names in folders.items():
-        names = _without_strays(listing, names, depth)
+        for name in strays(names) if len(names) != depth else []:
+            listing.pass_over(name, "not named as the slices are")
+            names.remove(name)
         place = listing.files[names[0]].parent
         label = place.resolve().name if folder == "." else folder
         _check_order(str(place), [listing.files[name].name for name in names], depth)
@@ -33,16 +35,13 @@ def volumes_of(listing: Listing, depth: int | None) -> dict[str, SourceArray]:
     return volumes
 
 
-def _without_strays(listing: Listing, names: list[str], depth: int | None) -> list[str]:
+def strays(names: Sequence[str]) -> list[str]:
     """Scanners save a preview beside the numbered slices."""
     patterns = {name: re.sub("-?[0-9]+", "0", name.casefold()) for name in names}
     counts = Counter(patterns.values())
-    if max(counts.values()) <= len(names) / 2 or len(names) == depth:
-        return names
-    for name in names:
-        if counts[patterns[name]] == 1:
-            listing.pass_over(name, "not named as the slices are")
-    return [name for name in names if name in listing.arrays]
+    if max(counts.values()) <= len(names) / 2 or len(names) == 1:
+        return []
+    return [name for name in names if counts[patterns[name]] == 1]
 
 
 def _check_order(folder: str, names: list[str], depth: int | None) -> None:
@@ -53,9 +52,9 @@ def _check_order(folder: str, names: list[str], depth: int | None) -> None:
     doubt = _doubt_of_order(names)
     if depth not in (None, len(names)):
         raise InputError(
-            f"{folder} has {len(names)} slices, but `shape` says {depth}. "
+            f"{folder} has {len(names)} slices, but `shape` or the model's grid says {depth}. "
             + (f"{doubt} " if doubt else "")
-            + "Correct `shape`, or choose the slices by a pattern."
+            + "Correct `shape`, cut them with `tile`, or choose the slices by a pattern."
         )
     if doubt and depth is None:
         raise InputError(
@@ -70,7 +69,8 @@ def _doubt_of_order(names: list[str]) -> str | None:
     if len(names) < 2:
         return None
     if not (numbers := counters(names)):
-        return "The slices' names are not one numbered series."
+        odd = f" Check {some(unlike)}." if (unlike := strays(names)) else ""
+        return f"The slices' names are not one numbered series.{odd}"
     steps = [after - before for before, after in pairwise(numbers)]
     least = min(filter(None, steps), default=0)
     for index, step in enumerate(steps):
