@@ -138,6 +138,18 @@ def test_fit_refuses(mkscale, options, message):
     assert not Path("k.model").exists()
 
 
+def test_fit_replaces_a_model_of_any_name_but_no_other_table(mkscale):
+    Path("other.csv").write_text("k\n1\n")
+    with pytest.raises(SystemExit, match=r"would overwrite other\.csv"):
+        mkscale(*FIT, "-o", "other.csv")
+    assert Path("other.csv").read_text() == "k\n1\n"
+    for components in (2, 1):
+        mkscale(*FIT, "-o", "k.npz", f"--components={components}")
+    assert load_model("k.npz").n_components == 1
+    with pytest.raises(SystemExit, match=r"comes first: mkscale predict k\.npz scans"):
+        mkscale("predict", "scans", "k.npz", "-o", "out.csv")
+
+
 def test_predict_takes_rows_for_flat_samples_only_if_fit_did(mkscale):
     np.save("flat.npy", 255 * X.reshape(100, -1))
     mkscale(*FIT)

@@ -14,6 +14,7 @@ from mkscale.cli.computing import computing_on, pass_over_samples
 from mkscale.cli.outputs import check_outputs, check_plot_name, say
 from mkscale.cli.scores import in_words, settings_of
 from mkscale.compute.arrays import Array, map_samples
+from mkscale.data.formats import READERS, suffix_of
 from mkscale.data.listing import PLOT_ENDING
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
@@ -22,9 +23,11 @@ from mkscale.data.phases import PhaseMap, volume_fractions
 from mkscale.data.sources import Source
 from mkscale.data.store import shuffled_order
 from mkscale.data.structures import lazy_indices
+from mkscale.data.tables import WORKBOOK_SUFFIXES
 from mkscale.data.targets import Samples, read_targets
 from mkscale.errors import InputError
 from mkscale.model.assessment import Assessment, assess
+from mkscale.model.model_file import is_model
 from mkscale.model.property_model import PropertyModel
 from mkscale.model.selection import Candidate
 from mkscale.report.parity import save_parity
@@ -38,6 +41,7 @@ def fit(given: Namespace) -> int:
     other_keys = [given.column] if given.targets.resolve() == given.source.resolve() else []
     source = open_source(given.source, reading, other_keys=other_keys, ignored=[given.targets])
     check_outputs([given.output, plot], [given.targets, reading.grain_table, *source.paths])
+    _refuse_to_replace_data(given.output)
     source = within_specimen(source, reading.outside)
     source.require_several()
     rows = _split(source, given.holdout)
@@ -72,6 +76,15 @@ def fit(given: Namespace) -> int:
     _report(model, result, given.column, plot)
     say("Saved", f"{given.output}, fitted on all {len(y):,} samples, and {plot}")
     return 0
+
+
+def _refuse_to_replace_data(output: Path) -> None:
+    is_data = suffix_of(output) in (*READERS, *WORKBOOK_SUFFIXES)
+    if is_data and output.exists() and not is_model(output):
+        raise InputError(
+            f"The model would overwrite {output}, which is a scan or a table. "
+            f"Name it {output.with_suffix('.model')}."
+        )
 
 
 def _split(source: Source, holdout: float) -> tuple[np.ndarray, np.ndarray]:

@@ -23,11 +23,14 @@ from mkscale.data.sources import Source
 from mkscale.data.structures import lazy_indices
 from mkscale.data.targets import holds_arrays
 from mkscale.errors import InputError
+from mkscale.model.model_file import is_model
 from mkscale.model.property_model import PropertyModel, load_model
 from mkscale.model.voxels import check_voxels
 
 
 def predict(given: Namespace) -> int:
+    if given.source.is_file() and is_model(given.source) and not is_model(given.model):
+        raise InputError(f"The model comes first: mkscale predict {given.source} {given.model}")
     model = load_model(given.model)
     training, reading = model.training_, _reading(given, model)
     grid = tuple(training["grid"])

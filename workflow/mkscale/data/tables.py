@@ -14,6 +14,7 @@ from mkscale.data.formats.base import reading
 from mkscale.data.text_files import read_text
 from mkscale.errors import InputError
 
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _MOST_BYTES = 2**28
 _MOST_CELLS = 20_000_000
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -76,7 +77,7 @@ def read_table(path: Path, column: str) -> Table:
         raise InputError(f"{path} is over {_MOST_BYTES // 2**20} MiB. Keep only two columns.")
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path} cannot be read. Save it as .xlsx or CSV.")
-    workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
     readings = list(_sheets(path) if workbook else _splittings(path))
     found = [table for reading in readings if (table := _under_header(path, *reading, column))]
     if not found:
