@@ -35,7 +35,7 @@ def wholly_inside(source: Source, outside: float) -> np.ndarray:
         inside.append(counts == 0)
         pierced += _enclose_a_mark(marked[(counts > 0) & (counts < marked[0].size)]).tolist()
     # A rough surface encloses a few marks too.
-    if sum(pierced) > len(pierced) / 4 and not math.isnan(outside):
+    if sum(pierced) > len(pierced) / 10 and not math.isnan(outside):
         warnings.warn(
             f"The value {outside:g}, which `outside` marks, also lies within the specimen in "
             f"{sum(pierced):,} samples of {source.name}, so they are dropped. If it is a phase "
@@ -49,7 +49,7 @@ def _enclose_a_mark(marked: np.ndarray) -> np.ndarray:
     """For each sample, whether a marked voxel has specimen on both sides along every axis."""
     enclosed, grid_axes = marked.copy(), tuple(range(1, marked.ndim))
     for axis in grid_axes:
-        if marked.shape[axis] > 2:
+        if marked.shape[axis] > 1:
             enclosed &= np.logical_or.accumulate(~marked, axis)
             enclosed &= np.flip(np.logical_or.accumulate(np.flip(~marked, axis), axis), axis)
     return enclosed.any(axis=grid_axes)
