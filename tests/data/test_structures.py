@@ -106,3 +106,8 @@ def test_a_wrong_source(scans):
     ]:
         with pytest.raises(InputError, match=message):
             read_structures(source)
+
+
+def test_a_list_of_files_is_refused_with_the_way_to_give_several():
+    with pytest.raises(InputError, match=r"one path or pattern.*not \['a.tif', 'b.tif'\]"):
+        read_structures(["a.tif", "b.tif"])

@@ -104,12 +104,12 @@ def test_rows_pair_by_name_or_else_by_order(tmp_path, content, names):
     [
         ("name,y\ns1,1\ns2,2", "no row for s10.tif"),
         ("name,y\ns1,1\ns2,2\nS1.tif,3", "line 4 repeats the name 'S1.tif' of line 2"),
-        ("Probe,y\ns1,1\ns2,2\ns11,3", "line 4: 'probe' holds 's11', but no sample"),
+        ("Probe,y\ns1,1\ns2,2\ns11,3", "line 4: 'probe' holds 's11', but no sample.*remove that"),
         ("name,y\ns1,1\n,2\ns10,3", "line 3: 'name' holds ''"),
         ("sample,y\n10,3\n1,1\n22,2", "line 4: 'sample' holds '22'"),
         ("rank,y\n10,3\n1,1\n2,2", "'rank' could say which sample"),
         ("sample,file,y\n10,1,3\n1,10,1\n2,2,2", "'sample', 'file' could say"),
-        ("file,y\na,1\nb,2\nc,3", "holds 'a'.*s1.tif, s2.tif"),
+        ("file,y\na,1\nb,2\nc,3", "holds 'a'.*s1.tif, s2.tif.*No row fits"),
     ],
 )
 def test_a_missing_or_repeated_name_is_an_error(tmp_path, content, message):
@@ -137,7 +137,8 @@ def test_a_workbook(tmp_path):
 @pytest.mark.parametrize("value", [None, "n/a", "#DIV/0!", True, "=1+1"])
 def test_a_workbooks_wrong_cell_is_named(tmp_path, value):
     path = workbook(tmp_path / "t.xlsx", ["s1", 1], ["s2", value], ["s10", 3])
-    with pytest.raises(InputError, match="sheet 'Lab', row 5: 'y'"):
+    cause = ".*a formula with no saved result" if value == "=1+1" else ""
+    with pytest.raises(InputError, match=f"sheet 'Lab', row 5: 'y'{cause}"):
         read_targets(path, "y", Samples(FILES, FILES))
 
 

@@ -72,7 +72,7 @@ class Spacing(tuple[float, ...]):
         if len(self) not in (1, axes):
             raise InputError(
                 f"`spacing` gives {len(self)} sizes, but the grid has {axes} axes. "
-                "Give one for each axis, or one for all."
+                "Give one for each, in the order z, y, x, or one for all."
             )
         return Spacing(list(self) * (axes // len(self)), self.unit)
 

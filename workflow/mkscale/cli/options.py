@@ -181,7 +181,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=_number, metavar="VALUE", help="values above it become phase 1")
     listed = "the stored value of each phase, such as 0,255; or a table of grain and phase"
     add("--phases", type=_numbers_or_path, metavar="VALUES", help=listed)
-    voxel = "the voxel's size along each axis, such as 50,10,10nm (default: the file's)"
+    voxel = "the voxel's size along z, y and x, such as 50,10,10nm (default: the file's)"
     add("--spacing", metavar="SIZES", help=voxel)
     outside = "the stored value that marks what is not specimen; tiles that touch it are dropped"
     add("--outside", type=_number_or_nan, metavar="VALUE", help=outside)

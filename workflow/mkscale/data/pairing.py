@@ -158,9 +158,13 @@ def _by_name(table: Table, position: int, find: Finder) -> list[Row]:
     for row in table.rows:
         found, start = find(row[position]), f"{table.path}, {row.place}"
         if not found:
+            others_fit = any(find(other[position]) for other in table.rows)
+            remedy = (
+                "Correct or remove that row" if others_fit else "No row fits, so use those names"
+            )
             raise InputError(
                 f"{start}: '{table.header[position]}' holds {row[position]!r}, but no sample has "
-                f"that name. The samples are {some(find.names)}. Correct or remove that row."
+                f"that name. The samples are {some(find.names)}. {remedy}."
             )
         if len(found) > 1:
             either = some([find.names[index] for index in found])

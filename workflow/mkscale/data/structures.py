@@ -2,6 +2,7 @@
 
 import math
 import os
+import reprlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from mkscale.data.options import Grid, Phases, Reading
 from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap
 from mkscale.data.sources import Source
+from mkscale.errors import InputError
 from mkscale.spacing import Sizes, Spacing
 
 
@@ -64,6 +66,9 @@ def read_structures(
     outside : the stored value that marks what is not specimen. Samples that touch it are dropped,
         and the data is read once now to find them.
     """
+    if not isinstance(source, str | os.PathLike):
+        given = reprlib.repr(source)
+        raise InputError(f"`source` must be one path or pattern, such as 'a/*.tif', not {given}.")
     layout = {"shape": shape, "key": key, "tile": tile, "dtype": dtype, "spacing": spacing}
     reading = Reading.of(layout | {"threshold": threshold, "phases": phases, "outside": outside})
     opened = within_specimen(open_source(Path(source).expanduser(), reading), reading.outside)

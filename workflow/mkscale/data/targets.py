@@ -16,7 +16,14 @@ from mkscale.data.named_arrays import table_with_names
 from mkscale.data.ordering import counters, disputed
 from mkscale.data.pairing import paired_rows
 from mkscale.data.sources import Source
-from mkscale.data.tables import Table, folded, number_in, read_table, refuse_ambiguous_marks
+from mkscale.data.tables import (
+    WORKBOOK_SUFFIXES,
+    Table,
+    folded,
+    number_in,
+    read_table,
+    refuse_ambiguous_marks,
+)
 from mkscale.errors import InputError
 
 
@@ -120,6 +127,7 @@ def _from_table(
 
 def _number(path: Path, place: str, column: str, text: str) -> float:
     if math.isnan(value := number_in(text)):
-        found = f"holds {text!r}" if text else "is empty"
+        unsaved = ", or a formula with no saved result" * (path.suffix.lower() in WORKBOOK_SUFFIXES)
+        found = f"holds {text!r}" if text else f"is empty{unsaved}"
         raise InputError(f"{path}, {place}: '{column}' {found}. Write a plain number there.")
     return value
