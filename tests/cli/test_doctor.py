@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -60,6 +61,13 @@ def test_a_server_that_is_down(doctor, pbs):
     assert "PBS does not answer" in doctor(site="")
 
 
-def test_the_wait_for_the_job_is_bounded(doctor, pbs):
+@pytest.fixture
+def in_the_background():
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_the_wait_for_the_job_is_bounded(doctor, pbs, in_the_background):
     assert "was cancelled" in doctor("--submit", "--wait", "20s", site="setup: sleep 60")
     assert (pbs.folder / "0.deleted").exists()

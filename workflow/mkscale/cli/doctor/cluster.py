@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -99,10 +100,12 @@ def _real_job(site: Site, path: Path, patience: float, *, gpu: bool) -> Finding:
     sending = ["--executor=mkscale", f"--mkscale-site={path}", "--jobs=1"]
     if path.with_name("config.yaml").exists():
         sending = [f"--profile={path.parent}"]
-    with replacing(config := _RESULTS / "config.json") as partial:
-        partial.write_text(json.dumps(study | {"results_dir": str(_RESULTS)}))
+    with replacing(config := _RESULTS / "config.json") as draft:
+        draft.write_text(json.dumps(study | {"results_dir": str(_RESULTS)}))
     command = [sys.executable, "-m", "mkscale", "run", "--until=check_node", *sending]
-    with subprocess.Popen([*command, f"--configfile={config}"]) as run:
+    # What a script starts with & ignores interrupts, and so would the run that must be cancelled.
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*command, f"--configfile={config}"], preexec_fn=heed_interrupts) as run:
         try:
             run.wait(patience)
         except subprocess.TimeoutExpired:
