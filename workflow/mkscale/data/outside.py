@@ -52,7 +52,7 @@ def _enclose_a_mark(marked: np.ndarray) -> np.ndarray:
         if marked.shape[axis] > 1:
             enclosed &= np.logical_or.accumulate(~marked, axis)
             enclosed &= np.flip(np.logical_or.accumulate(np.flip(~marked, axis), axis), axis)
-    return enclosed.any(axis=grid_axes)
+    return np.asarray(enclosed.any(axis=grid_axes))
 
 
 def keeping(source: Source, kept: np.ndarray, outside: float, *, quiet: bool = False) -> Source:
