@@ -1,6 +1,7 @@
 """`mkscale predict`."""
 
 import math
+import shlex
 import warnings
 from argparse import Namespace
 from dataclasses import replace
@@ -30,7 +31,8 @@ from mkscale.model.voxels import check_voxels
 
 def predict(given: Namespace) -> int:
     if given.source.is_file() and is_model(given.source) and not is_model(given.model):
-        raise InputError(f"The model comes first: mkscale predict {given.source} {given.model}")
+        swapped = shlex.join(map(str, [given.source, given.model]))
+        raise InputError(f"The model comes first: mkscale predict {swapped}")
     model = load_model(given.model)
     training, reading = model.training_, _reading(given, model)
     grid = tuple(training["grid"])
