@@ -82,5 +82,5 @@ def test_a_job_has_only_the_reader_that_it_uses():
     used = {"a.npy": {"numpy_files", "binary"}, "a.mat": {"matlab", "hdf5", "hdf5_storage", "axes"}}
     for source, readers in used.items():
         files = files_by_job({"source": source, "shape": [5, 6]}, stage="pca")["ingest"]
-        shared = {"__init__", "base", "choice"}
+        shared = {"__init__", "base", "choice", "turns"}
         assert {Path(f).stem for f in files if "formats" in f} == shared | readers
