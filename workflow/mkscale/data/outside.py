@@ -33,9 +33,10 @@ def wholly_inside(source: Source, outside: float) -> np.ndarray:
         marked = is_outside(piece.read(), outside)
         counts = np.count_nonzero(marked.reshape(piece.samples, -1), axis=1)
         inside.append(counts == 0)
-        pierced += _enclose_a_mark(marked[(counts > 0) & (counts < marked[0].size)]).tolist()
+        if not math.isnan(outside):  # NaN is never a phase.
+            pierced += _enclose_a_mark(marked[(counts > 0) & (counts < marked[0].size)]).tolist()
     # A rough surface encloses a few marks too.
-    if sum(pierced) > len(pierced) / 10 and not math.isnan(outside):
+    if sum(pierced) > len(pierced) / 10:
         warnings.warn(
             f"The value {outside:g}, which `outside` marks, also lies within the specimen in "
             f"{sum(pierced):,} samples of {source.name}, so they are dropped. If it is a phase "
