@@ -62,7 +62,7 @@ def test_a_scanners_preview_and_log_are_counted_aloud():
     [
         (
             {"shape": (12, 6, 8)},
-            "has 11 slices, but `shape` .*says 12.*between rec4.png and rec6.png",
+            "has 11 slices, but `shape` or the model's grid says 12.*between rec4.png and rec6.png",
         ),
         ({"tile": (4, 4, 4)}, "missing between rec4.png and rec6.png"),
     ],
