@@ -1,4 +1,4 @@
-"""The report of a real study, in a real browser."""
+"""The report of a real study, and pages of made-up traces, in a real browser."""
 
 import json
 import shutil
@@ -57,6 +57,11 @@ def time_range(page, side):
     return page.evaluate(f"document.querySelector('#{side} .plot').layout.xaxis.range")
 
 
+def middle(element):
+    box = element.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
 @needs_two_cores
 def test_the_page_keeps_names_as_text_and_sorts_its_table(study, visit):
     page = visit(study.results / "report.html")
@@ -81,7 +86,7 @@ def test_the_page_keeps_names_as_text_and_sorts_its_table(study, visit):
 
 
 @needs_two_cores
-def test_a_trace_opens_zooms_and_says_what_a_task_waited_for(study, visit):
+def test_a_real_trace_opens_with_its_bounds_panels_and_dependencies(study, visit):
     page = visit(study.results / "report.html")
     page.locator("[data-open]").first.click()
     page.select_option("#second select", "1")
@@ -96,32 +101,53 @@ def test_a_trace_opens_zooms_and_says_what_a_task_waited_for(study, visit):
         "GB held",
     ):
         assert words in page.text_content("#first .plot")
-    whole = time_range(page, "first")
-    assert whole == time_range(page, "second")
+    assert time_range(page, "first") == time_range(page, "second")
 
-    page.locator("#first .plot").scroll_into_view_if_needed()
-    page.evaluate("window.plot = document.querySelector('#first .plot')")
-    colour = page.evaluate("plot.data.find((part) => part.name === 'project').marker.color")
+    # A measured task can be narrower than a pixel, so no pointer is aimed at it.
+    page.locator("#first .plot").evaluate("""(plot) => {
+        const [customdata] = plot.data.find((part) => part.name === "project").customdata;
+        plot.emit("plotly_click", { points: [{ customdata }] });
+    }""")
+    assert "combine" in page.wait_for_selector("#first .detail:has-text('It waited')").inner_text()
+
+
+def test_the_pointer_zooms_both_traces_and_shows_what_a_task_waited_for(folder, visit):
+    write_layered_trace(folder / "a", 48)
+    write_layered_trace(folder / "b", 64, seed=1)
+    draw = ["trace", "a", "--beside", "b", "--html", "a.html"]
+    subprocess.run([sys.executable, "-m", "mkscale", *draw], check=True)
+    task = pd.read_csv("a/tasks.csv").query("kind == 'project'").iloc[0]
+    # The page keeps six digits of each key's hash.
+    name, *parents = (key[:-26] for key in (task["key"], *task["depends_on"].split(";")))
+    page = visit(Path("a.html"))
+    page.wait_for_function("document.querySelectorAll('.plot:has(.bars)').length === 2")
+    whole = time_range(page, "second")
+
+    colour = page.locator("#first .plot").evaluate(
+        "(plot) => plot.data.find((part) => part.name === 'project').marker.color"
+    )
     fill = "fill: rgb({}, {}, {})".format(*bytes.fromhex(colour[1:]))
     bar = page.locator(f"#first .barlayer path[style*='{fill}']").first
-    box = bar.bounding_box()
-    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    page.mouse.move(x - 25, y)
+    x, y = middle(bar)
+    page.mouse.move(x - 50, y)
     page.mouse.down()
-    page.mouse.move(x + 25, y, steps=5)
+    page.mouse.move(x + 50, y, steps=5)
     page.mouse.up()
     page.wait_for_function(
         f"document.querySelector('#second .plot').layout.xaxis.range[1] < {whole[1]}"
     )
-    assert time_range(page, "first") == time_range(page, "second")
+    start, end = time_range(page, "first")
+    assert [start, end] == time_range(page, "second")
+    assert 0 < start < task["start"] < task["end"] < end
 
-    box = bar.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, y, steps=3)
-    page.wait_for_selector("#first .hovertext:has-text('project')")  # not a bar passed on the way
+    page.mouse.move(*middle(bar), steps=3)
+    page.wait_for_selector(f"#first .hovertext:has-text('{name}')")
     page.wait_for_timeout(500)  # or it would count as a double click
     page.mouse.down()
     page.mouse.up()
-    assert "combine" in page.wait_for_selector("#first .detail:has-text('It waited')").inner_text()
+    detail = page.wait_for_selector("#first .detail:has-text('It waited')").inner_text()
+    assert detail.startswith(name)
+    assert all(parent in detail for parent in parents)
 
 
 @needs_two_cores
