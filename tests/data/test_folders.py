@@ -184,3 +184,29 @@ def test_one_slice_of_more_bits_gets_a_warning_without_a_threshold_too():
         tifffile.imwrite(name, np.eye(5, dtype=dtype) * np.iinfo(dtype).max)
     with pytest.warns(UserWarning, match=r"s1\.tif has 8 bits and s2\.tif has 16 bits"):
         assert read_structures(".", shape=(2, 5, 5)).phases == [0, 255, 65535]
+
+
+@pytest.mark.parametrize(
+    ("odd", "depth"),
+    [
+        (np.eye(5, dtype=bool), "1 bit"),
+        (np.eye(5, dtype="i2"), "16 bits with a sign"),
+        (np.eye(5, dtype="f8"), "64 bits in floating point"),
+        (np.dstack([np.eye(5, dtype="u2")] * 3), "16 bits"),
+    ],
+)
+def test_one_slice_of_another_type_gets_a_warning(odd, depth):
+    tifffile.imwrite("s1.tif", 255 * np.eye(5, dtype="u1"))
+    tifffile.imwrite("s2.tif", odd, photometric="rgb" if odd.ndim == 3 else "minisblack")
+    with pytest.warns(UserWarning, match=rf"s1\.tif has 8 bits and s2\.tif has {depth}\."):
+        read_structures(".", shape=(2, 5, 5), threshold=127)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "modes"), [("tif", ["L", "RGB"]), ("png", ["L", "RGB", "P", "1"])]
+)
+def test_slices_whose_colours_have_the_same_scale_as_grey_get_none(suffix, modes):
+    for number, mode in enumerate(modes):
+        Image.fromarray(255 * VOLUME[number]).convert(mode).save(f"s{number}.{suffix}")
+    volume = VOLUME[: len(modes)]
+    assert_reads(".", volume[None], shape=volume.shape)

@@ -31,14 +31,19 @@ def warn_of_mixed_values(arrays: Collection[SourceArray]) -> None:
             "values are used, so check that those mean the same phases.",
             stacklevel=2,
         )
-    images = [array for array in arrays if array.is_image and array.dtype.kind == "u"]
-    depths = {8 * array.dtype.itemsize: array.name for array in images}
+    depths = {_depth(array): array.name for array in arrays if array.is_image}
     if len(depths) > 1:
         warnings.warn(
-            f"{' and '.join(f'{name} has {bits} bits' for bits, name in depths.items())}. "
+            f"{' and '.join(f'{name} has {depth}' for depth, name in depths.items())}. "
             "Their stored values are used, so check that those are on one scale.",
             stacklevel=2,
         )
+
+
+def _depth(image: SourceArray) -> str:
+    dtype = image.dtype if image.colour_dtype is None else image.colour_dtype
+    kind = {"i": " with a sign", "f": " in floating point"}.get(dtype.kind, "")
+    return "1 bit" if dtype.kind == "b" else f"{8 * dtype.itemsize} bits{kind}"
 
 
 def warn_of_turns(listing: Listing) -> None:

@@ -36,6 +36,7 @@ def by_axes(array: SourceArray, axes: str, choice: Choice, sizes: AxisSizes) -> 
     letters = "".join(axes[axis] for axis in kept)
     if letters.endswith("s"):
         take, letters = partial(_brightness_of, array.take), letters[:-1]
+        array = replace(array, colour_dtype=array.dtype)
         array = replace(array, shape=array.shape[:-1], dtype=np.dtype(float), take=take)
     if letters == "tyx" and not choice.shape:
         warnings.warn(

@@ -23,6 +23,7 @@ def open_picture(path: Path, choice: Choice) -> SourceArray:
         turned = image.format == "JPEG" and image.getexif().get(_ORIENTATION) in _ON_ITS_SIDE
         shape = image.size if turned else image.size[::-1]
         dtype, inverted = np.dtype(_GREY_TYPES.get(image.mode, "f8")), _is_inverted(image)
+        colours = np.dtype("u2" if _has_16_bit_colours(image) else "u1")
         bands = len(image.getbands()) if image.mode in ("RGB", "RGBA") else 0
     check_size(str(path), shape, dtype, "Save it as TIFF without compression, or in parts.")
     array = SourceArray(
@@ -32,6 +33,7 @@ def open_picture(path: Path, choice: Choice) -> SourceArray:
         at_once(_grey, path),
         is_lossy=path.suffix.lower() in JPEG_SUFFIXES,
         inverted=inverted,
+        colour_dtype=colours if dtype == "f8" else None,
     )
     if bands and "c" in picks_in(choice.key) | picks_in(choice.fallback):
         array = replace(array, shape=(*shape, bands), take=at_once(_load, path))
@@ -42,6 +44,10 @@ def _is_inverted(image: Any) -> bool:
     """ImageJ's masks have this palette, and the same stored values as its TIFFs."""
     ramp = bytes(level for level in range(255, -1, -1) for _ in range(3))
     return image.mode == "P" and bytes(image.palette.palette) == ramp
+
+
+def _has_16_bit_colours(image: Any) -> bool:
+    return image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in image.tile[0][3]
 
 
 def _open(path: Path) -> Any:
@@ -67,8 +73,7 @@ def _load(path: Path) -> np.ndarray:
     from PIL import ImageOps
 
     with _open(path) as image:
-        # Pillow would keep only 8 bits of each colour.
-        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in image.tile[0][3]:
+        if _has_16_bit_colours(image):  # Pillow would keep only 8 bits of each.
             import imagecodecs
 
             return np.asarray(imagecodecs.png_decode(path.read_bytes()))
