@@ -141,3 +141,12 @@ def test_the_shape_that_it_suggests_leaves_out_a_preview_of_the_slices_size():
     assert "preview.tif (not named as the slices are)" in run("info", "scan", "--shape=7,10,12")
     with pytest.warns(UserWarning, match=r"Check preview\.tif"):
         survey(Path("scan"), Reading(shape=(8, 10, 12)))
+
+
+def test_an_archive_whose_list_of_files_is_damaged():
+    np.savez("a.npz", x=X)
+    damaged = bytearray(Path("a.npz").read_bytes())
+    damaged[damaged.rindex(b"PK\1\2") + 6] = 255  # It now needs an unknown version of zip.
+    Path("a.npz").write_bytes(damaged)
+    with pytest.raises(SystemExit, match=r"a\.npz cannot be read"):
+        run("info", "a.npz")

@@ -64,7 +64,7 @@ def is_model(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return {"header.npy", "component_detail.npy"} <= set(archive.namelist())
-    except (OSError, zipfile.BadZipFile):  # Reading it as structures says what is wrong.
+    except Exception:  # Damage raises many kinds, and reading it as structures says what is wrong.
         return False
 
 
