@@ -131,3 +131,9 @@ def test_a_slice_that_its_tag_turns(orientation):
         assert_reads("s*.tif", VOLUME[None], shape=VOLUME.shape)
     with pytest.warns(UserWarning, match="Page 3 of stack.tiff differs .* Orientation"):
         assert_reads("stack.tiff", VOLUME[None])
+
+
+def test_a_flat_nrrd_may_name_a_space_of_three_axes():
+    header = {"space": "right-anterior-superior", "space directions": np.eye(2)}
+    nrrd.write("a.nrrd", VOLUME[0], header, index_order="C")
+    assert_reads("a.nrrd", VOLUME[:1])

@@ -101,7 +101,7 @@ def _turn(fields: dict[str, Any], axes: str) -> Turn:
     directions = fields["spacedirections"][[letter in "xyz" for letter in axes]]
     # All files count in one space, that of ITK, so that their flips can be compared.
     signs = _SIGNS_IN_LPS.get(fields.get("space", "").lower().removesuffix("-time"))
-    return Turn.of(directions[:, :3] * signs if signs else directions)
+    return Turn.of(directions[:, :3] * signs[: directions.shape[1]] if signs else directions)
 
 
 def _stream(path: Path, start: int, encoding: str) -> Iterator[bytes]:
