@@ -85,6 +85,14 @@ def test_a_lone_page_that_is_shown_otherwise(description, usually, options, trai
         assert_reads("a.tif", STACK[None])
 
 
+def test_palettes_are_compared_where_channels_are_read_as_depth():
+    tifffile.imwrite("whole.tif", STACK, imagej=True)
+    usually, swapped = palette((9, 0, 0), (0, 0, 9)), palette((0, 0, 9), (9, 0, 0))
+    save_with_an_odd_page(STACK[4], tifffile.tiffcomment("whole.tif"), usually, **swapped)
+    with pytest.warns(UserWarning, match="Page 5 of a.tif differs from the first in its palette"):
+        assert_reads("a.tif", STACK[None])
+
+
 @pytest.mark.parametrize(("dtype", "scale"), [(np.uint16, 256), (np.float32, 0.5), (bool, 1)])
 def test_a_lone_page_of_another_type_keeps_its_values(dtype, scale):
     page = (STACK[4].astype(float) * scale).astype(dtype)

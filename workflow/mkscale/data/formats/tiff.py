@@ -42,9 +42,9 @@ def open_tiff(path: Path, choice: Choice) -> SourceArray:
         else:
             array, letters = _of_series(name, file, series), series.axes
         array = replace(array, inverted=is_inverted(series.keyframe), turn=turn_of(series.keyframe))
-        tiff_pages.check_pages(stacks[key])
-        tiff_pages.warn_of_smaller_pages(name, series)
         axes = axes_of(name, series, letters, array.shape, choice)
+        tiff_pages.check_pages(stacks[key], has_channels="c" in axes)
+        tiff_pages.warn_of_smaller_pages(name, series)
         array = by_axes(array, axes, choice, voxel_sizes(series))
         rows, wanted = rows_above_data_bar(file), choice.shape or choice.usual_shape or ()
         if rows and wanted[-2:] != array.shape[-2:]:

@@ -31,9 +31,9 @@ def is_one_block(series: Any) -> bool:
     return last.dataoffsets[0] == series.dataoffset + (len(series) - 1) * series.keyframe.nbytes
 
 
-def check_pages(group: list[Any]) -> None:
+def check_pages(group: list[Any], *, has_channels: bool) -> None:
     """`group` has the series that make one stack."""
-    usual, odd_pages = _traits(group[0].keyframe, group[0]), dict[str, str]()
+    usual, odd_pages = _traits(group[0].keyframe, has_channels), dict[str, str]()
     for series in group:
         # One block of values was written at once, so its pages are alike.
         may_differ = series.kind in EDITABLE and not is_one_block(series)
@@ -44,7 +44,7 @@ def check_pages(group: list[Any]) -> None:
                     f"page {place} differs from the first in size or type, though the description "
                     "calls them alike. Save all pages in one way"
                 )
-            for trait, value in _traits(page, series).items():
+            for trait, value in _traits(page, has_channels).items():
                 if value != usual[trait]:
                     odd_pages.setdefault(trait, place)
     for trait, place in odd_pages.items():
@@ -80,8 +80,8 @@ def decode_each(planes: Iterable[Any]) -> np.ndarray:
     return np.stack(arrays) if len(arrays) > 1 else arrays[0]  # A lone page may be huge.
 
 
-def _traits(page: Any, series: Any) -> dict[str, object]:
-    has_palette = page.photometric == 3 and "C" not in series.axes  # Channels have their own.
+def _traits(page: Any, has_channels: bool) -> dict[str, object]:
+    has_palette = page.photometric == 3 and not has_channels  # Channels have their own.
     return {
         "whether 0 is shown as white": is_inverted(page),
         "its palette": np.asarray(page.colormap).tolist() if has_palette else None,
