@@ -59,6 +59,15 @@ def test_a_lone_page_may_be_encoded_otherwise(description, options):
     assert_reads("a.tif", STACK[None])
 
 
+def test_a_page_in_more_strips_is_read_only_in_a_stack_without_a_description(description):
+    save_with_an_odd_page(STACK[4], description, rowsperstrip=2)
+    if description is None:
+        assert_reads("a.tif", STACK[None])
+    else:
+        with pytest.raises(InputError, match=r"in size or layout.*Save all pages in one way"):
+            read_structures("a.tif")
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_pages_that_lie_between_long_tags(description):
     """They keep their description if a program saves them anew, but are no longer one block."""

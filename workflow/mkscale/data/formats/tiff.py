@@ -16,7 +16,7 @@ import numpy as np
 
 from mkscale.data.formats import tiff_pages
 from mkscale.data.formats.axes import by_axes
-from mkscale.data.formats.base import Index, SourceArray, check_size, decoded, padded
+from mkscale.data.formats.base import Index, SourceArray, Unsuitable, check_size, decoded, padded
 from mkscale.data.formats.binary import Binary
 from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.tiff_tags import (
@@ -179,6 +179,10 @@ def _open(path: Path) -> Iterator[Any]:
             if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
                 raise ValueError("its list of pages is cut short")
             yield file
+    except RuntimeError as error:
+        if "incompatible keyframe" not in str(error):
+            raise
+        raise Unsuitable(tiff_pages.UNLIKE.format("a page", "size or layout")) from None
     finally:
         logger.removeFilter(note)
     if faults:

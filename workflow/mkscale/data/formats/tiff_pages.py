@@ -13,6 +13,10 @@ from mkscale.data.formats.tiff_tags import is_inverted, turn_of
 PLAIN = ("generic", "uniform")
 # People replace single pages in these kinds of series. Of a microscope's own, tifffile knows best.
 EDITABLE = (*PLAIN, "imagej", "ome", "shaped")
+UNLIKE = (
+    "{} differs from the first in {}, though the description calls them alike. "
+    "Save all pages in one way"
+)
 
 
 def is_uniform(file: Any) -> bool:
@@ -40,10 +44,7 @@ def check_pages(group: list[Any], *, has_channels: bool) -> None:
         for page in _tagged(series if may_differ else [series.keyframe]):
             place = f"{page.index + 1} of {page.parent.filename}"
             if (page.shape, page.dtype) != (series.keyframe.shape, series.keyframe.dtype):
-                raise Unsuitable(
-                    f"page {place} differs from the first in size or type, though the description "
-                    "calls them alike. Save all pages in one way"
-                )
+                raise Unsuitable(UNLIKE.format(f"page {place}", "size or type"))
             for trait, value in _traits(page, has_channels).items():
                 if value != usual[trait]:
                     odd_pages.setdefault(trait, place)
