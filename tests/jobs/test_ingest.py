@@ -117,6 +117,16 @@ def test_a_raw_core_of_grains_with_targets_in_an_array(table):
     np.testing.assert_array_equal(y, Y)
 
 
+def test_every_plan_warns_that_the_outside_is_a_phase_too():
+    images = np.ones((80, 6, 7), np.uint8)
+    images[:5, 3, 3], images[:, 0, 0] = 0, 2
+    np.save("a.npy", images)
+    dataset = {"source": "a.npy", "tile": [6, 7], "outside": 0}
+    for _ in ("a first look", "from the cache"):
+        warned = "".join(Study(small_study({"stage": "pca"}, dataset=dataset)).warnings())
+        assert "also lies within the specimen in 5 samples" in warned
+
+
 def test_the_data_behind_a_header_or_a_table_is_part_of_the_settings():
     def settings():
         dataset = {"source": "a.mhd", "shape": [6, 7], "phases": "t.csv"}

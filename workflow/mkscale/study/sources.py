@@ -13,7 +13,7 @@ from mkscale.data.formats import READERS, suffix_of
 from mkscale.data.layouts import VolumeOrStack
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
-from mkscale.data.outside import keeping, wholly_inside
+from mkscale.data.outside import keeping, places_of
 from mkscale.data.phases import PhaseMap, refuse_lossy
 from mkscale.data.sources import Source
 from mkscale.data.targets import Samples, holds_arrays, read_targets
@@ -42,7 +42,7 @@ def look_at_source(dataset: Dataset, layout: Layout) -> tuple[Source, dict[str, 
     content = content_hash(paths)
     if reading.outside is not None:
         source = keeping(
-            source, _inside(source, reading, reading.outside, content), reading.outside
+            source, _places(source, reading, reading.outside, content), reading.outside
         )
     source.require_several()
     if reading.phases is not None:
@@ -80,15 +80,15 @@ def look_at_targets(
     return {"table_content": content_hash(files)} if files else {}
 
 
-def _inside(source: Source, reading: Reading, outside: float, content: str) -> np.ndarray:
+def _places(source: Source, reading: Reading, outside: float, content: str) -> np.ndarray:
     """Finding out takes a pass over the data, which a dry run should not repeat."""
     code = code_of("data.outside")
     note = CACHE / "inside" / digest([content, source.all_names, repr(reading), code])
     if not note.exists():
-        inside = wholly_inside(source, outside)
+        places = places_of(source, outside)
         with replacing(note) as partial:
-            partial.write_bytes(inside.tobytes())
-    return np.frombuffer(note.read_bytes(), bool)
+            partial.write_bytes(places.tobytes())
+    return np.frombuffer(note.read_bytes(), np.uint8)
 
 
 def _readers(paths: Iterable[Path]) -> tuple[str, ...]:
