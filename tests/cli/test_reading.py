@@ -89,6 +89,18 @@ def test_a_model_remembers_the_outside():
     assert pd.read_csv("out.csv")["sample"][0] == "strip.npy@12_0"
 
 
+def test_another_array_than_the_models_gets_a_warning():
+    np.savez("old.npz", pores=X, solid=1 - X)
+    fit("old.npz", "--shape=12,14", "--key=pores")
+    np.save("bare.npy", X)
+    np.savez("same.npz", pores=X)
+    np.savez("other.npz", solid=X)
+    with pytest.warns(UserWarning, match="the array 'pores', but 'solid' is read in its place"):
+        predict("other.npz")
+    for arguments in (["bare.npy"], ["same.npz"], ["other.npz", "--key=solid"]):
+        np.testing.assert_allclose(predict(*arguments), EXPECTED, 1e-4)
+
+
 def test_new_grains_need_their_own_table():
     grains = 2 * np.arange(X.size).reshape(X.shape) % 100 + X
     np.save("grains.npy", grains)

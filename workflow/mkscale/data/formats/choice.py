@@ -1,6 +1,7 @@
 """What the user has said of the array that is wanted from a file."""
 
 import re
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +25,12 @@ class Choice:
         """A `spare` array, such as a link or a coarser copy, counts only if no other does."""
         found = self.found_in(keys) or self.found_in(spare)
         if len(found) == 1:
+            if self.key is None and self.without_picks().fallback and not self._usual(found):
+                warnings.warn(
+                    f"The model was fitted on the array '{self.fallback}', but '{found[0]}' is "
+                    "read in its place. If that holds the same phases, set `key` to it.",
+                    stacklevel=2,
+                )
             return found[0]
         if not (keys or spare):
             is_matlab = path.suffix.lower() == ".mat"
@@ -42,7 +49,11 @@ class Choice:
             return _named(self.key, keys)
         taken = {name for other in self.others for name in _named(other, keys)}
         found = [name for name in keys if name not in taken]
-        return (self.fallback and _named(self.fallback, found)) or found
+        return self._usual(found) or found
+
+    def _usual(self, keys: Sequence[str]) -> list[str]:
+        whole, array = self.fallback, self.without_picks().fallback
+        return (whole and _named(whole, keys)) or (_named(array, keys) if array else [])
 
     def refuse_key(self, path: Path) -> None:
         if self.key is not None:
