@@ -89,6 +89,20 @@ def test_a_model_remembers_the_outside():
     assert pd.read_csv("out.csv")["sample"][0] == "strip.npy@12_0"
 
 
+def test_new_scans_may_mark_their_outside_otherwise():
+    strip = np.concatenate([np.full((12, 14), 9), *X])
+    np.save("strip.npy", strip)
+    fit("strip.npy", "--tile=12,14", "--outside=9", "--threshold=0.5")
+    output = run("predict", "k.model", "strip.npy", "--tile=12,14", "-o", "out.csv")
+    assert "As for the model, the value 9 marks the outside" in output
+    np.save("other.npy", np.where(strip == 9, 7, strip))
+    with pytest.warns(UserWarning, match="No sample of other.npy holds the value 9"):
+        predict("other.npy", "--tile=12,14")
+    np.testing.assert_allclose(predict("other.npy", "--tile=12,14", "--outside=7"), EXPECTED, 1e-4)
+    np.save("cut.npy", X)
+    np.testing.assert_allclose(predict("cut.npy"), EXPECTED, 1e-4)
+
+
 def test_another_array_than_the_models_gets_a_warning():
     np.savez("old.npz", pores=X, solid=1 - X)
     fit("old.npz", "--shape=12,14", "--key=pores")

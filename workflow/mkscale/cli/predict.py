@@ -62,7 +62,7 @@ def predict(given: Namespace) -> int:
     check_voxels(model.spacing_, source.spacing, source.name)
     if given.phases is None:
         _warn_of_swapped_phases(source, model)
-    source = within_specimen(source, reading.outside, quiet=given.outside is None)
+    source = _within_specimen(source, reading.outside, remembered=given.outside is None)
     x = lazy_indices(source, phases := _phase_map(reading, source, model))
     prediction = model._prediction.on(device_for(x, given.device))
     with (
@@ -100,6 +100,17 @@ def _reading(given: Namespace, model: PropertyModel) -> Reading:
         is_phase = isinstance(given.phases, list) and outside in given.phases
         reading = reading if is_phase else replace(reading, outside=outside)
     return reading
+
+
+def _within_specimen(source: Source, outside: float | None, *, remembered: bool) -> Source:
+    # Samples that someone has already cut need have no outside.
+    inner = within_specimen(source, outside, quiet=remembered and not source.tile)
+    if remembered and inner.samples < source.samples:
+        print(
+            f"As for the model, the value {outside:g} marks the outside. If it is a phase in "
+            "these files, list it in --phases."
+        )
+    return inner
 
 
 def _warn_of_swapped_phases(source: Source, model: PropertyModel) -> None:
