@@ -80,6 +80,14 @@ def test_a_model_remembers_the_type_of_raw_files():
     np.testing.assert_allclose(predict("raw/s1.raw"), EXPECTED[1], 1e-4)
 
 
+def test_a_threshold_that_would_swap_the_models_phases():
+    fit(save("scans", tifffile.imwrite), "--phases=0,255")
+    np.testing.assert_allclose(predict("scans", "--threshold=100"), EXPECTED, 1e-4)
+    fit("scans", "--phases=255,0")
+    with pytest.warns(UserWarning, match=r"phases are \[255, 0\], with the higher first"):
+        predict("scans", "--threshold=100")
+
+
 def test_a_model_remembers_the_outside():
     strip = np.concatenate([np.full((12, 14), np.nan), *X])
     np.save("strip.npy", strip)

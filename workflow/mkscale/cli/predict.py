@@ -140,4 +140,12 @@ def _phase_map(reading: Reading, source: Source, model: PropertyModel) -> PhaseM
             f"`{option}` gives {len(chosen.values)} phases, but the model has "
             f"{len(model.phases_)}: {model.phases_}. List one value for each in `phases`."
         )
+    numbers = [value for value in model.phases_ if not isinstance(value, str)]
+    if reading.threshold is not None and numbers != sorted(numbers):
+        warnings.warn(
+            f"`threshold` makes the higher values phase 1, but the model's phases are "
+            f"{model.phases_}, with the higher first. If these files look like the model's, "
+            "their phases are swapped: list their values in `phases`, or invert them.",
+            stacklevel=1,
+        )
     return chosen
