@@ -77,6 +77,12 @@ def test_a_resolution_for_print_is_no_pixel_size(tags, expected):
     assert str(read_structures("a.tif").spacing) == expected
 
 
+def test_inches_count_if_a_depth_is_stated():
+    notes = {"axes": "ZYX", "unit": "inch", "spacing": 0.003}
+    tifffile.imwrite("a.tif", VOLUME, imagej=True, resolution=(1000, 1000), metadata=notes)
+    assert str(read_structures("a.tif").spacing) == "0.003×0.001×0.001 inch"
+
+
 def test_a_stack_that_states_no_depth():
     notes = {"axes": "ZYX", "unit": "um"}
     tifffile.imwrite("a.tif", VOLUME, imagej=True, resolution=(4, 4), metadata=notes)

@@ -146,7 +146,7 @@ def _by_resolution(page: Any, notes: dict[str, Any]) -> AxisSizes:
 
 def _is_for_print(per_unit: float, unit: str | None, notes: dict[str, Any]) -> bool:
     if "unit" in notes:
-        return unit == "inch"
+        return unit == "inch" and "spacing" not in notes  # A printed page has no depth.
     if not unit:
         return "spacing" not in notes
     dots = per_unit * (25.4 if unit == "mm" else 25_400)
