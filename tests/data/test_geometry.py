@@ -186,6 +186,13 @@ def test_grains_map_to_phases():
         read_structures("a.tif", phases=phase_of).x.compute()
 
 
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+def test_a_mapping_that_leaves_a_grain_without_a_phase(missing):
+    np.save("a.npy", GRAINS[0])
+    with pytest.raises(InputError, match="maps grain 2 to"):
+        read_structures("a.npy", phases={1: 0, 2: missing})
+
+
 def test_each_file_may_have_its_own_grains():
     for name in ("s1.tif", "s2.tif"):
         tifffile.imwrite(name, GRAINS)
@@ -199,6 +206,10 @@ def test_each_file_may_have_its_own_grains():
     [
         ("grain,phase\n1,0\n1,1", "line 3 gives grain 1 a second phase"),
         ("grain,phase\n1,0\n2,", "line 3 needs a grain's number and its phase"),
+        *[
+            (f"grain,phase\n1,Na\n2,{missing}", "line 3 needs a grain's number and its phase")
+            for missing in ("#N/A", "#DIV/0!", "NaN", "NA", "<NA>", "NULL")
+        ],
         ("feature_id,label,phase\n1,1,0", "no column 'grain'"),
         ("size,phase\n1,0", "no column 'grain'"),
         ("grain,kind\n1,0", "no column 'phase'"),

@@ -18,6 +18,8 @@ from mkscale.errors import InputError
 Phase = float | str
 
 _GRAIN_HEADER = r"(grain|feature|particle|material|label|)s?[ _-]?(id|no\.?|number|index|)s?"
+# What spreadsheets, pandas, R and databases write for a missing value. Na is sodium.
+_MISSING = re.compile(r"|#[A-Z]\S*|(?i:nan|n/a|null)|<?NA>?")
 _FILE_HEADER = r"(file|scan|sample|structure|image)[ _-]?(name)?"
 
 
@@ -44,6 +46,9 @@ def from_mapping(given: Mapping[Any, Any]) -> dict[float, Phase]:
     phase_of = {number_in(str(grain)): _phase(str(phase)) for grain, phase in given.items()}
     if not phase_of or any(map(math.isnan, phase_of)):
         raise InputError("`phases` must map each grain's number to its phase, as in {1: 0, 2: 1}.")
+    for grain, phase in given.items():
+        if phase is None or _MISSING.fullmatch(str(phase)):
+            raise InputError(f"`phases` maps grain {grain} to {phase!r}. Give it a phase.")
     return phase_of
 
 
@@ -59,7 +64,7 @@ def from_table(path: Path, labels: Sequence[str]) -> dict[str, dict[float, Phase
     file, find = next(iter(_columns(table, _FILE_HEADER)), None), Finder(labels)
     found: dict[str, dict[float, Phase]] = defaultdict(dict)
     for row in table.rows:
-        if math.isnan(number := number_in(row[grain])) or not row[phase]:
+        if math.isnan(number := number_in(row[grain])) or _MISSING.fullmatch(row[phase]):
             raise InputError(f"{path}, {row.place} needs a grain's number and its phase.")
         owners = [""] if file is None else [labels[index] for index in find(row[file])]
         if len(owners) > 1:
