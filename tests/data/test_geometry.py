@@ -193,6 +193,14 @@ def test_a_mapping_that_leaves_a_grain_without_a_phase(missing):
         read_structures("a.npy", phases={1: 0, 2: missing})
 
 
+def test_dream3ds_table_ends_where_its_lists_of_neighbours_begin():
+    tifffile.imwrite("a.tif", GRAINS)
+    rows = ["300", "Feature_ID,Phases", *(f"{grain},{grain % 3 + 1}" for grain in range(1, 301))]
+    lists = ["Feature_ID,NumNeighbors,NeighborList", "1,3,2,4,7", "2,1,1"]
+    Path("grains.csv").write_text("\n".join([*rows, *lists]))
+    assert_reads("a.tif", GRAINS[None] % 3, phases="grains.csv")
+
+
 def test_each_file_may_have_its_own_grains():
     for name in ("s1.tif", "s2.tif"):
         tifffile.imwrite(name, GRAINS)

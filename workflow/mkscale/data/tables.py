@@ -8,6 +8,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from mkscale.data.formats.base import reading
@@ -17,6 +18,8 @@ from mkscale.errors import InputError
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _MOST_BYTES = 2**28
 _MOST_CELLS = 20_000_000
+# Below its table of grains, DREAM.3D lists each one's neighbours under this header.
+_DREAM3D_LISTS = ("Feature_ID", "NumNeighbors")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 
@@ -112,7 +115,8 @@ def _under_header(path: Path, delimiter: str | None, rows: list[Row], column: st
 
     widest = max(headers, key=lambda index: sum(map(bool, rows[index].cells)))
     index = next(filter(has_number_below, headers), widest)
-    return Table(path, list(map(folded, rows[index].cells)), rows[index + 1 :], delimiter)
+    body = takewhile(lambda row: (row[0], row[1]) != _DREAM3D_LISTS, rows[index + 1 :])
+    return Table(path, list(map(folded, rows[index].cells)), list(body), delimiter)
 
 
 def _splittings(path: Path) -> Iterator[tuple[str | None, list[Row]]]:
