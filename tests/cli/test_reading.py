@@ -157,3 +157,13 @@ def test_labels_that_only_the_model_can_predict_are_not_suspected():
     np.save("x.npy", x[:, None])
     roughness = (x != np.roll(x, 1, axis=1)).mean(axis=(1, 2))
     assert "Held out  R² 0.9" in fit("x.npy", "--cutoff=1", y=roughness)
+
+
+def test_names_in_a_pandas_index_pair_files_that_have_no_order():
+    save("scans", tifffile.imwrite)
+    Path("scans/s0.tif").rename("scans/zero.tif")
+    names = ["zero", *(f"s{index}" for index in range(1, 60))]
+    pd.DataFrame({"k": Y}, names)[::-1].to_csv("lab.csv")
+    output = run("fit", "scans", "--targets=lab.csv", "--column=k", *SMALL)
+    assert "paired by the column without a header" in output
+    np.testing.assert_allclose(predict("scans"), np.roll(EXPECTED, -1), 1e-4)

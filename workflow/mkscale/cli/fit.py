@@ -53,7 +53,8 @@ def fit(given: Namespace) -> int:
     model = _new_model(given, len(phases.values), min(components))
     voxels = f"; voxels of {source.spacing}" if source.spacing else ""
     say("Samples", f"{source.description}; {phases.description}{voxels}")
-    pairing = f"by the column '{paired_by}'" if paired_by else "by order"
+    column = f"the column '{paired_by}'" if paired_by else "the column without a header"
+    pairing = "by order" if paired_by is None else f"by {column}"
     say("Targets", f"'{given.column}', {y.min():.4g} to {y.max():.4g}, paired {pairing}")
     say("Pairs", pairs)
 

@@ -72,7 +72,7 @@ def read_targets(path: Path, column: str, samples: Samples) -> Targets:
     else:
         values, paired_by = _from_table(read_table(path, column), column, samples, kept)
     pairs = _first_pairs(list(compress(samples.names, kept)), values)
-    if not paired_by and len(samples.files) > 1:
+    if paired_by is None and len(samples.files) > 1:
         _check_order(path, samples.files, pairs)
     return Targets(values, pairs, paired_by, parts)
 
