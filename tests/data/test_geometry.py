@@ -251,3 +251,12 @@ def test_nan_as_text_may_have_capitals():
     core[0] = np.nan
     np.save("a.npy", core)
     assert_reads("a.npy", VOLUME[None, 3:], tile=(3, 12, 12), outside="NaN")
+
+
+def test_a_threshold_on_values_that_imagej_shows_calibrated():
+    stored = np.where(VOLUME, 1500, -1000) + 2**15
+    notes = {"axes": "ZYX", "cf": 0, "c0": -(2**15), "c1": 1}
+    tifffile.imwrite("a.tif", stored.astype(np.uint16), imagej=True, metadata=notes)
+    assert_reads("a.tif", VOLUME[None])
+    with pytest.warns(UserWarning, match="`threshold` applies to the stored ones"):
+        assert_reads("a.tif", VOLUME[None], threshold=2**15)

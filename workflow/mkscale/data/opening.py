@@ -56,6 +56,8 @@ def survey(
         raise InputError(f"`dtype` is for .raw files, but {path} states its own type. Remove it.")
     agreement.warn_of_mixed_values(listing.arrays.values())
     agreement.warn_of_turns(listing)
+    if reading.threshold is not None:
+        _warn_if_calibrated(listing)
     if reading.spacing:  # What the files say of it no longer counts, even if they disagree.
         listing.arrays = {name: replace(one, spacing=None) for name, one in listing.arrays.items()}
     try:
@@ -72,6 +74,15 @@ def survey(
     if len(given) == 3 == len(_stored_grid(arrangements[0])):  # The samples may be its slices.
         given = given.last(axes)
     return replace(source, spacing=given.for_grid(axes))
+
+
+def _warn_if_calibrated(listing: Listing) -> None:
+    if array := next((one for one in listing.arrays.values() if one.is_calibrated), None):
+        warnings.warn(
+            f"ImageJ shows calibrated values for {array.name}, but `threshold` applies to the "
+            "stored ones, which it shows in brackets. For signed 16 bits, those are 32,768 higher.",
+            stacklevel=2,
+        )
 
 
 def _stored_grid(arrangement: Arrangement) -> Grid:

@@ -41,6 +41,7 @@ class SourceArray:
     is_matlab: bool = False
     is_lossy: bool = False
     inverted: bool = False  # shown with 0 as white
+    is_calibrated: bool = False  # shown with other values than those stored
     colour_dtype: np.dtype | None = None  # of the stored colours, whose brightness is a float
 
     def rows(self, start: int, stop: int) -> np.ndarray:

@@ -42,6 +42,7 @@ def open_tiff(path: Path, choice: Choice) -> SourceArray:
         else:
             array, letters = _of_series(name, file, series), series.axes
         array = replace(array, inverted=is_inverted(series.keyframe), turn=turn_of(series.keyframe))
+        array = replace(array, is_calibrated="cf" in (file.imagej_metadata or {}))
         axes = axes_of(name, series, letters, array.shape, choice)
         tiff_pages.check_pages(stacks[key], has_channels="c" in axes)
         tiff_pages.warn_of_smaller_pages(name, series)
