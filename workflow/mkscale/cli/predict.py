@@ -105,7 +105,7 @@ def _reading(given: Namespace, model: PropertyModel) -> Reading:
 def _within_specimen(source: Source, outside: float | None, *, remembered: bool) -> Source:
     # Samples that someone has already cut need have no outside.
     inner = within_specimen(source, outside, quiet=remembered and not source.tile)
-    if remembered and inner.samples < source.samples:
+    if remembered and inner.samples < source.samples and not pd.isna(outside):
         print(
             f"As for the model, the value {outside:g} marks the outside. If it is a phase in "
             "these files, list it in --phases."
