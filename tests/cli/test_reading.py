@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+import zarr
 
 import saving
 from commands import run
@@ -121,6 +122,14 @@ def test_another_array_than_the_models_gets_a_warning():
         predict("other.npz")
     for arguments in (["bare.npy"], ["same.npz"], ["other.npz", "--key=solid"]):
         np.testing.assert_allclose(predict(*arguments), EXPECTED, 1e-4)
+
+
+def test_a_model_finds_its_labels_in_an_ome_zarr_again():
+    saving.ome_zarr("a.zarr", 1 - X[:, None], axes="tzyx")
+    saving.ome_zarr("a.zarr/labels/pores", np.stack([1 - X, X], 1)[:, :, None], axes="tczyx")
+    zarr.open_group("a.zarr/labels")
+    fit("a.zarr", "--key=labels/pores,channel=1", "--shape=12,14")
+    np.testing.assert_allclose(predict("a.zarr"), EXPECTED, 1e-4)
 
 
 def test_new_grains_need_their_own_table():

@@ -58,7 +58,8 @@ def _chosen(path: Path, root: Any, choice: Choice) -> str:
     if not finest:
         return (choice if choice.found_in(keys) else choice.without_picks()).among(path, keys)
     choice = choice.without_picks()
-    groups = choice.found_in(list(finest)) if choice.key and choice.key not in keys else []
+    wanted = choice.key or choice.fallback
+    groups = Choice(wanted).found_in(list(finest)) if wanted and wanted not in keys else []
     if len(groups) == 1:
         return finest[groups[0]]
     for key in set(finest.values()) - set(keys):
