@@ -103,7 +103,7 @@ def _reading(given: Namespace, model: PropertyModel) -> Reading:
 
 
 def _within_specimen(source: Source, outside: float | None, *, remembered: bool) -> Source:
-    # Samples that someone has already cut need have no outside.
+    # Samples that are already cut usually have no outside, so that gets no warning.
     inner = within_specimen(source, outside, quiet=remembered and not source.tile)
     if remembered and inner.samples < source.samples and not pd.isna(outside):
         print(
