@@ -10,9 +10,9 @@ import dask
 from threadpoolctl import threadpool_limits
 from tqdm.dask import TqdmCallback
 
+from mkscale.compute.cores import batch_cores, usable_cores
 from mkscale.errors import InputError
 from mkscale.progress import bar_options
-from mkscale.study.machine import batch_cores, usable_cores
 
 _CONNECT_SECONDS = 15
 

@@ -14,10 +14,10 @@ from typing import Any
 import psutil
 
 import mkscale
+from mkscale.compute.cores import physical_cores, usable_cores
 from mkscale.compute.gpus import Gpus
 from mkscale.measure.memory import catches_spikes
 from mkscale.measure.network import node_name
-from mkscale.study.machine import physical_cores, usable_cores
 
 _PACKAGES = ["numpy", "scipy", "scikit-learn", "dask", "distributed", "zarr", "llvmlite"]
 _ENGINE_PACKAGES = {"pymks": ["pymks", "dask-ml", "dask-glm"]}

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from mkscale.compute.cores import batch_cores
 from mkscale.snakemake_api import internals
 from mkscale.snakemake_api.invocation import Invocation
 from mkscale.study.axes import Cell
-from mkscale.study.machine import Machine, batch_cores
+from mkscale.study.machine import Machine
 
 
 def obstacles(workflow: Any, run: Invocation, *, conda: bool) -> Callable[[Cell], str | None]:
