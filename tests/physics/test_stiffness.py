@@ -74,8 +74,8 @@ def test_failure_to_converge_is_an_error():
     [
         ({"young": [1], "poisson": [0.3]}, "phase 1"),
         ({"young": [1, 2, 3]}, "one value per phase"),
-        ({"young": [0, 1]}, "young must be positive"),
-        ({"poisson": [0.3, 0.5]}, "poisson must"),
+        ({"young": [-1, 1]}, "`young` must be positive"),
+        ({"poisson": [0.3, 0.5]}, "`poisson` must"),
         ({"axis": 2}, "axes 0 to 1"),
     ],
 )

@@ -9,18 +9,20 @@ if TYPE_CHECKING:
     from mkscale.model.pca import TwoPointPCA
     from mkscale.model.property_model import PropertyModel, load_model
     from mkscale.model.two_point import two_point
-    from mkscale.physics.conductivity import effective_conductivity
-    from mkscale.physics.stiffness import effective_stiffness
+    from mkscale.physics.conductivity import conductivity_tensor, effective_conductivity
+    from mkscale.physics.stiffness import effective_stiffness, stiffness_tensor
     from mkscale.tracing.recorder import trace
 
 __version__ = "0.1.0"
 __all__ = [
     "PropertyModel",
     "TwoPointPCA",
+    "conductivity_tensor",
     "effective_conductivity",
     "effective_stiffness",
     "load_model",
     "read_structures",
+    "stiffness_tensor",
     "synthesize",
     "trace",
     "two_point",
@@ -30,10 +32,12 @@ __all__ = [
 _MODULES = {
     "PropertyModel": "model.property_model",
     "TwoPointPCA": "model.pca",
+    "conductivity_tensor": "physics.conductivity",
     "effective_conductivity": "physics.conductivity",
     "effective_stiffness": "physics.stiffness",
     "load_model": "model.property_model",
     "read_structures": "data.structures",
+    "stiffness_tensor": "physics.stiffness",
     "synthesize": "data.synthesis",
     "trace": "tracing.recorder",
     "two_point": "model.two_point",

@@ -1,22 +1,14 @@
 """Effective conductivity of periodic structures with isotropic phases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
-import scipy.fft
+from typing import Any
 
 from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
 from mkscale.errors import InputError
-from mkscale.physics import checks, willot
-from mkscale.physics.minimize import minimize_energy
+from mkscale.physics import checks
+from mkscale.physics.material import Material, Rows
+from mkscale.physics.periodic import PeriodicSolver
 from mkscale.spacing import Sizes
-
-# Of the mean conductivity. A sample that no path crosses has none, and so no relative error.
-_NEGLIGIBLE = 1e-6
-# Pores leave the eigenvalues no true lower bound. This one suffices for voxel noise, whose
-# clusters hang on single corners.
-_SLOWEST_MODE = 1e-7
 
 
 def effective_conductivity(
@@ -42,64 +34,68 @@ def effective_conductivity(
     max_iter : a sample that needs more iterations raises a `RuntimeError`
     """
     warn_of_lone_cube(x := as_structures(x))
+    solver = conductivity_solver(x.ndim - 1, conductivity, [axis], spacing, tol, max_iter)
+    return map_samples(solver, x, (1, 1))[:, 0, 0]
+
+
+def conductivity_tensor(
+    x: Array,
+    *,
+    conductivity: Sequence[float],
+    spacing: Sizes | None = None,
+    tol: float = 1e-4,
+    max_iter: int = 10_000,
+) -> Array:
+    """The conductivity tensor of each periodic structure, in the units of `conductivity`.
+
+    It is shaped (samples, d, d), with a row and a column for each of the grid's d axes.
+
+    Parameters
+    ----------
+    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
+    conductivity : one value for each phase; 0 for a pore
+    spacing : the voxel's size along each grid axis, if it is no cube
+    tol : kij is within tol × √(kii kjj) of the exact solution on this grid
+    max_iter : a load case that needs more iterations raises a `RuntimeError`
+    """
+    warn_of_lone_cube(x := as_structures(x))
+    solver = conductivity_solver(x.ndim - 1, conductivity, None, spacing, tol, max_iter)
+    return map_samples(solver, x, (len(solver.loads),) * 2)
+
+
+def conductivity_solver(
+    dims: int,
+    conductivity: Sequence[float],
+    axes: Sequence[int] | None = None,
+    spacing: Sizes | None = None,
+    tol: float = 1e-4,
+    max_iter: int = 10_000,
+) -> PeriodicSolver:
+    """Its load cases are a mean gradient along each of the `axes`."""
+    return PeriodicSolver(
+        material=_material(conductivity),
+        loads=tuple((0, axis) for axis in checks.grid_axes(dims, axes)),
+        field_entries=tuple((0, axis) for axis in range(dims)),
+        **checks.settings(dims, spacing, tol, max_iter),
+    )
+
+
+def ohms_law(constants: Sequence[Any], gradient: Rows) -> Rows:
+    return [[constants[0] * slope for slope in gradient[0]]]
+
+
+def _material(conductivity: Sequence[float]) -> Material:
     values = checks.per_phase("conductivity", conductivity)
     if (values < 0).any() or not values.any():
-        raise InputError(f"conductivity must be positive, or 0 for pores, not {conductivity!r}.")
-    checks.solver_settings(x, axis, tol, max_iter)
-    steps = checks.voxel_steps(x, spacing)
-    return map_samples(Conductivity(values, axis, tol, max_iter, steps), x, ())
-
-
-@dataclass(frozen=True)
-class Conductivity:
-    """Solves for the potential that a unit mean gradient along `axis` causes."""
-
-    values: np.ndarray
-    axis: int
-    tol: float
-    max_iter: int
-    steps: willot.Steps = None
-
-    def __call__(self, structures: np.ndarray) -> np.ndarray:
-        structures = checks.with_listed_phases(structures, len(self.values), "conductivity lists")
-        grid, unit = structures.shape[1:], float(self.values.max())
-        lowest = float(self.values[self.values > 0].min()) / unit
-        pores = not self.values.all()
-        dtype = checks.precision(np.inf if pores else 1 / lowest, self.tol)
-        if pores:
-            lowest *= min(_SLOWEST_MODE, 1 / structures[0].size)
-        squares = (willot.wave_vectors(grid, self.steps) ** 2).sum(axis=0)
-        squares[squares == 0] = np.inf  # modes that cause no gradient stay at rest
-        green, relative = (1 / squares).astype(dtype), (self.values / unit).astype(dtype)
-        fields = (relative[structure.astype(np.intp)] for structure in structures)
-        return unit * np.array([self._solve(field, green, lowest, pores) for field in fields])
-
-    def _solve(self, field: np.ndarray, green: np.ndarray, lowest: float, pores: bool) -> float:
-        def sources(potential: np.ndarray) -> np.ndarray:
-            slopes = willot.gradient(potential, self.steps)
-            return willot.gradient_transposed(
-                [np.multiply(s, field, out=s) for s in slopes], self.steps
-            )
-
-        def precondition(residual: np.ndarray) -> np.ndarray:
-            return scipy.fft.irfftn(
-                scipy.fft.rfftn(residual) * green, field.shape, overwrite_x=True
-            )
-
-        flux = [field * (axis == self.axis) for axis in range(field.ndim)]
-        at_rest = float(field.sum(dtype=np.float64))
-        negligible = _NEGLIGIBLE * at_rest * pores
-        potential = minimize_energy(
-            sources,
-            precondition,
-            -willot.gradient_transposed(flux, self.steps),
-            energy=at_rest,
-            lowest_eigenvalue=lowest,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            negligible=negligible,
-        )
-        slopes = willot.gradient(potential, self.steps)
-        slopes[self.axis] += 1
-        energy = sum(float(np.sum(field * slope**2, dtype=np.float64)) for slope in slopes)
-        return energy / field.size if energy > self.tol * negligible else 0.0
+        raise InputError(f"`conductivity` must be positive, or 0 for pores, not {conductivity!r}.")
+    unit, least = float(values.max()), float(values[values > 0].min())
+    return Material(
+        law=ohms_law,
+        components=1,
+        constants=values[None] / unit,
+        unit=unit,
+        coupling=0,
+        softest=least / unit,
+        contrast=unit / least,
+        listed_in="`conductivity` lists",
+    )

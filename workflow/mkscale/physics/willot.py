@@ -6,60 +6,55 @@ averaged over the others, which equals a trilinear element with one integration 
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
-Steps = tuple[float, ...] | None  # a voxel's sides, or None for a cube
+from mkscale.compute.arrays import Array
+from mkscale.compute.base import namespace_of
+from mkscale.physics.solver import Grid, Steps
 
 
-def gradient(field: np.ndarray, steps: Steps = None) -> list[np.ndarray]:
+def gradient(field: Array, steps: Steps) -> list[Array]:
     """The derivative along each axis. Averages are left as sums, which only rescales `field`."""
     summed = field
-    derivatives: list[np.ndarray] = []
+    derivatives: list[Array] = []
     for axis in range(field.ndim):
-        derivatives = [_plus_neighbour(part, -1, axis) for part in derivatives]
-        ahead = np.roll(summed, -1, axis)
+        derivatives = [part + _rolled(part, -1, axis) for part in derivatives]
+        ahead = _rolled(summed, -1, axis)
         derivatives.append(ahead - summed)
         if axis < field.ndim - 1:
-            summed = np.add(ahead, summed, out=ahead)
+            summed = ahead + summed
     return _per_step(derivatives, steps)
 
 
-def gradient_transposed(parts: Sequence[np.ndarray], steps: Steps = None) -> np.ndarray:
+def gradient_transposed(parts: Sequence[Array], steps: Steps) -> Array:
     """The adjoint of `gradient`: minus the divergence."""
     *parts, last = _per_step(parts, steps)
-    total = np.roll(last, 1, last.ndim - 1)
-    total -= last
+    total = _rolled(last, 1, last.ndim - 1) - last
     for axis in reversed(range(last.ndim - 1)):
-        *parts, last = [_plus_neighbour(part, 1, axis + 1) for part in parts]
-        shifted = np.roll(total + last, 1, axis)
-        total -= last
-        total += shifted
+        *parts, last = [part + _rolled(part, 1, axis + 1) for part in parts]
+        total = total - last + _rolled(total + last, 1, axis)
     return total
 
 
-def _per_step(parts: Sequence[np.ndarray], steps: Steps) -> list[np.ndarray]:
+def wave_factors(grid: Grid, steps: Steps) -> list[np.ndarray]:
+    """`gradient` multiplies a wave by a product with one factor from each axis, and by a phase.
+
+    An axis's factors are shaped (derivative, frequency), in the order of `fftfreq`.
+    """
+    factors = []
+    for axis, size in enumerate(grid):
+        frequencies = np.fft.fftfreq(size)
+        # It is exactly zero at an even axis's highest frequency, where the cosine only rounds to 0.
+        summed = 2 * np.cos(math.pi * frequencies) * (abs(frequencies) < 0.5 - 1e-9)
+        difference = 2 * np.sin(math.pi * frequencies) / (steps[axis] if steps else 1)
+        factors.append(np.stack([difference if n == axis else summed for n in range(len(grid))]))
+    return factors
+
+
+def _per_step(parts: Sequence[Array], steps: Steps) -> list[Array]:
     return [part / step for part, step in zip(parts, steps, strict=True)] if steps else list(parts)
 
 
-def _plus_neighbour(field: np.ndarray, shift: int, axis: int) -> np.ndarray:
-    total = np.roll(field, shift, axis)
-    total += field
-    return total
-
-
-def wave_vectors(grid: Sequence[int], steps: Steps = None) -> np.ndarray:
-    """What `gradient` multiplies the half spectrum by, less a phase that all axes share."""
-    frequencies = np.ix_(*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1]))
-    differences = _per_step([2 * np.sin(math.pi * frequency) for frequency in frequencies], steps)
-    # Exactly zero at an even axis's highest frequency, where the cosine only rounds to it.
-    sums = [
-        2 * np.cos(math.pi * frequency) * (abs(frequency) < 0.5 - 1e-9) for frequency in frequencies
-    ]
-    return np.stack(
-        [
-            reduce(np.multiply, [difference, *sums[:axis], *sums[axis + 1 :]])
-            for axis, difference in enumerate(differences)
-        ]
-    )
+def _rolled(field: Array, shift: int, axis: int) -> Array:
+    return namespace_of(field).roll(field, shift, axis=axis)

@@ -1,0 +1,78 @@
+"""What all solvers share: their settings, and how a sample gets its memory and cores."""
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from mkscale.compute.arrays import Array, check_phase_indices, to_host
+from mkscale.compute.cores import default_threads
+from mkscale.compute.memory import free_memory
+from mkscale.compute.threads import Team
+from mkscale.errors import InputError
+
+Grid = tuple[int, ...]
+Steps = tuple[float, ...] | None  # a voxel's sides, of which the shortest is 1; None for a cube
+
+# From here on a sample keeps all cores busy, and such samples are solved one at a time.
+LARGE_VOXELS = 2**20
+_large_sample = threading.Lock()
+_UNCHECKED_BYTES = 2**27  # Asking for the free memory would take longer than a small sample.
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """What a caller is told while a sample is solved. Load cases are counted from 0."""
+
+    # It gets the share of the sample's work that is done, after each iteration.
+    progress: Callable[[float], object] | None = None
+    # It gets a load case's count, and its stress or flux as float32, shaped (components, *grid).
+    field: Callable[[int, np.ndarray], object] | None = None
+
+    def progress_of(self, case: int, cases: int) -> Callable[[float], object]:
+        """For one load case to report its own share."""
+        return lambda share: self.progress and self.progress((case + share) / cases)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solver(ABC):
+    """A property with its materials and load cases. It holds no state, so Dask can send it."""
+
+    steps: Steps
+    tol: float
+    max_iter: int
+
+    def __call__(self, structures: Array) -> np.ndarray:
+        """The solvers run on the CPU, wherever the block is."""
+        return np.stack([self.solve(structure) for structure in to_host(structures)])
+
+    def solve(
+        self, structure: np.ndarray, watcher: Watcher | None = None, threads: int | None = None
+    ) -> np.ndarray:
+        """The result for one sample. Only a large one uses several threads."""
+        watcher, is_large = watcher or Watcher(), structure.size >= LARGE_VOXELS
+        with _large_sample if is_large else nullcontext():
+            self.require_memory(structure.shape, fields=watcher.field is not None)
+            check_phase_indices(structure)
+            with Team((threads or default_threads()) if is_large else 1) as team:
+                return self._solve(structure, watcher, team)
+
+    def require_memory(self, grid: Grid, *, fields: bool = False) -> None:
+        needed = self.bytes_needed(grid, fields=fields)
+        if needed > _UNCHECKED_BYTES and needed > (free := free_memory()):
+            raise InputError(
+                f"A sample of {'×'.join(map(str, grid))} ({math.prod(grid):,} voxels) needs about "
+                f"{needed / 1e9:.2f} GB to solve, but only {free / 1e9:.2f} GB are free. Cut it "
+                "into smaller samples with `tile`, or use a machine with more memory."
+            )
+
+    @abstractmethod
+    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
+        """An estimate of the most that solving one sample holds at once."""
+
+    @abstractmethod
+    def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray: ...
