@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mkscale.model.two_point import two_point
     from mkscale.physics.conductivity import conductivity_tensor, effective_conductivity
     from mkscale.physics.stiffness import effective_stiffness, stiffness_tensor
+    from mkscale.physics.tortuosity import tortuosity
     from mkscale.tracing.recorder import trace
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "read_structures",
     "stiffness_tensor",
     "synthesize",
+    "tortuosity",
     "trace",
     "two_point",
 ]
@@ -39,6 +41,7 @@ _MODULES = {
     "read_structures": "data.structures",
     "stiffness_tensor": "physics.stiffness",
     "synthesize": "data.synthesis",
+    "tortuosity": "physics.tortuosity",
     "trace": "tracing.recorder",
     "two_point": "model.two_point",
 }

@@ -1,0 +1,124 @@
+"""The tortuosity factor of one phase, as TauFactor defines it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
+from mkscale.compute.threads import Team
+from mkscale.errors import InputError, require_whole
+from mkscale.physics import checks
+from mkscale.physics.pores import plain
+from mkscale.physics.pores.paths import crossing_pores
+from mkscale.physics.solver import Grid, Solver, Watcher
+from mkscale.spacing import Sizes
+
+_STORED_VALUE = 32  # From here on, a number looks like a grey level and not like a phase index.
+
+
+def tortuosity(
+    x: Array,
+    *,
+    phase: int,
+    axis: int = 0,
+    spacing: Sizes | None = None,
+    tol: float = 1e-4,
+    max_iter: int = 10_000,
+) -> Array:
+    """The tortuosity factor of `phase` in each structure along `axis`; inf if no path crosses.
+
+    It is the phase's volume fraction over its relative diffusivity, so straight channels have 1.
+    As in TauFactor, the two end faces are held at fixed values, nothing flows through the sides,
+    and voxels are joined only by their faces. Closed pores count in the volume fraction.
+
+    Parameters
+    ----------
+    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
+    phase : the index of the phase that conducts
+    axis : the grid axis from one end face to the other
+    spacing : the voxel's size along each grid axis, if it is no cube
+    tol : the relative error against the exact solution on this grid
+    max_iter : a sample that needs more iterations raises a `RuntimeError`
+    """
+    warn_of_lone_cube(x := as_structures(x))
+    solver = tortuosity_solver(x.ndim - 1, phase, [axis], spacing, tol, max_iter)
+    return map_samples(solver, x, (1,))[:, 0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TortuositySolver(Solver):
+    """A sample's result has a tortuosity for each of the `axes`."""
+
+    phase: int
+    axes: tuple[int, ...]
+
+    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
+        return 200 * math.prod(grid)
+
+    def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
+        pores = structure == self.phase
+        if not (volume := np.count_nonzero(pores)):
+            self._refuse_mistaken_phase(structure)
+        result = np.full(len(self.axes), math.inf)
+        for case, crossing in enumerate(crossing_pores(pores, self.axes)):
+            progress = watcher.progress_of(case, len(self.axes))
+            flux = np.zeros((pores.ndim, *pores.shape), np.float32) if watcher.field else None
+            if crossing.any():
+                result[case] = volume / self._conduct(
+                    crossing, self.axes[case], flux, progress, team
+                )
+            progress(1)
+            if watcher.field and flux is not None:
+                watcher.field(case, flux)
+        return result
+
+    def _conduct(
+        self,
+        pores: np.ndarray,
+        axis: int,
+        flux: np.ndarray | None,
+        progress: Callable[[float], object],
+        team: Team,
+    ) -> float:
+        """The sum of the voxels' flux under a unit mean gradient. It fills `flux`, if given."""
+        order = [axis, *(other for other in range(pores.ndim) if other != axis)]
+        sides = [self.steps[other] if self.steps else 1.0 for other in order]
+        pores = np.ascontiguousarray(pores.transpose(order))
+        length = len(pores) * sides[0]
+        dissipation, potential = plain.solve(
+            pores, sides, tol=self.tol, max_iter=self.max_iter, progress=progress
+        )
+        if flux is not None:
+            for turned, own in enumerate(order):
+                slope = plain.centre_slope(pores, potential, turned, sides[turned])
+                flux[own].transpose(order)[...] = slope * length
+        return dissipation * length**2
+
+    def _refuse_mistaken_phase(self, structure: np.ndarray) -> None:
+        """A tile may lack a phase, but not because indices and stored values were mixed up."""
+        highest = int(structure.max())
+        is_mixed_up = highest > 0 and (self.phase < _STORED_VALUE) != (highest < _STORED_VALUE)
+        if is_mixed_up or (structure.dtype == bool and self.phase > 1):
+            raise InputError(
+                f"`phase` is {self.phase}, but a structure lacks it and holds values up to "
+                f"{highest}. Phases are counted 0, 1, … in the order of their stored values, "
+                "such as 0 and 255, and read_structures gives these indices."
+            )
+
+
+def tortuosity_solver(
+    dims: int,
+    phase: int,
+    axes: Sequence[int] | None = None,
+    spacing: Sizes | None = None,
+    tol: float = 1e-4,
+    max_iter: int = 10_000,
+) -> TortuositySolver:
+    """Its load cases are diffusion along each of the `axes`."""
+    return TortuositySolver(
+        phase=require_whole("`phase`", phase, 0),
+        axes=tuple(checks.grid_axes(dims, axes)),
+        **checks.settings(dims, spacing, tol, max_iter),
+    )
