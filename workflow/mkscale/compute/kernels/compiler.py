@@ -6,17 +6,26 @@ Python loop is unrolled there. Nothing checks an index, so a kernel's caller che
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from llvmlite import binding, ir
 
-LANES = 8
+LANES = 8  # unless a kernel asks for another width
 _INDEX, _POINTER = ir.IntType(64), ir.PointerType()
-_ELEMENTS = {np.bool_: ir.IntType(8), np.float32: ir.FloatType(), np.float64: ir.DoubleType()}
-_compiling = threading.Lock()
+_ELEMENTS = {
+    **dict.fromkeys([np.bool_, np.uint8], ir.IntType(8)),
+    np.int64: _INDEX,
+    np.float32: ir.FloatType(),
+    np.float64: ir.DoubleType(),
+}
+_MOST_CHOICES = 4  # Beyond this, a table is read one lane at a time.
+_compiling = threading.RLock()
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class Value:
         if self.raw.type == _INDEX:
             right = other.raw if isinstance(other, Value) else _INDEX(other)
             return Value(self.builder, getattr(self.builder, operation)(self.raw, right))
-        right = other.raw if isinstance(other, Value) else self.raw.type([float(other)] * LANES)
+        right = other.raw if isinstance(other, Value) else self.raw.type(float(other))
         fusable = getattr(self.builder, f"f{operation}")(self.raw, right, flags=["contract"])
         return Value(self.builder, fusable)
 
@@ -52,22 +61,40 @@ class Value:
             return Value(self.builder, self.raw.type(None))
         return self if other == 1 else self._with("mul", other)
 
-    def __mod__(self, other: int) -> "Value":
+    def __mod__(self, other: "Value | int") -> "Value":
         return self._with("urem", other)
 
+    def __floordiv__(self, other: "Value | int") -> "Value":
+        return self._with("udiv", other)
+
     def at_most(self, other: "Value | int") -> "Value":
+        return self._kept_if("<", other)
+
+    def at_least(self, other: "Value | int") -> "Value":
+        return self._kept_if(">", other)
+
+    def _kept_if(self, comparison: str, other: "Value | int") -> "Value":
         limit = other.raw if isinstance(other, Value) else _INDEX(other)
-        smaller = self.builder.icmp_signed("<", self.raw, limit)
-        return Value(self.builder, self.builder.select(smaller, self.raw, limit))
+        holds = self.builder.icmp_signed(comparison, self.raw, limit)
+        return Value(self.builder, self.builder.select(holds, self.raw, limit))
+
+    def inverse(self) -> "Value":
+        """It is 0 for 0."""
+        builder, zero = self.builder, self.raw.type(None)
+        quotient = builder.fdiv(self.raw.type(1.0), self.raw)
+        is_zero = builder.fcmp_ordered("==", self.raw, zero)
+        return Value(builder, builder.select(is_zero, zero, quotient))
 
     def lanes(self, order: Sequence[int], more: "Value | None" = None) -> "Value":
         """Picked from this vector, and then from `more`."""
         picks = ir.VectorType(ir.IntType(32), len(order))(list(order))
         return Value(self.builder, self.builder.shuffle_vector(self.raw, (more or self).raw, picks))
 
-    def widened(self) -> "Value":
-        doubles = ir.VectorType(ir.DoubleType(), LANES)
-        return Value(self.builder, self.builder.fpext(self.raw, doubles))
+    def converted(self, element: Any) -> "Value":
+        if element == self.raw.type.element:
+            return self
+        convert = self.builder.fpext if element == ir.DoubleType() else self.builder.fptrunc
+        return Value(self.builder, convert(self.raw, ir.VectorType(element, self.raw.type.count)))
 
 
 @dataclass(frozen=True)
@@ -77,24 +104,50 @@ class Memory:
     builder: Any
     raw: Any
     element: Any
+    width: int  # of the vectors, in lanes
 
     def __add__(self, index: Value | int) -> "Memory":
         offset = index.raw if isinstance(index, Value) else _INDEX(index)
         moved = self.builder.gep(self.raw, [offset], source_etype=self.element)
-        return Memory(self.builder, moved, self.element)
+        return Memory(self.builder, moved, self.element, self.width)
 
     def load(self) -> Value:
         """Booleans come as floats."""
-        vector = self.builder.load(self.raw, typ=ir.VectorType(self.element, LANES), align=1)
+        vector = self._read(self.width)
         if isinstance(self.element, ir.IntType):
             set_ = self.builder.icmp_unsigned("!=", vector, vector.type(None))
-            vector = self.builder.uitofp(set_, ir.VectorType(ir.FloatType(), LANES))
+            vector = self.builder.uitofp(set_, ir.VectorType(ir.FloatType(), self.width))
         return Value(self.builder, vector)
+
+    def _read(self, count: int) -> Any:
+        return self.builder.load(self.raw, typ=ir.VectorType(self.element, count), align=1)
+
+    def index(self) -> Value:
+        """This one element, as an index."""
+        single = self.builder.load(self.raw, typ=self.element)
+        return Value(self.builder, self.builder.zext(single, _INDEX))
+
+    def look_up(self, table: "Memory", size: int) -> Value:
+        """The entries of a table of that size, at a vector of these bytes."""
+        builder, found = self.builder, table.repeated()
+        if size > _MOST_CHOICES:
+            for lane in range(self.width):
+                order = [self.width if n == lane else n for n in range(self.width)]
+                found = found.lanes(order, (table + (self + lane).index()).repeated())
+            return found
+        whole = ir.IntType(32 if table.element == ir.FloatType() else 64)
+        keys = builder.zext(self._read(self.width), ir.VectorType(whole, self.width))
+        for key in range(1, size):
+            chosen, entry = (
+                builder.icmp_signed("==", keys, keys.type(key)),
+                (table + key).repeated(),
+            )
+            found = Value(builder, builder.select(chosen, entry.raw, found.raw))
+        return found
 
     def repeated(self) -> Value:
         """This one element, in every lane."""
-        single = self.builder.load(self.raw, typ=ir.VectorType(self.element, 1), align=1)
-        return Value(self.builder, single).lanes([0] * LANES)
+        return Value(self.builder, self._read(1)).lanes([0] * self.width)
 
     def prefetch(self, count: int) -> None:
         """Start to fetch that many floats into the cache. They may lie outside the array."""
@@ -105,11 +158,13 @@ class Memory:
             self.builder.call(function, [(self + line).raw, flag(0), flag(2), flag(1)])
 
     def store(self, vector: Value) -> None:
-        self.builder.store(vector.raw, self.raw, align=1)
+        self.builder.store(vector.converted(self.element).raw, self.raw, align=1)
 
+    def add(self, vector: Value) -> None:
+        self.store(self.load() + vector.converted(self.element))
 
-# The first come one at a time, so that each takes a register only while it is used.
-Factors = tuple[Iterator[Value], list[Value]]
+    def clear(self) -> None:
+        self.store(Value(self.builder, ir.VectorType(self.element, self.width)(None)))
 
 
 class Code:
@@ -129,37 +184,47 @@ class Code:
         builder.cbranch(more, body, after := builder.append_basic_block())
         builder.position_at_end(after)
 
+    def between(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+        for index in self.range(stop - start, step):
+            yield index + start
+
+    def call(self, kernel: Any, *arguments: Memory | Value | int) -> None:
+        """The other kernel must then be kept for as long as this one."""
+        builder = self._builder
+        raw = [_INDEX(one) if isinstance(one, int) else one.raw for one in arguments]
+        signature = ir.FunctionType(ir.VoidType(), [one.type for one in raw])
+        address = _INDEX(ctypes.cast(kernel, ctypes.c_void_p).value)
+        builder.call(builder.inttoptr(address, signature.as_pointer()), raw)
+
     def blocks(self, stop: int, size: int) -> Iterator[Value]:
         """The starts of whole blocks. The last overlaps the one before, if it has to."""
         for start in self.range(stop, size):
             yield start.at_most(stop - size)
 
-    def outer_sums(
-        self, count: Value | int, factors: Callable[[Value], Factors], step: int = 1
-    ) -> list[list[Value]]:
-        """Every vector of one list times every vector of another, summed over a loop."""
-        builder, sums = self._builder, []
-        before, zeros = builder.block, ir.VectorType(ir.FloatType(), LANES)(None)
+    def sums(
+        self, count: Value | int, terms: Callable[[Value], Iterable[Value]], step: int = 1
+    ) -> list[Value]:
+        """Each term, summed over a loop. They come one at a time, to take few registers."""
+        builder, before, sums = self._builder, self._builder.block, []
         for index in self.range(count, step):
-            lefts, rights = factors(index)
-            for left, right in ((left, right) for left in lefts for right in rights):
+            for term in terms(index):
                 builder.position_at_start(builder.block)
-                so_far = builder.phi(zeros.type)
+                so_far = builder.phi(term.raw.type)
                 builder.position_at_end(builder.block)
-                sums.append(Value(builder, so_far) + left * right)
-                so_far.add_incoming(zeros, before)
+                sums.append(Value(builder, so_far) + term)
+                so_far.add_incoming(term.raw.type(None), before)
                 so_far.add_incoming(sums[-1].raw, builder.block)
-        return [sums[start : start + len(rights)] for start in range(0, len(sums), len(rights))]
+        return sums
 
 
-def compiled(write: Callable[..., None], *kinds: type) -> Callable[..., None]:
+def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Callable[..., None]:
     """`write(code, *arguments)` as a function of contiguous arrays of those types, or of `int`."""
     module = ir.Module()
     signature = ir.FunctionType(ir.VoidType(), [_INDEX if k is int else _POINTER for k in kinds])
     function = ir.Function(module, signature, "kernel")
     builder = ir.IRBuilder(function.append_basic_block())
     arguments = [
-        Value(builder, raw) if kind is int else Memory(builder, raw, _ELEMENTS[kind])
+        Value(builder, raw) if kind is int else Memory(builder, raw, _ELEMENTS[kind], lanes)
         for kind, raw in zip(kinds, function.args, strict=True)
     ]
     write(Code(builder), *arguments)
@@ -175,13 +240,34 @@ def compiled(write: Callable[..., None], *kinds: type) -> Callable[..., None]:
     return kernel
 
 
-def _machine_code(text: str) -> Any:
+def remembered(make: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Keeps what `make` compiles, and has other threads wait for it rather than compile it too."""
+    cached: Any = lru_cache(maxsize=32)(make)
+
+    def once(*arguments: _P.args, **options: _P.kwargs) -> _T:
+        with _compiling:
+            return cached(*arguments, **options)
+
+    return once
+
+
+def widest_lanes() -> int:
+    """How many float32 values this processor takes at once. Narrower ones use pairs of vectors."""
+    return 16 if "+avx512f" in _features() else LANES
+
+
+@cache
+def _features() -> str:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     try:
-        features = binding.get_host_cpu_features().flatten()
+        return binding.get_host_cpu_features().flatten()
     except RuntimeError:  # on some systems, LLVM knows only the processor's name
-        features = ""
+        return ""
+
+
+def _machine_code(text: str) -> Any:
+    features = _features()
     target = binding.Target.from_triple(binding.get_process_triple())
     machine = target.create_target_machine(binding.get_host_cpu_name(), features, jit=True)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)

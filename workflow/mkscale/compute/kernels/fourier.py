@@ -5,18 +5,18 @@ becomes the real parts of its spectrum, followed by the imaginary parts. That le
 parts of each frequency, which are put together only at the end.
 """
 
-import cmath
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
-from mkscale.compute.kernels.compiler import LANES, Code, Memory, Value, compiled
+from mkscale.compute.kernels.compiler import LANES, Code, Memory, Value, compiled, remembered
+from mkscale.compute.kernels.spectra import Complex, half_spectrum
+from mkscale.compute.kernels.vectors import aligned, transposed
 
 Grid = tuple[int, ...]
-Complex = tuple[Value, Value]
 
 _PARTS = list(itertools.product((0, 1), repeat=3))  # whether it is the imaginary one, on each axis
 
@@ -29,20 +29,15 @@ def transform(masks: np.ndarray, *, squared: bool) -> np.ndarray:
     if count % LANES:
         masks = np.concatenate([masks, np.zeros((-count % LANES, *grid), bool)])
     result = np.empty((len(masks), *grid[:2], h2), np.float32 if squared else np.complex64)
-    volume, planes = _vectors(2 * h1 * grid[0] * 2 * h2), _vectors(8 * max(h0, h1) * h2)
+    volume = aligned((2 * h1, grid[0], 2 * h2, LANES), np.float32)
+    planes = aligned((8, max(h0, h1), h2, LANES), np.float32)
     for start in range(0, count, LANES):
         ours, out = np.ascontiguousarray(masks[start : start + LANES]), result[start:]
         _kernel(grid, squared)(ours, volume, planes, out.view(np.float32))
     return result[:count]
 
 
-def _vectors(count: int) -> np.ndarray:
-    """Room for that many, none of which straddles two lines of the cache."""
-    room = np.empty((count + 2) * LANES, np.float32)
-    return room[-room.ctypes.data % 64 // 4 :]
-
-
-@lru_cache(maxsize=8)
+@remembered
 def _kernel(grid: Grid, squared: bool) -> Callable[..., None]:
     return compiled(partial(_write, grid, squared), np.bool_, np.float32, np.float32, np.float32)
 
@@ -88,54 +83,14 @@ def _voxels(start: Memory, grid: Grid) -> list[Value]:
     for first in range(0, grid[2], LANES):
         first = min(first, grid[2] - LANES)
         rows = [(start + sample * math.prod(grid) + first).load() for sample in range(LANES)]
-        voxels[first:] = _transposed(rows)
+        voxels[first:] = transposed(rows)
     return voxels
 
 
 def _store_spectrum(values: Sequence[Value], start: Memory, stride: int) -> None:
-    for frequency, parts in enumerate(spectrum := _half_spectrum(values)):
+    for frequency, parts in enumerate(spectrum := half_spectrum(values)):
         for imaginary, part in enumerate(parts):
             (start + (imaginary * len(spectrum) + frequency) * stride).store(part)
-
-
-def _half_spectrum(values: Sequence[Value]) -> list[Complex]:
-    """By Cooley and Tukey's splitting, down to prime lengths."""
-    size, zero = len(values), values[0] * 0
-    factor = next((n for n in range(2, size) if size % n == 0), None)
-    if factor is None:
-        return _folded_sums(values)
-    shorter, parts = size // factor, [_half_spectrum(values[n::factor]) for n in range(factor)]
-    spectrum = []
-    for frequency in range(size // 2 + 1):
-        own, real, imaginary = frequency % shorter, zero, zero
-        for shift, part in enumerate(parts):
-            a, b = part[min(own, shorter - own)]
-            b, turn = b * (1 if 2 * own <= shorter else -1), _turn(shift * frequency, size)
-            real = real + a * turn.real - b * turn.imag
-            imaginary = imaginary + a * turn.imag + b * turn.real
-        spectrum.append((real, imaginary))
-    return spectrum
-
-
-def _folded_sums(values: Sequence[Value]) -> list[Complex]:
-    """Cosines see only a signal's even part, and sines only its odd part."""
-    size = len(values)
-    places = range(1, size // 2 + 1)
-    even = {n: values[n] + values[-n] * (2 * n < size) for n in places}
-    odd = {n: values[n] - values[-n] for n in places}
-    return [
-        (
-            sum((even[n] * _turn(n * frequency, size).real for n in places), values[0]),
-            sum((odd[n] * _turn(n * frequency, size).imag for n in places), values[0] * 0),
-        )
-        for frequency in range(size // 2 + 1)
-    ]
-
-
-def _turn(steps: int, size: int) -> complex:
-    """Rounded, so that what is 0 or 1 costs no product."""
-    exact = cmath.exp(-2j * math.pi * (steps % size) / size)
-    return complex(round(exact.real, 12), round(exact.imag, 12))
 
 
 def _put_together(
@@ -156,7 +111,7 @@ def _put_together(
                     found.setdefault(signs, []).extend([a * a + b * b] if squared else [a, b])
             for (sign0, sign1), values in found.items():
                 place = ((k0 * sign0 + n0) % n0 * n1 + (k1 * sign1 + n1) % n1) * h2 + k2
-                for sample, value in enumerate(_transposed(values)):
+                for sample, value in enumerate(transposed(values)):
                     (out + (place + sample * n0 * n1 * h2) * floats).store(value)
 
 
@@ -166,14 +121,3 @@ def _complex(parts: list[Value], sign0: int, sign1: int) -> Complex:
         factor = (1j * sign0) ** odd0 * (1j * sign1) ** odd1 * 1j**odd2
         real, imaginary = real + part * factor.real, imaginary + part * factor.imag
     return real, imaginary
-
-
-def _transposed(rows: list[Value]) -> list[Value]:
-    """By swapping the corners of ever smaller squares."""
-    for bit in (4, 2, 1):
-        upper = [LANES + (lane ^ bit) if lane & bit else lane for lane in range(LANES)]
-        lower = [LANES + lane if lane & bit else lane ^ bit for lane in range(LANES)]
-        rows = [
-            rows[n & ~bit].lanes(lower if n & bit else upper, rows[n | bit]) for n in range(LANES)
-        ]
-    return rows

@@ -1,12 +1,13 @@
 """Products of long float32 rows with a few vectors, at about the speed of reading the rows."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 
 import numpy as np
 
-from mkscale.compute.kernels.compiler import LANES, Code, Factors, Memory, Value, compiled
+from mkscale.compute.kernels.compiler import LANES, Code, Memory, Value, compiled, remembered
 
 _VECTORS, _ACROSS = 4, 3  # a block of sums that fits the registers
 _STREAMS = 6  # rows that are read side by side
@@ -46,14 +47,16 @@ def _groups(vectors: int) -> list[range]:
     return [range(start, min(start + _VECTORS, vectors)) for start in range(0, vectors, _VECTORS)]
 
 
-@lru_cache(maxsize=32)
+@remembered
 def _combining(width: int, vectors: int) -> Callable[..., None]:
     strips, strip = _strips(width, _ACROSS * LANES)
     offsets = range(0, _ACROSS * LANES, LANES)
 
-    def factors(weights: Memory, rows: Memory, group: range, row: Value) -> Factors:
-        ours = ((weights + row * vectors + vector).repeated() for vector in group)
-        return ours, [(rows + row * width + offset).load() for offset in offsets]
+    def terms(weights: Memory, rows: Memory, group: range, row: Value) -> Iterator[Value]:
+        values = [(rows + row * width + offset).load() for offset in offsets]
+        for vector in group:
+            weight = (weights + row * vectors + vector).repeated()
+            yield from (weight * value for value in values)
 
     def add_strip(code: Code, sums: Memory, weights: Memory, rows: Memory, count: Value) -> None:
         for first in code.range(count, _STREAMS):
@@ -61,9 +64,9 @@ def _combining(width: int, vectors: int) -> Callable[..., None]:
             for column in code.range(strip, _ACROSS * LANES):
                 corner = weights + first * vectors, rows + first * width + column
                 for group in _groups(vectors):
-                    found = code.outer_sums(height, partial(factors, *corner, group))
-                    for vector, values in zip(group, found, strict=True):
-                        _add_to([sums + column + vector * strip + n for n in offsets], values)
+                    found = code.sums(height, partial(terms, *corner, group))
+                    for (vector, offset), value in zip(product(group, offsets), found, strict=True):
+                        (sums + column + vector * strip + offset).add(value)
 
     def write(
         code: Code, total: Memory, sums: Memory, weights: Memory, rows: Memory, count: Value
@@ -73,18 +76,21 @@ def _combining(width: int, vectors: int) -> Callable[..., None]:
             for vector in code.range(vectors):
                 for column in code.range(strip, LANES):
                     value = (place := sums + vector * strip + column).load()
-                    _add_to([total + vector * width + start + column], [value.widened()])
-                    place.store(value * 0)
+                    (total + vector * width + start + column).add(value)
+                    place.clear()
 
     return compiled(write, np.float64, np.float32, np.float32, np.float32, int)
 
 
-@lru_cache(maxsize=32)
+@remembered
 def _projecting(width: int, vectors: int) -> Callable[..., None]:
     strips, strip = _strips(width, LANES)
 
-    def factors(ours: list[Memory], theirs: list[Memory], column: Value) -> Factors:
-        return ((place + column).load() for place in ours), [(p + column).load() for p in theirs]
+    def terms(directions: list[Memory], rows: list[Memory], column: Value) -> Iterator[Value]:
+        values = [(row + column).load() for row in rows]
+        for direction in directions:
+            weight = (direction + column).load()
+            yield from (weight * value for value in values)
 
     def write(code: Code, lanes: Memory, directions: Memory, rows: Memory, count: Value) -> None:
         for start in code.range(strips * strip, strip):
@@ -94,14 +100,10 @@ def _projecting(width: int, vectors: int) -> Callable[..., None]:
                 ]
                 for group in _groups(vectors):
                     others = [directions + start + vector * width for vector in group]
-                    sums = code.outer_sums(strip, partial(factors, others, own), LANES)
-                    for vector, found in zip(group, sums, strict=True):
-                        places = [((first + n) * vectors + vector) * LANES for n in range(_ACROSS)]
-                        _add_to([lanes + n for n in places], [v.widened() for v in found])
+                    sums = code.sums(strip, partial(terms, others, own), LANES)
+                    for (vector, n), found in zip(
+                        product(group, range(_ACROSS)), sums, strict=True
+                    ):
+                        (lanes + ((first + n) * vectors + vector) * LANES).add(found)
 
     return compiled(write, np.float64, np.float32, np.float32, int)
-
-
-def _add_to(places: list[Memory], values: list[Value]) -> None:
-    for place, value in zip(places, values, strict=True):
-        place.store(place.load() + value)
