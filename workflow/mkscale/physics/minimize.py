@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
+import numpy as np
+
 from mkscale.compute.arrays import Array
 from mkscale.compute.base import namespace_of
 from mkscale.errors import ConvergenceError
@@ -88,5 +90,6 @@ class PlainSearch:
 
 def dot(one: Array, other: Array) -> float:
     """It avoids BLAS, whose threads would fight with Dask's."""
-    xp = namespace_of(one)
+    if (xp := namespace_of(one)) is np:  # This makes no array of the products.
+        return float(np.einsum("...i,...i", one, other).sum(dtype=np.float64))
     return float(xp.sum(one * other, dtype=xp.float64))

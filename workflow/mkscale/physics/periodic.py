@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mkscale.compute import kernels
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError
 from mkscale.physics.material import Load, Material
@@ -45,10 +46,17 @@ class PeriodicSolver(Solver):
                 "and 255, read_structures gives the indices."
             )
 
+    def _problem(self, structure, team):
+        if structure.size < 2048 or not kernels.are_usable():
+            return PlainProblem(structure, self.material, self.steps, self.dtype)
+        from mkscale.physics.tuned import TunedProblem
+
+        return TunedProblem(structure, self.material, self.steps, self.dtype, team)
+
     def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
         self.require_phases(int(structure.max()) + 1)
         material = self.material
-        problem = PlainProblem(structure, material, self.steps, self.dtype)
+        problem = self._problem(structure, team)
         lowest = material.softest
         if material.has_voids:
             lowest *= min(_SLOWEST_MODE, 1 / structure.size)
@@ -65,14 +73,16 @@ class PeriodicSolver(Solver):
                 negligible=negligible,
                 progress=watcher.progress_of(case, len(self.loads)),
             )
-            balance = problem.balance(search.solution, load)
+            balance = problem.balance(load)
             tensor[case, case] = balance.energy if balance.energy > self.tol * negligible else 0
             for other, solution in enumerate(earlier):
                 mutual = balance.stress[self.loads[other]] + dot(solution, balance.forces)
                 tensor[case, other] = tensor[other, case] = mutual
-            earlier.append(search.solution)
+            earlier.append(problem.solution.copy())
             if watcher.field:
-                stress = problem.stress(search.solution, load)
+                stress = PlainProblem(structure, material, self.steps, self.dtype).stress(
+                    problem.solution, load
+                )
                 entries = [stress[row][axis] for row, axis in self.field_entries]
                 watcher.field(case, np.stack(entries, dtype=np.float32) * material.unit)
         carries = tensor.diagonal() > 0

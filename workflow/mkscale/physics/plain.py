@@ -29,27 +29,32 @@ class PlainProblem:
             for values in material.constants.astype(dtype)
         ]
 
+    @property
+    def solution(self) -> Array:
+        return self._search.solution
+
     def start(self, load: Load) -> tuple[PlainSearch, float]:
         """A search for the displacement under that load, and the energy that it starts from."""
         xp, like = self._xp, self._constants[0]
-        at_rest = self.balance(xp.stack([xp.zeros_like(like)] * self._material.components), load)
+        at_rest = self._balance(xp.stack([xp.zeros_like(like)] * self._material.components), load)
         green = Green(like.shape, self._steps, self._material.coupling, like)
-        return PlainSearch(self._response, green, -at_rest.forces), at_rest.energy
+        self._search = PlainSearch(self._response, green, -at_rest.forces)
+        return self._search, at_rest.energy
 
-    def balance(self, displacement: Array, load: Load) -> Balance:
-        gradient = self._gradient(displacement, load)
-        stress = self._material.law(self._constants, gradient)
-        rows = zip(stress, gradient, strict=True)
-        energy = sum(dot(*pair) for row in rows for pair in zip(*row, strict=True))
-        xp = self._xp
-        sums = [[float(xp.sum(entry, dtype=xp.float64)) for entry in row] for row in stress]
-        return Balance(energy, np.array(sums), self._forces(stress))
-
-    def displacement(self, solution: Array) -> Array:
-        return solution
+    def balance(self, load: Load) -> Balance:
+        """What the search's solution causes."""
+        return self._balance(self.solution, load)
 
     def stress(self, displacement: Array, load: Load | None) -> Rows:
         return self._material.law(self._constants, self._gradient(displacement, load))
+
+    def _balance(self, displacement: Array, load: Load) -> Balance:
+        xp, gradient = self._xp, self._gradient(displacement, load)
+        stress = self._material.law(self._constants, gradient)
+        rows = zip(stress, gradient, strict=True)
+        energy = sum(dot(*pair) for row in rows for pair in zip(*row, strict=True))
+        sums = [[float(xp.sum(entry, dtype=xp.float64)) for entry in row] for row in stress]
+        return Balance(energy, np.array(sums), self._forces(stress))
 
     def _response(self, displacement: Array) -> Array:
         return self._forces(self.stress(displacement, None))

@@ -1,0 +1,217 @@
+"""Willot's gradient, a material law and the divergence, in one pass over a periodic grid.
+
+A row of voxels gets its stress from the corners around it. That stress then pushes on those
+corners, and what belongs to the next row or the next plane waits in a small scratch array.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mkscale.compute.kernels.compiler import Code, Memory, Value, compiled, remembered
+from mkscale.compute.kernels.layout import Layout
+from mkscale.compute.kernels.vectors import dot
+
+Rows = list[list[Value]]  # by component, and then by axis
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """Its kernel takes (forces, sums, scratch, displacement, phases, table, load, start, stop).
+
+    It fills the planes from `start` to `stop` of `forces`. `sums` gets the energy of each row,
+    by lane, and if it `is_loaded`, each entry of the stress after that.
+    """
+
+    layout: Layout
+    law: Callable[[Sequence[Value], Rows], Rows]
+    table_shape: tuple[int, ...]  # (constant, phase)
+    steps: tuple[float, ...] | None
+    dtype: type
+    is_loaded: bool  # whether `load`, a mean gradient, is added to the displacement's
+
+    @property
+    def lanes(self) -> int:
+        return self.layout.lanes_of(self.dtype)
+
+    @property
+    def entries(self) -> int:
+        return self.layout.components * len(self.layout.grid)
+
+    @property
+    def sums_shape(self) -> tuple[int, ...]:
+        return self.layout.grid[0], self.layout.rows, 1 + self.entries * self.is_loaded, self.lanes
+
+    @property
+    def scratch_shape(self) -> tuple[int, ...]:
+        """It holds a row of stress, what waits for the next row, and for the next plane."""
+        waiting = self.layout.components * (2 + self.layout.rows + 1)
+        return self.entries + waiting + 1, self.layout.shape[-1]
+
+
+@remembered
+def stencil_kernel(stencil: Stencil) -> Callable[..., None]:
+    def write(code: Code, *arguments: Memory | Value) -> None:
+        *arrays, start, stop = arguments
+        _Writer(stencil, code, *arrays).planes(start, stop)
+
+    kinds = *[stencil.dtype] * 4, np.uint8, stencil.dtype, stencil.dtype, int, int
+    return compiled(write, *kinds, lanes=stencil.lanes)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    stencil: Stencil
+    code: Code
+    forces: Memory
+    sums: Memory
+    scratch: Memory
+    displacement: Memory
+    phases: Memory
+    table: Memory
+    load: Memory
+
+    def planes(self, start: Value, stop: Value) -> None:
+        """The plane and the row before the first only fill the scratch.
+
+        Their other results land on the first one's, which then overwrites them.
+        """
+        layout = self.stencil.layout
+        (_, plane_stride, row_stride), planes, rows = layout.strides, layout.grid[0], layout.rows
+        in_3d = len(layout.grid) == 3
+        for plane in self.code.between(start - 1, stop):
+            for count in self.code.range(rows + in_3d):
+                row = count - in_3d
+                corners = [
+                    (plane + (planes + up)) % planes * plane_stride
+                    + (row + (rows + over)) % rows * row_stride
+                    for up, over in itertools.product((0, 1), range(1 + in_3d))
+                ]
+                to_plane, to_row = plane.at_least(start), row.at_least(0)
+                self._stress_row(corners, to_plane * rows + to_row)
+                self._push_row(self.forces + to_plane * plane_stride + to_row * row_stride, count)
+
+    def _stress_row(self, corners: list[Value], number: Value) -> None:
+        stencil, size = self.stencil, self.stencil.layout.grid[-1]
+        lanes, count = stencil.lanes, stencil.sums_shape[2]
+        last = (size - 1) // lanes * lanes
+
+        def terms(column: Value | int) -> list[Value]:
+            inside = size - last if isinstance(column, int) else None
+            gradient = self._gradient(corners, column, inside)
+            stress = stencil.law(self._constants(corners[0] + column, inside), gradient)
+            entries = _flat(stress)
+            for place in set(self._stress_places):
+                (self._scratch_row(place) + column).store(entries[place])
+            return [dot(entries, _flat(gradient)), *entries][:count]
+
+        totals = terms(last)
+        if last:
+            totals = [
+                a + b for a, b in zip(totals, self.code.sums(last, terms, lanes), strict=True)
+            ]
+        for n, total in enumerate(totals):
+            (self.sums + (number * count + n) * lanes).store(total)
+
+    def _gradient(self, corners: list[Value], column: Value | int, inside: int | None) -> Rows:
+        """In a row's last vector, only so many lanes are `inside`, and then the row starts over."""
+        layout, lanes, gradient = self.stencil.layout, self.stencil.lanes, []
+        for component in range(layout.components):
+            values = []
+            for corner in corners:
+                line = self.displacement + component * layout.strides[0] + corner
+                here = (line + column).load()
+                if inside:
+                    order = [n if n < inside else lanes for n in range(1, lanes + 1)]
+                    values += [here, here.lanes(order, line.load())]
+                else:
+                    values += [here, (line + column + 1).load()]
+            gradient.append(self._per_step(_derivatives(values)))
+        if not self.stencil.is_loaded:
+            return gradient
+        return [
+            [entry + (self.load + (i * len(row) + j)).repeated() for j, entry in enumerate(row)]
+            for i, row in enumerate(gradient)
+        ]
+
+    def _constants(self, voxel: Value, inside: int | None) -> list[Value]:
+        (count, phases), lanes = self.stencil.table_shape, self.stencil.lanes
+        found = [
+            (self.phases + voxel).look_up(self.table + n * phases, phases) for n in range(count)
+        ]
+        if not inside:
+            return found
+        return [
+            one.lanes([n if n < inside else lanes for n in range(lanes)], one * 0) for one in found
+        ]
+
+    def _push_row(self, forces: Memory, count: Value) -> None:
+        layout, lanes = self.stencil.layout, self.stencil.lanes
+        size, dims = layout.grid[-1], len(layout.grid)
+
+        def push(column: Value | int) -> None:
+            pairs = {}
+            for place in set(self._stress_places):
+                line = self._scratch_row(place)
+                here = (line + column).load()
+                if isinstance(column, int):
+                    end = (line + (size - 1)).repeated()
+                    pairs[place] = here, here.lanes([lanes, *range(lanes - 1)], end)
+                else:
+                    pairs[place] = here, (line + (column - 1)).load()
+            for component in range(layout.components):
+                *others, (here, behind) = (
+                    pairs[place] for place in self._stress_places[component * dims :][:dims]
+                )
+                *across, total = self._per_step([*(a + b for a, b in others), behind - here])
+                waiting = self._scratch_row(self.stencil.entries + component * (layout.rows + 3))
+                waiting, width = waiting + column, layout.shape[-1]
+                if dims == 3:
+                    total = _exchange(waiting, total - across[1], total + across[1])
+                    across[0] = _exchange(waiting + width, across[0], across[0])
+                force = _exchange(
+                    waiting + (count + 2) * width, total - across[0], total + across[0]
+                )
+                (forces + component * layout.strides[0] + column).store(force)
+
+        push(0)
+        if size > lanes:
+            for column in self.code.range(size - lanes, lanes):
+                push(column + lanes)
+
+    @property
+    def _stress_places(self) -> list[int]:
+        """The scratch row of each entry. A square stress is symmetric."""
+        components, dims = self.stencil.layout.components, len(self.stencil.layout.grid)
+        pairs = itertools.product(range(components), range(dims))
+        return [min(i, j) * dims + max(i, j) for i, j in pairs]
+
+    def _scratch_row(self, number: int) -> Memory:
+        return self.scratch + number * self.stencil.layout.shape[-1]
+
+    def _per_step(self, parts: list[Value]) -> list[Value]:
+        steps = self.stencil.steps or [1] * len(parts)
+        return [part * (1 / step) for part, step in zip(parts, steps, strict=True)]
+
+
+def _derivatives(corners: list[Value]) -> list[Value]:
+    """From the differences along a voxel's diagonals. The corners are in C's order."""
+    if len(corners) == 4:
+        a, b = corners[3] - corners[0], corners[2] - corners[1]
+        return [a + b, a - b]
+    a, b, c, d = (corners[7 - n] - corners[n] for n in range(4))
+    near, far = a + b, c + d
+    return [near + far, near - far, (a - b) + (c - d)]
+
+
+def _exchange(waiting: Memory, own: Value, for_next: Value) -> Value:
+    """Adds what the neighbour before has left, and leaves the next one its share."""
+    total = own + waiting.load()
+    waiting.store(for_next)
+    return total
+
+
+def _flat(rows: Rows) -> list[Value]:
+    return [entry for row in rows for entry in row]
