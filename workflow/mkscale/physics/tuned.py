@@ -38,7 +38,7 @@ class TunedProblem:
         )
         self._improved = self._response if dtype is np.float32 else layout.zeros(np.float32)
         self._voxels = structure.size
-        if max(layout.grid) <= hartley.LONGEST:
+        if all(map(hartley.suits, layout.grid)):
             factors = willot.wave_factors(layout.grid, steps)
             self._filter = Filter(layout, factors, yielding, material.coupling, team)
         else:

@@ -222,6 +222,7 @@ def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Ca
     module = ir.Module()
     signature = ir.FunctionType(ir.VoidType(), [_INDEX if k is int else _POINTER for k in kinds])
     function = ir.Function(module, signature, "kernel")
+    function.attributes.alignstack = 64  # Otherwise, spilled vectors straddle lines of the cache.
     builder = ir.IRBuilder(function.append_basic_block())
     arguments = [
         Value(builder, raw) if kind is int else Memory(builder, raw, _ELEMENTS[kind], lanes)

@@ -4,6 +4,7 @@ It projects on cos + sin. So it is real, keeps the layout of its input, and is i
 but for a factor of the line's length.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +15,9 @@ import numpy as np
 from mkscale.compute.kernels.compiler import Code, Memory, Value, compiled, remembered
 from mkscale.compute.kernels.spectra import half_spectrum
 
-LONGEST = 512  # Beyond this, the matrix product is far slower than a library's FFT.
-_LONGEST_UNROLLED = 256  # It takes about a second to compile.
-_SMALL_PRIMES = 2 * 3 * 5 * 7 * 11 * 13 * 17
+_LONGEST_UNROLLED = 48  # A line is split in two factors of at most this.
+_LARGEST_PRIME = 23  # With few parts, a longer factor is quicker as a matrix product.
+_LONGEST_BY_MATRIX = 512  # Beyond this, a library's FFT is far quicker.
 _FREQUENCIES, _VECTORS = 3, 2  # With cosines and sines, that many sums fit the registers.
 
 
@@ -33,9 +34,13 @@ class Hartley:
     scratch_size: int
 
 
+def suits(size: int) -> bool:
+    return size <= _LONGEST_BY_MATRIX or _parts(size) is not None
+
+
 @remembered
 def hartley(size: int, lanes: int) -> Hartley:
-    is_unrolled = size <= _LONGEST_UNROLLED and pow(_SMALL_PRIMES, size, size) == 0
+    parts = _parts(size)
 
     def write(
         code: Code,
@@ -51,24 +56,56 @@ def hartley(size: int, lanes: int) -> Hartley:
         def line(index: Value) -> Memory:
             return values + index // across * slab + index % across * lanes
 
-        if is_unrolled:
+        if parts:
             for index in code.between(start, stop):
-                _by_fft(size, line(index), stride)
+                _by_fft(code, size, parts, line(index), stride, matrix, scratch)
         else:
             for index in code.between(start, stop, _VECTORS):
                 lines = [line((index + n).at_most(stop - 1)) for n in range(_VECTORS)]
                 _by_matrix(code, size, lines, stride, matrix, scratch)
 
     kernel = compiled(write, *[np.float32] * 3, *[int] * 5, lanes=lanes)
-    return Hartley(kernel, _matrix(size), (size + 2) * _VECTORS * lanes)
+    table = _twiddles(size, parts) if parts else _matrix(size)
+    return Hartley(kernel, table.astype(np.float32), (size + 2) * _VECTORS * lanes)
 
 
-def _by_fft(size: int, line: Memory, stride: Value) -> None:
-    spectrum = half_spectrum([(line + stride * n).load() for n in range(size)])
-    for frequency, (real, imaginary) in enumerate(spectrum):
-        (line + stride * frequency).store(real - imaginary)
-        if 0 < frequency < size - frequency:
-            (line + stride * (size - frequency)).store(real + imaginary)
+def _parts(size: int) -> int | None:
+    """Into how many shorter lines an FFT splits a line, if one pays."""
+    parts = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
+    return parts if size // parts <= (_LONGEST_UNROLLED if parts > 3 else _LARGEST_PRIME) else None
+
+
+def _by_fft(
+    code: Code, size: int, parts: int, line: Memory, stride: Value, twiddles: Memory, spectra: Memory
+) -> None:
+    """By one step of Cooley and Tukey's splitting, so that each half fits the registers."""
+    length, lanes = size // parts, spectra.width
+    for part in code.range(parts):
+        values = [(line + part * stride + stride * (n * parts)).load() for n in range(length)]
+        for frequency, pair in enumerate(half_spectrum(values)):
+            for n, value in enumerate(pair):
+                (spectra + (part * 2 + (frequency * 2 * parts + n)) * lanes).store(value)
+    for frequency in code.range(length // 2 + 1):
+        differences, sums = [], []
+        for part in range(parts):
+            first = frequency * (2 * parts) + 2 * part
+            real, imaginary = ((spectra + (first + n) * lanes).load() for n in (0, 1))
+            a, b = ((twiddles + first + n).repeated() if part else 1 for n in (0, 1))
+            differences.append(real * a - imaginary * b)
+            sums.append(real * b + imaginary * a)
+        halves = half_spectrum(differences), half_spectrum(sums)
+        for n in range(parts):
+            (u, u_odd), (v, v_odd) = (half[min(n, parts - n)] for half in halves)
+            sign, own = 1 if 2 * n <= parts else -1, frequency + n * length
+            (line + own * stride).store(u - v_odd * sign)
+            opposite = own * -1 + size
+            (line + (opposite if n else opposite % size) * stride).store(v + u_odd * sign)
+
+
+def _twiddles(size: int, parts: int) -> np.ndarray:
+    """Shaped (frequency, part, 2). They also turn real and imaginary parts into Hartley's."""
+    angles = 2 * np.pi / size * np.outer(range(size // parts // 2 + 1), range(parts))
+    return np.stack([np.cos(angles) + np.sin(angles), np.cos(angles) - np.sin(angles)], axis=-1)
 
 
 def _by_matrix(
@@ -113,4 +150,4 @@ def _matrix(size: int) -> np.ndarray:
     angles = 2 * np.pi / size * frequencies[:, None] * points[:, None]
     # Folding doubles a point that is its own mirror image.
     shares = np.where(2 * points % size, 1, 0.5)[:, None]
-    return np.stack([np.cos(angles) * shares, np.sin(angles)], axis=2).astype(np.float32)
+    return np.stack([np.cos(angles) * shares, np.sin(angles)], axis=2)
