@@ -8,6 +8,7 @@ from importlib.metadata import packages_distributions
 import pytest
 import yaml
 
+from mkscale.quantities import MATERIAL_KEYS
 from mkscale.study.code import PACKAGE, code_of, imports_of
 from mkscale.study.figure_kinds import DRAWERS
 from studies import ROOT, needs_pymks
@@ -16,6 +17,7 @@ LIBRARY = {"compute", "data", "model", "physics", "tracing"}
 # Each may import only from those that it lists, and from the package's single modules.
 ALLOWED = {
     **{package: {"compute"} for package in LIBRARY},
+    "labelling": {"compute", "data", "physics"},
     "config": set(),
     "schedulers": {"config"},
     "study": {"compute", "config", "data"},
@@ -23,7 +25,7 @@ ALLOWED = {
     "measure": {"compute", "data", "engines", "model", "study", "tracing"},
     "analysis": {"config", "data", "study"},
     "report": {"analysis", "compute", "data", "model", "study"},
-    "jobs": {*LIBRARY, "analysis", "measure", "report", "study"},
+    "jobs": {*LIBRARY, "analysis", "labelling", "measure", "report", "study"},
 }
 CONDA_NAMES = {"dask": "dask-core", "matplotlib": "matplotlib-base", "pynvml": "nvidia-ml-py"}
 OPTIONAL = {"vtk", "vtkmodules"}
@@ -65,7 +67,7 @@ def environment(name):
 def test_each_jobs_imports_are_in_its_environment_file(name):
     modules = [f"jobs.{path.stem}" for path in (PACKAGE / "jobs").glob("[a-z]*.py")]
     modules += [f"report.{drawer[0]}" for drawer in DRAWERS.values()]
-    modules += ["physics.stiffness", "physics.conductivity", "measure.nodes.agent"]
+    modules += [*(f"labelling.{name}" for name in MATERIAL_KEYS), "measure.nodes.agent"]
     files = code_of(*modules, "engines.pymks" if name == "pymks" else "engines.spectral")
     tops = {module.partition(".")[0] for file in files for module in imports_of(file)}
     known = packages_distributions()

@@ -14,7 +14,7 @@ from typing import Any
 from mkscale.errors import InputError
 
 FORMAT_VERSIONS = dict.fromkeys(
-    ["model", "record", "reference", "run", "study", "targets", "trace"], 1
+    ["labels", "model", "record", "reference", "run", "study", "targets", "trace"], 1
 )
 FORMAT_VERSIONS["structures"] = 2  # it adds packed copies, and still reads version 1
 FORMAT_VERSIONS["stamp"] = 2  # version 1 was a bare fingerprint, which study/upgrade.py reads

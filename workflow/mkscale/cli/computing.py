@@ -1,4 +1,4 @@
-"""Where `mkscale fit` and `predict` compute."""
+"""Where `mkscale label`, `fit` and `predict` compute."""
 
 import sys
 from collections.abc import Iterator
@@ -20,17 +20,36 @@ _CONNECT_SECONDS = 15
 @contextmanager
 def computing_on(scheduler: str | None, device: str) -> Iterator[str]:
     """Yields the place, in words."""
+    with cluster_at(scheduler) as client:
+        if client:
+            yield describe_place(client)
+            return
+        with dask.config.set(scheduler="threads", num_workers=local_cores()):
+            yield "the GPU" if device == "gpu" else describe_place(None)
+
+
+@contextmanager
+def cluster_at(scheduler: str | None) -> Iterator[Any]:
+    """Yields a client, or None if neither the option nor Dask's config names a scheduler."""
     scheduler = scheduler or dask.config.get("scheduler-address", None)
     if not scheduler:
-        cores = min([usable_cores(), *batch_cores()])
-        with dask.config.set(scheduler="threads", num_workers=cores):
-            yield "the GPU" if device == "gpu" else f"{cores} core" + "s" * (cores > 1)
+        yield None
         return
     with _connected(scheduler) as client:
-        workers = len(client.nthreads())
-        if not workers:
+        if not client.nthreads():
             print("The cluster has no worker yet. Waiting for one.", file=sys.stderr)
-        yield f"the cluster at {client.scheduler_info()['address']} ({workers} workers)"
+        yield client
+
+
+def local_cores() -> int:
+    return min([usable_cores(), *batch_cores()])
+
+
+def describe_place(client: Any) -> str:
+    if client:
+        workers = len(client.nthreads())
+        return f"the cluster at {client.scheduler_info()['address']} ({workers} workers)"
+    return "1 core" if (cores := local_cores()) == 1 else f"{cores} cores"
 
 
 def _connected(scheduler: str) -> Any:

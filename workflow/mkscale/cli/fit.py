@@ -15,10 +15,10 @@ from mkscale.cli.outputs import check_outputs, check_plot_name, say
 from mkscale.cli.scores import in_words, settings_of
 from mkscale.compute.arrays import Array, map_samples
 from mkscale.data.formats import READERS, suffix_of
-from mkscale.data.listing import PLOT_ENDING
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
 from mkscale.data.outside import within_specimen
+from mkscale.data.own_outputs import PLOT_ENDING
 from mkscale.data.phases import PhaseMap, volume_fractions
 from mkscale.data.sources import Source
 from mkscale.data.store import shuffled_order

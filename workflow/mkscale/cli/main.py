@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mkscale import __version__
 from mkscale.cli.init import init
+from mkscale.cli.label_options import add_label
 from mkscale.cli.options import add_advise, add_compare, add_fit, add_info, add_predict, add_trace
 from mkscale.errors import MkscaleError, describe_os_error, with_options
 
@@ -39,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mkscale {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     add_info(commands)
+    add_label(commands)
     add_fit(commands)
     add_predict(commands)
     add_trace(commands)

@@ -12,10 +12,10 @@ from mkscale.data.formats.base import SourceArray
 from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.text import TEXT_SUFFIXES, starts_with_words
 from mkscale.data.ordering import natural, some
+from mkscale.data.own_outputs import is_own_output
 from mkscale.errors import InputError
 from mkscale.progress import with_progress
 
-PLOT_ENDING = "-parity.png"  # of what `mkscale fit` draws, which may land among the structures
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
 _HEADERS = (".mhd", ".nhdr")
 
@@ -86,16 +86,9 @@ def _entries(source: Path, ignored: Collection[Path]) -> list[Path]:
         for path in sorted(found, key=lambda path: natural(path.as_posix()))
         if path.resolve() not in unwanted
         and not path.name.startswith((".", "~$"))
-        and not _is_our_picture(path)
+        and not is_own_output(path)
         and path.name.lower() not in _LITTER
     ]
-
-
-def _is_our_picture(path: Path) -> bool:
-    if path.suffix.lower() != ".png" or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return b"Software\0mkscale" in file.read(200) or path.name.endswith(PLOT_ENDING)
 
 
 def _why_unread(path: Path) -> str | None:

@@ -57,7 +57,7 @@ class Finder:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self._exact = {name: [index] for index, name in enumerate(names)}
+        self._exact = {printable(name): [index] for index, name in enumerate(names)}
         self._whole: dict[str, list[int]] = defaultdict(list)
         self._partial: dict[str, list[int]] = defaultdict(list)
         stems = [_stem(folded(name)) for name in names]
@@ -70,9 +70,16 @@ class Finder:
     def __call__(self, text: str) -> list[int]:
         parts = folded(text).replace("\\", "/").split("/")
         endings = ["/".join(parts[start:]) for start in range(len(parts))]
-        ways = [self._exact.get(text), *map(self._whole.get, [*endings, *map(_stem, endings)])]
+        # Our own tables put a quote before a name that a spreadsheet would run as a formula.
+        ways = [self._exact.get(text), self._exact.get(text.removeprefix("'"))]
+        ways += map(self._whole.get, [*endings, *map(_stem, endings)])
         ways.append(self._partial.get(_stem(parts[-1])) if text else None)
         return next(filter(None, ways), [])
+
+
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are no UTF-8, which a table spells out."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _stem(name: str) -> str:

@@ -18,6 +18,7 @@ from mkscale.data.pairing import paired_rows
 from mkscale.data.sources import Source
 from mkscale.data.tables import (
     WORKBOOK_SUFFIXES,
+    Row,
     Table,
     folded,
     number_in,
@@ -112,22 +113,41 @@ def _from_table(
     table: Table, column: str, samples: Samples, kept: np.ndarray
 ) -> tuple[np.ndarray, str | None]:
     names, stack = samples.names, not samples.files and samples.names[0].isdigit()
-    path, position = table.path, table.header.index(folded(column))
+    position = table.header.index(folded(column))
     refuse_ambiguous_marks(table, position)
     if len(table.rows) == len(names) and not kept.all():
         rows, paired_by = paired_rows(table, names, position, stack)
         rows = list(compress(rows, kept))
     else:
         for row in table.rows:  # A row of units is best named before it upsets the count.
-            _number(path, row.place, column, row[position])
+            _number(table, row, column)
         rows, paired_by = paired_rows(table, list(compress(names, kept)), position, stack)
-    values = [_number(path, row.place, column, row[position]) for row in rows]
+    values = [_number(table, row, column) for row in rows]
     return np.array(values), paired_by
 
 
-def _number(path: Path, place: str, column: str, text: str) -> float:
+def _number(table: Table, row: Row, column: str) -> float:
+    path, text = table.path, row[table.header.index(folded(column))]
     if math.isnan(value := number_in(text)):
         unsaved = ", or a formula with no saved result" * (path.suffix.lower() in WORKBOOK_SUFFIXES)
         found = f"holds {text!r}" if text else f"is empty{unsaved}"
-        raise InputError(f"{path}, {place}: '{column}' {found}. Write a plain number there.")
+        remedy = _why_unlabelled(table, row, folded(column)) or "Write a plain number there."
+        raise InputError(f"{path}, {row.place}: '{column}' {found}. {remedy}")
     return value
+
+
+def _why_unlabelled(table: Table, row: Row, column: str) -> str | None:
+    """The reason and the remedy, if the table is one that `mkscale label` wrote."""
+    if not {"sample", "fraction0", "converged"} <= set(table.header):
+        return None
+    converged = row[table.header.index("converged")].lower()
+    if not converged:
+        return "The table is unfinished. Run the same mkscale label command again to resume it."
+    if converged == "false":
+        return "That sample did not converge. Run mkscale label again with a higher --max-iter."
+    if column.startswith("tau"):
+        other = column.replace("tau", "diffusivity")
+        return f"No path crosses that sample. Fit '{other}', which is 0 there, or use larger tiles."
+    if column.startswith("nu"):
+        return "That sample is not held together along an axis. Fit a modulus, or use larger tiles."
+    return None

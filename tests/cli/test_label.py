@@ -1,0 +1,160 @@
+"""What `mkscale label` writes, and what `mkscale fit` makes of it."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+
+from commands import run
+from mkscale import conductivity_tensor, stiffness_tensor, synthesize
+from mkscale.data.opening import open_source
+from mkscale.data.options import Reading
+from mkscale.data.outside import within_specimen
+from mkscale.data.targets import Samples, read_targets
+from mkscale.quantities import components
+
+pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::UserWarning")]
+
+X = synthesize(8, shape=(7, 9))
+HEAT = ["--property=conductivity", "--conductivity=1,9"]
+ELASTIC = ["--property=stiffness", "--young=2,30"]
+PORES = ["--property=tortuosity", "--phase=0"]
+
+
+def label(*options, x=X, source="x.npy"):
+    if source == "x.npy":
+        np.save(source, x)
+        options = *options, "--shape", ",".join(map(str, x.shape[1:]))
+    printed = run("label", source, "-o", "out.csv", *options)
+    return pd.read_csv("out.csv"), printed
+
+
+@pytest.mark.parametrize("grid", [(7, 9), (5, 7, 5)])
+def test_stiffness_has_the_tensor_its_constants_and_bounds_around_them(grid):
+    x = synthesize(2, shape=grid)
+    table, printed = label(*ELASTIC, "--poisson=0.2", x=85 * x)
+    assert "Phase 1   stored value 85: E = 30, nu = 0.2" in printed
+    tensors = stiffness_tensor(x, young=[2, 30], poisson=[0.2, 0.2])
+    digits = "126" if len(grid) == 2 else "123456"
+    rows, columns = np.triu_indices(len(digits))
+    names = [f"C{digits[i]}{digits[j]}" for i, j in zip(rows, columns, strict=True)]
+    assert list(table)[: len(names) + 1] == ["sample", *names]
+    assert set(components("stiffness", len(grid))) < set(table)
+    np.testing.assert_allclose(table[names], tensors[:, rows, columns], atol=1e-6)
+    compliance = np.linalg.inv(tensors)
+    np.testing.assert_allclose(table["E2"], 1 / compliance[:, 1, 1])
+    np.testing.assert_allclose(table["G12"], 1 / compliance[:, -1, -1])
+    np.testing.assert_allclose(table["nu21"], -compliance[:, 0, 1] / compliance[:, 1, 1])
+    np.testing.assert_allclose(table["fraction1"], x.reshape(2, -1).mean(axis=1))
+    for name in ("bulk", "shear"):
+        order = [name + end for end in ("_reuss", "_hs_lower", "", "_hs_upper", "_voigt")]
+        assert (np.diff(table[order]) > 0).all()
+
+
+def test_axes_limit_the_entries_and_leave_out_what_needs_all():
+    layers = np.indices((1, 4, 3, 3))[1] % 2
+    table, _ = label(*ELASTIC, "--axis=2", "--axis=0", x=layers)
+    solved = [name for name in table if name in components("stiffness", 3)]
+    assert solved == ["C11", "C13", "C15", "C33", "C35", "C55"]
+    assert table["C55"][0] == pytest.approx(2 / (2.6 / 2 + 2.6 / 30), 1e-4)
+
+
+def test_conductivity_uses_the_files_voxels():
+    metadata = {"axes": "YX", "unit": "um"}
+    image = X[0].astype(np.uint8)
+    tifffile.imwrite("a.tif", image, imagej=True, resolution=(1, 0.25), metadata=metadata)
+    table, _ = label(*HEAT, source="a.tif")
+    (tensor,) = conductivity_tensor(X[:1], conductivity=[1, 9], spacing=(4, 1))
+    expected = [*tensor[0], tensor[1, 1], tensor.trace() / 2]
+    np.testing.assert_allclose(table.loc[0, ["k11", "k12", "k22", "k_mean"]].tolist(), expected)
+
+
+def test_straight_channels_have_the_tortuosity_one_and_fit_explains_the_blocked():
+    channels = np.array([np.indices((5, 9))[1] >= width for width in range(1, 9)])
+    table, printed = label(*PORES, x=channels)
+    np.testing.assert_allclose(table[["tau1", "tau2"]], [[1, np.inf]] * 8, 1e-4)
+    np.testing.assert_allclose(table["diffusivity1"], np.arange(1, 9) / 9, 1e-4)
+    assert not table["diffusivity2"].any()
+    assert "inf in 8 of 8 samples" in printed
+    with pytest.raises(SystemExit, match=r"No path crosses that sample. Fit 'diffusivity2'"):
+        run("fit", "x.npy", "--shape=5,9", "--targets=out.csv", "--column=tau2", "-o", "m")
+
+
+def test_fit_takes_the_table_from_among_the_scans_whatever_their_names():
+    Path("scans").mkdir()
+    names = ["=1+1", "-5", "@a", 'a,"b"', "é;<&", "7", "x" * 230, os.fsdecode(b"\xff")]
+    for name, structure in zip(names, X, strict=True):
+        np.save(f"scans/{name}.npy", structure)
+    for output in ("scans/k.csv", "scans/again.csv", "scans/k.csv"):
+        run("label", "scans", *HEAT, "-o", output, "--fields=scans/fields")
+    assert len(list(Path("scans/fields").iterdir())) == 8
+    assert "\n'=1+1.npy," in Path("scans/k.csv").read_text()
+    source = open_source(Path("scans"), Reading())
+    found = read_targets(Path("scans/k.csv"), "k22", Samples.of(source)).values
+    order = [names.index(name.removesuffix(".npy")) for name in source.names]
+    np.testing.assert_allclose(found, conductivity_tensor(X, conductivity=[1, 9])[order, 1, 1])
+
+
+@pytest.mark.parametrize("dropped", [0, 3])
+def test_a_numbered_stack_stays_paired_when_samples_touch_the_outside(dropped):
+    x = X.copy()
+    x[dropped, 0], x[1], x[2] = 9, 0, 1
+    np.savez("x.npz", x=x, other=X)
+    with pytest.warns(UserWarning, match="touch the outside"):
+        label(*HEAT, "--key=x", "--shape=7,9", "--outside=9", source="x.npz")
+    with pytest.warns(UserWarning, match="touch the outside"):
+        source = within_specimen(open_source(Path("x.npz"), Reading("x", (7, 9))), 9)
+    expected = conductivity_tensor(np.delete(x, dropped, 0), conductivity=[1, 9])[:, 0, 0]
+    found = read_targets(Path("out.csv"), "k11", Samples.of(source)).values
+    np.testing.assert_allclose(found, expected)
+
+
+def test_several_tile_sizes_give_the_mean_and_spread_of_each():
+    image = synthesize(1, shape=(12, 12))
+    table, _ = label(*HEAT, "--tile=6,6", "--tile=4,4", x=image)
+    for side, row in zip((4, 6), table[table["quantity"] == "k22"].itertuples(), strict=True):
+        tiles = image.reshape(-1, side, 12 // side, side).swapaxes(1, 2).reshape(-1, side, side)
+        values = conductivity_tensor(tiles, conductivity=[1, 9])[:, 1, 1]
+        expected = side, len(values), values.mean(), values.std(ddof=1)
+        assert (row.size, row.samples, row.mean, row.std) == pytest.approx(expected)
+        np.testing.assert_allclose(pd.read_csv(f"out-{side}x{side}.csv")["k22"], values)
+    assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--property=stiffness"], "--property stiffness needs --young"),
+        ([*HEAT, "--poisson=0.3"], "--poisson is for --property stiffness"),
+        ([*ELASTIC, "--phase=0"], "--phase is for --property tortuosity"),
+        ([*ELASTIC, "--young=1"], "--young lists 1 value, but x.npy has 2 phases: 0, 85"),
+        ([*ELASTIC, "--poisson=.1,.2,.3"], "--poisson lists 3 values.*list all in --phases"),
+        ([*ELASTIC, "--young=-1,2"], "--young must be positive"),
+        ([*PORES, "--phase=85"], "--phase is 85.*For the stored value 85, give 1"),
+        ([*PORES, "--phase=2"], "numbered 0 to 1. They are stored as 0, 85"),
+        ([*HEAT, "--axis=2"], "--axis is 2, but the grid has only the axes 0 to 1"),
+        ([*HEAT, "--tol=2"], "--tol must lie between 0 and 1"),
+        ([*HEAT, "--phases=0,1"], "holds the value 85"),
+        ([*HEAT, "--plot=a.png"], "Give --tile several times"),
+        ([*HEAT, "--tile=2,2", "--tile=2,2,2"], "both 2-D and 3-D"),
+        ([*HEAT, "-o", "a.xlsx"], "name it a.csv"),
+        ([*HEAT, "-o", "lab.csv"], "lab.csv exists, and is no table to resume"),
+        ([*HEAT, "-o", "lab.csv", "--tile=3,3", "--tile=4,4"], "no table of tile sizes"),
+        ([*HEAT, "-o", "3.npy.csv", "--tile=3,3", "--tile=4,4"], "figure would overwrite"),
+        ([*HEAT, "--fields=x.npy"], "would overwrite x.npy"),
+        ([*HEAT, "--fields=lab.csv/a"], "--fields cannot be written in"),
+        ([*HEAT, "--fields=."], "--fields would overwrite .*3.vti"),
+        ([*HEAT, "--scheduler=missing.json"], "No Dask scheduler answers"),
+    ],
+)
+def test_refuses_before_any_work(options, message):
+    own = {"lab.csv", "3.vti", "3.npy.png"}
+    for name in own:
+        Path(name).write_text("sample,k\n0,1\n")
+    with pytest.raises(SystemExit, match=message):
+        label(*options, x=85 * X)
+    assert {path.name for path in Path().iterdir()} == {"x.npy", *own}
+    assert {Path(name).read_text() for name in own} == {"sample,k\n0,1\n"}

@@ -1,0 +1,1 @@
+"""From structures to a table of their properties."""

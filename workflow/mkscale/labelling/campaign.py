@@ -1,0 +1,116 @@
+"""Solving all that a table lacks, and saving it as time goes by."""
+
+import math
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from mkscale.errors import MkscaleError
+from mkscale.labelling import pools
+from mkscale.labelling.batches import Batch, Outcomes, Sample
+from mkscale.labelling.fields import FieldFile, are_current, field_file
+from mkscale.labelling.table import LabelTable
+from mkscale.progress import bar_options
+
+SAVE_SECONDS = 3
+_SAVING_SHARE = 0.05  # of the time, which a huge table would otherwise exceed
+_TICK_SECONDS = 0.2
+# A batch is long beside the cost of sending it, and little to lose.
+_BATCH_VOXELS, _BATCH_SAMPLES = 2**16, 16
+
+
+class Campaign:
+    """Whatever would stop it is raised by `__init__` and `require_memory`, before any work."""
+
+    def __init__(self, table: LabelTable, fields: Path | None) -> None:
+        self.table, self._grid = table, table.inventory.source.grid
+        self._files = _field_files(table, fields) if fields else []
+        self.wanted = table.pending
+        if fields:
+            self.wanted |= ~are_current(self._files) & table.converged
+        self._bytes_each = table.problem.solver.bytes_needed(self._grid, fields=bool(fields))
+
+    def require_memory(self, client: Any) -> None:
+        if not self.wanted.any():
+            return
+        if client:
+            pools.require_cluster_memory(client, self._grid, self._bytes_each)
+        else:
+            self.table.problem.solver.require_memory(self._grid, fields=bool(self._files))
+
+    def run(self, client: Any, cores: int) -> None:
+        """On the cluster of a Dask `client`, or else on this machine's `cores`."""
+        if not (count := int(self.wanted.sum())):
+            self.table.save()
+            return
+        if client:
+            pool: pools.Pool = pools.Cluster(client, self._bytes_each)
+        else:
+            pool = pools.local_pool(cores, self._grid, count, self._bytes_each)
+        with closing(pool):
+            try:
+                self._solve(pool, count)
+            except pool.losses:
+                raise MkscaleError(
+                    "A worker was lost, perhaps for lack of memory. What was solved is in "
+                    f"{self.table.path}. Run again to resume."
+                ) from None
+            finally:
+                if self.table.tried.any():
+                    self.table.save()
+        if client and self._files:
+            self._warn_of_unseen_fields()
+
+    def _solve(self, pool: pools.Pool, count: int) -> None:
+        batches, out = self._batches(pool, count), set[Future[Outcomes]]()
+        solved, saved, due = 0, 0, time.monotonic() + SAVE_SECONDS
+        with tqdm(total=count, miniters=0, smoothing=0, **bar_options("Solving")) as bar:
+            while solved < count:
+                out |= set(map(pool.submit, islice(batches, max(0, pool.capacity() - len(out)))))
+                finished, out = wait(out, _TICK_SECONDS, FIRST_COMPLETED)
+                for future in finished:
+                    for row, result in future.result().items():
+                        self.table.record(row, result)
+                        pool.under_way.pop(row, None)
+                        solved += 1
+                bar.update(max(0, min(count, solved + sum(pool.under_way.copy().values())) - bar.n))
+                if solved > saved and (start := time.monotonic()) >= due:
+                    self.table.save()
+                    pause = max(SAVE_SECONDS, (time.monotonic() - start) / _SAVING_SHARE)
+                    saved, due = solved, start + pause
+
+    def _batches(self, pool: pools.Pool, count: int) -> Iterator[Batch]:
+        """They shrink towards the end, so that no core is left idle."""
+        samples = (
+            Sample(row, structure, self._files[row] if self._files else None)
+            for row, structure in self.table.inventory.read(self.wanted)
+        )
+        most = min(_BATCH_SAMPLES, _BATCH_VOXELS // math.prod(self._grid))
+        while taken := list(islice(samples, max(1, min(most, count // (2 * pool.capacity()))))):
+            count -= len(taken)
+            yield Batch(self.table.problem, taken)
+
+    def _warn_of_unseen_fields(self) -> None:
+        files = zip(self._files, self.table.converged, strict=True)
+        if unseen := [file.path for file, is_due in files if is_due and not file.path.exists()]:
+            warnings.warn(
+                f"{len(unseen):,} fields are not in {unseen[0].parent}. The workers write them, "
+                "so `fields` must be a folder that they share with this machine.",
+                stacklevel=2,
+            )
+
+
+def _field_files(table: LabelTable, folder: Path) -> list[FieldFile]:
+    source, settings = table.inventory.source, table.settings
+    spacing = tuple(source.spacing or [1.0] * len(source.grid))
+    return [
+        field_file(folder, name, spacing, [settings, digest], is_tile=bool(source.tile))
+        for name, digest in zip(table.names, table.inventory.digests, strict=True)
+    ]

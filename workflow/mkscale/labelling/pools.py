@@ -1,0 +1,174 @@
+"""Where batches are solved: in this machine's threads or processes, or on a Dask cluster."""
+
+import math
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import warnings
+from abc import ABC, abstractmethod
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from mkscale.compute.memory import free_memory
+from mkscale.errors import InputError, MkscaleError
+from mkscale.labelling.batches import Batch, Outcomes
+from mkscale.physics.solver import LARGE_VOXELS, Grid
+
+_PROCESS_BYTES = 200e6
+# With less work than this, processes would take longer to start than they save.
+_WORTH_PROCESSES = 2**20
+_LEAST_VOXELS = 2**11  # A smaller sample takes no less time.
+_ASK_CLUSTER_SECONDS = 2
+
+
+class Pool(ABC):
+    # What a future raises if its worker has died.
+    losses: tuple[type[BaseException], ...] = ()
+
+    def __init__(self) -> None:
+        self.under_way: dict[int, float] = {}  # the share that is done of a row, if it is known
+
+    @abstractmethod
+    def capacity(self) -> int:
+        """How many batches may be out at once."""
+
+    @abstractmethod
+    def submit(self, batch: Batch) -> Future[Outcomes]: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Whatever is still being solved is given up."""
+
+
+def local_pool(cores: int, grid: Grid, samples: int, bytes_each: int) -> Pool:
+    """Small samples spend much of their time in Python, where threads would take turns."""
+    voxels = math.prod(grid)
+    if voxels >= LARGE_VOXELS:
+        return Threads(1, threads_each=cores)
+    count = max(1, min(cores, samples, int(free_memory() / (bytes_each + _PROCESS_BYTES))))
+    if 1 < count < samples and samples * max(voxels, _LEAST_VOXELS) >= _WORTH_PROCESSES:
+        return Processes(count)
+    return Threads(count, threads_each=1)
+
+
+class Threads(Pool):
+    def __init__(self, count: int, threads_each: int) -> None:
+        super().__init__()
+        self._count, self._threads_each, self._closed = count, threads_each, False
+        self._executor = ThreadPoolExecutor(count)
+
+    def capacity(self) -> int:
+        return self._count + 1
+
+    def submit(self, batch: Batch) -> Future[Outcomes]:
+        return self._executor.submit(batch.solve, self._threads_each, self._note)
+
+    def _note(self, row: int, share: float) -> None:
+        if self._closed:  # A thread can only be stopped from within.
+            raise CancelledError
+        self.under_way[row] = share
+
+    def close(self) -> None:
+        self._closed = True
+        self._executor.shutdown(cancel_futures=True)
+
+
+class Processes(Pool):
+    losses = (BrokenProcessPool,)
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        context = multiprocessing.get_context("spawn")
+        self._count = count
+        self._lifeline, self._held_end = context.Pipe(duplex=False)
+        self._executor = ProcessPoolExecutor(count, context, _start_process, (self._lifeline,))
+
+    def capacity(self) -> int:
+        return 2 * self._count
+
+    def submit(self, batch: Batch) -> Future[Outcomes]:
+        # A process that starts here inherits the mask, and so leaves Ctrl-C to this one.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return self._executor.submit(batch.solve, 1)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def close(self) -> None:
+        self._held_end.close()
+        self._executor.shutdown()
+        self._lifeline.close()
+
+
+def _start_process(lifeline: Connection) -> None:
+    """It ends when the other end of the lifeline closes, as it does even after SIGKILL."""
+
+    def follow() -> None:
+        with suppress(EOFError):
+            lifeline.recv()
+        os._exit(0)
+
+    threading.Thread(target=follow, daemon=True).start()
+    threadpool_limits(1)
+
+
+class Cluster(Pool):
+    """The samples are read here and sent, so the workers need no access to the source."""
+
+    def __init__(self, client: Any, bytes_each: int) -> None:
+        from distributed import KilledWorker
+
+        super().__init__()
+        self.losses = KilledWorker, CancelledError
+        self._client, self._bytes_each = client, bytes_each
+        self._executor = client.get_executor(pure=False)
+        self._capacity, self._asked = 1, -math.inf
+
+    def capacity(self) -> int:
+        if time.monotonic() - self._asked > _ASK_CLUSTER_SECONDS:  # Workers come and go.
+            self._capacity, self._asked = 0, time.monotonic()
+            for threads, memory in _workers(self._client):
+                fits_all = memory >= threads * self._bytes_each
+                # A second batch for each thread hides the time that sending takes.
+                self._capacity += 2 * threads if fits_all else int(memory / self._bytes_each)
+        return max(1, self._capacity)
+
+    def submit(self, batch: Batch) -> Future[Outcomes]:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._executor.submit(label_batch, batch)
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=False)
+
+
+def label_batch(batch: Batch) -> Outcomes:
+    """A worker solves one large sample at a time, with all of its threads."""
+    from distributed import get_worker
+
+    return batch.solve(get_worker().state.nthreads)
+
+
+def require_cluster_memory(client: Any, grid: Grid, needed: int) -> None:
+    """Dask may send a sample to any worker."""
+    if (least := min((memory for _, memory in _workers(client)), default=math.inf)) < needed:
+        raise InputError(
+            f"A sample of {'×'.join(map(str, grid))} needs about {needed / 1e9:.2f} GB to solve, "
+            f"but a worker of the cluster may use only {least / 1e9:.2f} GB. Cut it into smaller "
+            "samples with `tile`, or give the workers more memory."
+        )
+
+
+def _workers(client: Any) -> list[tuple[int, float]]:
+    """The threads and the memory limit of each."""
+    if client.status != "running":
+        raise MkscaleError("The Dask scheduler no longer answers. Run again to resume.")
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return [(worker["nthreads"], worker["memory_limit"] or math.inf) for worker in workers]

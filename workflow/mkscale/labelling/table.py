@@ -1,0 +1,168 @@
+"""The table of labels, and the hidden file beside it from which a run resumes.
+
+That file holds each result with a digest of its sample, and the settings. The table is only ever
+written from it, so a spreadsheet's rounding or sorting cannot get into the results.
+"""
+
+import hashlib
+import json
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mkscale.csv_files import write_table
+from mkscale.data.own_outputs import progress_file
+from mkscale.data.pairing import printable
+from mkscale.errors import InputError
+from mkscale.files import check_format, format_header, replacing
+from mkscale.labelling.inventory import Inventory
+from mkscale.labelling.problem import Problem
+
+_ARRAYS = ("digests", "results", "allowed")
+
+
+class LabelTable:
+    """It starts from what an earlier run saved, and refuses to replace anything else."""
+
+    def __init__(self, path: Path, problem: Problem, inventory: Inventory) -> None:
+        self.path, self.problem, self.inventory = path, problem, inventory
+        self.names = inventory.source.names
+        self.results = np.full((len(self.names), *problem.result_shape), np.nan)
+        # The `max_iter` with which each sample was tried, or 0.
+        self._allowed = np.zeros(len(self.names), np.int64)
+        self._resume()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that shapes a result but the sample itself, by the name of its option."""
+        problem, steps = self.problem, self.problem.solver.steps
+        return {
+            "property": problem.name,
+            **problem.material,
+            "axis": [case - 1 for case in problem.cases if case <= problem.dims],
+            "spacing": [round(step, 9) for step in steps or [1] * problem.dims],
+            "tol": problem.solver.tol,
+        }
+
+    @property
+    def converged(self) -> np.ndarray:
+        return _are_solved(self.results)
+
+    @property
+    def tried(self) -> np.ndarray:
+        return self._allowed > 0
+
+    @property
+    def pending(self) -> np.ndarray:
+        """With no more iterations than before, a sample would only fail again."""
+        return ~self.converged & (self._allowed < self.problem.solver.max_iter)
+
+    def record(self, row: int, result: np.ndarray | None) -> None:
+        """None stands for a sample that did not converge."""
+        if result is not None:
+            self.results[row] = result
+        self._allowed[row] = min(self.problem.solver.max_iter, 2**62)
+
+    def quantities(self) -> pd.DataFrame:
+        """A row for each sample, which is empty unless it has converged."""
+        rows = np.flatnonzero(self.converged)
+        columns = self.problem.columns(self.results[rows], self.inventory.fractions[rows])
+        return pd.DataFrame(columns, index=rows).reindex(range(len(self.names)))
+
+    def save(self) -> None:
+        table = self.quantities() + 0.0  # This turns -0.0 into 0.0.
+        table.insert(0, "sample", list(map(printable, self.names)))
+        for phase, fractions in enumerate(self.inventory.fractions.T):
+            table[f"fraction{phase}"] = fractions
+        table["converged"] = pd.Series(self.converged, dtype="boolean").where(self.tried)
+        with replacing(self.path) as partial:
+            write_table(table, partial)
+            # A kill may come between the two files, so the old table stays known as ours too.
+            self._save_progress([_checksum(partial), _checksum(self.path)])
+
+    def _save_progress(self, tables: list[str | None]) -> None:
+        header = {**format_header("labels"), "settings": self.settings, "tables": tables}
+        with replacing(progress_file(self.path)) as partial, partial.open("wb") as file:
+            np.savez(
+                file,
+                header=np.frombuffer(json.dumps(header).encode(), np.uint8),
+                digests=np.array(self.inventory.digests, "S"),
+                results=self.results,
+                allowed=self._allowed,
+            )
+
+    def _resume(self) -> None:
+        header, saved = _read_progress(progress_file(self.path))
+        if checksum := _checksum(self.path):
+            self._require_replaceable(checksum, header, saved)
+        if header.get("settings") == self.settings:
+            # Of samples that are alike, the one that got furthest comes last, and so counts.
+            order = np.lexsort([saved["allowed"], _are_solved(saved["results"])])
+            earlier = dict(zip(saved["digests"][order].astype(str), order, strict=True))
+            for row, digest in enumerate(self.inventory.digests):
+                if (found := earlier.get(digest)) is not None:
+                    self.results[row] = saved["results"][found]
+                    self._allowed[row] = saved["allowed"][found]
+
+    def _require_replaceable(
+        self, checksum: str, header: dict[str, Any], saved: dict[str, np.ndarray]
+    ) -> None:
+        remedy = "Name another output, or move or delete that one."
+        if not header:
+            raise InputError(f"{self.path} exists, and is no table to resume. {remedy}")
+        if checksum not in header["tables"]:
+            raise InputError(
+                f"{self.path} has changed since it was written, and the changes would be lost. "
+                "Move or delete it, and run again. Nothing that was solved is solved again."
+            )
+        solved = set(saved["digests"][_are_solved(saved["results"])].astype(str))
+        if not solved:
+            return
+        for name, value in self.settings.items():
+            if (old := header["settings"].get(name)) != value:
+                raise InputError(
+                    f"{self.path} holds labels for `{name}` {_spelled(old)}, "
+                    f"not {_spelled(value)}. {remedy}"
+                )
+        if lost := solved - set(self.inventory.digests):
+            raise InputError(
+                f"{self.path} holds labels of other data: {len(lost):,} of its samples are not in "
+                f"{self.inventory.source.name} as it is read now. {remedy}"
+            )
+
+
+def _are_solved(results: np.ndarray) -> np.ndarray:
+    return ~np.isnan(results).reshape(len(results), -1).any(axis=1)
+
+
+def _checksum(path: Path) -> str | None:
+    """None if there is nothing to lose."""
+    if not (path.exists() and path.stat().st_size):
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_progress(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        with path.open("rb") as file, np.load(file) as archive:
+            header = json.loads(archive["header"].tobytes())
+            check_format(header, "labels", path)
+            return header, {name: archive[name] for name in _ARRAYS}
+    except FileNotFoundError:
+        return {}, {}
+    except InputError:
+        raise
+    except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
+        warnings.warn(f"{path} is damaged, so no earlier run can be resumed.", stacklevel=2)
+        return {}, {}
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_spelled, value))
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
