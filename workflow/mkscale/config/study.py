@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
+    model_serializer,
     model_validator,
 )
 
@@ -31,6 +32,7 @@ from mkscale.config.schema import (
     listed,
 )
 from mkscale.errors import InputError
+from mkscale.quantities import MATERIAL_KEYS, components, diagonal
 from mkscale.spacing import Spacing
 
 _MOST_SAMPLES = 10_000_000
@@ -87,8 +89,6 @@ READING_KEYS = ("key", "shape", "tile", "threshold", "phases", "spacing", "dtype
 Grid = Annotated[list[Count], Field(min_length=2, max_length=3)]
 SiteName = Annotated[Text, Field(max_length=40), AfterValidator(_not_local)]
 Share = Annotated[Number, Field(ge=0, le=1)]
-# What each property needs a value of for every phase.
-MATERIAL_KEYS = {"stiffness": ("young", "poisson"), "conductivity": ("conductivity",)}
 
 
 class Synthesis(Section):
@@ -105,11 +105,13 @@ class Synthesis(Section):
 
 
 class Target(Section):
-    property: Literal["stiffness", "conductivity"] | None = None
-    young: list[Annotated[Number, Field(gt=0)]] = [2.4, 120.0]
+    property: Literal["stiffness", "conductivity", "tortuosity"] | None = None
+    young: list[Annotated[Number, Field(ge=0)]] = [2.4, 120.0]
     poisson: list[Annotated[Number, Field(gt=-1, lt=0.5)]] = [0.3, 0.3]
     conductivity: Annotated[list[Annotated[Number, Field(ge=0)]], Field(min_length=2)] = [1.0, 50.0]
+    phase: Index | None = None
     axis: Index = 0
+    component: Text | None = None
     key: Text | None = None
     table: Location | None = None
     column: Text | None = None
@@ -117,18 +119,38 @@ class Target(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._one_of("property", "key", "table")
-        self._only_with("property", "young", "poisson", "conductivity", "axis")
+        self._only_with(
+            "property", "young", "poisson", "conductivity", "phase", "axis", "component"
+        )
         for name, keys in MATERIAL_KEYS.items():
             for key in self._given(*keys) if name != self.property else []:
                 raise KeyProblem(key, f"applies only to the property {name}. Remove it")
-        if not any(self.conductivity):
-            raise KeyProblem("conductivity", "must have a value above 0")
+        for key in ("young", "conductivity"):
+            if not any(getattr(self, key)):
+                raise KeyProblem(key, "must have a value above 0")
+        if self.property == "tortuosity" and self.phase is None:
+            raise KeyProblem("phase", "is missing. Give the index of the phase that conducts")
+        if self.component and self._given("axis"):
+            raise KeyProblem("axis", "and component exclude each other. Remove one")
         self._only_with("table", "column")
         if self.table and not self.column:
             raise KeyProblem("column", "is missing. Name the table's column of targets")
         if len(self.young) < 2 or len(self.young) != len(self.poisson):
             raise KeyProblem("young", "and poisson must each list one value for every phase")
         return self
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Any) -> dict[str, Any]:
+        """These keys count only if they are set, so that a study without them stays current."""
+        unset = {key for key in ("phase", "component") if getattr(self, key) is None}
+        return {key: value for key, value in dump(self).items() if key not in unset}
+
+    def quantity(self) -> str:
+        """The name of what is solved for, such as C11."""
+        return self.component or diagonal(str(self.property), self.axis + 1)
+
+    def load_cases(self, dims: int) -> list[int]:
+        return components(str(self.property), dims)[self.quantity()]
 
 
 class Dataset(Section):

@@ -1,11 +1,13 @@
-import warnings
-from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 from mkscale.data.store import Store
-from mkscale.errors import ConvergenceError
+from mkscale.errors import ConvergenceError, InputError
 from mkscale.files import write_json
 from mkscale.jobs.runner import run_job
+from mkscale.labelling.problem import fractions_of, problem_type
+from mkscale.quantities import MATERIAL_KEYS, components, diagonal, phase_index
 from mkscale.study.spec import Spec, input_of
 
 
@@ -14,16 +16,38 @@ def label(spec: Spec, labels: Path) -> None:
     store = Store(input_of(spec, "structures").parent)
     start, stop = spec["rows"]
     print(f"Labelling rows {start} to {stop - 1}", flush=True)
-    # Imported by name, so that one solver's code is no part of another's hash.
-    solver = import_module(f"mkscale.physics.{spec['property']}")
-    solve = getattr(solver, f"effective_{spec['property']}")
-    # A few square samples are no lone cube.
-    warnings.filterwarnings("ignore", "x has the shape")
+    property, given, dims = spec["property"], spec["material"], len(store.grid)
+    name = given.get("component") or diagonal(property, given["axis"] + 1)
+    material = {key: given[key] for key in MATERIAL_KEYS[property]}
+    if property == "tortuosity":
+        phase_index(material["phase"], store.attributes["phases"], "target.phase")
+        phases = len(store.attributes["phases"])
+    else:
+        phases = len(material[MATERIAL_KEYS[property][0]])
+    cases = components(property, dims)[name]
+    problem = problem_type(property)(dims, cases, material, spacing=given.get("spacing"))
+    structures = store.read(start, stop)
     try:
-        values = solve(store.read(start, stop), **spec["material"])
+        results = problem.solver(structures)
     except ConvergenceError as error:
         raise ConvergenceError(f"{store.path}, rows {start} to {stop - 1}: {error}") from None
+    values = problem.columns(results, fractions_of(structures, phases))[name]
+    for row in np.flatnonzero(~np.isfinite(values)):
+        raise InputError(_why_no_value(name, store.column("sample")[start + row]))
     write_json(labels, "targets", {"values": values.tolist()})
+
+
+def _why_no_value(name: str, sample: int) -> str:
+    if name.startswith("tau"):
+        return (
+            f"No path crosses sample {sample}, so its {name} is infinite and no model can fit it. "
+            f"Use larger samples, or the target's component {name.replace('tau', 'diffusivity')}, "
+            "which is 0 there."
+        )
+    return (
+        f"Sample {sample} is not held together along an axis, so it has no {name}. "
+        "Use larger samples, or a modulus as the target's component."
+    )
 
 
 if __name__ == "__main__":

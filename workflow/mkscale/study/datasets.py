@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mkscale.config.schema import ConfigError
-from mkscale.config.study import MATERIAL_KEYS, Config, Dataset
+from mkscale.config.study import Config, Dataset, Target
 from mkscale.errors import InputError
+from mkscale.quantities import MATERIAL_KEYS, components, phase_index
 from mkscale.study.layout import Layout
 
 # About ten seconds of solving: little to lose to an interruption, and much beside start-up.
@@ -47,10 +48,16 @@ class DatasetInfo:
         return self.samples - self.training
 
     @property
+    def load_cases(self) -> int:
+        """How many solves a label takes."""
+        target = self.settings.target
+        return len(target.load_cases(len(self.grid))) if target and target.property else 1
+
+    @property
     def label_starts(self) -> range:
         """The first row of each label job. Its step is the number of rows that a job solves."""
         target = self.settings.target
-        size = min(_MOST_LABELS, max(1, _LABEL_VOXELS // math.prod(self.grid)))
+        size = min(_MOST_LABELS, max(1, _LABEL_VOXELS // (self.load_cases * math.prod(self.grid))))
         return range(0, self.samples if target and target.property else 0, size)
 
 
@@ -103,20 +110,34 @@ def _check_target(key: str, info: DatasetInfo) -> None:
             f"'{info.name}', but scoring needs at least 2. Raise it."
         )
     if target.property:
-        name = MATERIAL_KEYS[target.property][0]
-        if info.phases and (listed := len(getattr(target, name))) < info.phases:
-            raise ConfigError(
-                f"{key}.{name} lists {listed} values, but there are {info.phases} phases."
-            )
-        if target.axis >= len(info.grid):
-            raise ConfigError(
-                f"{key}.axis is {target.axis}, but the grid has the axes 0 to {len(info.grid) - 1}."
-            )
+        _check_property(key, target, info)
         if len(starts := info.label_starts) > _MOST_LABEL_JOBS:
             raise ConfigError(
                 f"{key} asks for {info.samples:,} labels, but a dataset on this grid can have "
                 f"{starts.step * _MOST_LABEL_JOBS:,}. Use fewer samples."
             )
+
+
+def _check_property(key: str, target: Target, info: DatasetInfo) -> None:
+    name, dims = MATERIAL_KEYS[str(target.property)][0], len(info.grid)
+    if info.phases and target.phase is not None:
+        try:
+            phase_index(target.phase, info.settings.phases or range(info.phases), f"{key}.phase")
+        except InputError as error:
+            raise ConfigError(str(error)) from None
+    elif info.phases and (listed := len(getattr(target, name))) < info.phases:
+        raise ConfigError(
+            f"{key}.{name} lists {listed} values, but there are {info.phases} phases."
+        )
+    if target.axis >= dims:
+        raise ConfigError(
+            f"{key}.axis is {target.axis}, but the grid has the axes 0 to {dims - 1}."
+        )
+    if target.quantity() not in (known := components(str(target.property), dims)):
+        raise ConfigError(
+            f"{key}.component is '{target.component}', but {target.property} in {dims}-D has only "
+            f"{', '.join(known)}."
+        )
 
 
 def _check_model(info: DatasetInfo, config: Config) -> None:

@@ -74,7 +74,7 @@ def ingestion(info: DatasetInfo) -> Demand:
 def labelling(info: DatasetInfo) -> Demand:
     voxels, samples = math.prod(info.grid), info.label_starts.step
     # A contrast far above 50 takes ten times the iterations.
-    return _with_margins((400 + 2 * samples) * voxels, 15e-6 * voxels * samples)
+    return _with_margins((400 + 2 * samples) * voxels, 15e-6 * voxels * samples * info.load_cases)
 
 
 def rechunking(info: DatasetInfo, samples: int, chunks: int) -> Demand:

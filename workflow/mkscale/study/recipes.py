@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mkscale.config.site import Site
-from mkscale.config.study import MATERIAL_KEYS, READING_KEYS, Config, Target
+from mkscale.config.study import READING_KEYS, Config, Target
 from mkscale.config.units import size_in_bytes
+from mkscale.quantities import MATERIAL_KEYS
 from mkscale.study.axes import Cell, slug
 from mkscale.study.cells import Request
 from mkscale.study.code import PACKAGE, Code, code_of, hash_of
@@ -22,7 +23,6 @@ from mkscale.study.layout import Layout
 from mkscale.study.plan import not_in_study
 from mkscale.study.stamps import Settings
 
-_QUANTITIES = {"stiffness": "C11 (units of Young's modulus)", "conductivity": "conductivity"}
 # Only a timed cell makes a Dask array of a store.
 _DASK = ("compute.dask_internals",)
 _MEASURED = ("data.phases", "data.store", "data.targets", "jobs.ingest")
@@ -55,7 +55,7 @@ def label(info: DatasetInfo, part: int) -> Recipe:
         raise not_in_study(f"Part {part} of the labels of {info.name}")
     settings = _solving(target, info)
     settings["rows"] = [starts[part], min(starts[part] + starts.step, info.samples)]
-    return Recipe(settings, code_of("jobs.label", f"physics.{settings['property']}", without=_DASK))
+    return Recipe(settings, code_of("jobs.label", f"labelling.{target.property}", without=_DASK))
 
 
 def targets(info: DatasetInfo) -> Recipe:
@@ -139,7 +139,7 @@ def figure(figure: Figure, datasets: Mapping[str, DatasetInfo]) -> Recipe:
     if figure.dataset is None:
         settings["grids"] = {name: info.grid for name, info in datasets.items()}
     elif figure.kind == "parity" and (target := datasets[figure.dataset].settings.target):
-        settings["quantity"] = target.key or target.column or _QUANTITIES[str(target.property)]
+        settings["quantity"] = target.key or target.column or _quantity(target)
     drawer = f"report.{DRAWERS[figure.kind][0]}"
     return Recipe(settings, code_of("jobs.plot", drawer, without=(*_DASK, *_READERS)))
 
@@ -167,10 +167,18 @@ def _expected_inputs(cell: Cell, settings: Settings, layout: Layout) -> dict[str
 
 
 def _solving(target: Target, info: DatasetInfo) -> Settings:
-    material = target.model_dump(include={*MATERIAL_KEYS[str(target.property)], "axis"})
+    material = target.model_dump(include=set(MATERIAL_KEYS[str(target.property)]))
+    material |= {"component": target.component} if target.component else {"axis": target.axis}
     if info.spacing:
         material["spacing"] = info.spacing
     return {"property": target.property, "material": material}
+
+
+def _quantity(target: Target) -> str:
+    """For the axis of a figure."""
+    if target.property == "stiffness" and not target.quantity().startswith("nu"):
+        return f"{target.quantity()} (units of Young's modulus)"
+    return target.component or str(target.property)
 
 
 def _reading_code(job: str, info: DatasetInfo) -> Code:
