@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
+from mkscale.compute import kernels
 from mkscale.compute.arrays import Array, check_phase_indices
 from mkscale.compute.base import Device, Grid, spans
 from mkscale.compute.inverse import windowed_inverse
@@ -93,8 +94,8 @@ def _compiling_pays(masks: np.ndarray, padded: Grid, dtype: type) -> bool:
 
 def _suits_kernel(grid: Grid, padded: Grid) -> bool:
     fits = all(size in _COMPILED_SIZES for size in grid) and math.prod(grid) <= _COMPILED_VOXELS
-    return fits and padded == grid and len(grid) == 3
+    return fits and padded == grid and len(grid) == 3 and kernels.are_usable()
 
 
 def _are_long(rows: np.ndarray) -> bool:
-    return rows.dtype == np.float32 and rows.shape[1] >= _THIN_WIDTH
+    return rows.dtype == np.float32 and rows.shape[1] >= _THIN_WIDTH and kernels.are_usable()
