@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Self
 
 
@@ -18,6 +19,13 @@ class Team:
 
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown()
+
+    def job(self, count: int, prepare: Callable[[int], Callable[..., None]]) -> Callable[[], None]:
+        """A loop to run many times. `prepare(member)` gives that member's `work(start, stop)`."""
+        works = [prepare(member) for member in range(self.size)]
+        if self.size == 1:
+            return partial(works[0], 0, count)
+        return partial(self.share, count, lambda member, *span: works[member](*span))
 
     def share(self, count: int, work: Callable[[int, int, int], object]) -> None:
         """Call `work(member, start, stop)` for parts of `range(count)`, none of them empty."""

@@ -34,13 +34,15 @@ def minimize_energy(
     tol: float,
     max_iter: int,
     negligible: float = 0,
+    give_up_below: float = -math.inf,
     progress: Callable[[float], object] = lambda _: None,
 ) -> float:
     """The least `energy - 2 u·load + u·operator(u)`, to `tol`. The search is left at that u.
 
     `lowest_eigenvalue` is a lower bound for the preconditioned operator. With it, Gauss-Radau
     quadrature bounds the remaining error from above, so `tol` is a guarantee and no estimate.
-    A minimum below `negligible` is found only to `tol` of that.
+    A minimum below `negligible` is found only to `tol` of that. The search ends early, with
+    no bound, if the energy falls under `give_up_below`.
     """
     floor = 0.99 * lowest_eigenvalue  # The recurrence is unstable at the eigenvalue itself.
     size, radau, keep = search.precondition(), 1 / floor, 0.0
@@ -50,10 +52,13 @@ def minimize_energy(
         if bound <= allowed:
             progress(1)
             return energy
+        if energy < give_up_below:
+            return energy
         if iteration == max_iter or not (allowed > 0 and (curvature := search.turn(keep)) > 0):
             break
         # The bound falls by about the same factor in each iteration.
-        progress(math.log(first_bound / bound) / math.log(first_bound / allowed) if keep else 0)
+        if bound < first_bound:
+            progress(math.log(first_bound / bound) / math.log(first_bound / allowed))
         search.advance(step := size / curvature)
         energy -= step * size
         previous, size = size, search.precondition()

@@ -1,21 +1,32 @@
 """An effective tensor of a periodic structure, from one solve for each load case."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from mkscale.compute import kernels
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError
-from mkscale.physics.material import Load, Material
+from mkscale.physics.material import Balance, Load, Material
 from mkscale.physics.minimize import dot, minimize_energy
 from mkscale.physics.plain import PlainProblem
-from mkscale.physics.solver import Grid, Solver, Watcher
+from mkscale.physics.solver import LARGE_VOXELS, Grid, Solver, Watcher
 
+if TYPE_CHECKING:
+    from mkscale.physics.tuned import TunedProblem
+
+Problem: TypeAlias = "PlainProblem | TunedProblem"
+
+_TUNED_VOXELS = 256  # Smaller samples are not worth compiling for.
+_TUNED_PHASES = 256  # The kernels keep a phase in a byte.
 # Beyond this ratio, float32 rounding in the strong phase would swamp the weak one.
 _FLOAT32_CONTRAST = 500
-# This is a share of the phases' mean. A sample that no path crosses has no relative error.
+# With voids, float32 can bound an error of this share of the energy at rest, times the contrast.
+_FLOAT32_RESOLUTION = 2e-6
+# This is a share of the energy at rest. A sample that no path crosses has no relative error.
 _NEGLIGIBLE = 1e-6
 # Voids leave the eigenvalues no true lower bound. This one suffices for voxel noise, whose
 # clusters hang on single corners.
@@ -30,14 +41,6 @@ class PeriodicSolver(Solver):
     loads: tuple[Load, ...]
     field_entries: tuple[Load, ...]  # of the stress, as a watcher gets them
 
-    @property
-    def dtype(self) -> type:
-        is_mild = self.material.contrast <= _FLOAT32_CONTRAST and not self.material.has_voids
-        return np.float32 if is_mild and self.tol >= 1e-5 else np.float64
-
-    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
-        return 200 * math.prod(grid)
-
     def require_phases(self, count: int) -> None:
         if count > (listed := self.material.constants.shape[1]):
             raise InputError(
@@ -46,44 +49,107 @@ class PeriodicSolver(Solver):
                 "and 255, read_structures gives the indices."
             )
 
-    def _problem(self, structure, team):
-        if structure.size < 2048 or not kernels.are_usable():
-            return PlainProblem(structure, self.material, self.steps, self.dtype)
-        from mkscale.physics.tuned import TunedProblem
+    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
+        size = 4 if self._starts_in_float32 and not self.material.has_voids else 8
+        components, voxels = self.material.components, math.prod(grid)
+        if self._is_tuned(grid):
+            from mkscale.physics.tuned import bytes_held
 
-        return TunedProblem(structure, self.material, self.steps, self.dtype, team)
+            held = (
+                bytes_held(grid, components, size) + (6 * components + 2) * size * fields * voxels
+            )
+        else:
+            held = (12 * components + 10) * size * voxels
+        kept = (len(self.loads) - 1) * components * (2 if self._keeps_halves(voxels) else size)
+        return held + kept * voxels
 
     def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
         self.require_phases(int(structure.max()) + 1)
-        material = self.material
-        problem = self._problem(structure, team)
-        lowest = material.softest
-        if material.has_voids:
-            lowest *= min(_SLOWEST_MODE, 1 / structure.size)
-        tensor, earlier = np.zeros((len(self.loads),) * 2), []
+        problem = self._problem(
+            structure, team, np.float32 if self._starts_in_float32 else np.float64
+        )
+        tensor = np.zeros((len(self.loads),) * 2)
+        earlier: list[tuple[np.ndarray, float]] = []
         for case, load in enumerate(self.loads):
-            search, at_rest = problem.start(load)
-            negligible = _NEGLIGIBLE * at_rest if material.has_voids else 0
-            minimize_energy(
-                search,
-                energy=at_rest,
-                lowest_eigenvalue=lowest,
-                tol=self.tol,
-                max_iter=self.max_iter,
-                negligible=negligible,
-                progress=watcher.progress_of(case, len(self.loads)),
-            )
-            balance = problem.balance(load)
-            tensor[case, case] = balance.energy if balance.energy > self.tol * negligible else 0
-            for other, solution in enumerate(earlier):
-                mutual = balance.stress[self.loads[other]] + dot(solution, balance.forces)
+            progress = watcher.progress_of(case, len(self.loads))
+            while not (balance := self._settle(problem, load, progress)):
+                del problem  # There may be no room for both.
+                problem = self._problem(structure, team, np.float64)
+            tensor[case, case] = balance.energy
+            for other, (solution, scale) in enumerate(earlier):
+                # The mean stress has an error of first order, which the forces' work cancels.
+                mutual = balance.stress[self.loads[other]] + scale * dot(solution, balance.forces)
                 tensor[case, other] = tensor[other, case] = mutual
-            earlier.append(problem.solution.copy())
             if watcher.field:
-                stress = PlainProblem(structure, material, self.steps, self.dtype).stress(
-                    problem.solution, load
-                )
-                entries = [stress[row][axis] for row, axis in self.field_entries]
-                watcher.field(case, np.stack(entries, dtype=np.float32) * material.unit)
+                watcher.field(case, self._field(structure, problem.solution, load))
+            if case < len(self.loads) - 1:
+                earlier.append(self._kept(problem.solution, structure.size))
+            del balance  # It holds on to the problem's vectors.
         carries = tensor.diagonal() > 0
-        return np.where(np.outer(carries, carries), tensor * material.unit / structure.size, 0)
+        return np.where(np.outer(carries, carries), tensor * self.material.unit / structure.size, 0)
+
+    def _settle(
+        self, problem: Problem, load: Load, progress: Callable[[float], object]
+    ) -> Balance | None:
+        """The solution's balance, or None if the structure proves too soft for float32."""
+        search, at_rest = problem.start(load)
+        lowest, negligible, too_soft = self.material.softest, 0.0, -math.inf
+        if self.material.has_voids:
+            lowest *= min(_SLOWEST_MODE, 1 / problem.solution[0].size)
+            negligible = _NEGLIGIBLE * at_rest
+            if problem.solution.dtype == np.float32:
+                too_soft = self._softest_in_float32 * at_rest
+        energy = minimize_energy(
+            search,
+            energy=at_rest,
+            lowest_eigenvalue=lowest,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            negligible=negligible,
+            give_up_below=too_soft,
+            progress=progress,
+        )
+        if energy < too_soft:
+            return None
+        balance = problem.balance(load)
+        return balance if balance.energy > self.tol * negligible else balance._replace(energy=0)
+
+    @property
+    def _softest_in_float32(self) -> float:
+        """As a share of the energy at rest, for a structure with voids."""
+        return _FLOAT32_RESOLUTION * self.material.contrast / self.tol
+
+    @property
+    def _starts_in_float32(self) -> bool:
+        if self.material.has_voids:
+            return self._softest_in_float32 < 0.25  # Few would finish beyond that.
+        return self.material.contrast <= _FLOAT32_CONTRAST and self.tol >= 1e-5
+
+    def _is_tuned(self, grid: Grid) -> bool:
+        fits = self.material.constants.shape[1] <= _TUNED_PHASES
+        return fits and math.prod(grid) >= _TUNED_VOXELS and kernels.are_usable()
+
+    def _problem(self, structure: np.ndarray, team: Team, dtype: type) -> Problem:
+        if not self._is_tuned(structure.shape):
+            return PlainProblem(structure, self.material, self.steps, dtype)
+        from mkscale.physics.tuned import TunedProblem
+
+        return TunedProblem(structure, self.material, self.steps, dtype, team)
+
+    def _keeps_halves(self, voxels: int) -> bool:
+        """A kept solution gives only a small correction, and many voxels average its rounding."""
+        return voxels >= LARGE_VOXELS and self._starts_in_float32 and not self.material.has_voids
+
+    def _kept(self, solution: np.ndarray, voxels: int) -> tuple[np.ndarray, float]:
+        """A copy, and the factor by which it was scaled down."""
+        if not self._keeps_halves(voxels):
+            return solution.copy(), 1
+        scale = float(max(solution.max(), -solution.min())) or 1
+        return np.divide(solution, scale, out=np.empty(solution.shape, np.float16)), scale
+
+    def _field(self, structure: np.ndarray, solution: np.ndarray, load: Load) -> np.ndarray:
+        problem = PlainProblem(structure, self.material, self.steps, solution.dtype.type)
+        stress = problem.stress(solution, load)
+        field = np.stack([stress[row][axis] for row, axis in self.field_entries], dtype=np.float32)
+        field *= self.material.unit
+        return field

@@ -4,6 +4,7 @@ It is the reference for `tuned.py`, and takes its place where compiling is not p
 """
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,7 @@ class PlainProblem:
         """A search for the displacement under that load, and the energy that it starts from."""
         xp, like = self._xp, self._constants[0]
         at_rest = self._balance(xp.stack([xp.zeros_like(like)] * self._material.components), load)
-        green = Green(like.shape, self._steps, self._material.coupling, like)
-        self._search = PlainSearch(self._response, green, -at_rest.forces)
+        self._search = PlainSearch(self._response, self._green, -at_rest.forces)
         return self._search, at_rest.energy
 
     def balance(self, load: Load) -> Balance:
@@ -47,6 +47,11 @@ class PlainProblem:
 
     def stress(self, displacement: Array, load: Load | None) -> Rows:
         return self._material.law(self._constants, self._gradient(displacement, load))
+
+    @cached_property
+    def _green(self) -> "Green":
+        like = self._constants[0]
+        return Green(like.shape, self._steps, self._material.coupling, like)
 
     def _balance(self, displacement: Array, load: Load) -> Balance:
         xp, gradient = self._xp, self._gradient(displacement, load)

@@ -1,6 +1,9 @@
 """The periodic problem in compiled kernels. It gives the answers of `plain.py`."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Self
 
 import numpy as np
 import scipy.fft
@@ -9,95 +12,99 @@ from mkscale.compute.kernels import hartley, updates
 from mkscale.compute.kernels.compiler import widest_lanes
 from mkscale.compute.kernels.filters import Filter
 from mkscale.compute.kernels.layout import Layout
-from mkscale.compute.kernels.stencil import Stencil, stencil_kernel
+from mkscale.compute.kernels.stencil import Stencil
 from mkscale.compute.kernels.vectors import aligned
 from mkscale.compute.threads import Team
 from mkscale.physics import willot
 from mkscale.physics.material import Balance, Load, Material
 from mkscale.physics.minimize import dot
 from mkscale.physics.plain import Green, yielding
-from mkscale.physics.solver import Steps
+from mkscale.physics.solver import Grid, Steps
 
 
 class TunedProblem:
     """One structure, and the vectors of its search, which all load cases use in turn.
 
-    The preconditioner always works in float32, since its rounding cannot reach the solution.
+    The preconditioner always works in float32, since its rounding does not limit the accuracy.
     """
 
     def __init__(
         self, structure: np.ndarray, material: Material, steps: Steps, dtype: type, team: Team
     ) -> None:
-        self._material, self._steps, self._dtype, self._team = material, steps, dtype, team
-        layout = self._layout = Layout(structure.shape, material.components, widest_lanes())
-        self._phases = np.zeros((1, *layout.shape[1:]), np.uint8)
-        layout.voxels(self._phases)[:] = structure
-        self._table = material.constants.astype(dtype)
-        self._solution, self._direction, self._residual, self._response = aligned(
-            (4, *layout.shape), dtype
-        )
-        self._improved = self._response if dtype is np.float32 else layout.zeros(np.float32)
+        layout = Layout(structure.shape, material.components, widest_lanes())
+        self._vectors = aligned((4, *layout.shape), dtype)
+        solution, direction, residual, response = self._vectors
+        # The response is used up by the time that the residual is preconditioned.
+        improved = response if dtype is np.float32 else aligned(layout.shape, np.float32)
+        self.solution, self._forces = layout.voxels(solution), layout.voxels(response)
         self._voxels = structure.size
-        if all(map(hartley.suits, layout.grid)):
-            factors = willot.wave_factors(layout.grid, steps)
-            self._filter = Filter(layout, factors, yielding, material.coupling, team)
-        else:
-            self._green = Green(layout.grid, steps, material.coupling, self._improved)
-            self._filter = self._filter_by_fft
+        self._filter = _preconditioner(improved, layout, material, steps, team)
 
-    @property
-    def solution(self) -> np.ndarray:
-        return self._layout.voxels(self._solution)
+        lanes, self._weights = layout.lanes_of(dtype), aligned((2,), dtype)
+        turn = updates.turning(dtype, lanes).on(direction, improved, self._weights)
+        advance = updates.advancing(dtype, lanes).on(*self._vectors, improved, self._weights)
+        self._turn = team.job(residual.size // lanes, lambda _: turn)
+        self._advance = team.job(residual.size // lanes, lambda _: advance)
 
-    def start(self, load: Load) -> tuple["TunedProblem", float]:
-        for vector in (self._solution, self._direction, self._residual):
-            vector.fill(0)
+        phases = np.zeros((1, *layout.shape[1:]), np.uint8)
+        layout.voxels(phases)[:] = structure
+        table: np.ndarray = material.constants.astype(dtype)
+        self._load = aligned((material.components, structure.ndim), dtype)
+        stencil = partial(Stencil, layout, material.law, table.shape, steps, dtype)
+        given = phases, table, self._load
+        self._respond = stencil(is_loaded=False).job(team, response, direction, *given)
+        self._balance = stencil(is_loaded=True).job(team, response, solution, *given)
+
+    def start(self, load: Load) -> tuple[Self, float]:
+        self._vectors[:3] = 0
         energy = self.balance(load).energy
         self.advance(1)  # The residual becomes the opposite of the forces at rest.
         return self, energy
 
     def balance(self, load: Load) -> Balance:
-        mean = np.zeros((self._material.components, len(self._layout.grid)), self._dtype)
-        mean[load] = 1
-        energy, *stress = self._push(self._solution, mean)
-        return Balance(energy, np.reshape(stress, mean.shape), self._layout.voxels(self._response))
+        self._load[:] = 0
+        self._load[load] = 1
+        energy, *stress = self._balance()
+        return Balance(energy, np.reshape(stress, self._load.shape), self._forces)
 
     def precondition(self) -> float:
-        return self._filter(self._improved) / self._voxels
+        return self._filter() / self._voxels
 
     def turn(self, keep: float) -> float:
-        self._update(updates.turning, (self._direction, self._improved), 1 / self._voxels, keep)
-        return self._push(self._direction, None)[0]
+        self._weights[:] = 1 / self._voxels, keep
+        self._turn()
+        return self._respond()[0]
 
     def advance(self, step: float) -> None:
-        vectors = self._solution, self._direction, self._residual, self._response, self._improved
-        self._update(updates.advancing, vectors, step)
+        self._weights[0] = step
+        self._advance()
 
-    def _update(self, make, vectors: tuple[np.ndarray, ...], *weights: float) -> None:
-        lanes = self._layout.lanes_of(self._dtype)
-        kernel, numbers = make(self._dtype, lanes), np.array(weights, self._dtype)
-        self._team.share(
-            vectors[0].size // lanes, lambda _, *span: kernel(*vectors, numbers, *span)
-        )
 
-    def _push(self, displacement: np.ndarray, mean: np.ndarray | None) -> list[float]:
-        """Puts the forces in `_response`. Gives the energy, and under a load the summed stress."""
-        law, is_loaded = self._material.law, mean is not None
-        stencil = Stencil(self._layout, law, self._table.shape, self._steps, self._dtype, is_loaded)
-        kernel, sums = stencil_kernel(stencil), np.empty(stencil.sums_shape, self._dtype)
-        given = displacement, self._phases, self._table, self._table if mean is None else mean
+def bytes_held(grid: Grid, components: int, size: int) -> int:
+    """By a problem whose values have that size. Its rows have sums, and its waves have tables."""
+    layout = Layout(grid, components, widest_lanes())
+    vectors = components * (4 * size + (4 if size == 8 else 0))
+    if not all(map(hartley.suits, grid)):
+        vectors += 16 * components + 8
+    rows, width = math.prod(layout.shape[1:3]), layout.shape[3]
+    return rows * (width * (vectors + 1) + 44 * layout.lanes + 100) + 2**20
 
-        def work(_: int, start: int, stop: int) -> None:
-            scratch = aligned(stencil.scratch_shape, self._dtype)
-            kernel(self._response, sums, scratch, *given, start, stop)
 
-        self._team.share(self._layout.grid[0], work)
-        return np.einsum("ijkl->k", sums, dtype=np.float64).tolist()
+def _preconditioner(
+    field: np.ndarray, layout: Layout, material: Material, steps: Steps, team: Team
+) -> Callable[[], float]:
+    """A `Filter`, or where an axis is too long for one, the same by SciPy's FFT."""
+    if all(map(hartley.suits, layout.grid)):
+        factors = willot.wave_factors(layout.grid, steps)
+        return Filter(field, layout, factors, yielding, material.coupling, team)
+    green, forces = Green(layout.grid, steps, material.coupling, field), layout.voxels(field)
 
-    def _filter_by_fft(self, field: np.ndarray) -> float:
-        forces = self._layout.voxels(field)
-        with scipy.fft.set_workers(self._team.size):
-            improved = self._green(forces) * self._voxels
+    def by_fft() -> float:
+        with scipy.fft.set_workers(team.size):
+            improved = green(forces)
+        improved *= math.prod(layout.grid)
         product = dot(forces, improved)
         forces[:] = improved
         return product
+
+    return by_fft

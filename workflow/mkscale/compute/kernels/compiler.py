@@ -8,7 +8,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -188,12 +188,12 @@ class Code:
         for index in self.range(stop - start, step):
             yield index + start
 
-    def call(self, kernel: Any, *arguments: Memory | Value | int) -> None:
+    def call(self, kernel: "Kernel", *arguments: Memory | Value | int) -> None:
         """The other kernel must then be kept for as long as this one."""
         builder = self._builder
         raw = [_INDEX(one) if isinstance(one, int) else one.raw for one in arguments]
         signature = ir.FunctionType(ir.VoidType(), [one.type for one in raw])
-        address = _INDEX(ctypes.cast(kernel, ctypes.c_void_p).value)
+        address = _INDEX(kernel.address)
         builder.call(builder.inttoptr(address, signature.as_pointer()), raw)
 
     def blocks(self, stop: int, size: int) -> Iterator[Value]:
@@ -217,7 +217,34 @@ class Code:
         return sums
 
 
-def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Callable[..., None]:
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Machine code. A call lets go of the GIL."""
+
+    kinds: tuple[type, ...]
+    address: int
+    engine: Any  # which owns the code
+
+    def __call__(self, *arguments: Any) -> None:
+        self.on(*arguments)()
+
+    def on(self, *first: Any) -> Callable[..., None]:
+        """With its first arguments checked once, and kept alive. The rest must be whole numbers."""
+        pairs = zip(self.kinds, first, strict=False)
+        checked = [one if kind is int else _address(one, kind) for kind, one in pairs]
+        # An address takes 64 bits, as a whole number does.
+        function: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(self.kinds))(self.address)
+        function.owners = self, first
+        return partial(function, *checked)
+
+
+def _address(array: np.ndarray, kind: type) -> int:
+    if array.dtype != kind or not array.flags.c_contiguous:
+        raise TypeError(f"A kernel needs a contiguous array of {kind.__name__}.")
+    return array.ctypes.data
+
+
+def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Kernel:
     """`write(code, *arguments)` as a function of contiguous arrays of those types, or of `int`."""
     module = ir.Module()
     signature = ir.FunctionType(ir.VoidType(), [_INDEX if k is int else _POINTER for k in kinds])
@@ -233,12 +260,7 @@ def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Ca
     with _compiling:
         engine = _machine_code(str(module))
         address = engine.get_function_address("kernel")
-    checked: list[Any] = [
-        ctypes.c_int64 if k is int else np.ctypeslib.ndpointer(k, flags="C") for k in kinds
-    ]
-    kernel: Any = ctypes.CFUNCTYPE(None, *checked)(address)  # a call lets go of the GIL
-    kernel.engine = engine  # which owns the code
-    return kernel
+    return Kernel(kinds, address, engine)
 
 
 def remembered(make: Callable[_P, _T]) -> Callable[_P, _T]:

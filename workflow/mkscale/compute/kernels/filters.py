@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from mkscale.compute.kernels.compiler import Code, Memory, Value, compiled, remembered
+from mkscale.compute.kernels.compiler import Code, Kernel, Memory, Value, compiled, remembered
 from mkscale.compute.kernels.hartley import Hartley, hartley
 from mkscale.compute.kernels.layout import Layout
 from mkscale.compute.kernels.vectors import aligned, dot, padded, transposed
@@ -20,7 +20,7 @@ _VECTORS = 2  # of rows, which are turned into columns together
 
 
 class Filter:
-    """It works on float32 fields, and multiplies them by the number of voxels too.
+    """It works on one float32 field, and multiplies it by the number of voxels too.
 
     A wave's vector is a product of the `factors` of each axis, which are shaped (entry, frequency).
     Entry a must be odd in the frequency along axis a, and even in the others. Reading component a
@@ -29,57 +29,50 @@ class Filter:
 
     def __init__(
         self,
+        field: np.ndarray,
         layout: Layout,
         factors: Sequence[np.ndarray],
         response: Response,
         constant: float,
         team: Team,
     ) -> None:
-        self._layout, self._team = layout, team
-        self._transforms = [hartley(size, layout.lanes) for size in layout.grid]
-        self._along_rows = _row_kernel(layout, response, self._transforms[-1])
-        self._rows, strip = math.prod(layout.grid[:-1]), _VECTORS * layout.lanes
+        transforms = [hartley(size, layout.lanes) for size in layout.grid]
+        count, strip = math.prod(layout.grid[:-1]), _VECTORS * layout.lanes
+        panel_size = layout.shape[-1] * layout.components * strip
+        room = max(panel_size, *(transform.scratch_size for transform in transforms))
+        scratch = aligned((team.size, 2, room), np.float32)
         # The last row is repeated to fill the last strip.
-        rows = np.minimum(np.arange(padded(self._rows, strip)), self._rows - 1)
+        rows = np.minimum(np.arange(padded(count, strip)), count - 1)
         frequencies = np.unravel_index(rows, layout.grid[:-1])
         shared = math.prod(factor[:, k] for factor, k in zip(factors, frequencies, strict=False))
-        self._tables = (
+        products = np.zeros(len(rows), np.float32)
+        arguments = (
+            field,
             _row_starts(layout, frequencies),
             np.ascontiguousarray(shared, np.float32),
             np.append(factors[-1].T, constant).astype(np.float32),
+            products,
+            transforms[-1].table,
         )
-        self._products = np.zeros(len(rows), np.float32)
-        sizes = (
-            layout.shape[-1] * layout.components * strip,
-            *(t.scratch_size for t in self._transforms),
-        )
-        self._scratch = aligned((team.size, 2, max(sizes)), np.float32)
+        kernel = _row_kernel(layout, response, transforms[-1])
+        along_rows = team.job(len(rows) // strip, lambda n: kernel.on(*arguments, *scratch[n]))
 
-    def __call__(self, field: np.ndarray) -> float:
+        def along(axis: int) -> Callable[[], None]:
+            own, (slab, stride) = transforms[axis], layout.strides[axis : axis + 2]
+            across = math.prod([*layout.grid[axis + 1 : -1], layout.shape[-1]]) // layout.lanes
+            return team.job(
+                field.size // slab * across,
+                lambda n: own.kernel.on(field, own.table, scratch[n, 0], stride, slab, across),
+            )
+
+        outer = [along(axis) for axis in range(len(layout.grid) - 1)]
+        self._passes, self._products = [*reversed(outer), along_rows, *outer], products[:count]
+
+    def __call__(self) -> float:
         """Gives the product of the field before with the field after."""
-        outer_axes = range(len(self._layout.grid) - 1)
-        for axis in reversed(outer_axes):
-            self._transform(field, axis)
-
-        def along_rows(member: int, start: int, stop: int) -> None:
-            arrays = self._products, self._transforms[-1].matrix, *self._scratch[member]
-            self._along_rows(field, *self._tables, *arrays, start, stop)
-
-        self._team.share(len(self._products) // (_VECTORS * self._layout.lanes), along_rows)
-        for axis in outer_axes:
-            self._transform(field, axis)
-        return float(self._products[: self._rows].sum(dtype=np.float64))
-
-    def _transform(self, field: np.ndarray, axis: int) -> None:
-        layout, transform = self._layout, self._transforms[axis]
-        slab, stride = layout.strides[axis : axis + 2]
-        across = math.prod([*layout.grid[axis + 1 : -1], layout.shape[-1]]) // layout.lanes
-
-        def work(member: int, start: int, stop: int) -> None:
-            scratch = self._scratch[member, 0]
-            transform.kernel(field, transform.matrix, scratch, stride, slab, across, start, stop)
-
-        self._team.share(field.size // slab * across, work)
+        for one_pass in self._passes:
+            one_pass()
+        return float(self._products.sum(dtype=np.float64))
 
 
 def _row_starts(layout: Layout, frequencies: Sequence[np.ndarray]) -> np.ndarray:
@@ -96,7 +89,7 @@ def _sign(layout: Layout, component: int, axis: int) -> int:
 
 
 @remembered
-def _row_kernel(layout: Layout, response: Response, transform: Hartley) -> Callable[..., None]:
+def _row_kernel(layout: Layout, response: Response, transform: Hartley) -> Kernel:
     kinds = np.float32, np.int64, *[np.float32] * 6, int, int
     return compiled(partial(_write_rows, layout, response, transform), *kinds, lanes=layout.lanes)
 
@@ -111,7 +104,7 @@ def _write_rows(
     shared: Memory,
     own: Memory,
     products: Memory,
-    matrix: Memory,
+    table: Memory,
     scratch: Memory,
     panel: Memory,
     start: Value,
@@ -154,8 +147,8 @@ def _write_rows(
 
     for index in code.between(start, stop):
         copy(index * strip, to_panel=True)
-        code.call(transform.kernel, panel, matrix, scratch, stride, 0, across, 0, across)
+        code.call(transform.kernel, panel, table, scratch, stride, 0, across, 0, across)
         for offset in code.range(strip, lanes):
             respond(index * strip + offset, panel + offset)
-        code.call(transform.kernel, panel, matrix, scratch, stride, 0, across, 0, across)
+        code.call(transform.kernel, panel, table, scratch, stride, 0, across, 0, across)
         copy(index * strip, to_panel=False)

@@ -5,14 +5,14 @@ but for a factor of the line's length.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
 import numpy as np
 
-from mkscale.compute.kernels.compiler import Code, Memory, Value, compiled, remembered
+from mkscale.compute.kernels.compiler import Code, Kernel, Memory, Value, compiled, remembered
 from mkscale.compute.kernels.spectra import half_spectrum
 
 _LONGEST_UNROLLED = 48  # A line is split in two factors of at most this.
@@ -23,14 +23,14 @@ _FREQUENCIES, _VECTORS = 3, 2  # With cosines and sines, that many sums fit the 
 
 @dataclass(frozen=True, eq=False)
 class Hartley:
-    """Its kernel takes (values, matrix, scratch, stride, slab, across, start, stop).
+    """Its kernel takes (values, table, scratch, stride, slab, across, start, stop).
 
     A line's points lie `stride` apart. `across` vectors of lines lie side by side, and then come
     as many again, `slab` further on. Those vectors from `start` to `stop` are transformed.
     """
 
-    kernel: Callable[..., None]
-    matrix: np.ndarray
+    kernel: Kernel
+    table: np.ndarray  # of twiddle factors, or the matrix
     scratch_size: int
 
 
@@ -45,7 +45,7 @@ def hartley(size: int, lanes: int) -> Hartley:
     def write(
         code: Code,
         values: Memory,
-        matrix: Memory,
+        table: Memory,
         scratch: Memory,
         stride: Value,
         slab: Value,
@@ -58,11 +58,11 @@ def hartley(size: int, lanes: int) -> Hartley:
 
         if parts:
             for index in code.between(start, stop):
-                _by_fft(code, size, parts, line(index), stride, matrix, scratch)
+                _by_fft(code, size, parts, line(index), stride, table, scratch)
         else:
             for index in code.between(start, stop, _VECTORS):
                 lines = [line((index + n).at_most(stop - 1)) for n in range(_VECTORS)]
-                _by_matrix(code, size, lines, stride, matrix, scratch)
+                _by_matrix(code, size, lines, stride, table, scratch)
 
     kernel = compiled(write, *[np.float32] * 3, *[int] * 5, lanes=lanes)
     table = _twiddles(size, parts) if parts else _matrix(size)
@@ -76,29 +76,30 @@ def _parts(size: int) -> int | None:
 
 
 def _by_fft(
-    code: Code, size: int, parts: int, line: Memory, stride: Value, twiddles: Memory, spectra: Memory
+    code: Code, size: int, parts: int, line: Memory, stride: Value, table: Memory, spectra: Memory
 ) -> None:
     """By one step of Cooley and Tukey's splitting, so that each half fits the registers."""
     length, lanes = size // parts, spectra.width
-    for part in code.range(parts):
-        values = [(line + part * stride + stride * (n * parts)).load() for n in range(length)]
-        for frequency, pair in enumerate(half_spectrum(values)):
+    for first in code.range(parts):
+        values = [(line + first * stride + stride * (n * parts)).load() for n in range(length)]
+        for k, pair in enumerate(half_spectrum(values)):
             for n, value in enumerate(pair):
-                (spectra + (part * 2 + (frequency * 2 * parts + n)) * lanes).store(value)
+                (spectra + (first * 2 + (k * 2 * parts + n)) * lanes).store(value)
     for frequency in code.range(length // 2 + 1):
         differences, sums = [], []
         for part in range(parts):
-            first = frequency * (2 * parts) + 2 * part
-            real, imaginary = ((spectra + (first + n) * lanes).load() for n in (0, 1))
-            a, b = ((twiddles + first + n).repeated() if part else 1 for n in (0, 1))
+            place = frequency * (2 * parts) + 2 * part
+            real, imaginary = ((spectra + (place + n) * lanes).load() for n in (0, 1))
+            a, b = ((table + place + n).repeated() if part else 1 for n in (0, 1))
             differences.append(real * a - imaginary * b)
             sums.append(real * b + imaginary * a)
+        # Together these give a frequency and its opposite.
         halves = half_spectrum(differences), half_spectrum(sums)
         for n in range(parts):
             (u, u_odd), (v, v_odd) = (half[min(n, parts - n)] for half in halves)
             sign, own = 1 if 2 * n <= parts else -1, frequency + n * length
-            (line + own * stride).store(u - v_odd * sign)
             opposite = own * -1 + size
+            (line + own * stride).store(u - v_odd * sign)
             (line + (opposite if n else opposite % size) * stride).store(v + u_odd * sign)
 
 

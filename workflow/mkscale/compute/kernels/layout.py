@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mkscale.compute.kernels.vectors import aligned, padded
+from mkscale.compute.kernels.vectors import padded
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,6 @@ class Layout:
 
     def lanes_of(self, dtype: type) -> int:
         return self.lanes * 4 // np.dtype(dtype).itemsize
-
-    def zeros(self, dtype: type) -> np.ndarray:
-        return aligned(self.shape, dtype)
 
     def voxels(self, field: np.ndarray) -> np.ndarray:
         """A view without the padding, shaped (component, *grid)."""

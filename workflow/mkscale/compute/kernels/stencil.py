@@ -7,23 +7,21 @@ corners, and what belongs to the next row or the next plane waits in a small scr
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from mkscale.compute.kernels.compiler import Code, Memory, Value, compiled, remembered
+from mkscale.compute.kernels.compiler import Code, Kernel, Memory, Value, compiled, remembered
 from mkscale.compute.kernels.layout import Layout
-from mkscale.compute.kernels.vectors import dot
+from mkscale.compute.kernels.vectors import aligned, dot
+from mkscale.compute.threads import Team
 
 Rows = list[list[Value]]  # by component, and then by axis
 
 
 @dataclass(frozen=True)
 class Stencil:
-    """Its kernel takes (forces, sums, scratch, displacement, phases, table, load, start, stop).
-
-    It fills the planes from `start` to `stop` of `forces`. `sums` gets the energy of each row,
-    by lane, and if it `is_loaded`, each entry of the stress after that.
-    """
+    """All that one such kernel is compiled for."""
 
     layout: Layout
     law: Callable[[Sequence[Value], Rows], Rows]
@@ -31,6 +29,27 @@ class Stencil:
     steps: tuple[float, ...] | None
     dtype: type
     is_loaded: bool  # whether `load`, a mean gradient, is added to the displacement's
+
+    def job(
+        self,
+        team: Team,
+        forces: np.ndarray,
+        displacement: np.ndarray,
+        phases: np.ndarray,
+        table: np.ndarray,
+        load: np.ndarray,
+    ) -> Callable[[], list[float]]:
+        """It fills `forces`. It gives the energy, and under a load each entry of the stress."""
+        kernel, sums = _kernel(self), aligned(self.sums_shape, self.dtype)
+        scratch = aligned((team.size, *self.scratch_shape), self.dtype)
+        given = displacement, phases, table, load
+        run = team.job(self.layout.grid[0], lambda n: kernel.on(forces, sums, scratch[n], *given))
+
+        def summed() -> list[float]:
+            run()
+            return sums.sum(axis=(1, 2), dtype=np.float64).tolist()
+
+        return summed
 
     @property
     def lanes(self) -> int:
@@ -42,18 +61,18 @@ class Stencil:
 
     @property
     def sums_shape(self) -> tuple[int, ...]:
-        return self.layout.grid[0], self.layout.rows, 1 + self.entries * self.is_loaded, self.lanes
+        """Each row has sums of its own, so that they do not depend on the threads."""
+        return 1 + self.entries * self.is_loaded, self.layout.grid[0] * self.layout.rows, self.lanes
 
     @property
     def scratch_shape(self) -> tuple[int, ...]:
         """It holds a row of stress, what waits for the next row, and for the next plane."""
-        waiting = self.layout.components * (2 + self.layout.rows + 1)
-        return self.entries + waiting + 1, self.layout.shape[-1]
+        return self.entries + self.layout.components * (self.layout.rows + 3), self.layout.shape[-1]
 
 
 @remembered
-def stencil_kernel(stencil: Stencil) -> Callable[..., None]:
-    def write(code: Code, *arguments: Memory | Value) -> None:
+def _kernel(stencil: Stencil) -> Kernel:
+    def write(code: Code, *arguments: Any) -> None:
         *arrays, start, stop = arguments
         _Writer(stencil, code, *arrays).planes(start, stop)
 
@@ -95,7 +114,7 @@ class _Writer:
 
     def _stress_row(self, corners: list[Value], number: Value) -> None:
         stencil, size = self.stencil, self.stencil.layout.grid[-1]
-        lanes, count = stencil.lanes, stencil.sums_shape[2]
+        count, rows, lanes = stencil.sums_shape
         last = (size - 1) // lanes * lanes
 
         def terms(column: Value | int) -> list[Value]:
@@ -113,7 +132,7 @@ class _Writer:
                 a + b for a, b in zip(totals, self.code.sums(last, terms, lanes), strict=True)
             ]
         for n, total in enumerate(totals):
-            (self.sums + (number * count + n) * lanes).store(total)
+            (self.sums + (number + n * rows) * lanes).store(total)
 
     def _gradient(self, corners: list[Value], column: Value | int, inside: int | None) -> Rows:
         """In a row's last vector, only so many lanes are `inside`, and then the row starts over."""

@@ -1,14 +1,12 @@
 """The updates of conjugate gradients, each in one pass over the vectors."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from mkscale.compute.kernels.compiler import Code, Memory, Value, compiled, remembered
+from mkscale.compute.kernels.compiler import Code, Kernel, Memory, Value, compiled, remembered
 
 
 @remembered
-def turning(dtype: type, lanes: int) -> Callable[..., None]:
+def turning(dtype: type, lanes: int) -> Kernel:
     """`direction = weights[0] * improved + weights[1] * direction`, where `improved` is float32."""
 
     def write(
@@ -23,7 +21,7 @@ def turning(dtype: type, lanes: int) -> Callable[..., None]:
 
 
 @remembered
-def advancing(dtype: type, lanes: int) -> Callable[..., None]:
+def advancing(dtype: type, lanes: int) -> Kernel:
     """`solution += step * direction` and `residual -= step * response`, with a float32 copy."""
 
     def write(

@@ -22,7 +22,7 @@ def padded(size: int, lanes: int) -> int:
 
 
 def transposed(rows: list[Value]) -> list[Value]:
-    """As many vectors as they have lanes, by interleaving them, as processors do in one step."""
+    """As many vectors as they have lanes, by swapping the corners of ever smaller squares."""
     count = len(rows)
     bit = count // 2
     while bit:
