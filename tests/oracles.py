@@ -43,24 +43,45 @@ def dense_pca(statistics, components=3):
     return pca, pca.transform(flat)
 
 
-def finite_element_stiffness(structure, young, poisson, axis, spacing=1):
-    """C11 from a dense matrix of periodic multilinear elements with one integration point."""
-    grid, dims = structure.shape, structure.ndim
-    corners = np.array(list(itertools.product([0, 1], repeat=dims)))
-    slopes = (2 * corners - 1) / 2 ** (dims - 1) / spacing
-    eye = np.eye(dims)
-    matrix = np.zeros((structure.size * dims,) * 2)
-    load = np.zeros(len(matrix))
-    energy = 0
-    for voxel in np.ndindex(*grid):
-        e, nu = young[structure[voxel]], poisson[structure[voxel]]
+def finite_element_stiffness(structure, young, poisson, spacing=1):
+    """The tensor in Voigt's order, where a shear strain is the sum of two gradients."""
+    eye, phases = np.eye(structure.ndim), []
+    for e, nu in zip(young, poisson, strict=True):
         lame, shear = e * nu / (1 + nu) / (1 - 2 * nu), e / 2 / (1 + nu)
         tensor = lame * np.einsum("ij,kl", eye, eye)
-        tensor += shear * (np.einsum("ik,jl", eye, eye) + np.einsum("il,jk", eye, eye))
-        nodes = np.ravel_multi_index((corners + voxel).T, grid, mode="wrap")
-        unknowns = (nodes[:, None] * dims + np.arange(dims)).ravel()
-        element = np.einsum("aj,ijkl,bl->aibk", slopes, tensor, slopes)
-        np.add.at(matrix, np.ix_(unknowns, unknowns), element.reshape(len(unknowns), -1))
-        np.add.at(load, unknowns, np.einsum("aj,ij->ai", slopes, tensor[..., axis, axis]).ravel())
-        energy += tensor[axis, axis, axis, axis]
-    return (energy - load @ np.linalg.lstsq(matrix, load, rcond=1e-12)[0]) / structure.size
+        phases.append(
+            tensor + shear * (np.einsum("ik,jl", eye, eye) + np.einsum("il,jk", eye, eye))
+        )
+    i, j = voigt_pairs(structure.ndim)
+    return dense_elements(structure, phases, spacing)[i, j][:, i, j]
+
+
+def finite_element_conductivity(structure, conductivity, spacing=1):
+    phases = [value * np.eye(structure.ndim)[None, :, None] for value in conductivity]
+    return dense_elements(structure, phases, spacing)[0, :, 0]
+
+
+def voigt_pairs(dims):
+    return ([0, 1, 0], [0, 1, 1]) if dims == 2 else ([0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1])
+
+
+def dense_elements(structure, phases, spacing):
+    """Least squares on periodic multilinear elements with one integration point.
+
+    Each phase's tensor, and the result, has the axes (component, axis, component, axis).
+    """
+    grid, shape = structure.shape, phases[0].shape
+    size, roots = shape[0] * shape[1], []
+    for tensor in phases:
+        values, vectors = np.linalg.eigh(tensor.reshape(size, size))
+        roots.append((vectors * np.sqrt(values * (values > 1e-12 * values.max()))).T)
+    roots = np.array(roots)[structure.ravel()]
+    gradient = np.zeros((structure.size, len(grid), structure.size))
+    for row, voxel in enumerate(np.ndindex(*grid)):
+        for corner in map(np.array, itertools.product([0, 1], repeat=len(grid))):
+            node = np.ravel_multi_index(corner + voxel, grid, mode="wrap")
+            gradient[row, :, node] += (2 * corner - 1) / 2 ** (len(grid) - 1) / spacing
+    matrix = np.einsum("vrca,van->vrcn", roots.reshape(-1, size, *shape[:2]), gradient)
+    matrix, means = matrix.reshape(structure.size * size, -1), roots.reshape(-1, size)
+    rest = means - matrix @ np.linalg.lstsq(matrix, means, rcond=1e-10)[0]
+    return (rest.T @ rest / structure.size).reshape(shape)

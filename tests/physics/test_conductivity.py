@@ -1,26 +1,9 @@
-import itertools
-
 import dask.array as da
 import numpy as np
 import pytest
 
 from mkscale import effective_conductivity, synthesize
-from oracles import random_structures
-
-
-def by_dense_elements(structure, conductivity, axis, spacing=1):
-    """The least dissipation, by least squares on a matrix of every voxel's gradient."""
-    grid, dims = structure.shape, structure.ndim
-    gradient = np.zeros((structure.size, dims, structure.size))
-    for row, voxel in enumerate(np.ndindex(*grid)):
-        for corner in map(np.array, itertools.product([0, 1], repeat=dims)):
-            node = np.ravel_multi_index(corner + voxel, grid, mode="wrap")
-            gradient[row, :, node] += (2 * corner - 1) / 2 ** (dims - 1) / spacing
-    weights = np.sqrt(np.array(conductivity)[structure.ravel()])[:, None]
-    matrix = (weights[..., None] * gradient).reshape(-1, structure.size)
-    mean = (weights * np.eye(dims)[axis]).ravel()
-    rest = mean - matrix @ np.linalg.lstsq(matrix, mean, rcond=1e-10)[0]
-    return rest @ rest / structure.size
+from oracles import finite_element_conductivity, random_structures
 
 
 @pytest.mark.parametrize("grid", [(6, 5), (6, 7, 4), (12, 12, 12)])
@@ -47,7 +30,7 @@ def test_obnosovs_square_inclusion(inside, expected, depth):
 @pytest.mark.parametrize("values", [[1, 50, 7], [1, 450, 1], [1e-6, 1, 3], [0, 1, 9], [0, 0, 2]])
 def test_is_an_upper_bound_within_tol_of_finite_elements(grid, values):
     x, axis = random_structures(3, grid, phases=3), len(grid) - 1
-    exact = np.array([by_dense_elements(sample, values, axis) for sample in x])
+    exact = np.array([finite_element_conductivity(sample, values)[axis, axis] for sample in x])
     excess = effective_conductivity(x, conductivity=values, axis=axis) - exact
     assert (excess >= -1e-6 * exact - 1e-20).all()
     assert (excess <= 1e-4 * exact).all()
@@ -66,10 +49,10 @@ def test_tol_holds_near_the_percolation_threshold(values):
 @pytest.mark.parametrize("values", [[1, 50], [0, 1]])
 def test_voxels_that_are_not_cubes(grid, spacing, values):
     x = random_structures(3, grid)
+    exact = np.array([finite_element_conductivity(one, values, np.array(spacing)) for one in x])
     for axis in range(len(grid)):
-        exact = [by_dense_elements(sample, values, axis, np.array(spacing)) for sample in x]
         found = effective_conductivity(x, conductivity=values, axis=axis, spacing=spacing)
-        np.testing.assert_allclose(found, exact, 1e-4, 1e-12)
+        np.testing.assert_allclose(found, exact[:, axis, axis], 1e-4, 1e-12)
 
 
 def test_a_sample_of_only_pores():

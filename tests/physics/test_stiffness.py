@@ -42,7 +42,7 @@ def test_hill_is_approached_from_above_on_even_grids(size, most):
 @pytest.mark.parametrize("young", [[2.4, 120, 30], [1e9, 1e3, 1e6], [1, 450, 1]])
 def test_is_an_upper_bound_within_tol_of_finite_elements(grid, young):
     x, poisson, axis = random_structures(1, grid, phases=3), [0.3, 0.1, 0.3], len(grid) - 1
-    exact = finite_element_stiffness(x[0], young, poisson, axis)
+    exact = finite_element_stiffness(x[0], young, poisson)[axis, axis]
     (result,) = effective_stiffness(x, young=young, poisson=poisson, axis=axis)
     assert -1e-6 < result / exact - 1 < 1e-4
 
@@ -87,7 +87,7 @@ def test_refuses(change, message):
 @pytest.mark.parametrize(("grid", "spacing"), [((9, 8), (0.1, 0.7)), ((3, 4, 5), (50, 10, 20))])
 def test_voxels_that_are_not_cubes(grid, spacing):
     x = random_structures(1, grid)
+    exact = finite_element_stiffness(x[0], *MATERIAL.values(), np.array(spacing))
     for axis in range(len(grid)):
-        exact = finite_element_stiffness(x[0], *MATERIAL.values(), axis, np.array(spacing))
         found = effective_stiffness(x, axis=axis, spacing=spacing, **MATERIAL)
-        assert found == pytest.approx([exact], 1e-4)
+        assert found == pytest.approx([exact[axis, axis]], 1e-4)
