@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from mkscale.compute import kernels
 from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError, require_whole
 from mkscale.physics import checks
-from mkscale.physics.pores import plain
+from mkscale.physics.pores import plain, tuned
 from mkscale.physics.pores.paths import crossing_pores
 from mkscale.physics.solver import Grid, Solver, Watcher
 from mkscale.spacing import Sizes
@@ -55,7 +57,11 @@ class TortuositySolver(Solver):
     axes: tuple[int, ...]
 
     def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
-        return 200 * math.prod(grid)
+        """It takes every voxel for a pore. Fields are made once most of the memory is free."""
+        # Voxels that are no cubes coarsen along fewer axes, so their coarse graphs are larger.
+        per_voxel = 145 if kernels.are_usable() and not self.steps else 210
+        padded = math.prod(count + 2 for count in grid)
+        return (per_voxel + 15 * fields) * math.prod(grid) + 20 * padded + 2**20
 
     def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
         pores = structure == self.phase
@@ -63,7 +69,7 @@ class TortuositySolver(Solver):
             self._refuse_mistaken_phase(structure)
         result = np.full(len(self.axes), math.inf)
         for case, crossing in enumerate(crossing_pores(pores, self.axes)):
-            progress = watcher.progress_of(case, len(self.axes))
+            progress = _rising(watcher.progress_of(case, len(self.axes)))
             flux = np.zeros((pores.ndim, *pores.shape), np.float32) if watcher.field else None
             if crossing.any():
                 result[case] = volume / self._conduct(
@@ -87,12 +93,14 @@ class TortuositySolver(Solver):
         sides = [self.steps[other] if self.steps else 1.0 for other in order]
         pores = np.ascontiguousarray(pores.transpose(order))
         length = len(pores) * sides[0]
-        dissipation, potential = plain.solve(
+        solve = partial(tuned.solve, team=team) if kernels.are_usable() else plain.solve
+        dissipation, potential = solve(
             pores, sides, tol=self.tol, max_iter=self.max_iter, progress=progress
         )
         if flux is not None:
+            values = potential()
             for turned, own in enumerate(order):
-                slope = plain.centre_slope(pores, potential, turned, sides[turned])
+                slope = plain.centre_slope(pores, values, turned, sides[turned])
                 flux[own].transpose(order)[...] = slope * length
         return dissipation * length**2
 
@@ -122,3 +130,14 @@ def tortuosity_solver(
         axes=tuple(checks.grid_axes(dims, axes)),
         **checks.settings(dims, spacing, tol, max_iter),
     )
+
+
+def _rising(progress: Callable[[float], object]) -> Callable[[float], object]:
+    """The error does not fall in every iteration, but a progress bar should never go back."""
+    most = 0.0
+
+    def report(share: float) -> None:
+        nonlocal most
+        progress(most := max(most, share))
+
+    return report

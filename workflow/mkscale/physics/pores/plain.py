@@ -17,8 +17,11 @@ def solve(
     tol: float,
     max_iter: int,
     progress: Callable[[float], object],
-) -> tuple[float, Array]:
-    """The least dissipation, to `tol`, and its potential. Every pore must reach an end face."""
+) -> tuple[float, Callable[[], Array]]:
+    """The least dissipation, to `tol`, and a function that gives its potential.
+
+    Every pore must reach an end face.
+    """
     xp = namespace_of(pores)
     ones = xp.astype(pores, xp.float64)
     # A face's weight is the slope across it for a unit difference in potential.
@@ -51,7 +54,8 @@ def solve(
         max_iter=max_iter,
         progress=progress,
     )
-    return dissipation(potential := ramp + search.solution), potential
+    potential = ramp + search.solution
+    return dissipation(potential), lambda: potential
 
 
 def centre_slope(pores: Array, potential: Array, axis: int, side: float) -> Array:
