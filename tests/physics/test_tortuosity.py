@@ -239,6 +239,11 @@ def test_more_pores_than_can_be_counted_are_refused(monkeypatch):
         tortuosity(np.ones((1, 2, 3), bool), phase=1)
 
 
+def test_rounding_with_extreme_voxels_is_not_passed_off_as_converged():
+    with pytest.raises(ConvergenceError):
+        tortuosity(np.ones((1, 300, 17), bool), phase=1, spacing=(1e5, 1.4), max_iter=30)
+
+
 def test_a_tol_below_rounding_is_given_up_soon():
     with pytest.raises(ConvergenceError, match=r"in \d\d? iterations"):
         tortuosity(noise((1, 40, 40), 0.8), phase=1, tol=1e-40)

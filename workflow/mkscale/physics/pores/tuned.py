@@ -51,6 +51,7 @@ class _Problem:
         self._drains = Drains(voxels, self._network, max(sides) ** 2)
         self._multigrid = Multigrid(self._network, *voxels.coarser())
         self._end_weight = 2 / sides[0] ** 2
+        self._is_cubic = max(sides) == min(sides)
         self._black = voxels.ramp(_BLACK)
 
     def minimize(self, tol: float, max_iter: int, progress: Callable[[float], object]) -> float:
@@ -83,7 +84,12 @@ class _Problem:
 
     def _dissipation_and_bound(self) -> tuple[float, float]:
         dissipation, residual = self._balance()
-        return dissipation, self._drains.dissipation(residual)
+        bound, black, team = self._drains.dissipation(residual), self._black, self._network.team
+        if not self._is_cubic:
+            # The nodes' totals are then rounded, which acts as a leak beside the weakest links.
+            leaks = strips.product(team, self._network.black_total, black)
+            bound += math.ulp(1) * strips.dot(team, leaks, black)
+        return dissipation, bound
 
     def _balance(self) -> tuple[float, np.ndarray]:
         """The dissipation and the black nodes' residual, free of the iterations' rounding."""
