@@ -10,7 +10,7 @@ FIELD_MARK = "mkscale field"  # It stands in a comment at the head of the file, 
 
 def is_own_output(path: Path) -> bool:
     if path.is_dir():
-        first = next(chain(path.glob("*.vti"), path.glob("[0-9]*x*/*.vti")), None)
+        first = next(chain(path.glob("[!.]*.vti"), path.glob("[0-9]*x*/[!.]*.vti")), None)
         return bool(first and field_token(first))
     if path.suffix.lower() == ".png":
         return b"Software\0mkscale" in _head(path) or path.name.endswith(PLOT_ENDING)

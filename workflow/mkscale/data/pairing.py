@@ -33,7 +33,8 @@ def paired_rows(
     finder, columns = Finder(names), []
     from_one = Finder([str(int(name) + 1) for name in names]) if stack else finder
     for position, header in enumerate(table.header):
-        if position != target:
+        # A table of labels has dozens of columns, which take long to try and name nothing.
+        if position != target and (header == "sample" or not table.is_of_labels):
             cells = [row[position] for row in table.rows]
             stems = set(map(_stem, cells))
             find = finder if "0" in stems or stems == set(names) else from_one

@@ -44,6 +44,11 @@ class Table:
     rows: list[Row]
     delimiter: str | None  # a workbook has none
 
+    @property
+    def is_of_labels(self) -> bool:
+        """Whether `mkscale label` wrote it."""
+        return {"sample", "fraction0", "converged"} <= set(self.header)
+
 
 def folded(text: str) -> str:
     """Without differences of case, spacing or Unicode form."""

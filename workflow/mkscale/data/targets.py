@@ -138,7 +138,7 @@ def _number(table: Table, row: Row, column: str) -> float:
 
 def _why_unlabelled(table: Table, row: Row, column: str) -> str | None:
     """The reason and the remedy, if the table is one that `mkscale label` wrote."""
-    if not {"sample", "fraction0", "converged"} <= set(table.header):
+    if not table.is_of_labels:
         return None
     converged = row[table.header.index("converged")].lower()
     if not converged:

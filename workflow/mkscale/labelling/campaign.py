@@ -23,7 +23,7 @@ SAVE_SECONDS = 3
 _SAVING_SHARE = 0.05  # of the time, which a huge table would otherwise exceed
 _TICK_SECONDS = 0.2
 # A batch is long beside the cost of sending it, and little to lose.
-_BATCH_VOXELS, _BATCH_SAMPLES = 2**16, 16
+_BATCH_VOXELS, _BATCH_SAMPLES = 2**15, 16
 
 
 class Campaign:
