@@ -1,7 +1,4 @@
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -177,15 +174,11 @@ def test_fit_and_predict_use_a_running_cluster(mkscale, tmp_path):
 def test_the_tutorial(folder, data_folder):
     Path("electrode.tiff").symlink_to(data_folder / "electrode.tiff")
     page = (ROOT / "docs/tutorial.md").read_text()
-    paths = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    environment, printed = os.environ | paths | {"PYTHONPATH": str(ROOT / "workflow")}, ""
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
-        command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        printed += done.stdout
+    commands = re.findall(r"```sh\nmkscale (.*?)```", page.replace("\\\n", ""), re.DOTALL)
+    printed = "".join(run(*command.split()) for command in commands)
+    assert "```python" not in page
     for label in ("Held out", "Baseline"):
         assert numbers(printed, label) == pytest.approx(numbers(page, label), 0.02)
-    (r2,) = re.findall(r"^R² on the new tiles: (\S+)", printed, re.MULTILINE)
-    assert f"R² on the new tiles: {r2[:4]}" in page
-    assert float(r2) > numbers(printed, "Baseline")[0]
+    assert re.search(r"^k11 +0\.\d{3}", printed, re.MULTILINE)[0] in page
+    both = pd.read_csv("predictions.csv").merge(pd.read_csv("labels.csv"))
+    assert r2_score(both["k11"], both["prediction"]) > numbers(printed, "Baseline")[0]
