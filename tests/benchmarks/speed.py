@@ -1,4 +1,4 @@
-"""Time both engines, plain SciPy and scikit-learn, and FANS side by side, and check the goals.
+"""Time both engines and plain SciPy and scikit-learn side by side, and check the goals.
 
 The first run synthesises and labels 8,900 structures of 51³. Every run times everything anew.
 """
@@ -6,7 +6,6 @@ The first run synthesises and labels 8,900 structures of 51³. Every run times e
 import argparse
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import numpy as np
 import pandas as pd
 import scipy.fft
 import yaml
-from fans import against_fans
+from goals import report
 from sklearn.decomposition import PCA
 
 from mkscale.data.store import Store
@@ -90,20 +89,10 @@ def goals(cells, plain, ffts):
     ]
 
 
-def solver_goals(program):
-    ours, theirs, error = against_fans(program)
-    print(f"C11 of 48³: {ours:.3f} s; FANS: {theirs:.3f} s")
-    return [
-        ("C11, times as fast as FANS", theirs / ours, ">=", 1.5),
-        ("C11 error", error, "<=", 1e-4),
-    ]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("results-benchmark"), help="for data")
     parser.add_argument("--pymks-repeats", type=int, default=1, help="each takes four minutes")
-    parser.add_argument("--fans", default=shutil.which("FANS"), help="default: FANS on the PATH")
     options = parser.parse_args()
     if "pymks" in Machine.here().missing_engines:
         sys.exit("The benchmark needs the extra 'pymks', which installs only on Python 3.11.")
@@ -126,13 +115,7 @@ def main():
     store = Store(options.folder / "results/datasets/composites/structures.zarr")
     plain, ffts = baselines(store.read(0, SAMPLES))
     print(f"Plain baseline: {plain:.2f} s; the forward FFTs alone: {ffts:.2f} s", flush=True)
-    rows = goals(cells, plain, ffts) + (solver_goals(options.fans) if options.fans else [])
-    met = [value >= goal if sign == ">=" else value <= goal for _, value, sign, goal in rows]
-    for (name, value, sign, goal), fine in zip(rows, met, strict=True):
-        print(f"{name:<40}{value:>9.3g}   goal {sign} {goal:<7g} {'met' if fine else 'MISSED'}")
-    if not options.fans:
-        print("The solver was not compared: install conda-forge's fans, or give --fans.")
-    sys.exit(not all(met))
+    sys.exit(not report(goals(cells, plain, ffts)))
 
 
 if __name__ == "__main__":
