@@ -84,7 +84,10 @@ def _drive(link: Link, spec: Spec, **arguments: Any) -> None:
         # dask.array would load it, and numba with it, wherever dask-ml is installed.
         sys.modules["sparse"] = None  # type: ignore[assignment]
     gc.disable()  # collecting would take a third of the imports' time
+    from mkscale.engines.base import engine_class
     from mkscale.measure.driver import run_cell  # only the child pays for these imports
 
+    engine_class(spec["axes"]["engine"])
+    gc.freeze()  # each repeat collects twice, and need not walk through all that was imported
     gc.enable()
     run_cell(link, spec, **arguments)

@@ -1,6 +1,7 @@
 """One worker process. It reads its settings from its input, and ends when that closes."""
 
 import ctypes
+import gc
 import json
 import os
 import sys
@@ -24,8 +25,11 @@ def main() -> None:
     given = order["settings"]
     settings = WorkerSettings(**given | {"credentials": Credentials(**given["credentials"])})
     threading.Thread(target=_end_with_input, args=(bool(settings.wrapper),), daemon=True).start()
+    gc.disable()
     from mkscale.measure.servers import run_worker  # slow, and the input may close meanwhile
 
+    gc.freeze()  # no collection need walk through all that was imported
+    gc.enable()
     run_worker(settings, order["host"], Path(order["scratch"]))
     threading.Event().wait()
 
