@@ -1,7 +1,7 @@
 """The code that a job uses, as a hash for each file. Snakemake does not follow imports."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
@@ -56,7 +56,7 @@ def hash_of(file: str) -> str:
 @cache
 def imports_of(file: str) -> list[str]:
     names = []
-    for node in ast.walk(_tree(file)):
+    for node in _statements(_tree(file)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):  # ruff rules out relative imports
@@ -79,15 +79,26 @@ def _tree(file: str) -> ast.Module:
         raise InputError(f"{PACKAGE / file}, line {error.lineno}: {error.msg}.") from None
 
 
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Unlike `ast.walk`, this enters no expression, and most of a tree is expressions."""
+    for block in ("body", "handlers", "cases", "orelse", "finalbody"):
+        for child in getattr(node, block, ()):
+            yield child
+            yield from _statements(child)
+
+
 def _meaning(node: object) -> object:
     """Unlike `ast.dump`, this leaves out empty fields, which differ between Python versions."""
-    if isinstance(node, list):
-        return [_meaning(item) for item in node if not _is_docstring(item)]
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.AST):
-        fields = {name: _meaning(value) for name, value in ast.iter_fields(node)}
-        return [type(node).__name__, {name: value for name, value in fields.items() if value}]
+        fields = {}
+        for name in node._fields:
+            if (value := getattr(node, name, None)) and (meaning := _meaning(value)):
+                fields[name] = meaning
+        return [type(node).__name__, fields]
+    if isinstance(node, list):
+        return [_meaning(item) for item in node if not _is_docstring(item)]
     return node
 
 
