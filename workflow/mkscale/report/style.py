@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
@@ -58,7 +59,9 @@ def save(figure: Figure, *paths: Path) -> None:
             # The mark keeps a picture that lands among scans from being read as one.
             mark = {"Software": "mkscale"} if path.suffix.lower() == ".png" else None
             figure.savefig(temporary, dpi=dpi, metadata=mark)
-        figure.set_layout_engine("none")  # laying it out takes as long as drawing it
+        # Laying it out takes as long as drawing it, and even the engine "none" costs a rehearsal.
+        with rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+            figure.set_layout_engine(None)
 
 
 def count_axis(axes: Axes, label: str, values: Iterable[int], *, log: bool = False) -> None:
