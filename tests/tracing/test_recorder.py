@@ -1,9 +1,12 @@
 """Real runs. Their tasks sleep, so a busy machine changes little."""
 
 import operator
+import os
 import time
 from pathlib import Path
+from unittest.mock import patch
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -20,11 +23,16 @@ from studies import wait_until
 pytestmark = pytest.mark.usefixtures("folder")
 
 ACCESS = Access()
+LOG_LENGTH = 50  # Dask's logs keep 1,000 entries, which would take half a minute to fill
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with local_cluster(2, 2, None, tmp_path_factory.mktemp("dask"), ACCESS) as client:
+    with (
+        dask.config.set({"distributed.admin.low-level-log-length": LOG_LENGTH}),
+        patch.dict(os.environ, DASK_DISTRIBUTED__ADMIN__LOW_LEVEL_LOG_LENGTH=str(LOG_LENGTH)),
+        local_cluster(2, 2, None, tmp_path_factory.mktemp("dask"), ACCESS) as client,
+    ):
         yield client
 
 
@@ -44,8 +52,8 @@ def verdict(trace, **known):
 
 
 def test_no_task_dependency_or_transfer_is_lost(client):
-    """A worker's own log keeps 1,000 transfers."""
-    workers, count = list(client.nthreads()), 2100
+    """Each worker gets twice as many transfers as its own log keeps."""
+    workers, count = list(client.nthreads()), 4 * LOG_LENGTH
 
     def relay():
         future = client.submit(np.ones, 100, key="=first;one", workers=workers[0])
@@ -56,6 +64,8 @@ def test_no_task_dependency_or_transfer_is_lost(client):
         future.result()
 
     trace = traced(client, relay)
+    kept = client.run(lambda dask_worker: len(dask_worker.transfer_incoming_log))
+    assert kept == dict.fromkeys(workers, LOG_LENGTH)
     assert trace.parents == [[], *([step] for step in range(count - 1))]
     assert (trace.tasks["key"][0], trace.tasks["kind"][1]) == ("=first,one", "hop")
     assert trace.transfers["bytes"].tolist() == [800] * (count - 1)
