@@ -1,3 +1,4 @@
+import compileall
 import json
 import os
 import subprocess
@@ -18,6 +19,7 @@ def wheel(tmp_path_factory):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(*folder.glob("*.whl")) as archive:
         archive.extractall(folder / "site")
+    assert compileall.compile_dir(folder / "site", quiet=1)
     return folder / "site"
 
 
