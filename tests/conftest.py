@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import json
 import os
 import subprocess
@@ -12,6 +13,39 @@ import pytest
 
 from stand_in_pbs import StandInPbs
 from studies import Project, two_datasets
+
+# Each takes half a minute or more. They go first, so that no worker is left alone with one.
+_SLOW_FILES = [
+    "workflow/test_reruns.py",
+    "report/test_figures.py",
+    "cli/test_fit_predict.py",
+    "cluster/test_pbs_study.py",
+    "report/test_page.py",
+    "workflow/test_studies.py",
+    "measure/test_nodes.py",
+    "cli/test_doctor.py",
+    "gpu/test_stand_in_cells.py",
+    "cli/test_commands.py",
+    "measure/test_stages.py",
+    "workflow/test_profiles.py",
+    "measure/test_cell.py",
+    "workflow/test_extending.py",
+    "analysis/test_comparison.py",
+]
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files of the most tests
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {Path(__file__).parent / file: rank for rank, file in enumerate(_SLOW_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or every full collection would walk through all that the tests have imported
 
 
 @pytest.fixture(scope="session")
