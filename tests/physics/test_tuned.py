@@ -144,3 +144,11 @@ def test_without_llvm_the_plain_path_answers():
     assert done.stderr.count("LLVM cannot be used") == 1
     expected = effective_stiffness(synthesize(1, shape=GRID), **MATERIAL)
     assert [float(done.stdout)] == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize("weak", [1e-7, 1e-9, 1e-12])
+def test_a_phase_that_is_nearly_void(weak):
+    x = np.zeros((1, *GRID), bool)
+    x[:, :4] = True
+    found = effective_stiffness(x, young=[1, weak], poisson=[0, 0])
+    assert found == pytest.approx([1 / (0.75 + 0.25 / weak)], rel=1e-4, abs=0)

@@ -28,6 +28,8 @@ _FLOAT32_CONTRAST = 500
 _FLOAT32_RESOLUTION = 2e-6
 # This is a share of the energy at rest. A sample that no path crosses has no relative error.
 _NEGLIGIBLE = 1e-6
+# A float32 preconditioner lets the running energy drift by under this share of that at rest.
+_DRIFT = 1e-6
 # Voids leave the eigenvalues no true lower bound. This one suffices for voxel noise, whose
 # clusters hang on single corners.
 _SLOWEST_MODE = 1e-7
@@ -93,7 +95,9 @@ class PeriodicSolver(Solver):
     ) -> Balance | None:
         """The solution's balance, or None if the structure proves too soft for float32."""
         search, at_rest = problem.start(load)
-        lowest, negligible, too_soft = self.material.softest, 0.0, -math.inf
+        lowest, too_soft = self.material.softest, -math.inf
+        # No arrangement of the phases is softer than this.
+        negligible = at_rest / (2 * self.material.contrast)
         if self.material.has_voids:
             lowest *= min(_SLOWEST_MODE, 1 / problem.solution[0].size)
             negligible = _NEGLIGIBLE * at_rest
@@ -101,7 +105,7 @@ class PeriodicSolver(Solver):
                 too_soft = self._softest_in_float32 * at_rest
         energy = minimize_energy(
             search,
-            energy=at_rest,
+            energy=at_rest * (1 - _DRIFT),
             lowest_eigenvalue=lowest,
             tol=self.tol,
             max_iter=self.max_iter,

@@ -25,7 +25,7 @@ from mkscale.physics.solver import Grid, Steps
 class TunedProblem:
     """One structure, and the vectors of its search, which all load cases use in turn.
 
-    The preconditioner always works in float32, since its rounding does not limit the accuracy.
+    The preconditioner always works in float32, since its rounding cannot reach the residual.
     """
 
     def __init__(
