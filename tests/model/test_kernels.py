@@ -1,8 +1,12 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
 from mkscale import TwoPointPCA, synthesize, two_point
 from mkscale.compute.kernels import fourier, thin
+from mkscale.compute.kernels.compiler import compiled
 from oracles import dense_pca
 
 
@@ -41,3 +45,14 @@ def test_a_grid_that_uses_every_kernel_gives_the_exact_answer():
     np.testing.assert_allclose(pca.singular_values_, exact.singular_values_, 1e-6)
     np.testing.assert_allclose(pca.explained_variance_ratio_, exact.explained_variance_ratio_, 1e-5)
     np.testing.assert_allclose(abs(pca.transform(x)), abs(scores), atol=2e-3)
+
+
+def test_a_kernel_keeps_alive_those_that_it_calls():
+    inner = compiled(lambda _, values: values.add(values.load()), np.float32)
+    callee = weakref.ref(inner)
+    outer = compiled(lambda code, values: code.call(callee(), values), np.float32)
+    del inner
+    gc.collect()
+    assert callee()
+    outer(values := np.ones(8, np.float32))
+    np.testing.assert_array_equal(values, 2)

@@ -170,6 +170,7 @@ class Memory:
 class Code:
     def __init__(self, builder: Any) -> None:
         self._builder = builder
+        self.callees: list[Kernel] = []
 
     def range(self, stop: Value | int, step: int = 1) -> Iterator[Value]:
         """It runs at least once."""
@@ -189,7 +190,7 @@ class Code:
             yield index + start
 
     def call(self, kernel: "Kernel", *arguments: Memory | Value | int) -> None:
-        """The other kernel must then be kept for as long as this one."""
+        self.callees.append(kernel)
         builder = self._builder
         raw = [_INDEX(one) if isinstance(one, int) else one.raw for one in arguments]
         signature = ir.FunctionType(ir.VoidType(), [one.type for one in raw])
@@ -223,7 +224,7 @@ class Kernel:
 
     kinds: tuple[type, ...]
     address: int
-    engine: Any  # which owns the code
+    owners: tuple[Any, ...]  # of its code, and of the code that it calls
 
     def __call__(self, *arguments: Any) -> None:
         self.on(*arguments)()
@@ -255,12 +256,12 @@ def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Ke
         Value(builder, raw) if kind is int else Memory(builder, raw, _ELEMENTS[kind], lanes)
         for kind, raw in zip(kinds, function.args, strict=True)
     ]
-    write(Code(builder), *arguments)
+    write(code := Code(builder), *arguments)
     builder.ret_void()
     with _compiling:
         engine = _machine_code(str(module))
         address = engine.get_function_address("kernel")
-    return Kernel(kinds, address, engine)
+    return Kernel(kinds, address, (engine, *code.callees))
 
 
 def remembered(make: Callable[_P, _T]) -> Callable[_P, _T]:
