@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import array_api_strict
 import numpy as np
@@ -102,6 +104,15 @@ def test_a_large_sample_has_one_answer_on_any_threads(monkeypatch):
     assert sizes == [1, 5]
     np.testing.assert_array_equal(alone, shared)
     np.testing.assert_allclose(alone, small, atol=1e-6 * small[0, 0])
+
+
+def test_large_samples_of_one_thread_each_are_solved_side_by_side(monkeypatch):
+    monkeypatch.setattr(solver, "LARGE_VOXELS", 1)
+    one, both = conductivity_solver(2, [1, 2], [0]), threading.Barrier(2, timeout=30)
+    watcher = Watcher(field=lambda *_: both.wait())
+    with ThreadPoolExecutor(2) as pool:
+        found = pool.map(lambda n: one.solve(np.full((3, 3), n), watcher, threads=1), (0, 1))
+        assert np.ravel(list(found)) == pytest.approx([1, 2])
 
 
 @pytest.mark.parametrize("plain", ["", "1"])

@@ -1,6 +1,7 @@
 """What all solvers share: their settings, and how a sample gets its memory and cores."""
 
 import math
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,10 +19,19 @@ from mkscale.errors import InputError
 Grid = tuple[int, ...]
 Steps = tuple[float, ...] | None  # a voxel's sides, of which the shortest is 1; None for a cube
 
-# From here on a sample keeps all cores busy, and such samples are solved one at a time.
+# From here on a sample keeps all cores busy, so such samples take turns.
 LARGE_VOXELS = 2**20
-_large_sample = threading.Lock()
+_all_cores = threading.Lock()
 _UNCHECKED_BYTES = 2**27  # Asking for the free memory would take longer than a small sample.
+
+
+def _renew_lock() -> None:
+    """A forked process lacks the thread that would release it."""
+    global _all_cores
+    _all_cores = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 @dataclass(frozen=True)
@@ -54,12 +64,12 @@ class Solver(ABC):
         self, structure: np.ndarray, watcher: Watcher | None = None, threads: int | None = None
     ) -> np.ndarray:
         """The result for one sample. Only a large one uses several threads."""
-        watcher, is_large = watcher or Watcher(), structure.size >= LARGE_VOXELS
-        with _large_sample if is_large else nullcontext():
+        size = (threads or default_threads()) if structure.size >= LARGE_VOXELS else 1
+        watcher = watcher or Watcher()
+        with _all_cores if size > 1 else nullcontext(), Team(size) as team:
             self.require_memory(structure.shape, fields=watcher.field is not None)
             check_phase_indices(structure)
-            with Team((threads or default_threads()) if is_large else 1) as team:
-                return self._solve(structure, watcher, team)
+            return self._solve(structure, watcher, team)
 
     def require_memory(self, grid: Grid, *, fields: bool = False) -> None:
         needed = self.bytes_needed(grid, fields=fields)

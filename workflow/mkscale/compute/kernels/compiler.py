@@ -5,6 +5,7 @@ Python loop is unrolled there. Nothing checks an index, so a kernel's caller che
 """
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,10 @@ _ELEMENTS = {
 }
 _MOST_CHOICES = 4  # Beyond this, a table is read one lane at a time.
 _compiling = threading.RLock()
+# A forked process would otherwise wait for a thread that it lacks.
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+)
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
