@@ -273,3 +273,7 @@ def test_a_tile_may_lack_the_phase_unless_indices_and_stored_values_are_mixed_up
     for structures, phase in [(x * 255, 1), (x, 2)]:
         with pytest.raises(InputError, match=f"`phase` is {phase}"):
             tortuosity(structures, phase=phase)
+
+
+def test_the_commands_solver_trusts_a_phase_that_one_of_many_samples_lacks():
+    assert tortuosity_solver(2, 0, [0]).solve(np.full((3, 3), 39)).tolist() == [np.inf]

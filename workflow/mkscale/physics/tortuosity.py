@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from mkscale.compute import kernels
-from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
+from mkscale.compute.arrays import Array, as_structures, map_samples, to_host, warn_of_lone_cube
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError, require_whole
 from mkscale.physics import checks
@@ -46,7 +46,7 @@ def tortuosity(
     """
     warn_of_lone_cube(x := as_structures(x))
     solver = tortuosity_solver(x.ndim - 1, phase, [axis], spacing, tol, max_iter)
-    return map_samples(solver, x, (1,))[:, 0]
+    return map_samples(partial(_tortuosities, solver), x, (1,))[:, 0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +60,14 @@ class TortuositySolver(Solver):
         """It takes every voxel for a pore. Fields are made once most of the memory is free."""
         # Voxels that are no cubes coarsen along fewer axes, so their coarse graphs are larger.
         per_voxel = 145 if kernels.are_usable() and not self.steps else 210
+        if fields:
+            per_voxel += 15
         padded = math.prod(count + 2 for count in grid)
-        return (per_voxel + 15 * fields) * math.prod(grid) + 20 * padded + 2**20
+        return per_voxel * math.prod(grid) + 20 * padded + 2**20
 
     def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
         pores = structure == self.phase
-        if not (volume := np.count_nonzero(pores)):
-            self._refuse_mistaken_phase(structure)
+        volume = np.count_nonzero(pores)
         result = np.full(len(self.axes), math.inf)
         for case, crossing in enumerate(crossing_pores(pores, self.axes)):
             progress = _rising(watcher.progress_of(case, len(self.axes)))
@@ -104,16 +105,20 @@ class TortuositySolver(Solver):
                 flux[own].transpose(order)[...] = slope * length
         return dissipation * length**2
 
-    def _refuse_mistaken_phase(self, structure: np.ndarray) -> None:
-        """A tile may lack a phase, but not because indices and stored values were mixed up."""
-        highest = int(structure.max())
-        is_mixed_up = highest > 0 and (self.phase < _STORED_VALUE) != (highest < _STORED_VALUE)
-        if is_mixed_up or (structure.dtype == bool and self.phase > 1):
+
+def _tortuosities(solver: TortuositySolver, block: Array) -> np.ndarray:
+    """A tile may lack the phase, but not because indices and stored values were mixed up."""
+    structures, phase = to_host(block), solver.phase
+    for structure in (one for one in structures if not (one == phase).any()):
+        highest = structure.max()
+        is_mixed_up = highest > 0 and (phase < _STORED_VALUE) != (highest < _STORED_VALUE)
+        if is_mixed_up or (structure.dtype == bool and phase > 1):
             raise InputError(
-                f"`phase` is {self.phase}, but a structure lacks it and holds values up to "
-                f"{highest}. Phases are counted 0, 1, … in the order of their stored values, "
+                f"`phase` is {phase}, but a structure lacks it and holds values up to "
+                f"{highest:g}. Phases are counted 0, 1, … in the order of their stored values, "
                 "such as 0 and 255, and read_structures gives these indices."
             )
+    return solver(structures)
 
 
 def tortuosity_solver(
