@@ -105,7 +105,7 @@ def is_alive(process):
 def test_samples_that_do_not_converge_are_marked_and_only_they_are_retried(solves):
     np.save("x.npy", np.concatenate([X[:9], np.ones_like(X[:3])]))
     for _ in range(2):
-        with pytest.warns(UserWarning, match="9 of 12 samples did not converge in 1 iter"):
+        with pytest.warns(UserWarning, match="9 of 12 samples did not converge within 1 iter"):
             run(*LABEL, "--max-iter=1", "--fields=fields")
     table = pd.read_csv("k.csv")
     assert table["converged"].tolist() == table["k11"].notna().tolist() == [False] * 9 + [True] * 3

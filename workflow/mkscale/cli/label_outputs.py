@@ -84,9 +84,10 @@ def report_table(table: LabelTable, fields: Path | None) -> None:
     say("Saved", f"{table.path}, and the fields in {fields}" if fields else str(table.path))
     if failed := list(compress(table.names, ~table.converged)):
         warnings.warn(
-            f"{len(failed):,} of {len(table.names):,} samples did not converge in "
+            f"{len(failed):,} of {len(table.names):,} samples did not converge within "
             f"{table.problem.solver.max_iter:,} iterations: {some(failed)}. Their rows have no "
-            "values, and False under 'converged'. A higher `max_iter` solves only those again.",
+            "values, and False under 'converged'. A higher `max_iter` solves only those again; "
+            "if that does not help, raise `tol`.",
             stacklevel=1,
         )
 

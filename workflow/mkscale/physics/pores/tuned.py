@@ -39,12 +39,12 @@ def solve(
             f"{_MOST_PORES:,}. Cut it into smaller samples with `tile`."
         )
     voxels = Voxels(pores, sides, team)
-    problem = _Problem(voxels, sides)
-    dissipation = problem.minimize(tol, max_iter, progress)
-    return dissipation, partial(voxels.on_grid, *problem.potentials())
+    diffusion = _Diffusion(voxels, sides)
+    dissipation = diffusion.minimize(tol, max_iter, progress)
+    return dissipation, partial(voxels.on_grid, *diffusion.potentials())
 
 
-class _Problem:
+class _Diffusion:
     def __init__(self, voxels: Voxels, sides: Sequence[float]) -> None:
         self._voxels = voxels
         self._network = voxels.network()
@@ -74,9 +74,12 @@ class _Problem:
         dissipation, bound = self._dissipation_and_bound()
         if bound <= share * dissipation:
             return dissipation
+        remedy = "Raise `max_iter` or `tol`."
+        if iterations < max_iter:
+            remedy = "Rounding allows no better with voxels of this shape, so raise `tol`."
         raise ConvergenceError(
             f"The solver did not converge to {tol:g} in {iterations} iterations: the error may "
-            f"still be {bound / abs(dissipation):.1e}. Raise `max_iter` or `tol`."
+            f"still be {bound / abs(dissipation):.1e}. {remedy}"
         )
 
     def potentials(self) -> tuple[np.ndarray, np.ndarray]:
