@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -52,6 +53,13 @@ def test_fit_scores_on_unseen_samples_and_saves_a_model_of_all(mkscale):
     np.testing.assert_allclose(model.predict(X), PropertyModel().fit(X, Y).predict(X), 1e-4)
     assert model.phases_ == [0, 255]
     assert (model.training_["source"], model.training_["names"][10]) == ("scans", "s10.png")
+
+
+def test_a_name_that_is_no_utf_8_is_spelled_out(mkscale):
+    mkscale(*FIT)
+    save_images("new", 255 * X[:2], ["a", os.fsdecode(b"\xff")])
+    mkscale(*PREDICT)
+    assert pd.read_csv("out.csv")["sample"].tolist() == ["a.png", r"\udcff.png"]
 
 
 def test_cross_validation_finds_a_known_form(mkscale):

@@ -19,6 +19,7 @@ from mkscale.data.layouts import Expected
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
 from mkscale.data.outside import within_specimen
+from mkscale.data.pairing import printable
 from mkscale.data.phases import PhaseMap, refuse_lossy
 from mkscale.data.sources import Source
 from mkscale.data.structures import lazy_indices
@@ -70,7 +71,8 @@ def predict(given: Namespace) -> int:
         pass_over_samples(f"Predicting on {place}"),
     ):
         values, flags = map_samples(prediction.with_flags, x, (2,)).compute().T
-    columns = {"sample": source.names, "prediction": values, "extrapolated": flags > 0}
+    names = list(map(printable, source.names))
+    columns = {"sample": names, "prediction": values, "extrapolated": flags > 0}
     write_table(pd.DataFrame(columns), given.output)
     print(
         f"Wrote {given.output}: {source.description}. "
