@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, get_task_stream
 
 from commands import run
-from mkscale import effective_conductivity, synthesize
+from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 from mkscale.labelling import pools
 from mkscale.physics.periodic import PeriodicSolver
 from studies import ROOT, wait_until
@@ -115,6 +115,19 @@ def test_samples_that_do_not_converge_are_marked_and_only_they_are_retried(solve
     run(*LABEL)
     assert len(solves) == 12 + 9
     assert_finished([*Y[:9], 9, 9, 9])
+
+
+def test_fit_leaves_out_the_samples_that_did_not_converge():
+    run(*LABEL)
+    table = pd.read_csv("k.csv")
+    table.loc[[1, 7], ["k11", "converged"]] = np.nan, False
+    table.to_csv("k.csv", index=False)
+    with pytest.warns(UserWarning, match="2 of the 12 labels in k.csv did not converge"):
+        run(*FIT, "--components=1", "--degree=1")
+    model, rows = load_model(FIT[FIT.index("-o") + 1]), np.delete(range(12), [1, 7])
+    assert model.training_["names"] == list(map(str, rows))
+    expected = PropertyModel(1, 1).fit(X[rows], Y[rows]).predict(X)
+    np.testing.assert_allclose(model.predict(X), expected, 1e-4)
 
 
 def test_other_settings_other_data_and_edits_neither_mix_in_nor_are_lost(solves):

@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,15 +45,19 @@ def fit(given: Namespace) -> int:
     _refuse_to_replace_data(given.output)
     source = within_specimen(source, reading.outside)
     source.require_several()
+    description = source.description
+    y, pairs, paired_by, _ = read_targets(
+        given.targets, given.column, Samples.of(source), gaps=True
+    )
+    source, y = _without_gaps(source, y, given.targets)
     rows = _split(source, given.holdout)
-    y, pairs, paired_by, _ = read_targets(given.targets, given.column, Samples.of(source))
     if not np.ptp(y):
         raise InputError(f"{given.targets} has only the value {y[0]:g} in '{given.column}'.")
     components, degrees = _candidates(given, len(rows[0]))
     phases = PhaseMap.of(source, reading)
     model = _new_model(given, len(phases.values), min(components))
     voxels = f"; voxels of {source.spacing}" if source.spacing else ""
-    say("Samples", f"{source.description}; {phases.description}{voxels}")
+    say("Samples", f"{description}; {phases.description}{voxels}")
     column = f"the column '{paired_by}'" if paired_by else "the column without a header"
     pairing = "by order" if paired_by is None else f"by {column}"
     say("Targets", f"'{given.column}', {y.min():.4g} to {y.max():.4g}, paired {pairing}")
@@ -86,6 +91,25 @@ def _refuse_to_replace_data(output: Path) -> None:
             f"The model would overwrite {output}, which is a scan or a table. "
             f"Name it {output.with_suffix('.model')}."
         )
+
+
+def _without_gaps(source: Source, y: np.ndarray, table: Path) -> tuple[Source, np.ndarray]:
+    if (has_label := ~np.isnan(y)).all():
+        return source, y
+    problem = (
+        f"{np.count_nonzero(~has_label):,} of the {len(y):,} labels in {table} did not converge"
+    )
+    remedy = "Run mkscale label again with a higher --max-iter."
+    if np.count_nonzero(has_label) < _LEAST_TRAINING + _LEAST_HELD_OUT:
+        raise InputError(f"{problem}, which leaves too few. {remedy}")
+    warnings.warn(
+        f"{problem}, so their samples are left out. They are seldom typical, so the model may be "
+        f"biased. {remedy}",
+        stacklevel=1,
+    )
+    kept = np.ones(len(y), bool) if source.kept is None else source.kept.copy()
+    kept[kept.copy()] = has_label
+    return replace(source, kept=kept), y[has_label]
 
 
 def _split(source: Source, holdout: float) -> tuple[np.ndarray, np.ndarray]:

@@ -57,8 +57,8 @@ def holds_arrays(path: Path) -> bool:
     return suffix_of(path) in ARRAY_FORMATS
 
 
-def read_targets(path: Path, column: str, samples: Samples) -> Targets:
-    """A target for each sample that is kept."""
+def read_targets(path: Path, column: str, samples: Samples, *, gaps: bool = False) -> Targets:
+    """A target for each sample that is kept. With `gaps`, a label that did not converge is NaN."""
     kept = np.ones(len(samples.names), bool) if samples.kept is None else samples.kept
     parts: tuple[Path, ...] = ()
     if holds_arrays(path):
@@ -67,11 +67,11 @@ def read_targets(path: Path, column: str, samples: Samples) -> Targets:
         # In the structures' own file, each target is in its sample's row.
         table = None if samples.path == path.resolve() else table_with_names(path, array, column)
         if table:
-            values, paired_by = _from_table(table, column, samples, kept)
+            values, paired_by = _from_table(table, column, samples, kept, gaps)
         else:
             values, paired_by = _from_array(array, kept), None
     else:
-        values, paired_by = _from_table(read_table(path, column), column, samples, kept)
+        values, paired_by = _from_table(read_table(path, column), column, samples, kept, gaps)
     pairs = _first_pairs(list(compress(samples.names, kept)), values)
     if paired_by is None and len(samples.files) > 1:
         _check_order(path, samples.files, pairs)
@@ -110,7 +110,7 @@ def _from_array(array: SourceArray, kept: np.ndarray) -> np.ndarray:
 
 
 def _from_table(
-    table: Table, column: str, samples: Samples, kept: np.ndarray
+    table: Table, column: str, samples: Samples, kept: np.ndarray, gaps: bool
 ) -> tuple[np.ndarray, str | None]:
     names, stack = samples.names, not samples.files and samples.names[0].isdigit()
     position = table.header.index(folded(column))
@@ -120,13 +120,15 @@ def _from_table(
         rows = list(compress(rows, kept))
     else:
         for row in table.rows:  # A row of units is best named before it upsets the count.
-            _number(table, row, column)
+            _number(table, row, column, gaps)
         rows, paired_by = paired_rows(table, list(compress(names, kept)), position, stack)
-    values = [_number(table, row, column) for row in rows]
+    values = [_number(table, row, column, gaps) for row in rows]
     return np.array(values), paired_by
 
 
-def _number(table: Table, row: Row, column: str) -> float:
+def _number(table: Table, row: Row, column: str, gaps: bool) -> float:
+    if gaps and table.is_of_labels and row[table.header.index("converged")].lower() == "false":
+        return math.nan
     path, text = table.path, row[table.header.index(folded(column))]
     if math.isnan(value := number_in(text)):
         unsaved = ", or a formula with no saved result" * (path.suffix.lower() in WORKBOOK_SUFFIXES)
