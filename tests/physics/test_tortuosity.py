@@ -197,18 +197,25 @@ def test_threads_do_not_change_a_digit(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("grid", "spacing"), [((64, 64, 64), None), ((64, 64, 64), (1, 3, 3)), ((500, 500), None)]
+    ("grid", "spacing", "share", "fields"),
+    [
+        ((64, 64, 64), None, 0.97, False),
+        ((64, 64, 64), None, 0.4, False),
+        ((64, 64, 64), None, 0.4, True),
+        ((64, 64, 64), (1, 3, 3), 0.97, False),
+        ((500, 500), None, 0.97, False),
+    ],
 )
-def test_the_estimate_of_memory_is_above_the_peak_and_near_it(grid, spacing):
-    pores, solver = noise(grid, 0.97), tortuosity_solver(len(grid), 1, [0], spacing)
+def test_the_estimate_of_memory_is_above_the_peak_and_near_it(grid, spacing, share, fields):
+    pores, solver = noise(grid, share), tortuosity_solver(len(grid), 1, [0], spacing)
     solver.solve(pores[:4])
     tracemalloc.start()
     try:
-        solver.solve(pores)
+        solver.solve(pores, Watcher(field=(lambda *_: 0) if fields else None))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < solver.bytes_needed(grid) < 2 * peak
+    assert peak < solver.bytes_needed(grid, fields=fields, share=share) < 2 * peak
 
 
 def test_dask_stays_lazy_and_a_solver_can_be_sent():

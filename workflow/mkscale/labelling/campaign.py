@@ -35,7 +35,10 @@ class Campaign:
         self.wanted = table.pending
         if fields:
             self.wanted |= ~are_current(self._files) & table.converged
-        self._bytes_each = table.problem.solver.bytes_needed(self._grid, fields=bool(fields))
+        solver, fractions = table.problem.solver, table.inventory.fractions
+        share = 1 if solver.only_phase is None else fractions[:, solver.only_phase].max()
+        self._sample: dict[str, Any] = {"fields": bool(fields), "share": share}
+        self._bytes_each = solver.bytes_needed(self._grid, **self._sample)
 
     def require_memory(self, client: Any) -> None:
         if not self.wanted.any():
@@ -43,7 +46,7 @@ class Campaign:
         if client:
             pools.require_cluster_memory(client, self._grid, self._bytes_each)
         else:
-            self.table.problem.solver.require_memory(self._grid, fields=bool(self._files))
+            self.table.problem.solver.require_memory(self._grid, **self._sample)
 
     def run(self, client: Any, cores: int) -> None:
         """On the cluster of a Dask `client`, or else on this machine's `cores`."""

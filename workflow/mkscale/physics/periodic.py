@@ -51,19 +51,18 @@ class PeriodicSolver(Solver):
                 "and 255, read_structures gives the indices."
             )
 
-    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
+    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
+        """The counts of plain arrays are rounded up from traced peaks."""
         size = 4 if self._starts_in_float32 and not self.material.has_voids else 8
         components, voxels = self.material.components, math.prod(grid)
-        if self._is_tuned(grid):
-            from mkscale.physics.tuned import bytes_held
+        kept_size = 2 if self._keeps_halves(voxels) else size
+        kept = (len(self.loads) - 1) * components * kept_size * voxels
+        if not self._is_tuned(grid):
+            return kept + (12 * components + 10) * size * voxels
+        from mkscale.physics.tuned import bytes_held
 
-            held = (
-                bytes_held(grid, components, size) + (6 * components + 2) * size * fields * voxels
-            )
-        else:
-            held = (12 * components + 10) * size * voxels
-        kept = (len(self.loads) - 1) * components * (2 if self._keeps_halves(voxels) else size)
-        return held + kept * voxels
+        for_fields = (6 * components + 2) * size * voxels if fields else 0
+        return kept + bytes_held(grid, components, size) + for_fields
 
     def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
         self.require_phases(int(structure.max()) + 1)

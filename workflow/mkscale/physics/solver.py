@@ -67,12 +67,18 @@ class Solver(ABC):
         size = (threads or default_threads()) if structure.size >= LARGE_VOXELS else 1
         watcher = watcher or Watcher()
         with _all_cores if size > 1 else nullcontext(), Team(size) as team:
-            self.require_memory(structure.shape, fields=watcher.field is not None)
+            share = 1 if self.only_phase is None else np.mean(structure == self.only_phase)
+            self.require_memory(structure.shape, fields=bool(watcher.field), share=float(share))
             check_phase_indices(structure)
             return self._solve(structure, watcher, team)
 
-    def require_memory(self, grid: Grid, *, fields: bool = False) -> None:
-        needed = self.bytes_needed(grid, fields=fields)
+    @property
+    def only_phase(self) -> int | None:
+        """The phase that has unknowns, if the others have none."""
+        return None
+
+    def require_memory(self, grid: Grid, *, fields: bool = False, share: float = 1) -> None:
+        needed = self.bytes_needed(grid, fields=fields, share=share)
         if needed > _UNCHECKED_BYTES and needed > (free := free_memory()):
             raise InputError(
                 f"A sample of {'×'.join(map(str, grid))} ({math.prod(grid):,} voxels) needs about "
@@ -81,8 +87,11 @@ class Solver(ABC):
             )
 
     @abstractmethod
-    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
-        """An estimate of the most that solving one sample holds at once."""
+    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
+        """An estimate of the most that solving one sample holds at once.
+
+        `share` is the volume fraction of the `only_phase`.
+        """
 
     @abstractmethod
     def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray: ...

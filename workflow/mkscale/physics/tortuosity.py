@@ -56,14 +56,19 @@ class TortuositySolver(Solver):
     phase: int
     axes: tuple[int, ...]
 
-    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
-        """It takes every voxel for a pore. Fields are made once most of the memory is free."""
+    @property
+    def only_phase(self) -> int:
+        return self.phase
+
+    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
+        """The sizes are rounded up from traced peaks, and take every pore for connected."""
         # Voxels that are no cubes coarsen along fewer axes, so their coarse graphs are larger.
-        per_voxel = 145 if kernels.are_usable() and not self.steps else 210
+        per_pore = 210 if self.steps else 145
+        per_voxel = share * per_pore if kernels.are_usable() else 210
         if fields:
-            per_voxel += 15
+            per_voxel += 70 - 55 * share  # They are made once most of the graphs are freed.
         padded = math.prod(count + 2 for count in grid)
-        return per_voxel * math.prod(grid) + 20 * padded + 2**20
+        return int(per_voxel * math.prod(grid)) + 20 * padded + 2**20
 
     def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
         pores = structure == self.phase
