@@ -47,8 +47,8 @@ def local_cores() -> int:
 
 def describe_place(client: Any) -> str:
     if client:
-        workers = len(client.nthreads())
-        return f"the cluster at {client.scheduler_info()['address']} ({workers} workers)"
+        count = "1 worker" if (workers := len(client.nthreads())) == 1 else f"{workers} workers"
+        return f"the cluster at {client.scheduler_info()['address']} ({count})"
     return "1 core" if (cores := local_cores()) == 1 else f"{cores} cores"
 
 

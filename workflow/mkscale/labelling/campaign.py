@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from mkscale.errors import MkscaleError
-from mkscale.labelling import pools
+from mkscale.labelling import cluster, pools
 from mkscale.labelling.batches import Batch, Outcomes, Sample
 from mkscale.labelling.fields import FieldFile, are_current, field_file
 from mkscale.labelling.table import LabelTable
@@ -44,7 +44,7 @@ class Campaign:
         if not self.wanted.any():
             return
         if client:
-            pools.require_cluster_memory(client, self._grid, self._bytes_each)
+            cluster.require_cluster_memory(client, self._grid, self._bytes_each)
         else:
             self.table.problem.solver.require_memory(self._grid, **self._sample)
 
@@ -54,7 +54,7 @@ class Campaign:
             self.table.save()
             return
         if client:
-            pool: pools.Pool = pools.Cluster(client, self._bytes_each)
+            pool: pools.Pool = cluster.Cluster(client, self._bytes_each)
         else:
             pool = pools.local_pool(cores, self._grid, count, self._bytes_each)
         with closing(pool):

@@ -1,23 +1,19 @@
-"""Where batches are solved: in this machine's threads or processes, or on a Dask cluster."""
+"""Where batches are solved: in this machine's threads or processes."""
 
 import math
 import multiprocessing
 import os
 import signal
 import threading
-import time
-import warnings
 from abc import ABC, abstractmethod
 from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from mkscale.compute.memory import free_memory
-from mkscale.errors import InputError, MkscaleError
 from mkscale.labelling.batches import Batch, Outcomes
 from mkscale.physics.solver import LARGE_VOXELS, Grid
 
@@ -25,7 +21,6 @@ _PROCESS_BYTES = 200e6
 # With less work than this, processes would take longer to start than they save.
 _WORTH_PROCESSES = 2**20
 _LEAST_VOXELS = 2**11  # A smaller sample takes no less time.
-_ASK_CLUSTER_SECONDS = 2
 
 
 class Pool(ABC):
@@ -117,58 +112,3 @@ def _start_process(lifeline: Connection) -> None:
 
     threading.Thread(target=follow, daemon=True).start()
     threadpool_limits(1)
-
-
-class Cluster(Pool):
-    """The samples are read here and sent, so the workers need no access to the source."""
-
-    def __init__(self, client: Any, bytes_each: int) -> None:
-        from distributed import KilledWorker
-
-        super().__init__()
-        self.losses = KilledWorker, CancelledError
-        self._client, self._bytes_each = client, bytes_each
-        self._executor = client.get_executor(pure=False)
-        self._capacity, self._asked = 1, -math.inf
-
-    def capacity(self) -> int:
-        if time.monotonic() - self._asked > _ASK_CLUSTER_SECONDS:  # Workers come and go.
-            self._capacity, self._asked = 0, time.monotonic()
-            for threads, memory in _workers(self._client):
-                fits_all = memory >= threads * self._bytes_each
-                # A second batch for each thread hides the time that sending takes.
-                self._capacity += 2 * threads if fits_all else int(memory / self._bytes_each)
-        return max(1, self._capacity)
-
-    def submit(self, batch: Batch) -> Future[Outcomes]:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return self._executor.submit(label_batch, batch)
-
-    def close(self) -> None:
-        self._executor.shutdown(wait=False)
-
-
-def label_batch(batch: Batch) -> Outcomes:
-    """A worker solves one large sample at a time, with all of its threads."""
-    from distributed import get_worker
-
-    return batch.solve(get_worker().state.nthreads)
-
-
-def require_cluster_memory(client: Any, grid: Grid, needed: int) -> None:
-    """Dask may send a sample to any worker."""
-    if (least := min((memory for _, memory in _workers(client)), default=math.inf)) < needed:
-        raise InputError(
-            f"A sample of {'×'.join(map(str, grid))} needs about {needed / 1e9:.2f} GB to solve, "
-            f"but a worker of the cluster may use only {least / 1e9:.2f} GB. Cut it into smaller "
-            "samples with `tile`, or give the workers more memory."
-        )
-
-
-def _workers(client: Any) -> list[tuple[int, float]]:
-    """The threads and the memory limit of each."""
-    if client.status != "running":
-        raise MkscaleError("The Dask scheduler no longer answers. Run again to resume.")
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return [(worker["nthreads"], worker["memory_limit"] or math.inf) for worker in workers]
