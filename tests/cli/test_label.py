@@ -122,6 +122,8 @@ def test_several_tile_sizes_give_the_mean_and_spread_of_each():
         assert (row.size, row.samples, row.mean, row.std) == pytest.approx(expected)
         np.testing.assert_allclose(pd.read_csv(f"out-{side}x{side}.csv")["k22"], values)
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(SystemExit, match=r"out\.csv compares tile sizes"):
+        run("fit", "x.npy", "--tile=4,4", "--targets=out.csv", "--column=k11", "-o", "k.model")
 
 
 @pytest.mark.parametrize(
@@ -141,6 +143,7 @@ def test_several_tile_sizes_give_the_mean_and_spread_of_each():
         ([*HEAT, "--plot=a.png"], "Give --tile several times"),
         ([*HEAT, "--tile=2,2", "--tile=2,2,2"], "both 2-D and 3-D"),
         ([*HEAT, "-o", "a.xlsx"], "name it a.csv"),
+        ([*HEAT, "-o", "a.tsv"], "name it a.csv"),
         ([*HEAT, "-o", "lab.csv"], "lab.csv exists, and is no table to resume"),
         ([*HEAT, "-o", "lab.csv", "--tile=3,3", "--tile=4,4"], "no table of tile sizes"),
         ([*HEAT, "-o", "3.npy.csv", "--tile=3,3", "--tile=4,4"], "figure would overwrite"),

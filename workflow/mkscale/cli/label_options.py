@@ -47,7 +47,7 @@ def add_label(commands: Any) -> None:
     axes = "load only these grid axes, counted from 0; axis 0 gives C11, k11 or tau1 (default: all)"
     add("--axis", type=values.wholes(0), action="extend", metavar="N[,N...]", help=axes)
     add("--tol", type=values.number, metavar="SHARE", help="the relative error (default: 1e-4)")
-    limit = "a sample that needs more iterations is marked as not converged"
+    limit = "a sample that needs more iterations is marked as not converged (default: 10000)"
     add("--max-iter", type=values.count, metavar="N", help=limit)
     add_reading(parser, several_tiles=True)
     add_computing(parser, device=False)

@@ -12,7 +12,6 @@ import numpy as np
 from mkscale.cli.outputs import check_outputs, check_plot_name, say
 from mkscale.csv_files import write_table
 from mkscale.data.formats import READERS, suffix_of
-from mkscale.data.formats.text import TEXT_SUFFIXES
 from mkscale.data.options import Grid
 from mkscale.data.ordering import some
 from mkscale.data.own_outputs import is_own_output
@@ -22,8 +21,8 @@ from mkscale.labelling.table import LabelTable
 from mkscale.labelling.tile_sizes import require_replaceable, summarize, tile_name
 from mkscale.quantities import diagonal
 
-# `mkscale fit` would not read a table with such a name as CSV.
-_NOT_CSV = {".xls", ".xlsx", ".xlsm", ".ods", *READERS} - set(TEXT_SUFFIXES)
+# A table with such a name would be taken for something other than CSV.
+_NOT_CSV = {".xls", ".xlsx", ".xlsm", ".ods", *READERS} - {".csv", ".txt", ".dat"}
 
 
 class Outputs:

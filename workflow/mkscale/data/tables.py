@@ -88,6 +88,11 @@ def read_table(path: Path, column: str) -> Table:
     workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
     readings = list(_sheets(path) if workbook else _splittings(path))
     found = [table for reading in readings if (table := _under_header(path, *reading, column))]
+    if any(rows and rows[0].cells[:3] == ["tile", "size", "quantity"] for _, rows in readings):
+        raise InputError(
+            f"{path} compares tile sizes, and holds no labels. Those of each size are beside it, "
+            f"with names such as {path.stem}-32x32x32{path.suffix}."
+        )
     if not found:
         rows = [row for _, rows in readings for row in rows[:10]]
         widest = max(rows, key=lambda row: sum(map(bool, row.cells)), default=Row("", []))
