@@ -32,8 +32,8 @@ def label(spec: Spec, labels: Path) -> None:
     except ConvergenceError as error:
         raise ConvergenceError(f"{store.path}, rows {start} to {stop - 1}: {error}") from None
     values = problem.columns(results, fractions_of(structures, phases))[name]
-    for row in np.flatnonzero(~np.isfinite(values)):
-        raise InputError(_why_no_value(name, store.column("sample")[start + row]))
+    if (missing := np.flatnonzero(~np.isfinite(values))).size:
+        raise InputError(_why_no_value(name, store.column("sample")[start + missing[0]]))
     write_json(labels, "targets", {"values": values.tolist()})
 
 

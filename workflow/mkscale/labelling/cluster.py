@@ -7,10 +7,10 @@ import warnings
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
+from mkscale.compute.base import Grid
 from mkscale.errors import InputError, MkscaleError
 from mkscale.labelling.batches import Batch, Outcomes
 from mkscale.labelling.pools import Pool
-from mkscale.physics.solver import Grid
 
 _ASK_CLUSTER_SECONDS = 2
 

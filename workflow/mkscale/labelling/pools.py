@@ -13,9 +13,10 @@ from multiprocessing.connection import Connection
 
 from threadpoolctl import threadpool_limits
 
+from mkscale.compute.base import Grid
 from mkscale.compute.memory import free_memory
 from mkscale.labelling.batches import Batch, Outcomes
-from mkscale.physics.solver import LARGE_VOXELS, Grid
+from mkscale.physics.solver import LARGE_VOXELS
 
 _PROCESS_BYTES = 200e6
 # With less work than this, processes would take longer to start than they save.

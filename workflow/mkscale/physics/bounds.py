@@ -24,7 +24,7 @@ def conductivity_bounds(fractions: np.ndarray, conductivity: np.ndarray, dims: i
 def elastic_bounds(
     fractions: np.ndarray, bulk: np.ndarray, shear: np.ndarray, dims: int
 ) -> tuple[Bounds, Bounds]:
-    """On the bulk and the shear modulus.
+    """The bounds on the bulk modulus, and those on the shear modulus.
 
     In Walpole's form, they hold even if one phase has the highest bulk modulus and another the
     highest shear modulus.

@@ -21,7 +21,7 @@ def per_phase(name: str, values: Sequence[float]) -> np.ndarray:
 
 
 def grid_axes(dims: int, axes: Sequence[int] | None) -> list[int]:
-    """Sorted, and each only once. None stands for all."""
+    """The chosen axes, sorted and each only once. None stands for all."""
     for axis in axes or ():
         if require_whole("`axis`", axis, 0) >= dims:
             raise InputError(f"`axis` is {axis}, but the grid has only the axes 0 to {dims - 1}.")

@@ -9,7 +9,7 @@ import numpy as np
 def bulk_and_shear(
     young: np.ndarray, poisson: np.ndarray, dims: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of isotropic phases. In 2-D the bulk modulus is that of plane strain."""
+    """The moduli of isotropic phases. In 2-D the bulk modulus is that of plane strain."""
     shear = young / (2 * (1 + poisson))
     return 2 * shear * (poisson / (1 - 2 * poisson) + 1 / dims), shear
 

@@ -3,22 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mkscale.compute import kernels
+from mkscale.compute.base import Grid
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError
 from mkscale.physics.material import Balance, Load, Material
 from mkscale.physics.minimize import dot, minimize_energy
 from mkscale.physics.plain import PlainProblem
-from mkscale.physics.solver import LARGE_VOXELS, Grid, Solver, Watcher
+from mkscale.physics.solver import LARGE_VOXELS, Solver, Watcher
 
 if TYPE_CHECKING:
     from mkscale.physics.tuned import TunedProblem
-
-Problem: TypeAlias = "PlainProblem | TunedProblem"
 
 _TUNED_VOXELS = 256  # Smaller samples are not worth compiling for.
 _TUNED_PHASES = 256  # The kernels keep a phase in a byte.
@@ -90,7 +89,10 @@ class PeriodicSolver(Solver):
         return np.where(np.outer(carries, carries), tensor * self.material.unit / structure.size, 0)
 
     def _settle(
-        self, problem: Problem, load: Load, progress: Callable[[float], object]
+        self,
+        problem: "PlainProblem | TunedProblem",
+        load: Load,
+        progress: Callable[[float], object],
     ) -> Balance | None:
         """The solution's balance, or None if the structure proves too soft for float32."""
         search, at_rest = problem.start(load)
@@ -132,7 +134,9 @@ class PeriodicSolver(Solver):
         fits = self.material.constants.shape[1] <= _TUNED_PHASES
         return fits and math.prod(grid) >= _TUNED_VOXELS and kernels.are_usable()
 
-    def _problem(self, structure: np.ndarray, team: Team, dtype: type) -> Problem:
+    def _problem(
+        self, structure: np.ndarray, team: Team, dtype: type
+    ) -> "PlainProblem | TunedProblem":
         if not self._is_tuned(structure.shape):
             return PlainProblem(structure, self.material, self.steps, dtype)
         from mkscale.physics.tuned import TunedProblem

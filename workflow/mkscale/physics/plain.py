@@ -11,11 +11,11 @@ import numpy as np
 import scipy.fft
 
 from mkscale.compute.arrays import Array, placed_like
-from mkscale.compute.base import namespace_of
+from mkscale.compute.base import Grid, namespace_of
 from mkscale.physics import willot
 from mkscale.physics.material import Balance, Load, Material, Rows
 from mkscale.physics.minimize import PlainSearch, dot
-from mkscale.physics.solver import Grid, Steps
+from mkscale.physics.solver import Steps
 
 
 class PlainProblem:

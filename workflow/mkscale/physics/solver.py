@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mkscale.compute.arrays import Array, check_phase_indices, to_host
+from mkscale.compute.base import Grid
 from mkscale.compute.cores import default_threads
 from mkscale.compute.memory import free_memory
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError
 
-Grid = tuple[int, ...]
 Steps = tuple[float, ...] | None  # a voxel's sides, of which the shortest is 1; None for a cube
 
 # From here on a sample keeps all cores busy, so such samples take turns.

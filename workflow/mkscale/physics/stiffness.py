@@ -11,9 +11,8 @@ from mkscale.errors import InputError
 from mkscale.physics import checks
 from mkscale.physics.material import Material, Rows
 from mkscale.physics.periodic import PeriodicSolver
+from mkscale.quantities import VOIGT, load_cases
 from mkscale.spacing import Sizes
-
-_VOIGT_ORDER = (0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)
 
 
 def effective_stiffness(
@@ -80,11 +79,10 @@ def stiffness_solver(
     max_iter: int = 10_000,
 ) -> PeriodicSolver:
     """Its load cases stretch each of the `axes`, and shear each pair of them, in Voigt's order."""
-    material, chosen = _material(dims, young, poisson), checks.grid_axes(dims, axes)
     return PeriodicSolver(
-        material=material,
-        loads=tuple(load for load in _VOIGT_ORDER if set(load) <= set(chosen)),
-        field_entries=tuple(load for load in _VOIGT_ORDER if max(load) < dims),
+        material=_material(dims, young, poisson),
+        loads=tuple(VOIGT[case] for case in load_cases("stiffness", checks.grid_axes(dims, axes))),
+        field_entries=tuple(VOIGT[case] for case in load_cases("stiffness", range(dims))),
         **checks.settings(dims, spacing, tol, max_iter),
     )
 

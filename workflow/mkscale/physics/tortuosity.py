@@ -9,12 +9,13 @@ import numpy as np
 
 from mkscale.compute import kernels
 from mkscale.compute.arrays import Array, as_structures, map_samples, to_host, warn_of_lone_cube
+from mkscale.compute.base import Grid
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError, require_whole
 from mkscale.physics import checks
 from mkscale.physics.pores import plain, tuned
 from mkscale.physics.pores.paths import crossing_pores
-from mkscale.physics.solver import Grid, Solver, Watcher
+from mkscale.physics.solver import Solver, Watcher
 from mkscale.spacing import Sizes
 
 _STORED_VALUE = 32  # From here on, a number looks like a grey level and not like a phase index.

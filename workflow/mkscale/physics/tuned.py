@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import scipy.fft
 
+from mkscale.compute.base import Grid
 from mkscale.compute.kernels import hartley, updates
 from mkscale.compute.kernels.compiler import widest_lanes
 from mkscale.compute.kernels.filters import Filter
@@ -19,7 +20,7 @@ from mkscale.physics import willot
 from mkscale.physics.material import Balance, Load, Material
 from mkscale.physics.minimize import dot
 from mkscale.physics.plain import Green, yielding
-from mkscale.physics.solver import Grid, Steps
+from mkscale.physics.solver import Steps
 
 
 class TunedProblem:
@@ -81,13 +82,15 @@ class TunedProblem:
 
 
 def bytes_held(grid: Grid, components: int, size: int) -> int:
-    """By a problem whose values have that size. Its rows have sums, and its waves have tables."""
+    """The memory of a problem whose values have that size."""
     layout = Layout(grid, components, widest_lanes())
-    vectors = components * (4 * size + (4 if size == 8 else 0))
+    per_voxel = 4 * components * size + 1  # for the four vectors, and the phase
+    if size == 8:
+        per_voxel += 4 * components  # for the preconditioner's float32 copy
     if not all(map(hartley.suits, grid)):
-        vectors += 16 * components + 8
-    rows, width = math.prod(layout.shape[1:3]), layout.shape[3]
-    return rows * (width * (vectors + 1) + 44 * layout.lanes + 100) + 2**20
+        per_voxel += 16 * components + 8  # for SciPy's spectra, and the waves
+    per_row = 11 * 4 * layout.lanes + 100  # for up to 11 vectors of sums, and the filter's tables
+    return math.prod(layout.shape[1:3]) * (layout.shape[3] * per_voxel + per_row) + 2**20
 
 
 def _preconditioner(

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.base import namespace_of
-from mkscale.physics.solver import Grid, Steps
+from mkscale.compute.base import Grid, namespace_of
+from mkscale.physics.solver import Steps
 
 
 def gradient(field: Array, steps: Steps) -> list[Array]:
@@ -46,7 +46,7 @@ def wave_factors(grid: Grid, steps: Steps) -> list[np.ndarray]:
     for axis, size in enumerate(grid):
         frequencies = np.fft.fftfreq(size)
         # It is exactly zero at an even axis's highest frequency, where the cosine only rounds to 0.
-        summed = 2 * np.cos(math.pi * frequencies) * (abs(frequencies) < 0.5 - 1e-9)
+        summed = np.where(abs(frequencies) < 0.5 - 1e-9, 2 * np.cos(math.pi * frequencies), 0)
         difference = 2 * np.sin(math.pi * frequencies) / (steps[axis] if steps else 1)
         factors.append(np.stack([difference if n == axis else summed for n in range(len(grid))]))
     return factors

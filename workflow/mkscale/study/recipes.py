@@ -175,7 +175,7 @@ def _solving(target: Target, info: DatasetInfo) -> Settings:
 
 
 def _quantity(target: Target) -> str:
-    """For the axis of a figure."""
+    """The target's name on the axis of a figure."""
     if target.property == "stiffness" and not target.quantity().startswith("nu"):
         return f"{target.quantity()} (units of Young's modulus)"
     return target.component or str(target.property)

@@ -32,7 +32,7 @@ def _folded_sums(values: Sequence[Value]) -> list[Complex]:
     """Cosines see only a signal's even part, and sines only its odd part."""
     size = len(values)
     places = range(1, size // 2 + 1)
-    even = {n: values[n] + values[-n] * (2 * n < size) for n in places}
+    even = {n: values[n] + values[-n] if 2 * n < size else values[n] for n in places}
     odd = {n: values[n] - values[-n] for n in places}
     return [
         (

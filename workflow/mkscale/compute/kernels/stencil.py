@@ -62,7 +62,11 @@ class Stencil:
     @property
     def sums_shape(self) -> tuple[int, ...]:
         """Each row has sums of its own, so that they do not depend on the threads."""
-        return 1 + self.entries * self.is_loaded, self.layout.grid[0] * self.layout.rows, self.lanes
+        return (
+            1 + self.entries if self.is_loaded else 1,
+            self.layout.grid[0] * self.layout.rows,
+            self.lanes,
+        )
 
     @property
     def scratch_shape(self) -> tuple[int, ...]:
@@ -99,14 +103,14 @@ class _Writer:
         """
         layout = self.stencil.layout
         (_, plane_stride, row_stride), planes, rows = layout.strides, layout.grid[0], layout.rows
-        in_3d = len(layout.grid) == 3
+        sideways = len(layout.grid) - 2  # In 2-D there is no neighbouring row.
         for plane in self.code.between(start - 1, stop):
-            for count in self.code.range(rows + in_3d):
-                row = count - in_3d
+            for count in self.code.range(rows + sideways):
+                row = count - sideways
                 corners = [
                     (plane + (planes + up)) % planes * plane_stride
                     + (row + (rows + over)) % rows * row_stride
-                    for up, over in itertools.product((0, 1), range(1 + in_3d))
+                    for up, over in itertools.product((0, 1), range(1 + sideways))
                 ]
                 to_plane, to_row = plane.at_least(start), row.at_least(0)
                 self._stress_row(corners, to_plane * rows + to_row)
@@ -117,8 +121,7 @@ class _Writer:
         count, rows, lanes = stencil.sums_shape
         last = (size - 1) // lanes * lanes
 
-        def terms(column: Value | int) -> list[Value]:
-            inside = size - last if isinstance(column, int) else None
+        def terms(column: Value | int, inside: int | None = None) -> list[Value]:
             gradient = self._gradient(corners, column, inside)
             stress = stencil.law(self._constants(corners[0] + column, inside), gradient)
             entries = _flat(stress)
@@ -126,7 +129,7 @@ class _Writer:
                 (self._scratch_row(place) + column).store(entries[place])
             return [dot(entries, _flat(gradient)), *entries][:count]
 
-        totals = terms(last)
+        totals = terms(last, inside=size - last)
         if last:
             totals = [
                 a + b for a, b in zip(totals, self.code.sums(last, terms, lanes), strict=True)
@@ -170,12 +173,12 @@ class _Writer:
         layout, lanes = self.stencil.layout, self.stencil.lanes
         size, dims = layout.grid[-1], len(layout.grid)
 
-        def push(column: Value | int) -> None:
+        def push(column: Value | int, *, is_first: bool = False) -> None:
             pairs = {}
             for place in set(self._stress_places):
                 line = self._scratch_row(place)
                 here = (line + column).load()
-                if isinstance(column, int):
+                if is_first:  # Behind it lies the row's end.
                     end = (line + (size - 1)).repeated()
                     pairs[place] = here, here.lanes([lanes, *range(lanes - 1)], end)
                 else:
@@ -195,7 +198,7 @@ class _Writer:
                 )
                 (forces + component * layout.strides[0] + column).store(force)
 
-        push(0)
+        push(0, is_first=True)
         if size > lanes:
             for column in self.code.range(size - lanes, lanes):
                 push(column + lanes)

@@ -14,9 +14,8 @@ from mkscale.physics.pores.graph import Graph
 from mkscale.physics.pores.network import Network
 from mkscale.physics.pores.strips import Matrix
 
-_EXACT = (
-    1000  # A graph of this size is solved exactly, and so is one that is tiny beside the first.
-)
+# A graph of this size is solved exactly, and so is one that is tiny beside the first.
+_EXACT = 1000
 _STEPS = 2  # on each coarse level, for each step on the one above
 _SHRINKAGE = 3  # It must be more than the steps, or the coarse levels would take most of the time.
 
