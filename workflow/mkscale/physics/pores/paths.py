@@ -12,7 +12,7 @@ def crossing_pores(pores: np.ndarray, axes: tuple[int, ...]) -> list[np.ndarray]
         touches = np.zeros((2, count + 1), bool)
         for end in (0, -1):
             touches[end, np.moveaxis(clusters, axis, 0)[end]] = True
-        crosses = touches.all(axis=0)
+        crosses = touches[0] & touches[-1]
         crosses[0] = False  # the other phases
         masks.append(crosses[clusters])
     return masks
