@@ -13,7 +13,7 @@ import pytest
 from mkscale import conductivity_tensor, effective_stiffness, stiffness_tensor, synthesize
 from mkscale.compute.kernels.hartley import hartley
 from mkscale.compute.threads import Team
-from mkscale.physics import periodic, solver, tuned
+from mkscale.physics import shelf, solver, tuned
 from mkscale.physics.conductivity import conductivity_solver
 from mkscale.physics.plain import PlainProblem
 from mkscale.physics.solver import Watcher
@@ -94,16 +94,16 @@ def test_a_thin_path_between_voids_is_solved_to_tol():
     np.testing.assert_allclose(found[0], np.diag([1 / 240, 0, 0]), rtol=1e-4)
 
 
-def test_a_large_sample_has_one_answer_on_any_threads(monkeypatch):
+def test_neither_threads_nor_a_temporary_file_change_the_answer(monkeypatch):
     (x,), stiffness = synthesize(1, shape=GRID), stiffness_solver(3, **MATERIAL)
     small, sizes = stiffness.solve(x), []
-    for module in (solver, periodic):
-        monkeypatch.setattr(module, "LARGE_VOXELS", x.size)
+    monkeypatch.setattr(solver, "LARGE_VOXELS", x.size)
+    monkeypatch.setattr(shelf, "IN_MEMORY_BYTES", 20 * x.size)
     monkeypatch.setattr(solver, "Team", lambda size: sizes.append(size) or Team(size))
     alone, shared = stiffness.solve(x, threads=1), stiffness.solve(x, threads=5)
     assert sizes == [1, 5]
     np.testing.assert_array_equal(alone, shared)
-    np.testing.assert_allclose(alone, small, atol=1e-6 * small[0, 0])
+    np.testing.assert_array_equal(alone, small)
 
 
 def test_large_samples_of_one_thread_each_are_solved_side_by_side(monkeypatch):

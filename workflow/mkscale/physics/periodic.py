@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,10 @@ from mkscale.compute.base import Grid
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError
 from mkscale.physics.material import Balance, Load, Material
-from mkscale.physics.minimize import dot, minimize_energy
+from mkscale.physics.minimize import minimize_energy
 from mkscale.physics.plain import PlainProblem
-from mkscale.physics.solver import LARGE_VOXELS, Solver, Watcher
+from mkscale.physics.shelf import IN_MEMORY_BYTES, Shelf
+from mkscale.physics.solver import Solver, Watcher
 
 if TYPE_CHECKING:
     from mkscale.physics.tuned import TunedProblem
@@ -54,8 +56,9 @@ class PeriodicSolver(Solver):
         """The counts of plain arrays are rounded up from traced peaks."""
         size = 4 if self._starts_in_float32 and not self.material.has_voids else 8
         components, voxels = self.material.components, math.prod(grid)
-        kept_size = 2 if self._keeps_halves(voxels) else size
-        kept = (len(self.loads) - 1) * components * kept_size * voxels
+        shelved = (len(self.loads) - 1) * components * size * voxels
+        # One component at a time is copied to the shelf or from it.
+        kept = min(shelved, IN_MEMORY_BYTES) + size * voxels if shelved else 0
         if not self._is_tuned(grid):
             return kept + (12 * components + 10) * size * voxels
         from mkscale.physics.tuned import bytes_held
@@ -65,28 +68,33 @@ class PeriodicSolver(Solver):
 
     def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
         self.require_phases(int(structure.max()) + 1)
-        problem = self._problem(
-            structure, team, np.float32 if self._starts_in_float32 else np.float64
-        )
+        with closing(Shelf()) as earlier:
+            tensor = self._energies(structure, watcher, team, earlier)
+        carries = tensor.diagonal() > 0
+        return np.where(np.outer(carries, carries), tensor * self.material.unit / structure.size, 0)
+
+    def _energies(
+        self, structure: np.ndarray, watcher: Watcher, team: Team, earlier: Shelf
+    ) -> np.ndarray:
+        """The mutual energy of each pair of load cases, summed over the voxels."""
+        dtype = np.float32 if self._starts_in_float32 else np.float64
+        problem = self._problem(structure, team, dtype)
         tensor = np.zeros((len(self.loads),) * 2)
-        earlier: list[tuple[np.ndarray, float]] = []
         for case, load in enumerate(self.loads):
             progress = watcher.progress_of(case, len(self.loads))
             while not (balance := self._settle(problem, load, progress)):
                 del problem  # There may be no room for both.
                 problem = self._problem(structure, team, np.float64)
             tensor[case, case] = balance.energy
-            for other, (solution, scale) in enumerate(earlier):
+            for other, work in enumerate(earlier.work_of(balance.forces)):
                 # The mean stress has an error of first order, which the forces' work cancels.
-                mutual = balance.stress[self.loads[other]] + scale * dot(solution, balance.forces)
-                tensor[case, other] = tensor[other, case] = mutual
+                tensor[case, other] = tensor[other, case] = balance.stress[self.loads[other]] + work
             if watcher.field:
                 watcher.field(case, self._field(structure, problem.solution, load))
             if case < len(self.loads) - 1:
-                earlier.append(self._kept(problem.solution, structure.size))
+                earlier.add(problem.solution)
             del balance  # It holds on to the problem's vectors.
-        carries = tensor.diagonal() > 0
-        return np.where(np.outer(carries, carries), tensor * self.material.unit / structure.size, 0)
+        return tensor
 
     def _settle(
         self,
@@ -142,17 +150,6 @@ class PeriodicSolver(Solver):
         from mkscale.physics.tuned import TunedProblem
 
         return TunedProblem(structure, self.material, self.steps, dtype, team)
-
-    def _keeps_halves(self, voxels: int) -> bool:
-        """A kept solution gives only a small correction, and many voxels average its rounding."""
-        return voxels >= LARGE_VOXELS and self._starts_in_float32 and not self.material.has_voids
-
-    def _kept(self, solution: np.ndarray, voxels: int) -> tuple[np.ndarray, float]:
-        """A copy, and the factor by which it was scaled down."""
-        if not self._keeps_halves(voxels):
-            return solution.copy(), 1
-        scale = float(max(solution.max(), -solution.min())) or 1
-        return np.divide(solution, scale, out=np.empty(solution.shape, np.float16)), scale
 
     def _field(self, structure: np.ndarray, solution: np.ndarray, load: Load) -> np.ndarray:
         problem = PlainProblem(structure, self.material, self.steps, solution.dtype.type)
