@@ -108,7 +108,9 @@ def tortuosity_goals(python, electrode):
     for sweeps, seconds, error in race.their_checks:
         print(f"TauFactor: {seconds:.1f} s for {sweeps} sweeps, error {error:.1e}")
     print(f"Tortuosity of 256³: {race.our_seconds:.2f} s, error {race.our_error:.1e}", flush=True)
+    roughly = next(seconds for _, seconds, error in race.their_checks if error <= 5e-3)
     return [
+        ("tortuosity, against TauFactor to 0.5 %", roughly / race.our_seconds, ">=", 3),
         ("tortuosity, times as fast as TauFactor", race.their_seconds / race.our_seconds, ">=", 3),
         ("tortuosity, error", race.our_error, "<=", 1e-4),
     ]
