@@ -13,7 +13,7 @@ from mkscale.errors import InputError
 from mkscale.quantities import MATERIAL_KEYS, components, phase_index
 from mkscale.study.layout import Layout
 
-# About ten seconds of solving: little to lose to an interruption, and much beside start-up.
+# This is a few seconds of solving, which is little to lose to an interruption.
 _LABEL_VOXELS = 50 * 51**3
 _MOST_LABELS, _MOST_LABEL_JOBS = 2000, 20_000
 
