@@ -1,6 +1,7 @@
 """The parity plot of `mkscale fit`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib
@@ -8,6 +9,18 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mkscale.report.style import RC_PARAMS, caption, look, save
+
+
+@dataclass(frozen=True)
+class Parity:
+    """One target's values, for each sample that the model is tried on."""
+
+    name: str
+    measured: np.ndarray
+    predicted: np.ndarray
+    low: np.ndarray | None
+    high: np.ndarray | None
+    baseline: np.ndarray | None
 
 
 def save_parity(

@@ -1,0 +1,1 @@
+"""One HTML file about a fitted model, which needs neither a network nor JavaScript."""
