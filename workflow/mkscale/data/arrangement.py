@@ -49,6 +49,11 @@ class Arrangement:
             )
         return tile, tuple(size // side for size, side in zip(self.grid, tile, strict=True))
 
+    def corners(self, tile: Grid | None) -> np.ndarray:
+        """The first voxel of each tile of one structure, shaped (tiles, axes)."""
+        tile, counts = self.tiling(tile)
+        return np.indices(counts).reshape(len(counts), -1).T * np.array(tile)
+
     def pieces(self, tile: Grid | None) -> Iterator["Piece"]:
         array, (tile, counts) = self.array, self.tiling(tile)
         rows, row_voxels = array.shape[0], math.prod(array.shape[1:])

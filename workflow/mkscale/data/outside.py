@@ -90,4 +90,4 @@ def keeping(source: Source, places: np.ndarray, outside: float, *, quiet: bool =
             "and are dropped. To keep their inner parts, cut them with `tile`.",
             stacklevel=2,
         )
-    return replace(source, kept=kept)
+    return replace(source.only(kept), touching=int(np.count_nonzero(~kept)))

@@ -3,7 +3,6 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +28,13 @@ class Source:
     tile: Grid | None
     spacing: Spacing | None
     kept: np.ndarray | None = None  # for each sample, if some are dropped
+    touching: int = 0  # how many of the dropped ones touch the outside
+
+    def only(self, mask: np.ndarray) -> "Source":
+        """With just those of its present samples that `mask` marks."""
+        kept = np.ones(self.samples, bool) if self.kept is None else self.kept.copy()
+        kept[np.flatnonzero(kept)] = mask
+        return replace(self, kept=kept)
 
     @property
     def grid(self) -> Grid:
@@ -72,16 +78,32 @@ class Source:
     def all_names(self) -> list[str]:
         """A file's name or an index in a stack, and after @ the corner of a tile."""
         return [
-            f"{index if one.stacked else one.label}{corner}"
+            f"{index if one.stacked else one.label}{ending}"
             for one in self.arrangements
-            for index, corner in itertools.product(range(one.count), self._corners(one))
+            for index, ending in itertools.product(range(one.count), self._endings(one))
         ]
 
-    def _corners(self, arrangement: Arrangement) -> Iterator[str]:
-        tile, counts = arrangement.tiling(self.tile)
-        steps = (range(0, side * count, side) for side, count in zip(tile, counts, strict=True))
-        for corner in itertools.product(*steps):
-            yield "@" + "_".join(map(str, corner)) if self.tile else ""
+    def _endings(self, arrangement: Arrangement) -> list[str]:
+        corners = arrangement.corners(self.tile).tolist()
+        return ["@" + "_".join(map(str, corner)) for corner in corners] if self.tile else [""]
+
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """The number of the file, or of the entry of a stack, that each sample comes from."""
+        tiles = [math.prod(one.tiling(self.tile)[1]) for one in self.arrangements]
+        tiles_in_each = np.repeat(tiles, [one.count for one in self.arrangements])
+        return self._of_kept(np.repeat(np.arange(len(tiles_in_each)), tiles_in_each))
+
+    @cached_property
+    def corners(self) -> np.ndarray:
+        """Each sample's first voxel, shaped (samples, axes). Beside volumes, an image has z = 0."""
+        axes = max(len(one.grid) for one in self.arrangements)
+        each = [np.tile(one.corners(self.tile), (one.count, 1)) for one in self.arrangements]
+        padded = [np.pad(part, [(0, 0), (axes - part.shape[1], 0)]) for part in each]
+        return self._of_kept(np.concatenate(padded))
+
+    def _of_kept(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.kept is None else rows[self.kept]
 
     @property
     def description(self) -> str:
@@ -89,7 +111,9 @@ class Source:
         text = f"{self.samples:,} {noun} of {'×'.join(map(str, self.grid))}"
         whole = self.samples if self.kept is None else len(self.kept)
         stored = sum(one.count * math.prod(one.grid) for one in self.arrangements)
-        notes = [f"{whole - self.samples:,} more touch the outside"] if whole > self.samples else []
+        notes = [f"{self.touching:,} more touch the outside"] if self.touching else []
+        if others := whole - self.samples - self.touching:
+            notes.append(f"{others:,} more {'is' if others == 1 else 'are'} left out")
         if cut_off := 1 - whole * math.prod(self.grid) / stored:
             notes.append(f"the tiles leave out {cut_off:.1%} of the voxels")
         return f"{text} ({'; '.join(notes)})" if notes else text
