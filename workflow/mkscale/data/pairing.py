@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from mkscale.data.formats import SUFFIX_PATTERN
@@ -23,34 +23,63 @@ def may_name_samples(header: str) -> bool:
     return bool(_NAME_HEADER.fullmatch(header) or re.fullmatch(f"{_COUNTER}s?", header))
 
 
-def paired_rows(
-    table: Table, names: Sequence[str], target: int, stack: bool
-) -> tuple[list[Row], str | None]:
-    """The row of each sample, and the header of the name column if one decided that.
+class NoSuchSample(InputError):
+    """The row may be that of a sample which was dropped."""
 
-    The samples of a `stack` have no names, only their places in it.
+
+def paired_rows(
+    table: Table, names: Sequence[str], targets: Collection[int], stack: bool
+) -> tuple[dict[int, Row], str | None]:
+    """For a table with as many rows as samples: the row of each, and the name column's header.
+
+    Without such a column, they pair by order. The samples of a `stack` have no names, only their
+    places in it.
     """
+    columns = _columns(table, names, targets, stack)
+    if column := _of_names(columns, stack) or _of_numbers(table, columns, stack):
+        return _by_name(table, column.position, column.find), column.header
+    for column in columns:
+        if column.says_names and column.is_numeric:
+            _warn_if_out_of_step(table, column)
+    return dict(enumerate(table.rows)), None
+
+
+def named_rows(
+    table: Table, names: Sequence[str], targets: Collection[int], stack: bool
+) -> tuple[dict[int, Row], str | None]:
+    """Likewise for a table of only some samples, which has no pairs unless a column names them."""
+    columns = _columns(table, names, targets, stack) if table.rows else []
+    # Among many numbered samples, a few whole numbers of any meaning would find some.
+    columns = [c for c in columns if not c.is_numeric or may_name_samples(c.header)]
+    column = _of_names(columns, stack) or _of_numbers(table, columns, stack)
+    # Here 1, 2, 3 under 'sample' cannot stand for an order, so they are names.
+    column = column or next((c for c in columns if c.says_names and c.share_named), None)
+    if not column:
+        return {}, None
+    rows = _by_name(table, column.position, column.find)
+    if stack and column.find.names != names and len(names) - 1 not in rows:
+        raise InputError(
+            f"{table.path}: the numbers in '{column.header}' could count the samples from 0 or "
+            f"from 1. Add a row for sample 0 if they count from 0, or else for {len(names)}. Its "
+            "other cells may be empty."
+        )
+    return rows, column.header
+
+
+def _columns(
+    table: Table, names: Sequence[str], targets: Collection[int], stack: bool
+) -> list["_Column"]:
     finder, columns = Finder(names), []
     from_one = Finder([str(int(name) + 1) for name in names]) if stack else finder
     for position, header in enumerate(table.header):
         # A table of labels has dozens of columns, which take long to try and name nothing.
-        if position != target and (header == "sample" or not table.is_of_labels):
+        if position not in targets and (header == "sample" or not table.is_of_labels):
             cells = [row[position] for row in table.rows]
             stems = set(map(_stem, cells))
-            find = finder if "0" in stems or stems == set(names) else from_one
+            from_zero = "0" in stems or stems == set(names) or table.is_of_labels
+            find = finder if from_zero else from_one
             columns.append(_Column(position, header, cells, find, [find(cell) for cell in cells]))
-    if column := _of_names(columns, stack) or _of_numbers(table, columns, stack):
-        return _by_name(table, column.position, column.find), column.header
-    if len(table.rows) != len(names):
-        raise InputError(
-            f"{table.path} has {len(table.rows)} rows of '{table.header[target]}', but there "
-            f"are {len(names)} samples. Give one row for each sample, in their order"
-            + ("." if stack else ", or add a column 'name'.")
-        )
-    for column in columns:
-        if column.says_names and column.is_numeric:
-            _warn_if_out_of_step(table, column)
-    return table.rows, None
+    return columns
 
 
 class Finder:
@@ -119,7 +148,8 @@ class _Column:
 
     @property
     def share_named(self) -> float:
-        return len({found[0] for found in self.found if len(found) == 1}) / len(self.find.names)
+        named = {found[0] for found in self.found if len(found) == 1}
+        return len(named) / min(len(self.cells), len(self.find.names))
 
 
 def _of_names(columns: list[_Column], stack: bool) -> _Column | None:
@@ -161,7 +191,7 @@ def _warn_if_out_of_step(table: Table, column: _Column) -> None:
             return
 
 
-def _by_name(table: Table, position: int, find: Finder) -> list[Row]:
+def _by_name(table: Table, position: int, find: Finder) -> dict[int, Row]:
     paired: dict[int, Row] = {}
     for row in table.rows:
         found, start = find(row[position]), f"{table.path}, {row.place}"
@@ -170,7 +200,7 @@ def _by_name(table: Table, position: int, find: Finder) -> list[Row]:
             remedy = (
                 "Correct or remove that row" if others_fit else "No row fits, so use those names"
             )
-            raise InputError(
+            raise NoSuchSample(
                 f"{start}: '{table.header[position]}' holds {row[position]!r}, but no sample has "
                 f"that name. The samples are {some(find.names)}. {remedy}."
             )
@@ -181,8 +211,4 @@ def _by_name(table: Table, position: int, find: Finder) -> list[Row]:
             earlier = paired[found[0]].place
             raise InputError(f"{start} repeats the name {row[position]!r} of {earlier}. Keep one.")
         paired[found[0]] = row
-    if missing := [name for index, name in enumerate(find.names) if index not in paired]:
-        raise InputError(
-            f"{table.path} has no row for {some(missing)}. Add one, or leave the sample out."
-        )
-    return [paired[index] for index in range(len(find.names))]
+    return paired

@@ -49,6 +49,9 @@ class Table:
         """Whether `mkscale label` wrote it."""
         return {"sample", "fraction0", "converged"} <= set(self.header)
 
+    def position(self, column: str) -> int:
+        return self.header.index(folded(column))
+
 
 def folded(text: str) -> str:
     """Without differences of case, spacing or Unicode form."""
@@ -77,7 +80,7 @@ def refuse_ambiguous_marks(table: Table, position: int) -> None:
             )
 
 
-def read_table(path: Path, column: str) -> Table:
+def read_table(path: Path, column: str, *others: str) -> Table:
     """Its header has `column` as a cell with a number below, since a title may have it too."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Paths start from the working folder.")
@@ -101,8 +104,12 @@ def read_table(path: Path, column: str) -> Table:
     if workbook and len(found := [table for table in found if table.rows] or found[:1]) > 1:
         raise InputError(f"{path} has the column '{column}' on several sheets. Keep it on one.")
     table = max(found, key=lambda table: sum(map(bool, table.header)))
-    if table.header.count(folded(column)) > 1:
-        raise InputError(f"{path} has the column '{column}' twice. Rename one.")
+    for name in (column, *others):
+        if folded(name) not in table.header:
+            seen = ", ".join(filter(None, table.header))[:300]
+            raise NoSuchColumn(f"{path} has no column '{name}' beside '{column}'. It has {seen}.")
+        if table.header.count(folded(name)) > 1:
+            raise InputError(f"{path} has the column '{name}' twice. Rename one.")
     for row in table.rows if table.delimiter else []:
         if any(cell.strip() for cell in row.cells[len(table.header) :]):
             raise InputError(

@@ -1,11 +1,11 @@
-"""Measured targets: a column of a table, or an array."""
+"""Measured targets: columns of a table, or arrays."""
 
-import math
 import warnings
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,18 +13,11 @@ from mkscale.data.formats import ARRAY_FORMATS, open_array, suffix_of
 from mkscale.data.formats.base import SourceArray
 from mkscale.data.formats.choice import Choice
 from mkscale.data.named_arrays import table_with_names
-from mkscale.data.ordering import counters, disputed
-from mkscale.data.pairing import paired_rows
+from mkscale.data.ordering import counters, disputed, some
+from mkscale.data.pairing import NoSuchSample, named_rows, paired_rows
 from mkscale.data.sources import Source
-from mkscale.data.tables import (
-    WORKBOOK_SUFFIXES,
-    Row,
-    Table,
-    folded,
-    number_in,
-    read_table,
-    refuse_ambiguous_marks,
-)
+from mkscale.data.tables import Row, Table, read_table, refuse_ambiguous_marks
+from mkscale.data.target_cells import Gaps, did_not_converge, target_in
 from mkscale.errors import InputError
 
 
@@ -45,12 +38,26 @@ class Samples(NamedTuple):
     def numbered(cls, count: int) -> "Samples":
         return cls(list(map(str, range(count))))
 
+    @property
+    def indices(self) -> list[int]:
+        """Of those that are kept."""
+        return [i for i in range(len(self.names)) if self.kept is None or self.kept[i]]
 
-class Targets(NamedTuple):
-    values: np.ndarray
+    @property
+    def is_stack(self) -> bool:
+        return not self.files and self.names[0].isdigit()
+
+
+@dataclass(frozen=True)
+class Targets:
+    values: np.ndarray  # with a row for each sample that is kept
     first_pairs: str
     paired_by: str | None  # the name column; without one, they pair by order
-    parts: tuple[Path, ...] = ()  # other files that were read
+    parts: tuple[Path, ...]  # other files that were read
+    unconverged: np.ndarray  # for each sample, whether that is why its values are NaN
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.values, self.first_pairs, self.paired_by, self.parts))
 
 
 def holds_arrays(path: Path) -> bool:
@@ -58,29 +65,58 @@ def holds_arrays(path: Path) -> bool:
 
 
 def read_targets(path: Path, column: str, samples: Samples, *, gaps: bool = False) -> Targets:
-    """A target for each sample that is kept. With `gaps`, a label that did not converge is NaN."""
-    kept = np.ones(len(samples.names), bool) if samples.kept is None else samples.kept
-    parts: tuple[Path, ...] = ()
+    """One target for each sample that is kept, as a study needs."""
+    targets = _read(path, [column], samples, Gaps(unconverged=gaps))
+    return replace(targets, values=targets.values[:, 0])
+
+
+def read_columns(
+    path: Path,
+    columns: Sequence[str],
+    samples: Samples,
+    *,
+    gaps: bool = False,
+    labelled_only: bool = False,
+) -> Targets:
+    """Targets shaped (samples, columns).
+
+    With `gaps`, a label that did not converge is NaN. With `labelled_only`, so is any that is
+    missing.
+    """
+    way_out = " To use just the samples that have a label, set `labelled_only`."
+    targets = _read(path, columns, samples, Gaps(gaps, labelled_only, way_out))
+    for column, values in zip(columns, targets.values.T, strict=True):
+        if np.isnan(values).all() and not targets.unconverged.any():
+            raise InputError(f"{path} has no value of '{column}' for any sample. Add some.")
+    return targets
+
+
+class _Found(NamedTuple):
+    values: np.ndarray  # shaped (samples, columns)
+    paired_by: str | None
+    unconverged: np.ndarray
+
+
+def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: Gaps) -> Targets:
     if holds_arrays(path):
-        array = open_array(path, Choice(None if suffix_of(path) == ".npy" else column))
-        parts = array.parts
-        # In the structures' own file, each target is in its sample's row.
-        table = None if samples.path == path.resolve() else table_with_names(path, array, column)
-        if table:
-            values, paired_by = _from_table(table, column, samples, kept, gaps)
-        else:
-            values, paired_by = _from_array(array, kept), None
+        arrays = _open_arrays(path, columns)
+        found = [_from_array(path, array, column, samples, gaps) for column, array in arrays]
     else:
-        values, paired_by = _from_table(read_table(path, column), column, samples, kept, gaps)
-    pairs = _first_pairs(list(compress(samples.names, kept)), values)
-    if paired_by is None and len(samples.files) > 1:
+        arrays, found = [], [_from_table(read_table(path, *columns), columns, samples, gaps)]
+    values = np.hstack([one.values for one in found])
+    pairs = _first_pairs([samples.names[index] for index in samples.indices], values)
+    by_order = any(one.paired_by is None for one in found)
+    if by_order and len(samples.files) > 1:
         _check_order(path, samples.files, pairs)
-    return Targets(values, pairs, paired_by, parts)
+    parts = tuple(dict.fromkeys(part for _, array in arrays for part in array.parts))
+    paired_by = None if by_order else found[0].paired_by
+    return Targets(values, pairs, paired_by, parts, found[0].unconverged)
 
 
 def _first_pairs(names: Sequence[str], values: np.ndarray) -> str:
-    pairs = [f"{name} = {value:.6g}" for name, value in zip(names[:3], values, strict=False)]
-    return ", ".join([*pairs, "…"] if len(names) > 3 else pairs)
+    rows = np.flatnonzero(~np.isnan(values).all(axis=1))
+    pairs = [f"{names[row]} = {' / '.join(f'{y:.6g}' for y in values[row])}" for row in rows[:3]]
+    return ", ".join([*pairs, "…"] if len(rows) > 3 else pairs)
 
 
 def _check_order(path: Path, files: Sequence[str], pairs: str) -> None:
@@ -96,60 +132,82 @@ def _check_order(path: Path, files: Sequence[str], pairs: str) -> None:
         )
 
 
-def _from_array(array: SourceArray, kept: np.ndarray) -> np.ndarray:
-    if array.grid not in ((len(kept),), (kept.sum(),)):
+def _open_arrays(path: Path, columns: Sequence[str]) -> list[tuple[str, SourceArray]]:
+    is_single = suffix_of(path) == ".npy"
+    if is_single and len(columns) > 1:
+        raise InputError(
+            f"{path} is a single array, so it cannot hold {some(columns)}. Save them in an .npz "
+            "file or a table, each under its name."
+        )
+    return [(name, open_array(path, Choice(None if is_single else name))) for name in columns]
+
+
+def _from_array(
+    path: Path, array: SourceArray, column: str, samples: Samples, gaps: Gaps
+) -> _Found:
+    # In the structures' own file, each target is in its sample's row.
+    if samples.path != path.resolve() and (table := table_with_names(path, array, column)):
+        return _from_table(table, [column], samples, gaps)
+    kept = np.array(samples.indices)
+    if array.grid not in ((len(samples.names),), (len(kept),)):
         raise InputError(
             f"{array.name} has the shape {array.shape}, "
-            f"but must hold one number for each of the {kept.sum()} samples."
+            f"but must hold one number for each of the {len(kept)} samples."
+            + " Give NaN for those without a label, and set `labelled_only`."
+            * bool(gaps.way_out)
         )
     values = array.rows(0, array.shape[0]).astype(np.float64).ravel()
-    rows = np.flatnonzero(kept) if len(values) == len(kept) else np.arange(len(values))
+    rows = kept if len(values) == len(samples.names) else np.arange(len(values))
     for index in rows[~np.isfinite(values[rows])]:
-        raise InputError(f"{array.name} holds {values[index]} for sample {index}. Correct it.")
-    return values[rows]
+        problem = f"{array.name} holds {values[index]} for sample {index}. Correct it."
+        if np.isinf(values[index]):
+            raise InputError(problem)
+        gaps.admit(problem)
+    return _Found(values[rows, None], None, np.zeros(len(rows), bool))
 
 
-def _from_table(
-    table: Table, column: str, samples: Samples, kept: np.ndarray, gaps: bool
-) -> tuple[np.ndarray, str | None]:
-    names, stack = samples.names, not samples.files and samples.names[0].isdigit()
-    position = table.header.index(folded(column))
-    refuse_ambiguous_marks(table, position)
-    if len(table.rows) == len(names) and not kept.all():
-        rows, paired_by = paired_rows(table, names, position, stack)
-        rows = list(compress(rows, kept))
-    else:
-        for row in table.rows:  # A row of units is best named before it upsets the count.
-            _number(table, row, column, gaps)
-        rows, paired_by = paired_rows(table, list(compress(names, kept)), position, stack)
-    values = [_number(table, row, column, gaps) for row in rows]
-    return np.array(values), paired_by
+def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: Gaps) -> _Found:
+    for column in columns:
+        refuse_ambiguous_marks(table, table.position(column))
+    rows, paired_by = _rows_by_sample(table, columns, samples, gaps)
+    if missing := [samples.names[index] for index in samples.indices if index not in rows]:
+        gaps.admit(
+            f"{table.path} has no row for {some(missing)}. Add one, or leave the sample out."
+        )
+    values = np.full((len(samples.indices), len(columns)), np.nan)
+    unconverged = np.zeros(len(values), bool)
+    for place, row in enumerate(map(rows.get, samples.indices)):
+        if row:
+            values[place] = [target_in(table, row, column, gaps) for column in columns]
+            unconverged[place] = did_not_converge(table, row)
+    return _Found(values, paired_by, unconverged)
 
 
-def _number(table: Table, row: Row, column: str, gaps: bool) -> float:
-    if gaps and table.is_of_labels and row[table.header.index("converged")].lower() == "false":
-        return math.nan
-    path, text = table.path, row[table.header.index(folded(column))]
-    if math.isnan(value := number_in(text)):
-        unsaved = ", or a formula with no saved result" * (path.suffix.lower() in WORKBOOK_SUFFIXES)
-        found = f"holds {text!r}" if text else f"is empty{unsaved}"
-        remedy = _why_unlabelled(table, row, folded(column)) or "Write a plain number there."
-        raise InputError(f"{path}, {row.place}: '{column}' {found}. {remedy}")
-    return value
-
-
-def _why_unlabelled(table: Table, row: Row, column: str) -> str | None:
-    """The reason and the remedy, if the table is one that `mkscale label` wrote."""
-    if not table.is_of_labels:
-        return None
-    converged = row[table.header.index("converged")].lower()
-    if not converged:
-        return "The table is unfinished. Run the same mkscale label command again to resume it."
-    if converged == "false":
-        return "That sample did not converge. Run mkscale label again with a higher --max-iter."
-    if column.startswith("tau"):
-        other = column.replace("tau", "diffusivity")
-        return f"No path crosses that sample. Fit '{other}', which is 0 there, or use larger tiles."
-    if column.startswith("nu"):
-        return "That sample is not held together along an axis. Fit a modulus, or use larger tiles."
-    return None
+def _rows_by_sample(
+    table: Table, columns: Sequence[str], samples: Samples, gaps: Gaps
+) -> tuple[dict[int, Row], str | None]:
+    """Only a table of all samples, or of all that are kept, may pair by order."""
+    targets, kept = list(map(table.position, columns)), samples.indices
+    for row in table.rows[:1] if len(table.rows) not in (len(samples.names), len(kept)) else []:
+        for column in columns:  # A row of units is best named before it upsets the count.
+            target_in(table, row, column, Gaps(unlabelled=True))
+    if len(table.rows) == len(samples.names):
+        return paired_rows(table, samples.names, targets, samples.is_stack)
+    if len(table.rows) == len(kept) and not table.is_of_labels:
+        with suppress(NoSuchSample):
+            names = [samples.names[index] for index in kept]
+            rows, paired_by = paired_rows(table, names, targets, samples.is_stack)
+            return {kept[place]: row for place, row in rows.items()}, paired_by
+    rows, paired_by = named_rows(table, samples.names, targets, samples.is_stack)
+    if paired_by is not None:
+        return rows, paired_by
+    remedy = "Give one row for each sample, in their order"
+    if gaps.way_out:
+        remedy += "; or name each row's sample in a column 'sample'"
+        remedy += ", and set `labelled_only` if only some have a label" * (not gaps.unlabelled)
+    elif not samples.is_stack:
+        remedy += ", or add a column 'name'"
+    raise InputError(
+        f"{table.path} has {len(table.rows)} rows of '{table.header[targets[0]]}', but there are "
+        f"{len(kept)} samples. {remedy}."
+    )
