@@ -96,12 +96,19 @@ class Synthesis(Section):
     shape: Annotated[Grid, AfterValidator(_within_limit)] = [51, 51, 51]
     seed: Index = 0
     volume_fraction: Annotated[list[Share], Field(min_length=2, max_length=2)] = [0.25, 0.75]
+    family: Literal["blobs", "particles", "fibres", "bicontinuous", "shells", "mixed"] = "blobs"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.volume_fraction[0] > self.volume_fraction[1]:
             raise KeyProblem("volume_fraction", "must give the lower end first")
         return self
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Any) -> dict[str, Any]:
+        """The default family is left out, so that a study without the key stays current."""
+        unset = {"family"} if self.family == "blobs" else set()
+        return {key: value for key, value in dump(self).items() if key not in unset}
 
 
 class Target(Section):

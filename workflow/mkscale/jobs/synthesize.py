@@ -10,7 +10,8 @@ from mkscale.study.spec import Spec
 
 def synthesize(spec: Spec, header: Path) -> None:
     """Synthesise a dataset into a zarr store."""
-    maker = Synthesizer(tuple(spec["shape"]), spec["seed"], tuple(spec["volume_fraction"]))
+    family = spec.get("family", "blobs")
+    maker = Synthesizer(tuple(spec["shape"]), spec["seed"], tuple(spec["volume_fraction"]), family)
     categories = np.array([maker.category(index) for index in range(spec["samples"])])
     attributes = {"phases": [0, 1], "categories": maker.category_names}
     write_dataset(
