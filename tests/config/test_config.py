@@ -3,9 +3,12 @@ import re
 import pytest
 
 from in_process import Study
+from mkscale import synthesize
 from mkscale.config import study as sections
 from mkscale.config.schema import ConfigError
 from mkscale.config.yaml_file import check_config_file
+from mkscale.data.store import Store
+from mkscale.data.synthesis import FAMILY_NAMES
 from mkscale.errors import InputError
 from studies import ROOT, small_study
 
@@ -45,6 +48,10 @@ SYNTHETIC = {"synthesize": {"samples": 75, "shape": [9, 9]}}
         (small_study(model={"correlations": [[0, 2]]}), "model.correlations names phase 2"),
         (small_study(model=3), "model must hold keys and values"),
         (small_study(dataset={"synthesize": {}}), "datasets.small.synthesize.samples is missing"),
+        (
+            small_study(dataset={"synthesize": {"samples": 75, "family": "foam"}}),
+            "synthesize.family is 'foam', but should be 'blobs', 'particles', 'fibres'",
+        ),
         (small_study(dataset={"source": "no.npz"}), "datasets.small.source: no.npz does not exist"),
         (small_study(dataset=SYNTHETIC | {"key": "x"}), "small.key applies only with source"),
         (
@@ -86,6 +93,18 @@ def test_a_wrong_config_is_refused_with_the_key_named(config, message):
 def test_numbers_may_come_as_text():
     as_text = Study(small_study({"samples": "60", "chunks": ["2"]}, model={"degree": "2"}))
     assert as_text.roster().entries == Study(small_study()).roster().entries
+
+
+@pytest.mark.parametrize("family", FAMILY_NAMES)
+def test_a_family_is_stored_and_counts_in_the_settings_unless_it_is_the_default(family):
+    dataset = {"synthesize": SYNTHETIC["synthesize"] | {"family": family}}
+    job = Study(small_study(dataset=dataset)).structures("small")
+    usual = {"samples": 75, "shape": [9, 9], "seed": 0, "volume_fraction": [0.25, 0.75]}
+    assert job.recipe.settings == usual | ({} if family == "blobs" else {"family": family})
+    job.run()
+    store = Store(job.output.parent)
+    expected = synthesize(75, shape=(9, 9), family=family)[store.column("sample")]
+    assert (store.read(0, 75) == expected).all()
 
 
 def test_a_tilde_is_the_home_folder(folder, monkeypatch):
