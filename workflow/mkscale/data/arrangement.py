@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mkscale.data.formats.base import SourceArray, check_size, squeezed
 from mkscale.data.options import Grid
+from mkscale.data.pieces import Piece, Slab
+from mkscale.data.tiling import Tiling
 from mkscale.errors import InputError
 from mkscale.spacing import Spacing
 
@@ -40,59 +42,49 @@ class Arrangement:
         fits = stated and len(stated) >= axes and self.array.grid[-len(grid) :] == grid
         return stated.last(axes) if stated and fits else None
 
-    def tiling(self, tile: Grid | None) -> tuple[Grid, Grid]:
-        """The tile on the structure's axes, and how many fit along each."""
-        tile = (1,) * (len(self.grid) - len(tile)) + tile if tile else self.grid
+    def tiling(self, tile: Grid | None, stride: Grid | None = None) -> Tiling:
+        """Without a `stride`, each tile begins where the last one ends."""
+        tile = self._on_all_axes(tile) if tile else self.grid
         if len(tile) > len(self.grid) or any(np.greater(tile, self.grid)):
             raise InputError(
-                f"`tile` does not fit into the grid {spelled(self.grid)} of {self.array.name}."
+                f"`tile` does not fit into the grid {spelled(self.grid)} of {self.array.name}. "
+                f"It is {spelled(tile)}."
             )
-        return tile, tuple(size // side for size, side in zip(self.grid, tile, strict=True))
+        if stride and len(stride) > len(self.grid):
+            raise InputError(
+                f"`stride` {spelled(stride)} has more axes than {self.array.name}, whose grid is "
+                f"{spelled(self.grid)}. Give one number for each axis, or one for all."
+            )
+        return Tiling(self.grid, tile, self._on_all_axes(stride) if stride else tile)
 
-    def corners(self, tile: Grid | None) -> np.ndarray:
-        """The first voxel of each tile of one structure, shaped (tiles, axes)."""
-        tile, counts = self.tiling(tile)
-        return np.indices(counts).reshape(len(counts), -1).T * np.array(tile)
+    def _on_all_axes(self, sizes: Grid) -> Grid:
+        """A 2-D tile cuts every slice of a volume."""
+        return (1,) * (len(self.grid) - len(sizes)) + sizes
 
-    def pieces(self, tile: Grid | None) -> Iterator["Piece"]:
-        array, (tile, counts) = self.array, self.tiling(tile)
+    def pieces(self, tile: Grid | None, stride: Grid | None = None) -> Iterator[Piece]:
+        tiling = self.tiling(tile, stride)
+        for slab in self._slabs(tiling):
+            most = slab.samples
+            if tiling.stride != tiling.tile:  # Tiles that overlap hold far more than their slab.
+                most = max(1, PIECE_VOXELS // math.prod(tiling.tile))
+            for first in range(0, slab.samples, most):
+                yield Piece(self.label, slab, first, min(most, slab.samples - first))
+
+    def _slabs(self, tiling: Tiling) -> Iterator[Slab]:
+        array = self.array
         rows, row_voxels = array.shape[0], math.prod(array.shape[1:])
-        in_slabs = not self.stacked and rows == self.grid[0] and array.shape[1:2] != (1,)
-        unit = 1 if self.stacked else tile[0] if in_slabs else rows
-        # Stored chunks are decoded whole, so pieces are no smaller unless those are huge.
+        is_split = not self.stacked and rows == self.grid[0] and array.shape[1:2] != (1,)
+        # A layer of tiles is so many rows thick, and the next one begins so many rows on.
+        thick = 1 if self.stacked else tiling.tile[0] if is_split else rows
+        apart = tiling.stride[0] if is_split else thick
+        # Stored chunks are decoded whole, so slabs are no smaller unless those are huge.
         least = min(array.chunks[0] if array.chunks else 1, 16 * PIECE_VOXELS // row_voxels) or 1
-        step = unit * max(1, least * max(1, PIECE_VOXELS // (least * row_voxels)) // unit)
-        shape = (min(step, rows), row_voxels)
+        each = max(1, least * max(1, PIECE_VOXELS // (least * row_voxels)) // apart)
+        shape = (min((each - 1) * apart + thick, rows), row_voxels)
         check_size(f"A piece of {array.name}", shape, array.dtype, "Split it into smaller files.")
-        end = rows - rows % unit
-        for start in range(0, end, step):
-            stop = min(start + step, end)
-            grid = (stop - start, *self.grid[1:]) if in_slabs else self.grid
-            samples = (stop - start) // unit * math.prod(counts[in_slabs:])
-            yield Piece(self.label, array, start, stop, grid, tile, samples)
-
-
-@dataclass(frozen=True)
-class Piece:
-    label: str
-    array: SourceArray
-    start: int
-    stop: int
-    grid: Grid
-    tile: Grid
-    samples: int
-    kept: np.ndarray | None = None  # for each of its tiles, if some are dropped
-
-    def read(self) -> np.ndarray:
-        """The stored values, shaped (samples, *tile)."""
-        values = self.array.rows(self.start, self.stop)
-        if self.array.is_matlab:  # MATLAB flattens with the first axis fastest
-            structures = values.reshape(-1, *self.grid, order="F")
-        else:
-            structures = values.reshape(-1, *self.grid)
-        counts = np.floor_divide(self.grid, self.tile)
-        whole = structures[(slice(None), *map(slice, counts * self.tile))]
-        split = whole.reshape(len(whole), *np.column_stack([counts, self.tile]).ravel())
-        corners, within = range(1, split.ndim, 2), range(2, split.ndim, 2)
-        tiles = split.transpose(0, *corners, *within).reshape(-1, *self.tile)
-        return tiles if self.kept is None else tiles[self.kept]
+        starts = range(0, rows - thick + 1, apart)
+        for first in range(0, len(starts), each):
+            layers = starts[first : first + each]
+            start, stop = layers[0], layers[-1] + thick
+            within = replace(tiling, grid=(stop - start, *self.grid[1:])) if is_split else tiling
+            yield Slab(array, start, stop, within, len(layers) if self.stacked else 1)

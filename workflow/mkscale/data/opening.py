@@ -2,12 +2,12 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mkscale.data import agreement
-from mkscale.data.arrangement import Arrangement
+from mkscale.data.arrangement import Arrangement, spelled
 from mkscale.data.formats import suffix_of
 from mkscale.data.formats.choice import Choice
 from mkscale.data.layouts import Expected, arranged, as_one
@@ -25,15 +25,30 @@ def open_source(
     other_keys: Collection[str] = (),
     ignored: Collection[Path] = (),
     expected: Expected | None = None,
+    stride: Sequence[int] | None = None,
 ) -> Source:
     """A source that is ready to read, with a warning of all that is doubtful about it."""
     source = survey(path, reading, other_keys=other_keys, ignored=ignored, expected=expected)
+    if stride:
+        source = replace(source, stride=_for_tile(tuple(stride), reading.tile))
     source.require_limits()
     for piece in source.pieces:
         piece.array.require_written()
     if not expected:  # A model may know which kind it was fitted on.
         source.warn_if_inverted()
     return source
+
+
+def _for_tile(stride: Grid, tile: Grid | None) -> Grid:
+    """One number stands for each of the tile's axes."""
+    if not tile:
+        raise InputError("`stride` is the step from one tile to the next. Give `tile` too.")
+    if 1 < len(stride) < len(tile):
+        raise InputError(
+            f"`stride` {spelled(stride)} has fewer axes than the tile {spelled(tile)}. Give one "
+            "number for each axis, or one for all."
+        )
+    return stride * len(tile) if len(stride) == 1 else stride
 
 
 def survey(
@@ -68,9 +83,12 @@ def survey(
     if not reading.tile:
         agreement.require_one_grid(arrangements)
     source = Source(str(path), listing, arrangements, reading.tile, None)
-    axes = len(source.grid)
+    axes, scan_axes = len(source.grid), len(arrangements[0].grid)
     if not (given := reading.spacing):
-        return replace(source, spacing=agreement.common_spacing(arrangements, axes))
+        spacing = agreement.common_spacing(arrangements, axes)
+        return replace(source, spacing=spacing, scan_spacing=arrangements[0].spacing(scan_axes))
+    if len(given) in (1, scan_axes):
+        source = replace(source, scan_spacing=given.for_grid(scan_axes))
     if len(given) == 3 == len(_stored_grid(arrangements[0])):  # The samples may be its slices.
         given = given.last(axes)
     return replace(source, spacing=given.for_grid(axes))

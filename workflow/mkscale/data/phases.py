@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.data.arrangement import Piece
 from mkscale.data.grains import Grains, Phase, from_mapping, from_table
 from mkscale.data.options import Reading
 from mkscale.data.outside import is_outside
+from mkscale.data.pieces import Piece
 from mkscale.data.sources import Source
 from mkscale.errors import InputError
 from mkscale.progress import with_progress

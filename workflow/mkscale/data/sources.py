@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mkscale.data.arrangement import Arrangement, Piece, spelled
+from mkscale.data.arrangement import Arrangement, spelled
 from mkscale.data.listing import Listing
 from mkscale.data.options import Grid
+from mkscale.data.pieces import Piece
+from mkscale.data.tiling import Tiling
 from mkscale.errors import InputError
 from mkscale.spacing import Spacing
 
@@ -29,6 +31,8 @@ class Source:
     spacing: Spacing | None
     kept: np.ndarray | None = None  # for each sample, if some are dropped
     touching: int = 0  # how many of the dropped ones touch the outside
+    stride: Grid | None = None  # from one tile to the next, if that is not the tile
+    scan_spacing: Spacing | None = None  # along all axes of the first structure, unlike a 2-D tile
 
     def only(self, mask: np.ndarray) -> "Source":
         """With just those of its present samples that `mask` marks."""
@@ -50,20 +54,30 @@ class Source:
         parts = (part for array in self.listing.arrays.values() for part in array.parts)
         return list(dict.fromkeys([*self.listing.files.values(), *parts]))
 
+    def tiling(self, arrangement: Arrangement) -> Tiling:
+        return arrangement.tiling(self.tile, self.stride)
+
     @cached_property
     def samples(self) -> int:
         if self.kept is not None:
             return int(self.kept.sum())
-        return sum(one.count * math.prod(one.tiling(self.tile)[1]) for one in self.arrangements)
+        return sum(one.count * self.tiling(one).count for one in self.arrangements)
+
+    @property
+    def left_out(self) -> int:
+        """How many samples are dropped though they do not touch the outside."""
+        return 0 if self.kept is None else len(self.kept) - self.samples - self.touching
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        pieces = [piece for one in self.arrangements for piece in one.pieces(self.tile)]
+        pieces = [
+            piece for one in self.arrangements for piece in one.pieces(self.tile, self.stride)
+        ]
         if self.kept is None:
             return pieces
         masks = np.split(self.kept, np.cumsum([piece.samples for piece in pieces[:-1]], dtype=int))
         return [
-            replace(piece, samples=int(mask.sum()), kept=mask)
+            replace(piece, kept=mask)
             for piece, mask in zip(pieces, masks, strict=True)
             if mask.any()
         ]
@@ -84,13 +98,13 @@ class Source:
         ]
 
     def _endings(self, arrangement: Arrangement) -> list[str]:
-        corners = arrangement.corners(self.tile).tolist()
+        corners = self.tiling(arrangement).corners().tolist()
         return ["@" + "_".join(map(str, corner)) for corner in corners] if self.tile else [""]
 
     @cached_property
     def origins(self) -> np.ndarray:
         """The number of the file, or of the entry of a stack, that each sample comes from."""
-        tiles = [math.prod(one.tiling(self.tile)[1]) for one in self.arrangements]
+        tiles = [self.tiling(one).count for one in self.arrangements]
         tiles_in_each = np.repeat(tiles, [one.count for one in self.arrangements])
         return self._of_kept(np.repeat(np.arange(len(tiles_in_each)), tiles_in_each))
 
@@ -98,7 +112,7 @@ class Source:
     def corners(self) -> np.ndarray:
         """Each sample's first voxel, shaped (samples, axes). Beside volumes, an image has z = 0."""
         axes = max(len(one.grid) for one in self.arrangements)
-        each = [np.tile(one.corners(self.tile), (one.count, 1)) for one in self.arrangements]
+        each = [np.tile(self.tiling(one).corners(), (one.count, 1)) for one in self.arrangements]
         padded = [np.pad(part, [(0, 0), (axes - part.shape[1], 0)]) for part in each]
         return self._of_kept(np.concatenate(padded))
 
@@ -109,12 +123,13 @@ class Source:
     def description(self) -> str:
         noun = "sample" if self.samples == 1 else "samples"
         text = f"{self.samples:,} {noun} of {'×'.join(map(str, self.grid))}"
-        whole = self.samples if self.kept is None else len(self.kept)
+        text += f" at a stride of {spelled(self.stride)}" if self.stride else ""
         stored = sum(one.count * math.prod(one.grid) for one in self.arrangements)
         notes = [f"{self.touching:,} more touch the outside"] if self.touching else []
-        if others := whole - self.samples - self.touching:
-            notes.append(f"{others:,} more {'is' if others == 1 else 'are'} left out")
-        if cut_off := 1 - whole * math.prod(self.grid) / stored:
+        if self.left_out:
+            notes.append(f"{self.left_out:,} more {'is' if self.left_out == 1 else 'are'} left out")
+        covered = sum(one.count * self.tiling(one).covered for one in self.arrangements)
+        if cut_off := 1 - covered / stored:
             notes.append(f"the tiles leave out {cut_off:.1%} of the voxels")
         return f"{text} ({'; '.join(notes)})" if notes else text
 
@@ -147,5 +162,6 @@ class Source:
         if self.samples > _MOST_SAMPLES or self.samples * voxels > _MOST_VOXELS:
             raise InputError(
                 f"{self.name} has {self.samples:,} samples of {voxels:,} voxels, but the limits "
-                f"are {_MOST_SAMPLES:,} samples and {_MOST_VOXELS:.1e} voxels in all. Use a part."
+                f"are {_MOST_SAMPLES:,} samples and {_MOST_VOXELS:.1e} voxels in all. "
+                + ("Use a larger `stride`, or a part." if self.stride else "Use a part.")
             )

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mkscale.compute.arrays import Array
-from mkscale.data.arrangement import PIECE_VOXELS, Piece
+from mkscale.data.arrangement import PIECE_VOXELS
 from mkscale.data.opening import open_source
 from mkscale.data.options import Grid, Phases, Reading
 from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap
+from mkscale.data.pieces import Piece
 from mkscale.data.sources import Source
 from mkscale.errors import InputError
 from mkscale.spacing import Sizes, Spacing
