@@ -89,12 +89,19 @@ def add_predict(commands: Any) -> None:
         help="predict with a saved model",
         description="Write the columns sample, prediction and extrapolated, which is True for a "
         "sample outside the training range. The model remembers its grid, its voxels and how its "
-        "files were read.",
+        "files were read. Tiles also get their first voxel, as z, y and x. An output that ends in "
+        ".tif is a map of one scan, with a pixel for each tile, which Fiji opens at its scale.",
     )
     add = parser.add_argument
     add("model", type=values.path, metavar="MODEL", help="a file that `mkscale fit` wrote")
     add("source", type=values.path, metavar="SOURCE", help=SOURCE)
-    add("-o", "--output", type=values.path, required=True, metavar="CSV", help="the file to write")
+    output = "the table (.csv) or map (.tif) to write"
+    add("-o", "--output", type=values.path, required=True, metavar="FILE", help=output)
+    stride = (
+        "the voxels from one tile to the next, for all axes or for each (default: the tile). "
+        "With this or a map, --tile defaults to the model's grid"
+    )
+    add("--stride", type=values.wholes(1, 1, 2, 3), metavar="A[,B[,C]]", help=stride)
     add_reading(parser)
     add_computing(parser)
 

@@ -11,11 +11,13 @@ import pandas as pd
 
 from mkscale.cli.computing import computing_on, pass_over_samples
 from mkscale.cli.outputs import check_outputs
+from mkscale.cli.predict_outputs import check_output_kind, is_map, positions
 from mkscale.compute.arrays import map_samples
 from mkscale.compute.devices import device_for
 from mkscale.csv_files import write_table
 from mkscale.data.arrangement import spelled
 from mkscale.data.layouts import Expected
+from mkscale.data.maps import describe_map, write_map
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
 from mkscale.data.outside import within_specimen
@@ -46,10 +48,12 @@ def predict(given: Namespace) -> int:
         expected=Expected(
             grid, bool(training.get("flat")), training.get("key"), training.get("dtype")
         ),
+        stride=given.stride,
     )
     check_outputs([given.output], [given.model, targets, reading.grain_table, *source.paths])
-    if given.output.suffix.lower() in (".xls", ".xlsx"):
-        raise InputError(f"The output is CSV, so name it {given.output.with_suffix('.csv')}.")
+    check_output_kind(given.output, source)
+    if source.tile and not (given.tile or given.shape):
+        _refuse_flat_rows(source)
     if source.grid != grid:
         larger = len(source.grid) >= len(grid) and not given.tile
         larger &= all(a >= b for a, b in zip(source.grid[::-1], grid[::-1], strict=False))
@@ -71,12 +75,17 @@ def predict(given: Namespace) -> int:
         pass_over_samples(f"Predicting on {place}"),
     ):
         values, flags = map_samples(prediction.with_flags, x, (2,)).compute().T
-    names = list(map(printable, source.names))
-    columns = {"sample": names, "prediction": values, "extrapolated": flags > 0}
-    write_table(pd.DataFrame(columns), given.output)
+    if is_map(given.output):
+        write_map(given.output, source, {"prediction": values})
+        written, marked = f"a map of {describe_map(source)}, from {source.description}", ""
+    else:
+        names = list(map(printable, source.names))
+        columns = {"sample": names, "prediction": values, "extrapolated": flags > 0}
+        write_table(pd.DataFrame(columns | positions(source)), given.output)
+        written, marked = source.description, ", and so marked as extrapolated"
     print(
-        f"Wrote {given.output}: {source.description}. "
-        f"Outside the training range, and so marked as extrapolated: {int(flags.sum()):,}."
+        f"Wrote {given.output}: {written}. "
+        f"Outside the training range{marked}: {int(flags.sum()):,}."
     )
     if flags.all() and len(flags) > 1:
         warnings.warn(
@@ -90,6 +99,9 @@ def predict(given: Namespace) -> int:
 def _reading(given: Namespace, model: PropertyModel) -> Reading:
     """Unless the options say otherwise, the files mark their phases as the model's did."""
     reading, training = Reading.of(vars(given)), model.training_
+    grid = tuple(training["grid"])
+    if (given.stride or is_map(given.output)) and not reading.tile and reading.shape != grid:
+        reading = replace(reading, tile=grid)
     if reading.threshold is None and reading.phases is None:
         if training.get("grains"):
             raise InputError(
@@ -102,6 +114,16 @@ def _reading(given: Namespace, model: PropertyModel) -> Reading:
         is_phase = isinstance(given.phases, list) and outside in given.phases
         reading = reading if is_phase else replace(reading, outside=outside)
     return reading
+
+
+def _refuse_flat_rows(source: Source) -> None:
+    """They would pass for one image, and be cut into tiles that mean nothing."""
+    scan = source.arrangements[0]
+    if scan.grid[1:] == (math.prod(source.grid),) and not scan.array.is_image:
+        raise InputError(
+            f"The rows of {scan.array.name} may be flat samples, which have no map and no "
+            f"`stride`. If it is one image, set `shape` to {spelled(scan.grid)}."
+        )
 
 
 def _within_specimen(source: Source, outside: float | None, *, remembered: bool) -> Source:

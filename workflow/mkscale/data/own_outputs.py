@@ -5,7 +5,9 @@ from itertools import chain
 from pathlib import Path
 
 PLOT_ENDING = "-parity.png"  # of what `mkscale fit` draws
+MAP_SUFFIXES = (".tif", ".tiff")
 FIELD_MARK = "mkscale field"  # It stands in a comment at the head of the file, before a token.
+MAP_MARK = "mkscale", "map"  # It is a key and its value in ImageJ's description.
 
 
 def is_own_output(path: Path) -> bool:
@@ -14,6 +16,8 @@ def is_own_output(path: Path) -> bool:
         return bool(first and field_token(first))
     if path.suffix.lower() == ".png":
         return b"Software\0mkscale" in _head(path) or path.name.endswith(PLOT_ENDING)
+    if path.suffix.lower() in MAP_SUFFIXES:
+        return "\n{}={}\n".format(*MAP_MARK).encode() in _head(path, 1024)
     if path.suffix == ".vti":
         return bool(field_token(path))
     return progress_file(path).exists() and _head(path).startswith(b"sample,")
@@ -30,8 +34,8 @@ def field_token(path: Path) -> str | None:
     return found[1].decode() if found else None
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Path, size: int = 200) -> bytes:
     if not path.is_file():
         return b""
     with path.open("rb") as file:
-        return file.read(200)
+        return file.read(size)
