@@ -27,6 +27,7 @@ from mkscale.errors import InputError
 from mkscale.labelling.campaign import Campaign
 from mkscale.labelling.inventory import Inventory
 from mkscale.labelling.problem import Problem, problem_type
+from mkscale.labelling.selection import some_of, within_region
 from mkscale.labelling.table import LabelTable
 from mkscale.physics.checks import grid_axes
 from mkscale.quantities import load_cases
@@ -37,9 +38,12 @@ def label(given: Namespace) -> int:
     tiles = _tiles(given)
     outputs = Outputs(given, tiles)
     reading = Reading.of(vars(given) | {"tile": None})
-    sources = _sources(given.source, reading, tiles, outputs.paths)
-    outputs.check([reading.grain_table, *sources[0].paths])
-    phases = _phases(sources, reading)
+    wholes = _sources(given.source, reading, tiles, outputs.paths)
+    outputs.check([reading.grain_table, *wholes[0].paths])
+    sources = [_chosen(whole, given) for whole in wholes]
+    phases = _phases(
+        wholes, reading
+    )  # The chosen samples may lack one, which would shift the rest.
     problem = _problem(given, sources[0], phases)
     for source in sources:
         voxels = f"; voxels of {source.spacing}" if source.spacing else ""
@@ -59,6 +63,8 @@ def label(given: Namespace) -> int:
             report_table(campaign.table, outputs.fields(campaign.table.inventory.source.grid))
     if outputs.plot:
         report_sizes([campaign.table for campaign in campaigns], given.output, outputs.plot)
+    elif sources[0].samples < wholes[0].samples:
+        say("Next", "Only some samples have a label, so give mkscale fit `labelled_only`.")
     return 0
 
 
@@ -66,12 +72,20 @@ def _tiles(given: Namespace) -> list[Grid]:
     tiles = sorted(dict.fromkeys(map(tuple, given.tile or [])), key=math.prod)
     if len(set(map(len, tiles))) > 1:
         raise InputError("`tile` gives both 2-D and 3-D sizes, which cannot be compared.")
+    if given.region and not tiles:
+        raise InputError("`region` chooses among the tiles of a scan. Give `tile` too.")
     return tiles
 
 
 def _sources(path: Path, reading: Reading, tiles: list[Grid], ignored: list[Path]) -> list[Source]:
     readings = [replace(reading, tile=tile) for tile in tiles] or [reading]
     return [within_specimen(open_source(path, r, ignored=ignored), r.outside) for r in readings]
+
+
+def _chosen(source: Source, given: Namespace) -> Source:
+    if given.region:
+        source = within_region(source, given.region)
+    return some_of(source, given.samples) if given.samples else source
 
 
 def _phases(sources: list[Source], reading: Reading) -> PhaseMap:
@@ -93,8 +107,9 @@ def _inventory(source: Source, phases: PhaseMap) -> Inventory:
     inventory = Inventory.of(source, phases)
     if phases.threshold is not None and not inventory.fractions.any(axis=0).all():
         side = "above" if inventory.fractions[0, 1] else "at or below"
+        part = f"what is chosen of {source.name}" if source.left_out else source.name
         warnings.warn(
-            f"All of {source.name} is {side} {phases.threshold:g}. Check `threshold`.", stacklevel=1
+            f"All of {part} is {side} {phases.threshold:g}. Check `threshold`.", stacklevel=1
         )
     return inventory
 

@@ -43,6 +43,13 @@ def add_label(commands: Any) -> None:
     add("--conductivity", **each, help="for conductivity: that of each phase; 0 for an insulator")
     add("--phase", type=values.number, metavar="N", help="for tortuosity: the phase that conducts")
 
+    fitting = "Then give `fit` the option --labelled-only."
+    add = parser.add_argument_group("labelling only some samples", fitting).add_argument
+    region = "only the tiles wholly inside these ranges of voxels along z, y, x, such as 0:128,:,:"
+    add("--region", type=values.region, metavar="RANGES", help=region)
+    some = "only a fixed random choice of N; a larger N includes it, and resumes the table"
+    add("--samples", type=values.count, metavar="N", help=some)
+
     add = parser.add_argument_group("solving").add_argument
     axes = "load only these grid axes, counted from 0; axis 0 gives C11, k11 or tau1 (default: all)"
     add("--axis", type=values.wholes(0), action="extend", metavar="N[,N...]", help=axes)

@@ -37,6 +37,21 @@ def count(text: str) -> int:
     return int(digits)
 
 
+def region(text: str) -> list[slice]:
+    ranges = []
+    for word in text.strip("()[] ").split(","):
+        if not (found := re.fullmatch(r"\s*(\d{1,12})?\s*:\s*(\d{1,12})?\s*", word)):
+            raise argparse.ArgumentTypeError(
+                "needs a range of voxels START:STOP for each axis, counted from 0, such as "
+                f"0:128,:,: and not {text!r}"
+            )
+        start, stop = (int(end) if end else None for end in found.groups())
+        if stop is not None and stop <= (start or 0):
+            raise argparse.ArgumentTypeError(f"{word!r} is empty, so end it after its start")
+        ranges.append(slice(start, stop))
+    return ranges
+
+
 def per_cent(text: str) -> float:
     if (value := number(text.removesuffix("%"))) < 0:
         raise argparse.ArgumentTypeError(f"must be 0 or more, not {text!r}")

@@ -129,6 +129,8 @@ class LabelTable:
                     f"not {_spelled(value)}. {remedy}"
                 )
         if lost := solved - set(self.inventory.digests):
+            if self.inventory.source.left_out:
+                remedy += " To add to it, choose `samples` and `region` that include its own."
             raise InputError(
                 f"{self.path} holds labels of other data: {len(lost):,} of its samples are not in "
                 f"{self.inventory.source.name} as it is read now. {remedy}"
