@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from mkscale.data.opening import open_source
+from mkscale.data.options import Reading
 from mkscale.data.targets import Samples, read_columns, read_targets
 from mkscale.errors import InputError
 
@@ -116,3 +118,26 @@ def test_one_array_is_not_several_columns(tmp_path):
     np.save(tmp_path / "t.npy", np.arange(6))
     with pytest.raises(InputError, match="single array"):
         read_columns(tmp_path / "t.npy", ["a", "b"], STACK)
+
+
+@pytest.mark.parametrize("name", ["data.h5", "data.npz"])
+def test_several_targets_in_the_structures_own_file(tmp_path, name):
+    arrays = {"x": np.zeros((3, 4, 4), np.uint8), "a": [1, 2, 3], "b": [[4], [NAN], [6]]}
+    np.savez(tmp_path / "data.npz", **arrays)
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file.update(arrays)
+    source = open_source(tmp_path / name, Reading(shape=(4, 4)), other_keys=["a", "b"])
+    found = read_columns(tmp_path / name, ["a", "b"], Samples.of(source), labelled_only=True)
+    assert_array_equal(found.values, [[1, 4], [2, NAN], [3, 6]])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_labels_of_larger_tiles_are_noticed(read):
+    def table(ys, xs):
+        return "sample,y\n" + "\n".join(f"a.tif@{y}_{x},1" for y in ys for x in xs)
+
+    steps = range(0, 64, 8)
+    tiles = Samples([f"a.tif@{y}_{x}" for y in steps for x in steps], ["a.tif"])
+    read(table([16], steps), tiles, labelled_only=True)
+    with pytest.warns(UserWarning, match="16 voxels apart.*larger tiles"):
+        read(table(steps[::2], steps[::2]), tiles, labelled_only=True)

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from mkscale.data.formats import SUFFIX_PATTERN
 from mkscale.data.ordering import some
 from mkscale.data.tables import Row, Table, folded
@@ -17,6 +19,7 @@ _NAME_HEADER = re.compile(rf"{_THING}[ _-]?((name|path|file|{_COUNTER})s?)?|(fil
 _COUNTER_HEADER = re.compile(rf"{_COUNTER}|label|(unnamed: 0)?")
 _WHOLE = re.compile(r"0*([0-9]{1,18})(?:[.,]0+)?")  # a spreadsheet drops the zeros of 007
 _SUFFIX = re.compile(f"{SUFFIX_PATTERN}(?=@|$)")
+_UNLIKELY = 1e-4
 
 
 def may_name_samples(header: str) -> bool:
@@ -63,7 +66,26 @@ def named_rows(
             f"from 1. Add a row for sample 0 if they count from 0, or else for {len(names)}. Its "
             "other cells may be empty."
         )
+    _warn_if_of_larger_tiles(table, names, rows)
     return rows, column.header
+
+
+def _warn_if_of_larger_tiles(table: Table, names: Sequence[str], named: Collection[int]) -> None:
+    """A tile is named by its corner alone, which a tile of half its size has too."""
+    endings = [re.search(r"@(\d+(_\d+){1,2})$", name) for name in names]
+    if not all(endings):
+        return
+    corners = np.array([["0", *found[1].split("_")][-3:] for found in endings if found], int)
+    ours = corners[list(named)]
+    steps, our_steps = np.gcd.reduce(corners), np.gcd.reduce(ours)
+    varying = np.ptp(ours, axis=0) > 0
+    chance = np.prod(steps[varying] / our_steps[varying]) ** len(ours)
+    if chance < _UNLIKELY:
+        warnings.warn(
+            f"{table.path} names only tiles that are {our_steps[varying].max()} voxels apart, so "
+            "its labels may be those of larger tiles. Check that `tile` is the one they are for.",
+            stacklevel=2,
+        )
 
 
 def _columns(
