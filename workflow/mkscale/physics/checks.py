@@ -32,7 +32,11 @@ def settings(dims: int, spacing: Sizes | None, tol: float, max_iter: int) -> dic
     """The arguments that every `Solver` takes."""
     if not (isinstance(tol, Real) and 0 < tol < 1):
         raise InputError(f"`tol` must lie between 0 and 1, not {tol!r}.")
-    # Only the proportions matter, since an effective property has no length in it.
-    sides = Spacing.given(1 if spacing is None else spacing).for_grid(dims).proportions
-    steps = None if max(sides) == 1 else tuple(sides)
+    steps = voxel_steps(dims, spacing)
     return {"steps": steps, "tol": tol, "max_iter": require_whole("`max_iter`", max_iter, 1)}
+
+
+def voxel_steps(dims: int, spacing: Sizes | None) -> tuple[float, ...] | None:
+    """Only the proportions matter, since an effective property has no length in it."""
+    sides = Spacing.given(1 if spacing is None else spacing).for_grid(dims).proportions
+    return None if max(sides) == 1 else tuple(sides)

@@ -73,7 +73,7 @@ def conductivity_solver(
 ) -> PeriodicSolver:
     """Its load cases are a mean gradient along each of the `axes`."""
     return PeriodicSolver(
-        material=_material(conductivity),
+        material=conductor(conductivity),
         loads=tuple((0, axis) for axis in checks.grid_axes(dims, axes)),
         field_entries=tuple((0, axis) for axis in range(dims)),
         **checks.settings(dims, spacing, tol, max_iter),
@@ -84,7 +84,7 @@ def ohms_law(constants: Sequence[Any], gradient: Rows) -> Rows:
     return [[constants[0] * slope for slope in gradient[0]]]
 
 
-def _material(conductivity: Sequence[float]) -> Material:
+def conductor(conductivity: Sequence[float]) -> Material:
     values = checks.per_phase("conductivity", conductivity)
     if (values < 0).any() or not values.any():
         raise InputError(f"`conductivity` must be positive, or 0 for pores, not {conductivity!r}.")

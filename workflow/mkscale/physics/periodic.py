@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mkscale.compute import kernels
+from mkscale.compute.arrays import Array, is_on_device
 from mkscale.compute.base import Grid
 from mkscale.compute.threads import Team
 from mkscale.errors import InputError
@@ -16,10 +17,12 @@ from mkscale.physics.material import Balance, Load, Material
 from mkscale.physics.minimize import minimize_energy
 from mkscale.physics.plain import PlainProblem
 from mkscale.physics.shelf import IN_MEMORY_BYTES, Shelf
-from mkscale.physics.solver import Solver, Watcher
+from mkscale.physics.solver import Solver, Steps, Watcher
 
 if TYPE_CHECKING:
     from mkscale.physics.tuned import TunedProblem
+
+    Problem = PlainProblem | TunedProblem
 
 _TUNED_VOXELS = 256  # Smaller samples are not worth compiling for.
 _TUNED_PHASES = 256  # The kernels keep a phase in a byte.
@@ -59,7 +62,7 @@ class PeriodicSolver(Solver):
         shelved = (len(self.loads) - 1) * components * size * voxels
         # One component at a time is copied to the shelf or from it.
         kept = min(shelved, IN_MEMORY_BYTES) + size * voxels if shelved else 0
-        if not self._is_tuned(grid):
+        if not _is_tuned(grid, self.material):
             return kept + (12 * components + 10) * size * voxels
         from mkscale.physics.tuned import bytes_held
 
@@ -78,13 +81,13 @@ class PeriodicSolver(Solver):
     ) -> np.ndarray:
         """The mutual energy of each pair of load cases, summed over the voxels."""
         dtype = np.float32 if self._starts_in_float32 else np.float64
-        problem = self._problem(structure, team, dtype)
+        problem = new_problem(structure, self.material, self.steps, dtype, team)
         tensor = np.zeros((len(self.loads),) * 2)
         for case, load in enumerate(self.loads):
             progress = watcher.progress_of(case, len(self.loads))
             while not (balance := self._settle(problem, load, progress)):
                 del problem  # There may be no room for both.
-                problem = self._problem(structure, team, np.float64)
+                problem = new_problem(structure, self.material, self.steps, np.float64, team)
             tensor[case, case] = balance.energy
             for other, work in enumerate(earlier.work_of(balance.forces)):
                 # The mean stress has an error of first order, which the forces' work cancels.
@@ -98,7 +101,7 @@ class PeriodicSolver(Solver):
 
     def _settle(
         self,
-        problem: "PlainProblem | TunedProblem",
+        problem: "Problem",
         load: Load,
         progress: Callable[[float], object],
     ) -> Balance | None:
@@ -138,22 +141,25 @@ class PeriodicSolver(Solver):
             return self._softest_in_float32 < 0.25  # Few would finish beyond that.
         return self.material.contrast <= _FLOAT32_CONTRAST and self.tol >= 1e-5
 
-    def _is_tuned(self, grid: Grid) -> bool:
-        fits = self.material.constants.shape[1] <= _TUNED_PHASES
-        return fits and math.prod(grid) >= _TUNED_VOXELS and kernels.are_usable()
-
-    def _problem(
-        self, structure: np.ndarray, team: Team, dtype: type
-    ) -> "PlainProblem | TunedProblem":
-        if not self._is_tuned(structure.shape):
-            return PlainProblem(structure, self.material, self.steps, dtype)
-        from mkscale.physics.tuned import TunedProblem
-
-        return TunedProblem(structure, self.material, self.steps, dtype, team)
-
     def _field(self, structure: np.ndarray, solution: np.ndarray, load: Load) -> np.ndarray:
         problem = PlainProblem(structure, self.material, self.steps, solution.dtype.type)
         stress = problem.stress(solution, load)
         field = np.stack([stress[row][axis] for row, axis in self.field_entries], dtype=np.float32)
         field *= self.material.unit
         return field
+
+
+def new_problem(
+    structure: Array, material: Material, steps: Steps, dtype: type, team: Team
+) -> "Problem":
+    """In compiled kernels where they pay, and otherwise in the structure's own library."""
+    if is_on_device(structure) or not _is_tuned(structure.shape, material):
+        return PlainProblem(structure, material, steps, dtype)
+    from mkscale.physics.tuned import TunedProblem
+
+    return TunedProblem(structure, material, steps, dtype, team)
+
+
+def _is_tuned(grid: Grid, material: Material) -> bool:
+    fits = material.constants.shape[1] <= _TUNED_PHASES
+    return fits and math.prod(grid) >= _TUNED_VOXELS and kernels.are_usable()

@@ -22,12 +22,17 @@ class PlainProblem:
     """One structure. Displacements and forces are shaped (component, *grid)."""
 
     def __init__(self, structure: Array, material: Material, steps: Steps, dtype: type) -> None:
-        xp = self._xp = namespace_of(structure)
-        self._material, self._steps = material, steps
+        self._xp = namespace_of(structure)
+        self._material, self._steps, self._dtype = material, steps, dtype
+        self.take(structure)
+
+    def take(self, structure: Array) -> None:
+        """Go on to another structure of the same grid, which saves the set-up."""
+        xp = self._xp
         phases = xp.reshape(xp.astype(structure, xp.int32), (-1,))
         self._constants = [
             xp.reshape(xp.take(placed_like(values, structure), phases), structure.shape)
-            for values in material.constants.astype(dtype)
+            for values in self._material.constants.astype(self._dtype)
         ]
 
     @property

@@ -48,13 +48,18 @@ class TunedProblem:
         self._advance = team.job(residual.size // lanes, lambda _: advance)
 
         phases = np.zeros((1, *layout.shape[1:]), np.uint8)
-        layout.voxels(phases)[:] = structure
+        self._phases = layout.voxels(phases)
+        self.take(structure)
         table: np.ndarray = material.constants.astype(dtype)
         self._load = aligned((material.components, structure.ndim), dtype)
         stencil = partial(Stencil, layout, material.law, table.shape, steps, dtype)
         given = phases, table, self._load
         self._respond = stencil(is_loaded=False).job(team, response, direction, *given)
         self._balance = stencil(is_loaded=True).job(team, response, solution, *given)
+
+    def take(self, structure: np.ndarray) -> None:
+        """Go on to another structure of the same grid, which saves the set-up."""
+        self._phases[:] = structure
 
     def start(self, load: Load) -> tuple[Self, float]:
         self._vectors[:3] = 0
