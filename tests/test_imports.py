@@ -17,6 +17,7 @@ LIBRARY = {"compute", "data", "model", "physics", "tracing"}
 # Each may import only from those that it lists, and from the package's single modules.
 ALLOWED = {
     **{package: {"compute"} for package in LIBRARY},
+    "model": {"compute", "physics"},
     "labelling": {"compute", "data", "physics"},
     "config": set(),
     "schedulers": {"config"},

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from mkscale.data.synthesis import synthesize
     from mkscale.model.pca import TwoPointPCA
     from mkscale.model.property_model import PropertyModel, load_model
+    from mkscale.model.response_features import ResponseFeatures
     from mkscale.model.two_point import two_point
     from mkscale.physics.conductivity import conductivity_tensor, effective_conductivity
     from mkscale.physics.stiffness import effective_stiffness, stiffness_tensor
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "PropertyModel",
+    "ResponseFeatures",
     "TwoPointPCA",
     "conductivity_tensor",
     "effective_conductivity",
@@ -33,6 +35,7 @@ __all__ = [
 # Loaded on first use, so that planning and Dask workers do not pay for scikit-learn.
 _MODULES = {
     "PropertyModel": "model.property_model",
+    "ResponseFeatures": "model.response_features",
     "TwoPointPCA": "model.pca",
     "conductivity_tensor": "physics.conductivity",
     "effective_conductivity": "physics.conductivity",

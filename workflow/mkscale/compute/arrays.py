@@ -34,6 +34,11 @@ def to_host(x: Array) -> np.ndarray:
     return np.array(np.from_dlpack(x, device="cpu")) if is_on_device(x) else np.asarray(x)
 
 
+def computed(x: Array) -> np.ndarray:
+    """`x` as a NumPy array, wherever it is and whether or not it is lazy."""
+    return to_host(x.compute() if is_dask(x) else x)
+
+
 def placed_like(values: Array, x: Array) -> Array:
     """`values` in the library of `x`, and on its device."""
     if is_on_device(values) or not is_on_device(x):

@@ -3,6 +3,10 @@
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
+
+from mkscale.compute.arrays import Array, check_phase_indices, computed, is_dask
+from mkscale.compute.base import namespace_of
 from mkscale.errors import InputError
 
 # Few structures have this many phases, and it is safe to say that none has the second number.
@@ -40,3 +44,15 @@ def check_indices(
             f"indices count 0, 1, …. {_REMEDY}",
             stacklevel=2,
         )
+
+
+def count_phases(x: Array) -> int:
+    """One more than the highest index, and at least two. It reads a Dask array."""
+    highest = computed(x.max() if is_dask(x) else namespace_of(x).max(x))
+    check_phase_indices(np.atleast_1d(highest))
+    start = f"x holds the value {int(highest)}, which is hardly a phase index 0, 1, …."
+    if highest >= _TOO_MANY_PHASES:
+        raise InputError(f"{start} {_REMEDY}")
+    if highest >= _MANY_PHASES:
+        warnings.warn(f"{start} {_REMEDY}", stacklevel=3)
+    return max(2, int(highest) + 1)

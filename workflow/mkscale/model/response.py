@@ -1,0 +1,109 @@
+"""Features that say how well each phase is connected. Workers import this, so it stays light."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mkscale.compute.arrays import Array
+from mkscale.compute.base import Grid
+from mkscale.compute.devices import Device, Host
+from mkscale.errors import InputError, require_whole
+from mkscale.model.encoding import Encoded, require_dimensions, unknown_phase
+from mkscale.model.moments import Moments, moment_axes
+from mkscale.physics.checks import voxel_steps
+from mkscale.physics.lanczos import Lanczos, conductivity_bounds
+from mkscale.physics.solver import Steps
+from mkscale.spacing import Sizes
+
+# The phase's conductivity over that of the rest, for the bounds that are among the features.
+_RATIOS = {"weak": 1 / 50, "strong": 50}
+# A smaller fall of a bound's logarithm means that it has settled.
+_SETTLED = 1e-4
+_MOST_STEPS = 12  # Beyond this, float32 no longer keeps the vectors orthogonal.
+
+
+@dataclass(frozen=True)
+class Response:
+    """From structures to a row of features each. docs/models.md describes the columns."""
+
+    dims: int
+    phases: int
+    steps: int
+    sides: Steps  # of a voxel
+    device: Device = Host()  # noqa: RUF009 (it is frozen)
+
+    least_side = 1
+    __name__ = "response"  # Dask names the tasks after it.
+
+    @classmethod
+    def checked(cls, dims: int, phases: int, steps: int, spacing: Sizes | None) -> Self:
+        if require_whole("steps", steps, 1) > _MOST_STEPS:
+            raise InputError(f"steps can be at most {_MOST_STEPS}, not {steps}.")
+        return cls(dims, phases, int(steps), voxel_steps(dims, spacing))
+
+    @property
+    def described(self) -> range:
+        """Of two phases, either one's features say all."""
+        return range(self.phases) if self.phases > 2 else range(1, 2)
+
+    @cached_property
+    def names(self) -> list[str]:
+        steps = range(1, self.steps + 1)
+        along = [f"{name}{step}" for step in steps for name in ("alpha", "beta")][:-1]
+        along += [f"{kind}_{ratio}" for kind in ("bound", "fall") for ratio in _RATIOS]
+        axes = [*(f"axis{axis}" for axis in range(self.dims)), "mean"]
+        moments = [f"moment{''.join(map(str, axes))}" for axes in moment_axes(self.dims)]
+        own = ["fraction", *moments, "log_wave_number"]
+        own += [f"{axis}_{name}" for axis in axes for name in along]
+        return [f"phase{phase}_{name}" for phase in self.described for name in own]
+
+    def on(self, device: Device) -> Self:
+        return replace(self, device=device)
+
+    def for_grid(self, grid: Grid) -> Self:
+        require_dimensions(grid, self.dims)
+        return self
+
+    def __call__(self, samples: Array) -> np.ndarray:
+        device, grid = self.device, samples.shape[1:]
+        size = max(device.batch_size(math.prod(grid)), device.batch_multiple(grid, grid))
+        with device.working():
+            moments, lanczos = Moments(grid, self.sides, device), Lanczos(self.steps, self.sides)
+            rows = []
+            for _, batch in device.batches(samples, size):
+                if (highest := int(device.xp.max(batch))) >= self.phases:
+                    raise InputError(unknown_phase(highest, self.phases))
+                parts = [self._of_phase(batch == one, moments, lanczos) for one in self.described]
+                rows.append(np.hstack(parts))
+        return np.concatenate(rows)
+
+    def encode(self, samples: Array, phases: int) -> Encoded:
+        return Encoded(features := self(samples), self.places(features))
+
+    def places(self, features: np.ndarray) -> np.ndarray:
+        """With all the features, some one would be outside its range for most samples."""
+        return self._columns(features, "fraction", "log_wave_number")
+
+    def fractions(self, features: np.ndarray) -> np.ndarray:
+        """Those that can vary freely, since they add up to one."""
+        return self._columns(features, "fraction")[:, : max(self.phases - 1, 1)]
+
+    def _columns(self, features: np.ndarray, *endings: str) -> np.ndarray:
+        return features[:, [name.endswith(endings) for name in self.names]]
+
+    def _of_phase(self, masks: Array, moments: Moments, lanczos: Lanczos) -> np.ndarray:
+        device = self.device
+        fractions = device.download(device.count(masks)) / math.prod(masks.shape[1:])
+        with device.timed("fft"):
+            spectral = moments(masks)
+            pairs = np.stack([lanczos(mask) for mask in device.xp.unstack(masks)])
+        # The second moments already hold β₀.
+        coefficients = pairs.reshape(*pairs.shape[:2], -1)[..., 1:]
+        bounds = [conductivity_bounds(pairs, fractions[:, None], r) for r in _RATIOS.values()]
+        logs = np.log(np.stack(bounds, axis=-1))
+        falls = np.log(_SETTLED + logs[..., -2, :] - logs[..., -1, :])
+        along = np.concatenate([coefficients, logs[..., -1, :], falls], axis=-1)
+        return np.column_stack([fractions, spectral, *along.swapaxes(0, 1), along.mean(axis=1)])

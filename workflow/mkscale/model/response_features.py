@@ -1,0 +1,65 @@
+"""Response features, as a scikit-learn transformer."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
+from mkscale.compute.devices import device_for
+from mkscale.model.indices import count_phases
+from mkscale.model.pca import tagged_for_structures
+from mkscale.model.response import Response
+from mkscale.spacing import Sizes
+
+
+class ResponseFeatures(TransformerMixin, BaseEstimator):
+    """Describes how each phase is shaped and connected, along every axis.
+
+    The features are a phase's volume fraction, moments of its power spectrum, the first Lanczos
+    coefficients of its response to a uniform field, and the bounds on conductivity that those
+    give. They need no material constants, and do not depend on the size of the grid.
+
+    `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid), and each sample
+    is taken as periodic. `fit` only counts the phases. A Dask array gives lazy features, and
+    `get_feature_names_out` names them.
+
+    Parameters
+    ----------
+    steps : how many Lanczos steps to take along each axis, from 1 to 12. Each costs two FFTs.
+    spacing : the voxel's size along each grid axis, if it is no cube
+    device : "gpu" computes a NumPy or Dask array on the GPU too. By default, `x` decides.
+
+    Attributes
+    ----------
+    n_phases_ : how many phases it was fitted on
+    """
+
+    def __init__(
+        self, steps: int = 3, *, spacing: Sizes | None = None, device: str | None = None
+    ) -> None:
+        self.steps = steps
+        self.spacing = spacing
+        self.device = device
+
+    def __sklearn_tags__(self) -> Tags:
+        return tagged_for_structures(super().__sklearn_tags__())
+
+    def fit(self, x: Array, y: object = None) -> Self:
+        warn_of_lone_cube(x := as_structures(x))
+        self._response = Response.checked(x.ndim - 1, count_phases(x), self.steps, self.spacing)
+        self.n_phases_ = self._response.phases
+        return self
+
+    def transform(self, x: Array) -> Array:
+        check_is_fitted(self)
+        x = as_structures(x)
+        response = self._response.for_grid(x.shape[1:]).on(device_for(x, self.device))
+        return map_samples(response, x, (len(response.names),))
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """The name of each column, such as phase1_axis0_alpha1."""
+        check_is_fitted(self)
+        return np.array(self._response.names, object)
