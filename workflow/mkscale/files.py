@@ -14,9 +14,10 @@ from typing import Any
 from mkscale.errors import InputError
 
 FORMAT_VERSIONS = dict.fromkeys(
-    ["labels", "model", "record", "reference", "run", "study", "targets", "trace"], 1
+    ["labels", "record", "reference", "run", "study", "targets", "trace"], 1
 )
 FORMAT_VERSIONS["structures"] = 2  # it adds packed copies, and still reads version 1
+FORMAT_VERSIONS["model"] = 2  # it adds features, regressors and intervals, and reads version 1
 FORMAT_VERSIONS["stamp"] = 2  # version 1 was a bare fingerprint, which study/upgrade.py reads
 
 

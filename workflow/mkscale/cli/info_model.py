@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from mkscale.cli.outputs import say
-from mkscale.cli.scores import in_words, settings_of
+from mkscale.cli.scores import score_lines, settings_of
 from mkscale.data.ordering import some
+from mkscale.model.accuracy import weakness
 from mkscale.model.property_model import load_model
 
 _READING_OPTIONS = ("key", "tile", "threshold", "dtype", "outside", "grains")
@@ -13,9 +14,11 @@ _READING_OPTIONS = ("key", "tile", "threshold", "dtype", "outside", "grains")
 def describe_model(path: Path) -> None:
     model = load_model(path)
     training = model.training_
-    window = "the whole grid" if model.cutoff is None else f"cutoff {model.cutoff}"
-    edges = "periodic" if model.periodic else "not periodic"
-    say("Model", f"{settings_of(model)}; {window}, {edges}; by mkscale {training['mkscale']}")
+    words = settings_of(model)
+    if model.features == "two_point":
+        window = "the whole grid, " if model.cutoff is None else ""
+        words += f"; {window}{'periodic' if model.periodic else 'not periodic'}"
+    say("Model", f"{words}; by mkscale {training['mkscale']}")
     samples = f"{training['samples']:,} samples of {'×'.join(map(str, training['grid']))}"
     if "source" in training:
         samples += f" from {training['source']}: {some(training['names'], 3)}"
@@ -29,11 +32,16 @@ def describe_model(path: Path) -> None:
         say("Read with", ", ".join(options))
     say("Spacing", str(model.spacing_ or "not stated"))
     say("Phases", some(model.phases_, 16))
-    low, high = training["target_range"]
-    origin = f"'{training['column']}' in {training['targets']}, " if "column" in training else ""
-    say("Targets", f"{origin}{low:.4g} to {high:.4g}")
-    if not (held_out := training.get("held_out")):
+    ranges = ["{:.4g} to {:.4g}".format(*scores["range"]) for scores in training["scores"]]
+    table = f" in {training['targets']}" if "targets" in training else ""
+    named = (
+        f"'{one['name']}'{table}, {text}"
+        for one, text in zip(training["scores"], ranges, strict=True)
+    )
+    say("Targets", "; ".join(named))
+    if "held_out" not in training:
         say("Held out", "no score, since it was fitted in Python, on all of its samples")
-        return
-    say("Held out", f"{in_words(held_out)} on {held_out['samples']:,} samples")
-    say("Baseline", f"{in_words(training['volume_fraction_alone'])} from the volume fraction alone")
+    for line in score_lines(training["scores"]):
+        say(*line)
+    if problem := weakness(training["scores"]):
+        say("Warning", problem)

@@ -11,7 +11,8 @@ from pathlib import Path
 from mkscale import __version__
 from mkscale.cli.init import init
 from mkscale.cli.label_options import add_label
-from mkscale.cli.options import add_advise, add_compare, add_fit, add_info, add_predict, add_trace
+from mkscale.cli.model_options import add_fit, add_predict, add_score
+from mkscale.cli.options import add_advise, add_compare, add_info, add_trace
 from mkscale.errors import MkscaleError, describe_os_error, with_options
 
 _RUN_EXAMPLES = """\
@@ -43,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add_label(commands)
     add_fit(commands)
     add_predict(commands)
+    add_score(commands)
     add_trace(commands)
     add_advise(commands)
     add_compare(commands)

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from mkscale.cli import values
-from mkscale.cli.option_groups import SOURCE, add_computing, add_reading
+from mkscale.cli.option_groups import SOURCE, add_reading
 from mkscale.config.units import duration_in_seconds, size_in_bytes
 
 _INFO_EXAMPLES = """\
@@ -13,12 +13,6 @@ examples:
   mkscale info slices/ --shape 900,1024,1024 --threshold 100 --plot look.png
   mkscale info core.raw --shape 400,400,400 --dtype uint16 --tile 50,50,50 --outside 65535
   mkscale info modulus.model
-"""
-_FIT_EXAMPLES = """\
-examples:
-  mkscale fit scans/ --targets lab.xlsx --column modulus -o modulus.model
-  mkscale fit plates.npz --key x --shape 51,51 --targets y.csv --column y --cv -o plates.model
-  mkscale fit tomogram.tif --tile 32,32,32 --threshold 100 --targets k.csv --column k -o k.model
 """
 _RUNS = "a study's runs.csv, or any table with the columns samples, chunks, workers and seconds"
 _ADVISE_EXAMPLES = """\
@@ -42,68 +36,6 @@ def add_info(commands: Any) -> None:
     picture = "draw three slices, as .png, .pdf or .svg"
     parser.add_argument("-o", "--plot", type=values.path, metavar="FILE", help=picture)
     add_reading(parser)
-
-
-def add_fit(commands: Any) -> None:
-    parser = commands.add_parser(
-        "fit",
-        help="fit a model to your structures and measurements",
-        description="Score a model on held-out samples, then fit it on all of them and save it.",
-        epilog=_FIT_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    add = parser.add_argument
-    add("source", type=values.path, metavar="SOURCE", help=SOURCE)
-    table = (
-        "CSV, TSV or xlsx, whose rows pair with files by a name column, or else by order; "
-        "or an HDF5, npz or MATLAB file"
-    )
-    add("--targets", type=values.path, required=True, metavar="TABLE", help=table)
-    add(
-        "--column", required=True, metavar="NAME", help="the table's column or the array to predict"
-    )
-    add(
-        "-o", "--output", type=values.path, required=True, metavar="MODEL", help="the file to write"
-    )
-    add("--plot", type=values.path, metavar="FILE", help="the parity plot (default: beside MODEL)")
-    add_reading(parser)
-    add = parser.add_argument_group("the model").add_argument
-    choice = "of several, cross-validation chooses"
-    add("--components", type=values.wholes(1), metavar="N[,N...]", help=f"default: 3; {choice}")
-    add("--degree", type=values.wholes(0), metavar="N[,N...]", help=f"default: up to 4; {choice}")
-    add("--cv", action="store_true", help="choose among 1 to 10 components and degrees 1 to 4")
-    pairs = "pairs of phase indices, such as 0,0 0,1 (default: 0,0, or all of a,a for 3 or more)"
-    add("--correlations", type=values.wholes(0, 2), nargs="+", metavar="A,B", help=pairs)
-    add("--cutoff", type=int, metavar="N", help="the largest shift (default: the whole grid)")
-    inside = "count only the pairs inside a sample"
-    add("--no-periodic", dest="periodic", action="store_false", help=inside)
-    share = "the share kept for scoring (default: %(default)s)"
-    add("--holdout", type=values.number, default=0.2, metavar="SHARE", help=share)
-    limit = "such as 4GB; features beyond it go to scratch files (default: all memory)"
-    add_computing(parser).add_argument("--memory-limit", metavar="SIZE", help=limit)
-
-
-def add_predict(commands: Any) -> None:
-    parser = commands.add_parser(
-        "predict",
-        help="predict with a saved model",
-        description="Write the columns sample, prediction and extrapolated, which is True for a "
-        "sample outside the training range. The model remembers its grid, its voxels and how its "
-        "files were read. Tiles also get their first voxel, as z, y and x. An output that ends in "
-        ".tif is a map of one scan, with a pixel for each tile, which Fiji opens at its scale.",
-    )
-    add = parser.add_argument
-    add("model", type=values.path, metavar="MODEL", help="a file that `mkscale fit` wrote")
-    add("source", type=values.path, metavar="SOURCE", help=SOURCE)
-    output = "the table (.csv) or map (.tif) to write"
-    add("-o", "--output", type=values.path, required=True, metavar="FILE", help=output)
-    stride = (
-        "the voxels from one tile to the next, for all axes or for each (default: the tile). "
-        "With this or a map, --tile defaults to the model's grid"
-    )
-    add("--stride", type=values.wholes(1, 1, 2, 3), metavar="A[,B[,C]]", help=stride)
-    add_reading(parser)
-    add_computing(parser)
 
 
 def add_trace(commands: Any) -> None:

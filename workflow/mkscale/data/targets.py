@@ -1,11 +1,11 @@
 """Measured targets: columns of a table, or arrays."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,9 +55,6 @@ class Targets:
     paired_by: str | None  # the name column; without one, they pair by order
     parts: tuple[Path, ...]  # other files that were read
     unconverged: np.ndarray  # for each sample, whether that is why its values are NaN
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.values, self.first_pairs, self.paired_by, self.parts))
 
 
 def holds_arrays(path: Path) -> bool:

@@ -10,6 +10,8 @@ from mkscale.compute.arrays import Array
 from mkscale.engines.base import Engine
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.property_model import PropertyModel
+from mkscale.model.targets import Targets
+from mkscale.model.training_set import TrainingSet
 
 
 class SpectralEngine(Engine):
@@ -23,13 +25,13 @@ class SpectralEngine(Engine):
         return self._pca._feature_matrix(x)
 
     def fit_pca(self, features: FeatureMatrix) -> None:
-        self._features, self._scores = features, self._pca._fit_matrix(features)
+        self._training = TrainingSet.of_statistics(self._pca, features)
 
     def fit_regression(self, y: np.ndarray) -> None:
-        self._model._fit_scores(self._pca, self._features, self._scores, y, self._phases, None)
+        self._model._fit_set(self._training, Targets.checked(y, len(y)), self._phases, None)
 
     def fit(self, x: Array, y: np.ndarray) -> None:
-        self._pca = self._model.fit(x, y, phases=self._phases).pca_
+        self._pca = self._model.fit(x, y, phases=self._phases).pca_ or self._pca
 
     def settle(self) -> None:
         """A fitted model holds nothing on the cluster."""
@@ -39,7 +41,7 @@ class SpectralEngine(Engine):
 
     def evaluate(self, x: Array) -> tuple[np.ndarray, np.ndarray | None]:
         scores, fitted = _gathered(self._pca.transform(x)), hasattr(self._model, "pca_")
-        return scores, self._model._prediction.regression(scores) if fitted else None
+        return scores, self._model._prediction.regressions[0](scores) if fitted else None
 
     @property
     def singular_values(self) -> np.ndarray:

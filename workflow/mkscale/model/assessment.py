@@ -1,77 +1,90 @@
-"""How well a model predicts samples that it has not seen, beside the volume fractions alone."""
+"""How well a design predicts samples that it has not seen, beside the volume fractions alone."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.model import selection
-from mkscale.model.matrix import FeatureMatrix
-from mkscale.model.selection import Candidate
+from mkscale.model.accuracy import accuracy, coverage
+from mkscale.model.baseline import baseline, cross_validated_baseline
+from mkscale.model.design import Design
+from mkscale.model.folds import Fold, enough_of, folds_of
+from mkscale.model.regression import USUAL_LEVEL, Regression, predictions
+from mkscale.model.workbench import Workbench
 
-_BASELINE_DEGREES = range(5)
 # With shuffled labels, R² stays under these. The model's is of fewer samples, and so noisier.
 _CHANCE_R2, _CHANCE_HELD_OUT_R2, _LEAST_TO_TELL = 0.25, 0.5, 8
+_CURVE_POINTS, _CURVE_REPEATS, _CURVE_LEAST = 5, 3, 4
+
+
+class Outcome(NamedTuple):
+    """One target's values for the held-out samples."""
+
+    measured: np.ndarray
+    predicted: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    baseline: np.ndarray
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        held = {"coverage": coverage(self.measured, self.low, self.high)}
+        return {
+            "held_out": accuracy(self.measured, self.predicted) | held,
+            "volume_fraction_alone": accuracy(self.measured, self.baseline),
+        }
 
 
 @dataclass(frozen=True)
 class Assessment:
-    chosen: Candidate
-    compared: int  # how many candidates cross-validation chose among
-    measured: np.ndarray
-    predicted: np.ndarray
-    baseline: np.ndarray
-    baseline_r2: float  # by cross-validation, which has more samples than are held out
+    """The held-out samples, which are the test of the `split`, have no say in any fit."""
+
+    design: Design
+    inputs: np.ndarray
+    split: Fold
+
+    @classmethod
+    def of(cls, design: Design, bench: Workbench, split: Fold) -> Self:
+        inputs = bench.inputs(design, split.training)
+        if design.features == "two_point" and inputs.shape[1] < design.n_components:
+            raise InputError(
+                f"The training samples' statistics have rank {inputs.shape[1]}. Set `components` "
+                "to at most that, or use more varied samples."
+            )
+        return cls(design, inputs, split)
+
+    def outcome(self, y: np.ndarray, fractions: np.ndarray, ranks: np.ndarray) -> Outcome:
+        training, test = self.split
+        inputs, folds = self.inputs[training], enough_of(folds_of(ranks[training]))
+        regression, _ = Regression.fit(self.design.fit, inputs, y[training], folds)
+        predicted, low, high = regression.with_interval(self.inputs[test], USUAL_LEVEL)
+        degree, _ = cross_validated_baseline(fractions[training], y[training], folds)
+        return Outcome(y[test], predicted, low, high, baseline(fractions, y, self.split, degree))
 
     @property
-    def finds_no_relation(self) -> bool:
-        """Structures of one volume fraction may differ only in ways that the model sees."""
-        r2 = self.accuracy(self.predicted)["r2"] if len(self.measured) >= _LEAST_TO_TELL else None
-        return self.baseline_r2 < _CHANCE_R2 and (r2 or 0) < _CHANCE_HELD_OUT_R2
+    def curve_sizes(self) -> list[int]:
+        """They halve, from all the training samples down to the fewest that the design takes."""
+        least = max(_CURVE_LEAST, self.design.terms + 1 if self.design.is_polynomial else 0)
+        *halves, whole = (len(self.split.training) >> n for n in reversed(range(_CURVE_POINTS)))
+        return [*(size for size in halves if size >= least), whole]
 
-    def accuracy(self, predicted: np.ndarray) -> dict[str, float | None]:
-        """R² has no value if the held-out targets are all equal."""
-        errors, variance = predicted - self.measured, self.measured.var()
-        r2 = float(1 - np.mean(errors**2) / variance) if np.ptp(self.measured) else None
-        return {"r2": r2, "mae": float(abs(errors).mean())}
+    def learning_curve(self, y: np.ndarray, outcome: Outcome) -> np.ndarray:
+        """The held-out mean absolute error, shaped (`curve_sizes`, random draws)."""
+        rng, (training, test) = np.random.default_rng(0), self.split
 
+        def error(size: int) -> float:
+            rows = rng.choice(training, size, replace=False)
+            regressor = self.design.fit(self.inputs[rows], y[rows])
+            return float(abs(predictions(regressor, self.inputs[test]) - y[test]).mean())
 
-def assess(
-    matrix: FeatureMatrix,
-    fractions: np.ndarray,
-    y: np.ndarray,
-    rows: tuple[np.ndarray, np.ndarray],
-    components: Sequence[int],
-    degrees: Sequence[int],
-) -> Assessment:
-    """`rows` are the training and the held-out ones. The latter have no say in any choice."""
-    training, test = rows
-    errors = {Candidate(components[0], degrees[0]): 0.0}
-    if len(components) * len(degrees) > 1:
-        errors = selection.cross_validated_errors(matrix, y, training, components, degrees)
-    if not errors:
-        raise InputError(
-            f"{len(training)} training samples are too few, or too alike, to cross-validate any "
-            "of these models. Lower `components` or `degree`."
-        )
-    chosen = selection.simplest_good(errors)
-    scores = selection.scores_of_all(matrix, training, chosen.components)
-    if scores.shape[1] < chosen.components:
-        raise InputError(
-            f"The training samples' statistics have rank {scores.shape[1]}. Set `components` to "
-            "at most that, or use more varied samples."
-        )
-    predicted = selection.predictions(scores, y, training, test, chosen)
-    return Assessment(chosen, len(errors), y[test], predicted, *_baseline(fractions, y, rows))
+        smaller = [[error(size) for _ in range(_CURVE_REPEATS)] for size in self.curve_sizes[:-1]]
+        return np.array([*smaller, [outcome.scores["held_out"]["mae"]] * _CURVE_REPEATS])
 
 
-def _baseline(
-    fractions: np.ndarray, y: np.ndarray, rows: tuple[np.ndarray, np.ndarray]
-) -> tuple[np.ndarray, float]:
-    """A polynomial of the degree that suits it best, so that it is no straw man."""
-    free = fractions[:, 1:]  # they add up to one
-    errors = selection.cross_validated_errors(free, y, rows[0], [free.shape[1]], _BASELINE_DEGREES)
-    chosen, variance = selection.simplest_good(errors), float(y[rows[0]].var())
-    r2 = 1 - errors[chosen] / variance if variance else 0
-    return selection.predictions(free, y, *rows, chosen), r2
+def shows_no_relation(scores: dict[str, Any]) -> bool:
+    """Structures of one volume fraction may differ only in ways that the model sees."""
+    held_out = scores["held_out"]
+    r2 = held_out["r2"] if held_out["samples"] >= _LEAST_TO_TELL else None
+    baseline_r2 = scores["cross_validated_baseline"]["r2"]
+    return (baseline_r2 or 0) < _CHANCE_R2 and (r2 or 0) < _CHANCE_HELD_OUT_R2

@@ -22,6 +22,7 @@ class Description(NamedTuple):
     sizes: np.ndarray  # the length of each sample's detail, before centring
     squares: float  # the sum of their squares, more exactly
     highest_phase: int
+    fractions: np.ndarray  # of the phases in the correlations
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def featurize(
     with device.working():
         xp, count, statistics = device.xp, samples.shape[0], features.statistics
         detail = new_rows(device, count, features.width, count * statistics.voxels, memory_limit)
-        levels, sizes, highest, centring = [], [], [], _Centring(device)
+        levels, sizes, highest, counts, centring = [], [], [], [], _Centring(device)
         for span, tile in detail.tiles(read=False, write=True):
             centred = 0
             for rows, batch in statistics.batches(samples[span, ...], device):
@@ -76,6 +77,7 @@ def featurize(
                     levels.append(found.levels)
                     sizes.append(device.squares(found.detail))
                     highest.append(xp.max(batch))
+                    counts.append(statistics.voxel_counts(batch, device))
                     if rows.stop >= min(centred + _CENTRED_ROWS, tile.shape[0]):
                         centring.take(tile[centred : rows.stop, :])
                         centred = rows.stop
@@ -86,14 +88,17 @@ def featurize(
             np.sqrt(device.download(xp.concat(sizes)), dtype=np.float64),
             float(device.download(squares)),
             int(device.download(xp.max(xp.stack(highest)))),
+            device.download(xp.concat(counts)) / statistics.voxels,
         )
         rest = device.cast(centring.total / count, np.float32)
         return Block(description, detail, centring.offset, rest)
 
 
 def describe(blocks: Sequence[Block]) -> Description:
-    levels, sizes, squares, phases = zip(*(block.description for block in blocks), strict=True)
-    return Description(np.concatenate(levels), np.concatenate(sizes), sum(squares), max(phases))
+    descriptions = (block.description for block in blocks)
+    levels, sizes, squares, phases, fractions = zip(*descriptions, strict=True)
+    join = np.concatenate
+    return Description(join(levels), join(sizes), sum(squares), max(phases), join(fractions))
 
 
 def sum_detail(blocks: Sequence[Block], device: Device) -> np.ndarray:

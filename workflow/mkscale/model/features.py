@@ -77,8 +77,11 @@ class WindowFeatures:
         return math.prod(self.statistics.shape)
 
     def of_batch(self, batch: Array, device: Device) -> Vectors:
-        xp, shape = device.xp, (batch.shape[0], -1, len(self.statistics.correlations))
-        values = xp.reshape(self.statistics.of_batch(batch, device), shape)
+        return self.from_statistics(self.statistics.of_batch(batch, device), device)
+
+    def from_statistics(self, rows: Array, device: Device) -> Vectors:
+        xp, shape = device.xp, (rows.shape[0], -1, len(self.statistics.correlations))
+        values = xp.reshape(rows, shape)
         means = xp.mean(values, axis=1)
         detail = device.cast(values - means[:, None, :], np.float32)
         return Vectors(means * math.sqrt(values.shape[1]), xp.reshape(detail, shape[:2]))

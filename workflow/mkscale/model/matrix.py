@@ -39,8 +39,9 @@ class FeatureMatrix:
             np.concatenate([np.arange(starts[index], starts[index + 1]) for index in group])
             for group in placement.groups
         ]
-        levels, sizes, squares, phases = zip(*described, strict=True)
+        levels, sizes, squares, phases, fractions = zip(*described, strict=True)
         self.sizes, self.phases = self._in_order(sizes), 1 + max(phases)
+        self.fractions = self._in_order(fractions)
         all_levels, detail_squares = self._in_order(levels), sum(squares)
         self.mean = Vectors(all_levels.mean(axis=0), total / len(all_levels))
         self.centred_levels: np.ndarray = all_levels - self.mean.levels

@@ -12,49 +12,45 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
-from mkscale.model.features import Vectors, features_for
-from mkscale.model.projection import Prediction, Projection
-from mkscale.model.regression import Polynomial
-from mkscale.model.statistics import Statistics
+from mkscale.model import model_parts
+from mkscale.model.encoding import Encoder
+from mkscale.model.model_parts import Arrays
+from mkscale.model.prediction import Prediction
+from mkscale.model.response import Response
 from mkscale.spacing import Spacing
 
-_PCA_ARRAYS = ["components_", "mean_", "singular_values_", "explained_variance_"]
-_PCA_ARRAYS += ["explained_variance_ratio_"]
-_PCA_VALUES = ["n_components_", "n_samples_", "n_iter_", "converged_"]
 _REMEDY = "Name a file that `mkscale fit` or PropertyModel.save wrote."
 
 
 def write_model(model: Any, path: Path) -> None:
-    pca, prediction = model.pca_, model._prediction
-    projection, regression = prediction.projection, prediction.regression
-    settings = model.get_params(deep=False)
+    prediction, settings = model._prediction, model.get_params(deep=False)
     del settings["device"]  # the machine that loads it may have no GPU
     if not isinstance(settings["random_state"], Integral):
         settings["random_state"] = None
+    # The parts are as fitted, whatever set_params has done since.
+    if model.pca_ is None:
+        encoder, arrays = model_parts.response_parts(prediction.encoder)
+    else:
+        encoder, arrays = model_parts.pca_parts(model.pca_)
+    regressions = []
+    for index, regression in enumerate(prediction.regressions):
+        values, own = model_parts.regression_parts(regression)
+        regressions.append(values)
+        arrays |= {name + _suffix(index): array for name, array in own.items()}
     header = {
         **format_header("model"),
         "settings": settings,
-        # These are as fitted, whatever set_params has done since.
-        "statistics": vars(projection.features.statistics),
-        "degree": regression.degree,
-        "pca": {name: getattr(pca, name) for name in _PCA_VALUES},
+        **encoder,
+        "regressions": regressions,
+        "target_shape": prediction.shape,
         "phases": model.phases_,
         "spacing": model.spacing_ and {"sizes": model.spacing_, "unit": model.spacing_.unit},
         "training": model.training_,
     }
     text = json.dumps(header, default=lambda value: np.asarray(value).tolist(), allow_nan=False)
-    arrays = {
-        "header": np.frombuffer(text.encode(), np.uint8),
-        **{name.removesuffix("_"): getattr(pca, name) for name in _PCA_ARRAYS},
-        "mean_levels": projection.mean.levels,
-        "mean_detail": projection.mean.detail,
-        "component_levels": projection.components.levels,
-        "component_detail": projection.components.detail,
-        **{name: getattr(regression, name) for name in ("centre", "scale", "coefficients")},
-        "limits": prediction.limits,
-    }
+    arrays |= {"header": np.frombuffer(text.encode(), np.uint8), "limits": prediction.limits}
     with replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, **arrays)
+        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def is_model(path: Path) -> bool:
@@ -63,7 +59,7 @@ def is_model(path: Path) -> bool:
         return True
     try:
         with zipfile.ZipFile(path) as archive:
-            return {"header.npy", "component_detail.npy"} <= set(archive.namelist())
+            return {"header.npy", "limits.npy"} <= set(archive.namelist())
     except Exception:  # Damage raises many kinds, and reading it as structures says what is wrong.
         return False
 
@@ -76,9 +72,12 @@ def read_model(model: Any, path: Path) -> None:
                 raise InputError(f"{path} is not an mkscale model file. {_REMEDY}")
             file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
-                header = json.loads(arrays["header"].tobytes()) if "header" in arrays else None
+                header = json.loads(arrays["header"].tobytes()) if "header" in arrays else {}
                 check_format(header, "model", path, _REMEDY)
-                _restore(model, header, arrays)
+                stored = dict(arrays)
+        if header["format_version"] == 1:
+            _upgrade(header, stored)
+        _restore(model, header, Arrays(stored))
     except InputError:
         raise
     except OSError as error:
@@ -87,33 +86,43 @@ def read_model(model: Any, path: Path) -> None:
         raise InputError(f"{path} is damaged ({error}). Copy or fit it again.") from None
 
 
-def _restore(model: Any, header: Any, arrays: Any) -> None:
+def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Version 1 has one polynomial, and nothing to make intervals from."""
+    training = header["training"]
+    polynomial = {"regressor": "polynomial", "degree": header["degree"], "warp": {}}
+    header["regressions"] = [polynomial | {"is_positive": training["target_range"][0] > 0}]
+    header["target_shape"] = []
+    scores = {
+        key: training[key] for key in ("held_out", "volume_fraction_alone") if key in training
+    }
+    training["scores"] = [
+        {"name": training.get("column", "y"), "range": training["target_range"], **scores}
+    ]
+    arrays |= {"misses": np.empty(0), "whitening": np.empty((len(arrays["coefficients"]), 0))}
+
+
+def _restore(model: Any, header: dict[str, Any], arrays: Arrays) -> None:
     settings = header["settings"]
     model.set_params(**settings | {"correlations": tuple(map(tuple, settings["correlations"]))})
-    features = features_for(Statistics.checked(**header["statistics"]))
-    count, degree = header["pca"]["n_components_"], header["degree"]
-    levels = len(features.statistics.correlations)
-
-    def array(name: str, *shape: int) -> np.ndarray:
-        values = arrays[name]
-        if values.shape != shape or not np.isfinite(values).all():
-            raise ValueError(f"its array {name} does not fit its header")
-        return np.asarray(values)
-
-    pca = model.pca_ = model._new_pca()
-    vars(pca).update({name: header["pca"][name] for name in _PCA_VALUES})
-    vars(pca).update({name: arrays[name.removesuffix("_")] for name in _PCA_ARRAYS})
-    pca._projection = Projection(
-        features,
-        Vectors(array("mean_levels", levels), array("mean_detail", features.width)),
-        Vectors(
-            array("component_levels", count, levels),
-            array("component_detail", count, features.width),
-        ),
-    )
-    coefficients = array("coefficients", math.comb(count + degree, degree))
-    regression = Polynomial(degree, array("centre", count), array("scale", count), coefficients)
     model.phases_, model.training_ = list(header["phases"]), dict(header["training"])
     model.spacing_ = header.get("spacing") and Spacing(**header["spacing"])
-    limits = array("limits", 2, count + 1)
-    model._prediction = Prediction(pca._projection, regression, len(model.phases_), limits)
+    encoder: Encoder
+    if "response" in header:
+        model.pca_, encoder = None, (response := Response.checked(**header["response"]))
+        inputs, places = len(response.names), 2 * len(response.described)
+    else:
+        model_parts.restore_pca(pca := model._new_pca(), header, arrays)
+        model.pca_, encoder = pca, pca._projection
+        inputs, places = pca.n_components_, pca.n_components_ + 1
+    regressions = tuple(
+        model_parts.restored_regression(values, Arrays(arrays.stored, _suffix(index)), inputs)
+        for index, values in enumerate(header["regressions"])
+    )
+    shape, limits = tuple(header["target_shape"]), arrays.checked("limits", 2, places)
+    if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
+        raise ValueError("its targets do not fit its header")
+    model._prediction = Prediction(encoder, regressions, shape, len(model.phases_), limits)
+
+
+def _suffix(target: int) -> str:
+    return f"_{target}" if target else ""

@@ -37,7 +37,8 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     """PCA of the flattened `two_point` statistics of structures.
 
     `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). A Dask array is
-    read once by `fit`, on the current cluster if there is one, and gives lazy scores.
+    read once by `fit`, on the current cluster if there is one, and gives lazy scores. With a
+    `cutoff`, `transform` takes any grid that the window fits into.
 
     Parameters
     ----------
@@ -103,17 +104,9 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def transform(self, x: Array) -> Array:
         check_is_fitted(self)
-        projection = self._projection.on(device_for(x := self._checked(x), self.device))
-        return map_samples(projection, x, (self.n_components_,))
-
-    def _checked(self, x: Array) -> Array:
         x = as_structures(x)
-        grid = self._projection.features.statistics.grid
-        if x.shape == grid:
-            raise InputError(f"x is one structure with the grid {grid}. Pass it as x[None].")
-        if x.shape[1:] != grid:
-            raise InputError(f"x has the grid {x.shape[1:]}, but the model was fitted on {grid}.")
-        return x
+        projection = self._projection.for_grid(x.shape[1:]).on(device_for(x, self.device))
+        return map_samples(projection, x, (self.n_components_,))
 
     @property
     def _n_features_out(self) -> int:
@@ -135,7 +128,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 "Use fewer components or more samples."
             )
         matrix = FeatureMatrix(
-            x, statistics, device_for(x, self.device), _in_bytes(self.memory_limit)
+            x, statistics, device_for(x, self.device), in_bytes(self.memory_limit)
         )
         occur = matrix.mean.levels > 0
         check_indices(statistics.correlations, occur.tolist(), matrix.phases - 1, whole=True)
@@ -186,7 +179,7 @@ def tagged_for_structures(tags: Tags) -> Tags:
     return tags
 
 
-def _in_bytes(size: int | str | None) -> int | None:
+def in_bytes(size: int | str | None) -> int | None:
     if size is None:
         return None
     from dask.utils import parse_bytes

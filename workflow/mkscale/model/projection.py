@@ -1,15 +1,16 @@
-"""A fitted model as a function of structures. Dask workers import this, so it stays light."""
+"""A fitted PCA as a function of structures. Dask workers import this, so it stays light."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from mkscale.compute.arrays import Array
+from mkscale.compute.base import Grid
 from mkscale.compute.devices import Device, Host
 from mkscale.errors import InputError
-from mkscale.model.features import Features, Vectors
+from mkscale.model.encoding import Encoded, require_dimensions, unknown_phase
+from mkscale.model.features import Features, Vectors, WindowFeatures
 from mkscale.model.indices import check_indices
 
 
@@ -29,8 +30,44 @@ class Projection:
     components: Vectors
     device: Device = Host()  # noqa: RUF009 (it is frozen)
 
+    @property
+    def least_side(self) -> int | None:
+        statistics = self.features.statistics
+        return None if statistics.cutoff is None else statistics.window[0]
+
     def on(self, device: Device) -> Self:
         return replace(self, device=device)
+
+    def for_grid(self, grid: Grid) -> Self:
+        """With a cutoff, the statistics mean the same on any grid that holds their window."""
+        fitted = self.features.statistics
+        if grid == fitted.grid:
+            return self
+        require_dimensions(grid, len(fitted.grid))
+        if not self.least_side:
+            raise InputError(
+                f"x has the grid {grid}, but the model was fitted on {fitted.grid}. "
+                "One with response features, or with a cutoff, takes any grid."
+            )
+        if min(grid) < self.least_side:
+            raise InputError(
+                f"x has the grid {grid}, but the model's cutoff of {fitted.cutoff} needs "
+                f"at least {self.least_side} voxels along each axis."
+            )
+        features = WindowFeatures(replace(fitted, grid=grid))
+        rows = self.features.to_statistics(
+            *map(np.vstack, zip(self.mean, self.components, strict=True))
+        )
+        levels, detail = features.from_statistics(rows, Host())
+        mean, components = Vectors(levels[0], detail[0]), Vectors(levels[1:], detail[1:])
+        return replace(self, features=features, mean=mean, components=components)
+
+    def encode(self, samples: Array, phases: int) -> Encoded:
+        """The size catches a pattern that no training sample has, and that so moves no score."""
+        scores, sizes, highest, _ = self.locate(samples)
+        if highest >= phases:
+            raise InputError(unknown_phase(highest, phases))
+        return Encoded(scores, np.column_stack([scores, sizes]))
 
     def __call__(self, samples: Array) -> np.ndarray:
         located = self.locate(samples)
@@ -60,35 +97,3 @@ class Projection:
         return Located(
             scores, np.sqrt(squares), int(highest.max()), list(map(bool, abs(levels).sum(0)))
         )
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """Structures to the predicted property, in one task."""
-
-    projection: Projection
-    regression: Callable[[np.ndarray], np.ndarray]
-    phases: int
-    limits: np.ndarray  # the least and the greatest of each score, and of the size, in training
-
-    def on(self, device: Device) -> Self:
-        return replace(self, projection=self.projection.on(device))
-
-    def __call__(self, samples: Array) -> np.ndarray:
-        return self.with_flags(samples)[:, 0]
-
-    def with_flags(self, samples: Array) -> np.ndarray:
-        """A second column is 1 for a sample outside the limits.
-
-        The size catches a pattern that no training sample has, and that so moves no score.
-        """
-        scores, sizes, highest, _ = self.projection.locate(samples)
-        if highest >= self.phases:
-            raise InputError(
-                f"x holds the phase index {highest}, but the model knows only 0 to "
-                f"{self.phases - 1}. Read the structures with phases=model.phases_."
-            )
-        places, (least, greatest) = np.column_stack([scores, sizes]), self.limits
-        rounding = 1e-3 * (greatest - least) + 1e-5 * greatest[-1]
-        outside = (places < least - rounding) | (places > greatest + rounding)
-        return np.column_stack([self.regression(scores), outside.any(axis=1)])

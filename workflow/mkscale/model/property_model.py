@@ -1,9 +1,9 @@
 """The whole pipeline as a scikit-learn regressor."""
 
-import math
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,37 +14,54 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mkscale import __version__
-from mkscale.compute.arrays import Array, as_structures, is_dask, map_samples, to_host
+from mkscale.compute.arrays import Array, as_structures, computed, map_samples
 from mkscale.compute.devices import device_for
-from mkscale.errors import InputError, require_whole
-from mkscale.model.matrix import FeatureMatrix
+from mkscale.errors import InputError
+from mkscale.model.accuracy import weakness
+from mkscale.model.design import Design
+from mkscale.model.folds import random_ranks
+from mkscale.model.indices import count_phases
 from mkscale.model.model_file import read_model, write_model
 from mkscale.model.pca import TwoPointPCA, tagged_for_structures
-from mkscale.model.projection import Prediction
-from mkscale.model.regression import Polynomial
+from mkscale.model.prediction import Prediction
+from mkscale.model.regression import checked_level
+from mkscale.model.response import Response
+from mkscale.model.settings import check_terms, warn_of_unused
 from mkscale.model.statistics import Correlations
+from mkscale.model.targets import Targets, fit_targets
+from mkscale.model.training_set import TrainingSet
 from mkscale.model.voxels import check_voxels
 from mkscale.spacing import Sizes, Spacing
 
 
 class PropertyModel(RegressorMixin, BaseEstimator):
-    """Predicts a property by two-point statistics, exact PCA and polynomial least squares.
+    """Predicts properties from structures, with calibrated intervals.
 
-    `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid), and `y` has
-    one number for each sample. A Dask array gives lazy predictions.
+    The default is the classic pipeline: two-point statistics, exact PCA and polynomial least
+    squares. `PropertyModel(features="response", regressor="gp")` is far more accurate on real
+    structures, and predicts on any grid.
+
+    `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). `y` has a number,
+    a row or a tensor for each sample, and so have the predictions. A Dask array gives lazy ones.
 
     Parameters
     ----------
-    degree : the total degree of the polynomial in the PCA scores
-    n_components, correlations, periodic, cutoff, tol, max_iter, random_state : as in `TwoPointPCA`
+    n_components : how many PCA scores the regressor gets. A polynomial in response features gets
+        as many directions of partial least squares, and a Gaussian process gets all features.
+    degree : the total degree of the polynomial
+    features : "two_point" for `TwoPointPCA`, or "response" for `ResponseFeatures`
+    regressor : "polynomial", or "gp" for a Gaussian process, which keeps positive targets positive
+    logarithm : whether the polynomial keeps them positive too, by fitting their logarithm
+    steps : as in `ResponseFeatures`
+    correlations, periodic, cutoff, tol, max_iter, random_state : as in `TwoPointPCA`
     memory_limit, device : likewise
 
     Attributes
     ----------
-    pca_ : the fitted `TwoPointPCA`
+    pca_ : the fitted `TwoPointPCA`, or None with response features
     phases_ : the value that stands for each phase in a file
     spacing_ : the size of the voxels that it was fitted on, or None
-    training_ : a dict that says what the model was trained on
+    training_ : a dict that says what the model was trained on, and how well it scored
     """
 
     def __init__(
@@ -52,6 +69,10 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         n_components: int = 3,
         degree: int = 4,
         *,
+        features: str = "two_point",
+        regressor: str = "polynomial",
+        logarithm: bool = False,
+        steps: int = 3,
         correlations: Correlations = ((0, 0),),
         periodic: bool = True,
         cutoff: int | None = None,
@@ -63,6 +84,10 @@ class PropertyModel(RegressorMixin, BaseEstimator):
     ) -> None:
         self.n_components = n_components
         self.degree = degree
+        self.features = features
+        self.regressor = regressor
+        self.logarithm = logarithm
+        self.steps = steps
         self.correlations = correlations
         self.periodic = periodic
         self.cutoff = cutoff
@@ -73,7 +98,9 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         self.device = device
 
     def __sklearn_tags__(self) -> Tags:
-        return tagged_for_structures(super().__sklearn_tags__())
+        tags = tagged_for_structures(super().__sklearn_tags__())
+        tags.target_tags.multi_output = True
+        return tags
 
     def fit(
         self,
@@ -85,25 +112,42 @@ class PropertyModel(RegressorMixin, BaseEstimator):
     ) -> Self:
         """`phases` and `spacing` are those of `read_structures`. New files are held to them."""
         x = as_structures(x)
-        voxel = _spacing(spacing, x)
-        targets = _checked_targets(y, x.shape[0])
-        self._check_terms(x.shape[0])
-        pca = self._new_pca()
-        matrix = pca._feature_matrix(x)
-        return self._fit_scores(pca, matrix, pca._fit_matrix(matrix), targets, phases, voxel)
+        voxel, targets = _spacing(spacing, x), Targets.checked(y, x.shape[0])
+        check_terms(self._design(), x.shape[0])
+        warn_of_unused(self.get_params(deep=False), PropertyModel().get_params(deep=False))
+        if self.features == "response":
+            count = count_phases(x) if phases is None else np.size(phases)
+            response = Response.checked(x.ndim - 1, count, self.steps, voxel)
+            training = TrainingSet.of_response(response, x, self.device)
+        else:
+            pca = self._new_pca()
+            training = TrainingSet.of_statistics(pca, pca._feature_matrix(x))
+        return self._fit_set(training, targets, phases, voxel)
 
     def predict(self, x: Array, *, spacing: Sizes | None = None) -> Array:
         """A `spacing` of another aspect ratio than the model's is refused."""
-        check_is_fitted(self)
-        x = self.pca_._checked(x)
-        if spacing is not None:
-            check_voxels(self.spacing_, _spacing(spacing, x), "x")
-        return map_samples(self._prediction.on(device_for(x, self.device)), x, ())
+        x, prediction = self._prepared(x, spacing)
+        return map_samples(prediction, x, prediction.shape)
+
+    def predict_interval(
+        self, x: Array, level: float = 0.9, *, spacing: Sizes | None = None
+    ) -> tuple[Array, Array]:
+        """The ends (low, high) of intervals that hold that share of samples like the training ones.
+
+        They are calibrated on the errors of cross-validation.
+        """
+        x, prediction = self._prepared(x, spacing)
+        if not prediction.has_intervals:
+            raise InputError("This model was saved without intervals. Fit it again to get them.")
+        table = prediction.estimates(x, checked_level(level))
+        return table[:, 1, ...], table[:, 2, ...]
 
     def score(self, x: Array, y: Array, sample_weight: Array = None) -> float:
-        """R², wherever `x` and `y` are."""
-        measured, predicted = _on_host(y), _on_host(self.predict(x))
-        weights = None if sample_weight is None else _on_host(sample_weight)
+        """R², wherever `x` and `y` are. Of several targets, it is the mean."""
+        measured, predicted = (
+            np.reshape(v, (len(v), -1)) for v in map(computed, (y, self.predict(x)))
+        )
+        weights = None if sample_weight is None else computed(sample_weight)
         return float(r2_score(measured, predicted, sample_weight=weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -111,47 +155,55 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         write_model(self, Path(path).expanduser())
 
+    def _design(self) -> Design:
+        return Design(**{field.name: getattr(self, field.name) for field in fields(Design)})
+
     def _new_pca(self) -> TwoPointPCA:
-        settings = self.get_params(deep=False)
-        del settings["degree"]
+        settings = {name: getattr(self, name) for name in TwoPointPCA().get_params()}
         # Scores stay arrays even where scikit-learn is set to make data frames.
         return TwoPointPCA(**settings).set_output(transform="default")
 
-    def _fit_scores(
+    def _fit_set(
         self,
-        pca: TwoPointPCA,
-        matrix: FeatureMatrix,
-        scores: np.ndarray,
-        targets: np.ndarray,
+        training: TrainingSet,
+        targets: Targets,
         phases: Sequence[float] | None,
         spacing: Spacing | None,
+        ranks: np.ndarray | None = None,
     ) -> Self:
-        values = np.asarray(range(matrix.phases) if phases is None else phases).ravel().tolist()
-        if len(values) < matrix.phases:
-            raise InputError(f"phases lists {values}, but x holds the index {matrix.phases - 1}.")
-        places = np.column_stack([scores, matrix.sizes])
+        """The second half of `fit`. The `ranks` make the folds, as in `folds.py`."""
+        values = np.asarray(range(training.phases) if phases is None else phases).ravel().tolist()
+        if len(values) < training.phases:
+            raise InputError(f"phases lists {values}, but x holds the index {training.phases - 1}.")
+        inputs, places = training.encoded
+        ranks = random_ranks(len(inputs)) if ranks is None else ranks
+        regressions, scores = fit_targets(
+            self._design(), inputs, training.fractions, targets, ranks
+        )
         limits = np.stack([places.min(axis=0), places.max(axis=0)])
-        regression = Polynomial.fit(scores, targets, self.degree)
-        self._prediction = Prediction(pca._projection, regression, len(values), limits)
-        self.pca_, self.phases_, self.spacing_ = pca, values, spacing
+        self._prediction = Prediction(
+            training.encoder, regressions, targets.shape, len(values), limits
+        )
+        self.pca_, self.phases_, self.spacing_ = training.pca, values, spacing
         self.training_: dict[str, Any] = {
-            "samples": len(targets),
-            "grid": list(matrix.shape[1:]),
-            "target_range": [float(targets.min()), float(targets.max())],
+            "samples": len(inputs),
+            "grid": list(training.grid),
+            "target_range": scores[0]["range"],
+            "scores": scores,
             "mkscale": __version__,
         }
         return self
 
-    def _check_terms(self, samples: int) -> None:
-        degree = require_whole("degree", self.degree, 0)
-        terms = math.comb(require_whole("n_components", self.n_components, 1) + degree, degree)
-        if terms > samples:
-            warnings.warn(
-                f"{self.n_components} components at degree {degree} make {terms} terms, but there "
-                f"are only {samples} samples, so the fit is not determined. "
-                "Lower n_components or degree, or add samples.",
-                stacklevel=3,
-            )
+    def _prepared(self, x: Array, spacing: Sizes | None) -> tuple[Array, Prediction]:
+        """The checked structures, and the model for their grid and device."""
+        check_is_fitted(self)
+        x = as_structures(x)
+        prediction = self._prediction.for_grid(x.shape[1:]).on(device_for(x, self.device))
+        if spacing is not None:
+            check_voxels(self.spacing_, _spacing(spacing, x), "x")
+        if problem := weakness(self.training_["scores"]):
+            warnings.warn(problem, stacklevel=3)
+        return x, prediction
 
 
 def load_model(path: str | os.PathLike[str]) -> PropertyModel:
@@ -163,25 +215,3 @@ def load_model(path: str | os.PathLike[str]) -> PropertyModel:
 
 def _spacing(given: Sizes | None, x: Array) -> Spacing | None:
     return None if given is None else Spacing.given(given).for_grid(x.ndim - 1)
-
-
-def _on_host(values: Array) -> np.ndarray:
-    return to_host(values.compute() if is_dask(values) else values)
-
-
-def _checked_targets(y: Array, samples: int) -> np.ndarray:
-    if y is None:
-        raise InputError("PropertyModel requires y to be passed, but the target y is None.")
-    try:
-        targets = _on_host(y).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"y must hold numbers: {error}.") from None
-    if targets.shape not in ((samples,), (samples, 1)):
-        raise InputError(
-            f"y must hold one number for each of the {samples} samples, "
-            f"but its shape is {targets.shape}."
-        )
-    targets = targets.ravel()
-    for index in np.flatnonzero(~np.isfinite(targets)):
-        raise InputError(f"y[{index}] is {targets[index]}. Label that sample or leave it out.")
-    return targets

@@ -1,40 +1,75 @@
-"""Polynomial least squares that does not depend on the units of its inputs."""
+"""One target's regressor, with intervals that are calibrated on errors that it has not seen."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from numbers import Real
+from typing import Self
 
 import numpy as np
+from scipy.special import stdtrit
+
+from mkscale.errors import InputError
+from mkscale.model.folds import Fold
+from mkscale.model.gaussian_process import GaussianProcess
+from mkscale.model.polynomial import Polynomial
+
+USUAL_LEVEL = 0.9
+
+Regressor = Polynomial | GaussianProcess
+Method = Callable[[np.ndarray, np.ndarray], Regressor]  # It fits a target to some inputs.
+
+
+def predictions(regressor: Regressor, inputs: np.ndarray) -> np.ndarray:
+    """In the target's own units."""
+    return regressor.warp.inverse(regressor(inputs))
 
 
 @dataclass(frozen=True)
-class Polynomial:
-    """Every product of up to `degree` standardised inputs, with a coefficient each."""
-
-    degree: int
-    centre: np.ndarray
-    scale: np.ndarray
-    coefficients: np.ndarray
+class Regression:
+    regressor: Regressor
+    # Each is an error in cross-validation, over the deviation that was expected of it. They
+    # are sorted. A file of format 1 has none.
+    misses: np.ndarray
+    is_positive: bool  # whether all training targets were
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, targets: np.ndarray, degree: int) -> "Polynomial":
-        centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
-        scale[scale == 0] = 1
-        design = _terms((inputs - centre) / scale, degree)
-        lengths = np.linalg.norm(design, axis=0)
-        lengths[lengths == 0] = 1
-        # Inputs are good to about seven digits, so weaker directions hold only rounding.
-        solution = np.linalg.lstsq(design / lengths, targets - targets.mean(), rcond=1e-7)[0]
-        coefficients = solution / lengths
-        coefficients[0] += targets.mean()
-        return cls(degree, centre, scale, coefficients)
+    def fit(
+        cls, method: Method, inputs: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
+    ) -> tuple[Self, np.ndarray]:
+        """It also gives the predictions for the folds' test samples, one fold after another."""
+        unseen, misses = [], []
+        for training, test in folds:
+            trial = method(inputs[training], y[training])
+            expected = trial(inputs[test])
+            unseen.append(trial.warp.inverse(expected))
+            # A training fold may lack the one target that rules a logarithm out.
+            with np.errstate(invalid="ignore", divide="ignore"):
+                misses.append(abs(trial.warp(y[test]) - expected) / trial.deviation(inputs[test]))
+        ordered = np.sort(np.concatenate(misses))
+        regression = cls(method(inputs, y), ordered[np.isfinite(ordered)], bool(y.min() > 0))
+        return regression, np.concatenate(unseen)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return _terms((inputs - self.centre) / self.scale, self.degree) @ self.coefficients
+        return predictions(self.regressor, inputs)
+
+    def with_interval(self, inputs: np.ndarray, level: float) -> np.ndarray:
+        """The rows are the predictions, and the lower and the upper ends."""
+        expected = self.regressor(inputs)
+        reach = self._factor(level) * self.regressor.deviation(inputs)
+        return self.regressor.warp.inverse(np.stack([expected, expected - reach, expected + reach]))
+
+    def _factor(self, level: float) -> float:
+        """A new miss is under the kth of n with the probability k / (n + 1)."""
+        if not (count := len(self.misses)):
+            return np.nan
+        if level <= (surest := count / (count + 1)):
+            return float(np.quantile(self.misses, level, method="weibull"))
+        # There are too few misses to tell, so the tail is taken to be Student's.
+        wanted, seen = stdtrit(count, (1 + np.array([level, surest])) / 2)
+        return float(self.misses[-1] * wanted / seen)
 
 
-def _terms(inputs: np.ndarray, degree: int) -> np.ndarray:
-    columns: dict[tuple[int, ...], np.ndarray] = {(): np.ones(len(inputs))}
-    for order in range(1, degree + 1):
-        for factors in combinations_with_replacement(range(inputs.shape[1]), order):
-            columns[factors] = columns[factors[:-1]] * inputs[:, factors[-1]]
-    return np.column_stack(list(columns.values()))
+def checked_level(level: float) -> float:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise InputError(f"`level` must lie between 0 and 1, such as 0.9, not {level!r}.")
+    return float(level)

@@ -1,85 +1,94 @@
-"""Scoring and choosing a model by cross-validation, on features that are computed once."""
+"""Choosing a design by cross-validation, on features that are computed once."""
 
-import itertools
-import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.model.krylov import decompose
-from mkscale.model.matrix import FeatureMatrix, RowSubset
-from mkscale.model.regression import Polynomial
+from mkscale.model.baseline import LEAST_GAIN
+from mkscale.model.design import Design
+from mkscale.model.folds import Fold
+from mkscale.model.regression import predictions
+from mkscale.model.workbench import Workbench
 from mkscale.progress import with_progress
 
-_FOLDS = 5
-# A model with more terms must lower the squared error by more than this share.
-_LEAST_GAIN = 0.02
-_TOLERANCE, _MOST_PASSES = 1e-4, 200
+# In a race, a design drops out once so many samples show its squared error to be this much worse.
+_ENOUGH_TO_TELL, _HOPELESS = 50, 3
+# Among many designs, some do well by luck. This one is seldom bad, and so it gets a head start.
+_FAVOURITE, _HEAD_START = Design(features="response", regressor="gp"), 1.15
 
 
-@dataclass(frozen=True)
-class Candidate:
-    components: int
-    degree: int
+@dataclass
+class Trial:
+    design: Design
+    squares: float = 0  # of its errors, over each target's variance, and averaged over the targets
+    tested: int = 0
 
     @property
-    def terms(self) -> int:
-        return math.comb(self.components + self.degree, self.degree)
+    def error(self) -> float:
+        """This is 1 - R²."""
+        return self.squares / self.tested
 
 
-def scores_of_all(matrix: FeatureMatrix, training: np.ndarray, count: int) -> np.ndarray:
-    """Every sample's scores on up to `count` components, in which only `training` has a say."""
-    subset, count = RowSubset(matrix, training), min(count, len(training) - 1)
-    count = min(count, math.prod(matrix.features.statistics.shape))
-    result = decompose(subset, count, _TOLERANCE, _MOST_PASSES, np.random.RandomState(0))
-    if not result.rank:
-        raise InputError("The training samples have identical statistics. Use more varied ones.")
-    weights = result.scores / result.singular_values[: result.rank] ** 2
-    return subset.product_with_all(weights, np.float64)
+def cross_validate(
+    bench: Workbench, designs: Sequence[Design], y: np.ndarray, folds: Sequence[Fold], *, race: bool
+) -> list[Trial]:
+    """The trial of each design that every fold has the rank and the samples for, the winner first.
 
-
-def predictions(
-    inputs: np.ndarray, y: np.ndarray, training: np.ndarray, test: np.ndarray, candidate: Candidate
-) -> np.ndarray:
-    used = inputs[:, : candidate.components]
-    return Polynomial.fit(used[training], y[training], candidate.degree)(used[test])
-
-
-def cross_validated_errors(
-    features: FeatureMatrix | np.ndarray,
-    y: np.ndarray,
-    rows: np.ndarray,
-    components: Sequence[int],
-    degrees: Sequence[int],
-) -> dict[Candidate, float]:
-    """The mean squared error of each candidate that every fold has the rank and samples for.
-
-    A `FeatureMatrix` gets a PCA of its own in each fold. An array is used as it is.
+    Each fold has a PCA of its own. `y` has a column for each target.
     """
-    errors = dict.fromkeys(
-        itertools.starmap(Candidate, itertools.product(components, degrees)), 0.0
-    )
-    folds = list(_folds(rows))
-    for training, test in with_progress(folds, "Cross-validating"):
-        inputs = features
-        if isinstance(inputs, FeatureMatrix):
-            inputs = scores_of_all(inputs, training, max(components))
-        for candidate in list(errors):
-            if candidate.components > inputs.shape[1] or candidate.terms > len(training):
-                del errors[candidate]
-            else:
-                missed = predictions(inputs, y, training, test, candidate) - y[test]
-                errors[candidate] += float(missed @ missed) / len(rows)
-    return errors
+    variances = y[np.concatenate(folds[0])].var(axis=0)
+    variances[variances == 0] = 1
+    running, dropped = list(map(Trial, designs)), []
+    for fold in with_progress(folds, "Cross-validating"):
+        tried = list(_with_inputs(bench, running, fold))
+        for trial, inputs in tried:
+            for column, variance in zip(y.T, variances, strict=True):
+                regressor = trial.design.fit(inputs[fold.training], column[fold.training])
+                missed = predictions(regressor, inputs[fold.test]) - column[fold.test]
+                trial.squares += float(missed @ missed / variance / len(variances))
+            trial.tested += len(fold.test)
+        running = [trial for trial, _ in tried]
+        if not running:
+            raise InputError(
+                f"{len(np.concatenate(fold))} training samples are too few, or too alike, to "
+                "cross-validate any of these models. Lower `components` or `degree`."
+            )
+        if race and running[0].tested >= _ENOUGH_TO_TELL:
+            limit = _HOPELESS * min(trial.error for trial in running)
+            dropped += [trial for trial in running if trial.error > limit]
+            running = [trial for trial in running if trial.error <= limit]
+            if len(running) == 1:
+                break
+    chosen = winner(running)
+    return sorted(running + dropped, key=lambda trial: (trial is not chosen, trial.error))
 
 
-def simplest_good(errors: dict[Candidate, float]) -> Candidate:
-    good = (1 + _LEAST_GAIN) * min(errors.values())
-    return min((c for c in errors if errors[c] <= good), key=lambda c: (c.terms, errors[c]))
+def winner(trials: Sequence[Trial]) -> Trial:
+    """The simplest of those that are nearly the best."""
+    least = min(trial.error for trial in trials)
+    for trial in trials:
+        if trial.design == _FAVOURITE and trial.error <= _HEAD_START * least:
+            return trial
+    good = [trial for trial in trials if trial.error <= (1 + LEAST_GAIN) * least]
+    return min(good, key=lambda one: (not one.design.is_polynomial, one.design.terms, one.error))
 
 
-def _folds(rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for test in np.array_split(rows, min(_FOLDS, len(rows))):
-        yield np.setdiff1d(rows, test), test
+def _with_inputs(
+    bench: Workbench, trials: Sequence[Trial], fold: Fold
+) -> Iterator[tuple[Trial, np.ndarray]]:
+    """Those that the fold suffices for. Designs with the same statistics share one PCA."""
+    alike = defaultdict(list)
+    for trial in trials:
+        if not trial.design.is_polynomial or trial.design.terms <= len(fold.training):
+            alike[trial.design.features, trial.design.cutoff].append(trial)
+    for (features, _), group in alike.items():
+        widest = max((trial.design for trial in group), key=lambda design: design.n_components)
+        inputs = bench.inputs(widest, fold.training)
+        for trial in group:
+            if features == "response":
+                yield trial, inputs
+            elif trial.design.n_components <= inputs.shape[1]:
+                yield trial, inputs[:, : trial.design.n_components]

@@ -90,6 +90,10 @@ class Statistics:
         multiple = device.batch_multiple(self.grid, self.padded)
         return device.batches(block, multiple * math.ceil(device.batch_size(voxels) / multiple))
 
+    def voxel_counts(self, batch: Array, device: Device) -> Array:
+        """Of each sample, with a column for each of the `phases`."""
+        return device.xp.stack([device.count(batch == one) for one in sorted(self.phases)], axis=1)
+
     def products(
         self, masks: dict[int, Array], padded: tuple[int, ...], dtype: type, device: Device
     ) -> Iterator[Array]:

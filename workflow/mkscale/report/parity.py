@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -153,23 +153,3 @@ def _ends(target: Parity) -> tuple[float, float]:
 def _drawable(text: str) -> str:
     """A font cannot be asked for the stand-ins of bytes that were not UTF-8."""
     return text.encode("utf-8", "backslashreplace").decode()
-
-
-def save_parity(
-    path: Path, measured: np.ndarray, predicted: Mapping[str, np.ndarray], quantity: str, note: str
-) -> None:
-    """`predicted` has each model's values by its label, the main one first."""
-    with matplotlib.rc_context(RC_PARAMS):
-        figure = Figure((5, 5.4), layout="constrained")
-        axes = figure.add_subplot()
-        size = 22 if len(measured) < 300 else 8
-        for index, (label, values) in enumerate(predicted.items()):
-            style = look(index)
-            style.update(alpha=0.45 if index else 0.9, zorder=3 - index)
-            axes.scatter(measured, values, s=size, lw=0, label=label, **style)
-        ends = measured.min(), measured.max()
-        axes.plot(ends, ends, "--", color="0.5", zorder=0, label="ideal")
-        axes.set(xlabel=f"True {quantity}", ylabel=f"Predicted {quantity}")
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12))
-        caption(figure, "Predicted against true, on held-out samples", [note])
-        save(figure, path)

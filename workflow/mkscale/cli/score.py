@@ -1,0 +1,80 @@
+"""`mkscale score`."""
+
+import warnings
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mkscale.cli.labelled import keys_of_targets, labelled
+from mkscale.cli.new_samples import NewSamples, level_of, model_of, target_names
+from mkscale.cli.outputs import check_outputs, check_plot_name, say
+from mkscale.cli.scores import error_lines, in_words, settings_of
+from mkscale.data.ordering import some
+from mkscale.data.sources import Source
+from mkscale.errors import InputError
+from mkscale.model.accuracy import accuracy, coverage
+from mkscale.report.parity import Parity, save_parities
+
+
+def score(given: Namespace) -> int:
+    if given.plot:
+        check_plot_name(given.plot)
+    model = model_of(given)
+    level, names = level_of(given, model), target_names(model)
+    if len(columns := given.column or names) != len(names):
+        raise InputError(
+            f"The model predicts {some([repr(name) for name in names])}, so give `column` once for "
+            "each, in that order, or not at all."
+        )
+    other_keys = keys_of_targets(given, columns)
+    samples = NewSamples.opened(given, model, other_keys=other_keys, ignored=[given.targets])
+    check_outputs([given.plot] if given.plot else [], [given.targets, *samples.paths])
+    samples = samples.checked()
+    source, y, lines = labelled(given, samples.source, columns, least=1)
+    for line in [("Model", settings_of(model)), ("Samples", source.description), *lines]:
+        say(*line)
+    _warn_if_seen(source, model.training_)
+
+    values, low, high, extrapolated = replace(samples, source=source).estimates(level)
+    targets = []
+    for index, column in enumerate(columns):
+        target = Parity(column, y[:, index], values[:, index], low[:, index], high[:, index], None)
+        if not model._prediction.has_intervals:
+            target = replace(target, low=None, high=None)
+        targets.append(target)
+        if len(columns) > 1:
+            say("Target", f"'{column}'")
+        _report(target, model.training_["scores"][index], level)
+    say("Range", f"{np.count_nonzero(extrapolated):,} samples are outside the training range")
+    if given.plot:
+        save_parities(given.plot, targets, level, f"{len(y):,} samples; {settings_of(model)}.")
+        say("Saved", str(given.plot))
+    return 0
+
+
+def _report(target: Parity, earlier: Mapping[str, Any], level: float) -> None:
+    found = accuracy(target.measured, target.predicted)
+    if target.low is not None and target.high is not None:
+        found["coverage"] = coverage(target.measured, target.low, target.high)
+    say("Score", in_words(found, f"on {found['samples']:,} samples"))
+    for line in error_lines(found, level):
+        say(*line)
+    if before := earlier.get("held_out", earlier.get("cross_validated")):
+        say("Expected", in_words(before, "when it was fitted"))
+
+
+def _warn_if_seen(source: Source, training: Mapping[str, Any]) -> None:
+    """Other folders and stacks have the same names for other samples."""
+    is_same = Path(source.name).name == Path(training.get("source", "")).name
+    if is_same and list(source.grid) == training["grid"]:
+        known = set(training.get("names", ()))
+        if seen := [name for name in source.names if name in known]:
+            warnings.warn(
+                f"The model was trained on {len(seen):,} of these {source.samples:,} samples "
+                f"({some(seen, 2)}), so the score flatters it. Use new ones.",
+                stacklevel=1,
+            )

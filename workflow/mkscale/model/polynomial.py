@@ -1,0 +1,85 @@
+"""Polynomial least squares that does not depend on the units of its inputs."""
+
+import warnings
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Self
+
+import numpy as np
+
+from mkscale.model.standardising import centre_and_scale
+from mkscale.model.warp import Warp
+
+# Inputs are good to about seven digits, so weaker directions hold only rounding.
+_ROUNDING = 1e-7
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """Every product of up to `degree` standardised inputs, with a coefficient each."""
+
+    warp: Warp
+    degree: int
+    directions: np.ndarray | None  # They reduce many inputs to a few, before all else.
+    centre: np.ndarray
+    scale: np.ndarray
+    coefficients: np.ndarray
+    whitening: np.ndarray  # It makes the training samples' terms orthonormal.
+
+    @classmethod
+    def fit(
+        cls,
+        inputs: np.ndarray,
+        y: np.ndarray,
+        degree: int,
+        *,
+        logarithm: bool = False,
+        reduce_to: int | None = None,
+    ) -> Self:
+        warp = Warp.logarithm(y) if logarithm else Warp()
+        targets = warp(y)
+        directions = _telling_directions(inputs, targets, reduce_to) if reduce_to else None
+        inputs = inputs if directions is None else inputs @ directions
+        centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
+        scale[scale == 0] = 1
+        design = _terms((inputs - centre) / scale, degree)
+        lengths = np.linalg.norm(design, axis=0)
+        lengths[lengths == 0] = 1
+        left, strengths, right = np.linalg.svd(design / lengths, full_matrices=False)
+        kept = strengths > _ROUNDING * strengths[0]
+        whitening = right[kept].T / strengths[kept] / lengths[:, None]
+        coefficients = whitening @ ((targets - targets.mean()) @ left)[kept]
+        coefficients[0] += targets.mean()
+        return cls(warp, degree, directions, centre, scale, coefficients, whitening)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return self._design(inputs) @ self.coefficients
+
+    def deviation(self, inputs: np.ndarray) -> np.ndarray:
+        """Of a new sample's target, over that of the noise. It grows away from the data."""
+        return np.sqrt(1 + np.sum((self._design(inputs) @ self.whitening) ** 2, axis=1))
+
+    def _design(self, inputs: np.ndarray) -> np.ndarray:
+        inputs = inputs if self.directions is None else inputs @ self.directions
+        return _terms((inputs - self.centre) / self.scale, self.degree)
+
+
+def _terms(inputs: np.ndarray, degree: int) -> np.ndarray:
+    columns: dict[tuple[int, ...], np.ndarray] = {(): np.ones(len(inputs))}
+    for order in range(1, degree + 1):
+        for factors in combinations_with_replacement(range(inputs.shape[1]), order):
+            columns[factors] = columns[factors[:-1]] * inputs[:, factors[-1]]
+    return np.column_stack(list(columns.values()))
+
+
+def _telling_directions(inputs: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray:
+    """By partial least squares. Those that the samples are too few or too alike for are zero."""
+    from sklearn.cross_decomposition import PLSRegression
+
+    centre, scale = centre_and_scale(inputs)
+    standard, directions = (inputs - centre) / scale, np.zeros((inputs.shape[1], count))
+    if np.ptp(targets) and (found := min(count, int(np.linalg.matrix_rank(standard, _ROUNDING)))):
+        with warnings.catch_warnings(action="ignore"):  # Fewer directions may explain all.
+            fitted = PLSRegression(found, scale=False).fit(standard, targets / targets.std())
+        directions[:, :found] = fitted.x_rotations_ / scale[:, None]
+    return directions

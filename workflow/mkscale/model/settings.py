@@ -1,0 +1,40 @@
+"""What `PropertyModel.fit` asks of its arguments, before any work."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mkscale.errors import InputError
+from mkscale.model.design import Design
+
+_MOST_SURPLUS_TERMS = 20_000
+_OF_STATISTICS = ("correlations", "periodic", "cutoff", "tol", "max_iter")
+
+
+def check_terms(design: Design, samples: int) -> None:
+    if not design.is_polynomial or design.terms <= samples:
+        return
+    problem = (
+        f"{design.n_components} components at degree {design.degree} make {design.terms} terms, "
+        f"but there are only {samples} samples, so the fit is not determined. "
+        "Lower n_components or degree, or add samples."
+    )
+    if design.terms > _MOST_SURPLUS_TERMS:
+        raise InputError(problem)
+    warnings.warn(problem, stacklevel=3)
+
+
+def warn_of_unused(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """It is no error, so that a grid search can cross any settings."""
+    features, regressor = settings["features"], settings["regressor"]
+    unused = list(_OF_STATISTICS) if features == "response" else ["steps"]
+    if regressor == "gp":
+        unused += ["degree", "n_components"] if features == "response" else ["degree"]
+    if changed := [name for name in unused if not np.array_equal(settings[name], defaults[name])]:
+        warnings.warn(
+            f"With features={features!r} and regressor={regressor!r}, there is no use for "
+            f"{' or '.join(changed)}.",
+            stacklevel=3,
+        )

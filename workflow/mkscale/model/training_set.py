@@ -1,0 +1,35 @@
+"""The features of the training samples, with the encoder that gives those of new ones."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mkscale.compute.arrays import Array, computed, map_samples
+from mkscale.compute.base import Grid
+from mkscale.compute.devices import device_for
+from mkscale.model.encoding import Encoded, Encoder
+from mkscale.model.matrix import FeatureMatrix
+from mkscale.model.pca import TwoPointPCA
+from mkscale.model.response import Response
+
+
+class TrainingSet(NamedTuple):
+    encoder: Encoder
+    encoded: Encoded
+    fractions: np.ndarray  # for the baseline
+    phases: int
+    grid: Grid
+    pca: TwoPointPCA | None = None
+
+    @classmethod
+    def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
+        """It fits the `pca`."""
+        scores = pca._fit_matrix(matrix)
+        encoded = Encoded(scores, np.column_stack([scores, matrix.sizes]))
+        return cls(pca._projection, encoded, matrix.fractions, matrix.phases, matrix.shape[1:], pca)
+
+    @classmethod
+    def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
+        table = computed(map_samples(response.on(device_for(x, device)), x, (len(response.names),)))
+        encoded, fractions = Encoded(table, response.places(table)), response.fractions(table)
+        return cls(response, encoded, fractions, response.phases, x.shape[1:])
