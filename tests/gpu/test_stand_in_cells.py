@@ -8,6 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from in_process import Study
+from mkscale import PropertyModel
+from mkscale.data.store import Store
 from mkscale.files import read_json
 from studies import needs_two_cores, small_study
 
@@ -51,6 +54,22 @@ def test_a_study_of_cpu_and_gpu_cells(project, stand_in_gpus):
     assert on_cpu.index[on_cpu["calls"] == 0].tolist() == ["host_to_device", "device_to_host"]
     assert on_gpu.eval("0 < least_seconds <= mean_seconds <= greatest_seconds").all()
     assert 0 < on_cpu["share"].sum() < 1
+
+
+@pytest.mark.filterwarnings("ignore:.*predictions are negative")
+def test_a_cell_of_response_features_predicts_as_the_cpu_does(folder, stand_in_gpus):
+    model = {"features": "response", "degree": 1}
+    sweep = GPU | {"samples": 12, "repeats": 1}
+    study = Study(small_study(sweep, model=model, holdout=0.04, trace=False), gpus=1)
+    (job,) = study.cells.values()
+    job.prepare()
+    command = job.command(record=job.output, holdout="holdout.csv")
+    subprocess.run(command, env=os.environ | stand_in_gpus, check=True)
+    x = Store(study.layout.structures("small").parent).read(0, 75)
+    y = read_json(study.layout.targets("small"), "targets")["values"]
+    expected = PropertyModel(**model).fit(x[:12], y[:12]).predict(x[72:])
+    assert pd.read_csv("holdout.csv")["prediction"].tolist() == pytest.approx(expected, rel=1e-3)
+    assert read_json(job.output, "record")["repeats"][0]["peak_gpu_memory_bytes"] > 0
 
 
 def test_a_wrapper_sees_its_worker_end_and_can_fail_the_cell(project, stand_in_gpus):

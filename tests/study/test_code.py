@@ -47,8 +47,10 @@ def test_any_other_edit_does(monkeypatch):
     assert len({hash_of(text, monkeypatch) for text in texts}) == len(texts)
 
 
-def files_by_job(dataset=None, site=None, **sweep):
-    (cell,) = Study(small_study(sweep, dataset=dataset), site=site).cells.values()
+def files_by_job(dataset=None, site=None, model=None, **sweep):
+    (cell,) = Study(
+        small_study(sweep, dataset=dataset, model=model or {}), site=site
+    ).cells.values()
     found, waiting = {}, [cell]
     while waiting:
         job = waiting.pop()
@@ -73,6 +75,19 @@ def test_a_job_has_only_the_solver_engine_and_device_that_it_uses():
     }.items():
         assert users_of(file) == set()
         assert users_of(file, site=site_of("slurm"), **sweep) == {"run_cell"}
+
+
+def test_a_cell_has_only_the_features_and_the_regressor_that_it_uses():
+    response, gp = {"features": "response"}, {"regressor": "gp"}
+    for model, files in [
+        (response, ["model/moments.py", "physics/lanczos.py", "physics/tuned.py"]),
+        (gp, ["model/gaussian_process.py", "model/covariance.py", "model/likelihood.py"]),
+    ]:
+        assert not set(files) & files_by_job()["run_cell"]
+        assert set(files) < files_by_job(model=model)["run_cell"]
+    assert not [file for file in files_by_job(model=gp)["run_cell"] if "physics" in file]
+    for unused in ("model/krylov.py", "model/statistics.py", "model/model_file.py"):
+        assert users_of(unused, model=response | gp) == set()
 
 
 def test_a_job_has_only_the_reader_that_it_uses():

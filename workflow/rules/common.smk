@@ -75,7 +75,7 @@ def figure_structures(wildcards):
 
 
 def figure_files(wildcards, suffix="png"):
-    return [PATHS.figure(name, suffix) for name in [*STUDY.roster.figures, TASK_GRAPHS]]
+    return [PATHS.figure(name, suffix) for name in STUDY.roster.figure_names]
 
 
 def everything(wildcards):
@@ -122,11 +122,11 @@ def figure_recipe(wildcards):
 
 
 def graphs_recipe(wildcards):
-    return recipes.task_graphs()
+    return recipes.task_graphs(PLAN.config.model)
 
 
 def page_recipe(wildcards):
-    return recipes.page([*STUDY.roster.figures, TASK_GRAPHS])
+    return recipes.page(STUDY.roster.figure_names)
 
 
 # Which conda environment a job has.

@@ -132,7 +132,7 @@ rule rechunk:
 
 
 rule reference:
-    """Compute, untimed, the float64 PCA and the R² that cells are judged against."""
+    """Compute, untimed, any float64 PCA and the R² that cells are judged against."""
     input:
         structures=PATHS.structures("{dataset}"),
         targets=dataset_targets,

@@ -195,11 +195,38 @@ class Dataset(Section):
 
 
 class Model(Section):
+    features: Literal["two_point", "response"] = "two_point"
+    regressor: Literal["polynomial", "gp"] = "polynomial"
     n_components: Count = 3
     degree: Index = 4
     correlations: Annotated[list[tuple[Index, Index]], Field(min_length=1)] = [(0, 0)]
     periodic: bool = True
     cutoff: Index | None = None
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Any) -> dict[str, Any]:
+        """These keys count only if they are changed, so that a study without them stays current."""
+        unset = {"features", "regressor"} - set(self.changed)
+        return {key: value for key, value in dump(self).items() if key not in unset}
+
+    @property
+    def changed(self) -> list[str]:
+        """The keys that are not at their defaults."""
+        fields = Model.model_fields
+        return [key for key in fields if getattr(self, key) != fields[key].default]
+
+    @property
+    def has_pca(self) -> bool:
+        return self.features == "two_point"
+
+    @property
+    def is_polynomial(self) -> bool:
+        return self.regressor == "polynomial"
+
+    @property
+    def terms(self) -> int:
+        """How many coefficients the polynomial has."""
+        return math.comb(self.n_components + self.degree, self.degree)
 
 
 def _saturation(value: object) -> str:

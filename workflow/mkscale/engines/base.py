@@ -1,7 +1,7 @@
 """The interface that a cell times."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -16,8 +16,17 @@ class Engine(ABC):
     takes_packed = False  # whether it unpacks a chunk's samples itself, a few at a time
 
     @abstractmethod
-    def __init__(self, model: Mapping[str, Any], phases: int, device: str = "cpu") -> None:
-        """`model` is the config's section of that name. Planning gives a GPU only to `spectral`."""
+    def __init__(
+        self,
+        model: Mapping[str, Any],
+        phases: int,
+        device: str = "cpu",
+        spacing: Sequence[float] | None = None,
+    ) -> None:
+        """`model` is the config's section of that name, and `spacing` the voxels' proportions.
+
+        Planning gives a GPU, a spacing, and other features or regressors only to `spectral`.
+        """
 
     @abstractmethod
     def features(self, x: Array) -> Any:
@@ -44,17 +53,18 @@ class Engine(ABC):
         """Stage `predict`."""
 
     @abstractmethod
-    def evaluate(self, x: Array) -> tuple[np.ndarray, np.ndarray | None]:
-        """The PCA scores, and the predictions if a regression was fitted."""
+    def evaluate(self, x: Array) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The scores if there is a PCA, and the predictions if a regression was fitted."""
 
     @property
     @abstractmethod
-    def singular_values(self) -> np.ndarray: ...
+    def singular_values(self) -> np.ndarray | None:
+        """None if the model has no PCA."""
 
     @property
     @abstractmethod
     def converged(self) -> bool | None:
-        """None if the engine's PCA has no such test."""
+        """None if there is no PCA, or it has no such test."""
 
 
 def engine_class(name: str) -> type[Engine]:

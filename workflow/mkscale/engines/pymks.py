@@ -5,7 +5,7 @@ docs/engines.md lists each departure from it.
 
 import gc
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -23,7 +23,13 @@ from mkscale.engines.base import Engine
 
 
 class PymksEngine(Engine):
-    def __init__(self, model: Mapping[str, Any], phases: int, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        model: Mapping[str, Any],
+        phases: int,
+        device: str = "cpu",
+        spacing: Sequence[float] | None = None,
+    ) -> None:
         self._steps = [
             PrimitiveTransformer(n_state=phases, min_=0, max_=phases - 1),
             TwoPointCorrelation(

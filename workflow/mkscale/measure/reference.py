@@ -20,21 +20,26 @@ _PANEL_BYTES = 2**30
 
 
 def write_reference(spec: Spec, output: Path) -> None:
-    """Compute float64 singular values, and the R² that volume fractions alone reach."""
+    """Compute any PCA's singular values in float64, and the R² of the volume fractions alone."""
     store = Store(input_of(spec, "structures").parent)
     model, samples = spec["model"], spec["samples"]
+    values, r2 = None, None
+    if model.get("features") != "response":
+        _check_phases(store, model)
+        values = singular_values(store, samples, model).tolist()
+    if "targets" in spec["inputs"]:
+        targets = np.array(read_json(input_of(spec, "targets"), "targets")["values"])
+        r2 = volume_fraction_r2(store, targets, samples, spec["held_out"], model["degree"])
+    write_json(output, "reference", {"singular_values": values, "r2_volume_fraction": r2})
+
+
+def _check_phases(store: Store, model: Mapping[str, Any]) -> None:
     phases, highest = len(store.attributes["phases"]), max(map(max, model["correlations"]))
     if highest >= phases:
         raise InputError(
             f"model.correlations names phase {highest}, but the last phase of {store.path} is "
             f"{phases - 1}."
         )
-    values = singular_values(store, samples, model)
-    r2 = None
-    if "targets" in spec["inputs"]:
-        targets = np.array(read_json(input_of(spec, "targets"), "targets")["values"])
-        r2 = volume_fraction_r2(store, targets, samples, spec["held_out"], model["degree"])
-    write_json(output, "reference", {"singular_values": values.tolist(), "r2_volume_fraction": r2})
 
 
 def singular_values(

@@ -55,7 +55,8 @@ class Stage:
 
     def _new_engine(self) -> Engine:
         phases = len(self._dataset.attributes["phases"])
-        return engine_class(self._axes["engine"])(self._spec["model"], phases, self._axes["device"])
+        engine, spacing = engine_class(self._axes["engine"]), self._spec["dataset"].get("spacing")
+        return engine(self._spec["model"], phases, self._axes["device"], spacing)
 
     def _training(self) -> Array:
         samples = self._axes["samples"]
@@ -69,16 +70,17 @@ class Stage:
         return self._targets[: self._axes["samples"]]
 
     def _score(self) -> dict[str, Any]:
-        values = self._engine.singular_values
-        error = abs(values / self._reference["singular_values"] - 1).max()
         accuracy = {
             "r2": None,
             "mae": None,
             "r2_volume_fraction": self._reference["r2_volume_fraction"],
-            "singular_values": values.tolist(),
-            "singular_value_error": float(error),
+            "singular_values": None,
+            "singular_value_error": None,
             "converged": self._engine.converged,
         }
+        if (values := self._engine.singular_values) is not None:
+            error = abs(values / self._reference["singular_values"] - 1).max()
+            accuracy |= {"singular_values": values.tolist(), "singular_value_error": float(error)}
         if not self._spec["held_out"]:
             return accuracy
         rows = slice(len(self._dataset) - self._spec["held_out"], len(self._dataset))
@@ -86,7 +88,8 @@ class Stage:
         x = self._dataset.lazy(rows.start, rows.stop, self._axes["samples"] // self._axes["chunks"])
         scores, predictions = self._engine.evaluate(x)
         columns = {name: self._dataset.column(name)[rows] for name in ("sample", "category")}
-        columns |= {f"score_{index + 1}": score for index, score in enumerate(scores.T)}
+        if scores is not None:
+            columns |= {f"score_{index + 1}": score for index, score in enumerate(scores.T)}
         if self._targets is not None and predictions is not None:
             columns |= {"target": self._targets[rows], "prediction": predictions}
             if np.isfinite(predictions).all():

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mkscale.config.schema import ConfigError
-from mkscale.config.study import Axes, Config, Sweep
+from mkscale.config.study import Axes, Config, Model, Sweep
 from mkscale.study.axes import Cell
 from mkscale.study.datasets import DatasetInfo
 
 _MOST_CELLS = 50_000  # a dry run of as many takes minutes and gigabytes
+ONLY_CLASSIC = "engine pymks has only two_point features with the polynomial regressor"
+NO_PCA = "stage pca has nothing to time, since response features need no PCA"
 
 
 @dataclass
@@ -41,7 +43,7 @@ def requested_cells(
             raise ConfigError(f"{key}.exclude leaves no cell. Remove an entry, or the sweep.")
         for cell in cells:
             samples_key = f"{key}.samples" + ("" if sweep.samples else "_per_worker")
-            _check_samples(samples_key, cell, datasets[cell.dataset], config.model.n_components)
+            _check_samples(samples_key, cell, datasets[cell.dataset], config.model)
             request = requests.setdefault(cell.name, Request(cell, sweep.repeats, sweep.timeout))
             request.repeats = max(request.repeats, sweep.repeats)
             if request.timeout is not None:
@@ -69,7 +71,7 @@ def _cells(sweep: Sweep, site: str) -> Iterator[Cell]:
         yield Cell(**point, site=site)
 
 
-def why_impossible(cell: Cell, dataset: DatasetInfo) -> str | None:
+def why_impossible(cell: Cell, dataset: DatasetInfo, model: Model) -> str | None:
     """Why no machine could run the cell."""
     gpus = cell.gpus * cell.nodes
     if cell.chunks > cell.samples:
@@ -80,19 +82,25 @@ def why_impossible(cell: Cell, dataset: DatasetInfo) -> str | None:
         return f"{gpus} GPUs need at least {gpus} workers"
     if gpus and cell.engine != "spectral":
         return f"engine {cell.engine} runs only on CPUs"
+    if cell.engine == "pymks" and not (model.has_pca and model.is_polynomial):
+        return ONLY_CLASSIC
+    if cell.stage == "pca" and not model.has_pca:
+        return NO_PCA
     if cell.stage != "pca" and not dataset.settings.target:
         return f"stage {cell.stage} needs a target, and the dataset has none"
     return None
 
 
-def _check_samples(key: str, cell: Cell, dataset: DatasetInfo, components: int) -> None:
+def _check_samples(key: str, cell: Cell, dataset: DatasetInfo, model: Model) -> None:
     if cell.samples > dataset.training:
         raise ConfigError(
             f"{key} asks for {cell.samples}, but dataset '{cell.dataset}' has "
             f"{dataset.training} after the holdout."
         )
-    if cell.samples <= components:
+    if model.has_pca and cell.samples <= (components := model.n_components):
         raise ConfigError(
             f"{key} asks for {cell.samples}, but model.n_components of {components} needs at "
             f"least {components + 1}."
         )
+    if cell.samples < 2:
+        raise ConfigError(f"{key} asks for {cell.samples}, but a fit needs at least 2.")

@@ -95,7 +95,8 @@ def _describe(name: str, config: Config, layout: Layout) -> DatasetInfo:
             with _blaming(f"{key}.target"):
                 facts = look_at_targets(dataset, source, info.samples, layout)
             info = replace(info, **facts)
-    _check_model(info, config)
+    if config.model.has_pca:
+        _check_statistics(info, config)
     ours = [doubt.message for doubt in doubts or [] if doubt.category is UserWarning]
     return replace(info, doubts=list(dict.fromkeys(f"{key}: {message}" for message in ours)))
 
@@ -140,7 +141,7 @@ def _check_property(key: str, target: Target, info: DatasetInfo) -> None:
         )
 
 
-def _check_model(info: DatasetInfo, config: Config) -> None:
+def _check_statistics(info: DatasetInfo, config: Config) -> None:
     model, largest = config.model, (min(info.grid) - 1) // 2
     if model.cutoff is not None and model.cutoff > largest:
         raise ConfigError(

@@ -22,6 +22,8 @@ START_MINUTES = 10  # imports from a busy shared file system
 _PROCESS_BYTES = 300e6
 _CUDA_BYTES = 1.5e9  # a guess at its libraries and the pinned buffers
 _PANEL_BYTES = 2**30  # as in measure/reference.py
+_MOST_ANCHORS = 2000  # as in model/gaussian_process.py
+_RESPONSE_FEATURES = 60  # for each sample and described phase
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,9 @@ def rechunking(info: DatasetInfo, samples: int, chunks: int) -> Demand:
 
 
 def reference(info: DatasetInfo, model: Model, samples: int) -> Demand:
+    if not model.has_pca:  # It only counts each sample's phases.
+        voxels = math.prod(info.grid)
+        return _with_margins(20 * max(voxels, 2**24), 50e-9 * voxels * (samples + info.held_out))
     width, voxels = _statistics_size(info, model), math.prod(info.grid)
     rows = min(samples, max(1, _PANEL_BYTES // (8 * width)))
     transformed = _transformed_voxels(info, model)
@@ -104,6 +109,25 @@ def cell(request: Request, info: DatasetInfo, model: Model) -> Demand:
 
 
 def _unlimited_cell(cell: Cell, info: DatasetInfo, model: Model, repeats: int) -> Demand:
+    costs = _ENGINES[cell.engine]
+    busy = min(cell.chunks * costs.tasks_per_chunk, cell.cores_per_node)
+    if model.has_pca:
+        held, sample_seconds = _statistics(cell, info, model, busy)
+    else:
+        held, sample_seconds = _responses(cell, info, busy)
+    held += cell.workers_by_node[0] * (_PROCESS_BYTES + _CUDA_BYTES * bool(cell.gpus))
+    # Poor scaling is what a study is there to find, so little of it is assumed.
+    speedup = math.sqrt(min(cell.chunks, cell.workers * cell.threads))
+    seconds = sample_seconds * (cell.samples + info.held_out) / speedup
+    seconds += costs.seconds_per_chunk * cell.chunks
+    if info.settings.target and not model.is_polynomial:
+        more_held, more_seconds = _gaussian_process(cell, info, model, busy)
+        held, seconds = held + more_held, seconds + more_seconds
+    return _with_margins(held, (repeats + 3) * seconds, cell.cores_per_node, cell.nodes, cell.gpus)
+
+
+def _statistics(cell: Cell, info: DatasetInfo, model: Model, busy: int) -> tuple[float, float]:
+    """The bytes on a node with that many `busy` threads, and the seconds for each sample."""
     costs, width = _ENGINES[cell.engine], _statistics_size(info, model)
     transformed = _transformed_voxels(info, model)
     in_work = transformed
@@ -111,20 +135,39 @@ def _unlimited_cell(cell: Cell, info: DatasetInfo, model: Model, repeats: int) -
         in_work = math.prod(info.grid)
         if model.periodic and model.cutoff is None:  # half spectra, complex for two phases
             width = in_work * sum(1 if a == b else 2 for a, b in model.correlations) // 2
-    busy = min(cell.chunks * costs.tasks_per_chunk, cell.cores_per_node)
     # Dask does not spread blocks evenly, and one node may hold all of a few chunks.
     share = min(1, max(1.5 / cell.nodes, busy / cell.chunks))
     held = (
         share * (cell.samples * costs.bytes_per_feature + cell.chunks * 8) * width
         + busy * math.ceil(cell.samples / cell.chunks) * in_work * costs.bytes_in_work
         + (busy + 1) * (40 * transformed + 24 * width * (model.n_components + 10))
-        + cell.workers_by_node[0] * (_PROCESS_BYTES + _CUDA_BYTES * bool(cell.gpus))
     )
-    # Poor scaling is what a study is there to find, so little of it is assumed.
-    speedup = math.sqrt(min(cell.chunks, cell.workers * cell.threads))
-    work = costs.seconds * transformed * (cell.samples + info.held_out) / speedup
-    seconds = (repeats + 3) * (work + costs.seconds_per_chunk * cell.chunks)
-    return _with_margins(held, seconds, cell.cores_per_node, cell.nodes, cell.gpus)
+    return held, costs.seconds * transformed
+
+
+def _responses(cell: Cell, info: DatasetInfo, busy: int) -> tuple[float, float]:
+    """Likewise. A thread holds its chunk and a solver's vectors, and little of a sample is kept."""
+    voxels, phases = math.prod(info.grid), _described_phases(info)
+    chunk = math.ceil(cell.samples / cell.chunks) * _ENGINES[cell.engine].bytes_in_work
+    copies = 10 * 8 * cell.samples * _RESPONSE_FEATURES * phases  # for the regressor and its folds
+    return busy * (chunk + 250) * voxels + copies, phases * (60e-9 * voxels + 2e-3)
+
+
+def _gaussian_process(
+    cell: Cell, info: DatasetInfo, model: Model, busy: int
+) -> tuple[float, float]:
+    """The bytes, and the seconds of the client's six fits, which no worker shares."""
+    anchors = min(cell.samples, _MOST_ANCHORS)
+    inputs = model.n_components if model.has_pca else _RESPONSE_FEATURES * _described_phases(info)
+    kernel = 8 * anchors * min(max(cell.samples, info.held_out), _MOST_ANCHORS)
+    seconds = (10e-3 * anchors + 0.5e-3 * cell.samples) * max(1, inputs / _RESPONSE_FEATURES)
+    return (12 + 5 * busy) * kernel, seconds
+
+
+def _described_phases(info: DatasetInfo) -> int:
+    """Of two phases, one is described. Where planning cannot count them, four are assumed."""
+    phases = info.phases or 4
+    return phases if phases > 2 else 1
 
 
 def fitted(demand: Demand, site: Site, overrides: Mapping[str, Any], attempt: int) -> Demand:

@@ -1,6 +1,5 @@
 """Which of a study's cells run on a site, and why the others do not."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
@@ -10,6 +9,7 @@ from mkscale.study.axes import Cell, slug
 from mkscale.study.cells import Request, requested_cells, why_impossible
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.layout import Layout
+from mkscale.study.model_notes import check_terms, notes_on
 
 
 class Plan:
@@ -25,13 +25,14 @@ class Plan:
         self.config, self.layout, self.datasets, self.site = config, layout, datasets, site
         self.requests = requested_cells(config, datasets, site)
         reasons = {
-            name: why_impossible(request.cell, datasets[request.cell.dataset])
+            name: why_impossible(request.cell, datasets[request.cell.dataset], config.model)
             or obstacle(request.cell)
             for name, request in self.requests.items()
         }
         self.cells = [name for name, reason in reasons.items() if not reason]
         self.skipped = {name: reason for name, reason in reasons.items() if reason}
         self._by_slug = {slug(name): info for name, info in datasets.items()}
+        check_terms(config.model, self._fewest_fitted())
 
     def request(self, cell: str) -> Request:
         if cell in self.skipped:
@@ -49,15 +50,7 @@ class Plan:
         yield from (doubt for info in self.datasets.values() for doubt in info.doubts)
         if self.site != "local" and self.config.site not in (None, self.site):
             yield f"site.yaml names the site {self.site}, so the config's site does not."
-        model = self.config.model
-        terms = math.comb(model.n_components + model.degree, model.degree)
-        cells = [self.requests[name].cell for name in self.cells]
-        fitted = [cell.samples for cell in cells if self.datasets[cell.dataset].settings.target]
-        if (fewest := min(fitted, default=terms)) < terms:
-            yield (
-                f"{model.n_components} components at degree {model.degree} make {terms} terms, but "
-                f"some cells have only {fewest} samples, so their fit is not determined."
-            )
+        yield from notes_on(self.config.model, self._fewest_fitted())
 
     def skipping(self, kept: list[str]) -> Iterator[str]:
         """A warning of the skipped cells, but for those whose earlier record is `kept`."""
@@ -67,6 +60,11 @@ class Plan:
             yield "\n".join(
                 [f"{reasons.total()} of {len(self.requests)} cells are skipped:", *lines]
             )
+
+    def _fewest_fitted(self) -> int | None:
+        cells = [self.requests[name].cell for name in self.cells]
+        fitted = [cell.samples for cell in cells if self.datasets[cell.dataset].settings.target]
+        return min(fitted, default=None)
 
 
 def not_in_study(what: str) -> InputError:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mkscale.config.site import Site
-from mkscale.config.study import READING_KEYS, Config, Target
+from mkscale.config.study import READING_KEYS, Config, Model, Target
 from mkscale.config.units import size_in_bytes
 from mkscale.quantities import MATERIAL_KEYS
 from mkscale.study.axes import Cell, slug
 from mkscale.study.cells import Request
 from mkscale.study.code import PACKAGE, Code, code_of, hash_of
 from mkscale.study.datasets import DatasetInfo
-from mkscale.study.figure_kinds import DRAWERS
+from mkscale.study.figure_kinds import DRAWERS, TASK_GRAPHS
 from mkscale.study.figures import Figure
 from mkscale.study.hashing import digest
 from mkscale.study.layout import Layout
@@ -84,9 +84,11 @@ def reference(info: DatasetInfo, config: Config, samples: int) -> Recipe:
 def cell_settings(request: Request, info: DatasetInfo, config: Config) -> Settings:
     """They cover the data too, so that a record can be judged without its inputs."""
     cell, target = request.cell, info.settings.target
-    dataset = {"structures": structures(info).settings}
+    dataset: Settings = {"structures": structures(info).settings}
     if target:
         dataset["target"] = _solving(target, info) if target.property else targets(info).settings
+    if info.spacing and not config.model.has_pca:  # Two-point statistics count in voxels.
+        dataset["spacing"] = info.spacing
     return {
         "cell": cell.name,
         "axes": asdict(cell),
@@ -114,7 +116,8 @@ def cell(
         "wrapper": [word.replace("{report}", report) for word in settings["gpu_wrapper"]],
     }
     # Imports do not lead to the engine, nor to the processes that a cell starts.
-    used, unused = [f"engines.{cell.engine}", "measure.worker_process"], []
+    used = [f"engines.{cell.engine}", "measure.worker_process"]
+    unused = _unused_parts(config.model)
     if site and cell.nodes > 1:
         options["launch"] = site.launch(cell.nodes, cell.cores_per_node, cell.gpus)
     if cell.nodes > 1:
@@ -144,7 +147,9 @@ def figure(figure: Figure, datasets: Mapping[str, DatasetInfo]) -> Recipe:
     return Recipe(settings, code_of("jobs.plot", drawer, without=(*_DASK, *_READERS)))
 
 
-def task_graphs() -> Recipe:
+def task_graphs(model: Model) -> Recipe:
+    if not model.has_pca:
+        raise not_in_study(f"Figure {TASK_GRAPHS}")
     return Recipe({}, code_of("jobs.task_graphs", without=("compute.cuda", *_DASK)))
 
 
@@ -152,6 +157,14 @@ def page(figures: list[str]) -> Recipe:
     assets = [f"report/page/{name}" for name in ("page.html", "page.js", "trace.js")]
     code = code_of("jobs.page", without=_READERS) | {file: hash_of(file) for file in assets}
     return Recipe({"figures": figures}, code)
+
+
+def _unused_parts(model: Model) -> list[str]:
+    """`PropertyModel` imports every kind of features and of regressor, and the solver with them."""
+    statistics = ["model.matrix", "model.pca", "model.statistics"]
+    unused = ["model.model_file", *(["model.response"] if model.has_pca else statistics)]
+    # The baseline is a polynomial, so every model uses that.
+    return [*unused, "model.gaussian_process"] if model.is_polynomial else unused
 
 
 def _expected_inputs(cell: Cell, settings: Settings, layout: Layout) -> dict[str, Settings]:

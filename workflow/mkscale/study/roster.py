@@ -10,7 +10,8 @@ from pathlib import Path
 from mkscale.errors import InputError
 from mkscale.files import read_json, write_json
 from mkscale.study.axes import Cell, slug
-from mkscale.study.cells import Request, why_impossible
+from mkscale.study.cells import NO_PCA, ONLY_CLASSIC, Request, why_impossible
+from mkscale.study.figure_kinds import TASK_GRAPHS
 from mkscale.study.figures import Figure, figures_across, figures_for
 from mkscale.study.hashing import digest
 from mkscale.study.layout import CACHE
@@ -90,11 +91,17 @@ class Roster:
             figures_for(info, [cell for cell in cells if cell.dataset == name])
             for name, info in plan.datasets.items()
         ]
+        has_data = {"lost-time": plan.config.trace, "scores": plan.config.model.has_pca}
         return {
             figure.name: figure
             for figure in chain(*own, figures_across(plan.datasets, cells))
-            if plan.config.trace or figure.kind != "lost-time"
+            if has_data.get(figure.kind, True)
         }
+
+    @property
+    def figure_names(self) -> list[str]:
+        """With the task graphs, which are those of PCA and have a rule of their own."""
+        return [*self.figures, TASK_GRAPHS] if self._plan.config.model.has_pca else [*self.figures]
 
     def is_current(self, cell: str) -> bool:
         """Whether this site's cell has a record that the run would leave as it is."""
@@ -130,7 +137,7 @@ class Roster:
         if cell.site == plan.site:
             skipped = plan.skipped.get(cell.name)
         else:
-            skipped = why_impossible(cell, info) or self._earlier.get(cell.name, {}).get("skipped")
+            skipped = why_impossible(cell, info, plan.config.model) or self._obstacle_of(cell)
         return {
             "cell": cell.name,
             "axes": asdict(cell),
@@ -139,6 +146,11 @@ class Roster:
             "settings": cell_settings(request, info, plan.config),
             "check": cell.check,
         }
+
+    def _obstacle_of(self, cell: Cell) -> str | None:
+        """Why another site skipped the cell, unless that was only for the model of that time."""
+        reason: str | None = self._earlier.get(cell.name, {}).get("skipped")
+        return None if reason in (NO_PCA, ONLY_CLASSIC) else reason
 
     def _sites_with_records(self) -> set[str]:
         plan = self._plan

@@ -1,0 +1,97 @@
+"""Planning a study of other features, or of another regressor."""
+
+import pytest
+
+from in_process import Study
+from mkscale import PropertyModel
+from mkscale.config.schema import ConfigError
+from mkscale.config.study import Model
+from mkscale.errors import InputError
+from mkscale.model.design import FEATURES, REGRESSORS, Design
+from mkscale.model.settings import check_terms, warn_of_unused
+from mkscale.study import demands, recipes
+from studies import site_of, small_study
+from tables import build_tables, made_up_record
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+RESPONSE, GP = {"features": "response"}, {"regressor": "gp"}
+
+
+def test_the_defaults_leave_recorded_settings_as_they_were():
+    spelled = Model.parse({"features": "two_point", "regressor": "polynomial"})
+    released = {"n_components", "degree", "correlations", "periodic", "cutoff"}
+    assert set(spelled.model_dump()) == released
+    assert Model.parse(RESPONSE | GP).model_dump() == spelled.model_dump() | RESPONSE | GP
+
+
+@pytest.mark.parametrize("features", FEATURES)
+@pytest.mark.parametrize("regressor", REGRESSORS)
+def test_planning_notes_the_keys_that_the_library_has_no_use_for(features, regressor, recwarn):
+    kind, defaults = {"features": features, "regressor": regressor}, PropertyModel().get_params()
+    assert not Study(small_study(model=kind | {"correlations": [[0, 0]]})).warnings()
+    changes = {"n_components": 2, "degree": 1, "correlations": [[0, 1]], "periodic": False}
+    for key, value in (changes | {"cutoff": 2}).items():
+        recwarn.clear()
+        warn_of_unused(defaults | kind | {key: value}, defaults)
+        count = len(recwarn)
+        notes = Study(small_study(model=kind | {key: value})).warnings()
+        assert [f"no use for model.{key}" in note for note in notes] == [True] * count
+
+
+def test_only_a_polynomial_can_have_too_many_terms():
+    many = {"n_components": 25, "degree": 4}
+    with pytest.raises(InputError):
+        check_terms(Design(**many), 60)
+    for features in FEATURES:
+        with pytest.raises(ConfigError, match="over 20,000 terms, but some cells have only 60"):
+            Study(small_study(model=many | {"features": features}))
+    assert not Study(small_study(model=many | GP)).warnings()
+
+
+def test_the_limits_of_pca_spare_response_features():
+    model = RESPONSE | GP | {"n_components": 500, "cutoff": 50, "correlations": [[7, 7]]}
+    assert Study(small_study({"samples": 2}, model=model)).cells
+    with pytest.raises(ConfigError, match="at least 2"):
+        Study(small_study({"samples": 1}, model=model))
+
+
+@pytest.mark.parametrize(
+    ("model", "stages"), [(RESPONSE, ["fit"]), (GP, ["pca", "fit"]), (RESPONSE | GP, ["fit"])]
+)
+def test_a_cell_that_lacks_the_model_is_skipped(model, stages):
+    sweep = {"engine": ["spectral", "pymks"], "stage": ["pca", "fit"]}
+    study = Study(small_study(sweep, model=model))
+    cells = [(job.cell.engine, job.cell.stage) for job in study.cells.values()]
+    assert cells == [("spectral", stage) for stage in stages]
+    (warning,) = study.warnings()
+    assert "2 × engine pymks has only two_point features" in warning
+    assert ("stage pca has nothing to time" in warning) == ("pca" not in stages)
+
+
+def test_another_site_does_not_go_on_blaming_an_earlier_model():
+    sweep = {"stage": ["pca", "fit"]}
+    earlier = Study(small_study(sweep, model=RESPONSE), site=site_of("slurm"))
+    made_up_record(*earlier.cells.values(), [1])
+    build_tables(earlier)
+    assert not any(entry["skipped"] for entry in Study(small_study(sweep)).roster().entries)
+
+
+def test_figures_of_pca_are_planned_only_with_one():
+    of_pca = {"scores_small", "task-graphs"}
+    with_pca, without = (Study(small_study(model=model)) for model in (GP, RESPONSE))
+    assert set(with_pca.roster().figure_names) - set(without.roster().figure_names) == of_pca
+    with pytest.raises(InputError, match="task-graphs is not part of this study"):
+        recipes.task_graphs(without.config.model)
+
+
+def test_requests_follow_the_model():
+    def demand(model):
+        dataset = {"synthesize": {"samples": 20_000}, "target": {"property": "stiffness"}}
+        study = Study(small_study({"samples": 16_000, "chunks": 100}, dataset=dataset, model=model))
+        (request,) = study.plan.requests.values()
+        return demands.cell(request, study.datasets["small"], study.config.model)
+
+    plain, response, gp = (demand(model) for model in ({}, RESPONSE, RESPONSE | GP))
+    assert response.memory_mb < gp.memory_mb < plain.memory_mb / 2
+    assert plain.minutes < response.minutes < gp.minutes
