@@ -42,5 +42,6 @@ def simulated_runs(cells, seed=0, repeats=3, noise=0.03, job_noise=0.0, **law):
 def completed(runs):
     """With the columns that reading a file adds."""
     usual = {"threads": 1, "nodes": 1, "gpus": 0, "status": "ok"}
-    usual |= dict.fromkeys(["peak_memory_bytes", "r2", "singular_value_error"], np.nan)
+    measures = ["peak_memory_bytes", "r2", "r2_volume_fraction", "singular_value_error"]
+    usual |= dict.fromkeys(measures, np.nan)
     return runs.assign(**{name: value for name, value in usual.items() if name not in runs})

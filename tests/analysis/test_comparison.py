@@ -79,3 +79,8 @@ def test_single_runs_are_judged_by_the_other_cells_or_not_at_all():
 def test_lost_accuracy_is_flagged(column, before, after, lost):
     old, new = (study(1, 0).assign(**{column: value}) for value in (before, after))
     assert findings(old, new) == [["less accurate"] * lost]
+
+
+def test_a_lost_r2_is_flagged_without_singular_values():
+    old, new = (study(1, 0).assign(r2=r2, r2_volume_fraction=0.5) for r2 in (0.9, np.nan))
+    assert findings(old, new) == [["less accurate"]]

@@ -38,7 +38,9 @@ def compared(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataF
     cells["memory_ratio"] = cells["memory_new"] / cells["memory_old"].replace(0, np.nan)
     factor = _interval_factors(cells[cells["ratio"].notna()])
     cells["ratio_low"], cells["ratio_high"] = cells["ratio"] / factor, cells["ratio"] * factor
-    unscored = cells["r2_most_new"].isna() & cells["error_most_new"].notna()
+    # Predictions that are not finite leave no R², but the other measures of accuracy.
+    others = cells[["error_most_new", "baseline_new"]]
+    unscored = cells["r2_most_new"].isna() & others.notna().any(axis=1)
     # A model that explains nothing has an R² that changes wildly from run to run.
     lost_r2 = (cells["r2_least_old"] > 0) & (
         unscored | (cells["r2_most_new"] < cells["r2_least_old"] - _R2_LOSS)
@@ -67,6 +69,7 @@ def _cells(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         memory=("peak_memory_bytes", "median"),
         r2_least=("r2", "min"),
         r2_most=("r2", "max"),
+        baseline=("r2_volume_fraction", "max"),
         error_least=("singular_value_error", "min"),
         error_most=("singular_value_error", "max"),
     ).reset_index()

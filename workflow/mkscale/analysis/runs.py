@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from mkscale.study.axes import AXES
+from mkscale.analysis.settings import SETTINGS, USUAL_MODEL
 from mkscale.study.records import Outcome, Record
 
 MEASURES = [
@@ -20,8 +20,6 @@ MEASURES = [
     "r2_volume_fraction",
     "singular_value_error",
 ]
-# Cells are comparable when they agree on all of these but the one under study.
-SETTINGS = [*AXES, "site", "cpu_model", "gpu_model"]
 _COLUMNS = ["cell", *SETTINGS, "repeat", "status", "reason", *MEASURES]
 _COLUMNS += ["converged", "flag", "hosts", "mps", "sweeps"]
 
@@ -43,7 +41,7 @@ def runs_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
 def _rows(outcome: Outcome, mixed: list[str]) -> Iterator[dict[str, Any]]:
     record = outcome.record or {}
     shared = {key: record.get(key) for key in ("cpu_model", "gpu_model", "hosts", "mps")}
-    shared |= {"status": outcome.status, "reason": outcome.reason}
+    shared |= {"status": outcome.status, "reason": outcome.reason, **_model_of(outcome)}
     flags = [f"stale: {outcome.stale}"] if outcome.stale else []
     if not record.get("repeats"):
         yield {**shared, "flag": "; ".join(flags) or None}
@@ -52,6 +50,13 @@ def _rows(outcome: Outcome, mixed: list[str]) -> Iterator[dict[str, Any]]:
     for number, repeat in enumerate(record["repeats"], 1):
         flag = "; ".join([*flags, *_flags_of_repeat(repeat)]) or None
         yield {**shared, **repeat, "repeat": number, "flag": flag}
+
+
+def _model_of(outcome: Outcome) -> dict[str, str]:
+    """A kept record may be of another model than the config's."""
+    settings = outcome.record["settings"] if outcome.record else outcome.entry["settings"]
+    model = settings["model"] if settings else {}
+    return {key: model.get(key, usual) for key, usual in USUAL_MODEL.items()}
 
 
 def _comparable(outcome: Outcome) -> tuple[str, ...]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from mkscale.analysis.runs import MEASURES, SETTINGS
+from mkscale.analysis.runs import MEASURES
+from mkscale.analysis.settings import SETTINGS
 
 _CONFIDENCE = 0.95
 NOISY = 0.1  # the variation of repeats above which a cell is marked

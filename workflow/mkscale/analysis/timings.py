@@ -7,15 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from mkscale.analysis.runs import SETTINGS
+from mkscale.analysis.settings import SETTINGS, USUAL_MODEL, default_of
 from mkscale.csv_files import unguarded
 from mkscale.data.tables import Row, Table, folded, number_in, read_table, refuse_ambiguous_marks
 from mkscale.errors import InputError
-from mkscale.study.axes import Cell
 
 _NEEDED = ["samples", "chunks", "workers", "seconds"]
 _COUNTS = {"samples": 1, "chunks": 1, "workers": 1, "threads": 1, "nodes": 1, "gpus": 0}  # least
-_MEASURES = ["seconds", "peak_memory_bytes", "r2", "singular_value_error"]
+_MEASURES = ["seconds", "peak_memory_bytes", "r2", "r2_volume_fraction", "singular_value_error"]
 _LARGEST = 1e18
 _USUAL = {"stage": "fit", "engine": "spectral"}
 
@@ -35,10 +34,12 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
         columns[name] = unguarded(pd.Series([row[position] for row in table.rows], dtype="string"))
     texts = pd.DataFrame(columns)
     texts = texts[texts["samples"].map(folded) != "samples"]  # files joined with their headers
+    for name, usual in USUAL_MODEL.items():
+        texts[name] = texts[name].replace("", usual) if name in texts else usual
     texts = _having(path, texts, where or {})
     runs = texts[settings_in(texts)].replace("", None).astype(object)
     runs = runs.drop(columns=[n for n in runs if n != "memory_limit" and runs[n].isna().all()])
-    for name in runs.columns.intersection(["stage", "engine", "device", "layout"]):
+    for name in runs.columns.intersection(["stage", "engine", "device", "layout", *USUAL_MODEL]):
         runs[name] = runs[name].str.lower()
     for name in (*_COUNTS, *_MEASURES):
         cells = texts[name].items() if name in texts else []
@@ -70,7 +71,7 @@ def _value(table: Table, row: Row, name: str, text: str) -> float:
     elif name == "seconds":
         need, fine = "a number above 0", 1 / _LARGEST < value < _LARGEST
     else:
-        fine = abs(value) < _LARGEST or (name == "r2" and value < 0)
+        fine = abs(value) < _LARGEST or (name.startswith("r2") and value < 0)
     if not fine:
         raise InputError(f"{table.path}, {row.place}: {name} must be {need}, not {text!r}.")
     return value
@@ -79,7 +80,7 @@ def _value(table: Table, row: Row, name: str, text: str) -> float:
 def _having(path: Path, texts: pd.DataFrame, where: Mapping[str, str]) -> pd.DataFrame:
     for name, value in where.items():
         if name not in texts:
-            if name in _USUAL or str(getattr(Cell, name, None)) == value:
+            if name in _USUAL or str(default_of(name)) == value:
                 continue  # a table without the column has one stage and one engine
             raise InputError(f"{path} has no column {name}. It has {', '.join(texts.columns)}.")
         exact = texts[name] == value
@@ -100,7 +101,7 @@ def narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFra
     """With one value of each of those settings: where there are several, the usual one."""
     for name in names:
         if runs[name].nunique(dropna=False) > 1:
-            usual = _USUAL.get(name, getattr(Cell, name, "") if name != "site" else "")
+            usual = _USUAL.get(name, default_of(name, "") if name != "site" else "")
             found = runs[name].isna() if usual is None else runs[name].astype(str) == str(usual)
             if not found.any():
                 raise InputError(

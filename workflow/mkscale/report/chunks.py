@@ -1,5 +1,7 @@
 """How memory, accuracy and time depend on the number of chunks."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -58,21 +60,23 @@ def accuracy_against_chunks(results: Results) -> Figure:
     cells = facets.comparable(results.cells, "chunks")
     by = facets.other_settings("chunks", *_LINES)
     parts = facets.split(cells, by)
-    columns = 2 if cells["r2"].notna().any() else 1
-    figure, grid = panel_grid(columns * len(parts), columns)
-    for index, panel in enumerate(parts):
-        row = grid[columns * index : columns * (index + 1)]
-        _lines(row[0], results, cells, panel, "singular_value_error")
-        row[0].set_ylim(min(1e-9, max(panel["singular_value_error"].min() / 3, 1e-17)), 1)
-        log_scale(row[0], "y")
-        row[0].set_ylabel("Relative error of singular values")
-        for axes in row[1:]:
-            _lines(axes, results, cells, panel, "r2")
+    measures = ["singular_value_error"] if (cells["features"] == "two_point").any() else []
+    measures += ["r2"] if cells["r2"].notna().any() else []
+    if not measures:
+        raise facets.NothingToDraw
+    figure, grid = panel_grid(len(measures) * len(parts), len(measures))
+    for axes, (panel, measure) in zip(grid, product(parts, measures), strict=True):
+        _lines(axes, results, cells, panel, measure)
+        if measure == "r2":
             _volume_fraction_lines(axes, panel)
-        for axes in row:
-            axes.set_title(facets.describe(panel, facets.shown_settings(cells, by)))
-            axes.legend(loc="best")
-    notes = [_RANGE_NOTE, "Errors are against a dense float64 PCA."]
+        else:
+            axes.set_ylim(min(1e-9, max(panel[measure].min() / 3, 1e-17)), 1)
+            log_scale(axes, "y")
+            axes.set_ylabel("Relative error of singular values")
+        axes.set_title(facets.describe(panel, facets.shown_settings(cells, by)))
+        axes.legend(loc="best")
+    notes = [_RANGE_NOTE]
+    notes += ["Errors are against a dense float64 PCA."] * ("singular_value_error" in measures)
     notes += facets.footnotes(cells, results.cells)
     caption(figure, results.title("Accuracy against chunks"), notes)
     return figure

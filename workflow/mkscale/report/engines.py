@@ -40,13 +40,14 @@ def _side_by_side(
     pairs = sorted(facets.split(cells, by), key=lambda pair: _STAGES.index(pair["stage"].iloc[0]))
     rows = {cell: row for row, pair in enumerate(pairs) for cell in pair["cell"]}
     figure = Figure((9.5, 1.9 + 0.55 * len(pairs)), layout="constrained")
-    time, memory, error = figure.subplots(1, 3, sharey=True, width_ratios=[1.4, 1, 1.2])
+    widths = [1.4, 1, 1.2] if (cells["features"] == "two_point").any() else [1.4, 1]
+    time, memory, *errors = figure.subplots(1, len(widths), sharey=True, width_ratios=widths)
     for index, line in enumerate(facets.split(cells, ["gpus", axis][axis != "device" :])):
         style = {"label": line[axis].iloc[0], "linestyle": "", **look(index)}
         for axes, values in (
             (time, line[["median_seconds", "seconds_low", "seconds_high"]]),
             (memory, results.spread(line, "peak_memory_bytes") / 1e9),
-            (error, results.spread(line, "singular_value_error")),
+            *((error, results.spread(line, "singular_value_error")) for error in errors),
         ):
             facets.error_line(
                 axes, line["cell"].map(rows), values, line["flag"], sideways=True, **style
@@ -70,12 +71,14 @@ def _side_by_side(
         xlabel="Peak host memory (GB)" if axis == "device" else "Peak memory (GB)",
         xlim=(0, memory.get_xlim()[1] * 1.1),
     )
-    error.set_xlabel("Relative error of singular values")
-    if (cells["status"] != "ok").all():
+    if none_finished := (cells["status"] != "ok").all():
         time.set_xlim(1, 10)
-        error.set_xlim(1e-9, 1)
     log_scale(time, "x")
-    log_scale(error, "x", most_ticks=4)
+    for error in errors:
+        error.set_xlabel("Relative error of singular values")
+        if none_finished:
+            error.set_xlim(1e-9, 1)
+        log_scale(error, "x", most_ticks=4)
     figure.legend(*time.get_legend_handles_labels(), loc="outside right center")
     notes = [facets.interval_note(cells), "The other bars span all repeats."]
     notes += facets.footnotes(cells, results.cells)

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mkscale.analysis.runs import SETTINGS
+from mkscale.analysis.settings import SETTINGS, USUAL_MODEL, model_in_words
 from mkscale.report.style import panel_grid
 from mkscale.study.axes import Cell
 
@@ -17,6 +17,7 @@ _COUNTS = {"samples", "chunks", "workers", "threads", "nodes", "gpus"}
 _UNFINISHED_MARKERS = {"timeout": "1", "out_of_memory": "+", "failed": "x"}
 _WORDING = {"stage": "stage {}", "layout": "{} layout", "memory_limit": "limit {}"}
 _WORDING |= {"worker_saturation": "saturation {}", "work_stealing": "stealing {}"}
+_WORDING |= {"features": "features {}", "regressor": "regressor {}"}
 
 
 class NothingToDraw(Exception):
@@ -66,7 +67,7 @@ def shown_settings(cells: pd.DataFrame, names: Sequence[str]) -> list[str]:
         value = cells[name].iloc[0]
         default = getattr(Cell, name, None)
         usual = (
-            name in ("dataset", "stage", "cpu_model", "gpu_model")
+            name in ("dataset", "stage", "cpu_model", "gpu_model", *USUAL_MODEL)
             or pd.isna(value)
             or value == default
         )
@@ -91,12 +92,20 @@ def phrase(name: str, value: Any) -> str:
 
 
 def footnotes(drawn: pd.DataFrame, cells: pd.DataFrame, flag_mark: str = "Hollow") -> list[str]:
-    """The machine, what is flagged, and what is missing."""
+    """The model, the machine, what is flagged, and what is missing."""
     hardware = {kind: drawn[f"{kind.lower()}_model"].dropna().unique() for kind in ("CPU", "GPU")}
-    notes = [f"{kind}: {', '.join(models)}." for kind, models in hardware.items() if len(models)]
+    notes = model_notes(drawn)
+    notes += [f"{kind}: {', '.join(models)}." for kind, models in hardware.items() if len(models)]
     if flags := sorted(drawn["flag"].dropna().unique()):
         notes.append(f"{flag_mark}: {' or '.join(flags)}.")
     return [*notes, untimed_note(cells)]
+
+
+def model_notes(drawn: pd.DataFrame) -> list[str]:
+    """The default model goes without saying."""
+    models = drawn.groupby(list(USUAL_MODEL)).size().index
+    usual = tuple(USUAL_MODEL.values())
+    return [f"Model: {model_in_words(*model)}." for model in models if model != usual]
 
 
 def untimed_note(cells: pd.DataFrame) -> str:

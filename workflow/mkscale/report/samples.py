@@ -46,7 +46,7 @@ def structures(results: Results) -> Figure:
 
 
 def scores(results: Results) -> Figure:
-    cell = _largest_cells(results)[0]
+    cell = _largest_cells(results.cells[results.cells["features"] == "two_point"])[0]
     holdout = results.holdout(cell["cell"])
     shown = [name for name in ("score_1", "score_2", "score_3") if name in holdout]
     pairs = list(pairwise(shown)) or [("sample", "score_1")]
@@ -68,7 +68,7 @@ def scores(results: Results) -> Figure:
 
 
 def parity(results: Results) -> Figure:
-    cells = _largest_cells(results)
+    cells = _largest_cells(results.cells)
     figure, grid = panel_grid(len(cells))
     names, quantity = results.store.attributes["categories"], results.spec["quantity"]
     for axes, cell in zip(grid, cells, strict=True):
@@ -90,21 +90,21 @@ def parity(results: Results) -> Figure:
     figure.set_size_inches(figure.get_size_inches() + np.array([1.2, 0.6]))
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
     note = f"{len(holdout):,} held-out samples, predicted by the model of the last repeat."
-    notes = [note, facets.untimed_note(results.cells)]
+    notes = [note, *facets.model_notes(pd.DataFrame(cells)), facets.untimed_note(results.cells)]
     caption(figure, results.title("Predicted against true"), notes)
     return figure
 
 
-def _largest_cells(results: Results) -> list[pd.Series]:
+def _largest_cells(cells: pd.DataFrame) -> list[pd.Series]:
     """For each engine, the timed cell that was trained on the most samples."""
-    timed = results.cells[results.cells["status"] == "ok"]
+    timed = cells[cells["status"] == "ok"]
     if timed.empty:
         raise facets.NothingToDraw
     if not (stale := timed["flag"].str.contains("stale: ", na=False)).all():
         timed = timed[~stale]
     return [
-        cells.sort_values("samples", ascending=False, kind="stable").iloc[0]
-        for cells in facets.split(timed, ["engine"])
+        own.sort_values("samples", ascending=False, kind="stable").iloc[0]
+        for own in facets.split(timed, ["engine"])
     ]
 
 

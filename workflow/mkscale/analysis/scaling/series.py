@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from mkscale.analysis.runs import SETTINGS
 from mkscale.analysis.scaling.model import models_of
 from mkscale.analysis.scaling.terms import SIZES
+from mkscale.analysis.settings import SETTINGS
 
 # What the cells of one series share.
 SERIES = [name for name in SETTINGS if name not in (*SIZES, "nodes")]

@@ -5,6 +5,7 @@ from typing import Any
 
 from mkscale.analysis.scaling.advice import Advice
 from mkscale.analysis.scaling.model import CONFIDENCE
+from mkscale.analysis.settings import default_of
 from mkscale.study.axes import Cell
 
 _LEAST_SHARE = 0.02
@@ -16,7 +17,7 @@ def subject(settings: dict[Any, Any]) -> str:
     return ", ".join(
         f"{value}" if name in bare else f"{name} {value}"
         for name, value in settings.items()
-        if str(value) != str(getattr(Cell, name, None))
+        if str(value) != str(default_of(name))
     )
 
 

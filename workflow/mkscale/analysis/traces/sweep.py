@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from mkscale.analysis.runs import SETTINGS
+from mkscale.analysis.settings import SETTINGS
 from mkscale.analysis.traces.diagnosis import diagnose
 from mkscale.analysis.traces.lost_time import PARTS, account
 from mkscale.analysis.traces.metrics import area_bound, critical_path, outliers

@@ -11,7 +11,7 @@ import pandas as pd
 from PIL import Image
 
 from mkscale.analysis.findings import findings
-from mkscale.analysis.runs import SETTINGS
+from mkscale.analysis.settings import SETTINGS
 from mkscale.analysis.summary import NOISY
 from mkscale.analysis.traces.reading import read_trace
 from mkscale.csv_files import read_table
@@ -48,6 +48,8 @@ def write_report(spec: Spec, page: Path) -> None:
     always = ("dataset", "stage", "engine", "samples", "chunks", "workers")
     axes = [name for name in SETTINGS if name in always or timed[name].nunique(dropna=False) > 1]
     headers = {name: name.replace("_", " ") for name in axes} | _MEASURES
+    if not (timed["features"] == "two_point").any():
+        del headers["singular_value_error"]
     drawn = [name for name in spec["figures"] if layout.figure(name).exists()]
     write_page(
         page,
