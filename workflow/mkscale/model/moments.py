@@ -14,6 +14,8 @@ from mkscale.physics import willot
 from mkscale.physics.solver import Steps
 
 _ORDER = 4
+# The names of the means of these powers of the wave number. Together they tell the range of sizes.
+SIZES = {"wave_number": 1, "wave_number_squared": 2, "wave_length": -1}
 # Rounding leaves far less power for each voxel than this, and a single odd voxel gives about 1.
 _LEAST_POWER = 1e-2
 
@@ -43,7 +45,9 @@ class Moments:
         # differences cannot see, the mean among them, count for nothing.
         counts = np.where(2 * np.arange(half) % grid[-1], 2, 1).astype(np.float32) * (squares > 0)
         lengths = 2 * math.pi * np.sqrt(sum(one**2 for one in _crossed(frequencies)))
-        self._wave_numbers = device.upload(counts * lengths)
+        lengths.flat[0] = 1
+        sizes = [np.ravel(counts * lengths**power) for power in SIZES.values()]
+        self._sizes = device.upload(np.stack(sizes))
         self._weights = device.upload(counts / np.where(squares > 0, squares, 1) ** 2)
         # A product of four entries of the wave vector has one factor from each axis, which
         # depends only on how many of the four are along that axis.
@@ -55,33 +59,38 @@ class Moments:
         self._last_factor = device.upload(last.astype(np.float32))
 
     def __call__(self, masks: Array) -> np.ndarray:
-        """Each mask's moments of the unit wave vector, and then the log of its mean wave number."""
-        table, wave_numbers = self._sums(masks)
-        dims = len(self._grid)
-
-        def moment(axes: tuple[int, ...]) -> np.ndarray:
-            if len(axes) < _ORDER:  # A unit vector's squares add up to 1.
-                return sum((moment((*axes, n, n)) for n in range(dims)), np.zeros(()))
-            return table[tuple(axes.count(axis) for axis in range(dims))]
-
-        found, total = np.column_stack([*map(moment, moment_axes(dims)), wave_numbers]), moment(())
-        has_pattern = total > _LEAST_POWER * math.prod(self._grid)
-        found[has_pattern] /= total[has_pattern, None]
-        found[~has_pattern] = [*(_isotropic(axes, dims) for axes in moment_axes(dims)), 1]
-        found[:, -1] = np.log(found[:, -1])
-        return found
-
-    def _sums(self, masks: Array) -> tuple[np.ndarray, np.ndarray]:
-        """The first is indexed by the power of each entry of the vector, and then by the mask."""
-        device, xp = self._device, self._device.xp
-        rows, wave_numbers = [], []
+        """Each mask's moments of the unit wave vector, and then the logarithms of its `SIZES`."""
+        device, xp, dims = self._device, self._device.xp, len(self._grid)
+        rows, sizes = [], []
         for power in xp.unstack(device.power(masks, self._grid)):
             rows.append((power * self._weights) @ self._last_factor)
-            wave_numbers.append(xp.sum(power * self._wave_numbers))
+            sizes.append(xp.sum(self._sizes * xp.reshape(power, (-1,)), axis=1))
         table = device.download(xp.stack(rows))
         for axis, factor in enumerate(self._factors, 1):
-            table = np.moveaxis(np.tensordot(table, factor, (axis, 0)), -1, axis)
-        return np.moveaxis(table, 0, -1), device.download(xp.stack(wave_numbers))
+            table = (table.swapaxes(axis, -1) @ factor).swapaxes(axis, -1)
+        sums = table.reshape(len(table), -1) @ _picking(dims)
+        total, found = sums[:, 0], np.c_[sums[:, 1:], device.download(xp.stack(sizes))]
+        has_pattern = total > _LEAST_POWER * math.prod(self._grid)
+        found[has_pattern] /= total[has_pattern, None]
+        if not has_pattern.all():
+            isotropic = [_isotropic(axes, dims) for axes in moment_axes(dims)]
+            found[~has_pattern] = isotropic + [1] * len(SIZES)
+        found[:, -len(SIZES) :] = np.log(found[:, -len(SIZES) :])
+        return found
+
+
+@cache
+def _picking(dims: int) -> np.ndarray:
+    """It takes the total and each moment from a table by the power of each entry of the vector."""
+
+    def picked(axes: tuple[int, ...]) -> np.ndarray:
+        table = np.zeros((_ORDER + 1,) * dims)
+        if len(axes) < _ORDER:  # A unit vector's squares add up to 1.
+            return sum((picked((*axes, axis, axis)) for axis in range(dims)), table)
+        table[tuple(map(axes.count, range(dims)))] = 1
+        return table
+
+    return np.column_stack([picked(axes).ravel() for axes in [(), *moment_axes(dims)]])
 
 
 def _isotropic(axes: tuple[int, ...], dims: int) -> float:

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from threading import get_ident
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from mkscale.compute.base import Grid
 from mkscale.compute.devices import Device, Host
 from mkscale.errors import InputError, require_whole
 from mkscale.model.encoding import Encoded, require_dimensions, unknown_phase
-from mkscale.model.moments import Moments, moment_axes
+from mkscale.model.moments import SIZES, Moments, moment_axes
 from mkscale.physics.checks import voxel_steps
 from mkscale.physics.lanczos import Lanczos, conductivity_bounds
 from mkscale.physics.solver import Steps
@@ -22,6 +23,7 @@ from mkscale.spacing import Sizes
 _RATIOS = {"weak": 1 / 50, "strong": 50}
 # A smaller fall of a bound's logarithm means that it has settled.
 _SETTLED = 1e-4
+_MOST_KEPT_VOXELS = 2**19
 _MOST_STEPS = 12  # Beyond this, float32 no longer keeps the vectors orthogonal.
 
 
@@ -56,7 +58,7 @@ class Response:
         along += [f"{kind}_{ratio}" for kind in ("bound", "fall") for ratio in _RATIOS]
         axes = [*(f"axis{axis}" for axis in range(self.dims)), "mean"]
         moments = [f"moment{''.join(map(str, axes))}" for axes in moment_axes(self.dims)]
-        own = ["fraction", *moments, "log_wave_number"]
+        own = ["fraction", *moments, *(f"log_{size}" for size in SIZES)]
         own += [f"{axis}_{name}" for axis in axes for name in along]
         return [f"phase{phase}_{name}" for phase in self.described for name in own]
 
@@ -71,12 +73,13 @@ class Response:
         device, grid = self.device, samples.shape[1:]
         size = max(device.batch_size(math.prod(grid)), device.batch_multiple(grid, grid))
         with device.working():
-            moments, lanczos = Moments(grid, self.sides, device), Lanczos(self.steps, self.sides)
+            is_kept = isinstance(device, Host) and math.prod(grid) <= _MOST_KEPT_VOXELS
+            tools = _kept_tools(self, grid, get_ident()) if is_kept else self.tools(grid)
             rows = []
             for _, batch in device.batches(samples, size):
                 if (highest := int(device.xp.max(batch))) >= self.phases:
                     raise InputError(unknown_phase(highest, self.phases))
-                parts = [self._of_phase(batch == one, moments, lanczos) for one in self.described]
+                parts = [self._of_phase(batch == one, *tools) for one in self.described]
                 rows.append(np.hstack(parts))
         return np.concatenate(rows)
 
@@ -90,6 +93,9 @@ class Response:
     def fractions(self, features: np.ndarray) -> np.ndarray:
         """Those that can vary freely, since they add up to one."""
         return self._columns(features, "fraction")[:, : max(self.phases - 1, 1)]
+
+    def tools(self, grid: Grid) -> tuple[Moments, Lanczos]:
+        return Moments(grid, self.sides, self.device), Lanczos(self.steps, self.sides)
 
     def _columns(self, features: np.ndarray, *endings: str) -> np.ndarray:
         return features[:, [name.endswith(endings) for name in self.names]]
@@ -107,3 +113,9 @@ class Response:
         falls = np.log(_SETTLED + logs[..., -2, :] - logs[..., -1, :])
         along = np.concatenate([coefficients, logs[..., -1, :], falls], axis=-1)
         return np.column_stack([fractions, spectral, *along.swapaxes(0, 1), along.mean(axis=1)])
+
+
+@lru_cache(maxsize=16)
+def _kept_tools(response: Response, grid: Grid, thread: int) -> tuple[Moments, Lanczos]:
+    """Making them takes half as long as a sample. Each thread needs vectors of its own."""
+    return response.tools(grid)

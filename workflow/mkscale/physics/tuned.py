@@ -63,15 +63,19 @@ class TunedProblem:
 
     def start(self, load: Load) -> tuple[Self, float]:
         self._vectors[:3] = 0
-        energy = self.balance(load).energy
+        self._apply(load)
+        (energy,) = self._balance(1)
         self.advance(1)  # The residual becomes the opposite of the forces at rest.
         return self, energy
 
     def balance(self, load: Load) -> Balance:
-        self._load[:] = 0
-        self._load[load] = 1
+        self._apply(load)
         energy, *stress = self._balance()
         return Balance(energy, np.reshape(stress, self._load.shape), self._forces)
+
+    def _apply(self, load: Load) -> None:
+        self._load[:] = 0
+        self._load[load] = 1
 
     def precondition(self) -> float:
         return self._filter() / self._voxels

@@ -38,16 +38,19 @@ class Stencil:
         phases: np.ndarray,
         table: np.ndarray,
         load: np.ndarray,
-    ) -> Callable[[], list[float]]:
-        """It fills `forces`. It gives the energy, and under a load each entry of the stress."""
+    ) -> Callable[..., list[float]]:
+        """It fills `forces`. It gives the energy, and under a load each entry of the stress.
+
+        Given a count, it adds up only so many of those.
+        """
         kernel, sums = _kernel(self), aligned(self.sums_shape, self.dtype)
         scratch = aligned((team.size, *self.scratch_shape), self.dtype)
         given = displacement, phases, table, load
         run = team.job(self.layout.grid[0], lambda n: kernel.on(forces, sums, scratch[n], *given))
 
-        def summed() -> list[float]:
+        def summed(count: int | None = None) -> list[float]:
             run()
-            return sums.sum(axis=(1, 2), dtype=np.float64).tolist()
+            return sums[:count].sum(axis=(1, 2), dtype=np.float64).tolist()
 
         return summed
 
