@@ -58,7 +58,7 @@ class Assessment:
         training, test = self.split
         inputs, folds = self.inputs[training], enough_of(folds_of(ranks[training]))
         regression, _ = Regression.fit(self.design.fit, inputs, y[training], folds)
-        predicted, low, high = regression.with_interval(self.inputs[test], USUAL_LEVEL)
+        predicted, low, high, _ = regression.estimates(self.inputs[test], USUAL_LEVEL)
         degree, _ = cross_validated_baseline(fractions[training], y[training], folds)
         return Outcome(y[test], predicted, low, high, baseline(fractions, y, self.split, degree))
 

@@ -44,7 +44,7 @@ class GaussianProcess:
         mean = float(np.mean(warped := warp(y)))
         anchors, centred = inputs[:most_anchors], warped - mean
         weights = cho_solve((covariance.factor(anchors), True), centred[:most_anchors])
-        amplitude = float(np.sqrt(weights @ centred[:most_anchors] / len(anchors))) or 1
+        amplitude = float(np.sqrt(weights @ centred[:most_anchors] / len(anchors))) or 1.0
         if len(y) > most_anchors:
             weights = _sparse_weights(covariance, anchors, inputs, centred)
         return cls(warp, centre, scale, covariance, anchors, weights, mean, amplitude)

@@ -32,12 +32,15 @@ def likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
         shift = warp.shift and warp.shift * math.exp(growth)
         return Covariance(np.exp(log_lengths), noise), replace(warp, shift=shift)
 
+    # The optimiser stops at a relative change, which must not depend on the targets' unit.
+    offset = len(used) * math.log(y.std() or 1)
+
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = misfit(*unpacked(parameters), blocks)
         uneven = (parameters[:width] - parameters[:width].mean()) / _LENGTH_SPREAD
         slopes = parameters[width + 1 : -1]
         pull = np.r_[uneven / _LENGTH_SPREAD, 0, slopes, 0]
-        return value + (uneven @ uneven + slopes @ slopes) / 2, gradient * units + pull
+        return value - offset + (uneven @ uneven + slopes @ slopes) / 2, gradient * units + pull
 
     # A shift of the mean target is halfway between a logarithm and none.
     halfway = max(math.log(y.mean() / warp.shift), 0) if warp.shift else 0

@@ -87,6 +87,7 @@ def response_parts(response: Response) -> Parts:
 def regression_parts(regression: Regression) -> Parts:
     regressor = regression.regressor
     values: dict[str, Any] = {"warp": asdict(regressor.warp), "is_positive": regression.is_positive}
+    values["widest"] = regression.widest
     arrays = {"centre": regressor.centre, "scale": regressor.scale, "misses": regression.misses}
     if isinstance(regressor, GaussianProcess):
         values |= {"regressor": "gp", "mean": regressor.mean, "amplitude": regressor.amplitude}
@@ -102,7 +103,8 @@ def regression_parts(regression: Regression) -> Parts:
 def restored_regression(values: Mapping[str, Any], arrays: Arrays, inputs: int) -> Regression:
     restore = {"polynomial": _polynomial, "gp": _gaussian_process}[values["regressor"]]
     regressor: Regressor = restore(values, arrays, inputs)
-    return Regression(regressor, arrays.checked("misses", None), bool(values["is_positive"]))
+    misses = arrays.checked("misses", None)
+    return Regression(regressor, misses, bool(values["is_positive"]), values.get("widest"))
 
 
 def _polynomial(values: Mapping[str, Any], arrays: Arrays, inputs: int) -> Regressor:

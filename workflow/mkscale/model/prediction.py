@@ -48,10 +48,9 @@ class Prediction:
         least, greatest = self.limits
         rounding = 1e-3 * (greatest - least) + 1e-5 * abs(greatest[-1])
         outside = ((places < least - rounding) | (places > greatest + rounding)).any(axis=1)
-        tables = [
-            np.vstack([one.with_interval(inputs, level), outside]) for one in self.regressions
-        ]
-        return np.stack(tables).T.reshape(-1, 4, *self.shape)
+        table = np.stack([one.estimates(inputs, level) for one in self.regressions]).T
+        table[:, 3] = (outside | table[:, 3].any(axis=1))[:, None]
+        return table.reshape(-1, 4, *self.shape)
 
     def warn_of_negative(self, values: np.ndarray) -> None:
         wrong = (values < 0) & [regression.is_positive for regression in self.regressions]

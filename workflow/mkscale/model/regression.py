@@ -31,32 +31,41 @@ class Regression:
     # are sorted. A file of format 1 has none.
     misses: np.ndarray
     is_positive: bool  # whether all training targets were
+    # This is a Gaussian process's largest deviation in cross-validation. It is less sure only of
+    # a sample that is unlike all that it knows.
+    widest: float | None = None
 
     @classmethod
     def fit(
         cls, method: Method, inputs: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
     ) -> tuple[Self, np.ndarray]:
         """It also gives the predictions for the folds' test samples, one fold after another."""
-        unseen, misses = [], []
+        unseen, errors, deviations = [], [], []
         for training, test in folds:
             trial = method(inputs[training], y[training])
             expected = trial(inputs[test])
             unseen.append(trial.warp.inverse(expected))
+            deviations.append(trial.deviation(inputs[test]))
             # A training fold may lack the one target that rules a logarithm out.
             with np.errstate(invalid="ignore", divide="ignore"):
-                misses.append(abs(trial.warp(y[test]) - expected) / trial.deviation(inputs[test]))
-        ordered = np.sort(np.concatenate(misses))
-        regression = cls(method(inputs, y), ordered[np.isfinite(ordered)], bool(y.min() > 0))
+                errors.append(abs(trial.warp(y[test]) - expected))
+        regressor, deviation = method(inputs, y), np.concatenate(deviations)
+        misses = np.sort(np.concatenate(errors) / deviation)
+        widest = float(deviation.max()) if isinstance(regressor, GaussianProcess) else None
+        regression = cls(regressor, misses[np.isfinite(misses)], bool(y.min() > 0), widest)
         return regression, np.concatenate(unseen)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return predictions(self.regressor, inputs)
 
-    def with_interval(self, inputs: np.ndarray, level: float) -> np.ndarray:
-        """The rows are the predictions, and the lower and the upper ends."""
-        expected = self.regressor(inputs)
-        reach = self._factor(level) * self.regressor.deviation(inputs)
-        return self.regressor.warp.inverse(np.stack([expected, expected - reach, expected + reach]))
+    def estimates(self, inputs: np.ndarray, level: float) -> np.ndarray:
+        """The rows are the predictions, the interval's two ends, and 1 for an unfamiliar sample."""
+        expected, deviation = self.regressor(inputs), self.regressor.deviation(inputs)
+        reach = self._factor(level) * deviation
+        values = self.regressor.warp.inverse(
+            np.stack([expected, expected - reach, expected + reach])
+        )
+        return np.vstack([values, deviation > (self.widest or np.inf)])
 
     def _factor(self, level: float) -> float:
         """A new miss is under the kth of n with the probability k / (n + 1)."""

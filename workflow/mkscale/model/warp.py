@@ -1,12 +1,9 @@
 """The scale on which a target is fitted: itself, or a logarithm that keeps it positive."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-
-_LARGEST_EXPONENT = 100  # A polynomial may run far beyond its data.
 
 
 @dataclass(frozen=True)
@@ -15,6 +12,7 @@ class Warp:
 
     shift: float | None = None
     floor: float = 0  # No prediction is below it.
+    knee: float = 0  # Above it the scale is straight, so that extrapolating does not explode.
 
     @classmethod
     def logarithm(cls, y: np.ndarray) -> Self:
@@ -23,13 +21,16 @@ class Warp:
             return cls()
         # Targets at or near zero would otherwise become outliers that rule the fit.
         shift = 0.1 * np.quantile(y, 0.1) if y.all() else y.mean()
-        return cls(float(shift), 0.01 * float(y.min()))
+        return cls(float(shift), 0.01 * float(y.min()), 2 * float(y.max()))
 
     def __call__(self, y: np.ndarray) -> np.ndarray:
-        return y if self.shift is None else np.log(y + self.shift)
+        if self.shift is None:
+            return y
+        beyond = np.maximum(y - self.knee, 0) / (self.knee + self.shift)
+        return np.log(np.minimum(y, self.knee) + self.shift) + beyond
 
     def inverse(self, warped: np.ndarray) -> np.ndarray:
         if self.shift is None:
             return warped
-        highest = math.log(self.shift) + _LARGEST_EXPONENT
-        return np.maximum(np.exp(np.minimum(warped, highest)) - self.shift, self.floor)
+        curved = np.minimum(warped, np.log(self.knee + self.shift))
+        return np.maximum(np.exp(curved) * (1 + warped - curved) - self.shift, self.floor)
