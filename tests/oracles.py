@@ -76,12 +76,18 @@ def dense_elements(structure, phases, spacing):
         values, vectors = np.linalg.eigh(tensor.reshape(size, size))
         roots.append((vectors * np.sqrt(values * (values > 1e-12 * values.max()))).T)
     roots = np.array(roots)[structure.ravel()]
-    gradient = np.zeros((structure.size, len(grid), structure.size))
-    for row, voxel in enumerate(np.ndindex(*grid)):
-        for corner in map(np.array, itertools.product([0, 1], repeat=len(grid))):
-            node = np.ravel_multi_index(corner + voxel, grid, mode="wrap")
-            gradient[row, :, node] += (2 * corner - 1) / 2 ** (len(grid) - 1) / spacing
+    gradient = element_gradient(grid, spacing)
     matrix = np.einsum("vrca,van->vrcn", roots.reshape(-1, size, *shape[:2]), gradient)
     matrix, means = matrix.reshape(structure.size * size, -1), roots.reshape(-1, size)
     rest = means - matrix @ np.linalg.lstsq(matrix, means, rcond=1e-10)[0]
     return (rest.T @ rest / structure.size).reshape(shape)
+
+
+def element_gradient(grid, spacing):
+    """From the values at the corners to the gradient in each voxel: (voxel, axis, corner)."""
+    gradient = np.zeros((np.prod(grid), len(grid), np.prod(grid)))
+    for row, voxel in enumerate(np.ndindex(*grid)):
+        for corner in map(np.array, itertools.product([0, 1], repeat=len(grid))):
+            node = np.ravel_multi_index(corner + voxel, grid, mode="wrap")
+            gradient[row, :, node] += (2 * corner - 1) / 2 ** (len(grid) - 1) / spacing
+    return gradient

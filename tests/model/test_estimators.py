@@ -9,14 +9,18 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from mkscale import PropertyModel, TwoPointPCA, synthesize
+from mkscale import PropertyModel, ResponseFeatures, TwoPointPCA, synthesize
 from oracles import dense_pca, fourier_statistics
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model is no better")
 
 X = synthesize(60, shape=(9, 9))
 Y = X.mean(axis=(1, 2)) ** 2
 
 
-@pytest.mark.parametrize("estimator", [TwoPointPCA(), PropertyModel()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [TwoPointPCA(), ResponseFeatures(), PropertyModel()], ids=repr
+)
 @pytest.mark.parametrize(
     "name",
     [
@@ -56,12 +60,21 @@ class PcaOnTables(OnTables, TwoPointPCA):
         return super().fit_transform(structures(X))
 
 
+class ResponseOnTables(OnTables, ResponseFeatures):
+    def transform(self, X):
+        return super().transform(structures(X))
+
+
 class ModelOnTables(OnTables, PropertyModel):
     def predict(self, X):
         return super().predict(structures(X))
 
 
-@pytest.mark.parametrize("estimator", [PcaOnTables(2), ModelOnTables(2, 1)], ids=repr)
+@pytest.mark.parametrize(
+    "estimator",
+    [PcaOnTables(2), ResponseOnTables(), ModelOnTables(2, 1), ModelOnTables(2, regressor="gp")],
+    ids=repr,
+)
 @pytest.mark.parametrize(
     "name",
     [

@@ -112,6 +112,7 @@ def test_a_lone_cube(use):
     use(X[:6, :5, :5])
 
 
+@pytest.mark.filterwarnings("ignore:The model is no better")
 def test_a_model_keeps_its_spacing(tmp_path):
     PropertyModel(1, 1).fit(X, Y, spacing="2,1 mm").save(tmp_path / "a.model")
     model = load_model(tmp_path / "a.model")

@@ -5,13 +5,17 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from mkscale import PropertyModel, load_model
+from mkscale import PropertyModel, effective_conductivity, load_model
 from oracles import random_structures
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = [
+    pytest.mark.usefixtures("folder"),
+    pytest.mark.filterwarnings("ignore:The model is no better"),
+]
 
 X = random_structures(40, (7, 8), phases=3)
 Y = (X == 1).mean(axis=(1, 2)) ** 2
+TWO = np.column_stack([Y, effective_conductivity(X, conductivity=[1, 2, 5]) - 2])
 
 
 @pytest.fixture
@@ -41,6 +45,34 @@ def test_a_file_of_format_1_still_predicts():
     np.testing.assert_allclose(stored.predict(X), PropertyModel(2, 2).fit(X, Y).predict(X), 1e-3)
 
 
+def test_a_file_of_format_1_has_no_intervals_even_if_it_is_saved_again():
+    (stored := load_model(Path(__file__).with_name("format-1.model"))).save("again.model")
+    np.testing.assert_array_equal(load_model("again.model").predict(X), stored.predict(X))
+    with pytest.raises(ValueError, match="Fit it again"):
+        load_model("again.model").predict_interval(X)
+
+
+@pytest.mark.parametrize("features", ["two_point", "response"])
+@pytest.mark.parametrize("design", [{"regressor": "gp"}, {"degree": 2, "logarithm": True}])
+def test_every_design_is_saved_whole_and_without_pickles(features, design):
+    model = PropertyModel(features=features, **design).fit(X, TWO, spacing=(1, 2))
+    model.save("a.model")
+    with np.load("a.model", allow_pickle=False) as file:
+        assert all(array.dtype.kind in "fu" for array in file.values())
+    loaded, new = load_model("a.model"), random_structures(5, (7, 8), phases=3, seed=1)
+    assert (loaded.get_params(), loaded.training_) == (model.get_params(), model.training_)
+    np.testing.assert_array_equal(loaded.predict(new), model.predict(new))
+    np.testing.assert_array_equal(loaded.predict_interval(new), model.predict_interval(new))
+
+
+def test_a_file_of_format_2_still_predicts():
+    """It holds a Gaussian process in response features, fitted on X and TWO."""
+    stored, new = load_model(Path(__file__).with_name("format-2.model")), np.tile(X, (1, 2, 1))
+    np.testing.assert_allclose(stored.predict(new), TWO, atol=2e-3)
+    low, high = stored.predict_interval(new)
+    assert ((low < TWO) & (high > TWO)).all()
+
+
 def rewrite(path, header=None, **changes):
     with np.load(path, allow_pickle=False) as file:
         arrays = dict(file)
@@ -52,9 +84,10 @@ def rewrite(path, header=None, **changes):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda path: rewrite(path, {"format_version": 2}), "version 2.*Upgrade"),
+        (lambda path: rewrite(path, {"format_version": 3}), "version 3.*Upgrade"),
         (lambda path: rewrite(path, {"format": "other"}), "not an mkscale model"),
-        (lambda path: rewrite(path, {"degree": 3}), "coefficients does not fit"),
+        (lambda path: rewrite(path, coefficients=np.zeros(3)), "coefficients does not fit"),
+        (lambda path: rewrite(path, {"target_shape": [2]}), "targets do not fit"),
         (lambda path: rewrite(path, scale=np.array([{}, {}])), "allow_pickle"),
         (lambda path: path.write_bytes(path.read_bytes()[:3000]), "damaged"),
         (lambda path: path.write_bytes(b""), "not an mkscale model"),

@@ -130,4 +130,4 @@ def test_behaves_as_an_estimator():
     copy = pickle.loads(pickle.dumps(pca.fit(x)))
     np.testing.assert_array_equal(copy.transform(x), pca.transform(x))
     with pytest.raises(ValueError, match=r"grid \(6, 7\).*\(6, 6\)"):
-        pca.transform(random_structures(2, (6, 7)))
+        TwoPointPCA(2).fit(x).transform(random_structures(2, (6, 7)))
