@@ -13,27 +13,37 @@ from mkscale.model.warp import Warp
 # The likelihood is summed over blocks of samples, since its cost grows as the cube of a block.
 _BLOCK, _MOST_BLOCKS = 512, 4
 _MOST_ITERATIONS, _TOLERANCE = 60, 1e-5
-# The prior's deviations: of the lengths' logarithms about their mean, and of the noise's.
+# The prior's deviations: of the lengths' logarithms about their usual values, and of the noise's.
 _LENGTH_SPREAD, _NOISE_SPREAD = 1.2, 0.7
+# An input that is fully correlated with the target starts with a logarithm this much shorter.
+_RELEVANCE = 2.5
 
 
 def likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
-    """By L-BFGS on the marginal likelihood, with weak priors. The samples must be in no order."""
+    """By L-BFGS on the marginal likelihood, with priors that matter only for few samples.
+
+    The inputs must be standardised, and the samples in no order.
+    """
     warp, width = Warp.logarithm(y), inputs.shape[1]
     used = np.arange(min(len(y), _BLOCK * _MOST_BLOCKS))
-    blocks = [(inputs[rows], y[rows]) for rows in np.array_split(used, -(-len(used) // _BLOCK))]
+    blocks = [
+        (inputs[rows], y[rows]) for rows in np.array_split(used, math.ceil(len(used) / _BLOCK))
+    ]
+    usual = _usual_log_lengths(inputs, warp(y))
     # Many equal targets, such as zeros, would pass for exact ones, and all others for noise.
     has_ties = np.unique_counts(y).counts.max() > max(2, len(y) / 10)
     slope_unit = 0 if has_ties else _NOISE_SPREAD / math.sqrt(width)
+    # The optimiser stops at a relative change, which must not depend on the targets' unit.
+    offset = len(used) * math.log(y.std() or 1)
+
+    # The parameters are the lengths' logarithms less their usual values, the noise's intercept and
+    # slopes, and the logarithm of the shift over the least one.
     units = np.r_[np.ones(width + 1), np.full(width, slope_unit), 1]
 
     def unpacked(parameters: np.ndarray) -> tuple[Covariance, Warp]:
-        log_lengths, noise, (growth,) = np.split(parameters * units, [width, -1])
+        stretches, noise, (growth,) = np.split(parameters * units, [width, -1])
         shift = warp.shift and warp.shift * math.exp(growth)
-        return Covariance(np.exp(log_lengths), noise), replace(warp, shift=shift)
-
-    # The optimiser stops at a relative change, which must not depend on the targets' unit.
-    offset = len(used) * math.log(y.std() or 1)
+        return Covariance(np.exp(usual + stretches), noise), replace(warp, shift=shift)
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = misfit(*unpacked(parameters), blocks)
@@ -43,14 +53,20 @@ def likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
         return value - offset + (uneven @ uneven + slopes @ slopes) / 2, gradient * units + pull
 
     # A shift of the mean target is halfway between a logarithm and none.
-    halfway = max(math.log(y.mean() / warp.shift), 0) if warp.shift else 0
-    start = np.r_[
-        np.full(width, math.log(3 * width**0.5)), -7, np.zeros(width), max(halfway - 1, 0)
-    ]
-    bounds = [(-3, 9)] * width + [(-18, 3)] + [(-4, 4)] * width + [(0, halfway + 5)]
+    halfway = math.log(y.mean() / warp.shift) if warp.shift else 0
+    start = np.r_[np.zeros(width), -7, np.zeros(width), max(halfway - 1, 0)]
+    bounds = [(-6, 6)] * width + [(-18, 3)] + [(-4, 4)] * width + [(0, halfway + 5)]
     options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE}
     found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return unpacked(found.x)
+
+
+def _usual_log_lengths(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """With these, samples are typically half a length apart, however many inputs they have."""
+    correlations = abs((targets - targets.mean()) @ inputs) / len(targets) / (targets.std() or 1)
+    return math.log(3 * math.sqrt(inputs.shape[1])) - _RELEVANCE * (
+        correlations - correlations.mean()
+    )
 
 
 def misfit(

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Self
 
 import numpy as np
@@ -41,7 +41,8 @@ class Prediction:
 
     def estimates(self, x: Array, level: float) -> Array:
         """Shaped (samples, 4, *shape): the value, low, high, and 1 if it is extrapolated."""
-        return map_samples(partial(self._estimates, level=level), x, (4, *self.shape))
+        named = update_wrapper(partial(self._estimates, level=level), self.estimates)  # for traces
+        return map_samples(named, x, (4, *self.shape))
 
     def _estimates(self, samples: Array, level: float) -> np.ndarray:
         inputs, places = self.encoder.encode(samples, self.phases)
