@@ -1,6 +1,7 @@
 """The `mkscale` command, run in this process."""
 
 import io
+import re
 from contextlib import redirect_stdout
 from unittest.mock import patch
 
@@ -12,3 +13,8 @@ def run(*arguments):
     with patch("sys.argv", ["mkscale", *arguments]), redirect_stdout(io.StringIO()) as output:
         assert main() == 0
     return output.getvalue()
+
+
+def numbers(output, label):
+    """The R² and the MAE on the line with that label."""
+    return [float(text) for text in re.search(rf"{label} +R² (\S+), MAE (\S+)", output).groups()]

@@ -18,6 +18,9 @@ from studies import Project, two_datasets
 _SLOW_FILES = [
     "workflow/test_reruns.py",
     "report/test_figures.py",
+    "cli/test_fit_choice.py",
+    "cli/test_tutorial.py",
+    "model/test_designs.py",
     "cli/test_fit_predict.py",
     "cluster/test_pbs_study.py",
     "report/test_page.py",

@@ -1,5 +1,6 @@
+"""Fitting the classic polynomial, and predicting with it."""
+
 import os
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +10,13 @@ from distributed import get_task_stream
 from PIL import Image
 from sklearn.metrics import mean_absolute_error, r2_score
 
-from commands import run
+from commands import numbers, run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 from mkscale.data.store import shuffled_order
-from studies import ROOT
 
 X = synthesize(100, shape=(16, 15))
 Y = effective_conductivity(X, conductivity=[1, 9])
-FIT = ["fit", "scans", "--targets", "lab.csv", "--column", "k", "-o", "k.model"]
+FIT = ["fit", "scans", "--targets", "lab.csv", "--column", "k", "-o", "k.model", "--components=3"]
 PREDICT = ["predict", "k.model", "new", "-o", "out.csv"]
 
 
@@ -32,10 +32,6 @@ def mkscale(folder):
     table = pd.DataFrame({"Name": [f"s{number}" for number in range(100)], "K": Y})
     table[::-1].to_csv("lab.csv", sep=";", decimal=",", index=False)
     return run
-
-
-def numbers(output, label):
-    return [float(text) for text in re.search(rf"{label} +R² (\S+), MAE (\S+)", output).groups()]
 
 
 def test_fit_scores_on_unseen_samples_and_saves_a_model_of_all(mkscale):
@@ -65,7 +61,7 @@ def test_a_name_that_is_no_utf_8_is_spelled_out(mkscale):
 def test_cross_validation_finds_a_known_form(mkscale):
     noise = np.random.default_rng(0).normal(0, 1e-3, 100)
     pd.DataFrame({"k": (X == 0).mean(axis=(1, 2)) ** 2 + noise}).to_csv("lab.csv")
-    assert "by cross-validation" in mkscale(*FIT, "--cv")
+    assert "by cross-validation" in mkscale(*FIT[:-1], "--cv")
     assert load_model("k.model").degree == 1
     assert "no better than the volume fraction" in mkscale(*FIT, "--degree", "0")
 
@@ -82,10 +78,12 @@ def test_predict_remembers_the_phases_and_flags_what_is_new(mkscale):
     save_images("new", 255 * new, ["=all solid", "chequered", *(f"s{n}" for n in range(100))])
     mkscale(*PREDICT)
     table = pd.read_csv("out.csv")
-    assert list(table) == ["sample", "prediction", "extrapolated"]
+    assert list(table) == ["sample", "prediction", "extrapolated", "low", "high"]
     assert table["sample"][:3].tolist() == ["'=all solid.png", "chequered.png", "s0.png"]
     assert table["extrapolated"].tolist() == [True, True] + [False] * 100
     np.testing.assert_allclose(table["prediction"], load_model("k.model").predict(new), 1e-6)
+    ends = load_model("k.model").predict_interval(new)
+    np.testing.assert_allclose(table[["low", "high"]].T, ends, 1e-6)
     mkscale("predict", "k.model", "new/=all solid.png", "-o", "one.csv")
     assert pd.read_csv("one.csv")["prediction"][0] == pytest.approx(table["prediction"][0], 1e-4)
 
@@ -129,7 +127,13 @@ def test_predict_refuses(mkscale, images, options, message):
         (["--threshold=300"], "All of scans is at or below 300"),
         (["--holdout=1"], "--holdout must"),
         (["--memory-limit=lots"], "--memory-limit must"),
-        (["--column=modulus"], "no column 'modulus'. It has Name, K"),
+        (["--column=modulus"], "no column 'modulus' beside 'k'. It has name, k"),
+        (["--column=K"], "--column names 'K' twice"),
+        (["--features=response", "--cutoff=3"], "--cutoff is for --features two_point"),
+        (["--features=response", "--regressor=gp"], "Remove --components"),
+        (["--regressor=gp", "--degree=2"], "--degree is for --regressor polynomial"),
+        (["--holdout-by=region"], "needs 3 layers of tiles"),
+        (["--html=page.txt"], "--html must end in .html"),
         (["--scheduler=missing.json"], "No Dask scheduler answers at missing.json"),
         (["-o", "lab.csv"], "would overwrite"),
         (["-o", "scans/s1.png"], "would overwrite"),
@@ -172,21 +176,8 @@ def test_fit_and_predict_use_a_running_cluster(mkscale, tmp_path):
 
     alone = numbers(mkscale(*FIT), "Held out")
     with local_cluster(2, 1, None, tmp_path, Access(tls=False)) as client:
-        for command, task in ((FIT, "featurize"), ([*PREDICT[:2], "scans", "-oout"], "with_flags")):
+        for command, task in ((FIT, "featurize"), ([*PREDICT[:2], "scans", "-oout"], "estimates")):
             with get_task_stream(client) as stream:
                 output = mkscale(*command, "--scheduler", address_of(client))
             assert any(task in str(done["key"]) for done in stream.data)
             assert command is not FIT or numbers(output, "Held out") == pytest.approx(alone, 1e-3)
-
-
-def test_the_tutorial(folder, data_folder):
-    Path("electrode.tiff").symlink_to(data_folder / "electrode.tiff")
-    page = (ROOT / "docs/tutorial.md").read_text()
-    commands = re.findall(r"```sh\nmkscale (.*?)```", page.replace("\\\n", ""), re.DOTALL)
-    printed = "".join(run(*command.split()) for command in commands)
-    assert "```python" not in page
-    for label in ("Held out", "Baseline"):
-        assert numbers(printed, label) == pytest.approx(numbers(page, label), 0.02)
-    assert re.search(r"^k11 +0\.\d{3}", printed, re.MULTILINE)[0] in page
-    both = pd.read_csv("predictions.csv").merge(pd.read_csv("labels.csv"))
-    assert r2_score(both["k11"], both["prediction"]) > numbers(printed, "Baseline")[0]

@@ -82,6 +82,7 @@ def add_predict(commands: Any) -> None:
     _add_model_and_source(parser)
     add = parser.add_argument
     add("-o", "--output", **_FILE, required=True, help="the table (.csv) or map (.tif) to write")
+    add("--plot", **_FILE, help="also draw a map's first target, as .png, .pdf or .svg")
     stride = (
         "the voxels from one tile to the next, for all axes or for each (default: the tile). "
         "With this or a map, --tile defaults to the model's grid"

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from fractions import Fraction
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from mkscale.data.arrangement import spelled
 from mkscale.data.own_outputs import MAP_MARK
+from mkscale.data.sections import Section
 from mkscale.data.sources import Source
 from mkscale.data.tiling import Tiling
 from mkscale.errors import InputError
@@ -46,8 +48,7 @@ def write_map(path: Path, source: Source, layers: Mapping[str, np.ndarray]) -> N
 
     tiling, pixel = _tiling(source), _pixel(source)
     depth, height, width = (1, *tiling.counts)[-3:]
-    channels = np.full((len(layers), tiling.count), np.nan, np.float32)
-    channels[:, slice(None) if source.kept is None else source.kept] = list(layers.values())
+    channels = np.stack([_on_tiles(source, values) for values in layers.values()])
     ranges = [_display_range(channel) for channel in channels]
     metadata = {
         MAP_MARK[0]: MAP_MARK[1],
@@ -71,8 +72,34 @@ def write_map(path: Path, source: Source, layers: Mapping[str, np.ndarray]) -> N
         )
 
 
+def map_sections(source: Source, values: np.ndarray) -> list[Section]:
+    """The map of an image, or the middle plane along each axis, in the scan's coordinates."""
+    tiling, pixel = _tiling(source), _pixel(source)
+    image, unit = np.ma.masked_invalid(_on_tiles(source, values)), pixel.unit or "units"
+    sizes, names = np.multiply(tiling.counts, pixel), "zyx"[-image.ndim :]
+    starts = (np.divide(tiling.tile, tiling.stride) - 1) / 2 * pixel
+    sections = []
+    for down, across in reversed(list(combinations(range(image.ndim), 2))):
+        title, plane = "", image
+        for axis in set(range(image.ndim)) - {down, across}:
+            plane = image.take(middle := image.shape[axis] // 2, axis)
+            title = f"{names[axis]} = {starts[axis] + (middle + 0.5) * pixel[axis]:.4g} {unit}"
+        labels = f"{names[down]} ({unit})", f"{names[across]} ({unit})"
+        extent, corner = (sizes[down], sizes[across]), (starts[down], starts[across])
+        sections.append(Section(title, plane, labels, extent, corner))
+    return sections
+
+
 def describe_map(source: Source) -> str:
     return f"{'×'.join(map(str, _tiling(source).counts))} pixels of {_pixel(source)}"
+
+
+def _on_tiles(source: Source, values: np.ndarray) -> np.ndarray:
+    """NaN stands for a tile that is dropped."""
+    tiling = _tiling(source)
+    image = np.full(tiling.count, np.nan, np.float32)
+    image[slice(None) if source.kept is None else source.kept] = values
+    return image.reshape(tiling.counts)
 
 
 def _tiling(source: Source) -> Tiling:

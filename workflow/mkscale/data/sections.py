@@ -17,6 +17,7 @@ class Section:
     values: np.ma.MaskedArray  # phase indices, or else stored values; masked outside the specimen
     axes: tuple[str, str]  # down and across
     extent: tuple[float, float]  # likewise
+    corner: tuple[float, float] = (0, 0)
 
 
 def in_slices(source: Source) -> Source:

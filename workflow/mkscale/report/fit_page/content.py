@@ -24,7 +24,7 @@ class FitContent:
     title: str  # the model file's name
     summary: list[tuple[str, str]]  # (label, text) as printed; the label "" continues a line
     warnings: list[str]
-    candidates: list[tuple[str, str]]  # (model, cross-validated error), the chosen one first
+    candidates: list[tuple[str, str]]  # (model, cross-validated score), the chosen one first
     level: float  # such as 0.9
     names: list[str]  # of the held-out samples
     structure: Callable[[int], np.ndarray]  # reads a held-out sample's phase indices from its file
