@@ -12,6 +12,7 @@ from mkscale.cli.main import main
 from mkscale.jobs.plot import draw
 from mkscale.report.page.study import write_report
 from mkscale.report.style import RC_PARAMS
+from simulated import grid, simulated_runs
 from studies import small_study
 from tables import build_tables, made_up_record
 
@@ -81,3 +82,9 @@ def test_compare_and_advise_keep_models_apart(monkeypatch, capsys):
     for where, seconds in {"": 4, "--where features=response": 36}.items():
         advice = json.loads(run(*question.split(), *where.split()))
         assert advice["seconds"] == pytest.approx(seconds, rel=0.1)
+
+
+@pytest.mark.parametrize(("regressor", "warns"), [("polynomial", False), ("gp", True)])
+def test_advice_warns_of_extrapolating_a_gaussian_process(regressor, warns):
+    simulated_runs(grid()).assign(stage="fit", regressor=regressor).to_csv("runs.csv", index=False)
+    assert ("Gaussian process" in run("advise", "runs.csv", "--samples", "8000")) == warns

@@ -204,6 +204,12 @@ def _warnings(model: ScalingModel, advice: Advice) -> Iterator[str]:
         yield "No run spanned nodes, so the network's cost is not in the forecast."
     if (advice.chunks or 1) < advice.workers:
         yield "There are fewer chunks than workers, so some workers will be idle."
+    fits_gp = (model.settings.get("stage"), model.settings.get("regressor")) == ("fit", "gp")
+    if fits_gp and advice.samples > model.cells["samples"].max():
+        yield (
+            "A Gaussian process's time and memory are not in proportion to the samples: they "
+            "level off from about 2,000. Time a cell of this size to be sure."
+        )
     failed = model.too_large[model.too_large["samples"] <= advice.samples].drop_duplicates(SIZES)
     if len(failed):
         yield (
