@@ -16,6 +16,8 @@ from mkscale.progress import with_progress
 
 # In a race, a design drops out once so many samples show its squared error to be this much worse.
 _ENOUGH_TO_TELL, _HOPELESS = 50, 3
+# After this many samples, only so many designs go on.
+_ENOUGH_TO_RANK, _FINALISTS = 150, 5
 # Among many designs, some do well by luck. This one is seldom bad, and so it gets a head start.
 _FAVOURITE, _HEAD_START = Design(features="response", regressor="gp"), 1.15
 
@@ -43,7 +45,7 @@ def cross_validate(
     variances[variances == 0] = 1
     running, dropped = list(map(Trial, designs)), []
     for fold in with_progress(folds, "Cross-validating"):
-        tried = list(_with_inputs(bench, running, fold))
+        tried = list(_with_inputs(bench, running, fold, rough=race))
         for trial, inputs in tried:
             for column, variance in zip(y.T, variances, strict=True):
                 regressor = trial.design.fit(inputs[fold.training], column[fold.training])
@@ -56,11 +58,10 @@ def cross_validate(
                 f"{len(np.concatenate(fold))} training samples are too few, or too alike, to "
                 "cross-validate any of these models. Lower `components` or `degree`."
             )
-        if race and running[0].tested >= _ENOUGH_TO_TELL:
-            limit = _HOPELESS * min(trial.error for trial in running)
-            dropped += [trial for trial in running if trial.error > limit]
-            running = [trial for trial in running if trial.error <= limit]
-            if len(running) == 1:
+        if race:
+            leaders = _leaders(running)
+            dropped += [trial for trial in running if trial not in leaders]
+            if len(running := leaders) == 1:
                 break
     chosen = winner(running)
     return sorted(running + dropped, key=lambda trial: (trial is not chosen, trial.error))
@@ -76,8 +77,21 @@ def winner(trials: Sequence[Trial]) -> Trial:
     return min(good, key=lambda one: (not one.design.is_polynomial, one.design.terms, one.error))
 
 
+def _leaders(trials: list[Trial]) -> list[Trial]:
+    """Those that may still win. Noisy targets leave many close, and then any of those will do."""
+    ranked = sorted(trials, key=lambda trial: trial.error)
+    best = ranked[0]
+    if best.tested >= _ENOUGH_TO_RANK:
+        ranked = ranked[:_FINALISTS] + [
+            one for one in ranked[_FINALISTS:] if one.design == _FAVOURITE
+        ]
+    if best.tested >= _ENOUGH_TO_TELL:
+        ranked = [trial for trial in ranked if trial.error <= _HOPELESS * best.error]
+    return ranked
+
+
 def _with_inputs(
-    bench: Workbench, trials: Sequence[Trial], fold: Fold
+    bench: Workbench, trials: Sequence[Trial], fold: Fold, *, rough: bool
 ) -> Iterator[tuple[Trial, np.ndarray]]:
     """Those that the fold suffices for. Designs with the same statistics share one PCA."""
     alike = defaultdict(list)
@@ -86,7 +100,7 @@ def _with_inputs(
             alike[trial.design.features, trial.design.cutoff].append(trial)
     for (features, _), group in alike.items():
         widest = max((trial.design for trial in group), key=lambda design: design.n_components)
-        inputs = bench.inputs(widest, fold.training)
+        inputs = bench.inputs(widest, fold.training, rough=rough)
         for trial in group:
             if features == "response":
                 yield trial, inputs

@@ -19,7 +19,7 @@ from mkscale.model.response import Response
 from mkscale.model.training_set import TrainingSet
 from mkscale.spacing import Spacing
 
-_TOLERANCE, _MOST_PASSES = 1e-4, 200
+_TOLERANCE, _ROUGH_TOLERANCE, _MOST_PASSES = 1e-4, 3e-2, 200
 
 
 @dataclass
@@ -44,10 +44,11 @@ class Workbench:
         pca = self.new_model(design)._new_pca()
         return TrainingSet.of_statistics(pca, self._matrix(design.cutoff))
 
-    def inputs(self, design: Design, training: np.ndarray) -> np.ndarray:
+    def inputs(self, design: Design, training: np.ndarray, *, rough: bool = False) -> np.ndarray:
         """A regression's inputs for every sample, in which only the `training` rows have a say.
 
         There are fewer PCA scores than the design asks for if those rows have a lower rank.
+        `rough` ones take fewer passes, and are good enough to compare designs.
         """
         if design.features == "response":
             return self._response.encoded.inputs
@@ -57,7 +58,8 @@ class Workbench:
             RowSubset(matrix, training),
             min(design.n_components, len(training) - 1, size),
         )
-        result = decompose(subset, count, _TOLERANCE, _MOST_PASSES, np.random.RandomState(0))
+        tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
+        result = decompose(subset, count, tolerance, _MOST_PASSES, np.random.RandomState(0))
         if not result.rank:
             raise InputError(
                 "The training samples have identical statistics. Use more varied ones."

@@ -12,7 +12,7 @@ from mkscale.model.property_model import PropertyModel
 
 _CUTOFFS = (2, 5, 10)
 _COMPONENTS, _GP_COMPONENTS, _DEGREES = (1, 2, 3, 5, 8), (1, 3, 10), (1, 2, 3, 4)
-_MOST_TERMS = 130
+_MOST_TERMS, _MANY_SAMPLES = 130, 150
 
 
 def is_classic(given: Namespace) -> bool:
@@ -95,7 +95,9 @@ def _open(given: Namespace, grid: Grid, training: int) -> Iterator[Design]:
             yield Design(features=kind, regressor=regressor)
             continue
         if regressor == "gp":
-            shapes = list(map(Design, sorted(set(components or _GP_COMPONENTS))))
+            # With enough samples, a Gaussian process finds by itself which scores matter.
+            usual = _GP_COMPONENTS if training < _MANY_SAMPLES else _GP_COMPONENTS[-1:]
+            shapes = list(map(Design, sorted(set(components or usual))))
         else:
             shapes = _polynomials(components, given.degree, training)
         # Where the regressor is our own choice, positive targets must stay positive.
