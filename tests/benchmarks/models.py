@@ -31,6 +31,7 @@ MODELS = {
     "two_point, gp": PropertyModel(10, regressor="gp", cutoff=5),
     "response, polynomial": PropertyModel(5, 2, features="response"),
     "response, gp": PropertyModel(features="response", regressor="gp"),
+    "response, gp, 4 steps": PropertyModel(features="response", regressor="gp", steps=4),
 }
 
 
@@ -61,8 +62,8 @@ def other_datasets(folder):
     yield "micrograph, C11", x, mkscale.effective_stiffness(x, **ELASTIC)
 
 
-def electrode(folder):
-    return mkscale.read_structures(folder / "electrode.tiff", tile=(31, 31, 31)).x.compute()
+def electrode(folder, side=31):
+    return mkscale.read_structures(folder / "electrode.tiff", tile=(side,) * 3).x.compute()
 
 
 def trial(model, x, y):
@@ -92,6 +93,17 @@ def accuracy_goals(folder):
         for name in ("default", "response, gp"):
             error, held = trial(MODELS[name], x, y)
             print(f"{data}; {name}: {error:.2f} %; intervals hold {np.mean(held):.1%}", flush=True)
+
+
+def other_grids(folder):
+    """The larger tiles hold the training ones, but have other labels."""
+    x, conductor = electrode(folder)[:TRAINING], {"conductivity": [1, 0, 0]}
+    model = clone(MODELS["response, gp"]).fit(x, mkscale.effective_conductivity(x, **conductor))
+    for side in (20, 64):
+        x = electrode(folder, side)[-300:]
+        y, (low, high) = mkscale.effective_conductivity(x, **conductor), model.predict_interval(x)
+        error, held = abs(model.predict(x) - y).mean() / y.mean(), np.mean((low <= y) & (y <= high))
+        print(f"electrode, from 31³ to {side}³: {error:.2%}; intervals hold {held:.1%}", flush=True)
 
 
 def seconds(function, *arguments, **options):
@@ -167,6 +179,7 @@ def main():
     with threadpool_limits(1):
         if "accuracy" in given.only:
             rows += accuracy_goals(given.data)
+            other_grids(given.data)
         if "features" in given.only:
             rows += feature_goals()
         if "command" in given.only:

@@ -181,6 +181,16 @@ def test_score_on_new_labels_and_another_grid(recwarn):
     assert not [one for one in recwarn if one.category is UserWarning]
 
 
+def test_processes_give_the_same_predictions(monkeypatch):
+    BEST.fit(X[:60], K["kx"][:60]).save("k.model")
+    monkeypatch.setattr("mkscale.cli.computing._processes_for", lambda *_: 2)
+    expected = BEST.predict(X[100:])
+    monkeypatch.setattr("mkscale.model.response.Moments", None)  # So this process cannot help.
+    monkeypatch.setattr("mkscale.model.response._kept_tools", None)
+    run("predict", "k.model", "new.npy", "-o", "out.csv")
+    np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], expected, 1e-6)
+
+
 def test_a_weak_model_warns_wherever_it_is_used():
     weak = "no better than the volume fraction"
     assert weak in run(*FIT, "--column=kx", "--degree=0")

@@ -1,8 +1,9 @@
-"""Where `mkscale label`, `fit` and `predict` compute."""
+"""Where `mkscale label`, `fit`, `predict` and `score` compute."""
 
+import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,31 @@ from threadpoolctl import threadpool_limits
 from tqdm.dask import TqdmCallback
 
 from mkscale.compute.cores import batch_cores, usable_cores
+from mkscale.compute.memory import free_memory
+from mkscale.compute.processes import PROCESS_BYTES, helped_by_processes
+from mkscale.data.sources import Source
 from mkscale.errors import InputError
+from mkscale.physics.solver import LARGE_VOXELS
 from mkscale.progress import bar_options
 
 _CONNECT_SECONDS = 15
+# With less work than this, in voxels, processes would take longer to start than they save.
+_WORTH_PROCESSES = 2**27
+_LEAST_VOXELS = 2**13  # A smaller sample takes no less time.
 
 
 @contextmanager
-def computing_on(scheduler: str | None, device: str) -> Iterator[str]:
+def computing_on(scheduler: str | None, device: str, source: Source, phases: int) -> Iterator[str]:
     """Yields the place, in words."""
     with cluster_at(scheduler) as client:
         if client:
             yield describe_place(client)
             return
-        with dask.config.set(scheduler="threads", num_workers=local_cores()):
+        processes = 1 if device == "gpu" else _processes_for(source, phases)
+        with (
+            dask.config.set(scheduler="threads", num_workers=local_cores()),
+            helped_by_processes(processes) if processes > 1 else nullcontext(),
+        ):
             yield "the GPU" if device == "gpu" else describe_place(None)
 
 
@@ -50,6 +62,15 @@ def describe_place(client: Any) -> str:
         count = "1 worker" if (workers := len(client.nthreads())) == 1 else f"{workers} workers"
         return f"the cluster at {client.scheduler_info()['address']} ({count})"
     return "1 core" if (cores := local_cores()) == 1 else f"{cores} cores"
+
+
+def _processes_for(source: Source, phases: int) -> int:
+    """The response features of small samples gain from them, if there are enough."""
+    voxels = math.prod(source.grid)
+    work = source.samples * max(voxels, _LEAST_VOXELS) * (phases if phases > 2 else 1)
+    if voxels >= LARGE_VOXELS or work < _WORTH_PROCESSES:
+        return 1
+    return min(local_cores(), int(free_memory() / (2 * PROCESS_BYTES)))
 
 
 def _connected(scheduler: str) -> Any:

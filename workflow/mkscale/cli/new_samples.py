@@ -123,7 +123,7 @@ class NewSamples:
         x = lazy_indices(source, phases := _phase_map(self.reading, source, self.model))
         prediction = self.model._prediction.for_grid(source.grid).on(device_for(x, given.device))
         with (
-            computing_on(given.scheduler, given.device) as place,
+            computing_on(given.scheduler, given.device, source, prediction.phases) as place,
             pass_over_samples(f"Predicting on {place}"),
         ):
             table = prediction.estimates(x, level).compute()

@@ -1,24 +1,16 @@
 """Where batches are solved: in this machine's threads or processes."""
 
 import math
-import multiprocessing
-import os
-import signal
-import threading
 from abc import ABC, abstractmethod
-from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
-from multiprocessing.connection import Connection
-
-from threadpoolctl import threadpool_limits
 
 from mkscale.compute.base import Grid
 from mkscale.compute.memory import free_memory
+from mkscale.compute.processes import PROCESS_BYTES, ProcessPool
 from mkscale.labelling.batches import Batch, Outcomes
 from mkscale.physics.solver import LARGE_VOXELS
 
-_PROCESS_BYTES = 200e6
 # With less work than this, processes would take longer to start than they save.
 _WORTH_PROCESSES = 2**20
 _LEAST_VOXELS = 2**11  # A smaller sample takes no less time.
@@ -48,7 +40,7 @@ def local_pool(cores: int, grid: Grid, samples: int, bytes_each: int) -> Pool:
     voxels = math.prod(grid)
     if voxels >= LARGE_VOXELS:
         return Threads(1, threads_each=cores)
-    count = max(1, min(cores, samples, int(free_memory() / (bytes_each + _PROCESS_BYTES))))
+    count = max(1, min(cores, samples, int(free_memory() / (bytes_each + PROCESS_BYTES))))
     if 1 < count < samples and samples * max(voxels, _LEAST_VOXELS) >= _WORTH_PROCESSES:
         return Processes(count)
     return Threads(count, threads_each=1)
@@ -81,35 +73,13 @@ class Processes(Pool):
 
     def __init__(self, count: int) -> None:
         super().__init__()
-        context = multiprocessing.get_context("spawn")
-        self._count = count
-        self._lifeline, self._held_end = context.Pipe(duplex=False)
-        self._executor = ProcessPoolExecutor(count, context, _start_process, (self._lifeline,))
+        self._count, self._processes = count, ProcessPool(count)
 
     def capacity(self) -> int:
         return 2 * self._count
 
     def submit(self, batch: Batch) -> Future[Outcomes]:
-        # A process that starts here inherits the mask, and so leaves Ctrl-C to this one.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            return self._executor.submit(batch.solve, 1)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return self._processes.submit(batch.solve, 1)
 
     def close(self) -> None:
-        self._held_end.close()
-        self._executor.shutdown()
-        self._lifeline.close()
-
-
-def _start_process(lifeline: Connection) -> None:
-    """It ends when the other end of the lifeline closes, as it does even after SIGKILL."""
-
-    def follow() -> None:
-        with suppress(EOFError):
-            lifeline.recv()
-        os._exit(0)
-
-    threading.Thread(target=follow, daemon=True).start()
-    threadpool_limits(1)
+        self._processes.close()

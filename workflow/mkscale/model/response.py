@@ -11,6 +11,7 @@ import numpy as np
 from mkscale.compute.arrays import Array
 from mkscale.compute.base import Grid
 from mkscale.compute.devices import Device, Host
+from mkscale.compute.processes import handed_off
 from mkscale.errors import InputError, require_whole
 from mkscale.model.encoding import Encoded, require_dimensions, unknown_phase
 from mkscale.model.moments import SIZES, Moments, moment_axes
@@ -70,6 +71,9 @@ class Response:
         return self
 
     def __call__(self, samples: Array) -> np.ndarray:
+        return handed_off(self._table, samples)
+
+    def _table(self, samples: Array) -> np.ndarray:
         device, grid = self.device, samples.shape[1:]
         size = max(device.batch_size(math.prod(grid)), device.batch_multiple(grid, grid))
         with device.working():

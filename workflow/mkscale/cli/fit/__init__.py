@@ -67,7 +67,7 @@ def fit(given: Namespace) -> int:
     summary.say(("Samples", f"{source.description}; {phases.description}{voxels}"), *pairing)
     summary.say(("Split", f"holding out {held_out}"))
 
-    with computing_on(given.scheduler, given.device) as place:
+    with computing_on(given.scheduler, given.device, source, len(phases.values)) as place:
         samples = Samples(source, phases, y, ranks, template, place)
         fractions = samples.free_fractions(given)
         trials = _trials(samples, designs, split.training, given) if len(designs) > 1 else []
