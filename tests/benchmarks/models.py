@@ -85,7 +85,8 @@ def accuracy_goals(folder):
             error, held = trial(model, x, y)
             pooled[name] += held
             print(f"{data}; {name}: {error:.2f} %; intervals hold {np.mean(held):.1%}", flush=True)
-        yield f"error on {data}, %", error, "<=", goal
+            if name == "response, gp":
+                yield f"error on {data}, %", error, "<=", goal
     for name, held in pooled.items():
         yield f"held, %: {name}", 100 * np.mean(held), ">=", 87
         yield f"held, %: {name}", 100 * np.mean(held), "<=", 93

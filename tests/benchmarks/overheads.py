@@ -20,8 +20,7 @@ from mkscale import PropertyModel
 from mkscale.data.store import Store, rechunk
 from mkscale.measure.cluster import local_cluster
 from mkscale.measure.environment import cell_environment
-from mkscale.model import pca
-from mkscale.model.regression import Polynomial
+from mkscale.model import pca, property_model
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from traffic import rounds
@@ -61,7 +60,9 @@ def time_serial_steps(client, copy):
     start, end = fit(copy)
     with (
         mock.patch.object(pca, "signed_components", timing("components", pca.signed_components)),
-        mock.patch.object(Polynomial, "fit", timing("regression", Polynomial.fit)),
+        mock.patch.object(
+            property_model, "fit_targets", timing("regression", property_model.fit_targets)
+        ),
         rounds(client) as rows,
     ):
         finished = fit(copy)[1]
