@@ -8,9 +8,7 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.model.design import Design
-
-_MOST_SURPLUS_TERMS = 20_000
-_OF_STATISTICS = ("correlations", "periodic", "cutoff", "tol", "max_iter")
+from mkscale.model_rules import MOST_SURPLUS_TERMS, unused_settings
 
 
 def check_terms(design: Design, samples: int) -> None:
@@ -21,7 +19,7 @@ def check_terms(design: Design, samples: int) -> None:
         f"but there are only {samples} samples, so the fit is not determined. "
         "Lower n_components or degree, or add samples."
     )
-    if design.terms > _MOST_SURPLUS_TERMS:
+    if design.terms > MOST_SURPLUS_TERMS:
         raise InputError(problem)
     warnings.warn(problem, stacklevel=3)
 
@@ -29,9 +27,7 @@ def check_terms(design: Design, samples: int) -> None:
 def warn_of_unused(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
     """It is no error, so that a grid search can cross any settings."""
     features, regressor = settings["features"], settings["regressor"]
-    unused = list(_OF_STATISTICS) if features == "response" else ["steps"]
-    if regressor == "gp":
-        unused += ["degree", "n_components"] if features == "response" else ["degree"]
+    unused = unused_settings(features, regressor)
     if changed := [name for name in unused if not np.array_equal(settings[name], defaults[name])]:
         warnings.warn(
             f"With features={features!r} and regressor={regressor!r}, there is no use for "

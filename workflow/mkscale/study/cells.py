@@ -12,6 +12,7 @@ from mkscale.study.axes import Cell
 from mkscale.study.datasets import DatasetInfo
 
 _MOST_CELLS = 50_000  # a dry run of as many takes minutes and gigabytes
+# The roster knows these two in stored files by their words.
 ONLY_CLASSIC = "engine pymks has only two_point features with the polynomial regressor"
 NO_PCA = "stage pca has nothing to time, since response features need no PCA"
 

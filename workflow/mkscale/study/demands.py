@@ -12,6 +12,7 @@ from typing import Any
 from mkscale.config.site import Site
 from mkscale.config.study import Model
 from mkscale.config.units import size_in_bytes
+from mkscale.model_rules import MOST_ANCHORS
 from mkscale.study.axes import Cell
 from mkscale.study.cells import Request
 from mkscale.study.datasets import DatasetInfo
@@ -22,8 +23,7 @@ START_MINUTES = 10  # imports from a busy shared file system
 _PROCESS_BYTES = 300e6
 _CUDA_BYTES = 1.5e9  # a guess at its libraries and the pinned buffers
 _PANEL_BYTES = 2**30  # as in measure/reference.py
-_MOST_ANCHORS = 2000  # as in model/gaussian_process.py
-_RESPONSE_FEATURES = 60  # for each sample and described phase
+_RESPONSE_FEATURES = 61  # for each 3-D sample and described phase
 
 
 @dataclass(frozen=True)
@@ -157,9 +157,9 @@ def _gaussian_process(
     cell: Cell, info: DatasetInfo, model: Model, busy: int
 ) -> tuple[float, float]:
     """The bytes, and the seconds of the client's six fits, which no worker shares."""
-    anchors = min(cell.samples, _MOST_ANCHORS)
+    anchors = min(cell.samples, MOST_ANCHORS)
     inputs = model.n_components if model.has_pca else _RESPONSE_FEATURES * _described_phases(info)
-    kernel = 8 * anchors * min(max(cell.samples, info.held_out), _MOST_ANCHORS)
+    kernel = 8 * anchors * min(max(cell.samples, info.held_out), MOST_ANCHORS)
     seconds = (10e-3 * anchors + 0.5e-3 * cell.samples) * max(1, inputs / _RESPONSE_FEATURES)
     return (12 + 5 * busy) * kernel, seconds
 

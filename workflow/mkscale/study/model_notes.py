@@ -1,18 +1,17 @@
-"""What planning says of the config's `model`. It follows model/settings.py, which loads NumPy."""
+"""What planning says of the config's `model`."""
 
 from collections.abc import Iterator
 
 from mkscale.config.schema import ConfigError
 from mkscale.config.study import Model
-
-_MOST_SURPLUS_TERMS = 20_000
+from mkscale.model_rules import MOST_SURPLUS_TERMS, unused_settings
 
 
 def check_terms(model: Model, fewest_samples: int | None) -> None:
-    if _is_undetermined(model, fewest_samples) and model.terms > _MOST_SURPLUS_TERMS:
+    if _is_undetermined(model, fewest_samples) and model.terms > MOST_SURPLUS_TERMS:
         raise ConfigError(
             f"model.n_components of {model.n_components} and model.degree of {model.degree} make "
-            f"over {_MOST_SURPLUS_TERMS:,} terms, but some cells have only {fewest_samples} "
+            f"over {MOST_SURPLUS_TERMS:,} terms, but some cells have only {fewest_samples} "
             "samples. Lower either, or add samples."
         )
 
@@ -24,19 +23,16 @@ def notes_on(model: Model, fewest_samples: int | None) -> Iterator[str]:
             f"{model.n_components} components at degree {model.degree} make {model.terms} terms, "
             f"but some cells have only {fewest_samples} samples, so their fit is not determined."
         )
-    if unused := [key for key in model.changed if key in _unused_keys(model)]:
+    without_effect = unused_settings(model.features, model.regressor)
+    if unused := [key for key in model.changed if key in without_effect]:
+        baseline = (
+            " The volume fraction's R² still follows the degree." if "degree" in unused else ""
+        )
         yield (
             f"With features {model.features} and regressor {model.regressor}, the model has no "
-            f"use for {' or '.join(f'model.{key}' for key in unused)}."
-        ) + " The volume fraction's R² still follows the degree." * ("degree" in unused)
+            f"use for {' or '.join(f'model.{key}' for key in unused)}.{baseline}"
+        )
 
 
 def _is_undetermined(model: Model, samples: int | None) -> bool:
     return model.is_polynomial and samples is not None and model.terms > samples
-
-
-def _unused_keys(model: Model) -> list[str]:
-    keys = [] if model.has_pca else ["correlations", "periodic", "cutoff"]
-    if not model.is_polynomial:
-        keys += ["degree"] if model.has_pca else ["degree", "n_components"]
-    return keys
