@@ -26,10 +26,12 @@ def require_mappable(source: Source) -> None:
     """Before the work, so that a mistake costs no time."""
     first = source.arrangements[0]
     if (count := sum(one.count for one in source.arrangements)) > 1:
-        stacking = f" If they are its slices, set `shape` to {spelled((count, *first.grid))}."
+        stacking = ""
+        if len(first.grid) == 2:
+            stacking = f" If they are its slices, set `shape` to {spelled((count, *first.grid))}."
         raise InputError(
             f"A map is of one scan, but {source.name} holds {count:,} structures. Name one, or "
-            "write a .csv file." + stacking * (len(first.grid) == 2)
+            f"write a .csv file.{stacking}"
         )
     pixel = _pixel(source)
     if not all(1 / _MOST_IN_FRACTION < size < _MOST_IN_FRACTION for size in pixel):

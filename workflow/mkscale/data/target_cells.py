@@ -1,6 +1,7 @@
 """The target in one cell of a table, or why there is none."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 from mkscale.data.tables import WORKBOOK_SUFFIXES, Row, Table, folded, number_in
@@ -32,14 +33,22 @@ def target_in(table: Table, row: Row, column: str, gaps: Gaps) -> float:
         return math.nan
     path, text = table.path, row[table.position(column)]
     if math.isnan(value := number_in(text)):
-        unsaved = ", or a formula with no saved result" * (path.suffix.lower() in WORKBOOK_SUFFIXES)
-        found = f"holds {text!r}" if text else f"is empty{unsaved}"
+        found = f"holds {text!r}" if text else "is empty"
+        if not text and path.suffix.lower() in WORKBOOK_SUFFIXES:
+            found += ", or a formula with no saved result"
         remedy = _why_unlabelled(table, row, folded(column)) or "Write a plain number there."
         problem = f"{path}, {row.place}: '{column}' {found}. {remedy}"
         is_blocked = text.lower() == "inf" and folded(column).startswith("tau")
         if not (text.lower() in _NO_VALUE or is_blocked):
             raise InputError(problem)
         gaps.admit(problem)
+        if is_blocked:
+            warnings.warn(
+                f"Samples that no path crosses have no '{column}' in {path}, and are left out. So "
+                "the model cannot know of such samples. The diffusivity is 0 there, and needs none "
+                "left out.",
+                stacklevel=1,
+            )
     return value
 
 

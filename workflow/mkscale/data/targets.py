@@ -147,12 +147,11 @@ def _from_array(
         return _from_table(table, [column], samples, gaps)
     kept = np.array(samples.indices)
     if array.grid not in ((len(samples.names),), (len(kept),)):
-        raise InputError(
-            f"{array.name} has the shape {array.shape}, "
-            f"but must hold one number for each of the {len(kept)} samples."
-            + " Give NaN for those without a label, and set `labelled_only`."
-            * bool(gaps.way_out)
-        )
+        problem = f"{array.name} has the shape {array.shape}, "
+        problem += f"but must hold one number for each of the {len(kept)} samples."
+        if gaps.way_out:
+            problem += " Give NaN for those without a label, and set `labelled_only`."
+        raise InputError(problem)
     values = array.rows(0, array.shape[0]).astype(np.float64).ravel()
     rows = kept if len(values) == len(samples.names) else np.arange(len(values))
     for index in rows[~np.isfinite(values[rows])]:
@@ -201,7 +200,8 @@ def _rows_by_sample(
     remedy = "Give one row for each sample, in their order"
     if gaps.way_out:
         remedy += "; or name each row's sample in a column 'sample'"
-        remedy += ", and set `labelled_only` if only some have a label" * (not gaps.unlabelled)
+        if not gaps.unlabelled:
+            remedy += ", and set `labelled_only` if only some have a label"
     elif not samples.is_stack:
         remedy += ", or add a column 'name'"
     raise InputError(

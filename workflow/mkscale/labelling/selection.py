@@ -21,10 +21,10 @@ def within_region(source: Source, region: Region) -> Source:
     tile = source.tiling(source.arrangements[0]).tile
     inside = ((source.corners >= starts) & (source.corners + tile <= stops)).all(axis=1)
     if not inside.any():
+        place = f"{_spelled(region)} and the specimen" if source.touching else _spelled(region)
         raise InputError(
-            f"No tile of {spelled(source.grid)} lies wholly inside `region` {_spelled(region)}"
-            + " and the specimen" * bool(source.touching)
-            + f". Tiles begin at multiples of {spelled(tile)}, so widen it or use a smaller `tile`."
+            f"No tile of {spelled(source.grid)} lies wholly inside `region` {place}. "
+            f"Tiles begin at multiples of {spelled(tile)}, so widen it or use a smaller `tile`."
         )
     return source.only(inside)
 

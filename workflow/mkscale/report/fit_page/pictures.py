@@ -47,7 +47,9 @@ def central_slices(
         imsave(png := io.BytesIO(), grid[cut], *limits, cmap=colours, format="png", origin="upper")
         true_aspect = float(sides[across] / sides[down])
         aspect = min(max(true_aspect, 1 / _MOST_STRETCH), _MOST_STRETCH)
-        caption = f"axes {down}↓ {across}→" + ", not to scale" * (aspect != true_aspect)
+        caption = f"axes {down}↓ {across}→"
+        if aspect != true_aspect:
+            caption += ", not to scale"
         alt = f"{subject}, with axis {down} down and axis {across} across"
         pictures.append(Picture(_uri(png), caption, alt, aspect))
     return pictures
