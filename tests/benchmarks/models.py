@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import mkscale
 from mkscale import PropertyModel, ResponseFeatures
 from mkscale.model.design import Design
-from mkscale.model.folds import enough_of, folds_of, random_ranks
+from mkscale.model.folds import calibration_folds, random_ranks
 from mkscale.model.gaussian_process import GaussianProcess
 from mkscale.model.regression import Regression, predictions
 
@@ -159,7 +159,7 @@ def many_samples():
     x = mkscale.synthesize(102_000, shape=(24, 24), family="mixed")
     inputs, y = ResponseFeatures().fit_transform(x), mkscale.effective_stiffness(x, **ELASTIC)
     for count in (2000, 100_000):
-        start, folds = time.perf_counter(), enough_of(folds_of(random_ranks(count)))
+        start, folds = time.perf_counter(), calibration_folds(random_ranks(count), inputs[:count])
         fitted, _ = Regression.fit(Design(regressor="gp").fit, inputs[:count], y[:count], folds)
         taken, measured = time.perf_counter() - start, y[-2000:]
         _, low, high, _ = fitted.estimates(inputs[-2000:], 0.9)

@@ -1,5 +1,6 @@
 """`mkscale fit` left to choose, its ways of holding out, and `mkscale score`."""
 
+import itertools
 import re
 import shutil
 from pathlib import Path
@@ -238,3 +239,46 @@ def test_few_electrode_tiles_give_a_sound_model(data_folder):
     np.save("x.npy", x)
     pd.DataFrame({"k": effective_conductivity(x, conductivity=[1, 0, 0])}).to_csv("k.csv")
     assert numbers(run("fit", "x.npy", *FIT[3:], "--column=k"), "Held out")[0] > 0.99
+
+
+def test_samples_that_differ_only_at_long_shifts_need_no_option(recwarn):
+    """Two equal squares have the same volume fraction and the same short statistics anywhere."""
+    x = np.zeros((30, 20, 20), np.uint8)
+    for number, sample in enumerate(x):
+        down, across = 6 + number % 5, number // 5
+        sample[:4, :4] = sample[down : down + 4, across : across + 4] = 1
+    np.save("x.npy", x)
+    pd.DataFrame({"k": effective_conductivity(x, conductivity=[1, 30], tol=1e-6)}).to_csv("k.csv")
+    assert numbers(run("fit", "x.npy", "--shape=20,20", *FIT[3:], "--column=k"), "Folds")[0] > 0.99
+    assert not [one for one in recwarn if "mispaired" in str(one.message)]
+
+
+@pytest.mark.parametrize("tiles", list(itertools.permutations([1, 3, 8])))
+@pytest.mark.filterwarnings("ignore")
+def test_files_of_very_few_tiles_are_fitted_or_refused(tiles):
+    Path("scans").mkdir()
+    for number, rows in enumerate(np.split(X[:12], np.cumsum(tiles)[:-1])):
+        tifffile.imwrite(f"scans/{number}.tif", np.hstack(rows))
+    K[:12].to_csv("k.csv", index=False)
+    fit = ["fit", "scans", "--tile=16,15", *FIT[3:], "--column=kx", "--holdout-by=file"]
+    if (held := tiles[shuffled_order(3)[-1]]) == 1:
+        with pytest.raises(SystemExit, match="only 1 sample"):
+            run(*fit)
+    else:
+        assert f"on {held} samples" in run(*fit)
+
+
+def test_copies_among_the_held_out_samples_are_pointed_out():
+    np.save("x.npy", np.tile(X[:20], (3, 1, 1)))
+    pd.concat([K[:20]] * 3).to_csv("k.csv", index=False)
+    with pytest.warns(UserWarning, match="12 of the 12 held-out samples have the features"):
+        output = run(*FIT, "--column=kx", "--features=response", "--regressor=gp")
+    assert numbers(output, "Folds")[1] > 0.01
+
+
+def test_a_lone_array_of_another_grid_may_be_several_samples():
+    BEST.fit(X[:30], K["kx"][:30]).save("k.model")
+    np.save("flat.npy", synthesize(20, shape=(10, 10)).reshape(20, -1))
+    with pytest.warns(UserWarning, match="one sample with the grid 20,100"):
+        run("predict", "k.model", "flat.npy", "-o", "out.csv")
+    assert "20 samples" in run("predict", "k.model", "flat.npy", "--shape=10,10", "-o", "out.csv")

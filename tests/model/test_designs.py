@@ -169,3 +169,32 @@ def test_a_level_is_a_share(level):
 def test_a_setting_that_has_no_effect_is_named():
     with pytest.warns(UserWarning, match="no use for cutoff or degree"):
         PropertyModel(degree=2, cutoff=3, **BEST).fit(X[:10], Y[:10])
+
+
+def test_copies_of_the_samples_do_not_narrow_the_intervals():
+    copies = np.concatenate([X[:80], X[:80], np.roll(X[:80], 3, axis=1)])
+    low, high = PropertyModel(**BEST).fit(copies, np.tile(Y[:80], 3)).predict_interval(X[200:])
+    assert np.mean((low <= Y[200:]) & (Y[200:] <= high)) > 0.8
+
+
+def test_a_void_that_barely_conducts_is_as_good_as_none():
+    errors = []
+    for void in 0, 1e-6:
+        y = effective_conductivity(X[:300], conductivity=[1, void])
+        model = PropertyModel(**BEST).fit(X[:150], y[:150])
+        errors.append(error(model, X[150:300], y[150:]))
+        assert model.predict_interval(X[150:300])[1].max() < 2 * y.max()
+    assert errors[1] < 1.2 * errors[0]
+
+
+def test_targets_over_many_decades_keep_their_relative_accuracy():
+    y = (Y[:300] / Y.max()) ** 3
+    predicted = PropertyModel(**BEST).fit(X[:150], y[:150]).predict(X[150:300])
+    assert np.quantile(abs(np.log(predicted / y[150:])), 0.9) < 0.3
+
+
+def test_response_features_need_varied_samples_and_indices_from_0():
+    with pytest.raises(ValueError, match="identical response features"):
+        PropertyModel(**BEST).fit([np.roll(X[0], n, 0) for n in range(10)], Y[:10])
+    with pytest.warns(UserWarning, match="no phase 0"):
+        PropertyModel(**BEST).fit(X[:10] + 1, Y[:10])

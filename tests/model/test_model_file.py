@@ -88,6 +88,8 @@ def rewrite(path, header=None, **changes):
         (lambda path: rewrite(path, {"format": "other"}), "not an mkscale model"),
         (lambda path: rewrite(path, coefficients=np.zeros(3)), "coefficients does not fit"),
         (lambda path: rewrite(path, {"target_shape": [2]}), "targets do not fit"),
+        (lambda path: rewrite(path, {"training": {"scores": [1]}}), "damaged"),
+        (lambda path: rewrite(path, scale=np.zeros(2)), "scale does not fit"),
         (lambda path: rewrite(path, scale=np.array([{}, {}])), "allow_pickle"),
         (lambda path: path.write_bytes(path.read_bytes()[:3000]), "damaged"),
         (lambda path: path.write_bytes(b""), "not an mkscale model"),

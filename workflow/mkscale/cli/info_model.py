@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from mkscale.cli.model_words import score_lines, settings_of
 from mkscale.cli.outputs import say
-from mkscale.cli.scores import score_lines, settings_of
 from mkscale.data.ordering import some
 from mkscale.model.accuracy import weakness
 from mkscale.model.property_model import load_model

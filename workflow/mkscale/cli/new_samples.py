@@ -142,7 +142,11 @@ def _check_grid(source: Source, model: PropertyModel, *, has_shape: bool) -> Non
     grid, least = tuple(model.training_["grid"]), model._prediction.encoder.least_side
     may_be_flat = source.grid[-1] == math.prod(grid) and not (has_shape or source.tile)
     fits = least and len(source.grid) == len(grid) and min(source.grid) >= least
-    if source.grid == grid or (fits and not may_be_flat):
+    if source.grid == grid:
+        return
+    if fits and not may_be_flat:
+        if not (has_shape or source.tile):
+            _warn_if_ambiguous(source)
         return
     larger = len(source.grid) >= len(grid) and not source.tile
     larger &= all(a >= b for a, b in zip(source.grid[::-1], grid[::-1], strict=False))
@@ -159,6 +163,18 @@ def _check_grid(source: Source, model: PropertyModel, *, has_shape: bool) -> Non
         f"{source.name} has the grid {spelled(source.grid)}, but the model was fitted on the "
         f"grid {spelled(grid)}. {remedy}"
     )
+
+
+def _warn_if_ambiguous(source: Source) -> None:
+    """Only the model's own grid tells one plain array from a stack of images, or of flat rows."""
+    array = source.arrangements[0].array
+    could_be_several = len(source.grid) == 3 or not array.is_image
+    if source.samples == 1 and could_be_several and not array.is_structure:
+        warnings.warn(
+            f"{source.name} is taken as one sample with the grid {spelled(source.grid)}. If it "
+            "holds several, set `shape` to the grid of one. If not, set it to this.",
+            stacklevel=1,
+        )
 
 
 def _reading(given: Namespace, model: PropertyModel, *, in_tiles: bool) -> Reading:

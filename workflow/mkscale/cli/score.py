@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from mkscale.cli.labelled import keys_of_targets, labelled
+from mkscale.cli.model_words import error_lines, in_words, settings_of
 from mkscale.cli.new_samples import NewSamples, level_of, model_of, target_names
 from mkscale.cli.outputs import check_outputs, check_plot_name, say
-from mkscale.cli.scores import error_lines, in_words, settings_of
 from mkscale.data.ordering import some
 from mkscale.data.sources import Source
 from mkscale.errors import InputError

@@ -8,9 +8,9 @@ import numpy as np
 
 from mkscale.compute.arrays import Array
 from mkscale.engines.base import Engine
+from mkscale.model.labels import Labels
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.property_model import PropertyModel
-from mkscale.model.targets import Targets
 from mkscale.model.training_set import TrainingSet
 
 
@@ -37,7 +37,7 @@ class SpectralEngine(Engine):
         self._training = TrainingSet.of_statistics(self._pca, features)
 
     def fit_regression(self, y: np.ndarray) -> None:
-        self._model._fit_set(self._training, Targets.checked(y, len(y)), self._phases, None)
+        self._model._fit_set(self._training, Labels.checked(y, len(y)), self._phases, None)
 
     def fit(self, x: Array, y: np.ndarray) -> None:
         self._pca = self._model.fit(x, y, phases=self._phases, spacing=self._spacing).pca_

@@ -9,8 +9,9 @@ from mkscale.errors import InputError
 from mkscale.model.accuracy import accuracy, coverage
 from mkscale.model.baseline import baseline, cross_validated_baseline
 from mkscale.model.design import Design
-from mkscale.model.folds import Fold, enough_of, folds_of
+from mkscale.model.folds import Fold, calibration_folds
 from mkscale.model.regression import USUAL_LEVEL, Regression, predictions
+from mkscale.model.twins import repeats
 from mkscale.model.workbench import Workbench
 
 # With shuffled labels, R² stays under these. The model's is of fewer samples, and so noisier.
@@ -47,6 +48,10 @@ class Assessment:
     @classmethod
     def of(cls, design: Design, bench: Workbench, split: Fold) -> Self:
         inputs = bench.inputs(design, split.training)
+        if not inputs.size:
+            raise InputError(
+                "The training samples have identical statistics. Use more varied ones."
+            )
         if design.features == "two_point" and inputs.shape[1] < design.n_components:
             raise InputError(
                 f"The training samples' statistics have rank {inputs.shape[1]}. Set `components` "
@@ -56,11 +61,17 @@ class Assessment:
 
     def outcome(self, y: np.ndarray, fractions: np.ndarray, ranks: np.ndarray) -> Outcome:
         training, test = self.split
-        inputs, folds = self.inputs[training], enough_of(folds_of(ranks[training]))
+        inputs = self.inputs[training]
+        folds = calibration_folds(ranks[training], np.column_stack([inputs, fractions[training]]))
         regression, _ = Regression.fit(self.design.fit, inputs, y[training], folds)
         predicted, low, high, _ = regression.estimates(self.inputs[test], USUAL_LEVEL)
         degree, _ = cross_validated_baseline(fractions[training], y[training], folds)
         return Outcome(y[test], predicted, low, high, baseline(fractions, y, self.split, degree))
+
+    def repeated(self, y: np.ndarray) -> int:
+        """How many held-out samples are copies of others, target and all."""
+        rows = np.concatenate(self.split)
+        return int(repeats(self.inputs[rows], y[rows])[len(self.split.training) :].sum())
 
     @property
     def curve_sizes(self) -> list[int]:
@@ -84,7 +95,8 @@ class Assessment:
 
 def shows_no_relation(scores: dict[str, Any]) -> bool:
     """Structures of one volume fraction may differ only in ways that the model sees."""
-    held_out = scores["held_out"]
-    r2 = held_out["r2"] if held_out["samples"] >= _LEAST_TO_TELL else None
+    held_out, folds = scores["held_out"], scores["cross_validated"]
+    telling = [one["r2"] for one in (held_out, folds) if one["samples"] >= _LEAST_TO_TELL]
+    r2 = telling[0] if telling else None
     baseline_r2 = scores["cross_validated_baseline"]["r2"]
     return (baseline_r2 or 0) < _CHANCE_R2 and (r2 or 0) < _CHANCE_HELD_OUT_R2

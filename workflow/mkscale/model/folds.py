@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_FOLDS = 5
+from mkscale.model.twins import first_twins
+
+_FOLDS, _ENOUGH_TESTED = 5, 2000
 
 
 class Fold(NamedTuple):
@@ -25,10 +27,12 @@ def folds_of(ranks: np.ndarray, rows: np.ndarray | None = None) -> list[Fold]:
     return [Fold(rows[~mask], rows[mask]) for mask in tested]
 
 
-def enough_of(folds: list[Fold], samples: int = 2000) -> list[Fold]:
-    """The first few, which test that many samples. More would hardly change an interval."""
+def calibration_folds(ranks: np.ndarray, features: np.ndarray) -> list[Fold]:
+    """Only as many as an interval needs. Twins stay together, or their errors would be nil."""
+    together = ranks[first_twins(features)]
+    folds = folds_of(together if np.ptp(together) else ranks)
     tested = np.cumsum([len(fold.test) for fold in folds])
-    return folds[: np.searchsorted(tested, samples) + 1]
+    return folds[: np.searchsorted(tested, _ENOUGH_TESTED) + 1]
 
 
 def random_ranks(samples: int) -> np.ndarray:

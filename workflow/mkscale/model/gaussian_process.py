@@ -12,9 +12,10 @@ from threadpoolctl import threadpool_limits
 from mkscale.compute.base import spans
 from mkscale.model.covariance import Covariance
 from mkscale.model.standardising import centre_and_scale
+from mkscale.model.twins import repeats
 from mkscale.model.warp import Warp
+from mkscale.model_rules import MOST_ANCHORS
 
-_MOST_ANCHORS = 2000
 _ROWS_AT_ONCE = 2048
 _JITTER = 1e-8
 
@@ -33,11 +34,12 @@ class GaussianProcess:
     amplitude: float  # the prior's standard deviation
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, y: np.ndarray, most_anchors: int = _MOST_ANCHORS) -> Self:
+    def fit(cls, inputs: np.ndarray, y: np.ndarray, most_anchors: int = MOST_ANCHORS) -> Self:
         from mkscale.model.likelihood import likeliest  # Workers need no optimiser.
 
         centre, scale = centre_and_scale(inputs)
-        order = np.random.default_rng(0).permutation(len(y))
+        # A copy of a sample says nothing new, but would make the targets look free of noise.
+        order = np.random.default_rng(0).permutation(np.flatnonzero(~repeats(inputs, y)))
         inputs, y = (inputs[order] - centre) / scale, y[order]
         with threadpool_limits(1):  # On matrices this small, BLAS's threads only get in the way.
             covariance, warp = likeliest(inputs, y)

@@ -3,8 +3,6 @@
 import warnings
 from collections.abc import Sequence
 
-import numpy as np
-
 from mkscale.compute.arrays import Array, check_phase_indices, computed, is_dask
 from mkscale.compute.base import namespace_of
 from mkscale.errors import InputError
@@ -48,11 +46,19 @@ def check_indices(
 
 def count_phases(x: Array) -> int:
     """One more than the highest index, and at least two. It reads a Dask array."""
-    highest = computed(x.max() if is_dask(x) else namespace_of(x).max(x))
-    check_phase_indices(np.atleast_1d(highest))
+    if is_dask(x):
+        import dask.array as da
+
+        lowest, highest = ends = computed(da.stack([x.min(), x.max()]))
+    else:
+        xp = namespace_of(x)
+        lowest, highest = ends = computed(xp.stack([xp.min(x), xp.max(x)]))
+    check_phase_indices(ends)
     start = f"x holds the value {int(highest)}, which is hardly a phase index 0, 1, …."
     if highest >= _TOO_MANY_PHASES:
         raise InputError(f"{start} {_REMEDY}")
     if highest >= _MANY_PHASES:
         warnings.warn(f"{start} {_REMEDY}", stacklevel=3)
+    elif lowest > 0 and highest > 1:
+        warnings.warn(f"x holds no phase 0, but indices count 0, 1, …. {_REMEDY}", stacklevel=3)
     return max(2, int(highest) + 1)

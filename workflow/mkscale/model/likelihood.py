@@ -8,7 +8,7 @@ from scipy.linalg import cho_solve, cholesky, lapack
 from scipy.optimize import minimize
 
 from mkscale.model.covariance import LEAST_NOISE, Covariance, matern, noise_terms
-from mkscale.model.warp import Warp
+from mkscale.model.warp import Warp, piles_up_at_zero
 
 # The likelihood is summed over blocks of samples, since its cost grows as the cube of a block.
 _BLOCK, _MOST_BLOCKS = 512, 4
@@ -31,7 +31,7 @@ def likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
     ]
     usual = _usual_log_lengths(inputs, warp(y))
     # Many equal targets, such as zeros, would pass for exact ones, and all others for noise.
-    has_ties = np.unique_counts(y).counts.max() > max(2, len(y) / 10)
+    has_ties = piles_up_at_zero(y) or np.unique_counts(y).counts.max() > max(2, len(y) / 10)
     slope_unit = 0 if has_ties else _NOISE_SPREAD / math.sqrt(width)
     # The optimiser stops at a relative change, which must not depend on the targets' unit.
     offset = len(used) * math.log(y.std() or 1)

@@ -13,6 +13,7 @@ import numpy as np
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
 from mkscale.model import model_parts
+from mkscale.model.accuracy import weakness
 from mkscale.model.encoding import Encoder
 from mkscale.model.model_parts import Arrays
 from mkscale.model.prediction import Prediction
@@ -20,6 +21,16 @@ from mkscale.model.response import Response
 from mkscale.spacing import Spacing
 
 _REMEDY = "Name a file that `mkscale fit` or PropertyModel.save wrote."
+_DAMAGE: tuple[type[Exception], ...] = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def write_model(model: Any, path: Path) -> None:
@@ -82,7 +93,7 @@ def read_model(model: Any, path: Path) -> None:
         raise
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is damaged ({error}). Copy or fit it again.") from None
 
 
@@ -121,6 +132,7 @@ def _restore(model: Any, header: dict[str, Any], arrays: Arrays) -> None:
     shape, limits = tuple(header["target_shape"]), arrays.checked("limits", 2, places)
     if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
         raise ValueError("its targets do not fit its header")
+    weakness(model.training_["scores"])  # Every use reads them, so damage should show now.
     model._prediction = Prediction(encoder, regressions, shape, len(model.phases_), limits)
 
 

@@ -22,6 +22,7 @@ Parts = tuple[dict[str, Any], dict[str, np.ndarray]]  # values for the header, a
 
 _PCA_ARRAYS = ["components_", "mean_", "singular_values_", "explained_variance_"]
 _PCA_ARRAYS += ["explained_variance_ratio_"]
+_DIVISORS = ("scale", "lengths")
 _PCA_VALUES = ["n_components_", "n_samples_", "n_iter_", "converged_"]
 
 
@@ -41,7 +42,8 @@ class Arrays:
         fits = values.ndim == len(shape) and all(
             wanted in (None, size) for wanted, size in zip(shape, values.shape, strict=True)
         )
-        if not (fits and np.isfinite(values).all()):
+        is_usable = np.isfinite(values) & ((values > 0) | (name not in _DIVISORS))
+        if not (fits and is_usable.all()):
             raise ValueError(f"its array {name}{self.suffix} does not fit its header")
         return values
 

@@ -12,6 +12,7 @@ from mkscale.model.warp import Warp
 
 # Inputs are good to about seven digits, so weaker directions hold only rounding.
 _ROUNDING = 1e-7
+_MOST_WHITENED = 500
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,8 @@ class Polynomial:
         design = _terms((inputs - centre) / scale, degree)
         lengths = np.linalg.norm(design, axis=0)
         lengths[lengths == 0] = 1
-        left, strengths, right = np.linalg.svd(design / lengths, full_matrices=False)
-        kept = strengths > _ROUNDING * strengths[0]
-        whitening = right[kept].T / strengths[kept] / lengths[:, None]
-        coefficients = whitening @ ((targets - targets.mean()) @ left)[kept]
+        solution, whitening = _least_squares(design / lengths, targets - targets.mean())
+        coefficients, whitening = solution / lengths, whitening / lengths[:, None]
         coefficients[0] += targets.mean()
         return cls(warp, degree, directions, centre, scale, coefficients, whitening)
 
@@ -62,6 +61,16 @@ class Polynomial:
     def _design(self, inputs: np.ndarray) -> np.ndarray:
         inputs = inputs if self.directions is None else inputs @ self.directions
         return _terms((inputs - self.centre) / self.scale, self.degree)
+
+
+def _least_squares(design: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The solution, and the whitening. That grows as the terms squared, so many get none."""
+    if (terms := design.shape[1]) > _MOST_WHITENED:
+        return np.linalg.lstsq(design, targets, rcond=_ROUNDING)[0], np.empty((terms, 0))
+    left, strengths, right = np.linalg.svd(design, full_matrices=False)
+    kept = strengths > _ROUNDING * strengths[0]
+    whitening = right[kept].T / strengths[kept]
+    return whitening @ (targets @ left)[kept], whitening
 
 
 def _terms(inputs: np.ndarray, degree: int) -> np.ndarray:
@@ -78,7 +87,7 @@ def _telling_directions(inputs: np.ndarray, targets: np.ndarray, count: int) -> 
 
     centre, scale = centre_and_scale(inputs)
     standard, directions = (inputs - centre) / scale, np.zeros((inputs.shape[1], count))
-    if np.ptp(targets) and (found := min(count, int(np.linalg.matrix_rank(standard, _ROUNDING)))):
+    if np.ptp(targets) and (found := min(count, int(np.linalg.matrix_rank(standard, 1e-3)))):
         with warnings.catch_warnings(action="ignore"):  # Fewer directions may explain all.
             fitted = PLSRegression(found, scale=False).fit(standard, targets / targets.std())
         directions[:, :found] = fitted.x_rotations_ / scale[:, None]

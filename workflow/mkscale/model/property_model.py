@@ -21,6 +21,7 @@ from mkscale.model.accuracy import weakness
 from mkscale.model.design import Design
 from mkscale.model.folds import random_ranks
 from mkscale.model.indices import count_phases
+from mkscale.model.labels import Labels, fit_targets
 from mkscale.model.model_file import read_model, write_model
 from mkscale.model.pca import TwoPointPCA, tagged_for_structures
 from mkscale.model.prediction import Prediction
@@ -28,7 +29,6 @@ from mkscale.model.regression import checked_level
 from mkscale.model.response import Response
 from mkscale.model.settings import check_terms, warn_of_unused
 from mkscale.model.statistics import Correlations
-from mkscale.model.targets import Targets, fit_targets
 from mkscale.model.training_set import TrainingSet
 from mkscale.model.voxels import check_voxels
 from mkscale.spacing import Sizes, Spacing
@@ -112,7 +112,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
     ) -> Self:
         """`phases` and `spacing` are those of `read_structures`. New files are held to them."""
         x = as_structures(x)
-        voxel, targets = _spacing(spacing, x), Targets.checked(y, x.shape[0])
+        voxel, targets = _spacing(spacing, x), Labels.checked(y, x.shape[0])
         check_terms(self._design(), x.shape[0])
         warn_of_unused(self.get_params(deep=False), PropertyModel().get_params(deep=False))
         if self.features == "response":
@@ -166,7 +166,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
     def _fit_set(
         self,
         training: TrainingSet,
-        targets: Targets,
+        targets: Labels,
         phases: Sequence[float] | None,
         spacing: Spacing | None,
         ranks: np.ndarray | None = None,

@@ -25,7 +25,7 @@ _RATIOS = {"weak": 1 / 50, "strong": 50}
 # A smaller fall of a bound's logarithm means that it has settled.
 _SETTLED = 1e-4
 _MOST_KEPT_VOXELS = 2**19
-_MOST_STEPS = 12  # Beyond this, float32 no longer keeps the vectors orthogonal.
+_MOST_STEPS = 12  # Rounding grows with each step, and first shows in very dilute samples.
 
 
 @dataclass(frozen=True)

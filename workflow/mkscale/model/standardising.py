@@ -2,12 +2,11 @@
 
 import numpy as np
 
-# An input that varies less than this share of the one that varies most holds only rounding.
-_ROUNDING = 1e-5
+# An input that varies by less than this share of the largest value holds only rounding.
+_ROUNDING = 1e-6
 
 
 def centre_and_scale(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An input that does not vary gets the largest scale, so that it has no say."""
-    deviations = inputs.std(axis=0)
-    largest = deviations.max() or 1
+    """An input that does not vary gets that largest value for its scale, so that it has no say."""
+    deviations, largest = inputs.std(axis=0), abs(inputs).max() or 1
     return inputs.mean(axis=0), np.where(deviations > _ROUNDING * largest, deviations, largest)

@@ -7,10 +7,12 @@ import numpy as np
 from mkscale.compute.arrays import Array, computed, map_samples
 from mkscale.compute.base import Grid
 from mkscale.compute.devices import device_for
+from mkscale.errors import InputError
 from mkscale.model.encoding import Encoded, Encoder
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.pca import TwoPointPCA
 from mkscale.model.response import Response
+from mkscale.model.twins import first_twins
 
 
 class TrainingSet(NamedTuple):
@@ -31,5 +33,7 @@ class TrainingSet(NamedTuple):
     @classmethod
     def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
         table = computed(map_samples(response.on(device_for(x, device)), x, (len(response.names),)))
+        if not first_twins(table).any():
+            raise InputError("All samples have identical response features. Use more varied ones.")
         encoded, fractions = Encoded(table, response.places(table)), response.fractions(table)
         return cls(response, encoded, fractions, response.phases, x.shape[1:])

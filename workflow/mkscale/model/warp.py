@@ -20,7 +20,7 @@ class Warp:
         if y.min() < 0 or not y.any():
             return cls()
         # Targets at or near zero would otherwise become outliers that rule the fit.
-        shift = 0.1 * np.quantile(y, 0.1) if y.all() else y.mean()
+        shift = y.mean() if not y.all() or piles_up_at_zero(y) else 0.1 * np.quantile(y, 0.1)
         return cls(float(shift), 0.01 * float(y.min()), 2 * float(y.max()))
 
     def __call__(self, y: np.ndarray) -> np.ndarray:
@@ -34,3 +34,10 @@ class Warp:
             return warped
         curved = np.minimum(warped, np.log(self.knee + self.shift))
         return np.maximum(np.exp(curved) * (1 + warped - curved) - self.shift, self.floor)
+
+
+def piles_up_at_zero(y: np.ndarray) -> bool:
+    """As for samples that do not percolate, and unlike targets that fill many decades evenly."""
+    shares = abs(y) / (abs(y).mean() or 1)
+    tiny, next_decade = np.mean(shares < 1e-3), np.mean((shares >= 1e-3) & (shares < 1e-2))
+    return bool(tiny > max(0.1, 4 * next_decade))

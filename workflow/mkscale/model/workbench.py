@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.base import clone
 
 from mkscale.compute.arrays import Array
-from mkscale.errors import InputError
 from mkscale.model.design import Design
 from mkscale.model.krylov import decompose
 from mkscale.model.matrix import FeatureMatrix, RowSubset
@@ -52,18 +51,14 @@ class Workbench:
         """
         if design.features == "response":
             return self._response.encoded.inputs
-        matrix = self._matrix(design.cutoff)
+        matrix, none = self._matrix(design.cutoff), np.empty((self.x.shape[0], 0))
         size = math.prod(matrix.features.statistics.shape)
-        subset, count = (
-            RowSubset(matrix, training),
-            min(design.n_components, len(training) - 1, size),
-        )
-        tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
+        if not (count := min(design.n_components, len(training) - 1, size)):
+            return none
+        subset, tolerance = RowSubset(matrix, training), _ROUGH_TOLERANCE if rough else _TOLERANCE
         result = decompose(subset, count, tolerance, _MOST_PASSES, np.random.RandomState(0))
         if not result.rank:
-            raise InputError(
-                "The training samples have identical statistics. Use more varied ones."
-            )
+            return none
         weights = result.scores / result.singular_values[: result.rank] ** 2
         return subset.product_with_all(weights, np.float64)
 

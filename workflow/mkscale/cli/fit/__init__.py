@@ -13,10 +13,10 @@ from mkscale.cli.computing import computing_on
 from mkscale.cli.fit.designs import designs_of, is_classic, template_of
 from mkscale.cli.fit.holdout import LEAST_HELD_OUT, LEAST_TRAINING, hold_out
 from mkscale.cli.fit.page import page_content
-from mkscale.cli.fit.samples import Samples
+from mkscale.cli.fit.samples import LabelledSamples
 from mkscale.cli.labelled import keys_of_targets, labelled
+from mkscale.cli.model_words import Line, score_lines, settings_of
 from mkscale.cli.outputs import check_outputs, check_plot_name, say
-from mkscale.cli.scores import Line, score_lines, settings_of
 from mkscale.data.formats import READERS, suffix_of
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
@@ -30,11 +30,11 @@ from mkscale.model.accuracy import weakness
 from mkscale.model.assessment import Assessment, Outcome, shows_no_relation
 from mkscale.model.design import Design
 from mkscale.model.folds import folds_of
+from mkscale.model.labels import Labels
 from mkscale.model.model_file import is_model
 from mkscale.model.property_model import PropertyModel
 from mkscale.model.regression import USUAL_LEVEL
 from mkscale.model.selection import Trial, cross_validate
-from mkscale.model.targets import Targets
 from mkscale.progress import with_progress
 from mkscale.report.fit_page import write_fit_page
 from mkscale.report.parity import Parity, save_parities
@@ -68,7 +68,7 @@ def fit(given: Namespace) -> int:
     summary.say(("Split", f"holding out {held_out}"))
 
     with computing_on(given.scheduler, given.device, source, len(phases.values)) as place:
-        samples = Samples(source, phases, y, ranks, template, place)
+        samples = LabelledSamples(source, phases, y, ranks, template, place)
         fractions = samples.free_fractions(given)
         trials = _trials(samples, designs, split.training, given) if len(designs) > 1 else []
         design = trials[0].design if trials else designs[0]
@@ -85,6 +85,7 @@ def fit(given: Namespace) -> int:
         model.save(given.output)
         summary.say(*score_lines(model.training_["scores"]))
         problems = _warn_of_scores(model, is_chosen=len(designs) > 1 and not is_classic(given))
+        problems += _warn_of_copies(assessment, y[:, 0])
 
         parities = [Parity(name, *outcome) for name, outcome in outcomes.items()]
         note = f"{len(split.test):,} held-out samples; {settings_of(model)}."
@@ -118,7 +119,7 @@ def _source(given: Namespace, reading: Reading, plot: Path) -> Source:
 
 
 def _trials(
-    samples: Samples, designs: Sequence[Design], training: np.ndarray, given: Namespace
+    samples: LabelledSamples, designs: Sequence[Design], training: np.ndarray, given: Namespace
 ) -> list[Trial]:
     """The winner comes first. A wide search is a race, on not too many samples."""
     if race := not is_classic(given):
@@ -128,11 +129,11 @@ def _trials(
 
 
 def _fitted_on_all(
-    samples: Samples, design: Design, fractions: np.ndarray, outcomes: dict[str, Outcome]
+    samples: LabelledSamples, design: Design, fractions: np.ndarray, outcomes: dict[str, Outcome]
 ) -> PropertyModel:
     """It keeps the held-out scores of the model that was fitted on the rest."""
     training = samples.bench.training_set(design)._replace(fractions=fractions)
-    targets = Targets(samples.y, list(outcomes), (len(outcomes),) if len(outcomes) > 1 else ())
+    targets = Labels(samples.y, list(outcomes), (len(outcomes),) if len(outcomes) > 1 else ())
     model = samples.bench.new_model(design)
     model._fit_set(training, targets, samples.phases.values, samples.source.spacing, samples.ranks)
     for scores in model.training_["scores"]:
@@ -172,3 +173,16 @@ def _warn_of_scores(model: PropertyModel, *, is_chosen: bool) -> list[str]:
         )
         warnings.warn(problems[-1], stacklevel=1)
     return problems
+
+
+def _warn_of_copies(assessment: Assessment, y: np.ndarray) -> list[str]:
+    """A few may be chance, such as tiles that lie within one grain."""
+    held_out, copies = len(assessment.split.test), assessment.repeated(y)
+    if copies <= max(1, held_out / 10):
+        return []
+    problem = (
+        f"{copies:,} of the {held_out:,} held-out samples have the features and the target of "
+        "another, so that score flatters the model. Remove the copies, or go by the folds' score."
+    )
+    warnings.warn(problem, stacklevel=1)
+    return [problem]

@@ -29,6 +29,11 @@ def hold_out(source: Source, share: float, by: str) -> Holdout:
             f"{source.name} has {source.samples} samples, but {LEAST_TRAINING} are needed beside "
             f"the {len(test)} held out. Add samples, cut them with `tile`, or lower `holdout`."
         )
+    if len(test) < LEAST_HELD_OUT:
+        raise InputError(
+            f"`holdout_by` {by} leaves only 1 sample of {source.name} to score on. Label more, or "
+            "hold out by sample."
+        )
     return holdout
 
 

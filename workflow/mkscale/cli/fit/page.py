@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.cli.fit.samples import Samples
-from mkscale.cli.scores import Line, design_in_words
+from mkscale.cli.fit.samples import LabelledSamples
+from mkscale.cli.model_words import Line, design_in_words
 from mkscale.errors import InputError
 from mkscale.model.assessment import Assessment, Outcome
 from mkscale.model.design import Design
@@ -22,7 +22,7 @@ _COMPONENTS, _CUTOFF, _MOST_IN_PCA = 3, 10, 2000
 
 def page_content(
     title: str,
-    samples: Samples,
+    samples: LabelledSamples,
     assessment: Assessment,
     outcomes: dict[str, Outcome],
     trials: Sequence[Trial],
@@ -64,7 +64,7 @@ def _best_of_each_kind(trials: Sequence[Trial]) -> list[Line]:
     ]
 
 
-def _pca(samples: Samples, design: Design) -> dict[str, Any]:
+def _pca(samples: LabelledSamples, design: Design) -> dict[str, Any]:
     """The model's own statistics, or else those of short shifts, with as many components as fit."""
     cutoff = design.cutoff
     if design.features == "response":

@@ -18,7 +18,7 @@ from mkscale.model.workbench import Workbench
 
 
 @dataclass(frozen=True)
-class Samples:
+class LabelledSamples:
     source: Source
     phases: PhaseMap
     y: np.ndarray  # with a column for each target

@@ -9,12 +9,12 @@ from mkscale.errors import InputError
 from mkscale.model.accuracy import accuracy
 from mkscale.model.baseline import cross_validated_baseline
 from mkscale.model.design import Design
-from mkscale.model.folds import enough_of, folds_of
+from mkscale.model.folds import calibration_folds
 from mkscale.model.regression import Regression
 from mkscale.progress import with_progress
 
 
-class Targets(NamedTuple):
+class Labels(NamedTuple):
     values: np.ndarray  # shaped (samples, targets)
     names: list[str]
     shape: tuple[int, ...]  # of one sample's targets, as they were given
@@ -44,10 +44,10 @@ class Targets(NamedTuple):
 
 
 def fit_targets(
-    design: Design, inputs: np.ndarray, fractions: np.ndarray, targets: Targets, ranks: np.ndarray
+    design: Design, inputs: np.ndarray, fractions: np.ndarray, targets: Labels, ranks: np.ndarray
 ) -> tuple[tuple[Regression, ...], list[dict[str, Any]]]:
     """Each target's regression, and its scores in cross-validation beside the baseline's."""
-    folds = enough_of(folds_of(ranks))
+    folds = calibration_folds(ranks, np.column_stack([inputs, fractions]))
     tested = np.concatenate([fold.test for fold in folds])
     regressions, scores = [], []
     done: dict[bytes, tuple[Regression, np.ndarray]] = {}  # A symmetric tensor repeats itself.
