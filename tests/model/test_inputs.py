@@ -112,10 +112,10 @@ def test_a_lone_cube(use):
     use(X[:6, :5, :5])
 
 
-@pytest.mark.filterwarnings("ignore:The model is no better")
 def test_a_model_keeps_its_spacing(tmp_path):
     PropertyModel(1, 1).fit(X, Y, spacing="2,1 mm").save(tmp_path / "a.model")
     model = load_model(tmp_path / "a.model")
-    np.testing.assert_array_equal(model.predict(X, spacing="2000,1000um"), model.predict(X))
+    with pytest.warns(UserWarning, match="no better"):  # Y is the volume fraction itself.
+        np.testing.assert_array_equal(model.predict(X, spacing="2000,1000um"), model.predict(X))
     with pytest.raises(InputError, match="another aspect ratio"):
         model.predict(X, spacing=(1, 2))
