@@ -169,14 +169,16 @@ def test_a_large_volume_is_read_in_pieces(name, monkeypatch):
     savers = saving.WITH_SPACING | {"a.raw": lambda path, x: x.tofile(path), "slices": save_slices}
     savers[name](name, volume)
     options = {"shape": volume.shape, "tile": (2, 400, 400)}
-    read_structures(name, threshold=0, **options).x[0].compute()  # Imports are not to count.
-    tracemalloc.start()
-    with dask.config.set(scheduler="sync"):
-        found = read_structures(name, **options).x.max(axis=(1, 2, 3)).compute()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert found.nonzero() == ([75],)
-    assert peak < volume.nbytes / 2
+    peaks = []
+    # One pass may pay for imports, or for the 8 MB table in which Python interns file names.
+    for _ in range(2):
+        tracemalloc.start()
+        with dask.config.set(scheduler="sync"):
+            found = read_structures(name, **options).x.max(axis=(1, 2, 3)).compute()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert found.nonzero() == ([75],)
+    assert min(peaks) < volume.nbytes / 2
 
 
 def test_one_slice_of_more_bits_gets_a_warning_without_a_threshold_too():
