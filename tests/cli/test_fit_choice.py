@@ -112,6 +112,18 @@ def test_several_columns_from_the_structures_own_file():
         assert run("score", "k.model", *data).count("Score") == 2
 
 
+@pytest.mark.parametrize("columns", [("ky", "kx"), ("KY", "across"), ("across", "along")])
+def test_score_pairs_columns_with_targets_by_name_and_then_by_order(columns):
+    run(*FIT, "--column=kx", "--column=ky", *QUICK)
+    K[100:].assign(across=K["kx"], along=K["ky"]).to_csv("new.csv", index=False)
+    output = run(*SCORE, *(f"--column={name}" for name in columns))
+    predicted = load_model("k.model").predict(X[100:])
+    for index, part in enumerate(output.split("\nTarget ")[1:]):
+        assert numbers(part, "Score") == scores(K.iloc[100:, index], predicted[:, index])
+    assert output.count("\nTarget ") == 2
+    assert ("'across', against the model's 'kx'" in output) == ("across" in columns)
+
+
 @pytest.fixture
 def scan():
     """It has 10 by 4 tiles, of which every seventh has no label."""

@@ -2,7 +2,7 @@
 
 import warnings
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from mkscale.cli.new_samples import NewSamples, level_of, model_of, target_names
 from mkscale.cli.outputs import check_outputs, check_plot_name, say
 from mkscale.data.ordering import some
 from mkscale.data.sources import Source
+from mkscale.data.tables import folded
 from mkscale.errors import InputError
 from mkscale.model.accuracy import accuracy, coverage
 from mkscale.report.parity import Parity, save_parities
@@ -25,11 +26,7 @@ def score(given: Namespace) -> int:
         check_plot_name(given.plot)
     model = model_of(given)
     level, names = level_of(given, model), target_names(model)
-    if len(columns := given.column or names) != len(names):
-        raise InputError(
-            f"The model predicts {some([repr(name) for name in names])}, so give `column` once for "
-            "each, in that order, or not at all."
-        )
+    columns = _columns_for(names, given.column or names)
     other_keys = keys_of_targets(given, columns)
     samples = NewSamples.opened(given, model, other_keys=other_keys, ignored=[given.targets])
     check_outputs([given.plot] if given.plot else [], [given.targets, *samples.paths])
@@ -46,7 +43,9 @@ def score(given: Namespace) -> int:
         if not model._prediction.has_intervals:
             target = replace(target, low=None, high=None)
         targets.append(target)
-        if len(columns) > 1:
+        if folded(column) != folded(names[index]):
+            say("Target", f"'{column}', against the model's '{names[index]}'")
+        elif len(columns) > 1:
             say("Target", f"'{column}'")
         _report(target, model.training_["scores"][index], level)
     say("Range", f"{np.count_nonzero(extrapolated):,} samples are outside the training range")
@@ -54,6 +53,20 @@ def score(given: Namespace) -> int:
         save_parities(given.plot, targets, level, f"{len(y):,} samples; {settings_of(model)}.")
         say("Saved", str(given.plot))
     return 0
+
+
+def _columns_for(names: Sequence[str], given: Sequence[str]) -> list[str]:
+    """A column with a target's own name goes with it. The others follow the model's order."""
+    if len(given) != len(names):
+        raise InputError(
+            f"The model predicts {some([repr(name) for name in names])}, so give `column` once for "
+            "each, in that order, or not at all."
+        )
+    others, own = list(given), {}
+    for index, name in enumerate(names):
+        if same := [column for column in others if folded(column) == folded(name)]:
+            own[index] = others.pop(others.index(same[0]))
+    return [own[index] if index in own else others.pop(0) for index in range(len(names))]
 
 
 def _report(target: Parity, earlier: Mapping[str, Any], level: float) -> None:
