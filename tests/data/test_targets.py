@@ -110,6 +110,7 @@ def test_rows_pair_by_name_or_else_by_order(tmp_path, content, names):
         ("rank,y\n10,3\n1,1\n2,2", "'rank' could say which sample"),
         ("sample,file,y\n10,1,3\n1,10,1\n2,2,2", "'sample', 'file' could say"),
         ("file,y\na,1\nb,2\nc,3", "holds 'a'.*s1.tif, s2.tif.*No row fits"),
+        ("file,y\ns1.tif@0_0,1\ns1.tif@0_4,2\ns1.tif@4_0,3", "names a tile, so give the `tile`"),
     ],
 )
 def test_a_missing_or_repeated_name_is_an_error(tmp_path, content, message):

@@ -218,10 +218,12 @@ def _by_name(table: Table, position: int, find: Finder) -> dict[int, Row]:
     for row in table.rows:
         found, start = find(row[position]), f"{table.path}, {row.place}"
         if not found:
-            others_fit = any(find(other[position]) for other in table.rows)
-            remedy = (
-                "Correct or remove that row" if others_fit else "No row fits, so use those names"
-            )
+            if any(find(other[position]) for other in table.rows):
+                remedy = "Correct or remove that row"
+            elif re.search(r"@\d+(_\d+)+$", row[position]) and "@" not in find.names[0]:
+                remedy = "That names a tile, so give the `tile` that the table was made with"
+            else:
+                remedy = "No row fits, so use those names"
             raise NoSuchSample(
                 f"{start}: '{table.header[position]}' holds {row[position]!r}, but no sample has "
                 f"that name. The samples are {some(find.names)}. {remedy}."
