@@ -83,3 +83,13 @@ def test_a_wrong_output_is_refused(source, output, message):
     np.save("flat.npy", np.zeros((20, 64), np.uint8))
     with pytest.raises(SystemExit, match=message):
         run("predict", "m.model", source, "-o", output)
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (16, 5, 16)])
+def test_a_scan_that_holds_no_tile_of_the_models_grid_is_refused(shape):
+    scan_and_model(shape, (6, 6, 6))
+    command = "predict", "m.model", "scan.tif", "-o", "map.tif"
+    with pytest.raises(SystemExit, match=r"the model's grid 6,6,6\. Give a larger 3-D scan"):
+        run(*command)
+    with pytest.raises(SystemExit, match="--tile does not fit"):
+        run(*command, "--tile=6,6,6")

@@ -13,7 +13,7 @@ import numpy as np
 
 from mkscale.cli.computing import computing_on, pass_over_samples
 from mkscale.compute.devices import device_for
-from mkscale.data.arrangement import spelled
+from mkscale.data.arrangement import TileTooLarge, spelled
 from mkscale.data.layouts import Expected
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
@@ -85,14 +85,22 @@ class NewSamples:
         if "targets" in training and holds_arrays(Path(training["targets"])):
             other_keys = [*other_keys, *target_names(model)]
         grid, flat = tuple(training["grid"]), bool(training.get("flat"))
-        source = open_source(
-            given.source,
-            reading,
-            other_keys=other_keys,
-            ignored=[given.model, *ignored],
-            expected=Expected(grid, flat, training.get("key"), training.get("dtype")),
-            stride=vars(given).get("stride"),
-        )
+        try:
+            source = open_source(
+                given.source,
+                reading,
+                other_keys=other_keys,
+                ignored=[given.model, *ignored],
+                expected=Expected(grid, flat, training.get("key"), training.get("dtype")),
+                stride=vars(given).get("stride"),
+            )
+        except TileTooLarge:
+            if given.tile:
+                raise
+            raise InputError(
+                f"{given.source} is too small, or has too few axes, for tiles of the model's grid "
+                f"{spelled(grid)}. Give a larger {len(grid)}-D scan, or a smaller `tile`."
+            ) from None
         return cls(given, model, reading, source)
 
     @property

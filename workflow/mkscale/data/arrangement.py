@@ -16,6 +16,10 @@ from mkscale.spacing import Spacing
 PIECE_VOXELS = 2**22
 
 
+class TileTooLarge(InputError):
+    """The tile may be a default, and not the user's."""
+
+
 def spelled(grid: Sequence[int]) -> str:
     """As the command line takes it."""
     return ",".join(map(str, grid))
@@ -46,9 +50,9 @@ class Arrangement:
         """Without a `stride`, each tile begins where the last one ends."""
         tile = self._on_all_axes(tile) if tile else self.grid
         if len(tile) > len(self.grid) or any(np.greater(tile, self.grid)):
-            raise InputError(
+            raise TileTooLarge(
                 f"`tile` does not fit into the grid {spelled(self.grid)} of {self.array.name}. "
-                f"It is {spelled(tile)}."
+                f"It is {spelled(tile)}. Give one with no more axes, and no longer sides."
             )
         if stride and len(stride) > len(self.grid):
             raise InputError(
