@@ -64,7 +64,7 @@ def label(given: Namespace) -> int:
     if outputs.plot:
         report_sizes([campaign.table for campaign in campaigns], given.output, outputs.plot)
     elif sources[0].samples < wholes[0].samples:
-        say("Next", "Only some samples have a label, so give mkscale fit `labelled_only`.")
+        say("Next", "Only some samples have a label, so give fit or score `labelled_only`.")
     return 0
 
 

@@ -44,7 +44,8 @@ def error_lines(accuracy: Mapping[str, Any], level: float) -> Iterator[Line]:
     """What the error and the intervals come to, where that is known."""
     parts = []
     if (share := accuracy.get("relative_mae")) is not None:
-        parts.append(f"The MAE is {100 * share:.1f} % of the mean.")
+        percent = f"{100 * share:.1f}" if share >= 0.001 else _two_digits(100 * share)
+        parts.append(f"The MAE is {percent} % of the mean.")
     if (held := accuracy.get("coverage")) is not None:
         count = f"{round(held * accuracy['samples']):,} of {accuracy['samples']:,}"
         parts.append(f"The {100 * level:g} % intervals hold {count} samples.")

@@ -182,7 +182,8 @@ def _warn_of_copies(assessment: Assessment, y: np.ndarray) -> list[str]:
         return []
     problem = (
         f"{copies:,} of the {held_out:,} held-out samples have the features and the target of "
-        "another, so that score flatters the model. Remove the copies, or go by the folds' score."
+        "another, as copies and tiles of only one phase do. So that score flatters the model: go "
+        "by the folds' score, or remove the copies."
     )
     warnings.warn(problem, stacklevel=1)
     return [problem]
