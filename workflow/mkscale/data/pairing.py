@@ -19,6 +19,7 @@ _NAME_HEADER = re.compile(rf"{_THING}[ _-]?((name|path|file|{_COUNTER})s?)?|(fil
 _COUNTER_HEADER = re.compile(rf"{_COUNTER}|label|(unnamed: 0)?")
 _WHOLE = re.compile(r"0*([0-9]{1,18})(?:[.,]0+)?")  # a spreadsheet drops the zeros of 007
 _SUFFIX = re.compile(f"{SUFFIX_PATTERN}(?=@|$)")
+_CORNER = re.compile(r"@(\d+(_\d+){1,2})$")  # ends the name of a tile
 _UNLIKELY = 1e-4
 
 
@@ -72,7 +73,7 @@ def named_rows(
 
 def _warn_if_of_larger_tiles(table: Table, names: Sequence[str], named: Collection[int]) -> None:
     """A tile is named by its corner alone, which a tile of half its size has too."""
-    endings = [re.search(r"@(\d+(_\d+){1,2})$", name) for name in names]
+    endings = [_CORNER.search(name) for name in names]
     if not all(endings):
         return
     corners = np.array([["0", *found[1].split("_")][-3:] for found in endings if found], int)
@@ -220,7 +221,7 @@ def _by_name(table: Table, position: int, find: Finder) -> dict[int, Row]:
         if not found:
             if any(find(other[position]) for other in table.rows):
                 remedy = "Correct or remove that row"
-            elif re.search(r"@\d+(_\d+)+$", row[position]) and "@" not in find.names[0]:
+            elif _CORNER.search(row[position]) and "@" not in find.names[0]:
                 remedy = "That names a tile, so give the `tile` that the table was made with"
             else:
                 remedy = "No row fits, so use those names"
