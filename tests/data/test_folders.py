@@ -164,21 +164,21 @@ def test_one_threshold_for_two_bit_depths():
 def test_a_large_volume_is_read_in_pieces(name, monkeypatch):
     monkeypatch.setattr("mkscale.data.arrangement.PIECE_VOXELS", 2**18)
     monkeypatch.setattr("mkscale.data.formats.binary.MOST_IN_MEMORY", 2**20)
+    # Python now and then rebuilds its 8 MB table of interned strings, which pathlib fills.
+    monkeypatch.setattr("sys.intern", str)
     volume = np.zeros((200, 400, 400), np.uint8)
     volume[150, 399, 399] = 1
     savers = saving.WITH_SPACING | {"a.raw": lambda path, x: x.tofile(path), "slices": save_slices}
     savers[name](name, volume)
     options = {"shape": volume.shape, "tile": (2, 400, 400)}
-    peaks = []
-    # One pass may pay for imports, or for the 8 MB table in which Python interns file names.
-    for _ in range(2):
-        tracemalloc.start()
-        with dask.config.set(scheduler="sync"):
-            found = read_structures(name, **options).x.max(axis=(1, 2, 3)).compute()
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-        assert found.nonzero() == ([75],)
-    assert min(peaks) < volume.nbytes / 2
+    read_structures(name, threshold=0, **options).x[0].compute()  # Imports are not to count.
+    tracemalloc.start()
+    with dask.config.set(scheduler="sync"):
+        found = read_structures(name, **options).x.max(axis=(1, 2, 3)).compute()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.nonzero() == ([75],)
+    assert peak < volume.nbytes / 2
 
 
 def test_one_slice_of_more_bits_gets_a_warning_without_a_threshold_too():
