@@ -19,6 +19,7 @@ dependencies:
   - openpyxl
   - pandas=3.0
   - pillow
+  - platformdirs
   - plotly
   - psutil
   - scikit-learn=1.9

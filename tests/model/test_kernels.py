@@ -3,11 +3,13 @@ import weakref
 
 import numpy as np
 import pytest
+from llvmlite import binding
 
 from mkscale import TwoPointPCA, synthesize, two_point
-from mkscale.compute.kernels import fourier, thin
+from mkscale.compute.kernels import fourier, machine_code, thin
 from mkscale.compute.kernels.compiler import compiled
 from oracles import dense_pca
+from studies import needs_linux
 
 
 @pytest.mark.parametrize("grid", [(51, 51, 51), (13, 26, 17), (8, 25, 36), (1, 2, 14)])
@@ -56,3 +58,45 @@ def test_a_kernel_keeps_alive_those_that_it_calls():
     assert callee()
     outer(values := np.ones(8, np.float32))
     np.testing.assert_array_equal(values, 2)
+
+
+@pytest.fixture
+def compilations(tmp_path, monkeypatch):
+    """The modules that LLVM compiles, with an empty cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    seen, emit = [], binding.TargetMachine.emit_object
+    monkeypatch.setattr(
+        binding.TargetMachine, "emit_object", lambda *given: seen.append(given) or emit(*given)
+    )
+    return seen
+
+
+def scaled(factor):
+    """Ones, after a kernel has called another that multiplies them."""
+    inner = compiled(lambda _, values: values.store(values.load() * factor), np.float32)
+    compiled(lambda code, values: code.call(inner, values), np.float32)(ones := np.ones(8, "f4"))
+    return set(ones)
+
+
+@needs_linux
+def test_a_kernel_is_compiled_once_and_calls_the_right_callee(compilations):
+    assert [scaled(factor) for factor in (2, 3, 2)] == [{2}, {3}, {2}]
+    assert len(compilations) == 3
+
+
+@needs_linux
+def test_a_damaged_or_unwritable_cache_costs_only_time(compilations, tmp_path, monkeypatch):
+    scaled(2)
+    for path in tmp_path.glob("mkscale/kernels/*"):
+        path.write_bytes(path.read_bytes()[:-40])
+    assert (scaled(2), len(compilations)) == ({2}, 4)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(path))
+    assert scaled(2) == {2}
+
+
+@needs_linux
+def test_the_cache_keeps_only_the_newest(compilations, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine_code, "_MOST_FILES", 3)
+    for factor in range(2, 7):
+        scaled(factor)
+    assert len(list(tmp_path.glob("mkscale/kernels/*"))) == 3

@@ -9,11 +9,13 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
+
+from mkscale.compute.kernels import machine_code
 
 LANES = 8  # unless a kernel asks for another width
 _INDEX, _POINTER = ir.IntType(64), ir.PointerType()
@@ -175,7 +177,7 @@ class Memory:
 class Code:
     def __init__(self, builder: Any) -> None:
         self._builder = builder
-        self.callees: list[Kernel] = []
+        self.callees: dict[str, Kernel] = {}
 
     def range(self, stop: Value | int, step: int = 1) -> Iterator[Value]:
         """It runs at least once."""
@@ -195,12 +197,12 @@ class Code:
             yield index + start
 
     def call(self, kernel: "Kernel", *arguments: Memory | Value | int) -> None:
-        self.callees.append(kernel)
-        builder = self._builder
+        """The callee goes by a name, since its address would differ in the next process."""
+        builder, name = self._builder, f"mkscale_callee_{len(self.callees)}"
+        self.callees[name] = kernel
         raw = [_INDEX(one) if isinstance(one, int) else one.raw for one in arguments]
         signature = ir.FunctionType(ir.VoidType(), [one.type for one in raw])
-        address = _INDEX(kernel.address)
-        builder.call(builder.inttoptr(address, signature.as_pointer()), raw)
+        builder.call(ir.Function(builder.module, signature, name), raw)
 
     def blocks(self, stop: int, size: int) -> Iterator[Value]:
         """The starts of whole blocks. The last overlaps the one before, if it has to."""
@@ -264,9 +266,10 @@ def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Ke
     write(code := Code(builder), *arguments)
     builder.ret_void()
     with _compiling:
-        engine = _machine_code(str(module))
+        symbols = {name: callee.address for name, callee in code.callees.items()}
+        engine = machine_code.loaded(str(module), symbols)
         address = engine.get_function_address("kernel")
-    return Kernel(kinds, address, (engine, *code.callees))
+    return Kernel(kinds, address, (engine, *code.callees.values()))
 
 
 def remembered(make: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -282,23 +285,4 @@ def remembered(make: Callable[_P, _T]) -> Callable[_P, _T]:
 
 def widest_lanes() -> int:
     """How many float32 values this processor takes at once. Narrower ones use pairs of vectors."""
-    return 16 if "+avx512f" in _features() else LANES
-
-
-@cache
-def _features() -> str:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    try:
-        return binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # on some systems, LLVM knows only the processor's name
-        return ""
-
-
-def _machine_code(text: str) -> Any:
-    features = _features()
-    target = binding.Target.from_triple(binding.get_process_triple())
-    machine = target.create_target_machine(binding.get_host_cpu_name(), features, jit=True)
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
-    engine.finalize_object()
-    return engine
+    return 16 if "+avx512f" in machine_code.features() else LANES
