@@ -1,7 +1,10 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from mkscale.compute.cores import default_threads
+from mkscale.compute.threads import Team
 from mkscale.data.store import write_dataset
 from mkscale.data.synthesis import Synthesizer
 from mkscale.jobs.runner import run_job
@@ -14,9 +17,19 @@ def synthesize(spec: Spec, header: Path) -> None:
     maker = Synthesizer(tuple(spec["shape"]), spec["seed"], tuple(spec["volume_fraction"]), family)
     categories = np.array([maker.category(index) for index in range(spec["samples"])])
     attributes = {"phases": [0, 1], "categories": maker.category_names}
-    write_dataset(
-        header.parent, lambda rows: maker.make(rows.tolist()), maker.shape, categories, attributes
-    )
+    with Team(default_threads()) as team:
+        samples_at = partial(_made_together, maker, team)
+        write_dataset(header.parent, samples_at, maker.shape, categories, attributes)
+
+
+def _made_together(maker: Synthesizer, team: Team, rows: np.ndarray) -> np.ndarray:
+    structures = np.empty((len(rows), *maker.shape), np.uint8)
+
+    def make(_: int, start: int, stop: int) -> None:
+        structures[start:stop] = maker.make(rows[start:stop].tolist())
+
+    team.share(len(rows), make)
+    return structures
 
 
 if __name__ == "__main__":

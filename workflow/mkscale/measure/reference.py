@@ -1,4 +1,4 @@
-"""What timed cells are judged against. It shares no code with either engine, on purpose."""
+"""What timed cells are judged against. It shares no arithmetic with either engine, on purpose."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +10,8 @@ import scipy.linalg
 from sklearn.metrics import r2_score
 from sklearn.preprocessing import PolynomialFeatures
 
+from mkscale.compute.cores import default_threads
+from mkscale.compute.threads import Team
 from mkscale.data.store import Store
 from mkscale.errors import InputError
 from mkscale.files import read_json, write_json
@@ -53,8 +55,13 @@ def singular_values(
     def panel(start: int) -> np.ndarray:
         structures = store.read(start, min(start + size, samples))
         rows = np.empty((len(structures), len(origin)))
-        for row, structure in zip(rows, structures, strict=True):
-            np.subtract(_statistics(structure, model), origin, out=row)
+
+        def fill(_: int, first: int, last: int) -> None:
+            for row in range(first, last):
+                np.subtract(_statistics(structures[row], model), origin, out=rows[row])
+
+        with Team(default_threads()) as team:
+            team.share(len(rows), fill)
         return rows
 
     gram = np.empty((samples, samples))
