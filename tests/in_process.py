@@ -127,12 +127,13 @@ class Study:
         info, name = self.datasets[cell.dataset], slug(cell.dataset)
         store = {"structures": [self.structures(cell.dataset)]}
         needs = store | {"targets": [self.targets(cell.dataset)] if info.settings.target else []}
-        recipe = recipes.reference(info, self.config, cell.samples)
-        reference = Job("reference", layout, layout.reference(name, cell.samples), recipe, needs)
+        recipe = recipes.reference(info, request.pipeline.reference, cell.samples)
+        path = layout.reference(name, cell.samples, request.pipeline.variant)
+        reference = Job("reference", layout, path, recipe, needs)
         needs = needs | {"reference": [reference]}
         if cell.layout == "rechunked":
             sizes = cell.samples, cell.chunks
             copy = layout.rechunked(name, *sizes)
             needs["rechunked"] = [Job("rechunk", layout, copy, recipes.rechunk(*sizes), store)]
-        recipe = recipes.cell(request, info, self.config, layout, self.site)
+        recipe = recipes.cell(request, self.plan, self.site)
         return Job("run_cell", layout, layout.record(cell.name), recipe, needs, cell)

@@ -89,7 +89,7 @@ class Project:
 
     @classmethod
     def new(cls, folder):
-        for name in ("config", "envs", "profiles", "workflow"):
+        for name in ("config", "envs", "examples", "profiles", "workflow"):
             shutil.copytree(ROOT / name, folder / name)
         shutil.copy(ROOT / "Snakefile", folder)
         return cls(folder)

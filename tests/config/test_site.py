@@ -23,7 +23,7 @@ def demand(site=None, attempt=1, **sweep):
     sweep = {"samples": 2000, "chunks": 40} | sweep
     study = Study(small_study(sweep, dataset=LARGE), cores=1, site=site)
     (request,) = study.plan.requests.values()
-    estimate = demands.cell(request, study.datasets["small"], study.config.model)
+    estimate = demands.cell(request, study.datasets["small"])
     overrides = site.overrides_for("run_cpu", vars(request.cell))
     return demands.fitted(estimate, site, overrides, attempt)
 

@@ -82,7 +82,7 @@ def test_figures_of_pca_are_planned_only_with_one():
     with_pca, without = (Study(small_study(model=model)) for model in (GP, RESPONSE))
     assert set(with_pca.roster().figure_names) - set(without.roster().figure_names) == of_pca
     with pytest.raises(InputError, match="task-graphs is not part of this study"):
-        recipes.task_graphs(without.config.model)
+        recipes.task_graphs(without.plan)
 
 
 def test_requests_follow_the_model():
@@ -90,7 +90,7 @@ def test_requests_follow_the_model():
         dataset = {"synthesize": {"samples": 20_000}, "target": {"property": "stiffness"}}
         study = Study(small_study({"samples": 16_000, "chunks": 100}, dataset=dataset, model=model))
         (request,) = study.plan.requests.values()
-        return demands.cell(request, study.datasets["small"], study.config.model)
+        return demands.cell(request, study.datasets["small"])
 
     plain, response, gp = (demand(model) for model in ({}, RESPONSE, RESPONSE | GP))
     assert response.memory_mb < gp.memory_mb < plain.memory_mb / 2

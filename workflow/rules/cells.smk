@@ -1,5 +1,5 @@
 rule check_node:
-    """Try a cluster's nodes once, so that a missing package does not fail every cell."""
+    """Try a cluster's nodes or a user's engine once, so that one fault does not fail every cell."""
     output:
         passed=PATHS.check("{check}", STUDY.checks.token),
     log:
@@ -9,6 +9,7 @@ rule check_node:
     conda:
         check_environment
     threads: 1
+    priority: 1  # A fault should show before the data is made.
     resources:
         **ASK.of_site("check"),
         mem_mb=ASK.memory("check"),
@@ -16,7 +17,7 @@ rule check_node:
         gpu=ASK.gpus("check"),
     params:
         python=STUDY.python,
-        options=lambda wildcards: STUDY.checks.options,
+        options=lambda wildcards: STUDY.checks.options(wildcards.check),
     shell:
         "{params.python} -m mkscale.jobs.check_node {wildcards.check} {output.passed:q}"
         " {params.options} > {log:q} 2>&1"
@@ -26,7 +27,7 @@ rule run_cpu:
     """Time one cell on CPU workers."""
     input:
         unpack(cell_data),
-        check=passed_check,
+        awaited=awaited_files,
     output:
         record=PATHS.record("{cell}"),
         holdout=PATHS.holdout("{cell}"),
@@ -58,7 +59,7 @@ rule run_gpu:
     """Time one cell on workers that each have a GPU, or a share of one."""
     input:
         unpack(cell_data),
-        check=passed_check,
+        awaited=awaited_files,
     output:
         record=PATHS.record("{cell}"),
         holdout=PATHS.holdout("{cell}"),
@@ -67,7 +68,7 @@ rule run_gpu:
     wildcard_constraints:
         cell=STUDY.cells_pattern("gpu"),
     conda:
-        "../../envs/gpu.yaml"
+        gpu_environment
     threads: STUDY.threads
     resources:
         **ASK.of_site("run_gpu"),

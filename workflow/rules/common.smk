@@ -45,19 +45,20 @@ def dataset_targets(wildcards):
 
 
 def cell_data(wildcards):
-    cell = STUDY.cell(wildcards).cell
+    request = STUDY.cell(wildcards)
+    cell = request.cell
     dataset, has_targets = slug(cell.dataset), PLAN.datasets[cell.dataset].settings.target
     rechunked = PATHS.rechunked(dataset, cell.samples, cell.chunks)
     return {
         "structures": PATHS.structures(dataset),
         "rechunked": rechunked if cell.layout == "rechunked" else [],
         "targets": PATHS.targets(dataset) if has_targets else [],
-        "reference": PATHS.reference(dataset, cell.samples),
+        "reference": PATHS.reference(dataset, cell.samples, request.pipeline.variant),
     }
 
 
-def passed_check(wildcards):
-    return [ancient(str(path)) for path in STUDY.awaited_check(wildcards)]
+def awaited_files(wildcards):
+    return [ancient(str(path)) for path in STUDY.awaited(wildcards)]
 
 
 def cell_records(wildcards):
@@ -104,13 +105,12 @@ def rechunk_recipe(wildcards):
 
 
 def reference_recipe(wildcards):
-    return recipes.reference(STUDY.dataset(wildcards), PLAN.config, int(wildcards.samples))
+    model = PLAN.reference_model(wildcards.variant)
+    return recipes.reference(STUDY.dataset(wildcards), model, int(wildcards.samples))
 
 
 def cell_recipe(wildcards):
-    request = STUDY.cell(wildcards)
-    dataset = PLAN.datasets[request.cell.dataset]
-    return recipes.cell(request, dataset, PLAN.config, STUDY.layout, STUDY.site)
+    return recipes.cell(STUDY.cell(wildcards), PLAN, STUDY.site)
 
 
 def tables_recipe(wildcards):
@@ -122,7 +122,7 @@ def figure_recipe(wildcards):
 
 
 def graphs_recipe(wildcards):
-    return recipes.task_graphs(PLAN.config.model)
+    return recipes.task_graphs(PLAN)
 
 
 def page_recipe(wildcards):
@@ -133,10 +133,14 @@ def page_recipe(wildcards):
 
 
 def cell_environment(wildcards):
-    is_pymks = STUDY.cell(wildcards).cell.engine == "pymks"
-    return "../../envs/pymks.yaml" if is_pymks else "../../envs/cpu.yaml"
+    usual = "../../envs/pymks.yaml" if STUDY.needs_pymks(wildcards) else "../../envs/cpu.yaml"
+    return STUDY.own_environment(wildcards) or usual
+
+
+def gpu_environment(wildcards):
+    return STUDY.own_environment(wildcards) or "../../envs/gpu.yaml"
 
 
 def check_environment(wildcards):
-    kind = wildcards.check.rpartition("_")[2]
-    return f"../../envs/{'cpu' if kind == 'spectral' else kind}.yaml"
+    is_gpu = wildcards.check.endswith("_gpu") and wildcards.check not in PLAN.engine_checks
+    return gpu_environment(wildcards) if is_gpu else cell_environment(wildcards)

@@ -8,7 +8,7 @@ rule synthesize:
         dataset=STUDY.datasets_pattern(synthetic=True),
     conda:
         "../../envs/cpu.yaml"
-    threads: 1
+    threads: 1 if STUDY.site else 4
     resources:
         **ASK.of_site("synthesize"),
         mem_mb=ASK.memory("synthesize"),
@@ -137,11 +137,12 @@ rule reference:
         structures=PATHS.structures("{dataset}"),
         targets=dataset_targets,
     output:
-        reference=PATHS.reference("{dataset}", "{samples}"),
+        reference=PATHS.reference("{dataset}", "{samples}", "{variant}"),
     log:
-        PATHS.log("reference", "{dataset}_n{samples}"),
+        PATHS.log("reference", "{dataset}_n{samples}{variant}"),
     wildcard_constraints:
         samples=r"\d+",
+        variant="(?:_[0-9a-f]{8})?",  # for a model that params have changed
     conda:
         "../../envs/cpu.yaml"
     threads: 1 if STUDY.site else 4  # it holds up to 3 GB, so few should share a machine

@@ -34,6 +34,7 @@ class LogHandler(LogHandlerBase):
         self._running = ""
         self._failed: set[int] = set()
         self._tails: set[tuple[str, ...]] = set()
+        self._shown_logs: set[Path] = set()
         self._terminal = sys.stderr.isatty()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -53,6 +54,9 @@ class LogHandler(LogHandlerBase):
                     self._say_failure(fields["rule_name"], fields["rule_msg"], fields["log"])
             case LogEvent.ERROR if fields.get("exception") == "RuleException":
                 pass  # the failed job's whole command line; its log says more
+            case _ if "shown_log" in fields:
+                self._shown_logs.add(Path(fields["shown_log"]))
+                self._say(record.getMessage())
             case _ if "queue" in fields:
                 self._running = fields["queue"]
                 self._show_progress()
@@ -80,7 +84,9 @@ class LogHandler(LogHandlerBase):
         # The rule's own log comes first, and the scheduler's only repeats it.
         for log in [path for path in map(Path, logs) if path.is_file() and path.stat().st_size][:1]:
             tail = tuple(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
-            if tail in self._tails:
+            if log in self._shown_logs:
+                lines[0] += f" The cause is above, and in {log}."
+            elif tail in self._tails:
                 lines[0] += f" {log} ends as one above does."
             else:
                 lines += [f"The end of {log}:", *(f"    {line}" for line in tail)]

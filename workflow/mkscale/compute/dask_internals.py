@@ -75,9 +75,29 @@ def _task_keys(dask_scheduler: Any) -> list[Any]:
     return list(dask_scheduler.tasks)
 
 
+def forget_stranded(keys: list[Any], dask_scheduler: Any) -> None:
+    """Graphs that share keys can leave tasks behind that nobody wants (dask/dask#9888)."""
+    tasks = [dask_scheduler.tasks[key] for key in keys if key in dask_scheduler.tasks]
+    if not any(task.who_wants for task in tasks):
+        for task in tasks:
+            # Its links may be one-sided, which the scheduler would stumble over.
+            for other in task.dependencies:
+                other.dependents.discard(task)
+            task.dependencies.clear()
+            task.dependents.clear()
+            task.waiters = task.waiting_on = None
+        for task in tasks:
+            dask_scheduler.transitions({task.key: "forgotten"}, "mkscale-stranded")
+
+
 def unreleased_keys(client: Any) -> set[Any]:
     """What the client has let go of, though the scheduler has not yet heard."""
     return client.run_on_scheduler(_wanted_keys, client.id) - set(client.futures)
+
+
+def has_pending_work(client: Any) -> bool:
+    """Whether any future of the client's is still being computed."""
+    return any(state.status == "pending" for state in list(client.futures.values()))
 
 
 def _wanted_keys(client_id: str, dask_scheduler: Any) -> set[Any]:

@@ -16,7 +16,12 @@ from pydantic import (
     model_validator,
 )
 
-from mkscale.config.units import canonical_size, duration_in_seconds
+from mkscale.config.units import (
+    canonical_size,
+    duration_in_seconds,
+    scheduler_megabytes,
+    walltime_in_minutes,
+)
 from mkscale.errors import InputError
 
 
@@ -58,6 +63,8 @@ Size = Annotated[str | None, BeforeValidator(lambda v: v if v is None else canon
 Seconds = Annotated[
     float | None, BeforeValidator(lambda v: v if v is None else duration_in_seconds(v))
 ]
+Megabytes = Annotated[int, BeforeValidator(scheduler_megabytes)]
+Minutes = Annotated[int, BeforeValidator(walltime_in_minutes)]
 Command = Annotated[list[str], BeforeValidator(listed), AfterValidator(_split)]
 Axis = Annotated[list[T], BeforeValidator(listed), Field(min_length=1)]
 

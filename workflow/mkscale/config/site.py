@@ -15,13 +15,15 @@ from mkscale.config.schema import (
     ConfigError,
     KeyProblem,
     Location,
+    Megabytes,
+    Minutes,
     Seconds,
     Section,
     Text,
     listed,
 )
-from mkscale.config.study import Axes, SiteName
-from mkscale.config.units import scheduler_megabytes, walltime_in_minutes
+from mkscale.config.study import SiteName
+from mkscale.config.sweeps import Axes
 from mkscale.config.yaml_file import read_yaml_tree
 from mkscale.errors import InputError
 
@@ -60,8 +62,6 @@ def filled_in(words: Iterable[str], nodes: int, cores: int, gpus: int, memory_mb
 Lines = Annotated[list[str], BeforeValidator(listed)]
 Words = Annotated[Command, AfterValidator(lambda words: list(map(_known_placeholders, words)))]
 Template = Annotated[Text, AfterValidator(_known_placeholders)]
-Megabytes = Annotated[int, BeforeValidator(scheduler_megabytes)]
-Minutes = Annotated[int, BeforeValidator(walltime_in_minutes)]
 QueuedRule = Literal[
     "synthesize", "ingest", "label", "rechunk", "reference", "check", "run_cpu", "run_gpu"
 ]

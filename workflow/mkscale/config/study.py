@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,21 +16,20 @@ from pydantic import (
     model_validator,
 )
 
+from mkscale.config.engines import Engine
 from mkscale.config.schema import (
-    Axis,
     Command,
     Count,
     Index,
     KeyProblem,
     Location,
     Number,
-    Seconds,
     Section,
-    Size,
     Text,
-    listed,
 )
+from mkscale.config.sweeps import Sweep
 from mkscale.errors import InputError
+from mkscale.factory_names import BUILT_IN
 from mkscale.quantities import MATERIAL_KEYS, components, diagonal
 from mkscale.spacing import Spacing
 
@@ -229,64 +227,13 @@ class Model(Section):
         return math.comb(self.n_components + self.degree, self.degree)
 
 
-def _saturation(value: object) -> str:
-    """One spelling for each, so that 2 and 2.0 name the same cell."""
-    with suppress(ValueError):
-        if (number := float(str(value).replace(".inf", "inf"))) >= 0.01:
-            return f"{number:g}" if number < 1e5 else "inf"
-    raise ValueError(f"must be a number such as 1.1, or inf, not {value!r}")
-
-
-class Axes(Section):
-    """As an `exclude` entry, it matches the cells that agree on every key it gives."""
-
-    dataset: Axis[Text] = []
-    stage: Axis[Literal["pca", "fit", "predict"]] = ["fit"]
-    engine: Axis[Literal["spectral", "pymks"]] = ["spectral"]
-    samples: Axis[Count] = []
-    samples_per_worker: Axis[Count] = []
-    chunks: Axis[Count] = []
-    chunks_per_worker: Axis[Count] = []
-    workers: Axis[Count] = [1]
-    threads: Axis[Count] = [1]
-    device: Axis[Literal["cpu", "gpu"]] = ["cpu"]
-    nodes: Axis[Count] = [1]
-    gpus: Axis[Count] = [1]
-    layout: Axis[Literal["rechunked", "stored"]] = ["rechunked"]
-    memory_limit: Axis[Size] = [None]
-    worker_saturation: Axis[Annotated[str, BeforeValidator(_saturation)]] = ["1.1"]
-    work_stealing: Axis[bool] = [True]
-
-    def matches(self, point: Mapping[str, Any]) -> bool:
-        """Whether a cell's axes agree with every key that this entry gives."""
-        shares = {f"{n}_per_worker": point[n] / point["workers"] for n in ("samples", "chunks")}
-        values = {**point, **shares}
-        return all(values[axis] in getattr(self, axis) for axis in self.model_fields_set)
-
-
-class Sweep(Axes):
-    name: Text | None = None
-    exclude: Annotated[list[Axes], BeforeValidator(listed)] = []
-    repeats: Count = 5
-    timeout: Seconds = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.dataset:
-            raise KeyProblem("dataset", "is missing")
-        self._one_of("samples", "samples_per_worker")
-        self._one_of("chunks", "chunks_per_worker")
-        if not all(entry.model_fields_set for entry in self.exclude):
-            raise KeyProblem("exclude", "has an empty entry, which would exclude every cell")
-        return self
-
-
 class Config(Section):
     datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]
     sweeps: Annotated[list[Sweep], Field(min_length=1)]
     results_dir: Location = "results"
     holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.2
     model: Model = Model()
+    engines: dict[Text, Engine] = {}
     trace: bool = True
     tls: bool = True
     dashboard: bool = False
@@ -301,4 +248,7 @@ class Config(Section):
             raise KeyProblem("results_dir", problem)
         if self.results_dir.removeprefix("./").startswith("-"):
             raise KeyProblem("results_dir", "would pass for an option. Drop the leading -")
+        for name in self.engines:
+            if name.lower() in BUILT_IN:
+                raise KeyProblem(f"engines.{name}", "is one of mkscale's. Choose another name")
         return self

@@ -30,6 +30,14 @@ def scheduler_megabytes(value: object) -> int:
     return math.ceil(size_in_bytes(value, binary=True) / 2**20)
 
 
+def share(value: object) -> float:
+    text = str(value).strip()
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise ValueError(f"must be a share such as 0.05 or 5%, not {value!r}") from None
+
+
 def duration_in_seconds(value: object) -> float:
     try:
         seconds = float(humanfriendly.parse_timespan(str(value)))

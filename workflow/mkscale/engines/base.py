@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.compute.arrays import Array
+from mkscale.factory_names import module_of
 
 
 class Engine(ABC):
@@ -23,22 +24,10 @@ class Engine(ABC):
         device: str = "cpu",
         spacing: Sequence[float] | None = None,
     ) -> None:
-        """`model` is the config's section of that name, and `spacing` the voxels' proportions.
+        """`model` is as a cell's settings hold it, and `spacing` has the voxels' proportions.
 
         Planning gives a GPU, a spacing, and other features or regressors only to `spectral`.
         """
-
-    @abstractmethod
-    def features(self, x: Array) -> Any:
-        """Put what PCA works on in the workers' memory. Any engine of this class can use it."""
-
-    @abstractmethod
-    def fit_pca(self, features: Any) -> None:
-        """Stage `pca`."""
-
-    @abstractmethod
-    def fit_regression(self, y: np.ndarray) -> None:
-        """Complete the model after `fit_pca`."""
 
     @abstractmethod
     def fit(self, x: Array, y: np.ndarray) -> None:
@@ -52,22 +41,38 @@ class Engine(ABC):
     def predict(self, x: Array) -> np.ndarray:
         """Stage `predict`."""
 
-    @abstractmethod
     def evaluate(self, x: Array) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The scores if there is a PCA, and the predictions if a regression was fitted."""
+        return None, self.predict(x)
 
     @property
-    @abstractmethod
     def singular_values(self) -> np.ndarray | None:
         """None if the model has no PCA."""
+        return None
 
     @property
-    @abstractmethod
     def converged(self) -> bool | None:
         """None if there is no PCA, or it has no such test."""
+        return None
 
 
-def engine_class(name: str) -> type[Engine]:
+class EngineWithPca(Engine):
+    """One whose PCA can be timed alone."""
+
+    @abstractmethod
+    def features(self, x: Array) -> Any:
+        """Put what PCA works on in the workers' memory. Any engine of this class can use it."""
+
+    @abstractmethod
+    def fit_pca(self, features: Any) -> None:
+        """Stage `pca`."""
+
+    @abstractmethod
+    def fit_regression(self, y: np.ndarray) -> None:
+        """Complete the model after `fit_pca`."""
+
+
+def engine_class(factory: str) -> type[Engine]:
     """Imported by name, so that one engine's code is no part of another's hash."""
-    engine: type[Engine] = import_module(f"mkscale.engines.{name}").ENGINE
+    engine: type[Engine] = import_module(f"mkscale.{module_of(factory)}").ENGINE
     return engine

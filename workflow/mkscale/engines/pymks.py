@@ -19,10 +19,10 @@ from pymks.fmks.func import flatten
 
 from mkscale.compute.arrays import Array
 from mkscale.compute.dask_internals import unreleased_keys
-from mkscale.engines.base import Engine
+from mkscale.engines.base import EngineWithPca
 
 
-class PymksEngine(Engine):
+class PymksEngine(EngineWithPca):
     def __init__(
         self,
         model: Mapping[str, Any],
@@ -79,10 +79,6 @@ class PymksEngine(Engine):
     @property
     def singular_values(self) -> np.ndarray:
         return np.asarray(self._pca.singular_values_)
-
-    @property
-    def converged(self) -> None:
-        return None
 
     def _statistics(self, x: Array) -> Array:
         for step in self._steps:

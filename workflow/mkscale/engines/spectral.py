@@ -7,14 +7,14 @@ import dask
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.engines.base import Engine
+from mkscale.engines.base import EngineWithPca
 from mkscale.model.labels import Labels
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.property_model import PropertyModel
 from mkscale.model.training_set import TrainingSet
 
 
-class SpectralEngine(Engine):
+class SpectralEngine(EngineWithPca):
     takes_packed = True
 
     def __init__(

@@ -26,7 +26,7 @@ def aggregate(spec: Spec, summary: Path) -> None:
     write_table(scaling_table(cells), layout.scaling)
     write_table(model_table(runs), layout.model)
     listed = [
-        {key: outcome.entry[key] for key in ("cell", "axes", "sweeps", "skipped")}
+        {key: outcome.entry[key] for key in ("cell", "axes", "params", "sweeps", "skipped")}
         | {"fingerprint": outcome.record and outcome.record["fingerprint"]}
         for outcome in outcomes
     ]

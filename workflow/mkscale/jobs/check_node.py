@@ -1,25 +1,31 @@
-"""A tiny job that checks a compute node, so that a fault shows once and not in every cell."""
+"""A tiny job that checks a node or an engine, so that a fault shows once and not in every cell."""
 
 import argparse
 import importlib
+import json
 import platform
 import socket
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from mkscale.compute.gpus import granted
+from mkscale.engines.factory import new_model
 from mkscale.errors import MkscaleError
+from mkscale.factory_names import BUILT_IN, make_importable
 from mkscale.measure.nodes.launch import find_program
 from mkscale.study.machine import OPTIONAL_PACKAGES
 
 _PACKAGES = ["cryptography", "dask.array", "distributed", "numpy", "pandas", "psutil"]
-_PACKAGES += ["llvmlite.binding", "scipy.fft", "sklearn", "threadpoolctl", "zarr"]
+_PACKAGES += ["threadpoolctl", "zarr"]
+_OF_OURS = ["llvmlite.binding", "platformdirs", "scipy.fft", "sklearn"]
 
 
-def packages_of(engine: str) -> list[str]:
-    return [*_PACKAGES, *OPTIONAL_PACKAGES.get(engine, ())]
+def packages_of(factory: str) -> list[str]:
+    ours = _OF_OURS if factory in BUILT_IN else []
+    return [*_PACKAGES, *ours, *OPTIONAL_PACKAGES.get(factory, ())]
 
 
 def import_faults(packages: Iterable[str]) -> Iterator[str]:
@@ -33,7 +39,7 @@ def import_faults(packages: Iterable[str]) -> Iterator[str]:
 
 def _check(given: argparse.Namespace) -> str:
     where = f"{sys.executable} (Python {platform.python_version()}) on {socket.gethostname()}"
-    kind = given.name.rpartition("_")[2]
+    kind = given.engine["factory"] if given.engine else given.name.rpartition("_")[2]
     on_gpu = kind == "gpu"
     if on_gpu and (problem := granted().problem):
         raise MkscaleError(
@@ -45,14 +51,23 @@ def _check(given: argparse.Namespace) -> str:
         from mkscale.measure.network import reachable_address  # it needs psutil
 
         reachable_address(given.interface)
-    packages = packages_of(kind) + (["array_api_compat.cupy"] if on_gpu else [])
+    packages = [*packages_of("spectral"), "array_api_compat.cupy"] if on_gpu else packages_of(kind)
     if faults := list(import_faults(packages)):
+        setting = "its python or conda" if given.engine else "setup or python in site.yaml"
         raise MkscaleError(
             f"{where} cannot import {', '.join(faults)}. "
-            "Install what is missing, or change setup or python in site.yaml."
+            f"Install what is missing, or change {setting}."
         )
+    if given.engine and kind not in BUILT_IN:
+        _try_factory(given.engine)
     models = [gpu["model"] for gpu in granted().devices] if on_gpu else []
     return f"{where} has {' and '.join(['every package', *models])}"
+
+
+def _try_factory(engine: dict[str, Any]) -> None:
+    make_importable(engine["factory"])
+    for params in engine["params"]:
+        new_model(engine["factory"], params)
 
 
 if __name__ == "__main__":
@@ -61,9 +76,11 @@ if __name__ == "__main__":
     parser.add_argument("passed", type=Path, help="the file to write if all is well")
     parser.add_argument("--launcher", help="a program that must be there")
     parser.add_argument("--interface", help="a network interface that must be there")
+    parser.add_argument("--engine", type=json.loads, help="its name, factory and params, as JSON")
     arguments = parser.parse_args()
     try:
         print(_check(arguments))
     except MkscaleError as error:
-        sys.exit(f"Error: {error}")
+        subject = f"engines.{arguments.engine['name']}: " if arguments.engine else ""
+        sys.exit(f"Error: {subject}{error}")
     arguments.passed.touch()

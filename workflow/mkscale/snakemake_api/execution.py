@@ -7,6 +7,7 @@ from typing import Any
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
+from mkscale.logs import last_error, last_traceback
 from mkscale.snakemake_api import ending, internals
 from mkscale.snakemake_api.causes import full_disk, note_cause
 from mkscale.snakemake_api.internals import Job
@@ -24,6 +25,7 @@ class Run:
         self._jobs: dict[str, Job] = {}  # by their logs
         self._reasons: dict[Job, str] = {}
         self._group_outputs: list[str] = []
+        self._shown: set[str] = set()
         self._interrupted = False
         internals.watch_log(self._notice)
 
@@ -68,8 +70,19 @@ class Run:
             elif not job.is_local:
                 outputs = fields["log"][1:] or (self._group_outputs if job.group else [])
                 note_cause(fields["rule_msg"] or "", Path(job.log[0]), list(map(Path, outputs)))
+            self._show_engine_fault(job)
         elif str(record.msg).startswith(("Terminating processes on", "Will exit after")):
             self._interrupted = True  # Snakemake calls `onerror` then too
+
+    def _show_engine_fault(self, job: Job) -> None:
+        """Snakemake only names the log, where a user would have to look for their own mistake."""
+        log = Path(job.log[0])
+        is_check = kind_of(job.rule) == "check_node" and "--engine=" in job.params.options
+        traceback = last_traceback(log)
+        said = "\n".join(filter(None, [traceback, f"Error: {last_error(log)}"]))
+        if (traceback or (is_check and last_error(log))) and said not in self._shown:
+            self._shown.add(said)
+            logger.error(said, extra={"shown_log": str(log)})
 
     def summarize(self) -> None:
         ending.summarize(list(self._jobs.values()), self._layout)

@@ -1,9 +1,11 @@
 """Why a run cannot time a cell."""
 
+import shutil
 from collections.abc import Callable
 from typing import Any
 
 from mkscale.compute.cores import batch_cores
+from mkscale.config.schema import ConfigError
 from mkscale.snakemake_api import internals
 from mkscale.snakemake_api.invocation import Invocation
 from mkscale.study.axes import Cell
@@ -13,6 +15,24 @@ from mkscale.study.machine import Machine
 def obstacles(workflow: Any, run: Invocation, *, conda: bool) -> Callable[[Cell], str | None]:
     if (skipped := run.skipped) is not None:  # the run that sent this job has judged that
         return lambda cell: skipped.get(cell.name)
+    of_place = _of_place(workflow, run, conda=conda)
+
+    def obstacle(cell: Cell) -> str | None:
+        engine = run.config.engines.get(cell.engine)
+        if engine and engine.conda and not conda:
+            return f"engine {cell.engine} has a conda environment, and so needs --sdm conda"
+        # A cluster's nodes may have a Python that this machine lacks.
+        if engine and engine.python and not run.site and not shutil.which(engine.python):
+            raise ConfigError(
+                f"engines.{cell.engine}.python names {engine.python}, which is no program. "
+                "Give the path of an environment's bin/python."
+            )
+        return of_place(cell)
+
+    return obstacle
+
+
+def _of_place(workflow: Any, run: Invocation, *, conda: bool) -> Callable[[Cell], str | None]:
     site, given, settings = run.site, internals.given_arguments(), workflow.resource_settings
     # Snakemake gives a bare dry run or lint one core, but they should preview a real run.
     cores = settings.cores if not given or given.cores or (given.jobs and not site) else None

@@ -11,6 +11,7 @@ from mkscale.snakemake_api import internals
 from mkscale.snakemake_api.site_resources import site_resources
 from mkscale.study import demands
 from mkscale.study.demands import Demand
+from mkscale.study.learning import Usage, learnt_usage
 from mkscale.study.plan import Plan
 
 _CELL_RULES = ("run_cpu", "run_gpu")
@@ -56,7 +57,8 @@ class RuleResources:
     def _function(self, rule: str, name: str) -> Callable[..., Any]:
         def value(wildcards: Any, input: Any, attempt: int, threads: int, rulename: str) -> Any:
             known = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename}
-            ours = self._resources(rule, tuple(wildcards.items()), attempt, threads, rulename)
+            items, learnt = tuple(wildcards.items()), self._learnt(wildcards.get("cell"))
+            ours = self._resources(rule, items, attempt, threads, rulename, learnt)
             if name in ours and name != "slurm_extra":
                 return ours[name]
             default = internals.default_resource(self._workflow, name, wildcards, **known)
@@ -64,15 +66,29 @@ class RuleResources:
 
         return value
 
+    def _learnt(self, cell: str | None) -> Usage | None:
+        """Snakemake asks for a job's resources anew once the cells that it waits for are done."""
+        plan = self._plan
+        if not (self._site and cell in plan.teachers):
+            return None
+        return learnt_usage(plan.requests[cell], plan.teachers[cell], plan.layout)
+
     @cache  # noqa: B019 (there is one for each study, which lasts as long as the process)
     def _resources(
-        self, rule: str, items: tuple, attempt: int, threads: int, rulename: str
+        self,
+        rule: str,
+        items: tuple,
+        attempt: int,
+        threads: int,
+        rulename: str,
+        learnt: Usage | None,
     ) -> Mapping[str, Any]:
         wildcards, site = dict(items), self._site or Site.of_executor("local", None)
         settings = self._workflow.resource_settings
-        cell = self._plan.request(wildcards["cell"]).cell if rule in _CELL_RULES else None
-        changes = {} if rule == "tables" else site.overrides_for(rule, vars(cell) if cell else None)
-        demand = self._demand(rule, wildcards)
+        cell = self._plan.request(wildcards["cell"]) if rule in _CELL_RULES else None
+        axes = vars(cell.cell) | {"params": cell.pipeline.values} if cell else None
+        changes = {} if rule == "tables" else site.overrides_for(rule, axes)
+        demand = self._demand(rule, wildcards, learnt)
         if rule == "label" and (members := self._group_size(rulename)) > 1:
             share = site.max_walltime and site.max_walltime // members
             demand, site = _as_member(demand), site.model_copy(update={"max_walltime": share})
@@ -92,19 +108,23 @@ class RuleResources:
             resources["gres"] = None
         return resources
 
-    def _demand(self, rule: str, wildcards: Mapping[str, str]) -> Demand:
-        plan, model = self._plan, self._plan.config.model
+    def _demand(self, rule: str, wildcards: Mapping[str, str], learnt: Usage | None) -> Demand:
+        plan = self._plan
         if rule in _CELL_RULES:
             request = plan.request(wildcards["cell"])
-            return demands.cell(request, plan.datasets[request.cell.dataset], model)
+            return demands.cell(request, plan.datasets[request.cell.dataset], learnt)
         if rule == "check":
-            return demands.node_check(gpus=int(wildcards["check"].endswith("_gpu")))
+            check = wildcards["check"]
+            if check in plan.engine_checks:
+                return demands.ENGINE_CHECK
+            return demands.node_check(gpus=int(check.endswith("_gpu")))
         if rule == "tables":
             return demands.TABLES
         info = plan.dataset(wildcards["dataset"])
         if rule == "rechunk":
             return demands.rechunking(info, int(wildcards["samples"]), int(wildcards["chunks"]))
         if rule == "reference":
+            model = plan.reference_model(wildcards["variant"])
             return demands.reference(info, model, int(wildcards["samples"]))
         of_dataset = {"synthesize": demands.synthesis, "ingest": demands.ingestion}
         return of_dataset.get(rule, demands.labelling)(info)

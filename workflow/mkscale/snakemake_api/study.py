@@ -10,6 +10,7 @@ from typing import Any
 
 from snakemake.logging import logger
 
+from mkscale.config.engines import Engine
 from mkscale.snakemake_api import internals
 from mkscale.snakemake_api.execution import Run
 from mkscale.snakemake_api.interpreter import python_command
@@ -23,6 +24,7 @@ from mkscale.snakemake_api.resources import RuleResources
 from mkscale.study.axes import slug
 from mkscale.study.cells import Request
 from mkscale.study.datasets import DatasetInfo
+from mkscale.study.engine_files import conda_file
 from mkscale.study.figures import Figure
 from mkscale.study.layout import Layout
 from mkscale.study.plan import Plan
@@ -87,8 +89,26 @@ class Study:
     def python(self, wildcards: Any, output: Any) -> str:
         """Snakemake does not track a param that takes `output`, so a new path reruns nothing."""
         in_job = self._workflow.remote_exec and self.site
-        python = (in_job and self.site and self.site.python) or sys.executable
-        return python_command(None if self._conda else python, self.layout)
+        usual = (in_job and self.site and self.site.python) or sys.executable
+        engine = self._engine(wildcards)
+        own = engine.python if engine else None
+        return python_command(own or (None if self._conda else usual), self.layout)
+
+    def own_environment(self, wildcards: Any) -> str | None:
+        """The conda environment of the engine that a cell or a check is of, if it has one."""
+        engine = self._engine(wildcards)
+        return str(conda_file(engine) or engine.conda) if engine and engine.conda else None
+
+    def needs_pymks(self, wildcards: Any) -> bool:
+        if engine := self._engine(wildcards):
+            return engine.factory == "pymks"
+        return wildcards.check.endswith("_pymks")
+
+    def _engine(self, wildcards: Any) -> Engine | None:
+        if wildcards.get("cell"):
+            return self.cell(wildcards).pipeline.engine
+        name = self.plan.engine_checks.get(wildcards.get("check"))
+        return self.plan.config.engines[name] if name else None
 
     def settings_of(self, recipe: RecipeOf) -> Callable[..., str]:
         return lambda wildcards: json.dumps(self.guarded(recipe)(wildcards).settings)
@@ -109,16 +129,21 @@ class Study:
     def figure(self, wildcards: Any) -> Figure:
         return self.guarded(self.roster.figure)(wildcards.figure)
 
-    def awaited_check(self, wildcards: Any) -> list[Path]:
-        """A check that is due would make Snakemake time again whatever depends on it."""
-        if not (name := self.cell(wildcards).cell.check):
+    def awaited(self, wildcards: Any) -> list[Path]:
+        """The checks that a cell must pass first, and the smaller cell that it learns from.
+
+        One of these that is due would make Snakemake time again whatever depends on it.
+        """
+        cell, checks = self.cell(wildcards).cell, self.checks
+        names = self.plan.checks_of(cell)
+        teachers = self.plan.teachers.get(cell.name, [])[:1] if self.site else []
+        if not (names or teachers):
             return []
-        is_needed = self._workflow.is_main_process and not self.roster.is_current(wildcards.cell)
-        return (
-            [self.paths.check(name, self.checks.token)]
-            if name in self.checks.passed or is_needed
-            else []
-        )
+        is_due = self._workflow.is_main_process and not self.roster.is_current(cell.name)
+        return [
+            *(self.paths.check(n, checks.token) for n in names if is_due or n in checks.passed),
+            *(self.paths.record(teacher.cell.name) for teacher in teachers if is_due),
+        ]
 
     def threads(self, wildcards: Any) -> int:
         """Locally a cell takes all cores, so that it runs alone."""
@@ -146,7 +171,8 @@ class Study:
         """This site's cells, but for those whose records are kept, which no rule may replace."""
         datasets = "|".join(map(slug, self.plan.datasets))
         start = rf"{slug(self.plan.site, 'site')}_(?:{datasets})_(?:pca|fit|predict)_"
-        on_gpu = r"[\w-]+_w\d+(?:_threads-\d+)?_device-gpu(?:_[a-z_]+-[a-zA-Z0-9]+)*(?![\w-])"
+        later = r"(?:_[a-z_]+-[a-zA-Z0-9]+)*(?:_param_[\w-]+)?"
+        on_gpu = rf"[\w-]+_w\d+(?:_threads-\d+)?_device-gpu{later}(?![\w-])"
         kept = self.roster.kept if self._workflow.is_main_process else []
         spared = "".join(f"(?!{name}/)" for name in kept if name in self.plan.requests)
         return rf"{spared}(?{'=' if device == 'gpu' else '!'}{on_gpu}){start}[\w-]+"

@@ -1,8 +1,14 @@
 """A cell: one combination of a sweep's settings."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass, fields
+from typing import Any
+
+from mkscale.factory_names import BUILT_IN
+
+_LONGEST_PARAMS = 60  # characters of a name, which must fit into a file's
 
 
 @dataclass(frozen=True)
@@ -22,21 +28,27 @@ class Cell:
     worker_saturation: str = "1.1"  # as text, since JSON has no infinity
     work_stealing: bool = True
     site: str = "local"
+    params: dict[str, Any] | None = None  # those that differ from the engine's own values
 
     @property
     def name(self) -> str:
         """Axes at their defaults are left out, so that a new axis renames nothing."""
-        parts = [slug(self.site, "site"), slug(self.dataset), self.stage, self.engine]
-        parts += [f"n{self.samples}", f"c{self.chunks}", f"w{self.workers}"]
+        parts = [slug(self.site, "site"), slug(self.dataset), self.stage]
+        parts += [
+            slug(self.engine, "engine"),
+            f"n{self.samples}",
+            f"c{self.chunks}",
+            f"w{self.workers}",
+        ]
         for axis in AXES[AXES.index("threads") :]:
             if (value := getattr(self, axis)) != getattr(Cell, axis):
                 parts.append(f"{axis}-{value}".replace(".", "p"))
-        return "_".join(parts)
+        return "_".join(parts) + _params_in_name(self.params or {})
 
     @property
     def check(self) -> str | None:
-        """The name of the check that a cluster's nodes must pass first."""
-        if self.site == "local":
+        """The name of the check of mkscale's own needs, which a cluster's nodes must pass."""
+        if self.site == "local" or not (self.gpus or self.engine in BUILT_IN):
             return None
         return f"{slug(self.site, 'site')}_{'gpu' if self.gpus else self.engine}"
 
@@ -50,7 +62,28 @@ class Cell:
         return self.workers_by_node[0] * self.threads
 
 
-AXES = [field.name for field in fields(Cell) if field.name != "site"]
+AXES = [field.name for field in fields(Cell) if field.name not in ("site", "params")]
+
+
+def engine_check(site: str, engine: str) -> str:
+    """The name of the check that an engine of the config must pass, on any site."""
+    return f"{slug(site, 'site')}_engine-{slug(engine, 'engine')}"
+
+
+def param_text(value: Any) -> str:
+    """A param's value, as the tables hold it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _params_in_name(params: dict[str, Any]) -> str:
+    """Different values give different names, even where case is ignored."""
+    texts = {name: param_text(value) for name, value in params.items()}
+    parts = "".join(f"_param_{name}-{text}" for name, text in texts.items())
+    is_plain = all(re.fullmatch(r"[a-z][a-z0-9_]*|\d+(\.\d+)?", text) for text in texts.values())
+    if not parts or (is_plain and parts.islower() and len(parts) <= _LONGEST_PARAMS):
+        return parts.replace(".", "p")
+    readable = re.sub(r"[^a-z0-9_-]+", "", parts.lower())[:_LONGEST_PARAMS]
+    return f"{readable}-{hashlib.sha256(json.dumps(params).encode()).hexdigest()[:8]}"
 
 
 def slug(name: str, kind: str = "dataset") -> str:

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mkscale.config.schema import ConfigError
-from mkscale.config.study import Axes, Config, Model, Sweep
+from mkscale.config.study import Config
+from mkscale.config.sweeps import Axes, Precision, Sweep
 from mkscale.study.axes import Cell
-from mkscale.study.datasets import DatasetInfo
+from mkscale.study.datasets import DatasetInfo, check_statistics
+from mkscale.study.pipelines import Pipeline, engine_named, pipeline_of
 
 _MOST_CELLS = 50_000  # a dry run of as many takes minutes and gigabytes
 # The roster knows these two in stored files by their words.
@@ -22,15 +24,30 @@ class Request:
     """A cell, with the most that any of its sweeps asks of it."""
 
     cell: Cell
+    pipeline: Pipeline
     repeats: int
+    repeat_until: Precision | None
     timeout: float | None
     sweeps: list[str] = field(default_factory=list)
+
+    def include(self, sweep: Sweep, name: str) -> None:
+        self.repeats = max(self.repeats, sweep.repeats)
+        if aims := [aim for aim in (self.repeat_until, sweep.repeat_until) if aim]:
+            self.repeat_until = Precision(
+                within=min(aim.within for aim in aims), or_after=max(aim.or_after for aim in aims)
+            )
+        if self.timeout is not None:
+            self.timeout = sweep.timeout and max(self.timeout, sweep.timeout)
+        self.sweeps.append(name)
 
 
 def requested_cells(
     config: Config, datasets: Mapping[str, DatasetInfo], site: str
 ) -> dict[str, Request]:
-    count = sum(math.prod(map(len, _axes(sweep).values())) for sweep in config.sweeps)
+    count = sum(
+        math.prod(map(len, [*_axes(sweep).values(), *sweep.params.values()]))
+        for sweep in config.sweeps
+    )
     if count > _MOST_CELLS:
         raise ConfigError(
             f"sweeps make {count:,} cells, but a study can have {_MOST_CELLS:,}. "
@@ -39,41 +56,64 @@ def requested_cells(
     requests: dict[str, Request] = {}
     for index, sweep in enumerate(config.sweeps):
         key = f"sweeps[{index}]"
-        cells = dict.fromkeys(_cells(sweep, site))
+        pipelines = list(_pipelines(sweep, key, config, datasets))
+        cells = {cell.name: (cell, pipeline) for cell, pipeline in _cells(sweep, pipelines, site)}
         if not cells:
             raise ConfigError(f"{key}.exclude leaves no cell. Remove an entry, or the sweep.")
-        for cell in cells:
+        for name, (cell, pipeline) in cells.items():
             samples_key = f"{key}.samples" + ("" if sweep.samples else "_per_worker")
-            _check_samples(samples_key, cell, datasets[cell.dataset], config.model)
-            request = requests.setdefault(cell.name, Request(cell, sweep.repeats, sweep.timeout))
-            request.repeats = max(request.repeats, sweep.repeats)
-            if request.timeout is not None:
-                request.timeout = sweep.timeout and max(request.timeout, sweep.timeout)
-            request.sweeps.append(sweep.name or key)
+            _check_samples(samples_key, cell, datasets[cell.dataset], pipeline)
+            new = Request(cell, pipeline, sweep.repeats, sweep.repeat_until, sweep.timeout)
+            requests.setdefault(name, new).include(sweep, sweep.name or key)
     return requests
 
 
 def _axes(sweep: Sweep) -> dict[str, list[Any]]:
-    return {axis: getattr(sweep, axis) for axis in Axes.model_fields if getattr(sweep, axis)}
+    axes = [axis for axis in Axes.model_fields if axis != "params"]
+    return {axis: getattr(sweep, axis) for axis in axes if getattr(sweep, axis)}
 
 
-def _cells(sweep: Sweep, site: str) -> Iterator[Cell]:
-    axes = _axes(sweep)
+def _pipelines(
+    sweep: Sweep, key: str, config: Config, datasets: Mapping[str, DatasetInfo]
+) -> Iterator[tuple[str, Pipeline]]:
+    """Each with its engine's name."""
+    known: set[str] = set()
+    for name, values in itertools.product(sweep.engine, itertools.product(*sweep.params.values())):
+        pipeline = pipeline_of(name, dict(zip(sweep.params, values, strict=True)), config, key)
+        keys = dict.fromkeys(pipeline.engine.params, f"engines.{name}.params")
+        keys |= dict.fromkeys(sweep.params, f"{key}.params")
+        for dataset in sweep.dataset if pipeline.has_pca else []:
+            check_statistics(datasets[dataset], pipeline.model, keys)
+        known |= pipeline.values.keys()
+        yield name, pipeline
+    for entry in sweep.exclude:
+        for name in entry.engine:
+            engine_named(name, config, f"{key}.exclude")
+        for name in entry.params.keys() - known:
+            raise ConfigError(f"{key}.exclude names the param {name}, which the sweep lacks.")
+
+
+def _cells(
+    sweep: Sweep, pipelines: list[tuple[str, Pipeline]], site: str
+) -> Iterator[tuple[Cell, Pipeline]]:
+    axes = _axes(sweep) | {"engine": pipelines}
     for values in itertools.product(*axes.values()):
         point: dict[str, Any] = dict(zip(axes, values, strict=True))
+        point["engine"], pipeline = point["engine"]
         for axis in ("samples", "chunks"):
             if axis not in point:
                 point[axis] = point[f"{axis}_per_worker"] * point["workers"]
                 del point[f"{axis}_per_worker"]
-        if any(entry.matches(point) for entry in sweep.exclude):
+        if any(entry.matches(point | {"params": pipeline.values}) for entry in sweep.exclude):
             continue
         if point["device"] == "cpu":
             point["gpus"] = 0
-        yield Cell(**point, site=site)
+        yield Cell(**point, site=site, params=pipeline.changed or None), pipeline
 
 
-def why_impossible(cell: Cell, dataset: DatasetInfo, model: Model) -> str | None:
+def why_impossible(request: Request, dataset: DatasetInfo) -> str | None:
     """Why no machine could run the cell."""
+    cell, engine, model = request.cell, request.pipeline.engine, request.pipeline.model
     gpus = cell.gpus * cell.nodes
     if cell.chunks > cell.samples:
         return f"{cell.samples} samples cannot fill {cell.chunks} chunks"
@@ -81,10 +121,12 @@ def why_impossible(cell: Cell, dataset: DatasetInfo, model: Model) -> str | None
         return f"{cell.nodes} nodes need at least {cell.nodes} workers"
     if gpus > cell.workers:
         return f"{gpus} GPUs need at least {gpus} workers"
-    if gpus and cell.engine != "spectral":
+    if gpus and engine.factory != "spectral":
         return f"engine {cell.engine} runs only on CPUs"
-    if cell.engine == "pymks" and not (model.has_pca and model.is_polynomial):
+    if engine.factory == "pymks" and not (model.has_pca and model.is_polynomial):
         return ONLY_CLASSIC
+    if cell.stage == "pca" and engine.is_own:
+        return f"engine {cell.engine} has only the stages fit and predict"
     if cell.stage == "pca" and not model.has_pca:
         return NO_PCA
     if cell.stage != "pca" and not dataset.settings.target:
@@ -92,15 +134,16 @@ def why_impossible(cell: Cell, dataset: DatasetInfo, model: Model) -> str | None
     return None
 
 
-def _check_samples(key: str, cell: Cell, dataset: DatasetInfo, model: Model) -> None:
+def _check_samples(key: str, cell: Cell, dataset: DatasetInfo, pipeline: Pipeline) -> None:
     if cell.samples > dataset.training:
         raise ConfigError(
             f"{key} asks for {cell.samples}, but dataset '{cell.dataset}' has "
             f"{dataset.training} after the holdout."
         )
-    if model.has_pca and cell.samples <= (components := model.n_components):
+    if pipeline.has_pca and cell.samples <= (components := pipeline.model.n_components):
+        owner = "params" if "n_components" in pipeline.changed | pipeline.engine.params else "model"
         raise ConfigError(
-            f"{key} asks for {cell.samples}, but model.n_components of {components} needs at "
+            f"{key} asks for {cell.samples}, but {owner}.n_components of {components} needs at "
             f"least {components + 1}."
         )
     if cell.samples < 2:

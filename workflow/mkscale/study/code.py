@@ -46,7 +46,10 @@ def code_of(*modules: str, without: Sequence[str] = ()) -> Code:
 
 @cache
 def hash_of(file: str) -> str:
-    """Comments, docstrings and formatting leave the hash of a Python file as it is."""
+    """Comments, docstrings and formatting leave the hash of a Python file as it is.
+
+    A path starts in the package, unless it is absolute.
+    """
     if not (PACKAGE / file).is_file():
         return ""
     is_python = file.endswith(".py")
@@ -59,8 +62,9 @@ def imports_of(file: str) -> list[str]:
     for node in _statements(_tree(file)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):  # ruff rules out relative imports
-            names += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.ImportFrom):  # A relative import loses its dots.
+            module = node.module or ""
+            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
     return names
 
 

@@ -2,13 +2,13 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mkscale.config.schema import ConfigError
-from mkscale.config.study import Config, Dataset, Target
+from mkscale.config.study import Config, Dataset, Model, Target
 from mkscale.errors import InputError
 from mkscale.quantities import MATERIAL_KEYS, components, phase_index
 from mkscale.study.layout import Layout
@@ -95,8 +95,6 @@ def _describe(name: str, config: Config, layout: Layout) -> DatasetInfo:
             with _blaming(f"{key}.target"):
                 facts = look_at_targets(dataset, source, info.samples, layout)
             info = replace(info, **facts)
-    if config.model.has_pca:
-        _check_statistics(info, config)
     ours = [doubt.message for doubt in doubts or [] if doubt.category is UserWarning]
     return replace(info, doubts=list(dict.fromkeys(f"{key}: {message}" for message in ours)))
 
@@ -141,22 +139,24 @@ def _check_property(key: str, target: Target, info: DatasetInfo) -> None:
         )
 
 
-def _check_statistics(info: DatasetInfo, config: Config) -> None:
-    model, largest = config.model, (min(info.grid) - 1) // 2
+def check_statistics(info: DatasetInfo, model: Model, owners: Mapping[str, str]) -> None:
+    """`owners` says where a key was given, if that was not under `model`."""
+    key = {name: f"{owners.get(name, 'model')}.{name}" for name in Model.model_fields}
+    largest = (min(info.grid) - 1) // 2
     if model.cutoff is not None and model.cutoff > largest:
         raise ConfigError(
-            f"model.cutoff is {model.cutoff}, but the largest cutoff for dataset '{info.name}' "
+            f"{key['cutoff']} is {model.cutoff}, but the largest cutoff for dataset '{info.name}' "
             f"with the grid {list(info.grid)} is {largest}."
         )
     if model.n_components > math.prod(info.grid) * len(model.correlations):
         raise ConfigError(
-            f"model.n_components is {model.n_components}, more than the statistics that the grid "
-            f"{list(info.grid)} of dataset '{info.name}' has."
+            f"{key['n_components']} is {model.n_components}, more than the statistics that the "
+            f"grid {list(info.grid)} of dataset '{info.name}' has."
         )
     highest = max(map(max, model.correlations))
     if info.phases and highest >= info.phases:
         raise ConfigError(
-            f"model.correlations names phase {highest}, but dataset '{info.name}' has only the "
+            f"{key['correlations']} names phase {highest}, but dataset '{info.name}' has only the "
             f"phases 0 to {info.phases - 1}."
         )
 

@@ -16,6 +16,7 @@ from mkscale.model_rules import MOST_ANCHORS
 from mkscale.study.axes import Cell
 from mkscale.study.cells import Request
 from mkscale.study.datasets import DatasetInfo
+from mkscale.study.learning import Usage
 
 _MEMORY_MARGIN = 1.3
 _TIME_MARGIN = 4
@@ -38,6 +39,7 @@ class Demand:
 
 
 TABLES = Demand(2048, 30)  # and figures, which are made where Snakemake runs
+ENGINE_CHECK = Demand(4096, START_MINUTES)  # A user's imports may be large.
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,17 @@ def reference(info: DatasetInfo, model: Model, samples: int) -> Demand:
     return _with_margins(held, recomputing + algebra)
 
 
-def cell(request: Request, info: DatasetInfo, model: Model) -> Demand:
+def cell(request: Request, info: DatasetInfo, learnt: Usage | None = None) -> Demand:
     """A limit of the cell's own gives a result, so the scheduler must not strike first."""
-    demand = _unlimited_cell(request.cell, info, model, request.repeats)
+    engine, aim = request.pipeline.engine, request.repeat_until
+    demand = _unlimited_cell(request, info)
+    if learnt:
+        sized = _with_margins(learnt.node_bytes - _PROCESS_BYTES, learnt.seconds)
+        demand = replace(demand, memory_mb=sized.memory_mb, minutes=sized.minutes)
+    minutes = demand.minutes + (math.ceil(aim.or_after / 60) if aim else 0)
+    demand = replace(
+        demand, memory_mb=engine.memory or demand.memory_mb, minutes=engine.walltime or minutes
+    )
     if limit := request.cell.memory_limit:
         held = size_in_bytes(limit) * request.cell.workers_by_node[0]
         demand = replace(demand, memory_mb=_with_margins(held, 0).memory_mb)
@@ -108,11 +118,14 @@ def cell(request: Request, info: DatasetInfo, model: Model) -> Demand:
     return demand
 
 
-def _unlimited_cell(cell: Cell, info: DatasetInfo, model: Model, repeats: int) -> Demand:
-    costs = _ENGINES[cell.engine]
+def _unlimited_cell(request: Request, info: DatasetInfo) -> Demand:
+    cell, engine, repeats = request.cell, request.pipeline.engine, request.repeats
+    # Until a user's factory has run, it is taken to be as hungry as the hungrier of ours.
+    model = Model() if engine.is_own else request.pipeline.model
+    costs = _ENGINES["pymks" if engine.is_own else engine.factory]
     busy = min(cell.chunks * costs.tasks_per_chunk, cell.cores_per_node)
     if model.has_pca:
-        held, sample_seconds = _statistics(cell, info, model, busy)
+        held, sample_seconds = _statistics(cell, info, model, costs, busy)
     else:
         held, sample_seconds = _responses(cell, info, busy)
     held += cell.workers_by_node[0] * (_PROCESS_BYTES + _CUDA_BYTES * bool(cell.gpus))
@@ -126,12 +139,14 @@ def _unlimited_cell(cell: Cell, info: DatasetInfo, model: Model, repeats: int) -
     return _with_margins(held, (repeats + 3) * seconds, cell.cores_per_node, cell.nodes, cell.gpus)
 
 
-def _statistics(cell: Cell, info: DatasetInfo, model: Model, busy: int) -> tuple[float, float]:
+def _statistics(
+    cell: Cell, info: DatasetInfo, model: Model, costs: _Costs, busy: int
+) -> tuple[float, float]:
     """The bytes on a node with that many `busy` threads, and the seconds for each sample."""
-    costs, width = _ENGINES[cell.engine], _statistics_size(info, model)
+    width = _statistics_size(info, model)
     transformed = _transformed_voxels(info, model)
     in_work = transformed
-    if cell.engine == "spectral":  # it transforms a few samples at a time
+    if costs is _ENGINES["spectral"]:  # It transforms a few samples at a time.
         in_work = math.prod(info.grid)
         if model.periodic and model.cutoff is None:  # half spectra, complex for two phases
             width = in_work * sum(1 if a == b else 2 for a, b in model.correlations) // 2
@@ -148,7 +163,7 @@ def _statistics(cell: Cell, info: DatasetInfo, model: Model, busy: int) -> tuple
 def _responses(cell: Cell, info: DatasetInfo, busy: int) -> tuple[float, float]:
     """Likewise. A thread holds its chunk and a solver's vectors, and little of a sample is kept."""
     voxels, phases = math.prod(info.grid), _described_phases(info)
-    chunk = math.ceil(cell.samples / cell.chunks) * _ENGINES[cell.engine].bytes_in_work
+    chunk = math.ceil(cell.samples / cell.chunks) * _ENGINES["spectral"].bytes_in_work
     copies = 10 * 8 * cell.samples * _RESPONSE_FEATURES * phases  # for the regressor and its folds
     return busy * (chunk + 250) * voxels + copies, phases * (60e-9 * voxels + 2e-3)
 

@@ -16,6 +16,7 @@ _COMPARISONS = {
     "memory-chunks": ("chunks",),
     "accuracy-chunks": ("chunks",),
     "time-grid": ("chunks", "workers"),
+    "params": ("params",),
 }
 
 
@@ -39,6 +40,9 @@ def figures_for(dataset: DatasetInfo, cells: Sequence[Cell]) -> Iterator[Figure]
             if _vary(of_stage, axes):
                 yield Figure(kind, dataset.name, stage)
         yield from (Figure(kind, dataset.name, stage) for kind in _scaling_kinds(of_stage))
+        models = {(cell.engine, str(cell.params), cell.samples) for cell in of_stage}
+        if stage != "pca" and len(models) > 1:
+            yield Figure("trade-offs", dataset.name, stage)
         yield Figure("lost-time", dataset.name, stage)
         if on_gpus := [cell for cell in of_stage if cell.gpus]:
             yield Figure("copying", dataset.name, stage)
@@ -47,7 +51,7 @@ def figures_for(dataset: DatasetInfo, cells: Sequence[Cell]) -> Iterator[Figure]
                     yield Figure(kind, dataset.name, stage)
     if _vary([replace(cell, gpus=0) for cell in cells], ("device",)):
         yield Figure("devices", dataset.name)
-    if _vary(cells, ("engine",)):
+    if _vary([replace(cell, params=None) for cell in cells], ("engine",)):
         yield Figure("engines", dataset.name)
     if _vary(cells, ("layout",)):
         yield Figure("layouts", dataset.name)
@@ -84,17 +88,15 @@ def _by_gpu(cell: Cell) -> Cell:
 
 def _vary(cells: Sequence[Cell], axes: tuple[str, ...]) -> bool:
     return any(
-        all(len({getattr(cell, axis) for cell in group}) > 1 for axis in axes)
+        all(len({str(getattr(cell, axis)) for cell in group}) > 1 for axis in axes)
         for group in _groups(cells, axes)
     )
 
 
 def _groups(cells: Sequence[Cell], free: tuple[str, ...]) -> Iterable[list[Cell]]:
     """Of the cells that agree on all other axes."""
-    groups, others = (
-        defaultdict(list),
-        attrgetter(*(axis for axis in [*AXES, "site"] if axis not in free)),
-    )
+    groups = defaultdict(list)
+    others = attrgetter(*(axis for axis in [*AXES, "site", "params"] if axis not in free))
     for cell in cells:
-        groups[others(cell)].append(cell)
+        groups[str(others(cell))].append(cell)
     return groups.values()

@@ -31,8 +31,8 @@ class Layout:
     def targets(self, dataset: str) -> Path:
         return self.root / "datasets" / dataset / "targets.json"
 
-    def reference(self, dataset: str, samples: int | str) -> Path:
-        return self.root / "datasets" / dataset / f"reference/n{samples}.json"
+    def reference(self, dataset: str, samples: int | str, variant: str = "") -> Path:
+        return self.root / "datasets" / dataset / f"reference/n{samples}{variant}.json"
 
     def record(self, cell: str) -> Path:
         return self.root / "cells" / cell / "record.json"
@@ -54,7 +54,7 @@ class Layout:
         return self.stamp(output).with_suffix(".txt")
 
     def check(self, name: str, token: str) -> Path:
-        """It exists once a cluster's nodes have passed the check of this name."""
+        """It exists once the check of this name has passed."""
         return self.stamps / "checks" / f"{name}.{token}.txt"
 
     def lock(self, output: Path) -> Path:

@@ -1,14 +1,17 @@
 """Which of a study's cells run on a site, and why the others do not."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 
-from mkscale.config.study import Config
+from mkscale.config.study import Config, Model
 from mkscale.errors import InputError
-from mkscale.study.axes import Cell, slug
+from mkscale.study.axes import Cell, engine_check, param_text, slug
 from mkscale.study.cells import Request, requested_cells, why_impossible
 from mkscale.study.datasets import DatasetInfo
+from mkscale.study.engine_files import engine_settings
 from mkscale.study.layout import Layout
+from mkscale.study.learning import teachers
 from mkscale.study.model_notes import check_terms, notes_on
 
 
@@ -25,14 +28,54 @@ class Plan:
         self.config, self.layout, self.datasets, self.site = config, layout, datasets, site
         self.requests = requested_cells(config, datasets, site)
         reasons = {
-            name: why_impossible(request.cell, datasets[request.cell.dataset], config.model)
-            or obstacle(request.cell)
+            name: why_impossible(request, datasets[request.cell.dataset]) or obstacle(request.cell)
             for name, request in self.requests.items()
         }
         self.cells = [name for name, reason in reasons.items() if not reason]
         self.skipped = {name: reason for name, reason in reasons.items() if reason}
         self._by_slug = {slug(name): info for name, info in datasets.items()}
-        check_terms(config.model, self._fewest_fitted())
+        used = dict.fromkeys(request.cell.engine for request in self.requests.values())
+        self.engine_settings = {
+            name: engine_settings(name, config.engines[name])
+            for name in used
+            if name in config.engines
+        }
+        running = {self.requests[name].cell.engine for name in self.cells}
+        self.engine_checks = {
+            engine_check(site, name): name for name in self.engine_settings if name in running
+        }
+        self._params = _param_axes(config)
+        for model, fewest_samples in self._models():
+            check_terms(model, fewest_samples)
+
+    @cached_property
+    def has_pca(self) -> bool:
+        return any(request.pipeline.has_pca for request in self.requests.values())
+
+    @cached_property
+    def teachers(self) -> dict[str, list[Request]]:
+        """The smaller cells from which each cell of a user's factory learns what to ask for."""
+        return teachers(self.requests[name] for name in self.cells)
+
+    def params_of(self, request: Request) -> dict[str, str]:
+        """Its value on each axis under `params` of any sweep, where its engine has one."""
+        values = request.pipeline.values
+        return {name: param_text(values[name]) for name in self._params if name in values}
+
+    def checks_of(self, cell: Cell) -> list[str]:
+        """A wrong engine stops every cell, as a wrong key of the config does."""
+        engines = self.engine_checks if cell.site == self.site else []
+        return [*filter(None, [cell.check]), *engines]
+
+    def reference_model(self, variant: str) -> Model:
+        if variant not in self._reference_models:
+            raise not_in_study(f"Reference {variant}")
+        return self._reference_models[variant]
+
+    @cached_property
+    def _reference_models(self) -> dict[str, Model]:
+        pipelines = (request.pipeline for request in self.requests.values())
+        return {"": self.config.model} | {one.variant: one.reference for one in pipelines}
 
     def request(self, cell: str) -> Request:
         if cell in self.skipped:
@@ -50,7 +93,8 @@ class Plan:
         yield from (doubt for info in self.datasets.values() for doubt in info.doubts)
         if self.site != "local" and self.config.site not in (None, self.site):
             yield f"site.yaml names the site {self.site}, so the config's site does not."
-        yield from notes_on(self.config.model, self._fewest_fitted())
+        notes = (note for model, fewest in self._models() for note in notes_on(model, fewest))
+        yield from dict.fromkeys(notes)
 
     def skipping(self, kept: list[str]) -> Iterator[str]:
         """A warning of the skipped cells, but for those whose earlier record is `kept`."""
@@ -61,10 +105,21 @@ class Plan:
                 [f"{reasons.total()} of {len(self.requests)} cells are skipped:", *lines]
             )
 
-    def _fewest_fitted(self) -> int | None:
-        cells = [self.requests[name].cell for name in self.cells]
-        fitted = [cell.samples for cell in cells if self.datasets[cell.dataset].settings.target]
-        return min(fitted, default=None)
+    def _models(self) -> list[tuple[Model, int | None]]:
+        """Each model of mkscale's engines, with the fewest samples that a regressor of it gets."""
+        models: dict[str, Model] = {}
+        fitted: dict[str, list[int]] = defaultdict(list)
+        for name, request in self.requests.items():
+            cell, pipeline = request.cell, request.pipeline
+            if not pipeline.engine.is_own:
+                models[key := str(pipeline.settings)] = pipeline.model
+                if name not in self.skipped and self.datasets[cell.dataset].settings.target:
+                    fitted[key].append(cell.samples)
+        return [(model, min(fitted[key], default=None)) for key, model in models.items()]
+
+
+def _param_axes(config: Config) -> list[str]:
+    return list(dict.fromkeys(name for sweep in config.sweeps for name in sweep.params))
 
 
 def not_in_study(what: str) -> InputError:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mkscale.config.site import Site
-from mkscale.config.study import READING_KEYS, Config, Model, Target
+from mkscale.config.study import READING_KEYS, Model, Target
 from mkscale.config.units import size_in_bytes
+from mkscale.factory_names import module_of
 from mkscale.quantities import MATERIAL_KEYS
-from mkscale.study.axes import Cell, slug
+from mkscale.study.axes import slug
 from mkscale.study.cells import Request
 from mkscale.study.code import PACKAGE, Code, code_of, hash_of
 from mkscale.study.datasets import DatasetInfo
@@ -20,7 +21,7 @@ from mkscale.study.figure_kinds import DRAWERS, TASK_GRAPHS
 from mkscale.study.figures import Figure
 from mkscale.study.hashing import digest
 from mkscale.study.layout import Layout
-from mkscale.study.plan import not_in_study
+from mkscale.study.plan import Plan, not_in_study
 from mkscale.study.stamps import Settings
 
 # Only a timed cell makes a Dask array of a store.
@@ -76,48 +77,55 @@ def rechunk(samples: int, chunks: int) -> Recipe:
     return Recipe({"samples": samples, "chunks": chunks}, code_of("jobs.rechunk", without=_DASK))
 
 
-def reference(info: DatasetInfo, config: Config, samples: int) -> Recipe:
-    settings = {"samples": samples, "held_out": info.held_out, "model": config.model.model_dump()}
+def reference(info: DatasetInfo, model: Model, samples: int) -> Recipe:
+    settings = {"samples": samples, "held_out": info.held_out, "model": model.model_dump()}
     return Recipe(settings, code_of("jobs.reference", without=_DASK))
 
 
-def cell_settings(request: Request, info: DatasetInfo, config: Config) -> Settings:
+def cell_settings(request: Request, plan: Plan) -> Settings:
     """They cover the data too, so that a record can be judged without its inputs."""
-    cell, target = request.cell, info.settings.target
+    cell, pipeline, config = request.cell, request.pipeline, plan.config
+    info = plan.datasets[cell.dataset]
+    target = info.settings.target
     dataset: Settings = {"structures": structures(info).settings}
     if target:
         dataset["target"] = _solving(target, info) if target.property else targets(info).settings
-    if info.spacing and not config.model.has_pca:  # Two-point statistics count in voxels.
+    if info.spacing and not pipeline.has_pca:  # Two-point statistics count in voxels.
         dataset["spacing"] = info.spacing
-    return {
+    settings = {
         "cell": cell.name,
         "axes": asdict(cell),
         "dataset": dataset,
         "repeats": request.repeats,
-        "model": config.model.model_dump(),
+        "model": pipeline.settings,
         "held_out": info.held_out,
         "memory_limit_bytes": size_in_bytes(cell.memory_limit) if cell.memory_limit else None,
         "tls": config.tls,
         "trace": config.trace,
         "gpu_wrapper": config.gpu_wrapper if cell.gpus else [],
     }
+    if cell.engine in plan.engine_settings:
+        settings["made_with"] = plan.engine_settings[cell.engine]
+    if request.repeat_until:
+        settings["repeat_until"] = request.repeat_until.model_dump()
+    return settings
 
 
-def cell(
-    request: Request, info: DatasetInfo, config: Config, layout: Layout, site: Site | None
-) -> Recipe:
-    cell, settings = request.cell, cell_settings(request, info, config)
+def cell(request: Request, plan: Plan, site: Site | None) -> Recipe:
+    cell, pipeline, config, layout = request.cell, request.pipeline, plan.config, plan.layout
+    settings = cell_settings(request, plan)
     report = str(layout.record(cell.name).with_name("{worker}"))
     options: dict[str, Any] = {
-        "expected": _expected_inputs(cell, settings, layout),
+        "expected": _expected_inputs(request, settings, layout),
+        "factory": pipeline.engine.factory,
         "timeout": request.timeout,
         "dashboard": config.dashboard,
         "trace_folder": str(layout.trace(cell.name)),
         "wrapper": [word.replace("{report}", report) for word in settings["gpu_wrapper"]],
     }
     # Imports do not lead to the engine, nor to the processes that a cell starts.
-    used = [f"engines.{cell.engine}", "measure.worker_process"]
-    unused = _unused_parts(config.model)
+    used = [module_of(pipeline.engine.factory), "measure.worker_process"]
+    unused = _unused_parts(pipeline.model)
     if site and cell.nodes > 1:
         options["launch"] = site.launch(cell.nodes, cell.cores_per_node, cell.gpus)
     if cell.nodes > 1:
@@ -147,14 +155,15 @@ def figure(figure: Figure, datasets: Mapping[str, DatasetInfo]) -> Recipe:
     return Recipe(settings, code_of("jobs.plot", drawer, without=(*_DASK, *_READERS)))
 
 
-def task_graphs(model: Model) -> Recipe:
-    if not model.has_pca:
+def task_graphs(plan: Plan) -> Recipe:
+    if not plan.has_pca:
         raise not_in_study(f"Figure {TASK_GRAPHS}")
     return Recipe({}, code_of("jobs.task_graphs", without=("compute.cuda", *_DASK)))
 
 
 def page(figures: list[str]) -> Recipe:
-    assets = [f"report/page/{name}" for name in ("page.html", "page.js", "trace.js")]
+    files = sorted((PACKAGE / "report/page").iterdir())
+    assets = [f"report/page/{f.name}" for f in files if f.suffix in (".html", ".css", ".js")]
     code = code_of("jobs.page", without=_READERS) | {file: hash_of(file) for file in assets}
     return Recipe({"figures": figures}, code)
 
@@ -167,12 +176,14 @@ def _unused_parts(model: Model) -> list[str]:
     return [*unused, "model.gaussian_process"] if model.is_polynomial else unused
 
 
-def _expected_inputs(cell: Cell, settings: Settings, layout: Layout) -> dict[str, Settings]:
+def _expected_inputs(request: Request, settings: Settings, layout: Layout) -> dict[str, Settings]:
     """A record claims these settings, and so its inputs must have them."""
+    cell, pipeline = request.cell, request.pipeline
     name, dataset = slug(cell.dataset), settings["dataset"]
+    reference = {"held_out": settings["held_out"], "model": pipeline.reference.model_dump()}
     expected = {
         layout.structures(name): dataset["structures"],
-        layout.reference(name, cell.samples): {key: settings[key] for key in ("held_out", "model")},
+        layout.reference(name, cell.samples, pipeline.variant): reference,
     }
     if target := dataset.get("target"):
         expected[layout.labels(name, 0) if "property" in target else layout.targets(name)] = target

@@ -57,10 +57,11 @@ def _without_record(entry: Entry, stamps: Stamps) -> Outcome:
     layout = stamps.layout
     if entry["skipped"]:
         return Outcome(entry, "skipped", entry["skipped"])
-    if entry["check"] and (error := last_error(layout.log("check", entry["check"]))):
-        return Outcome(
-            entry, "failed", f"was not sent, since the check of the nodes failed: {error}"
-        )
+    for check in entry["checks"]:
+        if error := last_error(layout.log("check", check)):
+            checked = "an engine" if "_engine-" in check else "the nodes"
+            reason = f"was not sent, since the check of {checked} failed: {error}"
+            return Outcome(entry, "failed", reason)
     if (log := layout.log("run", entry["cell"])).exists():
         return Outcome(entry, "failed", f"{last_error(log) or 'It left no record.'} See {log}")
     if entry["awaited"]:

@@ -48,7 +48,7 @@ class Roster:
         for name, entry in self._earlier.items():
             if self.redraws or entry["axes"]["site"] != plan.site:
                 entries.setdefault(
-                    name, {**entry, "settings": None, "check": None, "awaited": False}
+                    name, {"params": {}, **entry, "settings": None, "checks": [], "awaited": False}
                 )
         return list(entries.values())
 
@@ -82,16 +82,17 @@ class Roster:
     @cached_property
     def figures(self) -> dict[str, Figure]:
         plan, kept = self._plan, set(self.kept)
-        cells = [
-            Cell(**entry["axes"])
+        entries = [
+            entry
             for entry in self.entries
             if entry["settings"] and (not entry["skipped"] or entry["cell"] in kept)
         ]
+        cells = [Cell(**entry["axes"] | {"params": entry["params"]}) for entry in entries]
         own = [
             figures_for(info, [cell for cell in cells if cell.dataset == name])
             for name, info in plan.datasets.items()
         ]
-        has_data = {"lost-time": plan.config.trace, "scores": plan.config.model.has_pca}
+        has_data = {"lost-time": plan.config.trace, "scores": plan.has_pca}
         return {
             figure.name: figure
             for figure in chain(*own, figures_across(plan.datasets, cells))
@@ -101,7 +102,7 @@ class Roster:
     @property
     def figure_names(self) -> list[str]:
         """With the task graphs, which are those of PCA and have a rule of their own."""
-        return [*self.figures, TASK_GRAPHS] if self._plan.config.model.has_pca else [*self.figures]
+        return [*self.figures, TASK_GRAPHS] if self._plan.has_pca else [*self.figures]
 
     def is_current(self, cell: str) -> bool:
         """Whether this site's cell has a record that the run would leave as it is."""
@@ -137,14 +138,15 @@ class Roster:
         if cell.site == plan.site:
             skipped = plan.skipped.get(cell.name)
         else:
-            skipped = why_impossible(cell, info, plan.config.model) or self._obstacle_of(cell)
+            skipped = why_impossible(request, info) or self._obstacle_of(cell)
         return {
             "cell": cell.name,
             "axes": asdict(cell),
+            "params": plan.params_of(request),
             "sweeps": request.sweeps,
             "skipped": skipped,
-            "settings": cell_settings(request, info, plan.config),
-            "check": cell.check,
+            "settings": cell_settings(request, plan),
+            "checks": plan.checks_of(cell),
         }
 
     def _obstacle_of(self, cell: Cell) -> str | None:
