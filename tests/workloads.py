@@ -43,9 +43,9 @@ def _hold(helpers, megabytes, seconds):
 
 
 def _peak_of(link, work):
-    link.start_peak()
+    link.start_reading()
     work()
-    return sum(link.read_peaks().values()) / 1e6
+    return sum(reading.peak_bytes for reading in link.readings().values()) / 1e6
 
 
 def spikes(link):

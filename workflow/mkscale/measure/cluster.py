@@ -12,14 +12,15 @@ from typing import Any
 import dask
 from distributed import Client, Scheduler, SpecCluster
 
-from mkscale.compute.dask_internals import known_tasks
+from mkscale.compute.dask_internals import forget_stranded, known_tasks
 from mkscale.errors import MkscaleError
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import LOOPBACK, node_name
-from mkscale.measure.pool import Process, WorkerSettings, running_workers
+from mkscale.measure.pool import Process, Workers, WorkerSettings, running_workers
 from mkscale.measure.servers import DASK_SETTINGS, ClosedScheduler, listening
 
 _PATIENCE_SECONDS = 300
+_STRANDED_SECONDS, _HOLDING_SECONDS = 0.5, 30  # in which the scheduler has forgotten nothing
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def local_cluster(
     scratch: Path,
     access: Access | None = None,
     policy: Mapping[str, Any] | None = None,
+    started: Workers | None = None,
     **more: Any,
 ) -> Iterator[Client]:
     """`more` is of `WorkerSettings`."""
@@ -73,7 +75,7 @@ def local_cluster(
     with scheduler_alone(access, policy) as client:
         address = address_of(client)
         settings = WorkerSettings(address, access.credentials, threads, memory_limit, **more)
-        with running_workers(workers, settings, access.host, scratch) as processes:
+        with running_workers(workers, settings, access.host, scratch, started) as processes:
             wait_for_workers(client, workers, _PATIENCE_SECONDS, processes)
             yield client
 
@@ -90,14 +92,21 @@ def wait_for_workers(
         waited = time.monotonic() - start
         if waited > patience or any(process.poll() is not None for process in processes):
             raise MkscaleError(f"Only {started} of {count} workers started in {waited:.0f} s.")
-        time.sleep(0.05)
+        time.sleep(0.02)
 
 
 def forget_results(client: Client, kept: set[Any]) -> None:
     """Wait until the cluster knows no task but `kept`, so that nothing can be reused."""
     gc.collect()  # a future in a reference cycle keeps its result alive
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    before: set[Any] = set()
     while left := known_tasks(client) - kept:
-        if time.monotonic() > deadline:
-            raise MkscaleError(f"The cluster still holds {left.pop()} from an earlier repeat.")
-        time.sleep(0.02)
+        if left != before:
+            before, since = left, time.monotonic()
+        elif (stalled := time.monotonic() - since) > _HOLDING_SECONDS:
+            raise MkscaleError(
+                f"The cluster still holds {left.pop()} from an earlier repeat. An engine must keep "
+                "futures and persisted arrays on its model, and not in a global or a cache."
+            )
+        elif stalled > _STRANDED_SECONDS:
+            client.run_on_scheduler(forget_stranded, list(left))
+        time.sleep(0.01)

@@ -1,8 +1,8 @@
 """Runs a cell's repeats. It is the child of the supervisor, which watches its memory."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,30 @@ from mkscale.compute.dask_internals import describe_scheduling, known_tasks
 from mkscale.errors import MkscaleError
 from mkscale.measure import cluster
 from mkscale.measure.credentials import Credentials
+from mkscale.measure.load import foreign_load
+from mkscale.measure.pool import Workers
 from mkscale.measure.servers import describe_gpu, describe_worker, release_memory
 from mkscale.measure.stages import Stage
 from mkscale.measure.supervisor import Link
 from mkscale.measure.time_shares import Profiles
+from mkscale.medians import is_within
 from mkscale.study.spec import Spec
 from mkscale.tracing.recorder import trace
 
+_MOST_REPEATS = 1000  # that `repeat_until` leads to
 
-def run_cell(link: Link, spec: Spec, scratch: Path, host: str, credentials: Credentials) -> None:
+
+def run_cell(
+    link: Link,
+    spec: Spec,
+    scratch: Path,
+    host: str,
+    credentials: Credentials,
+    started: Workers | None,
+) -> None:
+    """`started` are the workers of a cell of one node."""
     access = cluster.Access(host, credentials, spec["tls"], spec["dashboard"])
-    with _watched_cluster(link, spec, scratch, access) as client:
+    with _watched_cluster(link, spec, scratch, access, started) as client:
         stage, profiles = Stage(spec), Profiles()
         repeats = list(_repeats(link, client, stage, spec, profiles))
         seconds = spec["axes"]["threads"] * sum(repeat["seconds"] for repeat in repeats)
@@ -40,6 +53,7 @@ def run_cell(link: Link, spec: Spec, scratch: Path, host: str, credentials: Cred
             "scheduling": client.run_on_scheduler(describe_scheduling),
             "workers": workers,
             "repeats": repeats,
+            "usage": {"node_bytes": max(node.most_bytes for node in link.readings().values())},
             "holdout": stage.holdout,
         }
         if not spec["wrapper"]:
@@ -49,11 +63,11 @@ def run_cell(link: Link, spec: Spec, scratch: Path, host: str, credentials: Cred
 
 @contextmanager
 def _watched_cluster(
-    link: Link, spec: Spec, scratch: Path, access: cluster.Access
+    link: Link, spec: Spec, scratch: Path, access: cluster.Access, started: Workers | None
 ) -> Iterator[Client]:
     axes, limit = spec["axes"], spec["memory_limit_bytes"]
     workers, threads = axes["workers"], axes["threads"]
-    more = {"gpus": axes["gpus"], "wrapper": spec["wrapper"]}
+    more = {"gpus": axes["gpus"], "wrapper": spec["wrapper"], "factory": spec["factory"]}
     policy = {
         "distributed.scheduler.worker-saturation": float(axes["worker_saturation"]),
         "distributed.scheduler.work-stealing": axes["work_stealing"],
@@ -61,7 +75,7 @@ def _watched_cluster(
     if axes["nodes"] == 1:
         with (
             cluster.local_cluster(
-                workers, threads, limit, scratch, access, policy, **more
+                workers, threads, limit, scratch, access, policy, started, **more
             ) as client,
             link.watching([worker["pid"] for worker in client.run(describe_worker).values()]),
         ):
@@ -79,34 +93,62 @@ def _watched_cluster(
 def _repeats(
     link: Link, client: Client, stage: Stage, spec: Spec, profiles: Profiles
 ) -> Iterator[dict[str, Any]]:
-    shared, count = known_tasks(client), spec["repeats"]
-    # The warm-up is full size: after a small one, the first repeat is still much slower.
-    for repeat in range(count + 1):
+    shared, times = known_tasks(client), list[float]()
+
+    def prepared() -> Callable[[], object]:
         work = stage.prepare()
         cluster.forget_results(client, shared)
         client.run(release_memory)
         release_memory()
-        with profiles.noting(client, counts=repeat > 0):
-            link.start_peak()
-            start = time.perf_counter()
-            work()  # a task on a GPU returns only once the GPU has finished it
-            seconds = time.perf_counter() - start
-            peaks = link.read_peaks()
-        peak = sum(peaks.values())
-        name = f"Repeat {repeat} of {count}" if repeat else "Warm-up"
-        print(f"{name}: {seconds:.3f} s, {peak / 1e9:.2f} GB", flush=True)
-        if repeat:
-            memory = {"peak_memory_bytes": peak, "node_peak_memory_bytes": peaks}
-            if spec["axes"]["gpus"]:
-                pools = [gpu["peak_memory_bytes"] for gpu in client.run(describe_gpu).values()]
-                memory["peak_gpu_memory_bytes"] = sum(pools)
-            yield {"seconds": seconds, **memory, **stage.accuracy()}
+        return work
+
+    # The warm-up is full size: after a small one, the first repeat is still much slower.
+    _timed("Warm-up", prepared(), link, profiles.noting(client, counts=False))
+    start = time.monotonic()
+    while _needs_more(times, time.monotonic() - start, spec):
+        name = (
+            f"Repeat {len(times) + 1} of {'at least ' * ('repeat_until' in spec)}{spec['repeats']}"
+        )
+        repeat = _timed(name, prepared(), link, profiles.noting(client, counts=True))
+        times.append(repeat["seconds"])
+        if spec["axes"]["gpus"]:
+            pools = [gpu["peak_memory_bytes"] for gpu in client.run(describe_gpu).values()]
+            repeat["peak_gpu_memory_bytes"] = sum(pools)
+        yield repeat | stage.accuracy()
     if spec["trace"]:  # in a run of its own, so that it disturbs no timing
-        work = stage.prepare()
-        cluster.forget_results(client, shared)
+        work = prepared()
         with trace(client) as recording:
             work()
-        recording.save(spec["trace_folder"])
+        if profiles.tasks.total():  # A user's engine may leave the workers without any.
+            recording.save(spec["trace_folder"])
+
+
+def _timed(
+    name: str, work: Callable[[], object], link: Link, noting: AbstractContextManager[None]
+) -> dict[str, Any]:
+    with noting:
+        link.start_reading()
+        start = time.perf_counter()
+        work()  # a task on a GPU returns only once the GPU has finished it
+        seconds = time.perf_counter() - start
+        readings = link.readings()
+    peaks = {node: reading.peak_bytes for node, reading in readings.items()}
+    print(f"{name}: {seconds:.3f} s, {sum(peaks.values()) / 1e9:.2f} GB", flush=True)
+    return {
+        "seconds": seconds,
+        "peak_memory_bytes": sum(peaks.values()),
+        "node_peak_memory_bytes": peaks,
+        "foreign_load": foreign_load(reading.cpu for reading in readings.values()),
+    }
+
+
+def _needs_more(times: list[float], elapsed: float, spec: Spec) -> bool:
+    if len(times) < spec["repeats"]:
+        return True
+    aim = spec.get("repeat_until")
+    if not aim or elapsed >= aim["or_after"] or len(times) >= _MOST_REPEATS:
+        return False
+    return not is_within(times, aim["within"])
 
 
 def _check_threads(workers: list[dict[str, Any]], axes: dict[str, Any]) -> None:

@@ -22,19 +22,19 @@ class PeakMemory:
     def __init__(self, root: int, apart: Collection[int] = ()) -> None:
         """The children named in `apart` do not count, nor do their descendants."""
         top = psutil.Process(root)
-        self._processes = [top]
+        self.processes = [top]
         for child in top.children():
             if child.pid not in apart:
                 with suppress(psutil.NoSuchProcess):
-                    self._processes += [child, *child.children(recursive=True)]
-        self._counted_again = sum(map(_shared_bytes, self._processes))
+                    self.processes += [child, *child.children(recursive=True)]
+        self._counted_again = sum(map(_shared_bytes, self.processes))
         self.peak = 0
         self.sample()
         self.peak = 0  # that sample held the marks from before
 
     def sample(self) -> dict[int, int]:
         """The most that each process held since the last call. One that has ended holds 0."""
-        held = {process.pid: _recent_high(process) for process in self._processes}
+        held = {process.pid: _recent_high(process) for process in self.processes}
         self.peak = max(self.peak, sum(held.values()) - self._counted_again)
         return held
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from mkscale.compute.gpus import granted
 from mkscale.errors import MkscaleError
@@ -28,30 +29,53 @@ class WorkerSettings:
     memory_limit: int | None
     gpus: int = 0  # of this node, which its workers share
     wrapper: Sequence[str] = ()  # a command to start each one under; {worker} is filled in
+    factory: str = ""  # of the cell's engine
+
+
+class Workers:
+    """They start at once, and import while they wait for `connect`. Leaving the context ends them.
+
+    They have no nanny, whose restart would pass a rerun off as one slow run.
+    """
+
+    def __init__(
+        self, count: int, gpus: int = 0, wrapper: Sequence[str] = (), factory: str = ""
+    ) -> None:
+        environments = granted().shared_out(gpus, count) if gpus else [{}] * count
+        self._wrapper = wrapper
+        self.processes = [_start(wrapper, index, own) for index, own in enumerate(environments)]
+        self._send({"factory": factory})
+
+    def connect(self, settings: WorkerSettings, host: str, scratch: Path) -> None:
+        # A command line would show the key to everyone.
+        self._send({"settings": asdict(settings), "host": host, "scratch": str(scratch)})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if self._wrapper and not failure:
+                _let_finish(self.processes, self._wrapper[0])
+        finally:
+            for process in self.processes:
+                with process:
+                    process.kill()
+
+    def _send(self, order: dict[str, Any]) -> None:
+        for process in self.processes:
+            assert process.stdin is not None
+            with suppress(BrokenPipeError):  # Waiting for the workers will report that.
+                process.stdin.write(json.dumps(order).encode() + b"\n")
 
 
 @contextmanager
 def running_workers(
-    count: int, settings: WorkerSettings, host: str, scratch: Path
+    count: int, settings: WorkerSettings, host: str, scratch: Path, started: Workers | None = None
 ) -> Iterator[list[Process]]:
-    """They have no nanny, whose restart would pass a rerun off as one slow run."""
-    environments = granted().shared_out(settings.gpus, count) if settings.gpus else [{}] * count
-    order = {"settings": asdict(settings), "host": host, "scratch": str(scratch)}
-    processes: list[Process] = []
-    try:
-        for index, own in enumerate(environments):
-            processes.append(process := _start(settings.wrapper, index, own))
-            assert process.stdin is not None
-            with suppress(BrokenPipeError):  # waiting for the workers will report that
-                # A command line would show the key to everyone.
-                process.stdin.write(json.dumps(order).encode() + b"\n")
-        yield processes
-        if settings.wrapper:
-            _let_finish(processes, settings.wrapper[0])
-    finally:
-        for process in processes:
-            with process:
-                process.kill()
+    with started or Workers(count, settings.gpus, settings.wrapper, settings.factory) as workers:
+        workers.connect(settings, host, scratch)
+        yield workers.processes
 
 
 def _start(wrapper: Sequence[str], index: int, environment: dict[str, str]) -> Process:

@@ -20,13 +20,14 @@ from mkscale.measure.memory import catches_spikes
 from mkscale.measure.network import node_name
 
 _PACKAGES = ["numpy", "scipy", "scikit-learn", "dask", "distributed", "zarr", "llvmlite"]
-_ENGINE_PACKAGES = {"pymks": ["pymks", "dask-ml", "dask-glm"]}
+_DASK_ML = ["pymks", "dask-ml", "dask-glm"]
 
 
-def provenance(engine: str) -> dict[str, Any]:
+def provenance(factory: str) -> dict[str, Any]:
     versions = {"python": platform.python_version(), "mkscale": mkscale.__version__}
-    for package in _PACKAGES + _ENGINE_PACKAGES.get(engine, []):
-        versions[package] = metadata.version(package)
+    for package in _PACKAGES if factory == "spectral" else [*_PACKAGES, *_DASK_ML]:
+        with suppress(metadata.PackageNotFoundError):  # A user's factory needs few of them.
+            versions[package] = metadata.version(package)
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "host": socket.gethostname(),

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import mean_absolute_error, r2_score
 
 from mkscale.compute.arrays import Array
 from mkscale.data.store import Store, even_rows
-from mkscale.engines.base import Engine, engine_class
+from mkscale.engines.base import Engine, EngineWithPca, engine_class
 from mkscale.files import read_json
 from mkscale.study.spec import Spec, input_of
+
+_WILDEST = 1e100  # A larger miss could overflow as it is squared.
 
 
 class Stage:
@@ -29,7 +30,7 @@ class Stage:
         self._accuracy: dict[str, Any] | None = None
         self.holdout: dict[str, list[Any]] = {}
         if self._axes["stage"] == "pca":
-            self._features = self._engine.features(self._training())
+            self._features = self._with_pca.features(self._training())
         if self._axes["stage"] == "predict":
             self._engine.fit(self._training(), self._training_targets())
             self._engine.settle()
@@ -41,7 +42,7 @@ class Stage:
             return lambda: self._engine.predict(self._training())
         self._engine = self._new_engine()
         if self._axes["stage"] == "pca":
-            return lambda: self._engine.fit_pca(self._features)
+            return lambda: self._with_pca.fit_pca(self._features)
         return lambda: self._engine.fit(self._training(), self._training_targets())
 
     def accuracy(self) -> dict[str, Any]:
@@ -49,13 +50,18 @@ class Stage:
         if self._accuracy is not None:
             return self._accuracy
         if self._axes["stage"] == "pca" and self._targets is not None:
-            self._engine.fit_regression(self._training_targets())
+            self._with_pca.fit_regression(self._training_targets())
         self._engine.settle()
         return self._score()
 
+    @property
+    def _with_pca(self) -> EngineWithPca:
+        assert isinstance(self._engine, EngineWithPca)  # Planning skips stage pca otherwise.
+        return self._engine
+
     def _new_engine(self) -> Engine:
         phases = len(self._dataset.attributes["phases"])
-        engine, spacing = engine_class(self._axes["engine"]), self._spec["dataset"].get("spacing")
+        engine, spacing = engine_class(self._spec["factory"]), self._spec["dataset"].get("spacing")
         return engine(self._spec["model"], phases, self._axes["device"], spacing)
 
     def _training(self) -> Array:
@@ -93,7 +99,14 @@ class Stage:
         if self._targets is not None and predictions is not None:
             columns |= {"target": self._targets[rows], "prediction": predictions}
             if np.isfinite(predictions).all():
-                accuracy["r2"] = float(r2_score(self._targets[rows], predictions))
-                accuracy["mae"] = float(mean_absolute_error(self._targets[rows], predictions))
+                accuracy |= _errors(self._targets[rows], predictions)
         self.holdout = {name: column.tolist() for name, column in columns.items()}
         return accuracy
+
+
+def _errors(targets: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
+    """An engine's environment need not have scikit-learn."""
+    misses = (predictions - targets).clip(-_WILDEST, _WILDEST)
+    # Like scikit-learn, this gives equal targets an R² of 0, or of 1 if they are hit.
+    unexplained = np.mean(misses**2) / targets.var() if np.ptp(targets) else misses.any()
+    return {"r2": 1 - float(unexplained), "mae": float(abs(misses).mean())}

@@ -9,7 +9,6 @@ import os
 import signal
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from typing import Any
 from mkscale.errors import MkscaleError
 from mkscale.measure.network import node_name
 from mkscale.measure.nodes.leader import Nodes
-from mkscale.measure.watch import TICK_SECONDS, NodeWatch, OverLimit
+from mkscale.measure.watch import TICK_SECONDS, NodeWatch, OverLimit, Reading
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,12 @@ class Link:
         finally:
             self._ask("unwatch")
 
-    def start_peak(self) -> None:
-        self._ask("start_peak")
+    def start_reading(self) -> None:
+        self._ask("start_reading")
 
-    def read_peaks(self) -> dict[str, int]:
+    def readings(self) -> dict[str, Reading]:
         """Each node's, by its name."""
-        return dict(self._ask("read_peak"))
+        return dict(self._ask("reading"))
 
     def finish(self, result: dict[str, Any]) -> None:
         self._ask("finish", result)
@@ -128,12 +127,14 @@ def _serve(request: str, payload: Any, here: NodeWatch, nodes: Nodes | None) -> 
         here.watch([])
     else:
         answers = nodes.ask(request) if nodes else {}
-        if request == "read_peak":
-            return dict(Counter(answers) + Counter({node_name(): here.read_peak()}))
+        if request == "reading":
+            readings = {name: Reading.of(sent) for name, sent in answers.items()}
+            own, agents = here.reading(), readings.get(node_name())
+            return readings | {node_name(): agents.plus(own) if agents else own}
         if request == "watch":
             here.watch(payload)
         else:
-            here.start_peak()
+            here.start_reading()
     return None
 
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -14,21 +15,25 @@ from typing import Any
 
 from mkscale.compute.gpus import Gpus
 from mkscale.errors import InputError
+from mkscale.factory_names import make_importable
 from mkscale.files import replacing, write_json
 from mkscale.measure.credentials import Credentials
 from mkscale.measure.environment import cell_environment
 from mkscale.measure.network import LOOPBACK
 from mkscale.measure.nodes.leader import joined_nodes
+from mkscale.measure.pool import Workers
 from mkscale.measure.provenance import describe_node, provenance
 from mkscale.measure.supervisor import Link, supervise
 from mkscale.study.axes import Cell
 from mkscale.study.machine import Machine
 from mkscale.study.spec import Spec
 
+_RECORDED = ("repeats", "repeat_until", "held_out", "model", "made_with")
+
 
 def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
     """Time one cell on a Dask cluster of its own."""
-    cell = Cell(**spec["axes"])
+    cell, start = Cell(**spec["axes"]), time.monotonic()
     here = Machine.here()
     # Each of several nodes is checked for its own share of the workers as it joins.
     if obstacle := here.node_obstacle(cell, 0) if "launch" in spec else here.obstacle(cell):
@@ -41,7 +46,7 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
     # The child is killed when done, and Python would warn as it clears away its locks.
     os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker:UserWarning"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that cleaning up happens
-    machine = provenance(cell.engine)
+    machine = provenance(spec["factory"])
     credentials = Credentials.new()
     with (
         tempfile.TemporaryDirectory(prefix="mkscale-") as scratch,
@@ -62,6 +67,8 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
     machine["gpu_model"] = " + ".join(sorted({gpu["model"] for gpu in used})) or None
     machine["cpu_model"] = " + ".join(sorted({node["cpu_model"] for node in machine["nodes"]}))
     result = {"repeats": [], **outcome.result}
+    if "usage" in result:
+        result["usage"]["seconds"] = time.monotonic() - start
     columns = result.pop("holdout", None) or {"sample": []}
     with replacing(holdout) as path, path.open("w", newline="") as file:
         csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
@@ -69,7 +76,7 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
         "cell": spec["cell"],
         "status": outcome.status,
         "reason": outcome.reason,
-        "settings": spec["axes"] | {key: spec[key] for key in ("repeats", "held_out", "model")},
+        "settings": spec["axes"] | {key: spec[key] for key in _RECORDED if key in spec},
         **{key: spec[key] for key in ("timeout", "tls", "dashboard", "code_hash", "fingerprint")},
         "wrapper": spec["wrapper"],
         **machine,
@@ -80,14 +87,18 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
 
 
 def _drive(link: Link, spec: Spec, **arguments: Any) -> None:
-    if spec["axes"]["engine"] != "pymks":
+    axes, started = spec["axes"], None
+    if axes["nodes"] == 1:  # They import while this process does.
+        started = Workers(axes["workers"], axes["gpus"], spec["wrapper"], spec["factory"])
+    make_importable(spec["factory"])
+    if spec["factory"] == "spectral":
         # dask.array would load it, and numba with it, wherever dask-ml is installed.
         sys.modules["sparse"] = None  # type: ignore[assignment]
     gc.disable()  # collecting would take a third of the imports' time
     from mkscale.engines.base import engine_class
     from mkscale.measure.driver import run_cell  # only the child pays for these imports
 
-    engine_class(spec["axes"]["engine"])
+    engine_class(spec["factory"])
     gc.freeze()  # each repeat collects twice, and need not walk through all that was imported
     gc.enable()
-    run_cell(link, spec, **arguments)
+    run_cell(link, spec, started=started, **arguments)

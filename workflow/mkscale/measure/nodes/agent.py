@@ -63,13 +63,13 @@ def _host_workers(channel: Channel, credentials: Credentials, interface: str | N
                 break
             if request == "watch":
                 watch.watch([_innermost(worker.pid) for worker in workers])
-            elif request == "start_peak":
-                watch.start_peak()
+            elif request == "start_reading":
+                watch.start_reading()
             elif any(worker.poll() is not None for worker in workers):
                 raise MkscaleError("A worker ended; any cause that it gave is above.")
             if request:
-                channel.send(peak=watch.read_peak() if request == "read_peak" else None)
-    channel.send(peak=None)
+                channel.send(reading=watch.reading() if request == "reading" else None)
+    channel.send(reading=None)
 
 
 def _innermost(pid: int) -> int:

@@ -58,7 +58,7 @@ class Nodes:
         for name, channel in self._channels.items():
             with _talking_to(name):
                 channel.send(request=request)
-        return {name: self._answer(name)["peak"] for name in self._channels}
+        return {name: self._answer(name)["reading"] for name in self._channels}
 
     def stop_workers(self) -> None:
         """And wait for their wrappers."""
