@@ -4,8 +4,8 @@ import pytest
 from scipy.stats import binom
 
 from in_process import Study
-from mkscale.analysis.summary import median_interval
 from mkscale.csv_files import read_table
+from mkscale.medians import median_interval
 from studies import site_of, small_study
 from tables import build_tables, made_up_record
 

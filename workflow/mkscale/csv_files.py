@@ -6,8 +6,10 @@ import pandas as pd
 
 from mkscale.files import replacing
 
+PARAM = "param_"  # starts the column of each axis under `params`
 _TEXT = [
     "cell",
+    "engine",
     "dataset",
     "site",
     "cpu_model",
@@ -26,21 +28,30 @@ _FORMULA = r"'*[=+\-@\t\r]"
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     guarded = {
-        name: table[name].astype("string").str.replace(f"^({_FORMULA})", r"'\1", regex=True)
-        for name in table.columns.intersection(_WRITTEN_TEXT)
+        name: table[name].astype("string").str.replace(_guarded(name), r"'\1", regex=True)
+        for name in _text_columns(table.columns, _WRITTEN_TEXT)
     }
     with replacing(path) as partial:
         table.assign(**guarded).to_csv(partial, index=False, errors="backslashreplace")
 
 
 def read_table(path: Path) -> pd.DataFrame:
+    texts = _text_columns(pd.read_csv(path, nrows=0).columns, _TEXT)
     # Only an empty cell is missing: a dataset may be called NA or 007.
     table = pd.read_csv(
-        path, dtype=dict.fromkeys(_TEXT, "string"), keep_default_na=False, na_values=[""]
+        path, dtype=dict.fromkeys(texts, "string"), keep_default_na=False, na_values=[""]
     )
-    return table.assign(
-        **{name: unguarded(table[name]) for name in table.columns.intersection(_TEXT)}
-    )
+    return table.assign(**{name: unguarded(table[name]) for name in texts})
+
+
+def _guarded(column: str) -> str:
+    """A param may be a negative number, which is no formula."""
+    spared = r"(?!-[\d.]+(?:e[-+]?\d+)?$)" if column.startswith(PARAM) else ""
+    return f"^{spared}({_FORMULA})"
+
+
+def _text_columns(columns: pd.Index, known: list[str]) -> list[str]:
+    return [name for name in columns if name in known or str(name).startswith(PARAM)]
 
 
 def unguarded(column: pd.Series) -> pd.Series:

@@ -9,6 +9,8 @@ from typing import Any
 import pandas as pd
 
 from mkscale.analysis.settings import SETTINGS, USUAL_MODEL
+from mkscale.csv_files import PARAM
+from mkscale.medians import is_within
 from mkscale.study.records import Outcome, Record
 
 MEASURES = [
@@ -21,21 +23,27 @@ MEASURES = [
     "singular_value_error",
 ]
 _COLUMNS = ["cell", *SETTINGS, "repeat", "status", "reason", *MEASURES]
-_COLUMNS += ["converged", "flag", "hosts", "mps", "sweeps"]
+_COLUMNS += ["converged", "flag", "hosts", "mps", "sweeps", "foreign_load"]
+_HIGH_LOAD = 0.1  # of the cores, in a repeat that counts as disturbed
+_TICK_SECONDS = 0.01  # The system counts CPU time in these steps.
+_MANY_DISTURBED = 0.25  # of the repeats; fewer hardly move the median
 
 
 def runs_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
     mixed = _mixed_versions(outcomes)
+    params = dict.fromkeys(PARAM + name for one in outcomes for name in one.entry["params"])
     rows = [
         {"cell": cell["cell"], **cell["axes"], "sweeps": "; ".join(cell["sweeps"]), **row}
+        | {PARAM + name: text for name, text in cell["params"].items()}
         for outcome, cell in ((outcome, outcome.entry) for outcome in outcomes)
         for row in _rows(outcome, mixed.get(_comparable(outcome), []))
     ]
-    types = dict.fromkeys(MEASURES, "float64") | {"converged": "boolean", "mps": "boolean"}
+    types = dict.fromkeys([*MEASURES, "foreign_load"], "float64") | dict.fromkeys(params, "string")
+    types |= {"converged": "boolean", "mps": "boolean"}
     types |= dict.fromkeys(
         ["repeat", "peak_memory_bytes", "peak_gpu_memory_bytes", "hosts"], "Int64"
     )
-    return pd.DataFrame(rows, columns=_COLUMNS).astype(types)
+    return pd.DataFrame(rows, columns=[*_COLUMNS, *params]).astype(types)
 
 
 def _rows(outcome: Outcome, mixed: list[str]) -> Iterator[dict[str, Any]]:
@@ -60,8 +68,10 @@ def _model_of(outcome: Outcome) -> dict[str, str]:
 
 
 def _comparable(outcome: Outcome) -> tuple[str, ...]:
-    """No table or figure forms a ratio of two cells that differ in these."""
-    return tuple(outcome.entry["axes"][name] for name in ("site", "dataset", "stage"))
+    """Ratios are formed within these. An engine's own environment differs on purpose."""
+    made_with = (outcome.record or {}).get("settings", {}).get("made_with", {})
+    environment = made_with.get("python") or made_with.get("conda") or ""
+    return (*(outcome.entry["axes"][name] for name in ("site", "dataset", "stage")), environment)
 
 
 def _mixed_versions(outcomes: Sequence[Outcome]) -> dict[tuple[str, ...], list[str]]:
@@ -83,6 +93,17 @@ def _flags_of_cell(axes: Mapping[str, Any], record: Record) -> Iterator[str]:
     cores = [node.get("physical_cores", math.inf) for node in record.get("nodes", [])]
     if cores and sum(cores) < axes["workers"] * axes["threads"]:
         yield "workers shared cores, as hardware threads"
+    repeats = record["repeats"]
+    if sum(map(_was_disturbed, repeats)) >= _MANY_DISTURBED * len(repeats):
+        yield "disturbed by other work"
+    aim = record["settings"].get("repeat_until")
+    if aim and not is_within([repeat["seconds"] for repeat in repeats], aim["within"]):
+        yield f"interval not within {100 * aim['within']:g}%"
+
+
+def _was_disturbed(repeat: Mapping[str, Any]) -> bool:
+    """A short repeat needs more, since a few ticks are rounding."""
+    return (repeat.get("foreign_load") or 0) > _HIGH_LOAD + 3 * _TICK_SECONDS / repeat["seconds"]
 
 
 def _flags_of_repeat(repeat: Mapping[str, Any]) -> Iterator[str]:

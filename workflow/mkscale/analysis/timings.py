@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from mkscale.analysis.settings import SETTINGS, USUAL_MODEL, default_of
-from mkscale.csv_files import unguarded
+from mkscale.analysis.settings import SETTINGS, USUAL_MODEL, default_of, params_in, settings_in
+from mkscale.csv_files import PARAM, unguarded
 from mkscale.data.tables import Row, Table, folded, number_in, read_table, refuse_ambiguous_marks
 from mkscale.errors import InputError
 
@@ -16,20 +16,24 @@ _NEEDED = ["samples", "chunks", "workers", "seconds"]
 _COUNTS = {"samples": 1, "chunks": 1, "workers": 1, "threads": 1, "nodes": 1, "gpus": 0}  # least
 _MEASURES = ["seconds", "peak_memory_bytes", "r2", "r2_volume_fraction", "singular_value_error"]
 _LARGEST = 1e18
-_USUAL = {"stage": "fit", "engine": "spectral"}
+USUAL = {"stage": "fit", "engine": "spectral"}
 
 
 def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataFrame:
     """The rows that have the values in `where`. Those whose status is not ok have no seconds."""
     table = read_table(path, "samples")
-    names = [name.replace(" ", "_") for name in table.header]
+    names = [
+        # A param is an argument's name, where case counts.
+        PARAM + title.strip()[len(PARAM) :] if name.startswith(PARAM) else name.replace(" ", "_")
+        for name, title in zip(table.header, table.titles, strict=True)
+    ]
     if missing := [name for name in _NEEDED if name not in names]:
         hint = " Give runs.csv, not summary.csv." * ("median_seconds" in names)
         raise InputError(f"{path} has no column {missing[0]}. It needs {', '.join(_NEEDED)}.{hint}")
     refuse_ambiguous_marks(table, names.index("seconds"))
     columns = {}
     for position, name in enumerate(names):
-        if name in columns and name in (*SETTINGS, *_MEASURES):
+        if name in columns and name in (*SETTINGS, *_MEASURES, *params_in(names)):
             raise InputError(f"{path} has the column {name} twice. Rename one.")
         columns[name] = unguarded(pd.Series([row[position] for row in table.rows], dtype="string"))
     texts = pd.DataFrame(columns)
@@ -39,7 +43,12 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
     texts = _having(path, texts, where or {})
     runs = texts[settings_in(texts)].replace("", None).astype(object)
     runs = runs.drop(columns=[n for n in runs if n != "memory_limit" and runs[n].isna().all()])
-    for name in runs.columns.intersection(["stage", "engine", "device", "layout", *USUAL_MODEL]):
+    words = ["stage", "device", "layout", *USUAL_MODEL]
+    if "cell" in texts:  # A study has written it, and so has spelled each engine in one way.
+        runs["usual_params"] = ~texts["cell"].str.contains(f"_{PARAM}")
+    else:
+        words.append("engine")
+    for name in runs.columns.intersection(words):
         runs[name] = runs[name].str.lower()
     for name in (*_COUNTS, *_MEASURES):
         cells = texts[name].items() if name in texts else []
@@ -80,7 +89,7 @@ def _value(table: Table, row: Row, name: str, text: str) -> float:
 def _having(path: Path, texts: pd.DataFrame, where: Mapping[str, str]) -> pd.DataFrame:
     for name, value in where.items():
         if name not in texts:
-            if name in _USUAL or str(default_of(name)) == value:
+            if name in USUAL or str(default_of(name)) == value:
                 continue  # a table without the column has one stage and one engine
             raise InputError(f"{path} has no column {name}. It has {', '.join(texts.columns)}.")
         exact = texts[name] == value
@@ -93,16 +102,14 @@ def _having(path: Path, texts: pd.DataFrame, where: Mapping[str, str]) -> pd.Dat
     return texts
 
 
-def settings_in(runs: pd.DataFrame) -> list[str]:
-    return [name for name in SETTINGS if name in runs]
-
-
 def narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """With one value of each of those settings: where there are several, the usual one."""
     for name in names:
         if runs[name].nunique(dropna=False) > 1:
-            usual = _USUAL.get(name, default_of(name, "") if name != "site" else "")
+            usual = USUAL.get(name, default_of(name, "") if name != "site" else "")
             found = runs[name].isna() if usual is None else runs[name].astype(str) == str(usual)
+            if name.startswith(PARAM) and "usual_params" in runs:
+                found = runs[name].isin(runs[name][runs["usual_params"]].head(1))
             if not found.any():
                 raise InputError(
                     f"{path} has several values of {name}: {_listed(runs[name])}. "

@@ -7,8 +7,8 @@ from dataclasses import asdict, fields
 
 from mkscale.analysis.scaling import wording
 from mkscale.analysis.scaling.advice import Advice, Question, advice_for
-from mkscale.analysis.scaling.model import ScalingModel
-from mkscale.analysis.scaling.series import SERIES
+from mkscale.analysis.scaling.model import ScalingModel, series_settings
+from mkscale.analysis.settings import counted, setting_in_words
 from mkscale.analysis.timings import narrowed, read_timings
 from mkscale.errors import InputError
 
@@ -19,7 +19,7 @@ def advise(given: Namespace) -> int:
     runs = read_timings(given.runs, where)
     if (timed := runs[runs["status"] == "ok"]).empty:
         raise InputError(f"{given.runs} has no such run with seconds and the status 'ok'.")
-    shared = [name for name in SERIES if name in timed]
+    shared = series_settings(timed)
     timed = narrowed(given.runs, timed, shared)
     model = ScalingModel(runs.merge(timed[shared].head(1)))
     question = Question(**{field.name: getattr(given, field.name) for field in fields(Question)})
@@ -40,11 +40,9 @@ def _paragraphs(advice: Advice, question: Question) -> list[str]:
     aim = "Cheapest in time" if question.deadline else "Fastest"
     rows = {
         "For": ", ".join(
-            filter(
-                None, [wording.counted(advice.samples, "samples"), wording.subject(advice.settings)]
-            )
+            filter(None, [counted(advice.samples, "samples"), wording.subject(advice.settings)])
         ),
-        "Setting" if question.chunks and question.workers else aim: wording.setting(advice),
+        "Setting" if question.chunks and question.workers else aim: setting_in_words(vars(advice)),
         **wording.forecast_rows(advice),
     }
     table = "\n".join(f"{label:<18}{text}" for label, text in rows.items())

@@ -6,10 +6,12 @@ from argparse import Namespace
 import numpy as np
 import pandas as pd
 
-from mkscale.analysis.comparison import CONFIDENCE, REGRESSIONS, compared, matching_keys
+from mkscale.analysis.comparison import REGRESSIONS, compared, matching_keys
 from mkscale.analysis.scaling.terms import SIZES
-from mkscale.analysis.timings import narrowed, read_timings, settings_in
+from mkscale.analysis.settings import settings_in
+from mkscale.analysis.timings import narrowed, read_timings
 from mkscale.errors import InputError
+from mkscale.medians import CONFIDENCE
 
 _NUMBERS = ["seconds_old", "seconds_new", "ratio", "ratio_low", "ratio_high", "memory_ratio"]
 
@@ -42,6 +44,7 @@ def _table(cells: pd.DataFrame, keys: list[str]) -> str:
     def text(column: str, form: str) -> pd.Series:
         return cells[column].map(lambda value: "-" if pd.isna(value) else format(value, form))
 
+    is_tie = cells["ratio_low"].notna() & ~cells["findings"].map(bool)
     columns = {
         "old s": text("seconds_old", ".4g"),
         "new s": text("seconds_new", ".4g"),
@@ -49,7 +52,7 @@ def _table(cells: pd.DataFrame, keys: list[str]) -> str:
         "low": text("ratio_low", ".2f"),
         "high": text("ratio_high", ".2f"),
         "memory": text("memory_ratio", ".2f"),
-        "finding": cells["findings"].map(", ".join),
+        "finding": cells["findings"].map(", ".join).where(~is_tie, "tie"),
     }
     return cells[names].fillna("-").assign(**columns).to_string(index=False)
 
@@ -64,7 +67,7 @@ def _conclusions(cells: pd.DataFrame, unmatched: int, threshold: float) -> list[
         lines.append(f"Cells left out, as they are not timed in both: {unmatched}.")
     if judged.empty:
         return [*lines, "Without repeats or more cells, the noise is unknown: no time was judged."]
-    smallest = max(threshold / 100, (judged["ratio_high"] / judged["ratio"]).median() - 1)
+    smallest = max(threshold / 100, (judged["ratio"] / judged["ratio_low"]).median() - 1)
     return [
         *lines,
         f"Overall, new/old is {np.exp(np.log(judged['ratio']).mean()):.2f} (geometric mean).",

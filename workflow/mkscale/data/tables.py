@@ -8,6 +8,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
@@ -40,9 +41,13 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     path: Path
-    header: list[str]  # folded
+    titles: list[str]
     rows: list[Row]
     delimiter: str | None  # a workbook has none
+
+    @cached_property
+    def header(self) -> list[str]:
+        return list(map(folded, self.titles))
 
     @property
     def is_of_labels(self) -> bool:
@@ -133,7 +138,7 @@ def _under_header(path: Path, delimiter: str | None, rows: list[Row], column: st
     widest = max(headers, key=lambda index: sum(map(bool, rows[index].cells)))
     index = next(filter(has_number_below, headers), widest)
     body = takewhile(lambda row: (row[0], row[1]) != _DREAM3D_LISTS, rows[index + 1 :])
-    return Table(path, list(map(folded, rows[index].cells)), list(body), delimiter)
+    return Table(path, list(rows[index].cells), list(body), delimiter)
 
 
 def _splittings(path: Path) -> Iterator[tuple[str | None, list[Row]]]:

@@ -1,7 +1,7 @@
 """The few lines that end a run."""
 
 import csv
-import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from mkscale.files import read_json
 from mkscale.study.axes import slug
 from mkscale.study.layout import Layout
 
+_WIDTH = 90
 _CHANCE_R2, _CHANCE_HELD_OUT_R2 = 0.25, 0.5
 _MISPAIRED = (
     "Not even the volume fraction predicts the targets of {}, so they may be mispaired with the "
@@ -24,18 +25,9 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
     counts = Counter(cell["status"] for cell in cells)
     timed = [cell for cell in cells if cell["status"] == "ok"]
     lines = [("Cells", ", ".join(f"{count} {status}" for status, count in counts.items()))]
-    if scaled := [cell for cell in timed if cell["baseline_workers"] not in ("", cell["workers"])]:
-        best = max(scaled, key=lambda cell: float(cell["speedup"]))
-        workers = f"{best['workers']} workers against {best['baseline_workers']}"
-        lines.append(
-            ("Speed-up", f"at best {float(best['speedup']):.2f}×, {workers} ({best['cell']})")
-        )
-    if len({cell["engine"] for cell in timed}) > 1 and (ratios := _engine_ratios(layout)):
-        lines.append(("Engines", f"pymks time ÷ spectral time: {ratios}"))
-    if scored := [cell for cell in timed if cell["r2"]]:
-        best = max(scored, key=lambda cell: float(cell["r2"]))
-        alone = f"volume fraction alone {float(best['r2_volume_fraction']):.3f}"
-        lines.append(("Accuracy", f"best held-out R² {float(best['r2']):.3f} ({alone})"))
+    found, command = _conclusions(layout) if timed else ([], None)
+    lines += found
+    scored = [cell for cell in timed if cell["r2"]]
     lines += [("Warning", _MISPAIRED.format(name)) for name in _unpredictable(scored, layout)]
     flags = Counter(f"{cell['engine']}: {cell['flag']}" for cell in timed if cell["flag"])
     lines += [("Flagged", f"{count} × {flag}") for flag, count in flags.items()]
@@ -46,11 +38,8 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
         lines.append(("Figures", f"{layout.figures}/ ({drawn}, each as PNG and PDF)"))
     if layout.report in made:
         lines.append(("Report", str(layout.report)))
-    if timed:
-        command = ["mkscale", "advise", str(layout.runs), "--samples", "N"]
-        if len(sites := sorted({cell["site"] for cell in timed}, key="local".__eq__)) > 1:
-            command += ["--where", f"site={sites[0]}"]
-        lines.append(("Next", shlex.join(command)))
+    if command:
+        lines.append(("Next", f"{command} N"))
     return "\n".join(["", *(f"{label:<9} {text}" for label, text in lines), ""])
 
 
@@ -67,9 +56,19 @@ def _unpredictable(scored: list[dict[str, str]], layout: Layout) -> list[str]:
     ]
 
 
-def _engine_ratios(layout: Layout) -> str:
-    from mkscale.analysis.summary import engine_ratios  # pandas would slow every dry run
+def _conclusions(layout: Layout) -> tuple[list[tuple[str, str]], str]:
+    """The report's first ones, and the command that advises on its first model."""
+    from mkscale.analysis.conclusions import conclusions  # It would slow every dry run.
+    from mkscale.analysis.scaling.model import models_of
+    from mkscale.analysis.scaling.wording import advise_command
     from mkscale.csv_files import read_table
 
-    found = engine_ratios(read_table(layout.summary))
-    return ", ".join(f"{stage} {ratios}" for stage, ratios in found.items())
+    summary, models = read_table(layout.summary), models_of(read_table(layout.runs))
+    lines = []
+    for topic, found in conclusions(summary, models).items():
+        if first := next(found, None):
+            details = textwrap.wrap(f"{first.evidence} {first.sureness}", _WIDTH)
+            lines += [(topic, first.answer), *(("", line) for line in details)]
+    timed = summary[summary["status"] == "ok"]
+    settings = models[0].settings if models else timed.iloc[0].dropna().to_dict()
+    return lines, advise_command(layout.runs, settings, summary)

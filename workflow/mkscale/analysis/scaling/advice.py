@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mkscale.analysis.scaling.choice import Choice, choose, is_among, measured_ties, nearest_cells
 from mkscale.analysis.scaling.coverage import cells_to_run, covers, extrapolation
 from mkscale.analysis.scaling.model import ScalingModel
 from mkscale.analysis.scaling.requests import request_lines
 from mkscale.analysis.scaling.terms import SIZES
+from mkscale.analysis.settings import setting_in_words
 from mkscale.config.units import size_in_bytes
 from mkscale.errors import InputError
 
 _POOR = 0.2  # a cross-validated error that deserves a warning
-_TIE = 1.005  # of settings this close to the best, the smallest is taken
+_SETTING = ["chunks", "workers", "threads", "nodes"]
+_FURTHEST_TRIAL = 4  # times the nearest measured size
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,9 @@ class Advice:
     memory_error: float | None = None
     slurm: list[str] | None = None
     pbs: list[str] | None = None
+    was_run: bool | None = None  # at this very size
+    basis: str | None = None
+    ties: list[dict[str, int]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     run_next: list[dict[str, int]] = field(default_factory=list)
@@ -69,15 +75,18 @@ def advice_for(model: ScalingModel, question: Question) -> Advice:
         wanted = {name: int(options[name].iloc[0]) for name in SIZES}
         advice.notes.append(_why_unknown(model.cells, wanted))
         advice.run_next = cells_to_run(model.cells, wanted)
-    elif len(best := _best(model, question, _preferred(model, question, known), advice.notes)):
-        _forecast(model, best, advice)
+    elif len(known := _within_limits(model, question, _preferred(model, question, known), advice)):
+        measured = _allowed(model.measured, question)
+        choice = choose(model, known, measured, by_cores=bool(question.deadline))
+        _forecast(model, best := choice.setting, advice)
+        _explain(model, measured, choice, advice)
         advice.slurm, advice.pbs = request_lines(
             model.time(best)["high"].item(),
             advice.peak_memory_bytes_high,
             question.max_memory,
             int(_cores_per_node(best).item()),
             best["nodes"].item(),
-            max(int(model.settings.get("gpus", 0)), model.settings.get("device") == "gpu"),
+            model.gpus,
         )
         _note_limits(model, question, advice)
         advice.notes += _warnings(model, advice)
@@ -101,7 +110,7 @@ def _options(model: ScalingModel, question: Question) -> pd.DataFrame:
     allowed = question.max_cores // model.threads if question.max_cores else math.inf
     workers = [question.workers] if question.workers else _counts(cells["workers"], allowed)
     growth = max(1, samples / cells["samples"].max(), workers[-1] / cells["workers"].max())
-    alike = (samples * cells["chunks"] / cells["samples"]).round().clip(1, samples)
+    alike = np.floor(samples * cells["chunks"] / cells["samples"] + 0.5).clip(1, samples)
     pairs = []
     for count in workers:
         waves = count * model.threads * np.arange(1, 17)
@@ -120,9 +129,9 @@ def _counts(measured: pd.Series, most: float, growth: float = 1, more: Any = ())
 def _preferred(model: ScalingModel, question: Question, options: pd.DataFrame) -> pd.DataFrame:
     """Less those that did not finish even a smaller size, or whose nodes round past the limit."""
     failed = model.too_large[model.too_large["samples"] <= question.samples]
-    pairs = [pd.MultiIndex.from_frame(cells[["chunks", "workers"]]) for cells in (options, failed)]
+    has_failed = is_among(options, failed, ["chunks", "workers"])
     requested = _cores_per_node(options) * options["nodes"]
-    kept = options[~pairs[0].isin(pairs[1]) & (requested <= (question.max_cores or math.inf))]
+    kept = options[~has_failed & (requested <= (question.max_cores or math.inf))]
     return kept if len(kept) else options
 
 
@@ -130,30 +139,67 @@ def _cores_per_node(cells: pd.DataFrame) -> pd.Series:
     return -(-cells["workers"] // cells["nodes"]) * cells["threads"]
 
 
-def _best(
-    model: ScalingModel, question: Question, options: pd.DataFrame, notes: list[str]
+def _within_limits(
+    model: ScalingModel, question: Question, options: pd.DataFrame, advice: Advice
 ) -> pd.DataFrame:
-    """One row, or none and a note. A limit holds for the upper end of its interval."""
+    """If none is left, a note says why. A limit holds for the upper end of its interval."""
     if question.max_memory and model.memory:
         needed = model.memory(options)["high"]
         if (options := options[needed <= question.max_memory]).empty:
-            notes.append(
+            advice.notes.append(
                 f"No setting is sure to fit in {question.max_memory / 1e9:.3g} GB. The smallest "
                 f"may need {needed.min() / 1e9:.3g} GB."
             )
             return options
-    time = model.time(options)
-    cost = time["middle"]
-    if question.deadline:
-        cost = (cost * options["workers"])[time["high"] <= question.deadline]
-        if cost.empty:
-            quickest = options.loc[[time["high"].idxmin()]].iloc[0]
-            notes.append(
-                f"No setting is sure to finish in {question.deadline:.4g} s. The surest (workers "
-                f"{quickest['workers']}, chunks {quickest['chunks']}) may take "
-                f"{time['high'].min():.4g} s."
-            )
-    return options.loc[cost.index[cost <= _TIE * cost.min()][:1]]
+    if not question.deadline:
+        return options
+    longest = model.time(options)["high"]
+    if longest.min() > question.deadline:
+        quickest = options.loc[[longest.idxmin()]].iloc[0]
+        advice.notes.append(
+            f"No setting is sure to finish in {question.deadline:.4g} s. The surest (workers "
+            f"{quickest['workers']}, chunks {quickest['chunks']}) may take {longest.min():.4g} s."
+        )
+    return options[longest <= question.deadline]
+
+
+def _allowed(cells: pd.DataFrame, question: Question) -> pd.DataFrame:
+    for name in ("workers", "chunks"):
+        cells = cells[cells[name] == (getattr(question, name) or cells[name])]
+    return cells[cells["workers"] * cells["threads"] <= (question.max_cores or math.inf)]
+
+
+def _explain(model: ScalingModel, measured: pd.DataFrame, choice: Choice, advice: Advice) -> None:
+    """What the choice rests on, and what was not advised for want of a measurement."""
+    error, chosen = f"its error of {model.time.error:.0%}", choice.setting
+    advice.was_run = bool(is_among(chosen, model.cells, SIZES)[0])
+    advice.basis = "run at this size" if advice.was_run else "a forecast; not run at this size"
+    if choice.usual is not None:
+        advice.basis = (
+            f"the model expects {1 + choice.gain:.2f}× the speed of "
+            f"{setting_in_words(choice.usual.iloc[0])}, a gain beyond {error}"
+        )
+    if advice.was_run and len(measured):
+        tied = measured_ties(model, nearest_cells(measured, advice.samples))
+        if (is_chosen := is_among(tied, chosen, SIZES)).any():
+            advice.ties = tied[~is_chosen][_SETTING].to_dict("records")  # type: ignore[assignment]
+    if choice.withheld is not None:
+        advice.notes.append(
+            f"Advice for {setting_in_words(choice.withheld.iloc[0])} is withheld: the model "
+            f"expects a gain of {choice.gain:.0%}, which is within {error}."
+        )
+        advice.run_next += _trials(model, chosen, choice.withheld)
+
+
+def _trials(model: ScalingModel, chosen: pd.DataFrame, rival: pd.DataFrame) -> list[dict[str, int]]:
+    """Cells that would tell the two apart, at a measured size or else nearer the wanted one."""
+    pair, wanted = pd.concat([chosen, rival])[SIZES], int(chosen["samples"].item())
+    nearest = int(nearest_cells(model.cells, wanted)["samples"].iloc[0])
+    for size in (nearest, min(wanted, _FURTHEST_TRIAL * nearest)):
+        cells = pair.assign(samples=size, chunks=pair["chunks"].clip(upper=size))
+        if len(untried := cells[~is_among(cells, model.cells, SIZES)].drop_duplicates()):
+            break
+    return untried.to_dict("records")  # type: ignore[return-value]
 
 
 def _forecast(model: ScalingModel, cell: pd.DataFrame, advice: Advice) -> None:

@@ -8,7 +8,9 @@ import pandas as pd
 from mkscale.analysis.scaling.terms import SIZES
 
 _VARIED = 0.1  # in logarithms: 990 and 1,000 samples are one size
-_ROUNDING = 0.01
+TOLERANCE = 0.01
+# A count of chunks stands for whatever rounds to it, as when their size was fixed.
+ROUNDINGS = np.linspace(-0.5, 0.5, 11)
 
 
 def covers(measured: pd.DataFrame, cells: pd.DataFrame) -> np.ndarray:
@@ -17,19 +19,24 @@ def covers(measured: pd.DataFrame, cells: pd.DataFrame) -> np.ndarray:
     That is more than a column with one value: if chunks were always twice the workers, nothing
     is known of three chunks for each.
     """
-    # A count of chunks stands for whatever rounds to it, as when their size was fixed.
-    roundings = np.linspace(-0.5, 0.5, 11)[:, None, None] * np.equal(SIZES, "chunks")
+    roundings = ROUNDINGS[:, None, None] * np.equal(SIZES, "chunks")
     distances = abs(_beyond(measured, cells[SIZES].to_numpy(float) + roundings)).max(axis=-1)
-    return np.asarray(distances.min(axis=0) <= _ROUNDING)
+    return np.asarray(distances.min(axis=0) <= TOLERANCE)
 
 
 def _beyond(measured: pd.DataFrame, sizes: np.ndarray) -> np.ndarray:
-    known, asked = np.log(measured[SIZES].to_numpy(float)), np.log(sizes)
+    unvaried, least, most = unvaried_directions(measured)
+    asked = np.log(sizes) @ unvaried
+    return (asked - asked.clip(least, most)) @ unvaried.T
+
+
+def unvaried_directions(measured: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As columns, among the sizes' logarithms; and the narrow range of the cells along each."""
+    known = np.log(measured[SIZES].to_numpy(float))
     centred = known - known.mean(axis=0)
     directions = np.linalg.eigh(centred.T @ centred)[1]
     unvaried = directions[:, np.ptp(known @ directions, axis=0) < _VARIED]
-    known, asked = known @ unvaried, asked @ unvaried
-    return (asked - asked.clip(known.min(axis=0), known.max(axis=0))) @ unvaried.T
+    return unvaried, (known @ unvaried).min(axis=0), (known @ unvaried).max(axis=0)
 
 
 def cells_to_run(measured: pd.DataFrame, wanted: dict[str, int]) -> list[dict[str, int]]:

@@ -1,23 +1,25 @@
 """The scaling model of one group of runs, with its cross-validated error."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mkscale.analysis.difference import timings_by
+from mkscale.analysis.engines import engine_order
 from mkscale.analysis.scaling.averaging import Average
 from mkscale.analysis.scaling.coverage import covers, extrapolation
 from mkscale.analysis.scaling.terms import SIZES, busy_threads, memory_terms, time_terms
-from mkscale.analysis.timings import settings_in
+from mkscale.analysis.settings import settings_in
 
 CONFIDENCE = 0.9
-_DEVIATIONS = 1.645  # of a normal distribution, for that confidence
+DEVIATIONS = 1.645  # of a normal distribution, for that confidence
 _FOLDS = 10
 # No cell shows what lies beyond the cells, so these are assumptions: the error's standard
 # deviation for each doubling outside them, and the margin of a model that no cell could check.
-_DRIFT = {"samples": 0.05, "chunks": 0.05, "workers": 0.1}
+DRIFT = {"samples": 0.05, "chunks": 0.05, "workers": 0.1}
 _UNCHECKED = 0.3
 _CELL = [*SIZES, "threads", "nodes"]
 
@@ -30,7 +32,7 @@ class Curve:
     ) -> None:
         self.cells = runs.groupby(_CELL)[column].median().astype(float).reset_index()
         self.column, self._terms = column, terms
-        self._average = Average.fit(terms(self.cells), self.cells[column].to_numpy())
+        self.average = Average.fit(terms(self.cells), self.cells[column].to_numpy())
         checked = self.cells[_CELL].assign(unseen=self._held_out_forecasts()).dropna()
         repeats = runs.merge(checked)
         ratios = repeats["unseen"] / repeats[column].astype(float)
@@ -38,7 +40,7 @@ class Curve:
         self.median_error = float(errors.median()) if len(errors) else None
         self.worst_error = float(errors.max()) if len(errors) else None
         missed_by = np.quantile(abs(np.log(ratios)), CONFIDENCE) if len(errors) else 0
-        self._margin = max(missed_by, _UNCHECKED / math.sqrt(1 + len(checked)))
+        self.margin = max(missed_by, _UNCHECKED / math.sqrt(1 + len(checked)))
 
     def _held_out_forecasts(self) -> np.ndarray:
         """Of each cell from others. Its repeats leave together, since they are much alike."""
@@ -52,28 +54,36 @@ class Curve:
             forecasts[asked] = Average.fit(terms[kept], values[kept])(terms[asked])
         return forecasts
 
+    @property
+    def error(self) -> float:
+        """The share by which it may miss one run within the measured range."""
+        return math.expm1(self.margin)
+
+    def middle(self, cells: pd.DataFrame) -> np.ndarray:
+        return self.average(self._terms(cells))
+
     def __call__(self, cells: pd.DataFrame) -> pd.DataFrame:
         """The forecast, and an interval for one run."""
         terms = self._terms(cells)
         beyond = {name: extrapolation(self.cells[name], cells[name]) for name in SIZES}
         at_work = extrapolation(busy_threads(self.cells), busy_threads(cells))
         beyond["workers"] = beyond["workers"].clip(lower=at_work)
-        variance = self._average.relative_deviation(terms) ** 2
-        for name, drift in _DRIFT.items():
+        variance = self.average.relative_deviation(terms) ** 2
+        for name, drift in DRIFT.items():
             variance += (drift * np.log2(beyond[name].to_numpy())) ** 2
-        middle = self._average(terms)
-        factor = np.exp(np.sqrt(self._margin**2 + _DEVIATIONS**2 * variance))
+        middle = self.average(terms)
+        factor = np.exp(np.sqrt(self.margin**2 + DEVIATIONS**2 * variance))
         ends = {"middle": middle, "low": middle / factor, "high": middle * factor}
         return pd.DataFrame(ends, index=cells.index)
 
     @property
     def coefficients(self) -> dict[str, float]:
         names = self._terms(self.cells).columns
-        return dict(zip(names, self._average.coefficients.tolist(), strict=True))
+        return dict(zip(names, self.average.coefficients.tolist(), strict=True))
 
     def parts(self, cell: pd.DataFrame) -> dict[str, float]:
         """What each term adds to one forecast. Those that no cell tells apart share a name."""
-        amounts = self._terms(cell).iloc[0] * self._average.coefficients
+        amounts = self._terms(cell).iloc[0] * self.average.coefficients
         measured = self._terms(self.cells)
         shapes = (measured / measured.max()).dropna(axis=1).round(9)
         twins: dict[bytes, list[str]] = {}
@@ -92,28 +102,50 @@ class ScalingModel:
     def __init__(self, runs: pd.DataFrame) -> None:
         self.too_large = runs[runs["status"].isin(["timeout", "out_of_memory"])]
         runs = runs[runs["status"] == "ok"]
-        self.settings: dict[Any, Any] = runs[_shared_settings(runs)].iloc[0].dropna().to_dict()
+        self.settings: dict[Any, Any] = runs[series_settings(runs)].iloc[0].dropna().to_dict()
         self.threads = int(runs["threads"].iloc[0])
+        self.gpus = max(
+            int(self.settings.get("gpus", 0)), int(self.settings.get("device") == "gpu")
+        )
         self.time = Curve(runs, "seconds", time_terms)
         self.cells = self.time.cells
+        peaks = runs.groupby(_CELL)["peak_memory_bytes"].median().astype(float)
+        self.measured = timings_by(runs, _CELL).join(peaks).reset_index()
         weighed = runs[runs["peak_memory_bytes"].fillna(0) > 0]
         self.memory = Curve(weighed, "peak_memory_bytes", memory_terms) if len(weighed) else None
 
+    @property
+    def fullest_node(self) -> float:
+        """The most workers on a node. Nothing limits them if no run spanned nodes."""
+        if self.cells["nodes"].max() == 1:
+            return math.inf
+        return float(np.ceil(self.cells["workers"] / self.cells["nodes"]).max())
+
     def placed(self, sizes: pd.DataFrame, cores_per_node: int | None = None) -> pd.DataFrame:
         """With threads and nodes. Nodes are filled as the measured ones were, if there were any."""
-        spread = self.cells["nodes"].max() > 1
-        fullest = np.ceil(self.cells["workers"] / self.cells["nodes"]).max() if spread else np.inf
-        per_node = max(1, cores_per_node // self.threads) if cores_per_node else fullest
+        per_node = max(1, cores_per_node // self.threads) if cores_per_node else self.fullest_node
         nodes = (sizes["workers"] / per_node).apply(np.ceil).clip(lower=1).astype(int)
         return sizes[SIZES].assign(threads=self.threads, nodes=nodes)
 
 
-def _shared_settings(runs: pd.DataFrame) -> list[str]:
-    return [name for name in settings_in(runs) if name not in (*SIZES, "nodes")]
+def series_settings(table: pd.DataFrame) -> list[str]:
+    """What the cells of one model, or of one series, share."""
+    return settings_in(table, *SIZES, "nodes")
 
 
-def models_of(runs: pd.DataFrame) -> Iterator[ScalingModel]:
-    """One for each stage, engine, device and other setting that has more than one cell."""
-    for _, group in runs.groupby(_shared_settings(runs), dropna=False, sort=False):
-        if len(group[group["status"] == "ok"].drop_duplicates(_CELL)) > 1:
-            yield ScalingModel(group)
+def models_of(runs: pd.DataFrame) -> list[ScalingModel]:
+    """One for each stage, engine, device and other setting that has more than one cell.
+
+    Fits come first, and among them the one that has the most samples and cells.
+    """
+    models = [
+        ScalingModel(group)
+        for _, group in runs.groupby(series_settings(runs), dropna=False, sort=False)
+        if len(group[group["status"] == "ok"].drop_duplicates(_CELL)) > 1
+    ]
+    return sorted(models, key=_weight)
+
+
+def _weight(model: ScalingModel) -> tuple[Any, ...]:
+    sizes = -model.cells["samples"].max(), -len(model.cells)
+    return model.settings["stage"] != "fit", *sizes, engine_order(model.settings["engine"])

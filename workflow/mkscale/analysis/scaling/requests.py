@@ -5,8 +5,8 @@ import math
 from mkscale.config.units import clock_time
 
 # One run in twenty passes its interval's upper end, and a job that passes its request is lost.
-_MARGIN = 1.25
-_START_MINUTES = 5
+MARGIN = 1.25
+START_MINUTES = 5
 
 
 def request_lines(
@@ -18,10 +18,10 @@ def request_lines(
     gpus: int,
 ) -> tuple[list[str], list[str]]:
     """For Slurm and for PBS. The bytes are of all nodes; `cores` and `gpus` are for each."""
-    megabytes = 256 * math.ceil(_MARGIN * (memory_bytes or 0) / nodes / 2**28)
+    megabytes = 256 * math.ceil(MARGIN * (memory_bytes or 0) / nodes / 2**28)
     if most_bytes:
         megabytes = min(megabytes, most_bytes // nodes // 2**20)
-    time = clock_time(_START_MINUTES + math.ceil(_MARGIN * seconds / 60))
+    time = clock_time(START_MINUTES + math.ceil(MARGIN * seconds / 60))
     slurm = [f"--nodes={nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cores}"]
     chunk = f"select={nodes}:ncpus={cores}"
     if memory_bytes:

@@ -2,29 +2,34 @@
 
 import pandas as pd
 
-from mkscale.analysis.scaling.model import models_of
+from mkscale.analysis.difference import cheapest, tied_with_fastest
+from mkscale.analysis.scaling.model import models_of, series_settings
 from mkscale.analysis.scaling.terms import SIZES
-from mkscale.analysis.settings import SETTINGS
+from mkscale.analysis.settings import SETTINGS, params_in
 
-# What the cells of one series share.
-SERIES = [name for name in SETTINGS if name not in (*SIZES, "nodes")]
-_SCALING = ["scaling", "series", "cell", *SERIES, "nodes", "workers", "cores", "samples", "chunks"]
+_SERIES = [name for name in SETTINGS if name not in (*SIZES, "nodes")]
+_SCALING = ["scaling", "series", "cell", *_SERIES, "nodes", "workers", "cores", "samples", "chunks"]
 _SCALING += ["median_seconds", "seconds_low", "seconds_high", "confidence", "speedup"]
 _SCALING += ["ideal_speedup", "efficiency", "core_hours", "peak_memory_bytes", "flag"]
-_MODEL = [*SERIES, "measure", "cells", "median_error", "worst_error", "term", "coefficient"]
+_MODEL = [*_SERIES, "measure", "cells", "median_error", "worst_error", "term", "coefficient"]
 
 
 def scaling_table(summary: pd.DataFrame) -> pd.DataFrame:
-    """Each count of workers and nodes stands with its fastest chunks, as a user would run it."""
-    timed = summary[summary["status"] == "ok"].sort_values(["workers", "nodes", "median_seconds"])
+    """Each count of workers and nodes stands with the chunks that would be advised for it."""
+    timed = summary[summary["status"] == "ok"]
     series: list[pd.DataFrame] = []
     sizes = {"strong": timed["samples"], "weak": timed["samples"] / timed["workers"]}
     for scaling, size in sizes.items():
-        for _, cells in timed.assign(size=size).groupby([*SERIES, "size"], dropna=False):
+        for _, cells in timed.assign(size=size).groupby(
+            [*series_settings(timed), "size"], dropna=False
+        ):
             if cells["workers"].nunique() > 1:
-                best = _against_first(cells.drop_duplicates(["workers", "nodes"]))
+                counts = cells.groupby(["workers", "nodes"])
+                rows = [cheapest(tied_with_fastest(alike)).name for _, alike in counts]
+                best = _against_first(cells.loc[rows])
                 series.append(best.assign(scaling=scaling, series=len(series) + 1))
-    return pd.concat(series)[_SCALING] if series else pd.DataFrame(columns=_SCALING)
+    columns = [*_SCALING, *params_in(summary)]
+    return pd.concat(series)[columns] if series else pd.DataFrame(columns=columns)
 
 
 def _against_first(cells: pd.DataFrame) -> pd.DataFrame:
@@ -50,4 +55,4 @@ def model_table(runs: pd.DataFrame) -> pd.DataFrame:
         if curve
         for term, value in curve.coefficients.items()
     ]
-    return pd.DataFrame(rows, columns=_MODEL)
+    return pd.DataFrame(rows, columns=[*_MODEL, *params_in(runs)])

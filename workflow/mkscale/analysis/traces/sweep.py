@@ -1,8 +1,11 @@
 """traces.csv: a row for each traced cell, with its bounds, its lost time and the main cause."""
 
+from typing import Any
+
 import pandas as pd
 
-from mkscale.analysis.settings import SETTINGS
+from mkscale.analysis.settings import counted, settings_in
+from mkscale.analysis.traces.change import Run, what_changed
 from mkscale.analysis.traces.diagnosis import diagnose
 from mkscale.analysis.traces.lost_time import PARTS, account
 from mkscale.analysis.traces.metrics import area_bound, critical_path, outliers
@@ -17,8 +20,9 @@ _SIZES = ["workers", "threads", "nodes", "gpus"]
 def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     timed = summary[summary["status"] == "ok"].sort_values(["workers", "threads"])
     rows = []
-    for _, alike in timed.groupby([name for name in SETTINGS if name not in _SIZES], dropna=False):
+    for _, alike in timed.groupby(settings_in(timed, *_SIZES), dropna=False):
         alone = None  # the tasks' seconds on one worker of one thread, which comes first
+        first: tuple[Run, str] | None = None  # the run on the fewest threads, and its cause
         for cell in alike.to_dict("records"):
             if not (path := layout.trace(cell["cell"]) / "tasks.csv").exists():
                 continue
@@ -29,7 +33,18 @@ def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
             slowdown = busy / alone if alone else None
             bounds = [trace.makespan, area_bound(trace)[0], critical_path(trace)[0]]
             shares = [seconds / whole for seconds in spent.seconds.values()]
-            verdict = diagnose(trace, spent, cell["chunks"], slowdown)
+            cause, sentence = diagnose(trace, spent, cell["chunks"], slowdown)
+            run = Run(_name(cell), trace.threads, trace.makespan, spent)
+            first = first or (run, cause)
+            if run.threads > first[0].threads:
+                news = "" if cause in ("none", first[1]) else f" {sentence}"
+                sentence = what_changed(first[0], run) + news
+            verdict = cause, sentence
             counts = len(trace.tasks), int(outliers(trace).sum())
             rows.append([cell["cell"], counts[0], *bounds, counts[1], *shares, slowdown, *verdict])
     return summary[["cell"]].merge(pd.DataFrame(rows, columns=_COLUMNS).astype({"cell": str}))
+
+
+def _name(cell: dict[Any, Any]) -> str:
+    threads = f" of {cell['threads']} threads" if cell["threads"] > 1 else ""
+    return counted(cell["workers"], "workers") + threads
