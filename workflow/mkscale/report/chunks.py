@@ -9,23 +9,27 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from mkscale.analysis.difference import tied_with_fastest
+from mkscale.analysis.settings import settings_in
 from mkscale.report import facets
+from mkscale.report.lines import Lines
 from mkscale.report.results import Results
-from mkscale.report.style import caption, count_axis, legend_above, log_scale, look, panel_grid
+from mkscale.report.style import caption, count_axis, legend, legend_above, log_scale, panel_grid
 
 _RANGE_NOTE = "Medians of repeats; bars span the least to the greatest."
-_TIE = 1.05
 _LINES = ["engine", "samples"]
 
 
 def memory_against_chunks(results: Results) -> Figure:
     cells = facets.comparable(results.cells, "chunks")
     figure, panels = facets.panels(cells, "chunks", *_LINES)
+    lines = Lines(cells, _LINES)
     for axes, panel in panels:
-        _lines(axes, results, cells, panel, "peak_memory_bytes", unit=1e9)
+        _lines(axes, results, lines, panel, "peak_memory_bytes", unit=1e9)
         axes.set_ylabel("Peak memory of all processes (GB)")
         axes.set_ylim(0, axes.get_ylim()[1] * 1.25)
-        axes.legend(loc="best")
+        legend(axes)
+    lines.add_scale(figure)
     notes = [_RANGE_NOTE, *facets.footnotes(cells, results.cells)]
     caption(figure, results.title("Memory against chunks"), notes)
     return figure
@@ -35,47 +39,56 @@ def time_against_ratio(results: Results) -> Figure:
     cells = facets.comparable(results.cells, "chunks")
     cells = cells.assign(ratio=(cells["chunks"] / cells["workers"]).round(2))
     figure, panels = facets.panels(cells, "chunks", "workers", "samples")
+    lines = Lines(cells, ["samples", "workers"])
     for axes, panel in panels:
-        for row, line in enumerate(facets.split(panel, ["samples", "workers"])):
-            least, label = (
-                line["median_seconds"].min(),
-                facets.describe(line, ["samples", "workers"]),
-            )
-            if len(ties := line["ratio"][line["median_seconds"] <= _TIE * least]):
-                ends = dict.fromkeys(f"{ratio:g}" for ratio in (ties.min(), ties.max()))
-                label += f": best at {' to '.join(ends)}"
+        for row, line in enumerate(facets.split(panel, lines.by)):
+            style, least = lines.style(axes, line, _best_ratios(line)), line["median_seconds"].min()
             values = line[["median_seconds", "seconds_low", "seconds_high"]] / least
-            facets.error_line(axes, line["ratio"], values, line["flag"], label=label, **look(row))
-            facets.mark_unfinished(axes, line, "ratio", row, look(row)["color"])
+            facets.error_line(axes, line["ratio"], values, line["flag"], **style)
+            facets.mark_unfinished(axes, line, "ratio", row, style["color"])
         count_axis(axes, "Chunks per worker", panel["ratio"], log=True)
         axes.set_ylabel("Time ÷ that of the best chunks")
         legend_above(axes)
-    notes = [f"Best is within {_TIE - 1:.0%} of the least time.", facets.interval_note(cells)]
+    lines.add_scale(figure)
+    notes = ["Best is the fastest, with those that tie with it."] * (not lines.are_many)
+    notes.append(facets.interval_note(cells))
     notes += facets.footnotes(cells, results.cells)
     caption(figure, results.title("The best ratio of chunks to workers"), notes)
     return figure
 
 
+def _best_ratios(line: pd.DataFrame) -> str:
+    if (timed := line[line["status"] == "ok"]).empty:
+        return ""
+    ties = tied_with_fastest(timed)["ratio"]
+    ends = dict.fromkeys(f"{ratio:g}" for ratio in (ties.min(), ties.max()))
+    return f": best at {' to '.join(ends)}"
+
+
 def accuracy_against_chunks(results: Results) -> Figure:
     cells = facets.comparable(results.cells, "chunks")
-    by = facets.other_settings("chunks", *_LINES)
-    parts = facets.split(cells, by)
+    by, lines = settings_in(cells, "chunks", *_LINES), Lines(cells, _LINES)
+    parts = facets.at_most(facets.split(cells, by), facets.MOST_PANELS // 2)
     measures = ["singular_value_error"] if (cells["features"] == "two_point").any() else []
     measures += ["r2"] if cells["r2"].notna().any() else []
     if not measures:
         raise facets.NothingToDraw
     figure, grid = panel_grid(len(measures) * len(parts), len(measures))
     for axes, (panel, measure) in zip(grid, product(parts, measures), strict=True):
-        _lines(axes, results, cells, panel, measure)
+        _lines(axes, results, lines, panel, measure)
         if measure == "r2":
             _volume_fraction_lines(axes, panel)
+        elif panel[measure].isna().all():
+            axes.set_visible(False)
         else:
             axes.set_ylim(min(1e-9, max(panel[measure].min() / 3, 1e-17)), 1)
             log_scale(axes, "y")
             axes.set_ylabel("Relative error of singular values")
         axes.set_title(facets.describe(panel, facets.shown_settings(cells, by)))
-        axes.legend(loc="best")
+        legend(axes)
+    lines.add_scale(figure)
     notes = [_RANGE_NOTE]
+    notes.append(facets.left_out_note(parts, cells))
     notes += ["Errors are against a dense float64 PCA."] * ("singular_value_error" in measures)
     notes += facets.footnotes(cells, results.cells)
     caption(figure, results.title("Accuracy against chunks"), notes)
@@ -99,17 +112,14 @@ def _volume_fraction_lines(axes: Axes, panel: pd.DataFrame) -> None:
 def _lines(
     axes: Axes,
     results: Results,
-    cells: pd.DataFrame,
+    lines: Lines,
     panel: pd.DataFrame,
     column: str,
     unit: float = 1,
 ) -> None:
-    labels = [facets.describe(line, _LINES) for line in facets.split(cells, _LINES)]
-    for row, line in enumerate(facets.split(panel, _LINES)):
-        label = facets.describe(line, _LINES)
-        values = results.spread(line, column) / unit
-        style = look(labels.index(label))
-        facets.error_line(axes, line["chunks"], values, line["flag"], label=label, **style)
+    for row, line in enumerate(facets.split(panel, lines.by)):
+        values, style = results.spread(line, column) / unit, lines.style(axes, line)
+        facets.error_line(axes, line["chunks"], values, line["flag"], **style)
         facets.mark_unfinished(axes, line, "chunks", row, style["color"])
     count_axis(axes, "Chunks", panel["chunks"], log=True)
 

@@ -2,6 +2,7 @@
 
 from matplotlib.figure import Figure
 
+from mkscale.analysis.settings import settings_in
 from mkscale.report import facets
 from mkscale.report.results import Results
 from mkscale.report.style import caption, look
@@ -39,7 +40,7 @@ def copying_against_computing(results: Results) -> Figure:
         axes.text(end, row, f"  copying ÷ computing: {ratio:.2g}", va="center", fontsize=7)
     names = [
         name
-        for name in facets.shown_settings(cells, facets.other_settings())
+        for name in facets.shown_settings(cells, settings_in(cells))
         if name not in ("device", "engine")
     ]
     axes.set_yticks(rows, [facets.describe(cells.iloc[[row]], names) for row in rows])

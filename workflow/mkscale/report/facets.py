@@ -1,7 +1,8 @@
 """Splitting cells into panels and lines, so that only like is drawn with like."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mkscale.analysis.settings import SETTINGS, USUAL_MODEL, model_in_words
+from mkscale.analysis.engines import engine_order
+from mkscale.analysis.settings import USUAL_MODEL, model_in_words, settings_in
+from mkscale.csv_files import PARAM
+from mkscale.factory_names import OWN
 from mkscale.report.style import panel_grid
 from mkscale.study.axes import Cell
 
+MOST_PANELS = 16
 _COUNTS = {"samples", "chunks", "workers", "threads", "nodes", "gpus"}
 _UNFINISHED_MARKERS = {"timeout": "1", "out_of_memory": "+", "failed": "x"}
 _WORDING = {"stage": "stage {}", "layout": "{} layout", "memory_limit": "limit {}"}
@@ -26,38 +31,58 @@ class NothingToDraw(Exception):
 
 def comparable(cells: pd.DataFrame, *varied: str) -> pd.DataFrame:
     """The cells that were tried, and differ from others in each of `varied` and nothing else."""
-    tried = cells[cells["status"] != "skipped"]
-    # A failed cell names no hardware, so it is drawn with the commonest.
-    for name, (_, like) in itertools.product(["cpu_model", "gpu_model"], tried.groupby("device")):
-        if not (usual := like[name].mode()).empty:
-            tried = tried.fillna({name: pd.Series(usual.iloc[0], like.index)})
-    groups = tried.groupby(other_settings(*varied), dropna=False)
-    kept = tried[(groups[list(varied)].transform("nunique") > 1).all(axis=1)]
+    cells = tried(cells)
+    groups = cells.groupby(settings_in(cells, *varied), dropna=False)
+    kept = cells[(groups[list(varied)].transform("nunique") > 1).all(axis=1)]
     if kept.empty:
         raise NothingToDraw
     return kept.sort_values(list(varied))
 
 
-def other_settings(*taken: str) -> list[str]:
-    return [name for name in SETTINGS if name not in taken]
+def tried(cells: pd.DataFrame) -> pd.DataFrame:
+    """A failed cell names no hardware, so it is drawn with the commonest."""
+    cells = cells[cells["status"] != "skipped"]
+    for name, (_, like) in itertools.product(["cpu_model", "gpu_model"], cells.groupby("device")):
+        if not (usual := like[name].mode()).empty:
+            cells = cells.fillna({name: pd.Series(usual.iloc[0], like.index)})
+    return cells
 
 
 def split(cells: pd.DataFrame, by: Sequence[str]) -> list[pd.DataFrame]:
-    # Ours first, then the baseline.
-    ordered = cells.sort_values(
-        list(by), ascending=[name != "engine" for name in by], kind="stable"
-    )
+    ordered = cells.sort_values(list(by), key=_sort_key, kind="stable")
     return [part for _, part in ordered.groupby(list(by), dropna=False, sort=False)]
 
 
-def panels(cells: pd.DataFrame, *within: str) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
+def _sort_key(column: pd.Series) -> pd.Series:
+    if column.name == "engine":
+        return column.map(sorted(column.unique(), key=engine_order).index)
+    if str(column.name).startswith(PARAM):
+        numbers = pd.to_numeric(column, errors="coerce")
+        return numbers if numbers.count() == column.count() else column
+    return column
+
+
+def at_most(parts: list[pd.DataFrame], count: int) -> list[pd.DataFrame]:
+    """Those of the most samples, in their order. More would be unreadable, and fill the memory."""
+    largest = sorted(range(len(parts)), key=lambda index: -parts[index]["samples"].max())[:count]
+    return [parts[index] for index in sorted(largest)]
+
+
+def left_out_note(drawn: Sequence[pd.DataFrame], cells: pd.DataFrame) -> str:
+    count = len(set(cells["cell"]).difference(*(part["cell"] for part in drawn)))
+    return f"For lack of room, {count:,} smaller cells are only in summary.csv." if count else ""
+
+
+def panels(cells: pd.DataFrame, *within: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     """A titled panel for each combination of the settings that are not `within` one."""
-    by = other_settings(*within)
-    parts = split(cells, by)
+    by = settings_in(cells, *within)
+    parts = at_most(split(cells, by), MOST_PANELS)
     figure, grid = panel_grid(len(parts))
     for axes, part in zip(grid, parts, strict=True):
-        axes.set_title(describe(part, shown_settings(cells, by)), wrap=True)
-    return figure, zip(grid, parts, strict=True)
+        axes.set_title(textwrap.fill(describe(part, shown_settings(cells, by)), 48))
+    if note := left_out_note(parts, cells):
+        figure.supylabel(note, fontsize=7, color="0.3")
+    return figure, list(zip(grid, parts, strict=True))
 
 
 def shown_settings(cells: pd.DataFrame, names: Sequence[str]) -> list[str]:
@@ -78,7 +103,9 @@ def shown_settings(cells: pd.DataFrame, names: Sequence[str]) -> list[str]:
 
 def describe(cells: pd.DataFrame, names: Sequence[str]) -> str:
     first = {name: cells[name].iloc[0] for name in names}  # a whole row would turn counts to floats
-    return ", ".join(phrase(name, first[name]) for name in names if pd.notna(first[name]))
+    said = [name for name in names if pd.notna(first[name])]
+    said = [name for name in said if not (name in USUAL_MODEL and first[name] == OWN)]
+    return ", ".join(dict.fromkeys(phrase(name, first[name]) for name in said))
 
 
 def phrase(name: str, value: Any) -> str:
@@ -88,6 +115,8 @@ def phrase(name: str, value: Any) -> str:
         return f"{value:,.10g} {noun}" + " per GPU" * (
             name == "workers" and isinstance(value, float)
         )
+    if name.startswith(PARAM):
+        return f"{name.removeprefix(PARAM)} {textwrap.shorten(value, 40, placeholder='…')}"
     return _WORDING.get(name, "{}").format(value)
 
 
@@ -104,8 +133,8 @@ def footnotes(drawn: pd.DataFrame, cells: pd.DataFrame, flag_mark: str = "Hollow
 def model_notes(drawn: pd.DataFrame) -> list[str]:
     """The default model goes without saying."""
     models = drawn.groupby(list(USUAL_MODEL)).size().index
-    usual = tuple(USUAL_MODEL.values())
-    return [f"Model: {model_in_words(*model)}." for model in models if model != usual]
+    unsaid = [tuple(USUAL_MODEL.values()), (OWN, OWN)]
+    return [f"Model: {model_in_words(*model)}." for model in models if model not in unsaid]
 
 
 def untimed_note(cells: pd.DataFrame) -> str:
@@ -138,17 +167,18 @@ def error_line(
     axes.errorbar(x, y, **errors, **style)
     flagged = flags.notna().to_numpy()
     hollow = {"color": style["color"], "marker": style["marker"], "markerfacecolor": "white"}
+    hollow["markersize"] = style.get("markersize")
     axes.plot(x[flagged], y[flagged], linestyle="", zorder=3, **hollow)
 
 
-def mark_unfinished(axes: Axes, line: pd.DataFrame, axis: str, row: int, colour: str) -> None:
+def mark_unfinished(axes: Axes, line: pd.DataFrame, axis: str, row: int, colour: Any) -> None:
     """Cells without a timing go along the foot of the panel, in a row for each line."""
     for status, marker in _UNFINISHED_MARKERS.items():
         places = line.loc[line["status"] == status, axis].to_numpy(float)
         if not len(places):
             continue
         style: dict[str, Any] = {"marker": marker, "ms": 8, "mew": 1.6, "linestyle": ""}
-        heights = [0.04 + 0.06 * row] * len(places)
+        heights = [0.04 + 0.06 * (row % 7)] * len(places)
         foot = axes.get_xaxis_transform()
         axes.plot(places, heights, transform=foot, color=colour, gid=status, **style)
         label = f"{in_words(status)} (no value)"

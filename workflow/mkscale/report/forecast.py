@@ -12,12 +12,12 @@ from mkscale.report import facets
 from mkscale.report.results import Results
 from mkscale.report.style import caption, count_axis, log_scale, look, panel_grid
 
-_MOST_LINES = 4
+_MOST_LINES, _MOST_MODELS = 4, 3
 
 
 def model_over_measurements(results: Results) -> Figure:
     models = [model for model in models_of(results.runs) if len(model.cells) > 2]
-    models = sorted(models, key=lambda model: -len(model.cells))
+    count, models = len(models), sorted(models, key=lambda model: -len(model.cells))[:_MOST_MODELS]
     if not models:
         raise facets.NothingToDraw
     rows = [
@@ -40,6 +40,7 @@ def model_over_measurements(results: Results) -> Figure:
             unused.set_visible(False)
     notes = [f"Points are medians, lines the model, and bands its {CONFIDENCE:.0%} intervals."]
     notes += [f"A panel shows at most {_MOST_LINES} lines.", facets.untimed_note(results.cells)]
+    notes += [f"{len(models)} of {count} models; model.csv has all."] * (count > len(models))
     caption(figure, results.title("The scaling model"), notes)
     return figure
 

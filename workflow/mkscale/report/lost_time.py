@@ -4,6 +4,7 @@ import textwrap
 
 from matplotlib.figure import Figure
 
+from mkscale.analysis.settings import settings_in
 from mkscale.analysis.traces.lost_time import PARTS
 from mkscale.report import facets
 from mkscale.report.results import Results
@@ -22,15 +23,17 @@ def lost_time(results: Results) -> Figure:
     slower = cells["computing"] * (1 - 1 / cells["task_slowdown"].fillna(1).clip(lower=1))
     shares = {"computing": cells["computing"] - slower, "tasks slower than on one worker": slower}
     shares |= {label: cells[part] for part, label in PARTS.items() if part != "computing"}
-    figure = Figure((12.5, 1.9 + 0.46 * len(cells)), layout="constrained")
+    figure = Figure((12.5, 1.9 + 0.56 * len(cells)), layout="constrained")
     bars, words = figure.subplots(1, 2, sharey=True, width_ratios=[1, 1.25])
     left = 0 * slower
     for index, (label, share) in enumerate(shares.items()):
         bars.barh(cells.index, 100 * share, 0.62, left, label=label, color=look(index)["color"])
         left = left + 100 * share
-    names = facets.shown_settings(cells, facets.other_settings())
+    names = facets.shown_settings(cells, settings_in(cells))
     labels = [
-        textwrap.fill(facets.describe(cells[row : row + 1], names), 44) for row in cells.index
+        textwrap.fill(facets.describe(cells[row : row + 1], names), 44)
+        + f"\ntimed median {median:.3g} s"
+        for row, median in enumerate(cells["median_seconds"])
     ]
     bars.set_yticks(cells.index, labels, fontsize=8)
     bars.set(xlabel="Share of threads × makespan (%)", xlim=(0, 100), ylim=(len(cells) - 0.5, -0.5))

@@ -1,18 +1,22 @@
 """The structures themselves, their PCA scores and their predicted property."""
 
+import textwrap
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from mkscale.analysis.engines import cause_of_poor_accuracy, common_settings
+from mkscale.analysis.settings import pipeline_in_words, r2_text
 from mkscale.report import facets
 from mkscale.report.results import Results
 from mkscale.report.style import caption, look, panel_grid
 
-_SHOWN_SAMPLES = 4
+_SHOWN_SAMPLES, _MOST_PARITY_ROWS, _MOST_PARITY_COLUMNS = 4, 3, 5
 
 
 def structures(results: Results) -> Figure:
@@ -46,7 +50,8 @@ def structures(results: Results) -> Figure:
 
 
 def scores(results: Results) -> Figure:
-    cell = _largest_cells(results.cells[results.cells["features"] == "two_point"])[0]
+    timed = _current(results.cells[results.cells["features"] == "two_point"])
+    cell = facets.split(timed, ["engine"])[0].nlargest(1, "samples").iloc[0]
     holdout = results.holdout(cell["cell"])
     shown = [name for name in ("score_1", "score_2", "score_3") if name in holdout]
     pairs = list(pairwise(shown)) or [("sample", "score_1")]
@@ -68,45 +73,68 @@ def scores(results: Results) -> Figure:
 
 
 def parity(results: Results) -> Figure:
-    cells = _largest_cells(results.cells)
-    figure, grid = panel_grid(len(cells))
-    names, quantity = results.store.attributes["categories"], results.spec["quantity"]
-    for axes, cell in zip(grid, cells, strict=True):
-        holdout = results.holdout(cell["cell"])
-        for index, name in enumerate(names):
-            points = holdout[holdout["category"] == index]
-            axes.scatter(
-                points["target"], points["prediction"], s=14, lw=0, label=name, **look(index)
-            )
-        ends = holdout["target"].min(), holdout["target"].max()
-        axes.plot(ends, ends, "--", color="0.5", zorder=0, label="ideal")
-        errors = holdout["prediction"] - holdout["target"]
-        r2 = 1 - (errors**2).mean() / holdout["target"].var(ddof=0)
-        axes.set_title(
-            f"{_model(cell)}\nR² {r2:.{3 if r2 > -10 else 0}f}, MAE {errors.abs().mean():.4g}\n"
-            f"volume fraction alone: R² {cell['r2_volume_fraction']:.3f}"
-        )
-        axes.set(xlabel=f"True {quantity}", ylabel=f"Predicted {quantity}")
-    figure.set_size_inches(figure.get_size_inches() + np.array([1.2, 0.6]))
+    """A row for each setting. Engines share a row only if they ran on the same one."""
+    rows = _equal_settings(_current(results.cells))
+    columns = max(map(len, rows))
+    figure, grid = panel_grid(columns * len(rows), columns)
+    for index, cells in enumerate(rows):
+        own = grid[columns * index : columns * (index + 1)]
+        for axes, (_, cell) in zip(own, cells.iterrows(), strict=False):
+            count = _draw_parity(axes, results, cell)
+        for unused in own[len(cells) :]:
+            unused.set_visible(False)
+    figure.set_size_inches(figure.get_size_inches() + np.array([1.8, 0.5 + 0.5 * len(rows)]))
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
-    note = f"{len(holdout):,} held-out samples, predicted by the model of the last repeat."
-    notes = [note, *facets.model_notes(pd.DataFrame(cells)), facets.untimed_note(results.cells)]
+    drawn = pd.concat(rows)
+    notes = [
+        f"The points are {count:,} held-out samples, as the last repeat predicted them. R² and MAE "
+        "are the medians of all repeats, as in the table.",
+        cause_of_poor_accuracy(drawn),
+        *facets.model_notes(drawn),
+        facets.untimed_note(results.cells),
+    ]
     caption(figure, results.title("Predicted against true"), notes)
     return figure
 
 
-def _largest_cells(cells: pd.DataFrame) -> list[pd.Series]:
-    """For each engine, the timed cell that was trained on the most samples."""
+def _draw_parity(axes: Axes, results: Results, cell: pd.Series) -> int:
+    """Returns the number of samples."""
+    holdout, quantity = results.holdout(cell["cell"]), results.spec["quantity"]
+    for index, name in enumerate(results.store.attributes["categories"]):
+        points = holdout[holdout["category"] == index]
+        axes.scatter(points["target"], points["prediction"], s=14, lw=0, label=name, **look(index))
+    ends = holdout["target"].min(), holdout["target"].max()
+    axes.plot(ends, ends, "--", color="0.5", zorder=0, label="ideal")
+    axes.set_title(
+        f"{textwrap.fill(_model(cell), 44)}\nR² {r2_text(cell['r2'])}, MAE {cell['mae']:.4g}\n"
+        f"volume fraction alone: R² {r2_text(cell['r2_volume_fraction'])}"
+    )
+    axes.set(xlabel=f"True {quantity}", ylabel=f"Predicted {quantity}")
+    return len(holdout)
+
+
+def _current(cells: pd.DataFrame) -> pd.DataFrame:
+    """The timed cells, less the stale ones if any others are left."""
     timed = cells[cells["status"] == "ok"]
     if timed.empty:
         raise facets.NothingToDraw
-    if not (stale := timed["flag"].str.contains("stale: ", na=False)).all():
-        timed = timed[~stale]
-    return [
-        own.sort_values("samples", ascending=False, kind="stable").iloc[0]
-        for own in facets.split(timed, ["engine"])
-    ]
+    stale = timed["flag"].str.contains("stale: ", na=False)
+    return timed if stale.all() else timed[~stale]
+
+
+def _equal_settings(cells: pd.DataFrame) -> list[pd.DataFrame]:
+    """The largest setting that the most engines share, and others until every engine has one."""
+    groups = facets.split(cells, common_settings(cells))
+    rows: list[pd.DataFrame] = []
+    unseen = set(cells["engine"])
+    while unseen and len(rows) < _MOST_PARITY_ROWS:
+        best = max(groups, key=lambda g: (len(unseen & set(g["engine"])), g["samples"].iloc[0]))
+        # Each engine stands with its most accurate params.
+        engines = facets.split(best.sort_values("mae", kind="stable"), ["engine"])
+        rows.append(pd.concat([own[:1] for own in engines[:_MOST_PARITY_COLUMNS]]))
+        unseen -= set(best["engine"])
+    return rows
 
 
 def _model(cell: pd.Series) -> str:
-    return f"{cell['engine']}, trained on {facets.phrase('samples', cell['samples'])}"
+    return f"{pipeline_in_words(cell)}, trained on {facets.phrase('samples', cell['samples'])}"

@@ -3,27 +3,26 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from mkscale.analysis.scaling.series import SERIES
+from mkscale.analysis.scaling.model import series_settings
 from mkscale.report import facets
+from mkscale.report.lines import Lines
 from mkscale.report.results import Results
-from mkscale.report.style import caption, count_axis, log_scale, look, panel_grid
-
-_MOST_LINES = 6
+from mkscale.report.style import caption, count_axis, log_scale, panel_grid
 
 
 def scaling(kind: str, results: Results) -> Figure:
     table = results.scaling[results.scaling["scaling"] == kind]
     if table.empty:
         raise facets.NothingToDraw
-    groups = facets.split(table, SERIES)
+    if kind == "weak":
+        table = table.assign(samples=(table["samples"] / table["workers"]).round(1))
+    shared, unit = series_settings(table), " per worker" * (kind == "weak")
+    groups = facets.at_most(facets.split(table, shared), facets.MOST_PANELS // 2)
     figure, grid = panel_grid(2 * len(groups), 2)
+    lines = Lines(table, ["samples"])
     for group, time, efficiency in zip(groups, grid[::2], grid[1::2], strict=True):
-        longest = sorted(facets.split(group, ["series"]), key=len)[-_MOST_LINES:]
-        for index, line in enumerate(longest):
-            first, cores = line.iloc[0], line["cores"]
-            size = round(first["samples"] / (first["workers"] if kind == "weak" else 1), 1)
-            style = look(index)
-            style["label"] = f"{size:,.10g} samples" + " per worker" * (kind == "weak")
+        for index, line in enumerate(facets.split(group, ["series"])):
+            cores, style = line["cores"], lines.style(time, line, unit)
             seconds = line[["median_seconds", "seconds_low", "seconds_high"]]
             facets.error_line(time, cores, seconds, line["flag"], **style)
             ideal = line["median_seconds"] * line["efficiency"]
@@ -36,10 +35,11 @@ def scaling(kind: str, results: Results) -> Figure:
         log_scale(time, "y")
         for axes in (time, efficiency):
             count_axis(axes, "Cores", group["cores"], log=True)
-            axes.set_title(facets.describe(group, facets.shown_settings(table, SERIES)), wrap=True)
+            axes.set_title(facets.describe(group, facets.shown_settings(table, shared)), wrap=True)
         efficiency.legend(*time.get_legend_handles_labels(), loc="best")
-    notes = ["Each point has its fastest chunks, and each line counts from its first point."]
-    notes += [f"A panel shows at most {_MOST_LINES} series.", facets.interval_note(table)]
+    lines.add_scale(figure, f"Samples{unit}")
+    notes = ["Each point has its best chunks, and each line counts from its first point."]
+    notes += [facets.left_out_note(groups, table), facets.interval_note(table)]
     notes += facets.footnotes(table, results.cells)
     caption(figure, results.title(f"{kind.capitalize()} scaling"), notes)
     return figure

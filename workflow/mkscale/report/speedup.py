@@ -6,8 +6,9 @@ from matplotlib.figure import Figure
 
 from mkscale.analysis.summary import speedups
 from mkscale.report import facets
+from mkscale.report.lines import Lines
 from mkscale.report.results import Results
-from mkscale.report.style import caption, count_axis, legend_above, look
+from mkscale.report.style import caption, count_axis, legend_above
 
 
 def speedup_by_gpu(axis: str, results: Results) -> Figure:
@@ -25,23 +26,24 @@ def speedup_against(
     subject = subject or axis
     ratios = speedups(cells, axis)
     cells = cells.drop(columns=ratios.columns, errors="ignore").join(ratios)
-    sizes = sorted(cells["samples"].unique())
+    lines = Lines(cells, ["samples"])
     figure, panels = facets.panels(cells, axis, "samples")
     for axes, panel in panels:
         for row, line in enumerate(facets.split(panel, ["samples"])):
-            style = look(sizes.index(line["samples"].iloc[0]))
+            style = lines.style(axes, line, _baseline(line, axis))
             values = line[["speedup", "speedup_low", "speedup_high"]]
-            name = facets.describe(line, ["samples"]) + _baseline(line, axis)
-            facets.error_line(axes, line[axis], values, line["flag"], label=name, **style)
+            facets.error_line(axes, line[axis], values, line["flag"], **style)
             facets.mark_unfinished(axes, line, axis, row, style["color"])
-        for index, (start, lines) in enumerate(panel.groupby(f"baseline_{axis}")):
-            counts = np.arange(float(str(start)), lines[axis].max() + 0.01)
+        for index, (start, alike) in enumerate(panel.groupby(f"baseline_{axis}")):
+            counts = np.arange(float(str(start)), alike[axis].max() + 0.01)
             label = None if index else "ideal"
-            axes.plot(counts, _ideal(axis, counts, lines.iloc[0]), "--", color="0.5", label=label)
+            axes.plot(counts, _ideal(axis, counts, alike.iloc[0]), "--", color="0.5", label=label)
         count_axis(axes, subject[0].upper() + subject[1:], panel[axis], log=axis == "chunks")
         axes.set_ylabel("Speed-up (baseline time ÷ time)")
         legend_above(axes)
-    notes = [facets.interval_note(cells), *facets.footnotes(cells, results.cells)]
+    lines.add_scale(figure)
+    notes = ["Each line's baseline is its first point."] * lines.are_many
+    notes += [facets.interval_note(cells), *facets.footnotes(cells, results.cells)]
     caption(figure, results.title(f"Speed-up against {subject}"), notes)
     return figure
 

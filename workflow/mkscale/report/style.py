@@ -31,7 +31,7 @@ RC_PARAMS: dict[Any, Any] = {
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _MARKERS = "osD^vPX<"
 _CHARACTERS_PER_INCH, _CHARACTERS_PER_AXIS = 13, 36
-_DOTS_PER_INCH, _MOST_DOTS = 200, 8000
+_DOTS_PER_INCH, _MOST_DOTS, _MOST_PIXELS = 200, 8000, 10e6
 
 
 def look(index: int) -> dict[str, Any]:
@@ -53,7 +53,8 @@ def caption(figure: Figure, title: str, notes: Iterable[str] = ()) -> None:
 
 
 def save(figure: Figure, *paths: Path) -> None:
-    dpi = min(_DOTS_PER_INCH, _MOST_DOTS / max(figure.get_size_inches()))
+    inches = figure.get_size_inches()
+    dpi = min(_DOTS_PER_INCH, _MOST_DOTS / max(inches), math.sqrt(_MOST_PIXELS / math.prod(inches)))
     for path in paths:
         with replacing(path) as temporary:
             # The mark keeps a picture that lands among scans from being read as one.
@@ -86,7 +87,13 @@ def legend_above(axes: Axes) -> None:
     """For a ratio: its axis runs from zero, with room for the legend above the lines."""
     share_below = max(0.25, 0.98 - 0.067 * len(axes.get_legend_handles_labels()[1]))
     axes.set_ylim(0, max(1, axes.get_ylim()[1]) / share_below)
-    axes.legend(loc="upper left")
+    legend(axes, "upper left")
+
+
+def legend(axes: Axes, place: Any = "best") -> None:
+    """Lines that a colour scale explains leave it nothing to say."""
+    if axes.get_legend_handles_labels()[1]:
+        axes.legend(loc=place)
 
 
 def log_scale(axes: Axes, name: str, most_ticks: int | None = None) -> None:
