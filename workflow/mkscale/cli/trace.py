@@ -33,11 +33,13 @@ def trace(given: Namespace) -> int:
         write_chrome(traces[0], given.chrome)
     if given.html:
         from mkscale.report.page import write_page
-        from mkscale.report.page.trace_data import packed_trace
+        from mkscale.report.page.trace_data import shown_trace
 
-        packed = [packed_trace(one, diagnose(one, account(one)).sentence) for one in traces]
-        named = {f"{'AB'[index]}: {paths[index]}": text for index, text in enumerate(packed)}
-        write_page(given.html, title=f"Trace of {given.tasks}", traces=named)
+        shown = [
+            shown_trace(one, diagnose(one, account(one)).sentence, label=str(path), side=side)
+            for one, path, side in zip(traces, paths, ["first", "second"], strict=False)
+        ]
+        write_page(given.html, title=f"Trace of {given.tasks}", traces=shown)
     return 0
 
 

@@ -1,14 +1,18 @@
-"""What to request, and the scaling tables, as the page shows them."""
+"""What to request, and the scaling tables, as the page takes them."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
-from mkscale.analysis.scaling import wording
+from mkscale.analysis.difference import LEAST_CHANGE, MORE_MEMORY, cheapest
+from mkscale.analysis.scaling import coverage, requests, wording
 from mkscale.analysis.scaling.advice import Question, advice_for
-from mkscale.analysis.scaling.model import models_of
-from mkscale.analysis.scaling.series import SERIES
+from mkscale.analysis.scaling.choice import measured_ties
+from mkscale.analysis.scaling.model import DEVIATIONS, DRIFT, Curve, ScalingModel, series_settings
+from mkscale.analysis.scaling.terms import SIZES, busy_threads
+from mkscale.study.layout import Layout
 
 _SCALING_COLUMNS = {
     "nodes": ("nodes", "d"),
@@ -23,27 +27,58 @@ _SCALING_COLUMNS = {
 }
 
 
-def recommendations(runs: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """The fastest setting for the largest size that each model has seen. `fit` comes first."""
-    models = sorted(
-        models_of(runs), key=lambda m: (m.settings["engine"] != "spectral", m.settings["stage"])
-    )
-    for model in models:
-        advice = advice_for(model, Question(int(model.cells["samples"].max())))
-        if advice.seconds is not None:
-            yield {
-                "subject": f"{advice.samples:,} samples ({wording.subject(advice.settings)})",
-                "setting": wording.setting(advice),
-                "rows": wording.forecast_rows(advice),
-                "requests": ["\n".join(lines or []) for lines in (advice.slurm, advice.pbs)],
-                "notes": advice.notes,
-                "next": "\n".join(wording.next_cells(advice)),
-            }
+def forecast_data(model: ScalingModel, summary: pd.DataFrame, layout: Layout) -> dict[str, Any]:
+    """What advice.js needs, and the notes of `mkscale advise` for the largest size that was run."""
+    advice = advice_for(model, Question(int(model.cells["samples"].max())))
+    by_size = [cells for _, cells in model.measured.groupby("samples")]
+    best = pd.DataFrame([cheapest(measured_ties(model, cells)) for cells in reversed(by_size)])
+    return {
+        "subject": wording.subject(model.settings),
+        "command": wording.advise_command(layout.runs, model.settings, summary),
+        "samples": advice.samples,
+        "notes": " ".join(advice.notes + ["Run these cells next:"] * bool(advice.run_next)),
+        "next": "\n".join(wording.next_cells(advice)),
+        "cells": _sizes(model.cells),
+        "failed": _sizes(model.too_large),
+        "best": _sizes(best),
+        "threads": model.threads,
+        "gpus": model.gpus,
+        "fullestNode": model.fullest_node if math.isfinite(model.fullest_node) else None,
+        "time": _curve(model.time),
+        "memory": model.memory and _curve(model.memory),
+        "tie": 1 + max(LEAST_CHANGE, model.time.error),
+        "moreMemory": MORE_MEMORY,
+        "drift": DRIFT,
+        "deviations": DEVIATIONS,
+        "roundings": coverage.ROUNDINGS.tolist(),
+        "tolerance": coverage.TOLERANCE,
+        "requestMargin": requests.MARGIN,
+        "startMinutes": requests.START_MINUTES,
+    }
+
+
+def _sizes(cells: pd.DataFrame) -> list[dict[Any, Any]]:
+    return cells[SIZES].astype(int).to_dict("records")
+
+
+def _curve(curve: Curve) -> dict[str, Any]:
+    sizes = curve.cells[SIZES].assign(busy=busy_threads(curve.cells)).astype(float)
+    directions, lows, highs = coverage.unvaried_directions(curve.cells)
+    return {
+        "coefficients": curve.average.coefficients.tolist(),
+        "covariance": curve.average.covariance.tolist(),
+        "margin": float(curve.margin),
+        "ranges": {name: [sizes[name].min(), sizes[name].max()] for name in sizes.columns},
+        "unvaried": [
+            {"direction": direction, "low": low, "high": high}
+            for direction, low, high in zip(directions.T.tolist(), lows, highs, strict=True)
+        ],
+    }
 
 
 def scaling_tables(scaling: pd.DataFrame) -> Iterator[dict[str, Any]]:
     for _, series in scaling.groupby("series"):
-        subject = wording.subject(series[SERIES].iloc[0].dropna().to_dict())
+        subject = wording.subject(series[series_settings(series)].iloc[0].dropna().to_dict())
         yield {
             "title": f"{series['scaling'].iloc[0].capitalize()} scaling: {subject}",
             "headers": [header for header, _ in _SCALING_COLUMNS.values()],

@@ -1,119 +1,124 @@
 """The report of a study."""
 
 import base64
-import io
 import json
-from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-from PIL import Image
 
-from mkscale.analysis.findings import findings
-from mkscale.analysis.settings import SETTINGS
-from mkscale.analysis.summary import NOISY
+from mkscale.analysis.cautions import cautions
+from mkscale.analysis.conclusions import conclusions
+from mkscale.analysis.scaling.model import models_of
 from mkscale.analysis.traces.reading import read_trace
 from mkscale.csv_files import read_table
 from mkscale.files import read_json
 from mkscale.report.page import write_page
-from mkscale.report.page.guidance import recommendations, scaling_tables
-from mkscale.report.page.trace_data import packed_trace
-from mkscale.study.figure_kinds import caption_of
+from mkscale.report.page.cells import cell_label, cell_table, telling_settings
+from mkscale.report.page.guidance import forecast_data, scaling_tables
+from mkscale.report.page.pictures import pictures_by_section
+from mkscale.report.page.trace_data import ShownTrace, shown_trace
 from mkscale.study.layout import Layout
 from mkscale.study.spec import Spec
 
-# With Plotly's 5 MB and the table, these keep the page under a mail server's 25 MB.
-_TRACE_BYTES, _FIGURE_BYTES = 12e6, 5e6
-_MEASURES = {
-    "median_seconds": "seconds",
-    "variation": "variation",
-    "speedup": "speed-up",
-    "efficiency": "efficiency",
-    "peak_gb": "peak GB",
-    "r2": "R²",
-    "singular_value_error": "σ error",  # noqa: RUF001
-    "flag": "flag",
-    "diagnosis": "diagnosis",
-}
+# With Plotly, the figures and the table, these keep the page under a mail server's 25 MB.
+_TRACE_BYTES, _MOST_DOWNLOAD_BYTES = 10e6, 1e6
+_MOST_CONCLUSIONS, _MOST_FORECASTS = 12, 40  # of one topic
 _PROVENANCE = ["cpu_model", "gpu_model", "system", "tls", "code_hash"]
 
 
 def write_report(spec: Spec, page: Path) -> None:
-    """Gather the findings, figures, tables and traces into one page."""
+    """Gather the conclusions, figures, tables and traces into one page."""
     layout = Layout(Path(spec["results"]))
-    summary, traces = read_table(layout.summary), read_table(layout.traces)
-    cells = summary.merge(traces, on="cell", how="left")
-    timed = cells.assign(peak_gb=cells["peak_memory_bytes"] / 1e9)[cells["status"] == "ok"]
-    always = ("dataset", "stage", "engine", "samples", "chunks", "workers")
-    axes = [name for name in SETTINGS if name in always or timed[name].nunique(dropna=False) > 1]
-    headers = {name: name.replace("_", " ") for name in axes} | _MEASURES
-    if not (timed["features"] == "two_point").any():
-        del headers["singular_value_error"]
-    drawn = [name for name in spec["figures"] if layout.figure(name).exists()]
+    summary, runs = read_table(layout.summary), read_table(layout.runs)
+    cells = summary.merge(read_table(layout.traces), on="cell", how="left")
+    timed, models = cells[cells["status"] == "ok"], models_of(runs)
+    found = {
+        topic: list(islice(own, _MOST_CONCLUSIONS))
+        for topic, own in conclusions(summary, models).items()
+    }
+    figures, traces = pictures_by_section(spec["figures"], layout), _traces(timed, layout)
+    forecasts = [forecast_data(model, summary, layout) for model in models[:_MOST_FORECASTS]]
+    sections = {
+        "conclusions": "Conclusions",
+        "request": forecasts and "What to request",
+        "workers": (figures["workers"] or found["Setting"][1:]) and "Workers and chunks",
+        "pipelines": (figures["pipelines"] or found["Engines"][1:]) and "Pipelines",
+        "traces": (traces or figures["traces"]) and "Traces",
+        "table": "Cells",
+        "terms": "Terms",
+        "provenance": "Provenance",
+    }
     write_page(
         page,
+        "study.html",
+        ["table.js", *(["advice.js", "request.js"] if forecasts else [])],
         title=f"Scaling study of {', '.join(summary['dataset'].unique())}",
-        recommendations=list(recommendations(read_table(layout.runs))),
-        runs=layout.runs,
+        scope=_scope(summary),
+        sections={name: title for name, title in sections.items() if title},
+        leading=[own[0] for own in found.values() if own],
+        others={topic: own[1:] for topic, own in found.items()},
+        cautions=list(cautions(cells)),
+        forecasts=forecasts,
+        figures=figures,
         scaling=list(scaling_tables(read_table(layout.scaling))),
-        noisy=set(timed["cell"][timed["variation"] > NOISY]),
-        findings=list(findings(summary, traces)),
-        figures=[
-            (caption_of(n), _image(layout.figure(n), _FIGURE_BYTES / len(drawn))) for n in drawn
-        ],
-        headers=headers.values(),
-        rows=[
-            (cell["cell"], [_shown(cell[n]) for n in headers]) for cell in timed.to_dict("records")
-        ],
+        table=cell_table(timed),
+        downloads=_downloads(layout),
         untimed=cells[cells["status"] != "ok"].fillna({"reason": ""}).to_dict("records"),
-        traces=dict(_packed(traces, layout)),
-        provenance=_provenance(timed["cell"].tolist(), layout),
+        traces=list(traces.values()),
+        trace_numbers={cell: number for number, cell in enumerate(traces)},
+        provenance=_provenance(timed, layout),
         config=json.dumps(read_json(layout.study, "study")["config"], indent=1, ensure_ascii=False),
     )
 
 
-def _shown(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+def _scope(summary: pd.DataFrame) -> str:
+    counts = summary["status"].value_counts()
+    listed = ", ".join(f"{count} {status}".replace("_", " ") for status, count in counts.items())
+    hardware = [*summary["cpu_model"].dropna().unique(), *summary["gpu_model"].dropna().unique()]
+    return f"Cells: {listed}{', on ' * bool(hardware)}{' and '.join(hardware)}."
 
 
-def _packed(traces: pd.DataFrame, layout: Layout) -> Iterator[tuple[str, str]]:
+def _downloads(layout: Layout) -> dict[str, str]:
+    """The summary always, and the repeats if they are few enough."""
+    small = [path for path in [layout.runs] if path.stat().st_size <= _MOST_DOWNLOAD_BYTES]
+    return {p.name: base64.b64encode(p.read_bytes()).decode() for p in [layout.summary, *small]}
+
+
+def _traces(timed: pd.DataFrame, layout: Layout) -> dict[str, ShownTrace]:
     """Small traces go first, and leave what they do not need to the large ones."""
-    left, packed = _TRACE_BYTES, {}
-    for index, cell in enumerate(traces.sort_values("tasks").to_dict("records")):
-        trace, share = read_trace(layout.trace(cell["cell"])), left / (len(traces) - index)
-        packed[cell["cell"]] = packed_trace(trace, cell["diagnosis"], share)
-        left -= len(packed[cell["cell"]])
-    return ((cell, packed[cell]) for cell in traces["cell"])
-
-
-def _image(path: Path, most_bytes: float) -> tuple[str, int]:
-    """As a PNG in base64, and its width on the page."""
-    with Image.open(path) as opened:
-        image, width = opened.convert("RGB"), opened.width * 5 // 8
-    while True:
-        image.quantize(128, Image.Quantize.FASTOCTREE).save(buffer := io.BytesIO(), "png")
-        if (
-            len(text := base64.b64encode(buffer.getvalue()).decode()) <= most_bytes
-            or image.width < 300
-        ):
-            return text, width
-        image = image.resize(
-            (image.width * 3 // 4, image.height * 3 // 4), Image.Resampling.LANCZOS
+    traced, names = timed.dropna(subset="tasks"), telling_settings(timed)
+    # The page opens with the trace that has the most to say of scaling.
+    order = traced.assign(is_fit=traced["stage"] == "fit")
+    first = order.sort_values(["is_fit", "samples", "workers", "chunks"])["cell"].tail(1).tolist()
+    left, shown = _TRACE_BYTES, {}
+    for index, (_, cell) in enumerate(traced.sort_values("tasks").iterrows()):
+        median = f"{cell['median_seconds']:.3g} s"
+        shown[cell["cell"]] = shown_trace(
+            read_trace(layout.trace(cell["cell"])),
+            cell["diagnosis"],
+            label=f"{cell_label(cell, names)}: median {median}",
+            side="first" if cell["cell"] in first else "",
+            timed=f"The timed median is {median}. This is a separate run.",
+            most_bytes=left / (len(traced) - index),
         )
+        left -= len(shown[cell["cell"]].packed)
+    return {cell: shown[cell] for cell in traced["cell"]}
 
 
-def _provenance(cells: list[str], layout: Layout) -> dict[str, str]:
-    records = [read_json(layout.record(cell), "record") for cell in cells]
+def _provenance(timed: pd.DataFrame, layout: Layout) -> dict[str, str]:
+    records = [read_json(layout.record(cell), "record") for cell in timed["cell"]]
     facts = [{key: r.get(key) for key in _PROVENANCE} | r.get("versions", {}) for r in records]
-    table = pd.DataFrame(facts, dtype=object).dropna(axis=1, how="all")
-    found = {
-        name.replace("_", " "): ", ".join(map(str, table[name].dropna().unique()))
-        for name in table.columns
-    }
+    table = pd.DataFrame(facts, timed["engine"], dtype=object).dropna(axis=1, how="all")
     started = sorted(record["started"] for record in records if "started" in record)
-    return (
-        {"measured": " to ".join(dict.fromkeys([started[0], started[-1]]))} if started else {}
-    ) | found
+    found = {"measured": " to ".join(dict.fromkeys([started[0], started[-1]]))} if started else {}
+    return found | {name.replace("_", " "): _by_engine(table[name]) for name in table.columns}
+
+
+def _by_engine(values: pd.Series) -> str:
+    """Where they differ, each is followed by the engines that had it."""
+    known = values.dropna().astype(str)
+    if known.nunique() == 1:
+        return known.iloc[0]
+    engines = known.groupby(known, sort=False).groups
+    return "; ".join(f"{value} ({', '.join(names.unique())})" for value, names in engines.items())

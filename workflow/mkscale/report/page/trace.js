@@ -1,10 +1,11 @@
 // One trace as Plotly's data and layout. trace_data.py makes its input.
 "use strict";
 
-const COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#8c6d31", "#7570b3", "#999999", "#bcbd22"];
+const NARROW = 520; // Below this many pixels, the labels make way for the chart.
+const [RED, GRID] = ["#e02424", "#8884"];
 const MOST_BARS = 3000; // beyond this many tasks in view, plain lines are drawn, without hover
 const PANELS = [
-  { title: "tasks", lines: ["submitted", "ready"] },
+  { title: "tasks left", lines: ["submitted", "ready"] },
   { title: "PCA pass", lines: ["passes"] },
   { title: "GFLOP/s", lines: ["gflops"] },
   { title: "MB/s moved", lines: ["bandwidth"] },
@@ -33,13 +34,18 @@ function segments(pieces, style) {
   return { type: "scatter", mode: "lines", hoverinfo: "skip", x, y, ...style };
 }
 
+function visibleTasks(run, { range, hidden }) {
+  const isShown = run.kinds.map((kind) => !hidden.has(kind));
+  return [...run.start.keys()].filter((task) => isShown[run.kind[task]] && run.end[task] >= range[0] && run.start[task] <= range[1]);
+}
+
 function taskMarks(run, view, laneHeight) {
-  const visible = [...run.start.keys()].filter((task) => run.end[task] >= view.range[0] && run.start[task] <= view.range[1]);
+  const visible = visibleTasks(run, view);
   const byKind = run.kinds.map(() => []);
   for (const task of visible) byKind[run.kind[task]].push(task);
   return byKind.map((tasks, kind) => {
-    const color = COLOURS[view.kinds.indexOf(run.kinds[kind]) % COLOURS.length];
-    const shared = { name: escaped(run.kinds[kind].slice(0, 40)), showlegend: kind < 12 };
+    const color = view.colours.get(run.kinds[kind]);
+    const shared = { name: escaped(run.kinds[kind]) };
     if (visible.length > MOST_BARS) {
       const pieces = tasks.map((task) => [run.start[task], run.lane[task], run.end[task], run.lane[task]]);
       return segments(pieces, { ...shared, line: { color, width: Math.min(18, 0.7 * laneHeight), simplify: false } });
@@ -60,59 +66,109 @@ function taskMarks(run, view, laneHeight) {
   });
 }
 
-function overlays(run, picked) {
-  const along = (key) => run.chain.flatMap((task) => key(task));
-  const outliers = run.outliers.toSorted((a, b) => run.length[b] - run.length[a]).slice(0, 500);
-  const waits = picked === null ? [] : run.parents[picked].map((p) => [run.end[p], run.lane[p], run.start[picked], run.lane[picked]]);
-  const quiet = { type: "scatter", hoverinfo: "skip" };
+function overlays(run, view, picked) {
+  const longest = run.outliers.filter((task) => !view.hidden.has(run.kinds[run.kind[task]]));
+  const outliers = longest.sort((a, b) => run.length[b] - run.length[a]).slice(0, 500);
+  const chosen = picked === null ? [] : [picked];
+  const waits = chosen.flatMap((task) => run.parents[task].map((p) => [run.end[p], run.lane[p], run.start[task], run.lane[task]]));
+  const over = (tasks, shift) => ({
+    type: "scatter",
+    mode: "markers",
+    hoverinfo: "skip",
+    x: tasks.map((task) => run.start[task] + run.length[task] / 2),
+    y: tasks.map((task) => run.lane[task] + shift),
+  });
+  const criticalPath = {
+    ...segments([], { name: "critical path", line: { color: view.ink, width: 1.3 } }),
+    x: run.chain.flatMap((task) => [run.start[task], run.end[task]]),
+    y: run.chain.flatMap((task) => [run.lane[task], run.lane[task]]),
+  };
   return [
-    { ...quiet, name: "critical path", mode: "lines", line: { color: "#000", width: 1.3 }, x: along((t) => [run.start[t], run.end[t]]), y: along((t) => [run.lane[t], run.lane[t]]) },
-    { ...quiet, name: "outlier", mode: "markers", marker: { symbol: "triangle-down", color: "#c00", size: 7 }, x: outliers.map((t) => run.start[t] + run.length[t] / 2), y: outliers.map((t) => run.lane[t] - 0.38) },
-    segments(waits, { name: "waited for", mode: "lines+markers", marker: { size: 4 }, line: { color: "#c00", width: 1.5, dash: "dot" } }),
+    criticalPath,
+    { ...over(outliers, -0.38), name: "outlier", marker: { symbol: "triangle-down", color: RED, size: 7 } },
+    { ...over(chosen, 0), name: "selected", marker: { symbol: "circle-open", color: view.ink, size: 14, line: { width: 2 } } },
+    segments(waits, { name: "waited for", mode: "lines+markers", marker: { size: 4 }, line: { color: RED, width: 1.5, dash: "dot" } }),
   ];
 }
 
-function panelMarks(run, name, index, yaxis) {
+function panelMarks(run, name, color, yaxis) {
   const values = run.series[name];
-  const style = { yaxis, name, showlegend: ["submitted", "ready"].includes(name) };
-  if (name === "passes") return segments(values.map(([pass, start, end]) => [start, pass, end, pass]), { ...style, line: { color: "#444", width: 4 } });
+  if (name === "passes") {
+    return segments(values.map(([pass, start, end]) => [start, pass, end, pass]), { yaxis, name, line: { color, width: 4 } });
+  }
   const x = values.map((_, bin) => ((bin + 0.5) * run.bounds.makespan) / values.length);
-  return { ...style, type: "scatter", mode: "lines", x, y: values, line: { color: index ? "#D55E00" : "#444", width: 1.3, shape: "hvh" } };
+  return { yaxis, name, type: "scatter", mode: "lines", x, y: values, line: { color, width: 1.3, shape: "hvh" } };
 }
 
-// `view` is what two runs side by side share: the range of time, the kinds, and all the runs.
-function traceFigure(run, view, picked) {
+// The workers' names and idleness, as the ticks of the lanes.
+function laneAxis(run, isNarrow) {
+  const labelled = run.workers.filter((_, index) => index % Math.ceil(run.workers.length / 20) === 0);
+  const name = ({ node, worker }) => `${node} ${worker.includes("://") ? `:${worker.split(":").pop()}` : worker}`;
+  const label = (worker) => (isNarrow ? `#${run.workers.indexOf(worker) + 1}` : escaped(name(worker).slice(-16)));
+  return {
+    range: [run.lanes - 0.4, -0.6],
+    tickvals: labelled.map((worker) => worker.first + (worker.lanes - 1) / 2),
+    ticktext: labelled.map((worker) => `${label(worker)}<br>${Math.round(worker.idleness)}% idle`),
+    fixedrange: true,
+    showgrid: false,
+    zeroline: false,
+  };
+}
+
+function boundMarks(run, view, bottom) {
+  const [from, to] = view.range;
+  const bounds = Object.entries(run.bounds).filter(([, x]) => x >= from && x <= to);
+  const line = (name) => ({ width: 1.2, color: view.ink, dash: name === "makespan" ? "solid" : "dash" });
+  const note = { showarrow: false, yref: "paper", y: 1, yanchor: "bottom" };
+  return {
+    shapes: bounds.map(([name, x]) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: bottom, y1: 1, line: line(name) })),
+    annotations: bounds.map(([name, x], row) => ({
+      ...note,
+      x,
+      yshift: 13 * row,
+      xanchor: 2 * x > from + to ? "right" : "left",
+      text: `${name} ${duration(x)}`,
+    })),
+  };
+}
+
+// `view` is what two runs side by side share: the range of time, the colours, and all the runs.
+function traceFigure(run, view, picked, width) {
   const lanes = Math.max(...view.runs.map((other) => other.lanes));
   const panels = PANELS.filter((panel) => view.runs.some((other) => other.series[panel.lines[0]].length));
-  const [gantt, each] = [Math.min(700, Math.max(110, 34 * lanes)), 84];
+  const [gantt, each] = [Math.min(700, Math.max(110, 34 * lanes)), 76];
   const height = gantt + each * panels.length;
-  const labelled = run.workers.filter((_, index) => index % Math.ceil(run.workers.length / 40) === 0);
-  const middle = (worker) => worker.first + (worker.lanes - 1) / 2;
-  const label = (worker) => (worker.worker.includes("://") ? `${worker.node} :${worker.worker.split(":").pop()}` : `${worker.node} ${worker.worker}`);
-  const note = { showarrow: false, font: { size: 11 } };
-  const bounds = Object.entries(run.bounds).filter(([, x]) => x >= view.range[0] && x <= view.range[1]);
-  const data = [...taskMarks(run, view, gantt / lanes), ...overlays(run, picked)];
+  const data = [...taskMarks(run, view, gantt / lanes), ...overlays(run, view, picked)];
   const layout = {
-    height: height + 190,
-    margin: { t: 56, b: 134, l: 110, r: 66, autoexpand: false },
-    font: { size: 11 },
+    width,
+    height: height + 114,
+    margin: { t: 70, b: 44, l: width < NARROW ? 60 : 110, r: 8, autoexpand: false },
+    font: { size: 11, color: view.ink },
+    paper_bgcolor: "#0000",
+    plot_bgcolor: "#0000",
+    modebar: { bgcolor: "#0000", color: "#888", activecolor: view.ink },
+    hoverlabel: { bgcolor: "#333" },
     barmode: "overlay",
     hovermode: "closest",
-    legend: { orientation: "h", yanchor: "top", y: -44 / height },
-    xaxis: { range: [...view.range], title: { text: "Seconds", standoff: 4 }, anchor: "free", position: 0, zeroline: false },
-    yaxis: { domain: [1 - gantt / height, 1], range: [run.lanes - 0.4, -0.6], fixedrange: true, showgrid: false, zeroline: false, tickvals: labelled.map(middle), ticktext: labelled.map((worker) => escaped(label(worker).slice(-18))) },
-    shapes: bounds.map(([name, x]) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 1 - gantt / height, y1: 1, line: { width: 1.2, color: "#333", dash: name === "makespan" ? "solid" : "dash" } })),
-    annotations: [
-      ...bounds.map(([name, x], row) => ({ ...note, x, yref: "paper", y: 1, yanchor: "bottom", yshift: 13 * row, xanchor: 2 * x > view.range[0] + view.range[1] ? "right" : "left", text: `${name} ${duration(x)}` })),
-      ...labelled.map((worker) => ({ ...note, xref: "paper", x: 1, xanchor: "left", y: middle(worker), text: `${Math.round(worker.idleness)}% idle` })),
-    ],
+    dragmode: view.dragmode,
+    showlegend: false,
+    xaxis: { range: [...view.range], title: { text: "Seconds", standoff: 4 }, anchor: "free", position: 0, zeroline: false, gridcolor: GRID },
+    yaxis: { ...laneAxis(run, width < NARROW), domain: [1 - gantt / height, 1] },
+    ...boundMarks(run, view, 1 - gantt / height),
   };
   panels.forEach((panel, index) => {
     const all = view.runs.flatMap((other) => other.series[panel.lines[0]]).map((value) => value[0] ?? value);
     const bottom = (each * (panels.length - 1 - index)) / height;
-    const range = [0, 1.12 * Math.max(...all) || 1];
-    layout[`yaxis${index + 2}`] = { domain: [bottom, bottom + (each - 16) / height], title: { text: panel.title }, range, fixedrange: true, nticks: 4 };
-    data.push(...panel.lines.map((name, line) => panelMarks(run, name, line, `y${index + 2}`)));
+    layout[`yaxis${index + 2}`] = {
+      domain: [bottom, bottom + (each - 16) / height],
+      range: [0, 1.12 * Math.max(...all) || 1],
+      title: { text: panel.title, font: { size: 11 } },
+      fixedrange: true,
+      nticks: 4,
+      gridcolor: GRID,
+      zerolinecolor: GRID,
+    };
+    data.push(...panel.lines.map((name, line) => panelMarks(run, name, line ? "#D55E00" : view.ink, `y${index + 2}`)));
   });
   return { data, layout };
 }
@@ -120,11 +176,12 @@ function traceFigure(run, view, picked) {
 function aboutRun(run) {
   const shares = run.split.filter((row) => row.resource === "gpu").map((row) => `${row.kind} ${Math.round(100 * row.actual)}% (ideally ${Math.round(100 * row.ideal)}%)`);
   return [
+    run.timed,
     run.diagnosis,
     shares.length ? `On GPUs: ${shares.join(", ")}.` : "",
     run.start.length < run.count ? `Only ${run.start.length} of its ${run.count} tasks fit in this page; "mkscale trace --html" draws all.` : "",
     run.start.length > MOST_BARS ? "Zoom in to hover and click." : "",
-  ].join(" ");
+  ].filter(Boolean).join(" ");
 }
 
 function aboutTask(run, task) {

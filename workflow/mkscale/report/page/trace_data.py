@@ -4,6 +4,9 @@ import base64
 import gzip
 import json
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -15,10 +18,55 @@ from mkscale.analysis.traces.metrics import area_bound, critical_path, outliers
 from mkscale.analysis.traces.reading import Trace
 
 _BINS = 240
-_FEWEST_TASKS = 50
+_FEWEST_TASKS, _MOST_COLOURS = 50, 80
+_FIRST_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]  # Okabe and Ito
+_SENSITIVITY = [3, 4, 2]  # of the eye to red, green and blue
 
 
-def packed_trace(trace: Trace, diagnosis: str, most_bytes: float = np.inf) -> str:
+@dataclass(frozen=True)
+class ShownTrace:
+    label: str
+    side: str  # "first" or "second", if the page opens with it there
+    timed: str  # what the timed runs of the same work took, if there were any
+    kinds: pd.Series  # the seconds of each
+    packed: str
+
+
+def shown_trace(
+    trace: Trace,
+    diagnosis: str,
+    *,
+    label: str,
+    side: str,
+    timed: str = "",
+    most_bytes: float = np.inf,
+) -> ShownTrace:
+    kinds = trace.tasks.groupby("kind")["seconds"].sum()
+    return ShownTrace(label, side, timed, kinds, _packed(trace, diagnosis, most_bytes))
+
+
+def kind_colours(traces: Sequence[ShownTrace]) -> list[tuple[str, str]]:
+    """One for each kind on the whole page. The kinds that took longest get the clearest."""
+    if not traces:
+        return []
+    seconds = pd.concat([trace.kinds for trace in traces]).groupby(level=0).sum()
+    kinds = seconds.sort_values(ascending=False, kind="stable").index
+    return list(zip(kinds, cycle(_distinct_colours(min(len(kinds), _MOST_COLOURS)))))
+
+
+def _distinct_colours(count: int) -> list[str]:
+    """After the first few, each is as far as it can be from all before it."""
+    pool = np.array(list(product(range(0, 256, 17), repeat=3)))
+    brightness = pool @ [0.3, 0.59, 0.11]
+    pool = pool[(brightness > 70) & (brightness < 200)]  # They show on white and on black.
+    chosen = [np.array(list(bytes.fromhex(colour[1:]))) for colour in _FIRST_COLOURS]
+    while len(chosen) < count:
+        distances = ((pool[:, None] - chosen) ** 2 @ _SENSITIVITY).min(axis=1)
+        chosen.append(pool[distances.argmax()])
+    return [f"#{bytes(colour.tolist()).hex()}" for colour in chosen]
+
+
+def _packed(trace: Trace, diagnosis: str, most_bytes: float) -> str:
     length, chain = critical_path(trace)
     tasks = trace.tasks.assign(lane=lanes(trace.tasks), outlier=outliers(trace))
     needed = (tasks.groupby("worker")["lane"].max() + 1).reindex(trace.workers.index, fill_value=1)

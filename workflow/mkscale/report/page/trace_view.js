@@ -1,50 +1,53 @@
-// Sorting the table, and choosing the runs whose traces are shown.
+// The controls of the traces: which runs are shown, and what part of them.
 "use strict";
 
-function makeSortable(table) {
-  const collator = new Intl.Collator("en", { numeric: true });
-  for (const button of table.querySelectorAll("th button")) {
-    const heading = button.parentElement;
-    button.onclick = () => {
-      const sign = heading.ariaSort === "ascending" ? -1 : 1;
-      for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
-      heading.ariaSort = sign > 0 ? "ascending" : "descending";
-      const rows = [...table.tBodies[0].rows].sort((one, other) => {
-        const [a, b] = [one, other].map((row) => row.cells[heading.cellIndex].textContent);
-        if (!a || !b) return !a - !b; // empty ones last
-        return sign * (Number.isNaN(a - b) ? collator.compare(a, b) : a - b);
-      });
-      table.tBodies[0].append(...rows);
-    };
-  }
+const PRINT_WIDTH = 680; // pixels, which fit both A4 and US Letter
+const sides = [...document.querySelectorAll("#runs > div")].map((box) => ({
+  box,
+  menu: box.querySelector("select"),
+  plot: box.querySelector(".plot"),
+  run: null,
+  picked: null,
+}));
+// What both sides share, and what outlasts a redraw.
+const state = {
+  zoomed: null,
+  dragmode: "zoom",
+  hidden: new Set(),
+  colours: new Map(JSON.parse(document.getElementById("kind-colours").textContent)),
+  printing: false,
+};
+
+const shownSides = () => sides.filter((side) => side.run);
+const wholeRange = () => [0, 1.02 * Math.max(...shownSides().map((side) => side.run.bounds.makespan))];
+
+function redraw() {
+  const ink = state.printing ? "#000" : getComputedStyle(document.body).color;
+  const view = { ...state, ink, runs: shownSides().map((side) => side.run), range: state.zoomed ?? wholeRange() };
+  for (const side of sides) side.box.querySelector(".shown").hidden = !side.run;
+  document.getElementById("trace-controls").hidden = !view.runs.length;
+  return Promise.all(shownSides().map((side) => draw(side, view)));
 }
 
-const sides = [...document.querySelectorAll("#runs > div")].map((box) => ({ box, menu: box.querySelector("select"), plot: box.querySelector(".plot"), run: null, picked: null }));
-let zoomed = null;
-
-async function redraw() {
-  const runs = sides.map((side) => side.run).filter(Boolean);
-  const whole = [0, 1.02 * Math.max(...runs.map((run) => run.bounds.makespan))];
-  const view = { runs, range: zoomed ?? whole, kinds: [...new Set(runs.flatMap((run) => run.kinds))] };
-  for (const side of sides) {
-    side.box.querySelector(".shown").hidden = !side.run;
-    side.box.style.flex = side.run ? "1" : "0 0 10em";
-  }
-  for (const side of sides.filter((side) => side.run)) {
-    const { data, layout } = traceFigure(side.run, view, side.picked);
-    side.box.querySelector(".about").textContent = aboutRun(side.run);
-    side.box.querySelector(".detail").textContent = side.picked === null ? "No task is selected." : aboutTask(side.run, side.picked);
-    const isNew = !side.plot.data;
-    const buttons = [["toImage", "zoom2d", "pan2d", "autoScale2d"]];
-    await Plotly.react(side.plot, data, { ...layout, width: side.box.clientWidth }, { displaylogo: false, doubleClick: "autosize", modeBarButtons: buttons });
-    if (isNew) listen(side);
-  }
+async function draw(side, view) {
+  const width = view.printing ? PRINT_WIDTH : side.box.clientWidth;
+  const { data, layout } = traceFigure(side.run, view, side.picked, width);
+  const detail = side.box.querySelector(".detail");
+  side.box.querySelector(".about").textContent = aboutRun(side.run);
+  detail.hidden = side.picked === null;
+  detail.textContent = detail.hidden ? "" : aboutTask(side.run, side.picked);
+  const isNew = !side.plot.data;
+  const modeBarButtons = [["toImage", "zoom2d", "pan2d", "autoScale2d"]];
+  await Plotly.react(side.plot, data, layout, { displaylogo: false, doubleClick: "autosize", modeBarButtons });
+  if (isNew) listen(side);
 }
 
 function listen(side) {
   side.plot.on("plotly_relayout", (change) => {
-    if (!("xaxis.range[0]" in change || "xaxis.autorange" in change)) return;
-    zoomed = change["xaxis.autorange"] ? null : [change["xaxis.range[0]"], change["xaxis.range[1]"]];
+    if (change.dragmode) state.dragmode = change.dragmode;
+    else if (change["xaxis.autorange"]) state.zoomed = null;
+    else if ("xaxis.range[0]" in change) state.zoomed = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
+    else return;
     redraw();
   });
   side.plot.on("plotly_click", ({ points }) => {
@@ -53,28 +56,71 @@ function listen(side) {
   });
 }
 
+function listKinds() {
+  const present = new Set(shownSides().flatMap((side) => side.run.kinds));
+  const buttons = [...state.colours].filter(([kind]) => present.has(kind)).map(([kind, colour]) => {
+    const button = document.createElement("button");
+    Object.assign(button, { textContent: kind.slice(0, 40), title: kind, ariaPressed: !state.hidden.has(kind) });
+    button.style.setProperty("--colour", colour);
+    button.onclick = () => {
+      if (!state.hidden.delete(kind)) state.hidden.add(kind);
+      button.ariaPressed = !state.hidden.has(kind);
+      redraw();
+    };
+    return button;
+  });
+  document.getElementById("kinds").replaceChildren(...buttons);
+}
+
 async function load(side) {
-  const packed = document.querySelectorAll("script.trace")[side.menu.value];
-  side.run = packed ? await unpack(packed.textContent) : null;
-  side.picked = zoomed = null;
+  const chosen = side.menu.value;
+  const packed = document.querySelectorAll("script.trace")[chosen];
+  const run = packed ? { ...(await unpack(packed.textContent)), timed: packed.dataset.timed } : null;
+  if (side.menu.value !== chosen) return; // Another was chosen meanwhile.
+  Object.assign(side, { run, picked: null });
+  state.zoomed = null;
+  listKinds();
   await redraw();
 }
 
-document.querySelectorAll("#cells").forEach(makeSortable);
-for (const side of sides) side.menu.onchange = () => load(side);
+function move({ scale = 1, shift = 0 }) {
+  const [whole, [from, to]] = [wholeRange()[1], state.zoomed ?? wholeRange()];
+  const span = Math.min(whole, (to - from) * scale);
+  const start = Math.max(0, Math.min(whole - span, (from + to - span) / 2 + shift * span));
+  state.zoomed = span < whole ? [start, start + span] : null;
+  redraw();
+}
+
+// It lets a keyboard reach the tasks that a pointer would click.
+function pickNextLongest() {
+  for (const side of shownSides()) {
+    const tasks = visibleTasks(side.run, { ...state, range: state.zoomed ?? wholeRange() });
+    tasks.sort((a, b) => side.run.length[b] - side.run.length[a]);
+    side.picked = tasks[tasks.indexOf(side.picked) + 1] ?? null;
+  }
+  redraw();
+}
+
+function redrawFor(printing) {
+  state.printing = printing;
+  redraw();
+}
+
+for (const side of sides) {
+  side.menu.onchange = () => load(side);
+  if (side.menu.value) load(side);
+}
+for (const button of document.querySelectorAll("[data-scale], [data-shift]")) button.onclick = () => move(button.dataset);
+document.getElementById("next-task").onclick = pickNextLongest;
 for (const button of document.querySelectorAll("[data-open]")) {
   button.onclick = async () => {
-    sides[0].menu.value = [...sides[0].menu.options].find((option) => option.text === button.dataset.open).value;
+    sides[0].menu.value = button.dataset.open;
     await load(sides[0]);
-    document.getElementById("traces").scrollIntoView();
+    sides[0].menu.focus({ preventScroll: true });
+    document.getElementById("trace-controls").scrollIntoView();
   };
 }
 addEventListener("resize", redraw);
-// A page of traces alone opens with them.
-if (!document.getElementById("cells")) {
-  sides.forEach((side, index) => {
-    if (side.menu.options.length <= index + 1) return;
-    side.menu.value = index;
-    load(side);
-  });
-}
+addEventListener("beforeprint", () => redrawFor(true));
+addEventListener("afterprint", () => redrawFor(false));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
