@@ -7,8 +7,9 @@ from mkscale.snakemake_api.assets import WORKFLOW
 
 
 def init(folder: Path) -> int:
-    for top in ("config", "profiles"):
-        for source in sorted(path for path in (WORKFLOW / top).rglob("*") if path.is_file()):
+    for top in ("config", "examples", "profiles"):
+        files = (path for path in (WORKFLOW / top).rglob("*") if path.is_file())
+        for source in sorted(path for path in files if path.suffix != ".pyc"):
             target = folder / source.relative_to(WORKFLOW)
             if target.exists():
                 print(f"kept   {target}")

@@ -1,0 +1,12 @@
+"""A scikit-learn regressor on mkscale's features. study.yaml in this folder times it."""
+
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
+
+import mkscale
+
+
+def build(trees: int = 100, steps: int = 3) -> Pipeline:
+    """The workers compute the features, and the forest is grown in the client."""
+    forest = ExtraTreesRegressor(trees, random_state=0)
+    return make_pipeline(mkscale.ResponseFeatures(steps), forest)
