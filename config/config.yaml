@@ -1,34 +1,48 @@
-# The quick study: a few minutes on two cores. README.md in this folder lists every key.
+# The quick study: under five minutes on two cores. README.md in this folder lists every key.
 datasets:
   composites:
-    synthesize: {samples: 400, shape: [51, 51, 51], seed: 0}
+    synthesize: {samples: 2105, shape: [51, 51, 51], seed: 0}
     target: {property: stiffness, young: [2.4, 120], poisson: [0.3, 0.3], axis: 0}
 
-holdout: 0.1
+holdout: 0.05 # which leaves 2,000 samples for training
 model: {n_components: 3, degree: 4}
 
 sweeps:
   - name: workers
     dataset: composites
-    stage: [pca, fit, predict]
-    samples: 360
-    chunks: 4
+    stage: [fit, predict]
+    samples: 2000
+    chunks: 8
     workers: [1, 2]
-    repeats: 3
+    repeats: 12
 
   - name: chunks
     dataset: composites
     stage: fit
-    samples: 360
-    chunks: [1, 4]
-    workers: [1, 2]
-    repeats: 3
+    samples: 2000
+    chunks: [2, 8]
+    workers: 2
+    repeats: 12
+
+  - name: samples # A forecast needs a second size.
+    dataset: composites
+    stage: fit
+    samples: 500
+    chunks: 8
+    workers: 2
+    repeats: 12
 
   - name: engines
     dataset: composites
-    stage: [fit, predict]
+    stage: fit
     engine: [spectral, pymks]
     samples: 60
     chunks: 1
-    workers: 1
-    repeats: 2
+    repeats: 3
+
+  - name: intervals # Three repeats of pymks take long enough, but spectral can afford more.
+    dataset: composites
+    stage: fit
+    samples: 60
+    chunks: 1
+    repeats: 12
