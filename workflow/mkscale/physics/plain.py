@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.fft
+import scipy  # It loads `fft` on first use, which most jobs never make.
 
 from mkscale.compute.arrays import Array, placed_like
 from mkscale.compute.base import Grid, namespace_of

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-import scipy.fft
+import scipy  # It loads `fft` on first use, which most jobs never make.
 
 from mkscale.compute.base import Grid
 from mkscale.compute.kernels import hartley, updates
