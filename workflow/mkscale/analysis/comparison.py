@@ -18,7 +18,7 @@ _MACHINE = ["site", "cpu_model", "gpu_model"]
 REGRESSIONS = ("slower", "less accurate", "no longer finishes")
 _POOLED_FREEDOM = 20  # how far the other cells' noise steadies one cell's estimate
 _LEAST_CELLS = 5  # for the differences between cells to say anything
-_DOUBT = 1.5  # what the differences may multiply the variance by, even if they all point one way
+_DOUBT = 2.5  # what the differences may multiply the variance by, even if they all point one way
 _MIRRORED = 8  # one side holds half of the variance, and the smaller side of a few cells much less
 _SIDES = ("old", "new")
 _TIMING = ["repeats", "median_seconds", "seconds_low", "seconds_high", "spread"]
@@ -98,7 +98,10 @@ def _margins(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
         logs = np.log(new["median_seconds"] / old["median_seconds"]).to_numpy()
         both_ways = min(np.mean(logs.clip(max=0) ** 2), np.mean(logs.clip(min=0) ** 2))
         ceiling = np.maximum(_DOUBT * variance, _MIRRORED * both_ways)  # NaN without repeats
-        variance = np.fmax(variance, np.fmin(_robust_deviation(logs) ** 2, ceiling))
+        scatter = np.fmin(_robust_deviation(logs) ** 2, ceiling)
+        # A few ratios tell their scatter only roughly, however often each cell was repeated.
+        freedom = np.where(scatter > _DOUBT * variance, np.minimum(freedom, 2 * count), freedom)
+        variance = np.fmax(variance, scatter)
         freedom = np.where(freedom > 0, freedom, count / 2)
     return margin_of(variance, freedom, max(1, count)).reindex(both.index)
 

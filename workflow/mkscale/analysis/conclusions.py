@@ -72,7 +72,7 @@ def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None
     evidence = {
         "slower": f"That took {ours}: {found['ratio']:.2f}× as fast as {theirs}.",
         "unknown": f"That took {ours}, against {theirs}.",
-    }.get(found["verdict"], f"That took {ours}: a tie with {theirs}, and no dearer.")
+    }.get(found["verdict"], f"That took {ours}: a tie with {theirs}, so the cheaper is advised.")
     ties = [tie for tie in advice.ties if any(tie[name] != other[name] for name in tie)]
     also = f" It {'also ' * (found['verdict'] == 'tie')}ties with {wording.listed(ties)}."
     bars = [_time_bar(setting_in_words(cell), cell) for cell in (best, other)]

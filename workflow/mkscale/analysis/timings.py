@@ -87,7 +87,8 @@ def _value(table: Table, row: Row, name: str, text: str) -> float:
 
 
 def _having(path: Path, texts: pd.DataFrame, where: Mapping[str, str]) -> pd.DataFrame:
-    for name, value in where.items():
+    for given, value in where.items():
+        name = next((column for column in texts.columns if column.lower() == given), given)
         if name not in texts:
             if name in USUAL or str(default_of(name)) == value:
                 continue  # a table without the column has one stage and one engine

@@ -42,7 +42,10 @@ class OwnEngine(Engine):
         with blaming(self._factory, "in predict"):
             result = self._model.predict(x)
             (result,) = [result.result()] if isinstance(result, Future) else dask.compute(result)
-        values = np.asarray(result)
+        try:
+            values = np.asarray(result)
+        except ValueError:  # Its rows differ in length.
+            values = np.asarray(None)
         if values.dtype.kind not in "biuf" or values.shape not in ((len(x),), (len(x), 1)):
             found = f"{values.dtype} of the shape {values.shape}" if values.ndim else repr(result)
             raise InputError(

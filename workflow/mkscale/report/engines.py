@@ -79,7 +79,7 @@ def _annotate(panels: dict[str, Axes], pair: pd.DataFrame, axis: str, row: int) 
         return
     ordered = pair.sort_values("median_seconds")
     found = difference(ordered.iloc[0], ordered.iloc[-1])
-    _write(time, row, "a tie" if found["verdict"] == "tie" else f"{found['ratio']:.3g}×")
+    _write(time, row, f"{found['ratio']:.3g}×{', a tie' * (found['verdict'] == 'tie')}")
     peaks = pair["peak_memory_bytes"].to_numpy(float) / 1e9
     _write(memory, row, f"{peaks.max() / peaks.min():.2g}×")
     for axes, ends in ((time, pair["median_seconds"].to_numpy()), (memory, peaks)):

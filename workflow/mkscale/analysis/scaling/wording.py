@@ -55,7 +55,7 @@ def forecast_rows(advice: Advice) -> dict[str, str]:
     errors = {"time": advice.time_error, "memory": advice.memory_error}
     checked = [f"{name} {error:.1%}" for name, error in errors.items() if error is not None]
     baseline = counted(advice.baseline_workers or 1, "workers")
-    ties = f"; a tie with {listed(advice.ties)}, and no dearer" if advice.ties else ""
+    ties = f"; a tie with {listed(advice.ties)}, so the cheaper is advised" if advice.ties else ""
     return {
         "Basis": f"{advice.basis}{ties}",
         "Time": _with_interval(times, 1, "s"),

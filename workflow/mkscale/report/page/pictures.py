@@ -63,7 +63,7 @@ def pictures_by_section(names: list[str], layout: Layout) -> dict[str, list[Pict
 def _image(path: Path, most_bytes: float) -> tuple[str, int]:
     with Image.open(path) as opened:
         dots_per_inch = opened.info.get("dpi", [200])[0]
-        image, width = opened.convert("RGB"), round(110 * opened.width / dots_per_inch)
+        image, width = opened.convert("RGB"), round(100 * opened.width / dots_per_inch)
     while True:
         image.quantize(128, Image.Quantize.FASTOCTREE).save(buffer := io.BytesIO(), "png")
         text = base64.b64encode(buffer.getvalue()).decode()

@@ -10,8 +10,10 @@ import pandas as pd
 from mkscale.analysis.cautions import cautions
 from mkscale.analysis.conclusions import conclusions
 from mkscale.analysis.scaling.model import models_of
+from mkscale.analysis.settings import USUAL_MODEL, model_in_words
 from mkscale.analysis.traces.reading import read_trace
 from mkscale.csv_files import read_table
+from mkscale.factory_names import OWN
 from mkscale.files import read_json
 from mkscale.report.page import write_page
 from mkscale.report.page.cells import cell_label, cell_table, telling_settings
@@ -76,7 +78,11 @@ def _scope(summary: pd.DataFrame) -> str:
     counts = summary["status"].value_counts()
     listed = ", ".join(f"{count} {status}".replace("_", " ") for status, count in counts.items())
     hardware = [*summary["cpu_model"].dropna().unique(), *summary["gpu_model"].dropna().unique()]
-    return f"Cells: {listed}{', on ' * bool(hardware)}{' and '.join(hardware)}."
+    said = [f"Cells: {listed}{', on ' * bool(hardware)}{' and '.join(hardware)}."]
+    ours = summary[(summary["status"] == "ok") & (summary["features"] != OWN)]
+    for model, cells in ours.groupby(list(USUAL_MODEL)):
+        said.append(f"Model: {model_in_words(*model)}, in {len(cells)} of the timed cells.")
+    return " ".join(said)
 
 
 def _downloads(layout: Layout) -> dict[str, str]:
@@ -99,7 +105,7 @@ def _traces(timed: pd.DataFrame, layout: Layout) -> dict[str, ShownTrace]:
             cell["diagnosis"],
             label=f"{cell_label(cell, names)}: median {median}",
             side="first" if cell["cell"] in first else "",
-            timed=f"The timed median is {median}. This is a separate run.",
+            timed=f"The timed median is {median}, and the trace is of a separate run.",
             most_bytes=left / (len(traced) - index),
         )
         left -= len(shown[cell["cell"]].packed)
