@@ -26,7 +26,7 @@ ALLOWED = {
     "measure": {"compute", "data", "engines", "model", "study", "tracing"},
     "analysis": {"config", "data", "study"},
     "report": {"analysis", "compute", "data", "model", "study"},
-    "jobs": {*LIBRARY, "analysis", "labelling", "measure", "report", "study"},
+    "jobs": {*LIBRARY, "analysis", "engines", "labelling", "measure", "report", "study"},
 }
 CONDA_NAMES = {"dask": "dask-core", "matplotlib": "matplotlib-base", "pynvml": "nvidia-ml-py"}
 OPTIONAL = {"vtk", "vtkmodules"}
@@ -69,7 +69,9 @@ def test_each_jobs_imports_are_in_its_environment_file(name):
     modules = [f"jobs.{path.stem}" for path in (PACKAGE / "jobs").glob("[a-z]*.py")]
     modules += [f"report.{drawer[0]}" for drawer in DRAWERS.values()]
     modules += [*(f"labelling.{name}" for name in MATERIAL_KEYS), "measure.nodes.agent"]
-    files = code_of(*modules, "engines.pymks" if name == "pymks" else "engines.spectral")
+    files = code_of(
+        *modules, "engines.own", "engines.pymks" if name == "pymks" else "engines.spectral"
+    )
     tops = {module.partition(".")[0] for file in files for module in imports_of(file)}
     known = packages_distributions()
     needed = {known.get(top, [top])[0].lower() for top in tops - sys.stdlib_module_names}

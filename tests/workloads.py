@@ -108,3 +108,13 @@ def count_reads():
     count = store.read_region.call_count
     store.read_region.reset_mock()
     return count
+
+
+def spinning(link):
+    """On one core, for a second."""
+    link.start_reading()
+    start, own = time.monotonic(), time.process_time()
+    while time.monotonic() < start + 1:
+        pass
+    share = (time.process_time() - own) / (time.monotonic() - start)
+    link.finish({"own": share, "readings": link.readings()})

@@ -111,3 +111,24 @@ def test_the_executor_runs_any_workflow(project, pbs):
     (job,) = pbs.jobs().values()
     asked = "-l select=1:ncpus=2 -l walltime=00:07:00 -q workq -A lab"
     assert asked in job["Submit_arguments"]
+
+
+def test_a_users_larger_cell_waits_for_its_smaller_one_and_asks_for_what_that_took(project, pbs):
+    (project.folder / "mine.py").write_text(
+        "import numpy\n"
+        "class Hungry:\n"
+        "    def fit(self, x, y): self.held = numpy.ones(len(x) * 2**22).nbytes\n"
+        "    def predict(self, x): return x.mean((1, 2))\n"
+    )
+    engines = {"mine": {"factory": "mine.py:Hungry"}}
+    project.configure(small_study({"engine": "mine", "samples": [10, 40]}, engines=engines))
+    project.snakemake("results/summary.csv", *PROFILE, cores=None)
+    jobs = {job["Job_Name"]: job["Submit_arguments"] for job in pbs.jobs().values()}
+    assert "check_node.pbs_engine-mine" in list(jobs)[:-2]
+    small, large = (
+        int(re.search(r"mem=(\d+)mb", jobs[f"run_cpu.pbs_small_fit_mine_n{n}_c2_w1"])[1])
+        for n in (10, 40)
+    )
+    peak = project.summary().loc["pbs_small_fit_mine_n40_c2_w1", "peak_memory_bytes"] / 2**20
+    assert small < peak < large < 2.5 * peak
+    assert "run_cpu" not in project.pending(*PROFILE, cores=None)

@@ -5,6 +5,7 @@ import pytest
 from in_process import Study
 from mkscale import synthesize
 from mkscale.config import study as sections
+from mkscale.config import sweeps
 from mkscale.config.schema import ConfigError
 from mkscale.config.yaml_file import check_config_file
 from mkscale.data.store import Store
@@ -30,7 +31,7 @@ SYNTHETIC = {"synthesize": {"samples": 75, "shape": [9, 9]}}
         (small_study({"workers": True}), "sweeps[0].workers must be a number, not True."),
         (small_study({"workers": []}), "sweeps[0].workers is [], but should have at least 1"),
         (small_study({"repeats": 2.5}), "sweeps[0].repeats is 2.5"),
-        (small_study({"engine": "fast"}), "engine is 'fast', but should be 'spectral' or 'pymks'"),
+        (small_study({"engine": "fast"}), "names 'fast', but the engines are spectral, pymks"),
         (small_study({"timeout": "soon"}), "sweeps[0].timeout must be a duration"),
         (small_study({"memory_limit": 4}), "sweeps[0].memory_limit must be a size"),
         (small_study({"chunks": ...}), "sweeps[0] needs exactly one of the keys chunks and"),
@@ -114,7 +115,7 @@ def test_a_tilde_is_the_home_folder(folder, monkeypatch):
 
 def test_every_key_is_documented():
     manual = (ROOT / "config/README.md").read_text()
-    for section in vars(sections).values():
+    for section in [*vars(sections).values(), *vars(sweeps).values()]:
         if isinstance(section, type) and issubclass(section, sections.Section):
             assert [key for key in section.model_fields if f"`{key}`" not in manual] == []
 

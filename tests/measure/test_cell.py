@@ -5,6 +5,7 @@ import pytest
 
 from in_process import Study
 from mkscale.files import read_json
+from mkscale.medians import is_within
 from studies import ROOT, needs_linux, needs_two_cores, small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -29,6 +30,7 @@ def test_a_short_run_has_a_real_time_a_real_peak_and_one_thread():
     assert len({repeat["seconds"] for repeat in record["repeats"]}) == 2
     for repeat in record["repeats"]:
         assert repeat["seconds"] > 0
+        assert 0 <= repeat["foreign_load"] <= 1
         assert 1e8 < repeat["peak_memory_bytes"] < 1e9
         assert repeat["singular_value_error"] < 1e-5
     (worker,) = record["workers"]
@@ -82,3 +84,16 @@ def test_a_worker_keeps_to_its_limit_when_the_features_exceed_it():
     _, record = run_cell(sweep, config=config)
     assert (record["status"], record["reason"]) == ("ok", None)
     assert record["repeats"][0]["singular_value_error"] < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("aim", "fewest", "most"),
+    [({"within": "99%", "or_after": "1m"}, 6, 40), ({"within": 1e-9, "or_after": 0.001}, 2, 2)],
+)
+def test_repeating_ends_at_the_precision_or_at_the_time(aim, fewest, most):
+    _, record = run_cell({"repeats": 2, "repeat_until": aim}, {"trace": False})
+    times = [repeat["seconds"] for repeat in record["repeats"]]
+    assert fewest <= len(times) <= most
+    within = record["settings"]["repeat_until"]["within"]
+    assert [is_within(times[:n], within) for n in range(2, len(times))].count(True) == 0
+    assert is_within(times, within) == (fewest == 6)

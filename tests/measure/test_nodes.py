@@ -163,3 +163,18 @@ def test_the_dashboard_port_opens_on_request():
         address = log().partition("Dashboard: ")[2].partition("/status")[0]
         assert address.startswith("http://127.0.0.1:")
         assert build_opener(ProxyHandler({})).open(f"{address}/health").status == 200
+
+
+def test_a_users_factory_runs_on_both_nodes():
+    Path("lab").mkdir()
+    Path("lab/mine.py").write_text(
+        "def fraction(block): return block.mean((1, 2))\n"
+        "class Mean:\n"
+        "    def fit(self, x, y): self.predict(x).compute()\n"
+        "    def predict(self, x): return x.map_blocks(fraction, drop_axis=(1, 2), dtype=float)\n"
+    )
+    engines = {"mine": {"factory": "lab/mine.py:Mean"}}
+    record = record_of(TWO_NODES | {"engine": "mine"}, engines=engines)
+    (repeat,) = record["repeats"]
+    assert (record["hosts"], set(repeat["node_peak_memory_bytes"])) == (2, {"a", "b"})
+    assert record["usage"]["node_bytes"] >= max(repeat["node_peak_memory_bytes"].values())

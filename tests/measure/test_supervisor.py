@@ -1,4 +1,7 @@
 import multiprocessing
+import os
+import signal
+import subprocess
 import time
 from functools import partial
 
@@ -7,6 +10,7 @@ import pytest
 
 import workloads
 from mkscale.errors import MkscaleError
+from mkscale.measure.load import foreign_load
 from mkscale.measure.memory import catches_spikes
 from mkscale.measure.supervisor import supervise
 from studies import needs_linux
@@ -81,3 +85,22 @@ def test_killing_the_supervisor_leaves_no_process(tmp_path):
 def test_a_crash_is_an_error(work, message):
     with pytest.raises(MkscaleError, match=message):
         supervise(work)
+
+
+@needs_linux
+@pytest.mark.parametrize("rivals", [0, 2])
+def test_the_foreign_load_is_what_a_busy_process_did_not_get_of_its_core(rivals):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    # The shell leaves them behind, so that they are none of this process's children.
+    start = "timeout 20 sh -c 'while :; do :; done' > /dev/null 2>&1 & echo $!"
+    pids = [int(subprocess.check_output(["sh", "-c", start])) for _ in range(rivals)]
+    try:
+        found = supervise(workloads.spinning).result
+    finally:
+        os.sched_setaffinity(0, allowed)
+        for pid in pids:
+            os.kill(pid, signal.SIGTERM)
+    load = foreign_load(reading.cpu for reading in found["readings"].values())
+    assert load == pytest.approx(1 - found["own"], abs=0.15)
+    assert load > 0.2 * rivals or not rivals

@@ -100,10 +100,13 @@ def test_only_figures_with_data_are_planned():
         return {name.split("_")[0] for name in Study(small_study(*sweeps), cores=2).figures}
 
     always = {"lost-time", "structures", "scores", "parity"}
-    assert kinds({"workers": [1, 4]}) == kinds({}, {"workers": 2, "samples": 30}) == always
-    assert kinds({"samples": 30}, {"workers": 2}) == always | {"weak-scaling"}
+    sizes = always | {"trade-offs"}
+    assert kinds({"workers": [1, 4]}) == always
+    assert kinds({}, {"workers": 2, "samples": 30}) == sizes
+    assert kinds({"samples": 30}, {"workers": 2}) == sizes | {"weak-scaling"}
     assert kinds({}, {"workers": 2}) == always | {"speedup-workers", "strong-scaling"}
-    assert kinds({"engine": ["spectral", "pymks"]}) == always | {"engines"}
+    assert kinds({"engine": ["spectral", "pymks"]}) == sizes | {"engines"}
+    assert kinds({"params": {"degree": [1, 2]}}) == sizes | {"params"}
     assert len(kinds({"workers": [1, 2], "chunks": [2, 3]})) == 12
 
 
