@@ -5,6 +5,7 @@ from scipy.stats import binom
 
 from in_process import Study
 from mkscale.csv_files import read_table
+from mkscale.files import read_json, write_json
 from mkscale.medians import median_interval
 from studies import site_of, small_study
 from tables import build_tables, made_up_record
@@ -128,3 +129,29 @@ def test_the_interval_covers_the_median_as_often_as_it_says(count):
     low, high, confidence = np.array([median_interval(row) for row in samples]).T
     assert np.mean((low <= 1) & (high >= 1)) == pytest.approx(confidence[0], abs=0.03)
     assert confidence[0] >= min(0.95, 1 - 2 * binom.cdf(0, count, 0.5)) - 1e-12
+
+
+@pytest.mark.parametrize(
+    ("seconds", "loads", "disturbed"),
+    [(1, [0.3, 0.3, 0, 0, 0], True), (1, [0.9, 0, 0, 0, 0], False), (0.05, [0.3] * 5, False)],
+)
+def test_a_cell_is_disturbed_if_many_of_its_repeats_were(seconds, loads, disturbed):
+    study = Study(small_study())
+    (job,) = study.cells.values()
+    made_up_record(job, [seconds] * 5)
+    record = read_json(job.output, "record")
+    for repeat, load in zip(record["repeats"], loads, strict=True):
+        repeat["foreign_load"] = load
+    write_json(job.output, "record", record)
+    runs, summary = tables(study)
+    assert runs["foreign_load"].tolist() == loads
+    assert summary["foreign_load"].item() == np.median(loads)
+    assert (summary["flag"].item() == "disturbed by other work") == disturbed
+
+
+def test_a_cell_that_ran_out_of_time_before_its_precision_is_flagged():
+    sweep = {"workers": [1, 2], "repeat_until": {"within": "5%", "or_after": "1m"}}
+    study = Study(small_study(sweep))
+    for job, slowest in zip(study.cells.values(), [1.04, 1.06], strict=True):
+        made_up_record(job, [1] * 5 + [slowest])
+    assert tables(study)[1]["flag"].fillna("").tolist() == ["", "interval not within 5%"]

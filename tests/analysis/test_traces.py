@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mkscale.analysis.traces.change import Run, what_changed
+from mkscale.analysis.traces.lost_time import PARTS, Account
 from mkscale.analysis.traces.reading import read_trace
 from mkscale.cli.main import main
 from mkscale.cli.trace import measures
@@ -198,3 +200,25 @@ def test_diagnoses(rows, words):
 def test_more_tasks_at_once_than_threads_give_a_warning():
     with pytest.warns(UserWarning, match="workers.csv"):
         measured(HEADER + "a,x,A,cpu,0,1,\nb,x,A,cpu,0,1,")
+
+
+@pytest.mark.parametrize(
+    ("after", "said"),
+    [
+        ({"computing": 8, "nothing_ready": 2.4}, "the added threads were well used"),
+        ({"computing": 8, "nothing_ready": 4}, "of 1 s, is that the client's own steps"),
+        ({"computing": 14, "nothing_ready": 4}, "of 3 s, is that the same tasks ran slower"),
+        (
+            {"computing": 8, "nothing_ready": 4, "transfers": 4},
+            "of 2 s, is that the workers waited",
+        ),
+    ],
+)
+def test_a_run_on_more_workers_is_told_by_what_changed(after, said):
+    def run(threads, seconds):
+        spent = Account(dict.fromkeys(PARTS, 0) | seconds, None, seconds["nothing_ready"] / threads)
+        return Run("1 worker", threads, sum(seconds.values()) / threads, spent)
+
+    told = what_changed(run(1, {"computing": 8, "nothing_ready": 2}), run(2, after))
+    assert "against 10 s on 1 worker and 5 s if" in told
+    assert said in told

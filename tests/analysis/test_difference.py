@@ -1,0 +1,115 @@
+"""One rule decides whether two settings differ, and every conclusion follows it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from in_process import Study
+from mkscale.analysis.comparison import compared
+from mkscale.analysis.conclusions import conclusions
+from mkscale.analysis.difference import difference, timings_by
+from mkscale.analysis.scaling.advice import Question, advice_for
+from mkscale.analysis.scaling.model import ScalingModel, models_of
+from mkscale.csv_files import read_table
+from simulated import completed, grid, simulated_runs
+from studies import small_study
+from tables import build_tables, made_up_record
+
+TIGHT = np.linspace(0.99, 1.01, 6)
+
+
+def runs_of(seconds, **sizes):
+    usual = {"samples": 60, "chunks": 2, "workers": 1}
+    return completed(pd.DataFrame({**usual, **sizes, "seconds": seconds}))
+
+
+def judged(first, second):
+    return difference(*(timings_by(runs_of(one), ["workers"]).iloc[0] for one in (first, second)))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        (TIGHT, 1.2 * TIGHT, "slower"),
+        (TIGHT, TIGHT / 1.2, "faster"),
+        (TIGHT, 1.08 * TIGHT, "tie"),
+        ([1, 1, 1, 1, 1, 1, 1, 2.1], [2] * 8, "tie"),
+        ([*TIGHT, *TIGHT, 9], 1.2 * TIGHT, "slower"),
+        ([1], [5], "unknown"),
+    ],
+)
+def test_overlap_and_small_changes_are_ties_but_one_hiccup_hides_nothing(first, second, verdict):
+    assert judged(first, second)["verdict"] == verdict
+
+
+@pytest.mark.parametrize("repeats", [2, 6, 12])
+def test_the_interval_of_a_ratio_holds_the_true_one_despite_each_jobs_luck(repeats):
+    rng = np.random.default_rng(repeats)
+    seconds = rng.lognormal(0, 0.1, (200, 2, repeats)) * rng.lognormal(0, 0.05, (200, 2, 1))
+    found = pd.DataFrame([judged(first, 1.5 * second) for first, second in seconds])
+    assert 0.92 <= ((found["low"] <= 1.5) & (found["high"] >= 1.5)).mean() < 1
+
+
+def concluded(times, sweep, **repeat):
+    study = Study(small_study(sweep))
+    for job, seconds in zip(study.cells.values(), times, strict=True):
+        made_up_record(job, seconds, **{name: values.pop(0) for name, values in repeat.items()})
+    build_tables(study)
+    models = models_of(read_table(study.layout.runs))
+    found = conclusions(read_table(study.layout.summary), models)
+    return {topic: list(own) for topic, own in found.items()}
+
+
+def test_the_conclusion_the_advice_and_the_comparison_never_disagree(folder):
+    rng, seen = np.random.default_rng(0), set()
+    for _ in range(12):
+        one, two = rng.lognormal(0, rng.uniform(0.01, 0.15), (2, rng.integers(2, 13)))
+        two /= rng.uniform(1, 1.6)
+        helps = judged(one, two)["verdict"] == "faster"
+        seen.add(helps)
+        assert compared(runs_of(one), runs_of(two), 0.1)["findings"].item() == ["faster"] * helps
+        model = ScalingModel(pd.concat([runs_of(one), runs_of(two, workers=2)]))
+        advice = advice_for(model, Question(60))
+        assert (advice.workers, bool(advice.ties)) == (1 + helps, not helps)
+        (setting,) = concluded([one, two], {"workers": [1, 2]})["Setting"]
+        assert ("use 2 workers" in setting.answer) == setting.sureness.startswith("Sure") == helps
+        assert ("a tie with 2 workers" in setting.evidence) != helps
+    assert seen == {True, False}
+
+
+def test_a_tie_of_equal_cores_goes_to_clearly_less_memory(folder):
+    for peaks, chunks in (([3e9, 1e9], 8), ([1.1e9, 1e9], 2)):
+        found = concluded([TIGHT, 0.97 * TIGHT], {"chunks": [2, 8]}, peak_memory_bytes=peaks)
+        assert found["Setting"][0].answer == f"To fit 60 samples, use 1 worker and {chunks} chunks."
+
+
+def test_engines_are_compared_only_on_equal_settings(folder):
+    sweep = {"engine": ["spectral", "pymks"], "samples": [30, 60]}
+    sweep["exclude"] = {"engine": "pymks", "samples": 60}
+    measures = {"peak_memory_bytes": [1e9, 2e9, 4e9], "r2": [0.8, 0.99, -7]}
+    (found,) = concluded([TIGHT, 2 * TIGHT, 20 * TIGHT], sweep, **measures)["Engines"]
+    assert found.answer == (
+        "In fit, spectral is faster than pymks, needs less memory and is more accurate."
+    )
+    assert (
+        "With 30 samples, 1 worker and 2 chunks, pymks took 20× the time and 4×" in found.evidence
+    )
+    assert "Its R² is -7.000, against 0.800. pymks keeps the 2021" in found.evidence
+    sweep["exclude"] = [sweep["exclude"], {"engine": "spectral", "samples": 30}]
+    assert concluded([TIGHT, TIGHT], sweep)["Engines"] == []
+
+
+def sparse_model(job_noise, per_chunk):
+    """Four workers never had four chunks, which would be their best."""
+    cells = grid(samples=[500, 2000], chunks=[1, 2, 16], workers=[1, 2, 4])
+    return ScalingModel(completed(simulated_runs(cells, job_noise=job_noise, per_chunk=per_chunk)))
+
+
+def test_a_setting_that_was_not_run_is_advised_only_for_a_gain_beyond_the_error():
+    sure = advice_for(sparse_model(0, per_chunk=1), Question(2000))
+    assert (sure.workers, sure.chunks, sure.was_run) == (4, 4, False)
+    assert "beyond its error" in sure.basis
+    unsure = advice_for(sparse_model(0.15, per_chunk=0.5), Question(2000))
+    assert (unsure.workers, unsure.chunks, unsure.was_run) == (4, 16, True)
+    assert "Advice for 4 workers and 4 chunks is withheld" in unsure.notes[0]
+    assert unsure.run_next == [{"samples": 2000, "chunks": 4, "workers": 4}]
