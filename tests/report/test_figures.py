@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -82,7 +84,7 @@ def test_the_other_figures_show_the_recorded_values():
     grid = panels(figure(study, "time-grid"))["spectral, 60 samples"]
     assert grid.images[0].get_array().tolist() == [[60, 60], [30, 15]]
     assert {text.get_text() for text in figure(study, "engines").axes[0].texts} == {"10×"}
-    assert "R² 0.500, MAE 0.3333" in figure(study, "parity").axes[0].get_title()
+    assert {text.get_text() for text in figure(study, "engines").axes[1].texts} == {"1×"}
     assert "no better than" in " ".join(figure(study, "engines").get_supxlabel().split())
 
 
@@ -92,7 +94,7 @@ def test_the_other_figures_show_the_recorded_values():
 def test_every_figure_is_written_whatever_the_name_and_outcome(status, repeats, monkeypatch):
     monkeypatch.setattr("mkscale.report.style._DOTS_PER_INCH", 30)
     study = made_up_study(SWEEP | {"samples": 60}, r"=<b>$\x$", lambda cell: status, repeats)
-    assert len(study.figures) == 13
+    assert len(study.figures) == 14
     for name, job in study.figures.items():
         pdf = study.layout.figure(name, "pdf")
         plot(job.spec, job.output, pdf)
@@ -136,7 +138,9 @@ def test_layouts_and_shapes_are_set_side_by_side():
     datasets = {name: {"synthesize": {"samples": 75, "shape": grids[name]}} for name in grids}
     sweep = {"dataset": list(grids), "stage": "pca", "layout": ["rechunked", "stored"]}
     study = made_up_study(sweep, datasets=datasets)
-    assert {text.get_text() for text in figure(study, "layouts_flat").axes[0].texts} == {"1.5×"}
+    assert {text.get_text() for text in figure(study, "layouts_flat").axes[0].texts} == {
+        "1.5×, a tie"
+    }
     axes = figure(study, "shapes_pca").axes[0]
     assert list(axes.containers[0].lines[0].get_xdata()) == pytest.approx([1e6, 1e7])
     assert axes.get_yticklabels()[1].get_text() == "cube\n10×10×10"
@@ -169,3 +173,61 @@ def test_cells_without_a_timing_show_where_they_belong():
     assert (tiles[0, 1], tiles[1, 0]) == ("out of\nmemory", "timeout")
     said = {text.get_text() for text in figure(study, "engines").axes[0].texts}
     assert said == {"10×", "pymks: out of memory", "pymks: timeout", "spectral: failed"}
+
+
+def test_parity_sets_engines_side_by_side_on_equal_settings_with_the_tables_values():
+    sweeps = [{"samples": 60}, {"engine": ["spectral", "pymks"], "samples": 30}]
+    drawn = figure(made_up_study(sweeps=small_study(*sweeps)["sweeps"]), "parity")
+    assert [title.split("\n")[:2] for title in panels(drawn)] == [
+        ["spectral, trained on 30 samples", "R² 0.900, MAE 1"],
+        ["pymks, trained on 30 samples", "R² -50, MAE 1"],
+    ]
+    assert "penalised solver" in " ".join(drawn.get_supxlabel().split())
+
+
+def study_of_params():
+    """More trees take longer. Of 40 and 80, neither is more accurate."""
+    Path("mine.py").write_text("")
+    sweep = {"engine": "mine", "params": {"trees": [80, 5, 10, 40]}, "workers": [1, 2]}
+    study = Study(small_study(sweep, engines={"mine": {"factory": "mine.py:build"}}))
+    for job in study.cells.values():
+        trees = job.cell.params["trees"]
+        times = trees * np.array([0.99, 1, 1.01]) / (1.01 * job.cell.workers - 0.01) ** 0.05
+        made_up_record(
+            job, times, mae={5: 3, 10: 4, 40: 1, 80: 1}[trees], singular_value_error=None
+        )
+    build_tables(study)
+    next(iter(study.figures.values())).prepare()
+    return study
+
+
+def test_a_param_is_an_axis_of_the_figures():
+    study = study_of_params()
+    time, _, error = figure(study, "params").axes
+    assert [label.get_text() for label in time.get_xticklabels()] == ["5", "10", "40", "80"]
+    assert lines(time)["1 worker"] == [5, 10, 40, 80]
+    assert lines(error)["2 workers"] == [3, 4, 1, 1]
+    assert list(panels(figure(study, "speedup-workers"))) == [
+        f"mine, 2 chunks, trees {trees}" for trees in (5, 10, 40, 80)
+    ]
+
+
+def test_the_best_trade_offs_are_ringed_and_a_tie_goes_to_the_cheaper():
+    (axes,) = figure(study_of_params(), "trade-offs").axes
+    (best,) = [line for line in axes.lines if line.get_gid() == "best"]
+    assert best.get_xydata().tolist() == [[40, 1], [5, 3]]
+    assert "1. 1 worker, trees 40" in axes.get_legend_handles_labels()[1]
+
+
+def test_many_sample_counts_get_a_colour_scale_and_a_bounded_figure():
+    study = made_up_study(SWEEP | {"samples": list(range(35, 60))})
+    for kind in ("speedup-workers", "speedup-chunks", "chunks-per", "memory", "accuracy", "strong"):
+        *plots, scale = figure(study, kind).axes
+        assert scale.get_ylabel() == "Samples"
+        assert max(len(axes.get_legend_handles_labels()[1]) for axes in plots) <= 3
+    line_colours = {bars.lines[0].get_color() for bars in plots[0].containers}
+    assert len(line_colours) == 25
+    grid = figure(study, "time-grid")
+    assert sum(bool(axes.images) for axes in grid.axes) == 16
+    assert "136 smaller cells" in grid.get_supylabel()
+    assert len(figure(study, "engines").axes[0].get_yticks()) == 30

@@ -3,7 +3,6 @@
 import base64
 import io
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -160,25 +159,17 @@ def test_two_equal_samples_with_unbounded_intervals_make_a_page(tmp_path, count)
     }
 
 
-def test_in_a_phone_s_browser_names_stay_text_and_nothing_overflows_or_is_fetched(tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    from playwright.sync_api import sync_playwright
-
+def test_in_a_phone_s_browser_names_stay_text_and_nothing_overflows(tmp_path, visit):
     name, shown = (text + "w" * 90 for text in (NAME, SHOWN))
     texts = {"title": name, "warnings": [name], "names": [name] * 20, "phases": [name, "b"]}
     pairs = {"summary": [(name, name)], "candidates": [(name, name)]}
     write(content([target(name)], (4, 40, 9), **texts, **pairs), path := tmp_path / "page.html")
-    with sync_playwright() as playwright:
-        browser, requests = playwright.chromium.launch(executable_path=chromium), []
-        page = browser.new_page(offline=True, viewport={"width": 390, "height": 800})
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-        assert page.title() == f"Model {shown}"
-        for place in ("h1", "#warnings", "#summary dd", "#parity", "#worst h3", "#candidates"):
-            assert shown in page.inner_text(place)
-        assert shown in page.get_attribute("#parity img", "alt")
-        assert page.evaluate("[...document.images].every((i) => i.naturalWidth && i.alt)")
-        assert page.evaluate("document.scripts.length") == 0
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    page = visit(path)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.title() == f"Model {shown}"
+    for place in ("h1", "#warnings", "#summary dd", "#parity", "#worst h3", "#candidates"):
+        assert shown in page.inner_text(place)
+    assert shown in page.get_attribute("#parity img", "alt")
+    assert page.evaluate("[...document.images].every((i) => i.naturalWidth && i.alt)")
+    assert page.evaluate("document.scripts.length") == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -1,7 +1,6 @@
 """The report of a real study, and pages of made-up traces, in a real browser."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -33,26 +32,6 @@ def study(tmp_path_factory):
     return project
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    page, faults = browser.new_page(offline=True, viewport={"width": 1400, "height": 1000}), []
-    page.on("pageerror", faults.append)
-    page.on("request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r))
-    yield lambda path: page.goto(path.absolute().as_uri()) and page
-    page.close()
-    assert faults == []
-
-
 def time_range(page, side):
     return page.evaluate(f"document.querySelector('#{side} .plot').layout.xaxis.range")
 
@@ -66,11 +45,10 @@ def middle(element):
 def test_the_page_keeps_names_as_text_and_sorts_its_table(study, visit):
     page = visit(study.results / "report.html")
     assert page.title() == page.inner_text("h1") == f"Scaling study of {NAME}"
-    assert page.locator("h2").all_inner_texts()[:3] == ["What to request", "Findings", "Figures"]
-    assert f"For 60 samples ({NAME}, fit, spectral" in page.inner_text("#advice")
-    assert "#SBATCH --cpus-per-task=" in page.inner_text("#advice")
-    assert f"Strong scaling: {NAME}" in page.inner_text("#scaling")
-    assert f"{NAME}: fit of 60 samples by spectral was fastest" in page.inner_text("#findings")
+    assert NAME in page.inner_text("#work")
+    assert "#SBATCH --cpus-per-task=" in page.inner_text("#slurm")
+    assert f"Strong scaling: {NAME}" in page.text_content("#scaling")
+    assert f"The best model of {NAME} predicts" in page.inner_text("#conclusions")
     assert "needs 99 cores" in page.inner_text("#untimed")
     widths = page.evaluate("[...document.images].map((image) => image.naturalWidth)")
     assert len(widths) == len(list(study.results.glob("figures/*.png")))
@@ -80,7 +58,9 @@ def test_the_page_keeps_names_as_text_and_sorts_its_table(study, visit):
     for order in (expected, expected[::-1]):
         page.click(f"#cells th:nth-child({column}) button")
         assert (
-            list(map(float, page.locator(f"#cells td:nth-child({column})").all_inner_texts()))
+            list(
+                map(float, page.locator(f"#cells .values td:nth-child({column})").all_inner_texts())
+            )
             == order
         )
 
@@ -91,6 +71,9 @@ def test_a_real_trace_opens_with_its_bounds_panels_and_dependencies(study, visit
     page.locator("[data-open]").first.click()
     page.select_option("#second select", "1")
     page.wait_for_selector("#second .plot .bars")
+    assert "The timed median is" in page.inner_text("#second .about")
+    assert " s on 1 worker and " not in page.inner_text("#first .about")
+    assert " s on 1 worker and " in page.locator(".diagnosis").last.inner_text()
     for words in (
         "area bound",
         "critical path",
