@@ -12,7 +12,7 @@ from mkscale.analysis.scaling.advice import Question, advice_for
 from mkscale.analysis.scaling.model import ScalingModel, models_of
 from mkscale.csv_files import read_table
 from simulated import completed, grid, simulated_runs
-from studies import small_study
+from studies import site_of, small_study
 from tables import build_tables, made_up_record
 
 TIGHT = np.linspace(0.99, 1.01, 6)
@@ -113,3 +113,37 @@ def test_a_setting_that_was_not_run_is_advised_only_for_a_gain_beyond_the_error(
     assert (unsure.workers, unsure.chunks, unsure.was_run) == (4, 16, True)
     assert "Advice for 4 workers and 4 chunks is withheld" in unsure.notes[0]
     assert unsure.run_next == [{"samples": 2000, "chunks": 4, "workers": 4}]
+
+
+def test_a_hiccup_in_the_fastest_cell_does_not_advise_one_that_another_beats(folder):
+    times = [TIGHT, [0.4, 0.42, 0.44, 0.46, 0.48, 1.05], TIGHT / 2]
+    (found,) = concluded(times, {"workers": [1, 2, 4], "chunks": 4})["Setting"]
+    assert "use 2 workers" in found.answer
+
+
+def test_single_runs_are_never_called_sure(folder):
+    (found,) = concluded([[2], [1]], {"workers": [1, 2]})["Setting"]
+    assert "use 2 workers" in found.answer
+    assert found.sureness.startswith("Not sure: each ran once")
+
+
+def test_advice_keeps_the_nodes_of_the_best_cell():
+    runs = [runs_of(10 / nodes * TIGHT, workers=4, chunks=4, nodes=nodes) for nodes in (1, 2)]
+    model = ScalingModel(pd.concat(runs))
+    advice = advice_for(model, Question(60))
+    assert (advice.nodes, advice.was_run, advice.slurm[0]) == (2, True, "#SBATCH --nodes=2")
+    assert advice_for(model, Question(60, cores_per_node=4)).nodes == 1
+
+
+def test_each_site_has_its_own_conclusion_on_the_engines(folder):
+    config = small_study({"engine": ["spectral", "pymks"]})
+    for site, factors in ((site_of("slurm"), [1, 3]), (None, [3, 1])):
+        study = Study(config, site=site)
+        for job, factor in zip(study.cells.values(), factors, strict=True):
+            made_up_record(job, factor * TIGHT)
+    build_tables(study)
+    found = conclusions(read_table(study.layout.summary), [])["Engines"]
+    assert [one.answer.partition(" is faster")[0] for one in found] == [
+        "In fit on local, pymks",
+        "In fit on slurm, spectral",
+    ]

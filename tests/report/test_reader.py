@@ -126,6 +126,7 @@ def random_runs(rng):
     noise = {"repeats": rng.choice([1, 6]), "job_noise": rng.uniform(0, 0.15)}
     runs = completed(simulated_runs(cells, rng.integers(99), **noise, **law))
     runs["nodes"] = -(-runs["workers"] // rng.choice([2, 99]))
+    runs.loc[(runs["workers"] == 2) & (runs["chunks"] == 3), "nodes"] = rng.integers(1, 3)
     runs["peak_memory_bytes"] *= rng.random() < 0.8
     runs.loc[runs.index[-1], "status"] = rng.choice(["ok", "timeout"])
     return runs.assign(threads=rng.integers(1, 3), gpus=rng.integers(2))

@@ -67,7 +67,7 @@ def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None
     if not advice.was_run:
         return _forecast_setting(answer, advice, best)
     other = _rival(model, cells, best)
-    found = difference(best, other, fallback_margin(model, cells))
+    found = difference(best, other, fallback := fallback_margin(model, cells))
     ours, theirs = _seconds(best), f"{setting_in_words(other)} ({_seconds(other)})"
     evidence = {
         "slower": f"That took {ours}: {found['ratio']:.2f}× as fast as {theirs}.",
@@ -76,7 +76,11 @@ def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None
     ties = [tie for tie in advice.ties if any(tie[name] != other[name] for name in tie)]
     also = f" It {'also ' * (found['verdict'] == 'tie')}ties with {wording.listed(ties)}."
     bars = [_time_bar(setting_in_words(cell), cell) for cell in (best, other)]
-    return Conclusion(answer, evidence + also * bool(ties), _sureness(found), bars)
+    by_model = (
+        f"Not sure: each ran once, so this goes by the model's error of {model.time.error:.0%}."
+    )
+    sureness = by_model if fallback else _sureness(found)
+    return Conclusion(answer, evidence + also * bool(ties), sureness, bars)
 
 
 def _telling(settings: dict[str, Any], timed: pd.DataFrame) -> dict[str, Any]:
@@ -106,14 +110,16 @@ def _forecast_setting(answer: str, advice: Advice, best: pd.Series) -> Conclusio
 
 
 def _engines(timed: pd.DataFrame) -> Iterator[Conclusion]:
-    """Each two pipelines, for each dataset and stage, on the largest setting that both ran."""
+    """Each two pipelines, for each stage and place, on the largest setting that both ran."""
     largest: dict[tuple[str, ...], pd.DataFrame] = {}
+    places = [name for name in ("dataset", "site", "cpu_model") if timed[name].nunique() > 1]
     for pair in sorted(engine_pairs(timed), key=_weight):
         first, other = pair.iloc[0], pair.iloc[1]
-        key = (first["dataset"], first["stage"], *map(pipeline_in_words, (first, other)))
+        on = f" on {', '.join(map(str, first[places]))}" if places else ""
+        key = (f"In {first['stage']}{on}", *map(pipeline_in_words, (first, other)))
         largest.setdefault(key, pair)
-    for pair in largest.values():
-        yield _engine_against_engine(pair, name_dataset=timed["dataset"].nunique() > 1)
+    for (where, *_), pair in largest.items():
+        yield _engine_against_engine(pair, where)
 
 
 def _weight(pair: pd.DataFrame) -> tuple[int, ...]:
@@ -121,7 +127,7 @@ def _weight(pair: pd.DataFrame) -> tuple[int, ...]:
     return _STAGE_ORDER[first["stage"]], -first["samples"], -first["workers"], -first["chunks"]
 
 
-def _engine_against_engine(pair: pd.DataFrame, *, name_dataset: bool) -> Conclusion:
+def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
     found = difference(pair.iloc[0], pair.iloc[1])
     if found["verdict"] != "tie" and found["ratio"] < 1:
         pair = pair[::-1]
@@ -141,7 +147,6 @@ def _engine_against_engine(pair: pd.DataFrame, *, name_dataset: bool) -> Conclus
     if pair["r2_volume_fraction"].notna().all():
         claims.append(f"is {_accuracy(one['r2'], other['r2'])} accurate")
         evidence += f" Its R² is {r2_text(other['r2'])}, against {r2_text(one['r2'])}."
-    where = f"In {one['stage']}{f' on {one.dataset}' * name_dataset}"
     answer = f"{where}, {', '.join(claims[:-1])} and {claims[-1]}."
     bars = [_time_bar(name, one), _time_bar(rival, other)]
     evidence = f"{evidence} {cause_of_poor_accuracy(pair)}".strip()

@@ -78,10 +78,19 @@ def margin_of(variance: Any, freedom: Any, family: int = 1) -> Any:
 
 
 def tied_with_fastest(cells: pd.DataFrame, margin: Any = None) -> pd.DataFrame:
-    """Where the noise is unknown, only the fastest itself is left."""
+    """Less any that another cell clearly beats, as it may where the fastest is noisy.
+
+    Where the noise is unknown, only the fastest itself is left.
+    """
     fastest = cells.iloc[cells["median_seconds"].argmin()]
     verdicts = differences(fastest, cells, margin=margin)["verdict"]
-    return cells[(verdicts == "tie") | (cells.index == fastest.name)]
+    tied = cells[(verdicts == "tie") | (cells.index == fastest.name)]
+    if margin is not None:  # All are equally noisy.
+        return tied
+    beaten = [
+        (differences(cell, cells)["verdict"] == "faster").any() for _, cell in tied.iterrows()
+    ]
+    return tied[~np.array(beaten)]
 
 
 def cheapest(cells: pd.DataFrame) -> pd.Series:

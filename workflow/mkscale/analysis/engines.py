@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from mkscale.analysis.settings import USUAL_MODEL, params_in, settings_in
-from mkscale.factory_names import BUILT_IN, OWN
+from mkscale.analysis.settings import USUAL_MODEL, has_usual_params, params_in, settings_in
+from mkscale.factory_names import BUILT_IN
 
 _STAGES = ["pca", "fit", "predict"]
 _PYMKS_CAUSE = (
@@ -43,9 +43,10 @@ def cause_of_poor_accuracy(cells: pd.DataFrame) -> str:
 
 def _pairs(alike: pd.DataFrame) -> Iterator[pd.DataFrame]:
     is_first = alike["engine"] == min(alike["engine"], key=engine_order)
-    models = alike[[*USUAL_MODEL, *params_in(alike)]].astype("string")
-    models[list(USUAL_MODEL)] = models[list(USUAL_MODEL)].replace(OWN, pd.NA)
+    params, is_usual = alike[params_in(alike)].astype("string"), has_usual_params(alike["cell"])
     for first in alike.index[is_first]:
-        agrees = (models == models.loc[first].astype("string")).fillna(True).all(axis=1)
+        agrees = (params == params.loc[first].astype("string")).fillna(True).all(axis=1)
+        # Two engines may differ in their own values, which is then what the study compares.
+        agrees |= is_usual & is_usual[first]
         for other in alike.index[agrees & ~is_first]:
             yield alike.loc[[first, other]]

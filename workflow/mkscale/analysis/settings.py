@@ -33,8 +33,14 @@ def params_in(columns: Iterable[Any]) -> list[str]:
 
 
 def settings_in(table: pd.DataFrame, *but: str) -> list[str]:
-    names = [*(name for name in SETTINGS if name in table), *params_in(table)]
-    return [name for name in names if name not in but]
+    """The params come before the two columns of the model, which they may decide."""
+    names = [*SETTINGS[: -len(USUAL_MODEL)], *params_in(table), *USUAL_MODEL]
+    return [name for name in names if name in table and name not in but]
+
+
+def has_usual_params(cells: pd.Series) -> pd.Series:
+    """Whether the cells of these names have their engines' own values, which no sweep has moved."""
+    return ~cells.str.contains(rf"_n\d+_c\d+_w\d+.*_{PARAM}")
 
 
 def pipeline_in_words(cell: Mapping[str, Any] | pd.Series) -> str:

@@ -7,7 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from mkscale.analysis.settings import SETTINGS, USUAL_MODEL, default_of, params_in, settings_in
+from mkscale.analysis.settings import (
+    SETTINGS,
+    USUAL_MODEL,
+    default_of,
+    has_usual_params,
+    params_in,
+    settings_in,
+)
 from mkscale.csv_files import PARAM, unguarded
 from mkscale.data.tables import Row, Table, folded, number_in, read_table, refuse_ambiguous_marks
 from mkscale.errors import InputError
@@ -45,7 +52,7 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
     runs = runs.drop(columns=[n for n in runs if n != "memory_limit" and runs[n].isna().all()])
     words = ["stage", "device", "layout", *USUAL_MODEL]
     if "cell" in texts:  # A study has written it, and so has spelled each engine in one way.
-        runs["usual_params"] = ~texts["cell"].str.contains(f"_{PARAM}")
+        runs["usual_params"] = has_usual_params(texts["cell"])
     else:
         words.append("engine")
     for name in runs.columns.intersection(words):
@@ -110,7 +117,7 @@ def narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFra
             usual = USUAL.get(name, default_of(name, "") if name != "site" else "")
             found = runs[name].isna() if usual is None else runs[name].astype(str) == str(usual)
             if name.startswith(PARAM) and "usual_params" in runs:
-                found = runs[name].isin(runs[name][runs["usual_params"]].head(1))
+                found = _has_engines_value(runs, name)
             if not found.any():
                 raise InputError(
                     f"{path} has several values of {name}: {_listed(runs[name])}. "
@@ -118,6 +125,20 @@ def narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFra
                 )
             runs = runs[found]
     return runs
+
+
+def as_far_as_shared(path: Path, runs: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """The runs that `other` can match, although it lacks some of their settings' columns."""
+    lacking = [name for name in settings_in(runs) if name not in other]
+    for name in params_in(lacking) if "usual_params" in runs else []:
+        runs = runs[_has_engines_value(runs, name)].drop(columns=name)
+    return narrowed(path, runs, [name for name in lacking if name in runs])
+
+
+def _has_engines_value(runs: pd.DataFrame, param: str) -> pd.Series:
+    values = runs[param].fillna("")
+    usual = values.where(runs["usual_params"].astype(bool)).groupby(runs["engine"])
+    return values == usual.transform("first")
 
 
 def _listed(values: pd.Series) -> str:

@@ -8,8 +8,7 @@ import pandas as pd
 
 from mkscale.analysis.comparison import REGRESSIONS, compared, matching_keys
 from mkscale.analysis.scaling.terms import SIZES
-from mkscale.analysis.settings import settings_in
-from mkscale.analysis.timings import narrowed, read_timings
+from mkscale.analysis.timings import as_far_as_shared, read_timings
 from mkscale.errors import InputError
 from mkscale.medians import CONFIDENCE
 
@@ -18,8 +17,7 @@ _NUMBERS = ["seconds_old", "seconds_new", "ratio", "ratio_low", "ratio_high", "m
 
 def compare(given: Namespace) -> int:
     old, new = (read_timings(path, dict(given.where)) for path in (given.old, given.new))
-    old = narrowed(given.old, old, [name for name in settings_in(old) if name not in new])
-    new = narrowed(given.new, new, [name for name in settings_in(new) if name not in old])
+    old, new = as_far_as_shared(given.old, old, new), as_far_as_shared(given.new, new, old)
     keys, cells = matching_keys(old, new), compared(old, new, given.threshold / 100)
     shown = cells[cells["ratio"].notna() | cells["findings"].map(bool)]
     if shown.empty:

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mkscale.analysis.scaling.choice import Choice, choose, is_among, measured_ties, nearest_cells
+from mkscale.analysis.scaling.choice import (
+    PLACED,
+    Choice,
+    choose,
+    is_among,
+    measured_ties,
+    nearest_cells,
+)
 from mkscale.analysis.scaling.coverage import cells_to_run, covers, extrapolation
 from mkscale.analysis.scaling.model import ScalingModel
 from mkscale.analysis.scaling.requests import request_lines
@@ -76,7 +83,7 @@ def advice_for(model: ScalingModel, question: Question) -> Advice:
         advice.notes.append(_why_unknown(model.cells, wanted))
         advice.run_next = cells_to_run(model.cells, wanted)
     elif len(known := _within_limits(model, question, _preferred(model, question, known), advice)):
-        measured = _allowed(model.measured, question)
+        measured = _allowed(model, question)
         choice = choose(model, known, measured, by_cores=bool(question.deadline))
         _forecast(model, best := choice.setting, advice)
         _explain(model, measured, choice, advice)
@@ -116,7 +123,11 @@ def _options(model: ScalingModel, question: Question) -> pd.DataFrame:
         waves = count * model.threads * np.arange(1, 17)
         chunks = _counts(cells["chunks"], samples, growth, [*waves, *alike])
         pairs += [(samples, n, count) for n in ([question.chunks] if question.chunks else chunks)]
-    return model.placed(pd.DataFrame(pairs, columns=SIZES), question.cores_per_node)
+    options = model.placed(pd.DataFrame(pairs, columns=SIZES), question.cores_per_node)
+    if question.cores_per_node:
+        return options
+    as_run = options.drop(columns="nodes").merge(cells[["workers", "nodes"]].drop_duplicates())
+    return pd.concat([options, as_run]).drop_duplicates(ignore_index=True)
 
 
 def _counts(measured: pd.Series, most: float, growth: float = 1, more: Any = ()) -> list[int]:
@@ -163,7 +174,11 @@ def _within_limits(
     return options[longest <= question.deadline]
 
 
-def _allowed(cells: pd.DataFrame, question: Question) -> pd.DataFrame:
+def _allowed(model: ScalingModel, question: Question) -> pd.DataFrame:
+    """The measured cells that the question leaves to choose from."""
+    cells = model.measured
+    if question.cores_per_node:
+        cells = cells[cells["nodes"] == model.placed(cells, question.cores_per_node)["nodes"]]
     for name in ("workers", "chunks"):
         cells = cells[cells[name] == (getattr(question, name) or cells[name])]
     return cells[cells["workers"] * cells["threads"] <= (question.max_cores or math.inf)]
@@ -172,7 +187,7 @@ def _allowed(cells: pd.DataFrame, question: Question) -> pd.DataFrame:
 def _explain(model: ScalingModel, measured: pd.DataFrame, choice: Choice, advice: Advice) -> None:
     """What the choice rests on, and what was not advised for want of a measurement."""
     error, chosen = f"its error of {model.time.error:.0%}", choice.setting
-    advice.was_run = bool(is_among(chosen, model.cells, SIZES)[0])
+    advice.was_run = bool(is_among(chosen, model.cells, PLACED)[0])
     advice.basis = "run at this size" if advice.was_run else "a forecast; not run at this size"
     if choice.usual is not None:
         advice.basis = (
@@ -181,7 +196,7 @@ def _explain(model: ScalingModel, measured: pd.DataFrame, choice: Choice, advice
         )
     if advice.was_run and len(measured):
         tied = measured_ties(model, nearest_cells(measured, advice.samples))
-        if (is_chosen := is_among(tied, chosen, SIZES)).any():
+        if (is_chosen := is_among(tied, chosen, PLACED)).any():
             advice.ties = tied[~is_chosen][_SETTING].to_dict("records")  # type: ignore[assignment]
     if choice.withheld is not None:
         advice.notes.append(

@@ -9,6 +9,7 @@ from mkscale.analysis.difference import cheapest, differences, tied_with_fastest
 from mkscale.analysis.scaling.model import ScalingModel
 from mkscale.analysis.scaling.terms import SIZES
 
+PLACED = [*SIZES, "nodes"]
 _LEAST_MENTIONED = 0.02  # of a gain that is not advised
 
 
@@ -52,12 +53,13 @@ def choose(
     if len(measured) and not by_cores:
         best = cheapest(measured_ties(model, nearest_cells(measured, samples)))
         alike = [best["chunks"], np.floor(best["chunks"] * samples / best["samples"] + 0.5)]
-        carried = options[(options["workers"] == best["workers"]) & options["chunks"].isin(alike)]
+        is_placed_alike = (options[["workers", "nodes"]] == best[["workers", "nodes"]]).all(axis=1)
+        carried = options[is_placed_alike & options["chunks"].isin(alike)]
     if carried.empty:
         return Choice(_settled(model, options, margin))
     usual = _settled(model, carried, margin)
     # A forecast does not overrule what was measured at this very size.
-    rivals = options[~is_among(options, model.cells, SIZES)]
+    rivals = options[~is_among(options, model.cells, PLACED)]
     if rivals.empty:
         return Choice(usual)
     found = differences(usual.iloc[0], rivals, margin=margin)
@@ -76,5 +78,5 @@ def is_among(cells: pd.DataFrame, others: pd.DataFrame, names: list[str]) -> np.
 def _settled(model: ScalingModel, options: pd.DataFrame, margin: float) -> pd.DataFrame:
     """The cheapest that ties with the best forecast, and if possible one that was run."""
     tied = tied_with_fastest(options, margin)
-    run = tied[is_among(tied, model.cells, ["chunks", "workers"])]
+    run = tied[is_among(tied, model.cells, ["chunks", "workers", "nodes"])]
     return options.loc[[cheapest(run if len(run) else tied).name]]

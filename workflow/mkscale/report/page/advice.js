@@ -3,6 +3,7 @@
 // guidance.py makes `model`, with every constant and with all that was decided from measurements.
 "use strict";
 
+const PLACED = ["samples", "chunks", "workers", "nodes"];
 const dot = (a, b) => a.reduce((total, value, index) => total + value * b[index], 0);
 const least = (items, key) => items.reduce((best, item) => (key(item) < key(best) ? item : best));
 const rounded = (value) => Math.floor(value + 0.5);
@@ -59,9 +60,10 @@ function optionsFor(model, samples) {
   const alike = cells.map((cell) => Math.min(samples, Math.max(1, rounded((samples * cell.chunks) / cell.samples))));
   const options = counts(cells.map((cell) => cell.workers), Infinity).flatMap((workers) => {
     const waves = Array.from({ length: 16 }, (_, wave) => workers * threads * (wave + 1));
-    const nodes = Math.max(1, Math.ceil(workers / (model.fullestNode ?? Infinity)));
+    const filled = Math.max(1, Math.ceil(workers / (model.fullestNode ?? Infinity)));
+    const asRun = cells.filter((cell) => cell.workers === workers).map((cell) => cell.nodes);
     const chunkCounts = counts(cells.map((cell) => cell.chunks), samples, growth, [...waves, ...alike]);
-    return chunkCounts.map((chunks) => ({ samples, chunks, workers, threads, nodes }));
+    return [...new Set([filled, ...asRun])].flatMap((nodes) => chunkCounts.map((chunks) => ({ samples, chunks, workers, threads, nodes })));
   });
   const known = options.filter((cell) => covers(model, model.time, cell));
   const failed = model.failed.filter((cell) => cell.samples <= samples);
@@ -76,23 +78,24 @@ function optionsFor(model, samples) {
 function settled(model, options) {
   const fastest = least(options, (cell) => cell.seconds).seconds;
   const tied = options.filter((cell) => cell.seconds / fastest <= model.tie);
-  const run = tied.filter((cell) => isAmong(cell, model.cells, ["chunks", "workers"]));
+  const run = tied.filter((cell) => isAmong(cell, model.cells, ["chunks", "workers", "nodes"]));
   const pool = run.length ? run : tied;
   const { workers } = least(pool, (cell) => cell.workers);
   const small = pool.filter((cell) => cell.workers === workers);
   const { bytes } = least(small, (cell) => cell.bytes);
-  return least(small.filter((cell) => cell.bytes <= model.moreMemory * bytes), (cell) => cell.chunks);
+  const lean = small.filter((cell) => cell.bytes <= model.moreMemory * bytes);
+  return lean.sort((a, b) => a.nodes - b.nodes || a.chunks - b.chunks)[0];
 }
 
 // It has the setting, and `usual` if that is advised over the best that was run.
 function choose(model, options, samples) {
   const best = least(model.best, (cell) => Math.max(cell.samples / samples, samples / cell.samples));
   const alike = [best.chunks, rounded((best.chunks * samples) / best.samples)];
-  const carried = options.filter((cell) => cell.workers === best.workers && alike.includes(cell.chunks));
+  const carried = options.filter((cell) => isAmong(cell, [best], ["workers", "nodes"]) && alike.includes(cell.chunks));
   if (!carried.length) return { cell: settled(model, options) };
   const usual = settled(model, carried);
   const faster = options.filter(
-    (cell) => cell.seconds / usual.seconds < 1 / model.tie && !isAmong(cell, model.cells, ["samples", "chunks", "workers"]),
+    (cell) => cell.seconds / usual.seconds < 1 / model.tie && !isAmong(cell, model.cells, PLACED),
   );
   return faster.length ? { cell: settled(model, faster), usual } : { cell: usual };
 }
@@ -122,6 +125,6 @@ function adviceFor(model, samples) {
   const time = forecast(model, model.time, timeTerms(cell), cell);
   const knowsMemory = model.memory && covers(model, model.memory, cell);
   const memory = knowsMemory ? forecast(model, model.memory, memoryTerms(cell), cell) : null;
-  const wasRun = isAmong(cell, model.cells, ["samples", "chunks", "workers"]);
+  const wasRun = isAmong(cell, model.cells, PLACED);
   return { cell, usual, wasRun, time, memory, ...requestLines(model, cell, time.high, rounded(memory?.high ?? 0)) };
 }

@@ -9,7 +9,7 @@ import pandas as pd
 from mkscale.analysis.difference import LEAST_CHANGE, MORE_MEMORY, cheapest
 from mkscale.analysis.scaling import coverage, requests, wording
 from mkscale.analysis.scaling.advice import Question, advice_for
-from mkscale.analysis.scaling.choice import measured_ties
+from mkscale.analysis.scaling.choice import PLACED, measured_ties
 from mkscale.analysis.scaling.model import DEVIATIONS, DRIFT, Curve, ScalingModel, series_settings
 from mkscale.analysis.scaling.terms import SIZES, busy_threads
 from mkscale.study.layout import Layout
@@ -58,7 +58,7 @@ def forecast_data(model: ScalingModel, summary: pd.DataFrame, layout: Layout) ->
 
 
 def _sizes(cells: pd.DataFrame) -> list[dict[Any, Any]]:
-    return cells[SIZES].astype(int).to_dict("records")
+    return cells[PLACED].astype(int).to_dict("records")
 
 
 def _curve(curve: Curve) -> dict[str, Any]:
