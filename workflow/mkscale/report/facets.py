@@ -116,7 +116,7 @@ def phrase(name: str, value: Any) -> str:
             name == "workers" and isinstance(value, float)
         )
     if name.startswith(PARAM):
-        return f"{name.removeprefix(PARAM)} {textwrap.shorten(value, 40, placeholder='…')}"
+        return f"{name.removeprefix(PARAM)} {value if len(value) <= 40 else f'…{value[-39:]}'}"
     return _WORDING.get(name, "{}").format(value)
 
 

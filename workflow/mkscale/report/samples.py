@@ -1,6 +1,7 @@
 """The structures themselves, their PCA scores and their predicted property."""
 
 import textwrap
+from collections import defaultdict
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mkscale.analysis.engines import cause_of_poor_accuracy, common_settings
+from mkscale.analysis.engines import cause_of_poor_accuracy, common_settings, engine_pairs
 from mkscale.analysis.settings import pipeline_in_words, r2_text
 from mkscale.report import facets
 from mkscale.report.results import Results
@@ -129,11 +130,18 @@ def _equal_settings(cells: pd.DataFrame) -> list[pd.DataFrame]:
     unseen = set(cells["engine"])
     while unseen and len(rows) < _MOST_PARITY_ROWS:
         best = max(groups, key=lambda g: (len(unseen & set(g["engine"])), g["samples"].iloc[0]))
-        # Each engine stands with its most accurate params.
-        engines = facets.split(best.sort_values("mae", kind="stable"), ["engine"])
-        rows.append(pd.concat([own[:1] for own in engines[:_MOST_PARITY_COLUMNS]]))
+        rows.append(_one_of_each_engine(best.sort_values("mae", kind="stable")))
         unseen -= set(best["engine"])
     return rows
+
+
+def _one_of_each_engine(cells: pd.DataFrame) -> pd.DataFrame:
+    """The first of `cells` that the most others can be set against, and those others."""
+    rivals = defaultdict(list)
+    for pair in engine_pairs(cells):
+        rivals[pair.index[0]].append(pair.index[1])
+    first = max(rivals, key=lambda row: len(rivals[row]), default=cells.index[0])
+    return cells.loc[[first, *rivals[first]]].drop_duplicates("engine")[:_MOST_PARITY_COLUMNS]
 
 
 def _model(cell: pd.Series) -> str:
