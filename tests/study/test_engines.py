@@ -10,6 +10,7 @@ import yaml
 
 from commands import run
 from in_process import Study
+from mkscale.analysis.engines import engine_pairs
 from mkscale.config.schema import ConfigError
 from mkscale.csv_files import read_table
 from mkscale.study import code, demands
@@ -79,12 +80,12 @@ def test_different_params_never_share_a_name():
 
 
 def test_a_params_text_stays_text_and_its_numbers_are_numbers():
-    study = planned({"params": {"C": ["=1+1", "007", "1e-3", -2, "true"]}})
+    study = planned({"params": {"C": ["=1+1", "007", "1e-3", -2, "true", "1.10", ""]}})
     given = [job.recipe.settings["model"]["params"]["C"] for job in study.cells.values()]
-    assert given == ["=1+1", "007", 0.001, -2, True]
+    assert given == ["=1+1", "007", 0.001, -2, True, "1.10", ""]
     build_tables(study)
     written = pd.read_csv(study.layout.summary, dtype=str)["param_C"].tolist()
-    assert written == ["'=1+1", "007", "0.001", "-2", "true"]
+    assert written == ["'=1+1", "007", "0.001", "-2", "true", "1.10", '""']
     assert read_table(study.layout.summary)["param_C"][0] == "=1+1"
 
 
@@ -116,6 +117,7 @@ def test_only_other_statistics_need_another_reference():
         ({"exclude": {"params": {"tres": 1}}}, MINE, "exclude names the param tres"),
         ({"exclude": {"engine": "mien"}}, MINE, "exclude.engine names 'mien'"),
         ({"repeat_until": {"within": 5, "or_after": 9}}, MINE, "repeat_until.within is 5"),
+        ({"repeat_until": {"within": 0.1, "or_after": 9}, "timeout": 9}, MINE, "less than timeout"),
         ({"repeat_until": {"within": "5%"}}, MINE, "repeat_until.or_after is missing"),
     ],
 )
@@ -206,3 +208,33 @@ def test_advise_keeps_params_apart_and_names_cells_that_can_be_pasted():
     assert "120 samples, small, fit, mine, Test CPU, C 3" in printed
     pasted = planned(*yaml.safe_load(printed.partition("next:")[2]), engine=engine)
     assert {str(job.cell.params) for job in pasted.cells.values()} == {"{'C': 3}"}
+
+
+def timed(study, slow=()):
+    for job in study.cells.values():
+        made_up_record(job, np.array([0.99, 1, 1.01]) * (3 if job.cell.engine in slow else 1))
+    build_tables(study)
+    return study
+
+
+@pytest.mark.parametrize("slow", ["mine", "spectral"])
+def test_compare_keeps_every_engine_when_only_one_study_swept_a_param(slow):
+    both = {"engine": ["spectral", "mine"]}
+    old = timed(planned(both, results_dir="old"))
+    new = timed(planned(both, {"params": {"trees": [10, 100]}}, results_dir="new"), [slow])
+    found = json.loads(run("compare", str(new.layout.runs), str(old.layout.runs), "--json"))
+    assert {cell["engine"]: cell["findings"] for cell in found["cells"]} == {
+        engine: ["faster"] * (engine == slow) for engine in both["engine"]
+    }
+
+
+def test_engines_are_paired_on_equal_params_or_each_on_its_own():
+    engine = {"factory": "spectral", "params": {"n_components": 4, "features": "response"}}
+    sweep = {"engine": ["spectral", "pymks"], "params": {"n_components": [2, 3]}}
+    study = timed(planned({}, sweep, engine=engine))
+    pairs = engine_pairs(read_table(study.layout.summary))
+    assert {tuple(pair["engine"] + pair["param_n_components"]) for pair in pairs} == {
+        ("spectral2", "pymks2"),
+        ("spectral3", "pymks3"),
+        ("spectral3", "mine4"),
+    }

@@ -22,7 +22,10 @@ def _typed(value: Any) -> Any:
         return list(map(_typed, value))
     if isinstance(value, str) and _NUMBER_OR_WORD.fullmatch(value):
         with suppress(ValueError):
-            return json.loads(value.lower())
+            typed = json.loads(value.lower())
+            # A version such as 1.10 would not survive.
+            if "e" in value.lower() or json.dumps(typed) == value:
+                return typed
     return value
 
 

@@ -82,4 +82,7 @@ class Sweep(Axes):
         self._one_of("chunks", "chunks_per_worker")
         if not all(entry.model_fields_set - {"params"} or entry.params for entry in self.exclude):
             raise KeyProblem("exclude", "has an empty entry, which would exclude every cell")
+        if self.repeat_until and self.timeout and self.repeat_until.or_after >= self.timeout:
+            problem = "must be less than timeout, which would discard the repeats"
+            raise KeyProblem("repeat_until.or_after", problem)
         return self

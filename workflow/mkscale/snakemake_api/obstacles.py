@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from mkscale.compute.cores import batch_cores
@@ -27,6 +28,8 @@ def obstacles(workflow: Any, run: Invocation, *, conda: bool) -> Callable[[Cell]
                 f"engines.{cell.engine}.python names {engine.python}, which is no program. "
                 "Give the path of an environment's bin/python."
             )
+        if engine and not (engine.python or engine.conda):  # It needs what its factory needs here.
+            cell = replace(cell, engine=engine.factory)
         return of_place(cell)
 
     return obstacle

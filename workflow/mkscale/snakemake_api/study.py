@@ -3,7 +3,7 @@
 import gc
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from snakemake.logging import logger
 
 from mkscale.config.engines import Engine
+from mkscale.factory_names import BUILT_IN
 from mkscale.snakemake_api import internals
 from mkscale.snakemake_api.execution import Run
 from mkscale.snakemake_api.interpreter import python_command
@@ -78,7 +79,11 @@ class Study:
             self.handover = Handover(invocation, self.plan, self.checks.token)
             self.run = Run(workflow, layout, self.handover)
             internals.before_deciding_what_runs(workflow, self.guarded(self._prepare))
-            for warning in [*self.plan.warnings(), *self.roster.warnings()]:
+            for warning in [
+                *self.plan.warnings(),
+                *self.roster.warnings(),
+                *self._unknown_engines(),
+            ]:
                 logger.warning(f"Warning: {warning}")
 
     @cached_property
@@ -176,6 +181,13 @@ class Study:
         kept = self.roster.kept if self._workflow.is_main_process else []
         spared = "".join(f"(?!{name}/)" for name in kept if name in self.plan.requests)
         return rf"{spared}(?{'=' if device == 'gpu' else '!'}{on_gpu}){start}[\w-]+"
+
+    def _unknown_engines(self) -> Iterator[str]:
+        """A site serves many studies, so an engine that this one lacks is no error."""
+        matched = [entry.cells for entry in self.site.overrides if entry.cells] if self.site else []
+        named = {name for cells in matched for name in cells.engine}
+        for name in sorted(named - {*BUILT_IN, *self.plan.config.engines}):
+            yield f"An override in site.yaml names the engine {name}, which this study lacks."
 
     def _prepare(self, jobs: list[Any]) -> None:
         if self.site:

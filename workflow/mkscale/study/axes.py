@@ -71,8 +71,8 @@ def engine_check(site: str, engine: str) -> str:
 
 
 def param_text(value: Any) -> str:
-    """A param's value, as the tables hold it."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """A param's value, as the tables hold it. There, an empty field means that it has none."""
+    return value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _params_in_name(params: dict[str, Any]) -> str:
