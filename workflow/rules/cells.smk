@@ -6,10 +6,10 @@ rule check_node:
         PATHS.log("check", "{check}"),
     wildcard_constraints:
         check=STUDY.checks.pattern,
+    priority: 1  # A fault should show before the data is made.
     conda:
         check_environment
     threads: 1
-    priority: 1  # A fault should show before the data is made.
     resources:
         **ASK.of_site("check"),
         mem_mb=ASK.memory("check"),

@@ -76,10 +76,10 @@ def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None
     ties = [tie for tie in advice.ties if any(tie[name] != other[name] for name in tie)]
     also = f" It {'also ' * (found['verdict'] == 'tie')}ties with {wording.listed(ties)}."
     bars = [_time_bar(setting_in_words(cell), cell) for cell in (best, other)]
-    by_model = (
-        f"Not sure: each ran once, so this goes by the model's error of {model.time.error:.0%}."
-    )
-    sureness = by_model if fallback else _sureness(found)
+    sureness = _sureness(found)
+    if fallback:
+        error = f"the model's error of {model.time.error:.0%}"
+        sureness = f"Not sure: each ran once, so this goes by {error}."
     return Conclusion(answer, evidence + also * bool(ties), sureness, bars)
 
 

@@ -21,7 +21,7 @@ def timings_by(runs: pd.DataFrame, keys: Sequence[str], *, sort: bool = True) ->
     """What the repeats say of each cell's time, indexed by `keys`."""
     seconds = runs.groupby(list(keys), dropna=False, sort=sort)["seconds"]
     cells = pd.DataFrame({"repeats": seconds.count(), "median_seconds": seconds.median()})
-    found = seconds.agg(lambda own: (*median_interval(own.dropna()), _spread(own.dropna())))
+    found = seconds.agg(_interval_and_spread)
     cells[["seconds_low", "seconds_high", "confidence", "spread"]] = found.tolist()
     return cells
 
@@ -87,10 +87,8 @@ def tied_with_fastest(cells: pd.DataFrame, margin: Any = None) -> pd.DataFrame:
     tied = cells[(verdicts == "tie") | (cells.index == fastest.name)]
     if margin is not None:  # All are equally noisy.
         return tied
-    beaten = [
-        (differences(cell, cells)["verdict"] == "faster").any() for _, cell in tied.iterrows()
-    ]
-    return tied[~np.array(beaten)]
+    rivals = (differences(cell, cells)["verdict"] for _, cell in tied.iterrows())
+    return tied[[not (verdicts == "faster").any() for verdicts in rivals]]
 
 
 def cheapest(cells: pd.DataFrame) -> pd.Series:
@@ -100,6 +98,10 @@ def cheapest(cells: pd.DataFrame) -> pd.Series:
     memory = cells["peak_memory_bytes"].astype(float)
     lean = cells[~(memory > MORE_MEMORY * memory.min())]
     return lean.sort_values(["nodes", "chunks"], kind="stable").iloc[0]
+
+
+def _interval_and_spread(seconds: pd.Series) -> Any:
+    return (*median_interval(seconds.dropna()), _spread(seconds.dropna()))
 
 
 def _spread(seconds: pd.Series) -> float:

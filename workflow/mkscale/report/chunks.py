@@ -152,9 +152,7 @@ def time_grid(results: Results) -> Figure:
             ticks = np.geomspace(low, high, 4)
             bar = figure.colorbar(image, ax=axes, label="Time (s)", ticks=ticks, format="%.3g")
             assert bar.solids
-            bar.solids.set_rasterized(
-                False
-            )  # A PDF would hold a canvas of the whole page for each.
+            bar.solids.set_rasterized(False)  # Each would keep a canvas of the whole PDF.
             bar.ax.yaxis.set_minor_locator(NullLocator())
     notes = [facets.interval_note(cells).replace("bars", "ranges")]
     notes += facets.footnotes(cells, results.cells, flag_mark="Starred")
