@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from commands import run
 from in_process import Study
 from mkscale.analysis.comparison import compared
 from mkscale.analysis.conclusions import conclusions
@@ -147,3 +148,17 @@ def test_each_site_has_its_own_conclusion_on_the_engines(folder):
         "In fit on local, pymks",
         "In fit on slurm, spectral",
     ]
+
+
+def test_advice_is_withheld_where_the_runs_show_no_growth():
+    model = ScalingModel(pd.concat([runs_of(0.032 * TIGHT, samples=size) for size in (100, 200)]))
+    assert advice_for(model, Question(300)).seconds == pytest.approx(0.032, rel=0.1)
+    far = advice_for(model, Question(10**6))
+    assert (far.seconds, far.slurm, "withheld" in far.notes[0]) == (None, None, True)
+    assert [cell["samples"] for cell in far.run_next] == [800, 3200]
+
+
+def test_what_rests_on_a_disturbed_cell_says_so(folder):
+    found = concluded([2 * TIGHT, TIGHT], {"workers": [1, 2]}, foreign_load=[0.5, 0])
+    assert found["Setting"][0].sureness.startswith("Not sure")
+    assert "disturbed 1 of these 2 cells" in run("advise", "results/runs.csv", "--samples", "60")

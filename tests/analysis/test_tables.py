@@ -100,6 +100,7 @@ def test_a_study_in_which_everything_is_skipped_has_tables():
     [
         ({"r2": 0.5}, "no better than volume fraction"),
         ({"r2": None}, "no better than volume fraction"),
+        ({"r2": None, "mae": None}, "no better than volume fraction; predictions are not finite"),
         ({"converged": False}, "PCA did not converge"),
         ({"r2": None, "r2_volume_fraction": None, "converged": None}, ""),
         ({}, ""),

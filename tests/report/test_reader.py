@@ -109,7 +109,7 @@ def test_a_size_that_is_wrong_or_unknown_gives_no_lines_and_good_ones_are_copied
     page.click("[data-copy=slurm]")
     page.wait_for_selector("[data-copy=slurm]:has-text('Copied')")
     assert page.evaluate("navigator.clipboard.readText()") == page.inner_text("#slurm") + "\n"
-    for work, typed, said in [(0, "1.5", "whole number"), (1, "9000", "say nothing of 9,000")]:
+    for work, typed, said in [(0, "1.5", "whole number"), (1, "9000", "say too little of 9,000")]:
         page.select_option("#work", index=work)
         page.fill("#samples", typed)
         assert said in page.inner_text("#setting")
@@ -159,7 +159,7 @@ def test_the_table_filters_shows_intervals_and_diagnoses_and_downloads(page, lay
     )
     diagnosis = box(page, ".diagnosis")
     assert 0 < diagnosis["x"] < diagnosis["x"] + diagnosis["width"] <= 1400
-    for words, count in {"predict": 4, "FIT workers=2 chunks=8": 2, "nothing": 0, "": 12}.items():
+    for words, count in {"predict": 4, "FIT 2 workers chunks = 8": 2, "nothing": 0, "": 12}.items():
         page.fill("#filter", words)
         assert page.locator("#cells tbody:visible").count() == count
     with page.expect_download() as download:

@@ -12,7 +12,13 @@ from mkscale.analysis.scaling import wording
 from mkscale.analysis.scaling.advice import Advice, Question, advice_for
 from mkscale.analysis.scaling.choice import fallback_margin, measured_ties, nearest_cells
 from mkscale.analysis.scaling.model import ScalingModel
-from mkscale.analysis.settings import pipeline_in_words, r2_text, setting_in_words
+from mkscale.analysis.settings import (
+    DISTURBED,
+    has_usual_params,
+    pipeline_in_words,
+    r2_text,
+    setting_in_words,
+)
 from mkscale.medians import CONFIDENCE
 
 _EQUAL_R2 = 0.01
@@ -76,9 +82,9 @@ def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None
     ties = [tie for tie in advice.ties if any(tie[name] != other[name] for name in tie)]
     also = f" It {'also ' * (found['verdict'] == 'tie')}ties with {wording.listed(ties)}."
     bars = [_time_bar(setting_in_words(cell), cell) for cell in (best, other)]
-    sureness = _sureness(found)
+    sureness = _sureness(found, disturbed=best["disturbed"] or other["disturbed"])
     if fallback:
-        error = f"the model's error of {model.time.error:.0%}"
+        error = f"the model's margin of error of {model.time.error:.0%}"
         sureness = f"Not sure: each ran once, so this goes by {error}."
     return Conclusion(answer, evidence + also * bool(ties), sureness, bars)
 
@@ -124,7 +130,14 @@ def _engines(timed: pd.DataFrame) -> Iterator[Conclusion]:
 
 def _weight(pair: pd.DataFrame) -> tuple[int, ...]:
     first = pair.iloc[0]
-    return _STAGE_ORDER[first["stage"]], -first["samples"], -first["workers"], -first["chunks"]
+    moved = int((~has_usual_params(pair["cell"])).sum())
+    return (
+        _STAGE_ORDER[first["stage"]],
+        moved,
+        -first["samples"],
+        -first["workers"],
+        -first["chunks"],
+    )
 
 
 def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
@@ -150,7 +163,8 @@ def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
     answer = f"{where}, {', '.join(claims[:-1])} and {claims[-1]}."
     bars = [_time_bar(name, one), _time_bar(rival, other)]
     evidence = f"{evidence} {cause_of_poor_accuracy(pair)}".strip()
-    return Conclusion(answer, evidence, _sureness(found), bars)
+    disturbed = pair["flag"].str.contains(DISTURBED, na=False).any()
+    return Conclusion(answer, evidence, _sureness(found, disturbed=bool(disturbed)), bars)
 
 
 def _accuracies(timed: pd.DataFrame) -> Iterator[Conclusion]:
@@ -183,13 +197,15 @@ def _accuracy(r2: float, other: float) -> str:
     return "more" if r2 > other + _EQUAL_R2 else "less" if r2 < other - _EQUAL_R2 else "about as"
 
 
-def _sureness(found: pd.Series) -> str:
+def _sureness(found: pd.Series, *, disturbed: bool) -> str:
     if found["verdict"] == "unknown":
         return "Not sure: each ran once, so the noise is unknown. Give their sweep more repeats."
     interval = (
         f"the {CONFIDENCE:.0%} interval of the ratio of their times is "
         f"{found['low']:.3g} to {found['high']:.3g}"
     )
+    if disturbed:
+        return f"Not sure: {interval}, but other work disturbed the timing."
     if found["verdict"] != "tie":
         return f"Sure: {interval}."
     if found["low"] <= 1 <= found["high"]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from mkscale.analysis.settings import SETTINGS, USUAL_MODEL
+from mkscale.analysis.settings import DISTURBED, SETTINGS, USUAL_MODEL
 from mkscale.csv_files import PARAM
 from mkscale.medians import is_within
 from mkscale.study.records import Outcome, Record
@@ -95,7 +95,7 @@ def _flags_of_cell(axes: Mapping[str, Any], record: Record) -> Iterator[str]:
         yield "workers shared cores, as hardware threads"
     repeats = record["repeats"]
     if sum(map(_was_disturbed, repeats)) >= _MANY_DISTURBED * len(repeats):
-        yield "disturbed by other work"
+        yield DISTURBED
     aim = record["settings"].get("repeat_until")
     if aim and not is_within([repeat["seconds"] for repeat in repeats], aim["within"]):
         yield f"interval not within {100 * aim['within']:g}%"
@@ -114,3 +114,5 @@ def _flags_of_repeat(repeat: Mapping[str, Any]) -> Iterator[str]:
     # Without the margin, rounding would decide for a target that follows the volume fraction.
     if baseline is not None and (repeat["r2"] is None or repeat["r2"] <= baseline + 1e-9):
         yield "no better than volume fraction"
+    if baseline is not None and repeat["mae"] is None:
+        yield "predictions are not finite"

@@ -12,6 +12,7 @@ from mkscale.study.axes import AXES, Cell
 USUAL_MODEL = {"features": "two_point", "regressor": "polynomial"}
 # Cells are comparable when they agree on all of these and the params, but for the one under study.
 SETTINGS = [*AXES, "site", "cpu_model", "gpu_model", *USUAL_MODEL]
+DISTURBED = "disturbed by other work"  # a flag that conclusions and advice heed
 _WORDS = {
     "two_point": "two-point statistics",
     "response": "response features",

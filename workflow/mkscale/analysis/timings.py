@@ -50,6 +50,7 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
     texts = _having(path, texts, where or {})
     runs = texts[settings_in(texts)].replace("", None).astype(object)
     runs = runs.drop(columns=[n for n in runs if n != "memory_limit" and runs[n].isna().all()])
+    runs["flag"] = texts.get("flag", "")
     words = ["stage", "device", "layout", *USUAL_MODEL]
     if "cell" in texts:  # A study has written it, and so has spelled each engine in one way.
         runs["usual_params"] = has_usual_params(texts["cell"])

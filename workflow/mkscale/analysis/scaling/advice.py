@@ -26,6 +26,7 @@ from mkscale.config.units import size_in_bytes
 from mkscale.errors import InputError
 
 _POOR = 0.2  # a cross-validated error that deserves a warning
+WIDEST_INTERVAL = 10  # as a factor on each side, for a forecast that is worth giving
 _SETTING = ["chunks", "workers", "threads", "nodes"]
 _FURTHEST_TRIAL = 4  # times the nearest measured size
 
@@ -85,7 +86,9 @@ def advice_for(model: ScalingModel, question: Question) -> Advice:
     elif len(known := _within_limits(model, question, _preferred(model, question, known), advice)):
         measured = _allowed(model, question)
         choice = choose(model, known, measured, by_cores=bool(question.deadline))
-        _forecast(model, best := choice.setting, advice)
+        if _says_too_little(model, best := choice.setting, advice):
+            return advice
+        _forecast(model, best, advice)
         _explain(model, measured, choice, advice)
         advice.slurm, advice.pbs = request_lines(
             model.time(best)["high"].item(),
@@ -161,6 +164,8 @@ def _within_limits(
                 f"No setting is sure to fit in {question.max_memory / 1e9:.3g} GB. The smallest "
                 f"may need {needed.min() / 1e9:.3g} GB."
             )
+            if model.settings.get("engine") == "spectral":
+                advice.notes.append("With a memory_limit, spectral keeps features on disk instead.")
             return options
     if not question.deadline:
         return options
@@ -184,9 +189,26 @@ def _allowed(model: ScalingModel, question: Question) -> pd.DataFrame:
     return cells[cells["workers"] * cells["threads"] <= (question.max_cores or math.inf)]
 
 
+def _says_too_little(model: ScalingModel, cell: pd.DataFrame, advice: Advice) -> bool:
+    """If so, a note says it, and the cells to run next lead toward the wanted size."""
+    forecasts = [curve(cell).iloc[0] for curve in (model.time, model.memory) if curve]
+    if all(one["high"] <= WIDEST_INTERVAL * one["middle"] for one in forecasts):
+        return False
+    advice.notes.append(
+        f"Advice is withheld: at this size, the forecast could be over {WIDEST_INTERVAL} times "
+        "off. The runs are too small or too few to show how the cost grows."
+    )
+    wanted = {name: int(cell[name].item()) for name in SIZES}
+    for step in (_FURTHEST_TRIAL, _FURTHEST_TRIAL**2):
+        size = min(wanted["samples"], step * int(model.cells["samples"].max()))
+        trial = wanted | {"samples": size, "chunks": min(size, wanted["chunks"])}
+        advice.run_next += [trial] * (trial not in advice.run_next)
+    return True
+
+
 def _explain(model: ScalingModel, measured: pd.DataFrame, choice: Choice, advice: Advice) -> None:
     """What the choice rests on, and what was not advised for want of a measurement."""
-    error, chosen = f"its error of {model.time.error:.0%}", choice.setting
+    error, chosen = f"its margin of error of {model.time.error:.0%}", choice.setting
     advice.was_run = bool(is_among(chosen, model.cells, PLACED)[0])
     advice.basis = "run at this size" if advice.was_run else "a forecast; not run at this size"
     if choice.usual is not None:
@@ -281,7 +303,12 @@ def _warnings(model: ScalingModel, advice: Advice) -> Iterator[str]:
     with suppress(ValueError):  # another pipeline's table may hold anything
         if limit and (advice.peak_memory_bytes or 0) > advice.workers * size_in_bytes(limit):
             yield f"This passes the memory_limit of {limit} a worker. Spilling is not forecast."
-    if (advice.time_error or 0) > _POOR:
+    if disturbed := int(model.measured["disturbed"].sum()):
+        yield (
+            f"Other work disturbed {disturbed} of these {len(model.cells)} cells. Time them again "
+            "on a quiet machine before you rely on this."
+        )
+    elif (advice.time_error or 0) > _POOR:
         yield "The model fits poorly. Do the runs differ in something that it does not know of?"
 
 

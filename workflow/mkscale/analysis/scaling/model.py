@@ -12,7 +12,7 @@ from mkscale.analysis.engines import engine_order
 from mkscale.analysis.scaling.averaging import Average
 from mkscale.analysis.scaling.coverage import covers, extrapolation
 from mkscale.analysis.scaling.terms import SIZES, busy_threads, memory_terms, time_terms
-from mkscale.analysis.settings import settings_in
+from mkscale.analysis.settings import DISTURBED, settings_in
 
 CONFIDENCE = 0.9
 DEVIATIONS = 1.645  # of a normal distribution, for that confidence
@@ -21,6 +21,7 @@ _FOLDS = 10
 # deviation for each doubling outside them, and the margin of a model that no cell could check.
 DRIFT = {"samples": 0.05, "chunks": 0.05, "workers": 0.1}
 _UNCHECKED = 0.3
+_WIDEST = 20  # in logarithms, so that an interval that says nothing does not overflow
 _CELL = [*SIZES, "threads", "nodes"]
 
 
@@ -56,7 +57,7 @@ class Curve:
 
     @property
     def error(self) -> float:
-        """The share by which it may miss one run within the measured range."""
+        """Its margin of error: the share by which it may miss a run in the measured range."""
         return math.expm1(self.margin)
 
     def middle(self, cells: pd.DataFrame) -> np.ndarray:
@@ -72,7 +73,7 @@ class Curve:
         for name, drift in DRIFT.items():
             variance += (drift * np.log2(beyond[name].to_numpy())) ** 2
         middle = self.average(terms)
-        factor = np.exp(np.sqrt(self.margin**2 + DEVIATIONS**2 * variance))
+        factor = np.exp(np.sqrt(self.margin**2 + DEVIATIONS**2 * variance).clip(max=_WIDEST))
         ends = {"middle": middle, "low": middle / factor, "high": middle * factor}
         return pd.DataFrame(ends, index=cells.index)
 
@@ -110,7 +111,11 @@ class ScalingModel:
         self.time = Curve(runs, "seconds", time_terms)
         self.cells = self.time.cells
         peaks = runs.groupby(_CELL)["peak_memory_bytes"].median().astype(float)
-        self.measured = timings_by(runs, _CELL).join(peaks).reset_index()
+        flags = runs.reindex(columns=["flag"]).fillna("").astype(str)["flag"]
+        disturbed = flags.str.contains(DISTURBED).groupby([runs[n] for n in _CELL]).any()
+        self.measured = (
+            timings_by(runs, _CELL).join(peaks).assign(disturbed=disturbed).reset_index()
+        )
         weighed = runs[runs["peak_memory_bytes"].fillna(0) > 0]
         self.memory = Curve(weighed, "peak_memory_bytes", memory_terms) if len(weighed) else None
 
@@ -133,19 +138,20 @@ def series_settings(table: pd.DataFrame) -> list[str]:
     return settings_in(table, *SIZES, "nodes")
 
 
-def models_of(runs: pd.DataFrame) -> list[ScalingModel]:
-    """One for each stage, engine, device and other setting that has more than one cell.
+def models_of(runs: pd.DataFrame, fewest_cells: int = 2) -> list[ScalingModel]:
+    """One for each stage, engine, device and other setting that has enough cells.
 
     Fits come first, and among them the one that has the most samples and cells.
     """
     models = [
         ScalingModel(group)
         for _, group in runs.groupby(series_settings(runs), dropna=False, sort=False)
-        if len(group[group["status"] == "ok"].drop_duplicates(_CELL)) > 1
+        if len(group[group["status"] == "ok"].drop_duplicates(_CELL)) >= fewest_cells
     ]
     return sorted(models, key=_weight)
 
 
 def _weight(model: ScalingModel) -> tuple[Any, ...]:
     sizes = -model.cells["samples"].max(), -len(model.cells)
-    return model.settings["stage"] != "fit", *sizes, engine_order(model.settings["engine"])
+    kind = len(model.cells) == 1, model.settings["stage"] != "fit"
+    return *kind, *sizes, engine_order(model.settings["engine"])

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from mkscale.analysis.settings import counted, settings_in
+from mkscale.analysis.settings import DISTURBED, counted, settings_in
 from mkscale.analysis.traces.change import Run, what_changed
 from mkscale.analysis.traces.diagnosis import diagnose
 from mkscale.analysis.traces.lost_time import PARTS, account
@@ -39,6 +39,8 @@ def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
             if run.threads > first[0].threads:
                 news = "" if cause in ("none", first[1]) else f" {sentence}"
                 sentence = what_changed(first[0], run) + news
+            if DISTURBED in str(cell["flag"]):
+                sentence += " Other work disturbed this cell, which may be the real cause."
             verdict = cause, sentence
             counts = len(trace.tasks), int(outliers(trace).sum())
             rows.append([cell["cell"], counts[0], *bounds, counts[1], *shares, slowdown, *verdict])

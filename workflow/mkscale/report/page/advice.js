@@ -117,14 +117,15 @@ function requestLines(model, cell, seconds, bytes) {
   };
 }
 
-// It is null where the runs say nothing of that size.
+// It is null where the runs say too little of that size.
 function adviceFor(model, samples) {
   const options = optionsFor(model, samples);
   if (!options.length) return null;
   const { cell, usual } = choose(model, options, samples);
   const time = forecast(model, model.time, timeTerms(cell), cell);
-  const knowsMemory = model.memory && covers(model, model.memory, cell);
-  const memory = knowsMemory ? forecast(model, model.memory, memoryTerms(cell), cell) : null;
+  const bytes = model.memory && forecast(model, model.memory, memoryTerms(cell), cell);
+  if ([time, bytes].some((one) => one && one.high > model.widestInterval * one.middle)) return null;
+  const memory = bytes && covers(model, model.memory, cell) ? bytes : null;
   const wasRun = isAmong(cell, model.cells, PLACED);
   return { cell, usual, wasRun, time, memory, ...requestLines(model, cell, time.high, rounded(memory?.high ?? 0)) };
 }

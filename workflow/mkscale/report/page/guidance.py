@@ -8,7 +8,7 @@ import pandas as pd
 
 from mkscale.analysis.difference import LEAST_CHANGE, MORE_MEMORY, cheapest
 from mkscale.analysis.scaling import coverage, requests, wording
-from mkscale.analysis.scaling.advice import Question, advice_for
+from mkscale.analysis.scaling.advice import WIDEST_INTERVAL, Question, advice_for
 from mkscale.analysis.scaling.choice import PLACED, measured_ties
 from mkscale.analysis.scaling.model import DEVIATIONS, DRIFT, Curve, ScalingModel, series_settings
 from mkscale.analysis.scaling.terms import SIZES, busy_threads
@@ -47,6 +47,7 @@ def forecast_data(model: ScalingModel, summary: pd.DataFrame, layout: Layout) ->
         "time": _curve(model.time),
         "memory": model.memory and _curve(model.memory),
         "tie": 1 + max(LEAST_CHANGE, model.time.error),
+        "widestInterval": WIDEST_INTERVAL,
         "moreMemory": MORE_MEMORY,
         "drift": DRIFT,
         "deviations": DEVIATIONS,

@@ -22,10 +22,10 @@ function withInterval(values, scale, unit) {
 function basisOf(model, { cell, usual, wasRun }) {
   const far = beyond(model.time.ranges.samples, cell.samples);
   return [
-    wasRun ? "It was run at this size. The numbers are the model's, which all runs shape." : "A forecast: this was not run.",
+    wasRun ? "It was run at this size. These numbers come from the model of all runs, so they may differ a little from the table's." : "A forecast: this was not run.",
     usual && `The model expects ${(usual.seconds / cell.seconds).toFixed(2)}× the speed of ${settingInWords(usual)}.`,
     far > 1 && `The size lies ${figure(far)}× outside the runs, and no forecast sees a limit that they did not reach.`,
-    `Within the runs, the model's error is ${Math.round(100 * Math.expm1(model.time.margin))}%.`,
+    `Within the runs, the model's margin of error is ${Math.round(100 * Math.expm1(model.time.margin))}%.`,
   ].filter(Boolean).join(" ");
 }
 
@@ -46,7 +46,7 @@ function showAdvice() {
   Object.assign(byId("notes").lastChild, { textContent: model.next, hidden: !model.next });
   if (!advice) {
     byId("setting").textContent = samples
-      ? `These runs say nothing of ${counted(samples, "sample")}. The command below names the cells to run next.`
+      ? `These runs say too little of ${counted(samples, "sample")}. The command below names the cells to run next.`
       : `Enter a whole number of samples, up to ${MOST_SAMPLES.toLocaleString("en")}.`;
     return;
   }

@@ -34,13 +34,14 @@ def write_report(spec: Spec, page: Path) -> None:
     layout = Layout(Path(spec["results"]))
     summary, runs = read_table(layout.summary), read_table(layout.runs)
     cells = summary.merge(read_table(layout.traces), on="cell", how="left")
-    timed, models = cells[cells["status"] == "ok"], models_of(runs)
+    timed, every_model = cells[cells["status"] == "ok"], models_of(runs, fewest_cells=1)
+    models = [model for model in every_model if len(model.cells) > 1]
     found = {
         topic: list(islice(own, _MOST_CONCLUSIONS))
         for topic, own in conclusions(summary, models).items()
     }
     figures, traces = pictures_by_section(spec["figures"], layout), _traces(timed, layout)
-    forecasts = [forecast_data(model, summary, layout) for model in models[:_MOST_FORECASTS]]
+    forecasts = [forecast_data(model, summary, layout) for model in every_model[:_MOST_FORECASTS]]
     sections = {
         "conclusions": "Conclusions",
         "request": forecasts and "What to request",
