@@ -83,8 +83,8 @@ def test_the_other_figures_show_the_recorded_values():
     assert lines(figure(study, "accuracy").axes[1])["pymks, 30 samples"] == [-50, -50]
     grid = panels(figure(study, "time-grid"))["spectral, 60 samples"]
     assert grid.images[0].get_array().tolist() == [[60, 60], [30, 15]]
-    assert {text.get_text() for text in figure(study, "engines").axes[0].texts} == {"10×"}
-    assert {text.get_text() for text in figure(study, "engines").axes[1].texts} == {"1×"}
+    assert {text.get_text() for text in figure(study, "engines").axes[0].texts} == {"pymks 10×"}
+    assert {text.get_text() for text in figure(study, "engines").axes[1].texts} == {"spectral 1×"}
     assert "no better than" in " ".join(figure(study, "engines").get_supxlabel().split())
 
 
@@ -139,7 +139,7 @@ def test_layouts_and_shapes_are_set_side_by_side():
     sweep = {"dataset": list(grids), "stage": "pca", "layout": ["rechunked", "stored"]}
     study = made_up_study(sweep, datasets=datasets)
     assert {text.get_text() for text in figure(study, "layouts_flat").axes[0].texts} == {
-        "1.5×, a tie"
+        "stored 1.5×, a tie"
     }
     axes = figure(study, "shapes_pca").axes[0]
     assert list(axes.containers[0].lines[0].get_xdata()) == pytest.approx([1e6, 1e7])
@@ -172,7 +172,7 @@ def test_cells_without_a_timing_show_where_they_belong():
     tiles = {text.get_position(): text.get_text() for text in grid.texts}
     assert (tiles[0, 1], tiles[1, 0]) == ("out of\nmemory", "timeout")
     said = {text.get_text() for text in figure(study, "engines").axes[0].texts}
-    assert said == {"10×", "pymks: out of memory", "pymks: timeout", "spectral: failed"}
+    assert said == {"pymks 10×", "pymks: out of memory", "pymks: timeout", "spectral: failed"}
 
 
 def test_parity_sets_engines_side_by_side_on_equal_settings_with_the_tables_values():

@@ -23,7 +23,10 @@ def new_model(factory: str, params: Mapping[str, Any]) -> Any:
         inspect.signature(build).bind(**params)
     except TypeError as error:
         given = ", ".join(params) or "none"
-        raise InputError(f"{factory} does not take its params ({given}): {error}.") from None
+        taken = ", ".join(inspect.signature(build).parameters) or "none"
+        raise InputError(
+            f"{factory} does not take its params ({given}): {error}. It takes {taken}."
+        ) from None
     with blaming(factory, "as it was called"):
         model = build(**params)
     if lacking := [name for name in ("fit", "predict") if not callable(getattr(model, name, None))]:

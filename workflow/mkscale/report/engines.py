@@ -59,7 +59,7 @@ def _side_by_side(results: Results, every: list[pd.DataFrame], axis: str, title:
     grid[0].set_ylim(len(pairs) - 0.4, -0.7)
     _label_axes(panels, cells, axis)
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
-    notes = [facets.interval_note(cells), "The other bars span all repeats."]
+    notes = [facets.interval_note(cells), "For memory and errors, they span all repeats."]
     notes += [cause_of_poor_accuracy(cells), facets.left_out_note(pairs, pd.concat(every))]
     caption(figure, results.title(title), [*notes, *facets.footnotes(cells, results.cells)])
     return figure
@@ -79,9 +79,10 @@ def _annotate(panels: dict[str, Axes], pair: pd.DataFrame, axis: str, row: int) 
         return
     ordered = pair.sort_values("median_seconds")
     found = difference(ordered.iloc[0], ordered.iloc[-1])
-    _write(time, row, f"{found['ratio']:.3g}×{', a tie' * (found['verdict'] == 'tie')}")
+    tie = ", a tie" * (found["verdict"] == "tie")
+    _write(time, row, f"{ordered[axis].iloc[-1]} {found['ratio']:.3g}×{tie}")
     peaks = pair["peak_memory_bytes"].to_numpy(float) / 1e9
-    _write(memory, row, f"{peaks.max() / peaks.min():.2g}×")
+    _write(memory, row, f"{pair[axis].iloc[peaks.argmax()]} {peaks.max() / peaks.min():.2g}×")
     for axes, ends in ((time, pair["median_seconds"].to_numpy()), (memory, peaks)):
         axes.plot([ends.min(), ends.max()], [row, row], color="0.8", zorder=0)
     if "mae" in panels:

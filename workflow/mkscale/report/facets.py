@@ -125,16 +125,19 @@ def footnotes(drawn: pd.DataFrame, cells: pd.DataFrame, flag_mark: str = "Hollow
     hardware = {kind: drawn[f"{kind.lower()}_model"].dropna().unique() for kind in ("CPU", "GPU")}
     notes = model_notes(drawn)
     notes += [f"{kind}: {', '.join(models)}." for kind, models in hardware.items() if len(models)]
-    if flags := sorted(drawn["flag"].dropna().unique()):
+    if flags := sorted({flag for text in drawn["flag"].dropna() for flag in text.split("; ")}):
         notes.append(f"{flag_mark}: {' or '.join(flags)}.")
     return [*notes, untimed_note(cells)]
 
 
 def model_notes(drawn: pd.DataFrame) -> list[str]:
     """The default model goes without saying."""
-    models = drawn.groupby(list(USUAL_MODEL)).size().index
-    unsaid = [tuple(USUAL_MODEL.values()), (OWN, OWN)]
-    return [f"Model: {model_in_words(*model)}." for model in models if model not in unsaid]
+    counts = drawn.groupby(list(USUAL_MODEL)).size()
+    return [
+        f"Model{f' of {count} of these cells' * (len(counts) > 1)}: {model_in_words(*model)}."
+        for model, count in zip(counts.index, counts, strict=True)
+        if model not in (tuple(USUAL_MODEL.values()), (OWN, OWN))
+    ]
 
 
 def untimed_note(cells: pd.DataFrame) -> str:

@@ -31,8 +31,9 @@ def cost_against_params(results: Results) -> Figure:
     for row, (param, cells) in enumerate(drawn.items()):
         _row(grid[columns * row : columns * (row + 1)], results, cells, param)
     cells = pd.concat(drawn.values())
-    notes = [facets.interval_note(cells), "The other bars span all repeats."]
-    notes += [f"A panel shows the {_MOST_LINES} lines of the most samples, if there are more."]
+    notes = [facets.interval_note(cells), "For memory and error, they span all repeats."]
+    if any(len(facets.split(own, settings_in(own, n))) > _MOST_LINES for n, own in drawn.items()):
+        notes.append(f"A panel shows only the {_MOST_LINES} lines of the most samples.")
     notes += [f"{len(drawn)} of {len(varied)} params are drawn."] * (len(varied) > len(drawn))
     notes += facets.footnotes(cells, results.cells)
     caption(figure, results.title("The effect of each param"), notes)
@@ -42,20 +43,20 @@ def cost_against_params(results: Results) -> Figure:
 def _row(panels: list[Axes], results: Results, cells: pd.DataFrame, param: str) -> None:
     values = _ordered(cells[param])
     cells = cells.assign(place=cells[param].map(values.index)).sort_values("place")
+    are_numbers = pd.to_numeric(cells[param], errors="coerce").notna().all()
     others = settings_in(cells, param)
     lines = sorted(facets.split(cells, others), key=lambda line: -line["samples"].iloc[0])
     names = [name for name in others if cells[name].nunique(dropna=False) > 1]
     for index, line in enumerate(lines[:_MOST_LINES]):
         label = facets.describe(line, names or ["engine", "samples"]).replace(", ", ",\n")
+        style = {"label": label, "linestyle": "-" if are_numbers else "", **look(index)}
         measures = [
             line[["median_seconds", "seconds_low", "seconds_high"]],
             results.spread(line, "peak_memory_bytes") / 1e9,
             results.spread(line, "mae"),
         ]
         for axes, measure in zip(panels, measures, strict=False):
-            facets.error_line(
-                axes, line["place"], measure, line["flag"], label=label, **look(index)
-            )
+            facets.error_line(axes, line["place"], measure, line["flag"], **style)
             facets.mark_unfinished(axes, line, "place", index, look(index)["color"])
     ticks = [text if len(text) <= _LONGEST_TICK else f"{text[:_LONGEST_TICK]}…" for text in values]
     step = 1 + len(ticks) // 12

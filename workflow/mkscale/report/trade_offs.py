@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mkscale.analysis.engines import cause_of_poor_accuracy
-from mkscale.analysis.settings import settings_in
+from mkscale.analysis.settings import params_in, pipeline_in_words, settings_in
 from mkscale.analysis.trade_offs import best_trade_offs
 from mkscale.report import facets
 from mkscale.report.results import Results
@@ -26,8 +26,11 @@ def error_against_time(results: Results) -> Figure:
     cells[_TIMES] = cells[_TIMES].div(1 if is_fit else cells["samples"] / 1000, axis=0)
     figure = Figure((9, 4.6), layout="constrained")
     axes = figure.add_subplot()
-    for index, own in enumerate(facets.split(cells, ["engine"])):
-        style = {"label": own["engine"].iloc[0], "linestyle": "", **look(index)}
+    pipelines = facets.split(cells, ["engine", *params_in(cells)])
+    by_params = len(pipelines) <= _MOST_NAMED
+    for index, own in enumerate(pipelines if by_params else facets.split(cells, ["engine"])):
+        label = pipeline_in_words(own.iloc[0]) if by_params else own["engine"].iloc[0]
+        style = {"label": textwrap.fill(label, 44), "linestyle": "", **look(index)}
         facets.error_line(axes, own["mae"], own[_TIMES], own["flag"], sideways=True, **style)
     names = [name for name in settings_in(cells) if cells[name].nunique(dropna=False) > 1]
     _mark(axes, best_trade_offs(cells), names or ["engine"])
@@ -38,6 +41,7 @@ def error_against_time(results: Results) -> Figure:
     log_scale(axes, "y")
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.7)
     notes = ["No cell is clearly faster than a ringed one without being less accurate."]
+    notes += ["Of cells that tie in time, the more accurate or else the cheaper is ringed."]
     notes += [facets.interval_note(cells), cause_of_poor_accuracy(cells)]
     notes += facets.footnotes(cells, results.cells)
     caption(figure, results.title("Error against time"), notes)

@@ -92,7 +92,7 @@ class Reruns:
 
     def _with_file(self, change: str, job: Job) -> str:
         if change != "content changed":
-            return change
+            return change.removeprefix("made_with.files.").removeprefix("made_with.")
         return f"the content of {in_brief(job.input.get('source') or job.input.table)} changed"
 
     def _higher_timeout(self, job: Job) -> list[str]:

@@ -21,9 +21,9 @@ function makeSortable(table) {
   }
 }
 
-// A word such as workers=2 must equal that column. Any other may stand anywhere in the row.
+// A word such as workers=2, or "2 workers", must equal that column. Any other may stand anywhere in the row.
 function matchesWord(cell, word) {
-  const plain = (text) => text.toLowerCase().replace(/[\s,_]/g, "");
+  const plain = (text) => text.toLowerCase().replace(/^param[ _]|[\s,_]/g, "");
   const [name, value] = word.split("=").map(plain);
   const values = [...cell.rows[0].cells];
   if (value) return values.some((td) => plain(td.dataset.name) === name && plain(td.textContent) === value);
@@ -34,7 +34,8 @@ function matchesWord(cell, word) {
 function makeFilterable(table) {
   const input = document.getElementById("filter");
   input.oninput = () => {
-    const words = input.value.split(/\s+/).filter(Boolean);
+    const text = input.value.replace(/\s*=\s*/g, "=").replace(/(?<!\S)([\d,]+) (sample|chunk|worker|thread|node)s?\b/g, "$2s=$1");
+    const words = text.split(/\s+/).filter(Boolean);
     const cells = [...table.tBodies];
     for (const cell of cells) cell.hidden = !words.every((word) => matchesWord(cell, word));
     const count = cells.filter((cell) => !cell.hidden).length;

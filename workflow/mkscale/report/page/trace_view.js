@@ -65,6 +65,7 @@ function listKinds() {
     button.onclick = () => {
       if (!state.hidden.delete(kind)) state.hidden.add(kind);
       button.ariaPressed = !state.hidden.has(kind);
+      for (const side of shownSides()) if (side.run.kinds[side.run.kind[side.picked]] === kind) side.picked = null;
       redraw();
     };
     return button;
