@@ -9,8 +9,9 @@ from in_process import Study
 from mkscale.analysis.comparison import compared
 from mkscale.analysis.conclusions import conclusions
 from mkscale.analysis.difference import difference, timings_by
-from mkscale.analysis.scaling.advice import Question, advice_for
+from mkscale.analysis.scaling.advice import advice_for
 from mkscale.analysis.scaling.model import ScalingModel, models_of
+from mkscale.analysis.scaling.question import Question
 from mkscale.csv_files import read_table
 from simulated import completed, grid, simulated_runs
 from studies import site_of, small_study

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mkscale.analysis.scaling.advice import Question, advice_for
+from mkscale.analysis.scaling.advice import advice_for
 from mkscale.analysis.scaling.coverage import cells_to_run, covers
 from mkscale.analysis.scaling.model import ScalingModel
+from mkscale.analysis.scaling.question import Question
 from mkscale.analysis.timings import read_timings
 from simulated import completed, grid, simulated_runs, true_memory, true_seconds
 

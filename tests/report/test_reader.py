@@ -16,8 +16,9 @@ import pytest
 from commands import run
 from in_process import Study
 from large_traces import write_layered_trace
-from mkscale.analysis.scaling.advice import Question, advice_for
+from mkscale.analysis.scaling.advice import advice_for
 from mkscale.analysis.scaling.model import ScalingModel
+from mkscale.analysis.scaling.question import Question
 from mkscale.report.page.guidance import forecast_data
 from mkscale.report.page.study import write_report
 from mkscale.snakemake_api.last_lines import closing_summary

@@ -9,9 +9,10 @@ import pandas as pd
 from mkscale.analysis.difference import LEAST_CHANGE, MORE_MEMORY, cheapest, difference
 from mkscale.analysis.engines import cause_of_poor_accuracy, engine_pairs
 from mkscale.analysis.scaling import wording
-from mkscale.analysis.scaling.advice import Advice, Question, advice_for
+from mkscale.analysis.scaling.advice import advice_for
 from mkscale.analysis.scaling.choice import fallback_margin, measured_ties, nearest_cells
 from mkscale.analysis.scaling.model import ScalingModel
+from mkscale.analysis.scaling.question import Advice, Question
 from mkscale.analysis.settings import (
     DISTURBED,
     has_usual_params,

@@ -6,8 +6,9 @@ from argparse import Namespace
 from dataclasses import asdict, fields
 
 from mkscale.analysis.scaling import wording
-from mkscale.analysis.scaling.advice import Advice, Question, advice_for
+from mkscale.analysis.scaling.advice import advice_for
 from mkscale.analysis.scaling.model import ScalingModel, series_settings
+from mkscale.analysis.scaling.question import Advice, Question
 from mkscale.analysis.settings import counted, setting_in_words
 from mkscale.analysis.timings import narrowed, read_timings
 from mkscale.errors import InputError

@@ -1,77 +1,22 @@
 """The setting to use for a size, and what to ask a queue for."""
 
 import math
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mkscale.analysis.scaling import remarks
 from mkscale.analysis.scaling.choice import (
-    PLACED,
-    Choice,
     choose,
     is_among,
-    measured_ties,
-    nearest_cells,
 )
 from mkscale.analysis.scaling.coverage import cells_to_run, covers, extrapolation
 from mkscale.analysis.scaling.model import ScalingModel
+from mkscale.analysis.scaling.question import Advice, Question
 from mkscale.analysis.scaling.requests import request_lines
 from mkscale.analysis.scaling.terms import SIZES
-from mkscale.analysis.settings import setting_in_words
-from mkscale.config.units import size_in_bytes
 from mkscale.errors import InputError
-
-_POOR = 0.2  # a cross-validated error that deserves a warning
-WIDEST_INTERVAL = 10  # as a factor on each side, for a forecast that is worth giving
-_SETTING = ["chunks", "workers", "threads", "nodes"]
-_FURTHEST_TRIAL = 4  # times the nearest measured size
-
-
-@dataclass(frozen=True)
-class Question:
-    samples: int
-    chunks: int | None = None
-    workers: int | None = None
-    deadline: float | None = None
-    max_cores: int | None = None
-    max_memory: int | None = None
-    cores_per_node: int | None = None
-
-
-@dataclass
-class Advice:
-    """What cannot be known is None. Without `seconds` there is no advice, and `notes` say why."""
-
-    samples: int
-    chunks: int | None = None
-    workers: int | None = None
-    threads: int | None = None
-    nodes: int | None = None
-    seconds: float | None = None
-    seconds_low: float | None = None
-    seconds_high: float | None = None
-    peak_memory_bytes: int | None = None
-    peak_memory_bytes_low: int | None = None
-    peak_memory_bytes_high: int | None = None
-    core_hours: float | None = None
-    efficiency: float | None = None
-    baseline_workers: int | None = None
-    extrapolation: dict[str, float] | None = None
-    terms: dict[str, float] | None = None
-    time_error: float | None = None
-    memory_error: float | None = None
-    slurm: list[str] | None = None
-    pbs: list[str] | None = None
-    was_run: bool | None = None  # at this very size
-    basis: str | None = None
-    ties: list[dict[str, int]] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    run_next: list[dict[str, int]] = field(default_factory=list)
 
 
 def advice_for(model: ScalingModel, question: Question) -> Advice:
@@ -81,15 +26,15 @@ def advice_for(model: ScalingModel, question: Question) -> Advice:
     known = options[covers(model.cells, options)]
     if known.empty:
         wanted = {name: int(options[name].iloc[0]) for name in SIZES}
-        advice.notes.append(_why_unknown(model.cells, wanted))
+        advice.notes.append(remarks.why_unknown(model.cells, wanted))
         advice.run_next = cells_to_run(model.cells, wanted)
     elif len(known := _within_limits(model, question, _preferred(model, question, known), advice)):
         measured = _allowed(model, question)
         choice = choose(model, known, measured, by_cores=bool(question.deadline))
-        if _says_too_little(model, best := choice.setting, advice):
+        if remarks.says_too_little(model, best := choice.setting, advice):
             return advice
         _forecast(model, best, advice)
-        _explain(model, measured, choice, advice)
+        remarks.explain(model, measured, choice, advice)
         advice.slurm, advice.pbs = request_lines(
             model.time(best)["high"].item(),
             advice.peak_memory_bytes_high,
@@ -98,8 +43,8 @@ def advice_for(model: ScalingModel, question: Question) -> Advice:
             best["nodes"].item(),
             model.gpus,
         )
-        _note_limits(model, question, advice)
-        advice.notes += _warnings(model, advice)
+        remarks.note_limits(model, question, advice)
+        advice.notes += remarks.warnings(model, advice)
     return advice
 
 
@@ -189,56 +134,6 @@ def _allowed(model: ScalingModel, question: Question) -> pd.DataFrame:
     return cells[cells["workers"] * cells["threads"] <= (question.max_cores or math.inf)]
 
 
-def _says_too_little(model: ScalingModel, cell: pd.DataFrame, advice: Advice) -> bool:
-    """If so, a note says it, and the cells to run next lead toward the wanted size."""
-    forecasts = [curve(cell).iloc[0] for curve in (model.time, model.memory) if curve]
-    if all(one["high"] <= WIDEST_INTERVAL * one["middle"] for one in forecasts):
-        return False
-    advice.notes.append(
-        f"Advice is withheld: at this size, the forecast could be over {WIDEST_INTERVAL} times "
-        "off. The runs are too small or too few to show how the cost grows."
-    )
-    wanted = {name: int(cell[name].item()) for name in SIZES}
-    for step in (_FURTHEST_TRIAL, _FURTHEST_TRIAL**2):
-        size = min(wanted["samples"], step * int(model.cells["samples"].max()))
-        trial = wanted | {"samples": size, "chunks": min(size, wanted["chunks"])}
-        advice.run_next += [trial] * (trial not in advice.run_next)
-    return True
-
-
-def _explain(model: ScalingModel, measured: pd.DataFrame, choice: Choice, advice: Advice) -> None:
-    """What the choice rests on, and what was not advised for want of a measurement."""
-    error, chosen = f"its margin of error of {model.time.error:.0%}", choice.setting
-    advice.was_run = bool(is_among(chosen, model.cells, PLACED)[0])
-    advice.basis = "run at this size" if advice.was_run else "a forecast; not run at this size"
-    if choice.usual is not None:
-        advice.basis = (
-            f"the model expects {1 + choice.gain:.2f}× the speed of "
-            f"{setting_in_words(choice.usual.iloc[0])}, a gain beyond {error}"
-        )
-    if advice.was_run and len(measured):
-        tied = measured_ties(model, nearest_cells(measured, advice.samples))
-        if (is_chosen := is_among(tied, chosen, PLACED)).any():
-            advice.ties = tied[~is_chosen][_SETTING].to_dict("records")  # type: ignore[assignment]
-    if choice.withheld is not None:
-        advice.notes.append(
-            f"Advice for {setting_in_words(choice.withheld.iloc[0])} is withheld: the model "
-            f"expects a gain of {choice.gain:.0%}, which is within {error}."
-        )
-        advice.run_next += _trials(model, chosen, choice.withheld)
-
-
-def _trials(model: ScalingModel, chosen: pd.DataFrame, rival: pd.DataFrame) -> list[dict[str, int]]:
-    """Cells that would tell the two apart, at a measured size or else nearer the wanted one."""
-    pair, wanted = pd.concat([chosen, rival])[SIZES], int(chosen["samples"].item())
-    nearest = int(nearest_cells(model.cells, wanted)["samples"].iloc[0])
-    for size in (nearest, min(wanted, _FURTHEST_TRIAL * nearest)):
-        cells = pair.assign(samples=size, chunks=pair["chunks"].clip(upper=size))
-        if len(untried := cells[~is_among(cells, model.cells, SIZES)].drop_duplicates()):
-            break
-    return untried.to_dict("records")  # type: ignore[return-value]
-
-
 def _forecast(model: ScalingModel, cell: pd.DataFrame, advice: Advice) -> None:
     chunks, workers, nodes = (int(cell[name].iloc[0]) for name in ("chunks", "workers", "nodes"))
     advice.chunks, advice.workers, advice.nodes = chunks, workers, nodes
@@ -261,62 +156,3 @@ def _forecast(model: ScalingModel, cell: pd.DataFrame, advice: Advice) -> None:
         advice.baseline_workers = int(fewest["workers"])
         speedup = model.time(baseline)["middle"].iloc[0] / seconds
         advice.efficiency = float(speedup * advice.baseline_workers / workers)
-
-
-def _note_limits(model: ScalingModel, question: Question, advice: Advice) -> None:
-    chosen = {name: asdict(advice)[name] for name in SIZES}
-    for name in ("workers", "chunks"):
-        if getattr(question, name) is None and model.cells[name].nunique() == 1:
-            advice.notes.append(
-                f"These runs all had {name} {chosen[name]}, so no other was considered."
-            )
-            for count in {max(1, chosen[name] // 2), 2 * chosen[name]} - {chosen[name]}:
-                cells = cells_to_run(model.cells, chosen | {name: count})
-                advice.run_next += [cell for cell in cells if cell[name] == count]
-    most = model.cells["workers"].max()
-    at_edge = question.workers is None and model.cells["workers"].min() < most == advice.workers
-    if at_edge and (question.max_cores or math.inf) > most * model.threads:
-        advice.notes.append(
-            f"None of these runs had more than {most} workers. More may be faster still."
-        )
-
-
-def _warnings(model: ScalingModel, advice: Advice) -> Iterator[str]:
-    assert advice.workers is not None
-    if (advice.nodes or 1) > 1 == model.cells["nodes"].max():
-        yield "No run spanned nodes, so the network's cost is not in the forecast."
-    if (advice.chunks or 1) < advice.workers:
-        yield "There are fewer chunks than workers, so some workers will be idle."
-    fits_gp = (model.settings.get("stage"), model.settings.get("regressor")) == ("fit", "gp")
-    if fits_gp and advice.samples > model.cells["samples"].max():
-        yield (
-            "A Gaussian process's time and memory are not in proportion to the samples: they "
-            "level off from about 2,000. Time a cell of this size to be sure."
-        )
-    failed = model.too_large[model.too_large["samples"] <= advice.samples].drop_duplicates(SIZES)
-    if len(failed):
-        yield (
-            f"Cells of at most this size timed out or ran out of memory ({len(failed)}, from "
-            f"{failed['samples'].min()} samples). The model knows only those that finished."
-        )
-    limit = model.settings.get("memory_limit")
-    with suppress(ValueError):  # another pipeline's table may hold anything
-        if limit and (advice.peak_memory_bytes or 0) > advice.workers * size_in_bytes(limit):
-            yield f"This passes the memory_limit of {limit} a worker. Spilling is not forecast."
-    if disturbed := int(model.measured["disturbed"].sum()):
-        yield (
-            f"Other work disturbed {disturbed} of these {len(model.cells)} cells. Time them again "
-            "on a quiet machine before you rely on this."
-        )
-    elif (advice.time_error or 0) > _POOR:
-        yield "The model fits poorly. Do the runs differ in something that it does not know of?"
-
-
-def _why_unknown(cells: pd.DataFrame, wanted: dict[str, int]) -> str:
-    for name in SIZES:
-        if cells[name].nunique() == 1 and wanted[name] != cells[name].iloc[0]:
-            return (
-                f"These runs all had {name} {cells[name].iloc[0]}, so they say nothing of "
-                f"{name} {wanted[name]}."
-            )
-    return "The runs never varied samples, chunks and workers apart in the way that this needs."

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from mkscale.analysis.scaling.advice import Advice
 from mkscale.analysis.scaling.model import CONFIDENCE, series_settings
+from mkscale.analysis.scaling.question import Advice
 from mkscale.analysis.settings import USUAL_MODEL, counted, default_of, params_in, setting_in_words
 from mkscale.analysis.timings import USUAL
 from mkscale.csv_files import PARAM

@@ -8,9 +8,11 @@ import pandas as pd
 
 from mkscale.analysis.difference import LEAST_CHANGE, MORE_MEMORY, cheapest
 from mkscale.analysis.scaling import coverage, requests, wording
-from mkscale.analysis.scaling.advice import WIDEST_INTERVAL, Question, advice_for
+from mkscale.analysis.scaling.advice import advice_for
 from mkscale.analysis.scaling.choice import PLACED, measured_ties
 from mkscale.analysis.scaling.model import DEVIATIONS, DRIFT, Curve, ScalingModel, series_settings
+from mkscale.analysis.scaling.question import Question
+from mkscale.analysis.scaling.remarks import WIDEST_INTERVAL
 from mkscale.analysis.scaling.terms import SIZES, busy_threads
 from mkscale.study.layout import Layout
 
