@@ -1,5 +1,6 @@
 """Two-point statistics, and then only dask-ml. study.yaml in this folder times it."""
 
+import dask
 import dask.array as da
 import numpy as np
 from dask_ml.decomposition import PCA
@@ -20,11 +21,13 @@ class LinearInScores:
         self.regression = make_pipeline(StandardScaler(), LinearRegression(solver="lbfgs", C=1e6))
 
     def fit(self, x: da.Array, y: np.ndarray) -> None:
-        # Left lazy, each step would compute all before it again.
-        statistics = self._statistics(x).persist()
-        scores = self.pca.fit_transform(statistics).persist()
-        self.pca.mean_ = np.asarray(self.pca.mean_)
-        self.regression.fit(scores, da.from_array(y, chunks=scores.chunks[:1]))
+        # Dask can stall on two graphs that share tasks but fuse them differently.
+        with dask.config.set({"optimization.fuse.active": False}):
+            # Left lazy, each step would compute all before it again.
+            statistics = self._statistics(x).persist()
+            scores = self.pca.fit_transform(statistics).persist()
+            self.pca.mean_ = np.asarray(self.pca.mean_)
+            self.regression.fit(scores, da.from_array(y, chunks=scores.chunks[:1]))
 
     def predict(self, x: da.Array) -> da.Array:
         return self.regression.predict(self.pca.transform(self._statistics(x)))

@@ -10,7 +10,7 @@ datasets:
 engines:
   forest:
     factory: examples/forest.py:build
-    params: {trees: 100}
+    params: {trees: 100, steps: 3}
   dask-ml:
     factory: examples/dask_ml_pipeline.py:LinearInScores
 
