@@ -96,7 +96,9 @@ def shown_settings(cells: pd.DataFrame, names: Sequence[str]) -> list[str]:
             or pd.isna(value)
             or value == default
         )
-        if cells[name].nunique(dropna=False) > 1 or not usual:
+        # The engine's name already says that a model is the user's own.
+        values = cells[name][cells[name] != OWN] if name in USUAL_MODEL else cells[name]
+        if values.nunique(dropna=False) > 1 or not usual:
             shown.append(name)
     return shown
 

@@ -23,7 +23,9 @@ def lost_time(results: Results) -> Figure:
     slower = cells["computing"] * (1 - 1 / cells["task_slowdown"].fillna(1).clip(lower=1))
     shares = {"computing": cells["computing"] - slower, "tasks slower than on one worker": slower}
     shares |= {label: cells[part] for part, label in PARTS.items() if part != "computing"}
-    figure = Figure((12.5, 1.9 + 0.56 * len(cells)), layout="constrained")
+    sentences = [textwrap.wrap(sentence, 84) for sentence in cells["diagnosis"]]
+    row_inches = 0.12 * max(5, 1 + max(map(len, sentences)))
+    figure = Figure((12.5, 1.9 + row_inches * len(cells)), layout="constrained")
     bars, words = figure.subplots(1, 2, sharey=True, width_ratios=[1, 1.25])
     left = 0 * slower
     for index, (label, share) in enumerate(shares.items()):
@@ -37,8 +39,8 @@ def lost_time(results: Results) -> Figure:
     ]
     bars.set_yticks(cells.index, labels, fontsize=8)
     bars.set(xlabel="Share of threads × makespan (%)", xlim=(0, 100), ylim=(len(cells) - 0.5, -0.5))
-    for row, sentence in enumerate(cells["diagnosis"]):
-        words.text(0, row, textwrap.fill(sentence, 84), va="center", fontsize=7)
+    for row, lines in enumerate(sentences):
+        words.text(0, row, "\n".join(lines), va="center", fontsize=7)
     words.set_axis_off()
     figure.legend(loc="outside right center")
     notes = ["From one traced run of each cell, which is not among the timed ones."]
