@@ -110,7 +110,7 @@ def sparse_model(job_noise, per_chunk):
 def test_a_setting_that_was_not_run_is_advised_only_for_a_gain_beyond_the_error():
     sure = advice_for(sparse_model(0, per_chunk=1), Question(2000))
     assert (sure.workers, sure.chunks, sure.was_run) == (4, 4, False)
-    assert "beyond its error" in sure.basis
+    assert "beyond its margin of error" in sure.basis
     unsure = advice_for(sparse_model(0.15, per_chunk=0.5), Question(2000))
     assert (unsure.workers, unsure.chunks, unsure.was_run) == (4, 16, True)
     assert "Advice for 4 workers and 4 chunks is withheld" in unsure.notes[0]

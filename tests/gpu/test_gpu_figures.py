@@ -52,7 +52,7 @@ def test_speedup_over_gpus_and_over_workers_per_gpu(figure):
 
 def test_cpu_against_gpu(figure):
     _, time = figure("devices_small")
-    assert [text.get_text() for text in time.texts] == ["12×", "12×"]
+    assert [text.get_text() for text in time.texts] == ["CPU 12×", "CPU 12×"]
     assert time.get_legend_handles_labels()[1] == ["CPU", "1 GPU", "2 GPUs"]
 
 

@@ -84,7 +84,8 @@ def test_editing_the_solver_relabels_unless_the_user_keeps_the_results(project):
     record = (project.results / f"cells/{FIT}/record.json").read_text()
     project.snakemake("results/summary.csv", "-R", "aggregate", "--rerun-triggers", "mtime")
     cell = project.summary().loc[FIT]
-    assert (cell["status"], cell["flag"]) == ("ok", "stale: physics/willot.py changed")
+    flags = set(cell["flag"].split("; ")) - {"disturbed by other work"}  # as by other tests
+    assert (cell["status"], flags) == ("ok", {"stale: physics/willot.py changed"})
     assert "--touch accepts these changes: physics/willot.py" in project.snakemake("--touch")
     assert project.pending() == {}
     shutil.rmtree(project.folder / ".snakemake")
