@@ -28,21 +28,21 @@ sweeps:
     dataset: composites
     stage: fit
     samples: 500
-    chunks: 8
-    workers: 2
+    chunks: 2
+    workers: 1
     repeats: 12
 
   - name: engines
     dataset: composites
     stage: fit
     engine: [spectral, pymks]
-    samples: 60
+    samples: 50
     chunks: 1
-    repeats: 3
+    repeats: 2
 
-  - name: intervals # Three repeats of pymks take long enough, but spectral can afford more.
+  - name: intervals # Two repeats of pymks take long enough, but spectral can afford more.
     dataset: composites
     stage: fit
-    samples: 60
+    samples: 50
     chunks: 1
     repeats: 12
