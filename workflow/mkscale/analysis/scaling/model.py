@@ -111,7 +111,7 @@ class ScalingModel:
         self.time = Curve(runs, "seconds", time_terms)
         self.cells = self.time.cells
         peaks = runs.groupby(_CELL)["peak_memory_bytes"].median().astype(float)
-        flags = runs.reindex(columns=["flag"]).fillna("").astype(str)["flag"]
+        flags = runs.reindex(columns=["flag"])["flag"].map(str)
         disturbed = flags.str.contains(DISTURBED).groupby([runs[n] for n in _CELL]).any()
         self.measured = (
             timings_by(runs, _CELL).join(peaks).assign(disturbed=disturbed).reset_index()

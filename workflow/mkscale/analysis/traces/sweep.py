@@ -37,7 +37,8 @@ def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
             run = Run(_name(cell), trace.threads, trace.makespan, spent)
             first = first or (run, cause)
             if run.threads > first[0].threads:
-                news = "" if cause in ("none", first[1]) else f" {sentence}"
+                # The client's steps take as long on any number of workers, which is no news.
+                news = "" if cause in ("none", "client", first[1]) else f" {sentence}"
                 sentence = what_changed(first[0], run) + news
             if DISTURBED in str(cell["flag"]):
                 sentence += " Other work disturbed this cell, which may be the real cause."
