@@ -7,7 +7,6 @@ import pandas as pd
 from mkscale.analysis.settings import USUAL_MODEL, has_usual_params, params_in, settings_in
 from mkscale.factory_names import BUILT_IN
 
-_STAGES = ["pca", "fit", "predict"]
 _PYMKS_CAUSE = (
     "pymks keeps the 2021 study's regression, a penalised solver on unscaled terms, which does "
     "not reach the least-squares fit."
@@ -16,8 +15,7 @@ _PYMKS_CAUSE = (
 
 def common_settings(cells: pd.DataFrame) -> list[str]:
     """Those that mean the same to every engine."""
-    of_pipeline = ("engine", *USUAL_MODEL, *params_in(cells))
-    return [name for name in settings_in(cells) if name not in of_pipeline]
+    return settings_in(cells, "engine", *USUAL_MODEL, *params_in(cells))
 
 
 def engine_order(name: str) -> tuple[int, str]:
@@ -29,10 +27,6 @@ def engine_pairs(cells: pd.DataFrame) -> list[pd.DataFrame]:
     """The first engine of each setting, with each other one. A param counts where both have it."""
     groups = (alike for _, alike in cells.groupby(common_settings(cells), dropna=False))
     return [pair for alike in groups if alike["engine"].nunique() > 1 for pair in _pairs(alike)]
-
-
-def by_stage(groups: list[pd.DataFrame]) -> list[pd.DataFrame]:
-    return sorted(groups, key=lambda cells: _STAGES.index(cells["stage"].iloc[0]))
 
 
 def cause_of_poor_accuracy(cells: pd.DataFrame) -> str:

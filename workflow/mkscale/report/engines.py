@@ -6,13 +6,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mkscale.analysis.difference import difference
-from mkscale.analysis.engines import by_stage, cause_of_poor_accuracy, engine_pairs
+from mkscale.analysis.engines import cause_of_poor_accuracy, engine_pairs
 from mkscale.analysis.settings import USUAL_MODEL, params_in, r2_text, settings_in
 from mkscale.report import facets
 from mkscale.report.results import Results
 from mkscale.report.style import caption, log_scale, look
 
 _MOST_ROWS = 30
+_STAGES = ["pca", "fit", "predict"]
 
 
 def engine_against_engine(results: Results) -> Figure:
@@ -38,7 +39,8 @@ def cpu_against_gpu(results: Results) -> Figure:
 def _side_by_side(results: Results, every: list[pd.DataFrame], axis: str, title: str) -> Figure:
     if not every:
         raise facets.NothingToDraw
-    pairs = by_stage(facets.at_most(every, _MOST_ROWS))
+    shown = facets.at_most(every, _MOST_ROWS)
+    pairs = sorted(shown, key=lambda pair: _STAGES.index(pair["stage"].iloc[0]))
     cells = pd.concat([pair.assign(row=row) for row, pair in enumerate(pairs)], ignore_index=True)
     widths = {"median_seconds": 1.4, "peak_memory_bytes": 1.0}
     if axis == "engine" and cells["mae"].notna().any():

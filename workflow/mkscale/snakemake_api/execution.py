@@ -78,9 +78,9 @@ class Run:
         """Snakemake only names the log, where a user would have to look for their own mistake."""
         log = Path(job.log[0])
         is_check = kind_of(job.rule) == "check_node" and "--engine=" in job.params.options
-        traceback = last_traceback(log)
-        said = "\n".join(filter(None, [traceback, f"Error: {last_error(log)}"]))
-        if (traceback or (is_check and last_error(log))) and said not in self._shown:
+        traceback, error = last_traceback(log), last_error(log)
+        said = "\n".join(filter(None, [traceback, f"Error: {error}"]))
+        if (traceback or (is_check and error)) and said not in self._shown:
             self._shown.add(said)
             logger.error(said, extra={"shown_log": str(log)})
 

@@ -41,12 +41,13 @@ def cell_label(cell: pd.Series, names: list[str]) -> str:
 
 def cell_table(timed: pd.DataFrame) -> CellTable:
     """`timed` has the columns of the summary and of the traces. An empty column is dropped."""
+    cells = timed.to_dict("records")
     columns = {
         name.replace("_", " "): _texts(timed[name], "{}") for name in telling_settings(timed)
     }
     columns |= {
         "seconds": _texts(timed["median_seconds"], "{:.3g}"),
-        "interval": [_interval(cell) for cell in timed.to_dict("records")],
+        "interval": [_interval(cell) for cell in cells],
         "repeats": _texts(timed["repeats"], "{}"),
         "speed-up": _texts(timed["speedup"], "{:.2f}"),
         "efficiency": _texts(timed["efficiency"], "{:.0%}"),
@@ -60,7 +61,7 @@ def cell_table(timed: pd.DataFrame) -> CellTable:
     diagnoses = _texts(timed["diagnosis"], "{}")
     rows = [
         Row(cell["cell"], [texts[row] for texts in columns.values()], _flags(cell), diagnoses[row])
-        for row, cell in enumerate(timed.to_dict("records"))
+        for row, cell in enumerate(cells)
     ]
     return CellTable(list(columns), rows)
 

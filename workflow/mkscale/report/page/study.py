@@ -88,8 +88,10 @@ def _scope(summary: pd.DataFrame) -> str:
 
 def _downloads(layout: Layout) -> dict[str, str]:
     """The summary always, and the repeats if they are few enough."""
-    small = [path for path in [layout.runs] if path.stat().st_size <= _MOST_DOWNLOAD_BYTES]
-    return {p.name: base64.b64encode(p.read_bytes()).decode() for p in [layout.summary, *small]}
+    paths = [layout.summary]
+    if layout.runs.stat().st_size <= _MOST_DOWNLOAD_BYTES:
+        paths.append(layout.runs)
+    return {path.name: base64.b64encode(path.read_bytes()).decode() for path in paths}
 
 
 def _traces(timed: pd.DataFrame, layout: Layout) -> dict[str, ShownTrace]:
