@@ -136,4 +136,5 @@ def get_default_memory_pool():
     return _pool
 
 
-sys.modules.update(dict.fromkeys(["cupy.cuda.cufft", "cupy_backends.cuda.libs.cublas"], cuda))
+cuda.cufft = cuda.cublas = None
+sys.modules["cupy.cuda"] = cuda

@@ -7,7 +7,6 @@ import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -73,10 +72,7 @@ def find() -> Gpus:
         import cupy
 
         count = cupy.cuda.runtime.getDeviceCount()
-        # Counting needs only the driver, but the work needs these of CUDA's libraries too.
-        for library in ("cupy.cuda.cufft", "cupy_backends.cuda.libs.cublas"):
-            import_module(library)
-        cupy.cuda.nvrtc.getVersion()
+        load_libraries()
     except Exception as error:  # a broken driver or CuPy can raise anything
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return Gpus(problem=NO_CUPY)
@@ -90,6 +86,14 @@ def find() -> Gpus:
         {"id": id_, **describe(index)} for index, id_ in zip(range(count), ids, strict=False)
     ]
     return Gpus(devices, None if devices else "CuPy finds no GPU", _mps_is_on())
+
+
+def load_libraries() -> None:
+    """Counting GPUs needs only the driver, but the work needs these of CUDA's libraries too."""
+    # Only this form of import lets CuPy find the libraries where pip has put them.
+    from cupy.cuda import cublas, cufft, nvrtc  # noqa: F401
+
+    nvrtc.getVersion()
 
 
 def describe(index: int) -> dict[str, Any]:
