@@ -1,5 +1,6 @@
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,12 +12,15 @@ from mkscale.compute.kernels.compiler import compiled
 from oracles import dense_pca
 from studies import needs_linux
 
+GRIDS = [(51, 51, 51), (13, 26, 17), (8, 25, 36), (1, 2, 14), (3, 17, 459), (67, 2, 67), (5, 1, 15)]
+GRIDS += [(364, 26), (3, 364), (1, 17), (67, 14)]
 
-@pytest.mark.parametrize("grid", [(51, 51, 51), (13, 26, 17), (8, 25, 36), (1, 2, 14)])
+
+@pytest.mark.parametrize("grid", GRIDS)
 @pytest.mark.parametrize("count", [3, 17])
 def test_the_transform_equals_a_float64_fft(grid, count):
     masks = np.random.default_rng(0).random((count, *grid)) < 0.7
-    expected, voxels = np.fft.rfftn(masks, axes=(1, 2, 3)), masks[0].size
+    expected, voxels = np.fft.rfftn(masks, axes=range(1, masks.ndim)), masks[0].size
     power = fourier.transform(masks, squared=True)
     np.testing.assert_allclose(power, abs(expected) ** 2, rtol=1e-5, atol=1e-5 * voxels)
     spectra = fourier.transform(masks[::-1], squared=False)
@@ -82,6 +86,16 @@ def scaled(factor):
 def test_a_kernel_is_compiled_once_and_calls_the_right_callee(compilations):
     assert [scaled(factor) for factor in (2, 3, 2)] == [{2}, {3}, {2}]
     assert len(compilations) == 3
+
+
+@needs_linux
+def test_threads_that_need_a_kernel_at_once_compile_it_once(compilations):
+    masks = np.ones((8, 7, 11, 19), bool)
+    with ThreadPoolExecutor(4) as threads:
+        powers = list(threads.map(lambda _: fourier.transform(masks, squared=True), range(4)))
+    assert [power.max() for power in powers] == pytest.approx([masks[0].size ** 2] * 4)
+    texts = [str(module) for _, module in compilations]
+    assert 0 < len(texts) == len(set(texts))
 
 
 @needs_linux

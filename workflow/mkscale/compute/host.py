@@ -14,9 +14,8 @@ from mkscale.compute.inverse import windowed_inverse
 
 # About one 51³ sample: a batch and its spectrum then stay in the processor's cache.
 _BATCH_VOXELS = 2**17
-# A smaller size is not worth compiling for, and a large prime takes many seconds to compile.
-_COMPILED_SIZES = set(range(16, 129)) - {67, 71, 73, 79, 83, 89, 97, 101, 103, 107, 109, 113, 127}
-_COMPILED_VOXELS = 2**19  # beyond this, eight samples are too large for the cache
+# A smaller grid is not worth compiling for, and eight larger ones take too much memory.
+_COMPILED_VOXELS = range(2**12, 2**21 + 1)
 _THIN_WIDTH = 2**14  # shorter rows are not worth compiling for
 
 
@@ -93,8 +92,11 @@ def _compiling_pays(masks: np.ndarray, padded: Grid, dtype: type) -> bool:
 
 
 def _suits_kernel(grid: Grid, padded: Grid) -> bool:
-    fits = all(size in _COMPILED_SIZES for size in grid) and math.prod(grid) <= _COMPILED_VOXELS
-    return fits and padded == grid and len(grid) == 3 and kernels.are_usable()
+    if padded != grid or math.prod(grid) not in _COMPILED_VOXELS or not kernels.are_usable():
+        return False
+    from mkscale.compute.kernels import fourier
+
+    return fourier.suits(grid)
 
 
 def _are_long(rows: np.ndarray) -> bool:

@@ -35,7 +35,12 @@ class Hartley:
 
 
 def suits(size: int) -> bool:
-    return size <= _LONGEST_BY_MATRIX or _parts(size) is not None
+    return size <= _LONGEST_BY_MATRIX or is_split(size)
+
+
+def is_split(size: int) -> bool:
+    """If not, a line costs in proportion to the square of its size."""
+    return _parts(size) is not None
 
 
 @remembered

@@ -1,6 +1,7 @@
 """Laying out data for the processor's vectors."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from mkscale.compute.kernels.compiler import Value
 _CACHE_LINE = 64
 
 
-def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An array of zeros, none of whose vectors straddles two lines of the cache."""
+def aligned(
+    shape: tuple[int, ...], dtype: type, make: Callable[..., np.ndarray] = np.zeros
+) -> np.ndarray:
+    """An array, none of whose vectors straddles two lines of the cache."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.zeros(size + _CACHE_LINE, np.uint8)
+    room = make(size + _CACHE_LINE, np.uint8)
     return room[-room.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
