@@ -2,6 +2,7 @@ import fcntl
 import gc
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -89,11 +90,14 @@ def client(request, tmp_path_factory):
 
 
 @pytest.fixture
-def stand_in_gpus(monkeypatch):
+def stand_in_gpus(monkeypatch, tmp_path_factory):
     """What a process needs in its environment to find two GPUs that are not there."""
+    if not shutil.which("c++"):
+        pytest.skip("The stand-in for CuPy needs a C++ compiler.")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    (kernels := tmp_path_factory.getbasetemp().parent / "kernels").mkdir(exist_ok=True)
     folders = [Path(__file__).parent / "gpu/stand_in", Path(__file__).parents[1] / "workflow"]
-    return {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+    return {"PYTHONPATH": os.pathsep.join(map(str, folders)), "STAND_IN_KERNELS": str(kernels)}
 
 
 @pytest.fixture

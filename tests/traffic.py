@@ -1,15 +1,13 @@
-"""What a fit sends through the client and between workers, and how long the client computes."""
+"""What a fit sends through the client and between workers."""
 
 import io
-import time
 from contextlib import contextmanager
 from unittest import mock
 
 import cloudpickle
 import numpy as np
-from dask.base import unpack_collections
 
-from mkscale.model.placement import ClusterPlacement
+from mkscale.compute.placement import ClusterPlacement
 
 
 def array_bytes(value):
@@ -32,19 +30,20 @@ def received(dask_worker):
 
 @contextmanager
 def rounds(client):
-    """A row for each time that the client waits for the workers. The first is no PCA pass."""
-    rows, compute = [], ClusterPlacement.compute
+    """A row for each time that the client waits for an answer. The first is no PCA pass."""
+    rows, submit, gather = [], ClusterPlacement.submit, ClusterPlacement.gather
 
-    def counting(self, *outcomes):
-        arrived = time.perf_counter()
-        graphs = [dict(lazy.__dask_graph__()) for lazy in unpack_collections(*outcomes)[0]]
+    def submitting(self, *outcomes):
+        graphs = [dict(lazy.__dask_graph__()) for lazy in outcomes]
         sent = array_bytes({key: task for graph in graphs for key, task in graph.items()})
-        before = sum(client.run(received).values())
-        results = compute(self, *outcomes)
-        between = sum(client.run(received).values()) - before
-        row = {"sent": sent, "returned": array_bytes(results), "between": between}
-        rows.append(row | {"arrived": arrived, "left": time.perf_counter()})
-        return results
+        rows.append({"sent": sent, "between": -sum(client.run(received).values())})
+        return submit(self, *outcomes)
 
-    with mock.patch.object(ClusterPlacement, "compute", counting):
+    def gathering(self, handle):
+        result = gather(self, handle)
+        rows[-1]["returned"] = array_bytes(result)
+        rows[-1]["between"] += sum(client.run(received).values())
+        return result
+
+    with mock.patch.multiple(ClusterPlacement, submit=submitting, gather=gathering):
         yield rows

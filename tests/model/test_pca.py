@@ -51,6 +51,26 @@ def test_white_noise_without_a_gap_converges():
     assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
 
 
+@pytest.mark.parametrize(("family", "grid"), [("blobs", (96, 96)), ("mixed", (24, 24, 24))])
+@pytest.mark.parametrize("count", [1, 3, 25])
+def test_a_start_from_the_longest_waves_ends_at_the_dense_pca(family, grid, count):
+    x, pca = synthesize(150, shape=grid, family=family), TwoPointPCA(count)
+    assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
+
+
+def test_a_component_that_the_longest_waves_cannot_see_is_found():
+    """Each structure comes with and without a fine pattern, so no pass would stumble on it."""
+    stripes = np.indices((64, 64))[0] // np.array([4, 8, 16, 32]).repeat(2)[:, None, None] % 2
+    stripes[1::2] = stripes[1::2].swapaxes(1, 2)
+    fine = np.indices((64, 64))
+    x = np.concatenate([np.where(stripes, 0, 1 + fine[axis] % 2) for axis in (0, 1)])
+    options = {"correlations": [(0, 0), (1, 1)]}
+    exact, _ = dense_pca(counted_statistics(x, **options), 9)
+    for count in range(1, 10):
+        found = TwoPointPCA(count, **options).fit(x).singular_values_
+        np.testing.assert_allclose(found, exact.singular_values_[:count], 1e-5)
+
+
 def flawed_stripes(share):
     """Two kinds of stripes, which dominate the statistics, with a share of the voxels flipped."""
     stripes = np.indices((128, 128)) // 2 % 2
@@ -97,7 +117,7 @@ def test_the_same_call_gives_the_same_bits():
 
 def test_reports_when_it_has_not_converged():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        pca = TwoPointPCA(max_iter=3).fit(random_structures(300, (16, 16)))
+        pca = TwoPointPCA(max_iter=3).fit(random_structures(300, (32, 32)))
     assert not pca.converged_
     assert pca.n_iter_ == 3
 

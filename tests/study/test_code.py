@@ -66,11 +66,11 @@ def users_of(file, **options):
 def test_a_job_has_only_the_solver_engine_and_device_that_it_uses():
     assert users_of("physics/willot.py") == {"label"}
     assert users_of("model/krylov.py") == users_of("measure/worker_process.py") == {"run_cell"}
-    for unused in ("physics/conductivity.py", "engines/pymks.py", "compute/cuda.py"):
+    for unused in ("physics/conductivity.py", "engines/pymks.py", "compute/cuda/backend.py"):
         assert users_of(unused) == set()
     assert users_of("model/krylov.py", engine="pymks") == set()
     for file, sweep in {
-        "compute/cuda.py": {"device": "gpu"},
+        "compute/cuda/backend.py": {"device": "gpu"},
         "measure/nodes/leader.py": {"nodes": 2, "workers": 2},
     }.items():
         assert users_of(file) == set()

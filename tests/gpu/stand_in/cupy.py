@@ -1,14 +1,21 @@
 """A stand-in for the little of CuPy that mkscale uses. It computes on the CPU, and proves no speed.
 
-Its arrays are on array-api-strict's second device, which NumPy cannot read. A copy on a side
-stream happens only when something waits for it, so a missing wait gives wrong answers.
+Its arrays are on array-api-strict's second device, which NumPy cannot read. Kernels are compiled
+from their real text by the host's C++ compiler. A copy down happens only when something waits for
+it, so a missing wait gives wrong answers.
 """
 
+import ctypes
+import hashlib
 import os
+import subprocess
 import sys
+import tempfile
 import time
 import weakref
 from contextlib import nullcontext
+from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import array_api_strict as strict
@@ -26,7 +33,14 @@ def visible():
 
 
 def asarray(values, order=None):
+    if isinstance(values, ndarray):
+        return ascontiguousarray(values)
     return strict.asarray(np.array(values), device=DEVICE)
+
+
+def ascontiguousarray(values):
+    own = np.from_dlpack(values)
+    return values if own.flags.c_contiguous else strict.asarray(own.copy(), device=DEVICE)
 
 
 def asnumpy(values):
@@ -34,18 +48,57 @@ def asnumpy(values):
 
 
 def empty(shape, dtype):
-    dtype = dtype if dtype in (strict.float32, strict.float64) else strict.uint8
-    values = strict.full(shape, 77, dtype=dtype, device=DEVICE)
+    if not str(dtype).startswith("array_api_strict"):
+        dtype = getattr(strict, np.dtype(dtype).name)
+    values = strict.astype(strict.full(shape, 77, device=DEVICE), dtype)
     _pool.hold(values)
     return values
 
 
 def _set(self, values, stream):
-    assert values.base is not None and values.shape == self.shape  # noqa: PT018
-    stream.waiting.append(lambda: self.__setitem__(..., asarray(values)))
+    assert values.shape == self.shape
+    self[...] = asarray(values)
 
 
-ndarray.set, strict.Device.id = _set, 0
+def _get(self, stream, out, blocking):
+    values = asnumpy(self)
+    stream.waiting.append(lambda: np.copyto(out, values, casting="no"))
+
+
+ndarray.set, ndarray.get, strict.Device.id = _set, _get, 0
+
+
+class RawKernel:
+    def __init__(self, source, name):
+        self._run = _library(source, name).run
+        parameters = source.partition(f"{name}(")[2].partition(") {")[0].split(",")
+        real = source.partition("typedef ")[2].split()[0]
+        self._types = [_type_of(one.replace("number", real)) for one in parameters]
+
+    def __call__(self, blocks, threads, arguments):
+        given = [np.from_dlpack(one) if isinstance(one, ndarray) else one for one in arguments]
+        assert [(one.dtype, one.ndim > 0) for one in given] == self._types
+        words = [one.ctypes.data if one.ndim else one for one in given]
+        self._run(np.array([*blocks, *threads, *words], np.int64).ctypes)
+
+
+def _type_of(parameter):
+    """Its NumPy type, and whether it is an array."""
+    names = {"complex<float>": "c8", "complex<double>": "c16", "float": "f4", "double": "f8"}
+    names |= {"unsigned char": "u1", "long long": "i8"}
+    return np.dtype(next(names[name] for name in names if name in parameter)), "*" in parameter
+
+
+@cache
+def _library(source, name):
+    source += f'extern "C" void run(long long* words) {{ launch({name}, words); }}'
+    folder = Path(os.environ.get("STAND_IN_KERNELS") or tempfile.mkdtemp())
+    if not (path := folder / f"{hashlib.sha256(source.encode()).hexdigest()}.so").exists():
+        own, headers = path.with_suffix(f".{os.getpid()}"), Path(__file__).with_name("include")
+        command = ["c++", "-std=c++17", "-shared", "-fPIC", f"-I{headers}", "-xc++", "-", "-o", own]
+        subprocess.run(command, input=source, text=True, check=True)
+        own.rename(path)
+    return ctypes.CDLL(path)
 
 
 class _Pool:
@@ -73,31 +126,24 @@ class _Pool:
 
 
 class Stream:
-    def __init__(self, non_blocking=False):
-        self.waiting, self.done = [], 0
-
-    def run(self, count):
-        for work in self.waiting[self.done : count]:
-            work()
-        self.done = max(self.done, count)
+    def __init__(self):
+        self.waiting = []
 
     def synchronize(self):
-        self.run(len(self.waiting))
+        while self.waiting:
+            self.waiting.pop()()
 
     def record(self):
         (event := Event()).record(self)
         return event
 
-    def wait_event(self, event):
-        event.synchronize()
-
 
 class Event:
     def record(self, stream):
-        self.stream, self.count, self.time = stream, len(stream.waiting), time.perf_counter()
+        self.stream, self.time = stream, time.perf_counter()
 
     def synchronize(self):
-        self.stream.run(self.count)
+        self.stream.synchronize()
 
 
 def _count():
@@ -116,7 +162,6 @@ fft = SimpleNamespace(
 cuda = SimpleNamespace(
     Device=nullcontext,
     Event=Event,
-    Stream=Stream,
     get_current_stream=lambda: _stream,
     get_elapsed_time=lambda begun, ended: 1000 * (ended.time - begun.time),
     memory=SimpleNamespace(OutOfMemoryError=MemoryError),

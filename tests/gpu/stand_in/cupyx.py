@@ -1,1 +1,5 @@
-from numpy import empty as empty_pinned  # noqa: F401
+import numpy as np
+
+
+def empty_pinned(shape, dtype):
+    return np.full(shape, 77, str(dtype).rpartition(".")[2])

@@ -1,12 +1,12 @@
 """Any device, through nothing but the array API standard."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ Grid = tuple[int, ...]
 
 def spans(count: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+class Masks(NamedTuple):
+    """Where a batch of samples has each of some phases."""
+
+    by_phase: dict[int, Array]  # as booleans, or as zeros and ones
+    counts: Array  # of their voxels, as float64, shaped (sample, phase)
+    highest: Array  # Its largest entry is the batch's highest phase index.
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,9 @@ class Device:
     def working(self) -> AbstractContextManager[object]:
         """Surrounds all use of the device. Its work is finished on leaving."""
         return nullcontext()
+
+    def try_first(self, subject: str, work: Callable[["Device"], Sequence[np.ndarray]]) -> None:
+        """A GPU raises an error, at the first call, unless `work` gives there what the CPU does."""
 
     def timed(self, section: str) -> AbstractContextManager[object]:
         return stopwatch.timed(section)
@@ -68,10 +79,7 @@ class Device:
         if is_on_device(values):
             return values
         with self.timed("host_to_device"):
-            return self._copy_up(values)
-
-    def _copy_up(self, values: np.ndarray) -> Array:
-        return self.xp.asarray(values, device=self.handle, copy=True)
+            return self.xp.asarray(values, device=self.handle, copy=True)
 
     def download(self, values: Array) -> np.ndarray:
         if not is_on_device(values):
@@ -88,6 +96,11 @@ class Device:
         for rows in spans(samples.shape[0], size):
             yield rows, self.upload(as_bytes(samples[rows, ...]))
 
+    def masks(self, batch: Array, phases: Sequence[int]) -> Masks:
+        xp, by_phase = self.xp, {phase: batch == phase for phase in phases}
+        counts = xp.stack([self.count(mask) for mask in by_phase.values()], axis=1)
+        return Masks(by_phase, counts, xp.reshape(xp.max(batch), (1,)))
+
     def count(self, masks: Array) -> Array:
         """Of the true voxels in each sample, as float64."""
         return self.cast(self.xp.count_nonzero(masks, axis=_axes(masks)), np.float64)
@@ -95,6 +108,15 @@ class Device:
     def squares(self, rows: Array) -> Array:
         """Summed along each row. CuPy has no `vecdot` but a slow matrix product."""
         return self.xp.sum(rows * rows, axis=-1)
+
+    def centre(self, rows: Array, offset: Array, out: Array, total: Array) -> Array:
+        """Write `rows - offset` to `out`, and add them all to `total`, which is float64.
+
+        It gives each row's sum of squares before and after, as two columns of float64.
+        """
+        out[...] = rows - offset
+        total += self.cast(self.xp.sum(out, axis=0), np.float64)
+        return self.cast(self.xp.stack([self.squares(rows), self.squares(out)], axis=1), np.float64)
 
     def add_combinations(self, total: Array, weights: Array, rows: Array) -> None:
         total += weights.T @ rows
@@ -105,12 +127,14 @@ class Device:
     def spectrum(self, masks: Array, padded: Grid, dtype: type = np.float32) -> Array:
         return self.fft.rfftn(self.cast(masks, dtype), s=padded, axes=_axes(masks))
 
-    def power(self, masks: Array, padded: Grid, dtype: type = np.float32) -> Array:
-        return self.squared(self.spectrum(masks, padded, dtype))
+    def power(
+        self, masks: Array, padded: Grid, dtype: type = np.float32, weights: Array | None = None
+    ) -> Array:
+        return self.squared(self.spectrum(masks, padded, dtype), weights)
 
-    def squared(self, spectra: Array) -> Array:
+    def squared(self, spectra: Array, weights: Array | None = None) -> Array:
         real, imaginary = self.xp.real(spectra), self.xp.imag(spectra)
-        return real * real + imaginary * imaginary
+        return weighted(real * real + imaginary * imaginary, weights)
 
     def inverse(self, spectra: Array, grid: Grid, window: Grid) -> Array:
         """`irfftn`, with zero shift at index `size // 2` of the window. It may change `spectra`."""
@@ -126,7 +150,14 @@ class Device:
         return values + mean
 
 
-@lru_cache(maxsize=16)
+def weighted(values: Array, weights: Array | None) -> Array:
+    """It changes `values`."""
+    if weights is not None:
+        values *= weights
+    return values
+
+
+@lru_cache(maxsize=32)
 def uploaded_once(device: Device, make: Callable[..., np.ndarray], *arguments: Any) -> Array:
     return device.upload(make(*arguments))
 

@@ -9,7 +9,7 @@ import scipy.fft
 
 from mkscale.compute import kernels
 from mkscale.compute.arrays import Array, check_phase_indices
-from mkscale.compute.base import Device, Grid, spans
+from mkscale.compute.base import Device, Grid, spans, weighted
 from mkscale.compute.inverse import windowed_inverse
 
 # About one 51³ sample: a batch and its spectrum then stay in the processor's cache.
@@ -56,16 +56,25 @@ class Host(Device):
             spectra = scipy.fft.fft(spectra, padded[axis - 1], axis, overwrite_x=True)
         return spectra
 
-    def power(self, masks: Array, padded: Grid, dtype: type = np.float32) -> Array:
+    def power(
+        self, masks: Array, padded: Grid, dtype: type = np.float32, weights: Array | None = None
+    ) -> Array:
         if _compiling_pays(masks, padded, dtype):
             from mkscale.compute.kernels import fourier
 
-            return fourier.transform(masks, squared=True)
-        return super().power(masks, padded, dtype)
+            return weighted(fourier.transform(masks, squared=True), weights)
+        return super().power(masks, padded, dtype, weights)
 
-    def squared(self, spectra: Array) -> Array:
+    def squared(self, spectra: Array, weights: Array | None = None) -> Array:
         squares = np.square(np.ascontiguousarray(spectra).view(spectra.real.dtype))
-        return squares[..., ::2] + squares[..., 1::2]
+        return weighted(squares[..., ::2] + squares[..., 1::2], weights)
+
+    def centre(self, rows: Array, offset: Array, out: Array, total: Array) -> Array:
+        if _are_long(rows):
+            from mkscale.compute.kernels import centring
+
+            return centring.centre(rows, offset, out, total)
+        return super().centre(rows, offset, out, total)
 
     def add_combinations(self, total: Array, weights: Array, rows: Array) -> None:
         if _are_long(rows):

@@ -11,8 +11,6 @@ from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from mkscale.errors import MkscaleError
 
 PROCESS_BYTES = 200e6
@@ -68,6 +66,7 @@ def handed_off(function: Callable[..., _T], *arguments: Any) -> _T:
 
 def _start_process(lifeline: Connection) -> None:
     """It ends when the other end of the lifeline closes, as it does even after SIGKILL."""
+    from threadpoolctl import threadpool_limits
 
     def follow() -> None:
         with suppress(EOFError):

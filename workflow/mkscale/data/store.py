@@ -19,8 +19,8 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from mkscale.compute.arrays import Array
+from mkscale.compute.packing import Packed, pack, planes_for
 from mkscale.compute.stopwatch import timed
-from mkscale.data.packing import Packed, pack, planes_for
 from mkscale.data.zarr_chunks import read_region
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, replacing

@@ -84,7 +84,7 @@ def describe_gpu() -> dict[str, Any]:
     """The only one that this worker sees."""
     import cupy
 
-    from mkscale.compute.cuda import pool_bytes
+    from mkscale.compute.cuda.backend import pool_bytes
 
     own = {"id": os.environ["CUDA_VISIBLE_DEVICES"], "peak_memory_bytes": pool_bytes()}
     return {**own, **gpus.describe(0), "cupy": cupy.__version__}

@@ -1,28 +1,31 @@
-"""The work done on blocks of samples, on any device. Workers import this, so it stays light."""
+"""What a thread does with its own samples, on any device. Workers import this, so it is light."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from mkscale.compute.arrays import Array
 from mkscale.compute.base import Device
-from mkscale.compute.stopwatch import note_flops, timed
-from mkscale.model.features import Features
+from mkscale.compute.stopwatch import note_flops
+from mkscale.model.features import Features, sketched_columns
 from mkscale.model.rows import Rows, new_rows, tiles_in_turn
 
-_CENTRED_ROWS = 8
+_OFFSET_ROWS = 8
 
 
-class Description(NamedTuple):
-    """The little of a block that the client holds."""
+class Summary(NamedTuple):
+    """The little of some samples that leaves their worker. The first four have a row each."""
 
-    levels: np.ndarray
-    sizes: np.ndarray  # the length of each sample's detail, before centring
-    squares: float  # the sum of their squares, more exactly
+    levels: Array
+    sketch: Array  # a few columns of the detail
+    squares: Array  # the sum of the detail's squares, before centring
+    fractions: Array  # of the phases in the correlations
     highest_phase: int
-    fractions: np.ndarray  # of the phases in the correlations
+    all_squares: float  # the sum of `squares`, more exactly
+    total: Array  # of the detail, in float64
 
 
 @dataclass(frozen=True)
@@ -33,116 +36,115 @@ class Block:
     recompute a block freely.
     """
 
-    description: Description
+    summary: Summary
     detail: Rows
     offset: Array
-    mean_rest: Array  # what the mean adds to the offset
 
     def __sizeof__(self) -> int:
-        return self.description.levels.nbytes + self.detail.host_bytes + 8 * self.detail.width
-
-
-class _Centring:
-    """It takes a few rows at a time, while they are still in the cache."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self.offset: Array = None
-        self.total: Array = 0
-        self.squares: Array = 0
-
-    def take(self, rows: Array) -> None:
-        device, xp = self._device, self._device.xp
-        if self.offset is None:
-            self.offset = xp.mean(rows, axis=0)
-        rows -= self.offset
-        self.total = self.total + device.cast(xp.sum(rows, axis=0), np.float64)
-        self.squares = self.squares + xp.sum(device.squares(rows), dtype=xp.float64)
+        return self.detail.host_bytes + 12 * self.detail.width
 
 
 def featurize(
-    samples: Array, features: Features, device: Device, memory_limit: int | None
+    samples: Array, features: Features, columns: int, device: Device, memory_limit: int | None
 ) -> Block:
+    """The sketch gets that many `columns`."""
     with device.working():
         xp, count, statistics = device.xp, samples.shape[0], features.statistics
         detail = new_rows(device, count, features.width, count * statistics.voxels, memory_limit)
-        levels, sizes, highest, counts, centring = [], [], [], [], _Centring(device)
+        sketched = device.constant(sketched_columns, features, columns)
+        total = xp.zeros(features.width, dtype=xp.float64, device=device.handle)
+        offset, found = None, []
         for span, tile in detail.tiles(read=False, write=True):
-            centred = 0
             for rows, batch in statistics.batches(samples[span, ...], device):
                 with device.timed("fft"):
-                    found = features.of_batch(batch, device)
-                    tile[rows, :] = found.detail
+                    masks = device.masks(batch, statistics.phases)
+                    levels, values = features.of_masks(masks, device)
                 with device.timed("reduce"):
-                    levels.append(found.levels)
-                    sizes.append(device.squares(found.detail))
-                    highest.append(xp.max(batch))
-                    counts.append(statistics.voxel_counts(batch, device))
-                    if rows.stop >= min(centred + _CENTRED_ROWS, tile.shape[0]):
-                        centring.take(tile[centred : rows.stop, :])
-                        centred = rows.stop
-        offset = device.cast(centring.offset, np.float64)
-        squares = centring.squares + xp.sum(offset * (2 * centring.total + count * offset))
-        description = Description(
-            device.download(xp.concat(levels)),
-            np.sqrt(device.download(xp.concat(sizes)), dtype=np.float64),
-            float(device.download(squares)),
-            int(device.download(xp.max(xp.stack(highest)))),
-            device.download(xp.concat(counts)) / statistics.voxels,
+                    if offset is None:
+                        offset = xp.mean(values[: min(_OFFSET_ROWS, rows.stop), :], axis=0)
+                    squares = device.centre(values, offset, tile[rows, :], total)
+                    sketch = xp.take(values, sketched, axis=1)
+                    found.append((levels, sketch, squares, masks.counts, masks.highest))
+        levels, sketch, squares, counts, highest = map(xp.concat, zip(*found, strict=True))
+        shift = device.cast(offset, np.float64)
+        all_squares = xp.sum(squares[:, 1]) + xp.sum(shift * (2 * total + count * shift))
+        summary = Summary(
+            levels,
+            sketch,
+            squares[:, 0],
+            counts / statistics.voxels,
+            int(xp.max(highest)),
+            float(all_squares),
+            total + count * shift,
         )
-        rest = device.cast(centring.total / count, np.float32)
-        return Block(description, detail, centring.offset, rest)
+        return Block(summary, detail, offset)
 
 
-def describe(blocks: Sequence[Block]) -> Description:
-    descriptions = (block.description for block in blocks)
-    levels, sizes, squares, phases, fractions = zip(*descriptions, strict=True)
-    join = np.concatenate
-    return Description(join(levels), join(sizes), sum(squares), max(phases), join(fractions))
-
-
-def sum_detail(blocks: Sequence[Block], device: Device) -> np.ndarray:
+def summarize(blocks: Sequence[Block], device: Device) -> Summary:
     with device.working():
-        means = (device.cast(block.offset, np.float64) + block.mean_rest for block in blocks)
-        counts = (block.detail.count for block in blocks)
-        return device.download(sum(count * mean for count, mean in zip(counts, means, strict=True)))
+        return merged([block.summary for block in blocks], device)
+
+
+def merged(summaries: Sequence[Summary], device: Device) -> Summary:
+    if len(summaries) == 1:
+        return summaries[0]
+    *by_row, phases, squares, totals = zip(*summaries, strict=True)
+    levels, sketch, sizes, fractions = map(device.xp.concat, by_row)
+    return Summary(levels, sketch, sizes, fractions, max(phases), sum(squares), sum(totals))
+
+
+def upload(vectors: Array, device: Device) -> Array:
+    """As a step of its own, it also spares the client sending a copy to each thread."""
+    with device.working():
+        return device.upload(vectors)
 
 
 def combine(
-    blocks: Sequence[Block], weights: np.ndarray, dtype: type, device: Device, travels: bool
+    blocks: Sequence[Block], vectors: Array, dtype: type, device: Device, own: np.ndarray
 ) -> Array:
-    """`weights.T @ detail`, where `weights` has a row for each sample of these blocks.
-
-    It stays on the device unless it `travels` to be added to those of other blocks.
-    """
-    sums = np.add.reduceat(weights, np.cumsum([0] + [block.detail.count for block in blocks[:-1]]))
+    """`vectors[own].T @ detail` in float64, where `own` are the numbers of these samples."""
     with device.working():
-        whole = device.upload(sums.sum(axis=0)[:, None])
-        by_block, by_row = (device.upload(values.astype(dtype)) for values in (sums, weights))
+        xp, weights = device.xp, vectors
+        if len(own) < vectors.shape[0]:
+            weights = xp.take(vectors, device.upload(own), axis=0)
         with device.timed("matmul"):
+            sums = xp.stack([xp.sum(weights[rows, :], axis=0) for rows in _spans(blocks)])
             first, differences = _offsets(blocks, dtype, device)
-            total = whole * first
-            device.add_combinations(total, by_block, differences)
+            total = xp.sum(sums, axis=0)[:, None] * first
+            device.add_combinations(total, device.cast(sums, dtype), differences)
+        weights = device.cast(weights, dtype)
         for rows, tile in _tiles(blocks, weights.shape[1]):
             with device.timed("matmul"):
-                device.add_combinations(total, by_row[rows, :], device.cast(tile, dtype))
-        return device.download(total) if travels else device.cast(total, dtype)
+                device.add_combinations(total, weights[rows, :], device.cast(tile, dtype))
+        return total
 
 
-def project(blocks: Sequence[Block], directions: Array, dtype: type, device: Device) -> np.ndarray:
-    """`detail @ directions.T`, with a row for each sample of these blocks."""
+def add(parts: Sequence[Array], is_last: bool, dtype: type, device: Device) -> Array:
+    """Only the total, which every worker fetches, is rounded."""
+    with device.working(), device.timed("reduce"):
+        total = sum(parts[1:], start=parts[0])
+        return device.cast(total, dtype) if is_last else total
+
+
+def project(blocks: Sequence[Block], directions: Array, dtype: type, device: Device) -> Array:
+    """`detail @ directions.T` in float64, with a row for each sample of these blocks."""
     with device.working():
-        directions, centred = device.cast(device.upload(directions), dtype), []
+        xp, directions, centred = device.xp, device.cast(directions, dtype), []
         for _, tile in _tiles(blocks, directions.shape[0]):
             with device.timed("matmul"):
                 centred.append(device.projections(device.cast(tile, dtype), directions))
         with device.timed("matmul"):
             first, differences = _offsets(blocks, dtype, device)
-            of_offsets = device.cast(directions, np.float64) @ first
-            of_offsets = of_offsets + device.projections(differences, directions)
-        rows = [block.detail.count for block in blocks]
-        found = device.download(device.xp.concat(centred))
-        return found + device.download(of_offsets).repeat(rows, 0)
+            shifts = device.cast(directions, np.float64) @ first
+            shifts = shifts + device.projections(differences, directions)
+            found = xp.concat(centred)
+            parts = [found[rows, :] + shifts[n, :] for n, rows in enumerate(_spans(blocks))]
+            return xp.concat(parts)
+
+
+def _spans(blocks: Sequence[Block]) -> list[slice]:
+    edges = accumulate((block.detail.count for block in blocks), initial=0)
+    return [slice(*span) for span in pairwise(edges)]
 
 
 def _offsets(blocks: Sequence[Block], dtype: type, device: Device) -> tuple[Array, Array]:
@@ -150,16 +152,6 @@ def _offsets(blocks: Sequence[Block], dtype: type, device: Device) -> tuple[Arra
     differences = device.cast(device.xp.stack([block.offset for block in blocks]), dtype)
     differences -= blocks[0].offset
     return device.cast(blocks[0].offset, np.float64), differences
-
-
-def fetch(values: Array, device: Device) -> np.ndarray:
-    with device.working():
-        return device.download(values)
-
-
-def add(parts: Sequence[np.ndarray], dtype: type) -> np.ndarray:
-    with timed("reduce"):
-        return sum(parts[1:], start=parts[0]).astype(dtype, copy=False)
 
 
 def _tiles(blocks: Sequence[Block], vectors: int) -> Iterator[tuple[slice, Array]]:

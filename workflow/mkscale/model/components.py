@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mkscale.model.decomposition import Decomposition
 from mkscale.model.features import Vectors
-from mkscale.model.krylov import Decomposition
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.projection import Projection
 
@@ -18,14 +18,20 @@ class Components(NamedTuple):
 
 
 def signed_components(matrix: FeatureMatrix, result: Decomposition) -> Components:
-    features, mean = matrix.features, matrix.mean
-    vectors = features.to_statistics(*result.components)
-    signs = np.sign(np.take_along_axis(vectors, abs(vectors).argmax(1)[:, None], 1))
-    levels, detail = (signs * part for part in result.components)
+    features, device, mean = matrix.features, matrix.home, matrix.overview.mean
+    with device.working():
+        xp, pairs = device.xp, zip(result.components, mean, strict=True)
+        # The mean goes along as a last row.
+        rows = Vectors(*(xp.concat([own, device.upload(more[None])]) for own, more in pairs))
+        real = features.to_statistics(*rows, device)
+        largest = xp.argmax(xp.abs(real[:-1, :]), axis=1, keepdims=True)
+        signs = xp.sign(xp.take_along_axis(real[:-1, :], largest, axis=1))
+        real[:-1, :] *= signs
+        levels, detail = (signs * part for part in result.components)
+        real, signs, levels, detail = map(
+            device.download, (real, signs, levels, device.cast(detail, np.float32))
+        )
     projection = Projection(
-        features,
-        Vectors(mean.levels, mean.detail.astype(np.float32)),
-        Vectors(levels, np.ascontiguousarray(detail, np.float32)),
+        features, Vectors(mean.levels, mean.detail.astype(np.float32)), Vectors(levels, detail)
     )
-    real_mean = features.to_statistics(mean.levels[None], mean.detail[None])[0]
-    return Components(signs * vectors, real_mean, result.scores * signs.T, projection)
+    return Components(real[:-1], real[-1], result.scores * signs.T, projection)

@@ -11,11 +11,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.devices import Device
+from mkscale.compute.base import Device, Grid, Masks
 from mkscale.model.statistics import Statistics
+
+_LONG_WAVES = 0.15  # up to this many periods for each voxel
 
 
 class Vectors(NamedTuple):
@@ -36,34 +37,43 @@ class SpectrumFeatures:
         parts = sum(1 if a == b else 2 for a, b in self.statistics.correlations)
         return parts * _weights(self.statistics.grid).size
 
-    def of_batch(self, batch: Array, device: Device) -> Vectors:
+    @property
+    def long_waves(self) -> int:
+        """How many columns they have."""
+        grid = self.statistics.grid
+        return self.width // _weights(grid).size * _count_long_waves(grid)
+
+    def fineness(self) -> np.ndarray:
+        """For each column, a number that grows as its pattern gets finer."""
+        numbers = _wave_numbers(self.statistics.grid)
+        return np.tile(numbers, self.width // numbers.size)
+
+    def of_masks(self, masks: Masks, device: Device) -> Vectors:
         statistics, xp = self.statistics, device.xp
         weights = device.constant(_weights, statistics.grid)
-        masks = {phase: batch == phase for phase in statistics.phases}
-        counts = {phase: device.count(mask) for phase, mask in masks.items()}
+        counts = dict(zip(masks.by_phase, xp.unstack(masks.counts, axis=1), strict=True))
         levels = [
             counts[a] / statistics.voxels**1.5 * counts[b] for a, b in statistics.correlations
         ]
         parts = []
-        for product in statistics.products(masks, statistics.grid, np.float32, device):
-            product *= weights
-            rows = xp.reshape(product, (batch.shape[0], -1))
+        for product in statistics.products(masks.by_phase, np.float32, device, weights):
+            rows = xp.reshape(product, (product.shape[0], -1))
             parts += [rows] if rows.dtype == xp.float32 else [xp.real(rows), xp.imag(rows)]
         detail = parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
         return Vectors(xp.stack(levels, axis=1), detail)
 
-    def to_statistics(self, levels: np.ndarray, detail: np.ndarray) -> np.ndarray:
-        """Rows of features as rows of flattened real-space statistics."""
-        statistics = self.statistics
-        weights = _weights(statistics.grid).astype(np.float64)
-        unweighted = detail.reshape(len(detail), -1, *weights.shape) / np.where(weights, weights, 1)
-        parts = iter(unweighted.swapaxes(0, 1))
-        result = np.empty((len(detail), *statistics.shape))
-        for index, (a, b) in enumerate(statistics.correlations):
-            spectrum = next(parts) if a == b else next(parts) + 1j * next(parts)
-            counts = scipy.fft.irfftn(spectrum, statistics.grid, statistics.axes)
-            result[..., index] = scipy.fft.fftshift(counts, statistics.axes) / statistics.voxels
-        return _add_levels(result, levels)
+    def to_statistics(self, levels: Array, detail: Array, device: Device) -> Array:
+        """Rows of features as rows of flattened real-space statistics, in float64."""
+        statistics, xp, grid = self.statistics, device.xp, self.statistics.grid
+        factors = device.constant(_unweighting, grid)
+        spectra = xp.reshape(detail, (detail.shape[0], -1, *factors.shape)) * factors
+        parts, found = iter(xp.unstack(spectra, axis=1)), []
+        for a, b in statistics.correlations:
+            spectrum = next(parts)
+            if a != b:
+                spectrum = spectrum + 1j * device.cast(next(parts), np.complex128)
+            found.append(device.inverse(spectrum, grid, grid))
+        return _add_levels(xp.stack(found, axis=-1), levels, device)
 
 
 @dataclass(frozen=True)
@@ -71,13 +81,17 @@ class WindowFeatures:
     """The statistics themselves, since a cutoff or a boundary is no rotation of the spectrum."""
 
     statistics: Statistics
+    long_waves = 0  # Every shift varies about as much, so only a tiny window is sketched well.
 
     @property
     def width(self) -> int:
         return math.prod(self.statistics.shape)
 
-    def of_batch(self, batch: Array, device: Device) -> Vectors:
-        return self.from_statistics(self.statistics.of_batch(batch, device), device)
+    def fineness(self) -> np.ndarray:
+        return np.zeros(self.width)
+
+    def of_masks(self, masks: Masks, device: Device) -> Vectors:
+        return self.from_statistics(self.statistics.of_masks(masks.by_phase, device), device)
 
     def from_statistics(self, rows: Array, device: Device) -> Vectors:
         xp, shape = device.xp, (rows.shape[0], -1, len(self.statistics.correlations))
@@ -86,8 +100,8 @@ class WindowFeatures:
         detail = device.cast(values - means[:, None, :], np.float32)
         return Vectors(means * math.sqrt(values.shape[1]), xp.reshape(detail, shape[:2]))
 
-    def to_statistics(self, levels: np.ndarray, detail: np.ndarray) -> np.ndarray:
-        return _add_levels(detail, levels)
+    def to_statistics(self, levels: Array, detail: Array, device: Device) -> Array:
+        return _add_levels(detail, levels, device)
 
 
 Features = SpectrumFeatures | WindowFeatures
@@ -99,14 +113,36 @@ def features_for(statistics: Statistics) -> Features:
     return WindowFeatures(statistics)
 
 
+def sketched_columns(features: Features, count: int) -> np.ndarray:
+    """They do not depend on the samples, so neither do they on the chunks."""
+    return np.sort(np.argsort(features.fineness(), kind="stable")[:count])
+
+
+def _wave_numbers(grid: Grid) -> np.ndarray:
+    """Of the flattened half spectrum, in periods for each voxel."""
+    along = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
+    return np.sqrt(sum(frequencies**2 for frequencies in np.ix_(*along))).ravel()
+
+
 @lru_cache(maxsize=8)
-def _weights(grid: tuple[int, ...]) -> np.ndarray:
+def _count_long_waves(grid: Grid) -> int:
+    return int(np.count_nonzero(_wave_numbers(grid) <= _LONG_WAVES))
+
+
+@lru_cache(maxsize=8)
+def _weights(grid: Grid) -> np.ndarray:
     weights = np.full((*grid[:-1], grid[-1] // 2 + 1), math.prod(grid) ** -1.5)
     weights[..., 1 : (grid[-1] + 1) // 2] *= math.sqrt(2)  # these stand for their mirror images too
     weights.flat[0] = 0  # the level holds the zero frequency
     return weights.astype(np.float32)
 
 
-def _add_levels(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    values = values.reshape(len(values), -1, levels.shape[1])
-    return (values + levels[:, None] / math.sqrt(values.shape[1])).reshape(len(values), -1)
+def _unweighting(grid: Grid) -> np.ndarray:
+    weights = _weights(grid).astype(np.float64)
+    return 1 / (math.prod(grid) * np.where(weights, weights, 1))
+
+
+def _add_levels(values: Array, levels: Array, device: Device) -> Array:
+    xp, (count, correlations) = device.xp, levels.shape
+    values = xp.reshape(values, (count, -1, correlations))
+    return xp.reshape(values + levels[:, None, :] / math.sqrt(values.shape[1]), (count, -1))

@@ -1,133 +1,101 @@
-"""Leading singular vectors by block Krylov iteration on the Gram matrix A Aᵀ.
+"""Leading eigenvectors of a Gram matrix A Aᵀ, by block Krylov iteration.
 
-The basis has one row for each sample, so it stays small however large the grid is.
+The basis has one row for each sample, so it stays small however large the grid is. It lives on the
+device of the starting vectors. Only matrices with no row for each sample go to the host.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from mkscale.model.features import Vectors
-from mkscale.model.matrix import FeatureMatrix, RowSubset
+from mkscale.compute.arrays import Array, placed_like, to_host
+from mkscale.compute.base import namespace_of
 
 # A smaller relative gap counts as this one, or equal eigenvalues would never converge.
 _SMALLEST_GAP = 0.02
 # What float64 resolves of the largest eigenvalue.
-_RESOLUTION = 1e-13
+RESOLUTION = 1e-13
+
+
+class Wanted(NamedTuple):
+    components: int
+    tol: float  # the angle by which each may be off
+    noise: float  # the singular value of the features' rounding
+
+    def allowed_residuals(self, values: np.ndarray) -> np.ndarray:
+        """A vector's error is at most its residual over the gap to the first unwanted eigenvalue.
+
+        Mixing among the wanted vectors is of second order in the residuals.
+        """
+        gaps = np.maximum(self.gaps(values), _SMALLEST_GAP * abs(values[: self.components]))
+        return self.tol * (gaps + self.noise**2) + RESOLUTION * abs(values[0])
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        unwanted = values[self.components] if len(values) > self.components else 0
+        return values[: self.components] - unwanted
 
 
 @dataclass(frozen=True)
-class Decomposition:
-    singular_values: np.ndarray
-    components: Vectors
-    scores: np.ndarray
-    rank: int  # how many of the singular values stand above rounding
-    converged: bool
-    passes: int
+class Ritz:
+    """Estimates of the wanted eigenvectors and of a few more, and of their eigenvalues."""
+
+    vectors: Array
+    values: np.ndarray
+    components: int
+    steps: int
+
+    @property
+    def wanted(self) -> Array:
+        return self.vectors[:, : self.components]
 
 
-@dataclass(frozen=True)
-class _Ritz:
-    vectors: np.ndarray
-    allowed: np.ndarray  # the residual at which each wanted vector counts as converged
-    passes: int
+def random_start(levels: np.ndarray, wanted: Wanted, rng: np.random.RandomState) -> np.ndarray:
+    start = rng.standard_normal((len(levels), 4 * ((wanted.components + 8) // 4)))
+    start[:, 0] = levels[:, 0]  # usually close to the first component
+    return start
 
 
-def decompose(
-    matrix: FeatureMatrix | RowSubset,
-    count: int,
-    tol: float,
-    max_passes: int,
-    rng: np.random.RandomState,
-) -> Decomposition:
-    """Iterate with float32 products, check with a fresh one, and go on in float64 if it fails."""
-    start = rng.standard_normal((matrix.shape[0], 4 * ((count + 8) // 4)))
-    start[:, 0] = matrix.centred_levels[:, 0]  # usually close to the first component
-    passes = 0
-    for dtype in (np.float32, np.float64):
-        multiply = partial(matrix.gram_product, dtype=dtype)
-        ritz = _iterate(multiply, start, count, tol, matrix.rounding_noise, max_passes - passes - 1)
-        passes += ritz.passes + 1
-        result = _finish(matrix, ritz, count, dtype, passes)
-        if (result.converged and result.rank == count) or passes + 2 > max_passes:
-            break
-        start = ritz.vectors
-    return result
-
-
-def _iterate(
-    multiply: Callable[[np.ndarray], np.ndarray],
-    start: np.ndarray,
-    count: int,
-    tol: float,
-    noise: float,
-    max_passes: int,
-) -> _Ritz:
-    samples, width = start.shape
-    constant = np.full((samples, 1), samples**-0.5)  # centring removed it from the problem
-    basis = products = np.empty((samples, 0))
-    block = _orthonormal_rest(start, constant)
-    passes = 0
-    while True:
-        product = multiply(block)
-        passes += 1
-        basis, products = np.hstack([basis, block]), np.hstack([products, product])
-        projected = basis.T @ products
-        values, mixing = np.linalg.eigh((projected + projected.T) / 2)
-        values, mixing = values[::-1], mixing[:, ::-1]
-        allowed = _allowed_residuals(values, count, tol, noise)
+def leading_vectors(
+    multiply: Callable[[Array], Array], start: Array, wanted: Wanted, most_steps: int
+) -> Ritz:
+    """Each step calls `multiply` once, with orthonormal columns of zero mean."""
+    xp, (samples, width) = namespace_of(start), start.shape
+    # The first column is the constant vector, which centring has removed from the problem.
+    basis = xp.full((samples, 1), samples**-0.5, dtype=start.dtype, device=start.device)
+    block, projected, steps = _Split(start, basis).new_directions(), np.empty((0, 0)), 0
+    while block.shape[1]:
+        basis, new, steps = xp.concat([basis, block], axis=1), block.shape[1], steps + 1
+        product = _Split(multiply(block), basis)
+        projected = np.pad(projected, (0, new))
+        projected[:, -new:] = product.within[1:]
+        values, mixing = (part[..., ::-1] for part in np.linalg.eigh(projected, "U"))
         # Only the newest products reach outside the basis.
-        outside = _without(product, basis) @ mixing[-block.shape[1] :, :count]
-        if (np.linalg.norm(outside, axis=0) <= allowed).all() or passes >= max_passes:
+        residuals = np.linalg.norm(product.outside @ mixing[-new:, : wanted.components], axis=0)
+        if (residuals <= wanted.allowed_residuals(values)).all() or steps >= most_steps:
             break
-        block = _orthonormal_rest(product, np.hstack([constant, basis]))
-        if not block.size:
-            break
-    return _Ritz(basis @ mixing[:, :width], allowed, passes)
+        block = product.new_directions()
+    vectors = basis[:, 1:] @ placed_like(np.ascontiguousarray(mixing[:, :width]), basis)
+    return Ritz(vectors, values[:width], wanted.components, steps)
 
 
-def _allowed_residuals(values: np.ndarray, count: int, tol: float, noise: float) -> np.ndarray:
-    """A vector's error is at most its residual over the gap to the first unwanted eigenvalue.
+class _Split:
+    """Vectors as `basis @ within`, plus other orthonormal columns times `outside`."""
 
-    Mixing among the wanted vectors is of second order in the residuals.
-    """
-    wanted, unwanted = values[:count], values[count] if len(values) > count else 0
-    gaps = np.maximum(wanted - unwanted, _SMALLEST_GAP * abs(wanted))
-    return tol * (gaps + noise**2) + _RESOLUTION * abs(values[0])
+    def __init__(self, vectors: Array, basis: Array) -> None:
+        within = basis.T @ vectors
+        self._others, outside = namespace_of(basis).linalg.qr(vectors - basis @ within)
+        self.within, self.outside, self._basis = to_host(within), to_host(outside), basis
 
-
-def _finish(
-    matrix: FeatureMatrix | RowSubset, ritz: _Ritz, count: int, dtype: type, passes: int
-) -> Decomposition:
-    """One more pass gives the components, the scores and the true residuals."""
-    vectors = ritz.vectors[:, :count]
-    combined, product = matrix.both_products(vectors, dtype)
-    # The tall form is several times quicker in LAPACK.
-    columns, values, rotation = np.linalg.svd(np.hstack(combined).T, full_matrices=False)
-    rank = int(np.sum(values > matrix.rounding_noise + _RESOLUTION**0.5 * values[0]))
-    residuals = np.linalg.norm(_without(product, vectors), axis=0)
-    return Decomposition(
-        singular_values=values,
-        components=Vectors(*np.hsplit(columns.T, [combined.levels.shape[1]])),
-        scores=product @ rotation[:rank].T / values[:rank],
-        rank=rank,
-        converged=bool((residuals <= 2 * ritz.allowed).all()),  # with room for fresh rounding
-        passes=passes,
-    )
-
-
-def _without(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    for _ in range(2):  # once is not enough when almost everything cancels
-        vectors = vectors - basis @ (basis.T @ vectors)
-    return vectors
-
-
-def _orthonormal_rest(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Orthonormal columns for what `vectors` add to `basis`."""
-    lengths = np.linalg.norm(vectors, axis=0)
-    rest = _without(vectors / np.where(lengths, lengths, 1), basis)
-    directions, sizes, _ = np.linalg.svd(rest, full_matrices=False)
-    kept = directions[:, sizes > _RESOLUTION][:, : len(basis) - basis.shape[1]]
-    return np.linalg.qr(_without(kept, basis))[0]
+    def new_directions(self) -> Array:
+        """Orthonormal columns for what the vectors add to the basis."""
+        basis, (samples, known) = self._basis, self._basis.shape
+        lengths = np.linalg.norm(np.vstack([self.within, self.outside]), axis=0)
+        directions, sizes, _ = np.linalg.svd(self.outside / np.where(lengths, lengths, 1))
+        kept = directions[:, sizes > RESOLUTION][:, : samples - known]
+        block = self._others @ placed_like(kept, basis)
+        # Once is not enough where almost everything has cancelled.
+        block = block - basis @ (basis.T @ block)
+        factor = np.linalg.cholesky(to_host(block.T @ block))
+        return block @ placed_like(np.linalg.inv(factor.T), basis)

@@ -1,22 +1,25 @@
-"""The centred feature matrix of a training set, seen only through thin products."""
+"""The centred feature matrix A of a training set, seen only through thin products.
 
-from collections.abc import Callable, Sequence
+This file lists the steps of a fit in their order. `blocks` has what a thread does with its own
+samples, and `sketch` what one thread does for all. The placement only says where each step runs.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mkscale.compute.arrays import Array
-from mkscale.compute.devices import Device
-from mkscale.model import blocks
+from mkscale.compute.arrays import Array, to_host
+from mkscale.compute.devices import Device, Host
+from mkscale.compute.placement import Placement, place
+from mkscale.model import blocks, sketch
 from mkscale.model.features import Vectors, features_for
-from mkscale.model.placement import Placement, place
+from mkscale.model.krylov import Ritz, Wanted
 from mkscale.model.statistics import Statistics
-
-_FAN_IN = 4
 
 
 class FeatureMatrix:
-    """A: a row for each sample, with centred columns. Only the levels are held here."""
+    """A row for each sample. The vectors that it takes and gives are on the device `home`."""
 
     def __init__(
         self,
@@ -26,92 +29,59 @@ class FeatureMatrix:
         memory_limit: int | None = None,
         placing: Callable[..., Placement] = place,
     ) -> None:
-        self.features, self.device = features_for(statistics), device
-        self.shape: tuple[int, ...] = x.shape
-        self._placement = placement = placing(x, self.features, device, memory_limit)
+        self.features, self.shape, self._device = features_for(statistics), x.shape, device
+        columns = sketch.width_for(self.features, x.shape[0], memory_limit)
+        self._on = on = placing(x, blocks.featurize, self.features, columns, device, memory_limit)
+        self.home = Host() if on.is_remote else device  # A cluster's client may have no GPU.
 
-        described, total = placement.compute(
-            self._on_groups(blocks.describe),
-            self._add_up(self._on_groups(blocks.sum_detail, device), np.float64),
-        )
-        starts = np.cumsum([0, *placement.rows])
-        self._rows = [
-            np.concatenate([np.arange(starts[index], starts[index + 1]) for index in group])
-            for group in placement.groups
-        ]
-        levels, sizes, squares, phases, fractions = zip(*described, strict=True)
-        self.sizes, self.phases = self._in_order(sizes), 1 + max(phases)
-        self.fractions = self._in_order(fractions)
-        all_levels, detail_squares = self._in_order(levels), sum(squares)
-        self.mean = Vectors(all_levels.mean(axis=0), total / len(all_levels))
-        self.centred_levels: np.ndarray = all_levels - self.mean.levels
-        self.total_squares = float(
-            detail_squares - total @ self.mean.detail + np.sum(self.centred_levels**2)
-        )
-        # A singular value below this cannot be told from the rounding of the features.
-        self.rounding_noise = float(1e-6 * detail_squares**0.5 + 1e-12 * np.linalg.norm(all_levels))
+        whole = on.call(sketch.join, on.each(blocks.summarize, device), on.rows, device)
+        self._sketch, overview = on.submit(whole, on.call(sketch.describe, whole))
+        self.overview: sketch.Overview = on.gather(overview)
+        self.centred_levels = self.overview.centred_levels
+        self.rounding_noise = self.overview.rounding_noise
 
     def count_passes_anew(self) -> None:
-        self._placement.passes = 0
+        self._on.passes = 0
 
-    def gram_product(self, vectors: np.ndarray, dtype: type) -> np.ndarray:
+    def from_sketch(self, wanted: Wanted, seed: int) -> tuple[Ritz, Vectors, Array]:
+        """The leading vectors in two passes and one round, with `both_products` of them."""
+        on = self._on
+        guess = on.call(sketch.guess, self._sketch, wanted, seed)
+        _, parts = self._pass(on.call(sketch.trim, guess), np.float32)
+        better = on.call(sketch.correct, self._sketch, wanted, guess, parts)
+        detail, parts = self._pass(vectors := on.call(sketch.trim, better), np.float32)
+        return self._finish(vectors, parts, detail, better)
+
+    def gram_product(self, vectors: Array, dtype: type) -> Array:
         """A Aᵀ `vectors`, for columns of zero mean. Nothing as wide as A leaves the workers."""
-        detail = self._combine(vectors, dtype)
-        (parts,) = self._placement.compute(
-            self._on_groups(blocks.project, detail, dtype, self.device)
-        )
-        return self._assemble(parts, vectors)
+        vectors = self._on.call(blocks.upload, vectors, self._device)
+        _, parts = self._pass(vectors, dtype)
+        return self._finish(vectors, parts)[-1]
 
-    def both_products(self, vectors: np.ndarray, dtype: type) -> tuple[Vectors, np.ndarray]:
+    def both_products(self, vectors: Array, dtype: type) -> tuple[Vectors, Array]:
         """`vectors`ᵀ A, rounded as the second product saw it, and A Aᵀ `vectors`."""
-        detail = self._combine(vectors, dtype)
-        parts, detail = self._placement.compute(
-            self._on_groups(blocks.project, detail, dtype, self.device),
-            self._placement.call(blocks.fetch, detail, self.device),
-        )
-        combined = Vectors(vectors.T @ self.centred_levels, detail.astype(dtype))
-        return combined, self._assemble(parts, vectors)
+        vectors = self._on.call(blocks.upload, vectors, self._device)
+        detail, parts = self._pass(vectors, dtype)
+        return self._finish(vectors, parts, detail)[1:]
 
-    def _combine(self, vectors: np.ndarray, dtype: type) -> Any:
-        self._placement.passes += 1
-        several = len(self._rows) > 1
-        parts = [
-            self._placement.on_group(
-                group, blocks.combine, vectors[rows], dtype, self.device, several
-            )
-            for group, rows in zip(self._placement.groups, self._rows, strict=True)
-        ]
-        return self._add_up(parts, dtype)
+    def _pass(self, vectors: Any, dtype: type) -> tuple[Any, list[Any]]:
+        """The detail's share of `vectors`ᵀ A, and each group's rows of its product with A."""
+        on, device = self._on, self._device
+        on.passes += 1
+        parts = on.each(blocks.combine, vectors, dtype, device, own=on.rows)
+        detail = on.fold(blocks.add, parts, dtype, device)
+        return detail, on.each(blocks.project, detail, dtype, device)
 
-    def _assemble(self, parts: list[np.ndarray], vectors: np.ndarray) -> np.ndarray:
-        product = self._in_order(parts)
-        product -= product.mean(axis=0)
-        return product + self.centred_levels @ (self.centred_levels.T @ vectors)
-
-    def _in_order(self, parts: Sequence[np.ndarray]) -> np.ndarray:
-        """The groups' rows, in the order of the samples."""
-        ordered = np.empty_like(joined := np.concatenate(parts))
-        ordered[np.concatenate(self._rows)] = joined
-        return ordered
-
-    def _on_groups(self, function: Any, *args: Any) -> list[Any]:
-        return [
-            self._placement.on_group(group, function, *args) for group in self._placement.groups
-        ]
-
-    def _add_up(self, parts: list[Any], dtype: type) -> Any:
-        """Sum in a tree, in float64. Only the total, which every worker fetches, is rounded."""
-        while len(parts) > 1:
-            rounding = dtype if len(parts) <= _FAN_IN else np.float64
-            parts = [
-                self._placement.call(blocks.add, parts[start : start + _FAN_IN], rounding)
-                for start in range(0, len(parts), _FAN_IN)
-            ]
-        return parts[0]
+    def _finish(self, vectors: Any, parts: list[Any], detail: Any = None, ritz: Any = None) -> Any:
+        on = self._on
+        found = on.call(sketch.finish, self._sketch, vectors, parts, detail, ritz, on.is_remote)
+        return on.compute(found)
 
 
 class RowSubset:
     """Some rows of a `FeatureMatrix`, centred on their own mean. It copies no features."""
+
+    home = Host()
 
     def __init__(self, matrix: FeatureMatrix, rows: np.ndarray) -> None:
         self._matrix, self._rows = matrix, rows
@@ -124,7 +94,7 @@ class RowSubset:
 
     def both_products(self, vectors: np.ndarray, dtype: type) -> tuple[Vectors, np.ndarray]:
         combined, product = self._matrix.both_products(self._padded(vectors), dtype)
-        return combined, self._centred(product)[self._rows]
+        return Vectors(*map(to_host, combined)), self._centred(product)[self._rows]
 
     def product_with_all(self, vectors: np.ndarray, dtype: type) -> np.ndarray:
         """As `gram_product`, but with a row for every sample of the whole matrix."""
@@ -136,5 +106,6 @@ class RowSubset:
         padded[self._rows] = vectors
         return padded
 
-    def _centred(self, values: np.ndarray) -> np.ndarray:
+    def _centred(self, values: Array) -> np.ndarray:
+        values = to_host(values)
         return values - values[self._rows].mean(axis=0)

@@ -24,8 +24,8 @@ from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.devices import device_for
 from mkscale.errors import InputError, require_whole
 from mkscale.model.components import signed_components
+from mkscale.model.decomposition import Decomposition, decompose
 from mkscale.model.indices import check_indices
-from mkscale.model.krylov import Decomposition, decompose
 from mkscale.model.matrix import FeatureMatrix
 from mkscale.model.statistics import Correlations, Statistics
 
@@ -130,8 +130,8 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         matrix = FeatureMatrix(
             x, statistics, device_for(x, self.device), in_bytes(self.memory_limit)
         )
-        occur = matrix.mean.levels > 0
-        check_indices(statistics.correlations, occur.tolist(), matrix.phases - 1, whole=True)
+        occur, highest = matrix.overview.mean.levels > 0, matrix.overview.phases - 1
+        check_indices(statistics.correlations, occur.tolist(), highest, whole=True)
         return matrix
 
     def _fit_matrix(self, matrix: FeatureMatrix) -> np.ndarray:
@@ -144,7 +144,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.n_components_, self.n_samples_ = self.n_components, matrix.shape[0]
         self.singular_values_ = result.singular_values
         self.explained_variance_ = result.singular_values**2 / (matrix.shape[0] - 1)
-        self.explained_variance_ratio_ = result.singular_values**2 / matrix.total_squares
+        self.explained_variance_ratio_ = result.singular_values**2 / matrix.overview.total_squares
         self.converged_ = converged
         self.n_iter_ = result.passes
         return scores

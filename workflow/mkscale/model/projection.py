@@ -55,9 +55,8 @@ class Projection:
                 f"at least {self.least_side} voxels along each axis."
             )
         features = WindowFeatures(replace(fitted, grid=grid))
-        rows = self.features.to_statistics(
-            *map(np.vstack, zip(self.mean, self.components, strict=True))
-        )
+        levels, detail = map(np.vstack, zip(self.mean, self.components, strict=True))
+        rows = self.features.to_statistics(levels, detail, Host())
         levels, detail = features.from_statistics(rows, Host())
         mean, components = Vectors(levels[0], detail[0]), Vectors(levels[1:], detail[1:])
         return replace(self, features=features, mean=mean, components=components)
@@ -85,9 +84,10 @@ class Projection:
             )
             for _, batch in self.features.statistics.batches(samples, device):
                 with device.timed("fft"):
-                    levels, detail = self.features.of_batch(batch, device)
+                    masks = device.masks(batch, self.features.statistics.phases)
+                    levels, detail = self.features.of_masks(masks, device)
                 with device.timed("matmul"):
-                    squares, highest = device.squares(detail), xp.reshape(xp.max(batch), (1,))
+                    squares, highest = device.squares(detail), masks.highest
                     detail -= mean
                     found.append((levels, device.projections(detail, components), squares, highest))
             levels, scores, squares, highest = (

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.fft
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.devices import Device
+from mkscale.compute.base import Device, weighted
 from mkscale.compute.stopwatch import note_flops
 from mkscale.errors import InputError, require_whole
 
@@ -67,12 +67,8 @@ class Statistics:
         return math.prod(self.grid)
 
     @property
-    def axes(self) -> tuple[int, ...]:
-        return tuple(range(1, len(self.grid) + 1))
-
-    @property
-    def phases(self) -> set[int]:
-        return {phase for pair in self.correlations for phase in pair}
+    def phases(self) -> list[int]:
+        return sorted({phase for pair in self.correlations for phase in pair})
 
     @property
     def padded(self) -> tuple[int, ...]:
@@ -90,35 +86,33 @@ class Statistics:
         multiple = device.batch_multiple(self.grid, self.padded)
         return device.batches(block, multiple * math.ceil(device.batch_size(voxels) / multiple))
 
-    def voxel_counts(self, batch: Array, device: Device) -> Array:
-        """Of each sample, with a column for each of the `phases`."""
-        return device.xp.stack([device.count(batch == one) for one in sorted(self.phases)], axis=1)
-
     def products(
-        self, masks: dict[int, Array], padded: tuple[int, ...], dtype: type, device: Device
+        self, masks: dict[int, Array], dtype: type, device: Device, weights: Array | None = None
     ) -> Iterator[Array]:
         """Each correlation's half spectrum, which is real for a phase with itself."""
         crossed = {phase for a, b in self.correlations if a != b for phase in (a, b)}
-        spectra = {phase: device.spectrum(masks[phase], padded, dtype) for phase in crossed}
+        spectra = {phase: device.spectrum(masks[phase], self.padded, dtype) for phase in crossed}
         for a, b in self.correlations:
             if a != b:
-                yield device.xp.conj(spectra[a]) * spectra[b]
+                yield weighted(device.xp.conj(spectra[a]) * spectra[b], weights)
             elif a in crossed:
-                yield device.squared(spectra[a])
+                yield device.squared(spectra[a], weights)
             else:
-                yield device.power(masks[a], padded, dtype)
+                yield device.power(masks[a], self.padded, dtype, weights)
 
     def of_batch(self, batch: Array, device: Device) -> Array:
+        return self.of_masks(device.masks(batch, self.phases).by_phase, device)
+
+    def of_masks(self, masks: dict[int, Array], device: Device) -> Array:
         """The statistics of a few samples, from exact counts of voxel pairs."""
         pairs = self.voxels if self.periodic else device.constant(_overlaps, self.grid, self.window)
-        masks = {phase: batch == phase for phase in self.phases}
         return device.xp.stack([counts / pairs for counts in self.counts(masks, device)], axis=-1)
 
     def counts(self, masks: dict[int, Array], device: Device) -> Iterator[Array]:
         """For each correlation, how many pairs have its phases at each shift, as float64."""
         xp, padded = device.xp, self.padded
         dtype = np.float32 if self.voxels <= _FLOAT32_VOXELS else np.float64
-        for product in self.products(masks, padded, dtype, device):
+        for product in self.products(masks, dtype, device):
             counts = xp.abs(xp.round(device.inverse(product, padded, self.window)))
             yield device.cast(counts, np.float64)
 

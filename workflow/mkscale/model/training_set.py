@@ -26,9 +26,11 @@ class TrainingSet(NamedTuple):
     @classmethod
     def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
         """It fits the `pca`."""
-        scores = pca._fit_matrix(matrix)
-        encoded = Encoded(scores, np.column_stack([scores, matrix.sizes]))
-        return cls(pca._projection, encoded, matrix.fractions, matrix.phases, matrix.shape[1:], pca)
+        scores, overview = pca._fit_matrix(matrix), matrix.overview
+        encoded = Encoded(scores, np.column_stack([scores, overview.sizes]))
+        return cls(
+            pca._projection, encoded, overview.fractions, overview.phases, matrix.shape[1:], pca
+        )
 
     @classmethod
     def of_response(cls, response: Response, x: Array, device: str | None) -> Self:

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.base import clone
 
 from mkscale.compute.arrays import Array
+from mkscale.model.decomposition import decompose
 from mkscale.model.design import Design
-from mkscale.model.krylov import decompose
 from mkscale.model.matrix import FeatureMatrix, RowSubset
 from mkscale.model.property_model import PropertyModel
 from mkscale.model.response import Response

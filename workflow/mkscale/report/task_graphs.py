@@ -1,6 +1,5 @@
 """The graphs come from the engine's own calls, on a few tiny samples."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mkscale.compute.devices import Host
+from mkscale.compute.placement import Placement, Step
 from mkscale.data.synthesis import synthesize
-from mkscale.model.blocks import featurize
+from mkscale.model.krylov import Wanted
 from mkscale.model.matrix import FeatureMatrix
-from mkscale.model.placement import Placement
 from mkscale.model.statistics import Statistics
 from mkscale.report.graph import Node, draw_graph
 from mkscale.report.style import RC_PARAMS, caption, save
@@ -24,31 +23,30 @@ _WORKERS = 4
 class _Noting(Placement):
     """Runs each call at once, and notes the task that a cluster would have had."""
 
-    def __init__(self, x: np.ndarray, *arguments: Any) -> None:
-        chunks = np.split(x, len(x) // 4)
-        super().__init__([featurize(chunk, *arguments) for chunk in chunks], [4] * len(chunks))
-        parts = np.array_split(range(len(self.blocks)), min(_WORKERS, len(self.blocks)))
-        self.groups = [part.tolist() for part in parts]
-        self.nodes = [Node("read and\nfeaturize", [], 0) for _ in self.blocks]
-        self._results: list[Any] = list(self.blocks)
+    def __init__(self, x: np.ndarray, make_block: Step, *arguments: Any) -> None:
+        blocks = [make_block(chunk, *arguments) for chunk in np.split(x, len(x) // 4)]
+        parts = np.array_split(range(len(blocks)), min(_WORKERS, len(blocks)))
+        super().__init__(blocks, [4] * len(blocks), [part.tolist() for part in parts])
+        self.nodes = [Node("read and\nfeaturize", [], 0) for _ in blocks]
+        self._results: list[Any] = list(blocks)
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call(self, step: Step, *args: Any, near: int = 0) -> Any:
         given = [part for arg in args for part in (arg if isinstance(arg, list) else [arg])]
         parents = [i for i, result in enumerate(self._results) if any(result is g for g in given)]
-        kind, last = function.__name__.replace("_", " "), self.nodes[-1]
+        kind, last = step.__name__.replace("_", " "), self.nodes[-1]
         self.nodes.append(Node(kind, parents, last.layer + (kind != last.kind)))
-        self._results.append(function(*args))
+        self._results.append(step(*args))
         return self._results[-1]
 
 
 def pipeline_graph(chunks: int) -> list[Node]:
-    """Of the features and one pass of PCA."""
+    """Of the features and both passes of PCA."""
     x = synthesize(4 * chunks, shape=(5, 5))
     statistics = Statistics.checked((5, 5), [(0, 0)], True, None)
     matrix = FeatureMatrix(x, statistics, Host(), placing=_Noting)
-    matrix.gram_product(np.ones((len(x), 1)), np.float32)
-    assert isinstance(matrix._placement, _Noting)
-    return matrix._placement.nodes
+    matrix.from_sketch(Wanted(1, 1e-4, matrix.rounding_noise), 0)
+    assert isinstance(matrix._on, _Noting)
+    return matrix._on.nodes
 
 
 def draw_task_graphs(spec: Spec, png: Path, pdf: Path) -> None:
@@ -61,8 +59,8 @@ def draw_task_graphs(spec: Spec, png: Path, pdf: Path) -> None:
             draw_graph(axes, graphs[chunks], kinds)
             axes.set_title("1 chunk" if chunks == 1 else f"{chunks} chunks on {_WORKERS} workers")
         note = (
-            "Results flow to the right. From combine on is one PCA pass; the client sends several, "
-            "one after the other. Pale lines are features, which stay on their worker."
+            "Results flow to the right. From combine to project is one PCA pass, and the client "
+            "sends more only if these two fall short. Pale lines are results that stay in place."
         )
         caption(figure, "Task graphs of the spectral engine's fit", [note])
         save(figure, png, pdf)

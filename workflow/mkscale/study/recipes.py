@@ -26,6 +26,8 @@ from mkscale.study.stamps import Settings
 
 # Only a timed cell makes a Dask array of a store.
 _DASK = ("compute.dask_internals",)
+_GPU: tuple[str, ...] = ("compute.gpus", "compute.cuda")
+_GPU += tuple(f"compute.cuda.{file.stem}" for file in (PACKAGE / "compute/cuda").glob("[a-z]*.py"))
 _MEASURED = ("data.phases", "data.store", "data.targets", "jobs.ingest")
 _READERS = tuple(
     f"data.formats.{file.stem}"
@@ -56,7 +58,8 @@ def label(info: DatasetInfo, part: int) -> Recipe:
         raise not_in_study(f"Part {part} of the labels of {info.name}")
     settings = _solving(target, info)
     settings["rows"] = [starts[part], min(starts[part] + starts.step, info.samples)]
-    return Recipe(settings, code_of("jobs.label", f"labelling.{target.property}", without=_DASK))
+    code = code_of("jobs.label", f"labelling.{target.property}", without=(*_DASK, *_GPU))
+    return Recipe(settings, code)
 
 
 def targets(info: DatasetInfo) -> Recipe:
@@ -133,7 +136,7 @@ def cell(request: Request, plan: Plan, site: Site | None) -> Recipe:
     else:
         unused += ["measure.nodes.leader", "measure.nodes.launch"]
     if not cell.gpus:
-        unused += ["compute.cuda", "compute.gpus"]
+        unused += _GPU
     if not config.trace:
         unused.append("tracing.recorder")
     return Recipe(settings, code_of("jobs.run_cell", *used, without=tuple(unused)), options)
@@ -158,7 +161,7 @@ def figure(figure: Figure, datasets: Mapping[str, DatasetInfo]) -> Recipe:
 def task_graphs(plan: Plan) -> Recipe:
     if not plan.has_pca:
         raise not_in_study(f"Figure {TASK_GRAPHS}")
-    return Recipe({}, code_of("jobs.task_graphs", without=("compute.cuda", *_DASK)))
+    return Recipe({}, code_of("jobs.task_graphs", without=(*_GPU, *_DASK)))
 
 
 def page(figures: list[str]) -> Recipe:

@@ -19,7 +19,7 @@ def add_combinations(total: np.ndarray, weights: np.ndarray, rows: np.ndarray) -
     (count, width), vectors = rows.shape, weights.shape[1]
     assert rows.shape == (max(1, len(weights)), total.shape[1])
     assert len(total) == vectors
-    strips, strip = _strips(width, _ACROSS * LANES)
+    strips, strip = strips_of(width, _ACROSS * LANES)
     sums = np.zeros((vectors, strip), np.float32)
     _combining(width, vectors)(total, sums, np.ascontiguousarray(weights), rows, count)
     total[:, strips * strip :] += weights.T @ rows[:, strips * strip :]
@@ -29,14 +29,14 @@ def projections(rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """`rows @ directions.T`, as float64."""
     (count, width), vectors = rows.shape, len(directions)
     assert rows.shape == (max(1, count), directions.shape[1])
-    strips, strip = _strips(width, LANES)
+    strips, strip = strips_of(width, LANES)
     lanes = np.zeros((count + _ACROSS, vectors, LANES))  # with room for a last, repeated row
     _projecting(width, vectors)(lanes, np.ascontiguousarray(directions), rows, count)
     rest = rows[:, strips * strip :] @ directions[:, strips * strip :].T
     return lanes[:count].sum(axis=-1) + rest
 
 
-def _strips(width: int, multiple: int) -> tuple[int, int]:
+def strips_of(width: int, multiple: int) -> tuple[int, int]:
     """Their count and width. They leave a few columns over."""
     assert width >= multiple
     count = math.ceil(width / _STRIP)
@@ -49,7 +49,7 @@ def _groups(vectors: int) -> list[range]:
 
 @remembered
 def _combining(width: int, vectors: int) -> Callable[..., None]:
-    strips, strip = _strips(width, _ACROSS * LANES)
+    strips, strip = strips_of(width, _ACROSS * LANES)
     offsets = range(0, _ACROSS * LANES, LANES)
 
     def terms(weights: Memory, rows: Memory, group: range, row: Value) -> Iterator[Value]:
@@ -84,7 +84,7 @@ def _combining(width: int, vectors: int) -> Callable[..., None]:
 
 @remembered
 def _projecting(width: int, vectors: int) -> Callable[..., None]:
-    strips, strip = _strips(width, LANES)
+    strips, strip = strips_of(width, LANES)
 
     def terms(directions: list[Memory], rows: list[Memory], column: Value) -> Iterator[Value]:
         values = [(row + column).load() for row in rows]

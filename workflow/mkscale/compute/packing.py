@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from mkscale.compute.stopwatch import timed
+from mkscale.compute.threads import Team
 
 
 def planes_for(phases: int) -> int:
@@ -16,6 +17,8 @@ def planes_for(phases: int) -> int:
 def pack(samples: np.ndarray, planes: int) -> np.ndarray:
     """Shaped (samples, planes, bytes), with the lowest bit's plane first."""
     flat = samples.reshape(len(samples), -1)
+    if planes == 1:
+        return np.packbits(flat, axis=1)[:, None]
     return np.stack([np.packbits(flat & 1 << plane, axis=1) for plane in range(planes)], axis=1)
 
 
@@ -26,6 +29,20 @@ class Packed:
     bits: np.ndarray
     grid: tuple[int, ...]
     dtype = np.dtype(np.uint8)
+
+    @classmethod
+    def of(cls, samples: np.ndarray, team: Team) -> Self:
+        """With as few planes as these samples need."""
+        highest: list[int] = []
+        team.share(len(samples), lambda _, *span: highest.append(int(samples[slice(*span)].max())))
+        planes = planes_for(max(highest) + 1)
+        bits = np.empty((len(samples), planes, math.ceil(samples[0].size / 8)), np.uint8)
+
+        def fill(_: int, start: int, stop: int) -> None:
+            bits[start:stop] = pack(samples[start:stop], planes)
+
+        team.share(len(samples), fill)
+        return cls(bits, samples.shape[1:])
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,0 +1,225 @@
+"""An NVIDIA GPU, with CuPy 13 or 14. Calls return before their work is done."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mkscale.compute import gpus, stopwatch
+from mkscale.compute.arrays import Array, is_on_device
+from mkscale.compute.base import Device, Masks, as_bytes, spans, uploaded_once
+from mkscale.compute.cores import default_threads
+from mkscale.compute.cuda import kernels, trial
+from mkscale.compute.cuda.launch import parts_of
+from mkscale.compute.cuda.serializing import let_cupy_travel
+from mkscale.compute.packing import Packed
+from mkscale.compute.threads import Team
+from mkscale.errors import MkscaleError
+
+# A mask in float32, its spectrum, cuFFT's work area, the squares and the features.
+_WORK_BYTES_PER_VOXEL = 40
+_MOST_BATCH_VOXELS = 2**26  # enough to fill a GPU, and few enough that the host packs meanwhile
+_MOST_TILE_VALUES = 2**28
+_MOST_PLANS = 8  # a full and a last batch, forward and back, for features and for a solver
+_MOST_PACKERS = 8  # threads; more would wait for the memory
+_WORK_SHARE = 0.25  # of the memory, which features leave free
+
+# One task at a time: batches are sized to the free memory, and events time a whole stream.
+_turn = threading.RLock()
+_at_work: list["Cuda"] = []  # These two belong to the thread whose turn it is.
+_staged: list[tuple[Any, np.ndarray]] = []  # a copy's event, and the memory that it reads
+_tried: set[tuple[int, str]] = set()
+
+
+@cache
+def _cupy() -> Any:
+    if problem := gpus.find().problem:
+        raise MkscaleError(f"The device is 'gpu', but {problem}. mkscale does not fall back.")
+    import cupy
+
+    return cupy
+
+
+@dataclass(frozen=True)
+class Cuda(Device):
+    library: str = "array_api_compat.cupy"
+    index: int | None = None  # None is the current GPU, such as the only one that a worker sees
+
+    @property
+    def fft(self) -> Any:
+        return _cupy().fft  # array-api-compat's would copy each result
+
+    def constant(self, make: Callable[..., np.ndarray], *arguments: Any) -> Array:
+        return uploaded_once(Cuda(index=_cupy().cuda.runtime.getDevice()), make, *arguments)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        cupy = _cupy()
+        with _turn, cupy.cuda.Device(self.index):
+            if _at_work:
+                yield
+                return
+            let_cupy_travel()
+            # Bounded by number and emptied when large, since a bound in bytes refuses large plans.
+            plans = cupy.fft.config.get_plan_cache()
+            usual = plans.get_size()
+            plans.set_size(_MOST_PLANS)
+            _at_work.append(self)
+            try:
+                self.try_first("two-point statistics", trial.statistics)
+                yield
+                cupy.cuda.get_current_stream().synchronize()
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                raise MkscaleError(
+                    f"The GPU ran out of memory ({error}). Put fewer workers on it, or cut the "
+                    "structures into smaller samples."
+                ) from None
+            finally:
+                _at_work.clear()
+                plans.set_size(usual)
+                if plans.get_curr_memsize() > _WORK_SHARE / 2 * self._memory()[1]:
+                    plans.clear()
+
+    def try_first(self, subject: str, work: Callable[[Device], Sequence[np.ndarray]]) -> None:
+        if (key := (_cupy().cuda.runtime.getDevice(), subject)) in _tried:
+            return
+        _tried.add(key)  # The work may come back here.
+        try:
+            trial.require_agreement(subject, work, Cuda(index=self.index))
+        except BaseException:
+            _tried.remove(key)
+            raise
+
+    @contextmanager
+    def timed(self, section: str) -> Iterator[None]:
+        if not stopwatch.is_on():
+            yield
+            return
+        cuda = _cupy().cuda
+        stream, begun, ended = cuda.get_current_stream(), cuda.Event(), cuda.Event()
+        with _nvtx_range(cuda.nvtx, section):
+            begun.record(stream)
+            yield
+            ended.record(stream)
+
+        def seconds() -> float:
+            ended.synchronize()
+            return float(cuda.get_elapsed_time(begun, ended)) / 1000
+
+        stopwatch.note(section, seconds)
+
+    def upload(self, values: Array) -> Array:
+        """Through pinned memory, so that the copy holds up no thread, and is timed alone."""
+        if is_on_device(values):
+            return values
+        cupy = _cupy()
+        staged, stream = _pinned(values.shape, values.dtype), cupy.cuda.get_current_stream()
+        staged[...] = values
+        there = cupy.empty(values.shape, values.dtype)
+        with self.timed("host_to_device"):
+            there.set(staged, stream=stream)
+        for copied, _ in _staged:
+            copied.synchronize()
+        _staged[:] = [(stream.record(), staged)]
+        return there
+
+    def download(self, values: Array) -> np.ndarray:
+        if not is_on_device(values):
+            return np.asarray(values)
+        cupy = _cupy()
+        values, stream = cupy.asarray(values, order="C"), cupy.cuda.get_current_stream()
+        staged = _pinned(values.shape, values.dtype)
+        with self.timed("device_to_host"):
+            values.get(stream, out=staged, blocking=False)
+        stream.synchronize()
+        return staged.copy()
+
+    def batch_size(self, voxels: int) -> int:
+        """A power of two, so that few plans are made as the free memory changes."""
+        most = min(_MOST_BATCH_VOXELS, self._memory()[0] // (2 * _WORK_BYTES_PER_VOXEL))
+        return 1 << max(1, most // voxels).bit_length() - 1
+
+    def tile_values(self) -> int:
+        return min(_MOST_TILE_VALUES, int(_WORK_SHARE * self._memory()[1]) // 32)
+
+    def has_room(self, size: int) -> bool:
+        free, total = self._memory()
+        return size <= free - _WORK_SHARE * total
+
+    def _memory(self) -> tuple[int, int]:
+        """The free and the total bytes, within the limit of CuPy's pool if it has one."""
+        cupy = _cupy()
+        pool = cupy.get_default_memory_pool()
+        free, total = cupy.cuda.runtime.memGetInfo()
+        limit = pool.get_limit() or total
+        return min(free + pool.free_bytes(), limit - pool.used_bytes()), min(limit, total)
+
+    def batches(self, samples: Array, size: int) -> Iterator[tuple[slice, Array]]:
+        """They go up as bits. The host packs one batch while the GPU works on the one before."""
+        if is_on_device(samples):
+            yield from super().batches(samples, size)
+            return
+        with Team(min(default_threads(), _MOST_PACKERS)) as team:
+            for rows in spans(len(samples), size):
+                if not isinstance(packed := samples[rows], Packed):
+                    with stopwatch.timed("read"):
+                        packed = Packed.of(as_bytes(packed), team)
+                bits, batch = self.upload(packed.bits), _cupy().empty(packed.shape, np.uint8)
+                with self.timed("read"):
+                    kernels.UNPACK(
+                        len(packed), math.prod(packed.grid), bits, *bits.shape[1:], batch
+                    )
+                yield rows, batch
+
+    def masks(self, batch: Array, phases: Sequence[int]) -> Masks:
+        cupy, voxels = _cupy(), math.prod(batch.shape[1:])
+        parts, by_phase, counts = (batch.shape[0], parts_of(voxels)), {}, []
+        count, highest = cupy.empty(parts, np.float64), cupy.empty(parts, np.uint8)
+        for phase in phases:
+            by_phase[phase] = self.empty(*batch.shape)
+            kernels.MASK(*parts, batch, voxels, phase, by_phase[phase], count, highest)
+            counts.append(self.xp.sum(count, axis=1))
+        return Masks(by_phase, self.xp.stack(counts, axis=1), self.xp.reshape(highest, (-1,)))
+
+    def squared(self, spectra: Array, weights: Array | None = None) -> Array:
+        if spectra.dtype != self.xp.complex64:
+            return super().squared(spectra, weights)
+        if weights is None:
+            weights = self.constant(np.ones, spectra.shape[1:], np.float32)
+        power = self.empty(*spectra.shape)
+        kernels.SQUARE(spectra.shape[0], math.prod(spectra.shape[1:]), spectra, weights, power)
+        return power
+
+    def centre(self, rows: Array, offset: Array, out: Array, total: Array) -> Array:
+        count, width = rows.shape
+        squares = _cupy().empty((count, 2, parts_of(width)), np.float64)
+        kernels.CENTRE(count, parts_of(width), rows, offset, width, out, squares)
+        kernels.ADD_ROWS(1, width, out, count, total)
+        return self.xp.sum(squares, axis=2)
+
+
+def _pinned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    import cupyx
+
+    return cupyx.empty_pinned(shape, dtype)
+
+
+@contextmanager
+def _nvtx_range(nvtx: Any, name: str) -> Iterator[None]:
+    if nvtx.available:
+        nvtx.RangePush(name)
+    try:
+        yield
+    finally:
+        if nvtx.available:
+            nvtx.RangePop()
+
+
+def pool_bytes() -> int:
+    """The pool keeps what it once needed, so this is its peak."""
+    return int(_cupy().get_default_memory_pool().total_bytes())

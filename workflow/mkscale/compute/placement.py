@@ -1,0 +1,125 @@
+"""Where work on blocks of samples runs: in this process, or on the workers of a Dask cluster.
+
+A caller writes its steps once. Here each runs as it is called; on a cluster each becomes a task,
+and nothing runs until `submit`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mkscale.compute.arrays import Array, is_dask
+from mkscale.compute.dask_internals import cluster_of
+
+Step = Callable[..., Any]
+
+_FAN_IN = 8
+
+
+class Placement:
+    """Blocks in this process. A step's arguments may hold the outcomes of earlier steps."""
+
+    is_remote = False
+
+    def __init__(
+        self, blocks: Sequence[Any], sizes: Sequence[int], groups: list[list[int]] | None = None
+    ) -> None:
+        """One task handles all the blocks of a group."""
+        self._groups = groups or [list(range(len(blocks)))]
+        self._blocks = blocks
+        rows = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        self.rows = [np.concatenate([rows[index] for index in group]) for group in self._groups]
+        self.passes = 0  # begun in this fit, for traces
+
+    def call(self, step: Step, *args: Any, near: int = 0) -> Any:
+        """`step(*args)`, where that group's blocks are."""
+        return step(*args)
+
+    def each(self, step: Step, *args: Any, own: Sequence[Any] | None = None) -> list[Any]:
+        """`step(blocks, *args)` for each group, and last its entry of `own`, if that is given."""
+        return [
+            self.call(
+                step,
+                [self._blocks[index] for index in group],
+                *args,
+                *([] if own is None else [own[number]]),
+                near=number,
+            )
+            for number, group in enumerate(self._groups)
+        ]
+
+    def fold(self, step: Step, parts: list[Any], *args: Any) -> Any:
+        """The groups' parts as one, by a tree of `step(some_parts, is_last, *args)`."""
+        spacing = 1
+        while len(parts) > 1:
+            is_last = len(parts) <= _FAN_IN
+            parts = [
+                self.call(step, parts[n : n + _FAN_IN], is_last, *args, near=n * spacing)
+                for n in range(0, len(parts), _FAN_IN)
+            ]
+            spacing *= _FAN_IN
+        return parts[0]
+
+    def submit(self, *outcomes: Any) -> list[Any]:
+        """Handles that keep these outcomes where they are, for `gather` and for later steps."""
+        return list(outcomes)
+
+    def gather(self, handle: Any) -> Any:
+        return handle
+
+    def compute(self, outcome: Any) -> Any:
+        return self.gather(*self.submit(outcome))
+
+
+class ClusterPlacement(Placement):
+    """Blocks stay where Dask made them, in a group for each thread."""
+
+    is_remote = True
+
+    def __init__(self, client: Any, delayed_blocks: list[Any], sizes: Sequence[int]) -> None:
+        from distributed import wait
+
+        self._client, blocks = client, client.compute(delayed_blocks)
+        wait(blocks)
+        for block in blocks:
+            if block.status != "finished":
+                block.result()  # raises the task's own error
+        holders, threads, held = client.who_has(blocks), client.nthreads(), defaultdict(list)
+        for index, block in enumerate(blocks):
+            held[min(holders[block.key], default=None)].append(index)
+        groups, self._homes = [], []
+        for worker, indices in held.items():
+            count = min(threads.get(worker, 1), len(indices))
+            groups += [indices[thread::count] for thread in range(count)]
+            self._homes += [worker] * count
+        super().__init__(blocks, sizes, groups)
+
+    def call(self, step: Step, *args: Any, near: int = 0) -> Any:
+        import dask
+
+        # A spilled block looks small, and Dask would rather move it than the other arguments.
+        home = {"workers": self._homes[near], "allow_other_workers": True}
+        with dask.annotate(**home, pca_pass=self.passes):
+            return dask.delayed(step, pure=False)(*args)
+
+    def submit(self, *outcomes: Any) -> list[Any]:
+        return self._client.compute(list(outcomes), optimize_graph=False)
+
+    def gather(self, handle: Any) -> Any:
+        return handle.result()
+
+
+def place(x: Array, make_block: Step, *args: Any) -> Placement:
+    """`make_block(chunk, *args)` for each chunk of `x`, by the scheduler that `x` would use."""
+    if not is_dask(x):
+        return Placement([make_block(x, *args)], x.shape[:1])
+    import dask
+
+    # As an array operation it fuses with reading, so raw samples neither pile up nor travel.
+    mapped = x.map_blocks(make_block, *args, meta=np.empty((0,) * x.ndim))
+    blocks = list(mapped.to_delayed().ravel())
+    if client := cluster_of(x):
+        return ClusterPlacement(client, blocks, x.chunks[0])
+    return Placement(dask.compute(*blocks), x.chunks[0])
