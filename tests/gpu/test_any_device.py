@@ -1,5 +1,7 @@
 """The engine on array-api-strict's second device, where a hidden trip to the host is an error."""
 
+from functools import partial
+
 import array_api_strict as xp
 import dask
 import dask.array as da
@@ -12,6 +14,10 @@ from mkscale.compute import stopwatch
 from mkscale.compute.arrays import to_host
 from mkscale.compute.devices import Device
 from mkscale.engines.spectral import SpectralEngine
+from mkscale.errors import ConvergenceError
+from mkscale.physics.conductivity import conductivity_solver
+from mkscale.physics.solver import Watcher
+from mkscale.physics.tortuosity import tortuosity_solver
 from oracles import counted_statistics, dense_pca, random_structures
 
 THERE = xp.Device("device1")
@@ -76,9 +82,42 @@ def test_the_estimators_answer_on_the_same_device(settings):
     assert model.score(there(X), there(Y)) == pytest.approx(expected.score(X, Y))
 
 
-def test_the_solvers_answer_on_the_same_device():
-    found = mkscale.effective_conductivity(there(X[:3]), conductivity=[1, 9])
-    np.testing.assert_array_equal(back(found), Y[:3])
+SOLVERS = [
+    partial(mkscale.stiffness_tensor, young=[2.4, 120], poisson=[0.35, 0.2]),
+    partial(mkscale.conductivity_tensor, conductivity=[0, 1], spacing=(1, 2, 1.5)),
+    partial(mkscale.tortuosity, phase=1, axis=2),
+    mkscale.ResponseFeatures().fit(X).transform,
+]
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+def test_a_batch_is_solved_there_as_each_sample_is_on_the_host(solve, monkeypatch):
+    monkeypatch.setattr(Device, "batch_size", lambda self, voxels: 4)
+    x = np.concatenate([X[:4], np.ones_like(X[:1]), np.zeros_like(X[:1])])
+    expected = solve(x)
+    scale = abs(expected[np.isfinite(expected)]).max()
+    np.testing.assert_allclose(back(solve(there(x))), expected, rtol=2e-4, atol=2e-5 * scale)
+
+
+def test_a_sample_that_does_not_converge_spoils_no_other_of_its_batch():
+    x = np.stack([X[0], np.ones_like(X[0]), X[1]])
+    for solver in (
+        conductivity_solver(3, [1, 99], max_iter=2),
+        tortuosity_solver(3, 1, max_iter=2),
+    ):
+        first, uniform, last = solver.solve_on(DEVICE, x)
+        assert type(first) is type(last) is ConvergenceError
+        np.testing.assert_allclose(uniform, solver.solve(x[1]), 1e-6)
+
+
+def test_each_sample_of_a_batch_gets_its_own_fields_and_progress():
+    for solver in (conductivity_solver(3, [1, 9], tol=1e-8), tortuosity_solver(3, 1, tol=1e-10)):
+        fields, shares, alone = [{}, {}, {}], [[], [], []], {}
+        watchers = [Watcher(s.append, f.__setitem__) for s, f in zip(shares, fields, strict=True)]
+        solver.solve_on(DEVICE, X[:3], watchers)
+        solver.solve(X[1], Watcher(field=alone.__setitem__))
+        np.testing.assert_allclose(list(fields[1].values()), list(alone.values()), atol=1e-2)
+        assert [own[-1] for own in shares] == [1, 1, 1]
 
 
 @pytest.mark.parametrize("value", [0.5, -1, 300, np.nan])
@@ -94,11 +133,10 @@ def test_samples_go_up_once_as_bytes_and_only_thin_matrices_come_down(crossed):
         engine.fit(da.from_array(x, chunks=(400, -1, -1, -1)), x.mean(axis=(1, 2, 3)))
     samples = [array for array in crossed["up"] if array.ndim == 4]
     assert sum(array.nbytes for array in samples) == x.size
-    thin = engine._pca.n_iter_ * 1500 * 8 * 4  # 8 float32 vectors in each pass
-    assert sum(array.nbytes for array in crossed["up"]) - x.size < thin + 8 * width
-    # Beside those: two numbers for each sample, the mean, and the components.
-    assert sum(array.nbytes for array in crossed["down"]) < thin + 12 * 1500 + 24 * width
-    assert max(min(array.shape, default=1) for array in crossed["down"] if array.ndim == 2) <= 8
+    assert engine._pca.n_iter_ == 2
+    # Beside those, there are a few numbers for each sample and for each voxel, but no basis.
+    assert sum(array.nbytes for array in crossed["up"]) - x.size < 8 * (10 * 1500 + 5 * width)
+    assert sum(array.nbytes for array in crossed["down"]) < 8 * (10 * 1500 + 10 * width)
 
 
 @pytest.mark.parametrize("memory_limit", [None, "1MB"])
@@ -109,7 +147,7 @@ def test_features_larger_than_the_device_go_up_in_every_pass(crossed, monkeypatc
     pca = TwoPointPCA(device=DEVICE, memory_limit=memory_limit).fit(X)
     np.testing.assert_allclose(pca.singular_values_, TwoPointPCA().fit(X).singular_values_, 1e-6)
     tiles = [array for array in crossed["up"] if array.shape[1:] == (8 * 7 * 5,)]
-    assert sum(map(len, tiles)) == (len(X) - 34) * 2 * pca.n_iter_
+    assert sum(map(len, tiles)) == (len(X) - 34) * 2 * pca.n_iter_ + 1  # and the mean
     assert max(tile.size for tile in tiles) <= 5000
 
 

@@ -202,6 +202,7 @@ def test_threads_do_not_change_a_digit(monkeypatch):
         ((64, 64, 64), None, 0.97, False),
         ((64, 64, 64), None, 0.4, False),
         ((64, 64, 64), None, 0.4, True),
+        ((64, 64, 64), None, 0.97, True),
         ((64, 64, 64), (1, 3, 3), 0.97, False),
         ((500, 500), None, 0.97, False),
     ],
@@ -229,9 +230,10 @@ def test_dask_stays_lazy_and_a_solver_can_be_sent():
 def test_the_plain_code_runs_on_any_device():
     pores, device = chambers((7, 4, 3), 3), array_api_strict.Device("device1")
     there = array_api_strict.asarray(pores, device=device)
-    dissipation, potential = plain.solve(there, [1, 2, 1], tol=1e-6, max_iter=999, progress=float)
-    assert pores.sum() / dissipation / 7**2 == pytest.approx(by_direct_solve(pores, 0, (1, 2, 1)))
-    assert plain.centre_slope(there, potential(), 1, 2).device == device
+    found = plain.solve(there[None, ...], [1, 2, 1], tol=1e-6, max_iter=999, progress=[float])
+    expected = by_direct_solve(pores, 0, (1, 2, 1))
+    assert pores.sum() / found.dissipations[0] / 7**2 == pytest.approx(expected)
+    assert found.potentials().device == device
     assert tortuosity(there[None, ...], phase=1).device == device
 
 

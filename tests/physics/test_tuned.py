@@ -34,13 +34,13 @@ def test_the_hartley_transform_equals_numpys(size):
 
 
 def two_iterations(problem, load):
-    search, energy = problem.start(load)
-    numbers = [energy]
+    search, energies = problem.start(load)
+    numbers = list(energies)
     for keep in (0, 0.3):
-        numbers += [search.precondition(), search.turn(keep)]
-        search.advance(numbers[-2] / numbers[-1])
+        numbers += [*search.precondition(), *search.turn([keep])]
+        search.advance([numbers[-2] / numbers[-1]])
     balance = problem.balance(load)
-    return [*numbers, balance.energy, *balance.stress.ravel()], np.from_dlpack(balance.forces)
+    return [*numbers, *balance.energy, *balance.stress.ravel()], np.from_dlpack(balance.forces)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def two_iterations(problem, load):
 )
 def test_each_step_equals_the_plain_one(grid, dtype, lanes, values, monkeypatch):
     monkeypatch.setattr(tuned, "widest_lanes", lambda: lanes)
-    (x,), dims = random_structures(1, grid, phases=len(values)), len(grid)
+    x, dims = random_structures(1, grid, phases=len(values)), len(grid)
     poisson, spacing = np.linspace(0.1, 0.4, len(values)), (1, 2.5, 2)[:dims]
     for one in (
         stiffness_solver(dims, values, poisson, spacing=spacing),

@@ -30,14 +30,14 @@ def computing_on(scheduler: str | None, device: str, source: Source, phases: int
     """Yields the place, in words."""
     with cluster_at(scheduler) as client:
         if client:
-            yield describe_place(client)
+            yield describe_place(client, device)
             return
         processes = 1 if device == "gpu" else _processes_for(source, phases)
         with (
             dask.config.set(scheduler="threads", num_workers=local_cores()),
             helped_by_processes(processes) if processes > 1 else nullcontext(),
         ):
-            yield "the GPU" if device == "gpu" else describe_place(None)
+            yield describe_place(None, device)
 
 
 @contextmanager
@@ -57,10 +57,12 @@ def local_cores() -> int:
     return min([usable_cores(), *batch_cores()])
 
 
-def describe_place(client: Any) -> str:
+def describe_place(client: Any, device: str) -> str:
     if client:
         count = "1 worker" if (workers := len(client.nthreads())) == 1 else f"{workers} workers"
         return f"the cluster at {client.scheduler_info()['address']} ({count})"
+    if device == "gpu":
+        return "the GPU"
     return "1 core" if (cores := local_cores()) == 1 else f"{cores} cores"
 
 

@@ -18,6 +18,7 @@ from mkscale.cli.computing import cluster_at, describe_place, local_cores
 from mkscale.cli.label_outputs import Outputs, report_sizes, report_table
 from mkscale.cli.materials import check_material_options, describe_material, material_of
 from mkscale.cli.outputs import say
+from mkscale.compute.devices import Cuda
 from mkscale.data.opening import open_source
 from mkscale.data.options import Grid, Reading
 from mkscale.data.outside import within_specimen
@@ -35,6 +36,7 @@ from mkscale.quantities import load_cases
 
 def label(given: Namespace) -> int:
     check_material_options(given)
+    gpu = Cuda() if given.device == "gpu" else None
     tiles = _tiles(given)
     outputs = Outputs(given, tiles)
     reading = Reading.of(vars(given) | {"tile": None})
@@ -54,12 +56,12 @@ def label(given: Namespace) -> int:
     campaigns = []
     for source in sources:
         table = LabelTable(outputs.table(source.grid), problem, _inventory(source, phases))
-        campaigns.append(Campaign(table, outputs.fields(source.grid)))
+        campaigns.append(Campaign(table, outputs.fields(source.grid), gpu))
     with cluster_at(given.scheduler) as client, threadpool_limits(1), _terminating_gently():
         for campaign in campaigns:
             campaign.require_memory(client)
         for campaign in campaigns:
-            _run(campaign, client)
+            _run(campaign, client, given.device)
             report_table(campaign.table, outputs.fields(campaign.table.inventory.source.grid))
     if outputs.plot:
         report_sizes([campaign.table for campaign in campaigns], given.output, outputs.plot)
@@ -114,12 +116,12 @@ def _inventory(source: Source, phases: PhaseMap) -> Inventory:
     return inventory
 
 
-def _run(campaign: Campaign, client: Any) -> None:
+def _run(campaign: Campaign, client: Any, device: str) -> None:
     table, left = campaign.table, np.count_nonzero(campaign.wanted)
     if done := len(table.names) - left:
         say("Resumed", f"{done:,} of {len(table.names):,} samples are done already")
     if left:
-        print(f"Solving on {describe_place(client)}...", file=sys.stderr, flush=True)
+        print(f"Solving on {describe_place(client, device)}...", file=sys.stderr, flush=True)
     try:
         campaign.run(client, local_cores())
     except KeyboardInterrupt:

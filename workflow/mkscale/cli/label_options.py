@@ -57,4 +57,4 @@ def add_label(commands: Any) -> None:
     limit = "a sample that needs more iterations is marked as not converged (default: 10000)"
     add("--max-iter", type=values.count, metavar="N", help=limit)
     add_reading(parser, several_tiles=True)
-    add_computing(parser, device=False)
+    add_computing(parser)

@@ -32,11 +32,10 @@ def add_reading(parser: argparse.ArgumentParser, *, several_tiles: bool = False)
     add("--outside", type=values.number_or_nan, metavar="VALUE", help=outside)
 
 
-def add_computing(parser: argparse.ArgumentParser, *, device: bool = True) -> Any:
+def add_computing(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("computing")
     cluster = "a running Dask cluster's address or scheduler file (default: this machine's cores)"
     group.add_argument("--scheduler", metavar="ADDRESS", help=cluster)
-    if device:
-        place = "gpu needs CuPy (default: %(default)s)"
-        group.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help=place)
+    place = "gpu needs CuPy (default: %(default)s)"
+    group.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help=place)
     return group

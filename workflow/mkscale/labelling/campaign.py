@@ -12,6 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from mkscale.compute.base import Device
 from mkscale.errors import MkscaleError
 from mkscale.labelling import cluster, pools
 from mkscale.labelling.batches import Batch, Outcomes, Sample
@@ -24,13 +25,15 @@ _SAVING_SHARE = 0.05  # of the time, which a huge table would otherwise exceed
 _TICK_SECONDS = 0.2
 # A batch is long beside the cost of sending it, and little to lose.
 _BATCH_VOXELS, _BATCH_SAMPLES = 2**15, 16
+# A GPU needs more to keep it busy. Each sample's field is an open file meanwhile.
+_GPU_VOXELS, _GPU_SAMPLES, _GPU_FIELDS = 2**24, 2048, 64
 
 
 class Campaign:
     """Whatever would stop it is raised by `__init__` and `require_memory`, before any work."""
 
-    def __init__(self, table: LabelTable, fields: Path | None) -> None:
-        self.table, self._grid = table, table.inventory.source.grid
+    def __init__(self, table: LabelTable, fields: Path | None, gpu: Device | None = None) -> None:
+        self.table, self._grid, self._gpu = table, table.inventory.source.grid, gpu
         self._files = _field_files(table, fields) if fields else []
         self.wanted = table.pending
         if fields:
@@ -38,10 +41,10 @@ class Campaign:
         solver, fractions = table.problem.solver, table.inventory.fractions
         share = 1 if solver.only_phase is None else fractions[:, solver.only_phase].max()
         self._sample: dict[str, Any] = {"fields": bool(fields), "share": share}
-        self._bytes_each = solver.bytes_needed(self._grid, **self._sample)
+        self._bytes_each = 1 if gpu else solver.bytes_needed(self._grid, **self._sample)
 
     def require_memory(self, client: Any) -> None:
-        if not self.wanted.any():
+        if not self.wanted.any() or self._gpu:  # A GPU says so itself, at its first batch.
             return
         if client:
             cluster.require_cluster_memory(client, self._grid, self._bytes_each)
@@ -55,6 +58,8 @@ class Campaign:
             return
         if client:
             pool: pools.Pool = cluster.Cluster(client, self._bytes_each)
+        elif self._gpu:
+            pool = pools.Threads(1, threads_each=1)
         else:
             pool = pools.local_pool(cores, self._grid, count, self._bytes_each)
         with closing(pool):
@@ -90,15 +95,21 @@ class Campaign:
                     saved, due = solved, start + pause
 
     def _batches(self, pool: pools.Pool, count: int) -> Iterator[Batch]:
-        """They shrink towards the end, so that no core is left idle."""
         samples = (
             Sample(row, structure, self._files[row] if self._files else None)
             for row, structure in self.table.inventory.read(self.wanted)
         )
-        most = min(_BATCH_SAMPLES, _BATCH_VOXELS // math.prod(self._grid))
-        while taken := list(islice(samples, max(1, min(most, count // (2 * pool.capacity()))))):
+        while taken := list(islice(samples, max(1, self._batch_size(pool, count)))):
             count -= len(taken)
-            yield Batch(self.table.problem, taken)
+            yield Batch(self.table.problem, taken, self._gpu)
+
+    def _batch_size(self, pool: pools.Pool, left: int) -> int:
+        voxels = math.prod(self._grid)
+        if self._gpu:
+            most = min(_GPU_FIELDS if self._files else _GPU_SAMPLES, _GPU_VOXELS // voxels)
+            return 1 << max(1, most).bit_length() - 1  # It then splits into the GPU's own batches.
+        # They shrink towards the end, so that no core is left idle.
+        return min(_BATCH_SAMPLES, _BATCH_VOXELS // voxels, left // (2 * pool.capacity()))
 
     def _warn_of_unseen_fields(self) -> None:
         files = zip(self._files, self.table.converged, strict=True)

@@ -47,29 +47,32 @@ class Moments:
         lengths = 2 * math.pi * np.sqrt(sum(one**2 for one in _crossed(frequencies)))
         lengths.flat[0] = 1
         sizes = [np.ravel(counts * lengths**power) for power in SIZES.values()]
-        self._sizes = device.upload(np.stack(sizes))
+        self._sizes = device.upload(np.stack(sizes, dtype=np.float32))
         self._weights = device.upload(counts / np.where(squares > 0, squares, 1) ** 2)
         # A product of four entries of the wave vector has one factor from each axis, which
         # depends only on how many of the four are along that axis.
         along = np.arange(_ORDER + 1)
-        *self._factors, last = (
+        *factors, last = (
             factor[axis, :, None] ** along * factor[axis - 1, :, None] ** (_ORDER - along)
             for axis, factor in enumerate(factors)
         )
+        self._factors = [device.upload(factor) for factor in factors]
         self._last_factor = device.upload(last.astype(np.float32))
 
     def __call__(self, masks: Array) -> np.ndarray:
         """Each mask's moments of the unit wave vector, and then the logarithms of its `SIZES`."""
         device, xp, dims = self._device, self._device.xp, len(self._grid)
-        rows, sizes = [], []
-        for power in xp.unstack(device.power(masks, self._grid)):
-            rows.append((power * self._weights) @ self._last_factor)
-            sizes.append(xp.sum(self._sizes * xp.reshape(power, (-1,)), axis=1))
-        table = device.download(xp.stack(rows))
+        power = device.power(masks, self._grid)
+        sizes = device.download(
+            device.projections(xp.reshape(power, (power.shape[0], -1)), self._sizes)
+        )
+        power *= self._weights
+        table = xp.reshape(power, (-1, power.shape[-1])) @ self._last_factor
+        table = device.cast(xp.reshape(table, (*power.shape[:-1], -1)), np.float64)
         for axis, factor in enumerate(self._factors, 1):
-            table = (table.swapaxes(axis, -1) @ factor).swapaxes(axis, -1)
-        sums = table.reshape(len(table), -1) @ _picking(dims)
-        total, found = sums[:, 0], np.c_[sums[:, 1:], device.download(xp.stack(sizes))]
+            table = xp.moveaxis(xp.tensordot(table, factor, axes=([axis], [0])), -1, axis)
+        sums = device.download(table).reshape(len(sizes), -1) @ _picking(dims)
+        total, found = sums[:, 0], np.c_[sums[:, 1:], sizes]
         has_pattern = total > _LEAST_POWER * math.prod(self._grid)
         found[has_pattern] /= total[has_pattern, None]
         if not has_pattern.all():

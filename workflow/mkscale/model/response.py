@@ -24,6 +24,7 @@ from mkscale.spacing import Sizes
 _RATIOS = {"weak": 1 / 50, "strong": 50}
 # A smaller fall of a bound's logarithm means that it has settled.
 _SETTLED = 1e-4
+_WORK = 2  # A sample takes this many times the memory that its statistics would.
 _MOST_KEPT_VOXELS = 2**19
 _MOST_STEPS = 12  # Rounding grows with each step, and first shows in very dilute samples.
 
@@ -75,17 +76,26 @@ class Response:
 
     def _table(self, samples: Array) -> np.ndarray:
         device, grid = self.device, samples.shape[1:]
-        size = max(device.batch_size(math.prod(grid)), device.batch_multiple(grid, grid))
         with device.working():
+            size = max(
+                device.batch_size(_WORK * math.prod(grid)), device.batch_multiple(grid, grid)
+            )
             is_kept = isinstance(device, Host) and math.prod(grid) <= _MOST_KEPT_VOXELS
+            device.try_first(f"response features in {self.dims}-D", self._of_tiny_samples)
             tools = _kept_tools(self, grid, get_ident()) if is_kept else self.tools(grid)
             rows = []
             for _, batch in device.batches(samples, size):
-                if (highest := int(device.xp.max(batch))) >= self.phases:
+                masks = device.masks(batch, self.described)
+                if (highest := int(device.xp.max(masks.highest))) >= self.phases:
                     raise InputError(unknown_phase(highest, self.phases))
-                parts = [self._of_phase(batch == one, *tools) for one in self.described]
-                rows.append(np.hstack(parts))
+                fractions = device.download(masks.counts).T / math.prod(grid)
+                phases = zip(masks.by_phase.values(), fractions, strict=True)
+                rows.append(np.hstack([self._of_phase(*one, *tools) for one in phases]))
         return np.concatenate(rows)
+
+    def _of_tiny_samples(self, device: Device) -> list[np.ndarray]:
+        tiny = np.random.default_rng(0).integers(0, 2, (2, 6, 5, 7)[: 1 + self.dims], np.uint8)
+        return [Response(self.dims, 2, 2, None, device)._table(tiny)]
 
     def encode(self, samples: Array, phases: int) -> Encoded:
         return Encoded(features := self(samples), self.places(features))
@@ -104,12 +114,11 @@ class Response:
     def _columns(self, features: np.ndarray, *endings: str) -> np.ndarray:
         return features[:, [name.endswith(endings) for name in self.names]]
 
-    def _of_phase(self, masks: Array, moments: Moments, lanczos: Lanczos) -> np.ndarray:
-        device = self.device
-        fractions = device.download(device.count(masks)) / math.prod(masks.shape[1:])
-        with device.timed("fft"):
-            spectral = moments(masks)
-            pairs = np.stack([lanczos(mask) for mask in device.xp.unstack(masks)])
+    def _of_phase(
+        self, masks: Array, fractions: np.ndarray, moments: Moments, lanczos: Lanczos
+    ) -> np.ndarray:
+        with self.device.timed("fft"):
+            spectral, pairs = moments(masks), lanczos(masks)
         # The second moments already hold β₀.
         coefficients = pairs.reshape(*pairs.shape[:2], -1)[..., 1:]
         bounds = [conductivity_bounds(pairs, fractions[:, None], r) for r in _RATIOS.values()]

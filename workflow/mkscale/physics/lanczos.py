@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mkscale.compute.arrays import Array
+from mkscale.compute.arrays import Array, is_on_device
 from mkscale.compute.threads import Team
 from mkscale.physics.conductivity import conductor
-from mkscale.physics.minimize import Search
+from mkscale.physics.minimize import Numbers, Search
 from mkscale.physics.periodic import new_problem
 from mkscale.physics.solver import Steps
 
@@ -25,6 +25,7 @@ _SPAN = 1 - _REST
 _MATERIAL = conductor([_REST, 1])
 # A smaller β is float32's rounding, and means that the steps so far have found all there is.
 _LEAST_START, _LEAST_BETA = 1e-5, 1e-3
+_VANISHING = 1e-25  # Below this, float32's products underflow.
 # What stands for an alpha after that. It is the same for a phase and for its complement.
 _NEUTRAL_ALPHA = 0.5
 
@@ -36,33 +37,45 @@ class Lanczos:
         self._count, self._steps = count, steps
         self._problem: Problem | None = None
 
-    def __call__(self, mask: Array) -> np.ndarray:
-        """Shaped (axis, step, 2), with the pairs β₀, α₁ and β₁, α₂ and so on.
+    def __call__(self, masks: Array) -> np.ndarray:
+        """Shaped (sample, axis, step, 2), with the pairs β₀, α₁ and β₁, α₂ and so on.
 
         Along axis a it starts from Γ(χ eₐ), whose root mean square is β₀.
         """
-        if self._problem:
-            self._problem.take(mask)
-        else:
-            self._problem = new_problem(mask, _MATERIAL, self._steps, np.float32, Team(1))
-        searches = (self._problem.start((0, axis))[0] for axis in range(mask.ndim))
-        return np.stack([self._follow(search, math.prod(mask.shape)) for search in searches])
+        batches = [masks] if is_on_device(masks) else masks[:, None]
+        numbers = np.concatenate([self._iterations(batch) for batch in batches], axis=-1)
+        sizes, curvatures = numbers.transpose(2, 3, 0, 1)
+        # Whatever follows a β that is only rounding is left out below.
+        with np.errstate(all="ignore"):
+            steps, keeps = sizes / curvatures, sizes[..., 1:] / sizes[..., :-1]
+            first = np.sqrt(sizes[..., :1] / math.prod(masks.shape[1:]))
+            betas = np.concatenate([first, np.sqrt(keeps) / steps[..., :-1]], axis=-1) / _SPAN
+            carried = np.concatenate([0 * first, keeps / steps[..., :-1]], axis=-1)
+            alphas = (1 / steps + carried - _REST) / _SPAN
+        least = np.r_[_LEAST_START, np.full(self._count - 1, _LEAST_BETA)]
+        is_real = np.logical_and.accumulate(betas >= least, axis=-1)
+        return np.where(is_real[..., None], np.stack([betas, alphas], -1), [0, _NEUTRAL_ALPHA])
 
-    def _follow(self, search: Search, voxels: int) -> np.ndarray:
-        pairs = np.tile([0, _NEUTRAL_ALPHA], (self._count, 1))
-        size, keep, step = max(search.precondition(), 0), 0.0, 1.0
-        beta = math.sqrt(size / voxels) / _SPAN
-        for index in range(self._count):
-            if beta < (_LEAST_BETA if index else _LEAST_START):
-                break
-            carried, step = keep / step, size / search.turn(keep)
-            pairs[index] = beta, (1 / step + carried - _REST) / _SPAN
-            if index < self._count - 1:
-                search.advance(step)
-                previous, size = size, max(search.precondition(), 0)
-                keep = size / previous
-                beta = math.sqrt(keep) / step / _SPAN
-        return pairs
+    def _iterations(self, masks: Array) -> list[list[tuple[Numbers, Numbers]]]:
+        """For each axis and step, the residuals' sizes and the directions' energies."""
+        if self._problem:
+            self._problem.take(masks)
+        else:
+            self._problem = new_problem(masks, _MATERIAL, self._steps, np.float32, Team(1))
+        return [self._follow(self._problem.start((0, axis))[0]) for axis in range(masks.ndim - 1)]
+
+    def _follow(self, search: Search) -> list[tuple[Numbers, Numbers]]:
+        sizes = search.precondition()
+        found = [(sizes, search.turn([0] * len(sizes)))]
+        for _ in range(self._count - 1):
+            search.advance(_ratios(*found[-1]))
+            previous, sizes = sizes, search.precondition()
+            found.append((sizes, search.turn(_ratios(sizes, previous))))
+        return found
+
+
+def _ratios(above: Numbers, below: Numbers) -> Numbers:
+    return [a / b if min(a, b) > _VANISHING else 0 for a, b in zip(above, below, strict=True)]
 
 
 def conductivity_bounds(pairs: np.ndarray, fractions: np.ndarray, ratio: float) -> np.ndarray:

@@ -38,8 +38,8 @@ class Material:
 
 
 class Balance(NamedTuple):
-    """What a displacement causes under a load."""
+    """What the displacements of a batch of samples cause under a load."""
 
-    energy: float  # stress times strain, summed over the voxels
-    stress: np.ndarray  # likewise summed, and shaped (component, axis)
+    energy: np.ndarray  # stress times strain, summed over the voxels
+    stress: np.ndarray  # likewise summed, and shaped (sample, component, axis)
     forces: Array  # on the corners; they vanish for the exact solution

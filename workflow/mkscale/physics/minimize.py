@@ -1,100 +1,139 @@
-"""Preconditioned conjugate gradients that stop on a bound for the energy's error."""
+"""Preconditioned conjugate gradients that stop on a bound for the energy's error.
+
+A search holds a batch of samples. Their vectors move together, and each has its own numbers.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
-
-import numpy as np
 
 from mkscale.compute.arrays import Array
 from mkscale.compute.base import namespace_of
+from mkscale.compute.fields import Pointwise, as_fields, dots
 from mkscale.errors import ConvergenceError
 
 Operator = Callable[[Array], Array]
+Numbers = Sequence[float]  # one for each sample
 
 
 class Search(Protocol):
     """The vectors of one solve, and the three things that an iteration does to them."""
 
-    def precondition(self) -> float:
+    def precondition(self) -> Numbers:
         """Precondition the residual, and give its product with the residual."""
 
-    def turn(self, keep: float) -> float:
+    def turn(self, keep: Numbers) -> Numbers:
         """Make that, plus `keep` times the old direction, the direction. Give its energy."""
 
-    def advance(self, step: float) -> None:
+    def advance(self, step: Numbers) -> None:
         """Move the solution along the direction, and update the residual."""
 
 
-def minimize_energy(
-    search: Search,
-    *,
-    energy: float,
-    lowest_eigenvalue: float,
-    tol: float,
-    max_iter: int,
-    negligible: float = 0,
-    give_up_below: float = -math.inf,
-    progress: Callable[[float], object] = lambda _: None,
-) -> float:
-    """The least `energy - 2 u·load + u·operator(u)`, to `tol`. The search is left at that u.
+@dataclass(kw_only=True)
+class Descent:
+    """One sample's way to the least `energy - 2 u·load + u·operator(u)`, to `tol`.
 
     `lowest_eigenvalue` is a lower bound for the preconditioned operator. With it, Gauss-Radau
     quadrature bounds the remaining error from above, so `tol` is a guarantee and no estimate.
-    A minimum below `negligible` is found only to `tol` of that. The search ends early, with
-    no bound, if the energy falls under `give_up_below`.
+    A minimum below `negligible` is found only to `tol` of that.
     """
-    floor = 0.99 * lowest_eigenvalue  # The recurrence is unstable at the eigenvalue itself.
-    size, radau, keep = search.precondition(), 1 / floor, 0.0
-    first_bound = radau * size
-    for iteration in range(max_iter + 1):
-        bound, allowed = radau * size, tol / (1 + tol) * max(energy, negligible)
+
+    energy: float
+    lowest_eigenvalue: float
+    tol: float
+    max_iter: int
+    negligible: float = 0
+    progress: Callable[[float], object] = lambda _: None
+    is_over: bool = False
+    failure: ConvergenceError | None = None
+
+    def begin(self, size: float) -> None:
+        """`size` is from `precondition`, here and below."""
+        self._floor = (
+            0.99 * self.lowest_eigenvalue
+        )  # The recurrence is unstable at the value itself.
+        self._size, self._radau, self._iteration, self.keep = size, 1 / self._floor, 0, 0.0
+        self._first_bound = self._radau * size
+        self._judge()
+
+    def step(self, curvature: float) -> float:
+        """It is 0 once the descent is over, so that the solution stays."""
+        if not (self.is_over or curvature > 0):
+            self._fail()
+        self._step = 0 if self.is_over else self._size / curvature
+        return self._step
+
+    def go_on(self, size: float) -> None:
+        if self.is_over:
+            return
+        self.energy -= self._step * self._size
+        self.keep, slack, floor = size / self._size, self._radau - self._step, self._floor
+        self._radau = slack / (floor * slack + self.keep) if slack > 0 else 1 / floor
+        self._size, self._iteration = size, self._iteration + 1
+        self._judge()
+
+    def _judge(self) -> None:
+        bound, first = self._radau * self._size, self._first_bound
+        allowed = self.tol / (1 + self.tol) * max(self.energy, self.negligible)
         if bound <= allowed:
-            progress(1)
-            return energy
-        if energy < give_up_below:
-            return energy
-        if iteration == max_iter or not (allowed > 0 and (curvature := search.turn(keep)) > 0):
-            break
-        # The bound falls by about the same factor in each iteration.
-        if bound < first_bound:
-            progress(math.log(first_bound / bound) / math.log(first_bound / allowed))
-        search.advance(step := size / curvature)
-        energy -= step * size
-        previous, size = size, search.precondition()
-        keep, slack = size / previous, radau - step
-        radau = slack / (floor * slack + keep) if slack > 0 else 1 / floor
-    raise ConvergenceError(
-        f"The solver did not converge to {tol:g} in {iteration} iterations: the error may still "
-        f"be {bound / max(energy, negligible, 1e-300):.1e}. "
-        "Lower the contrast between the phases, or raise `max_iter` or `tol`."
-    )
+            self.is_over, self.keep = True, 0
+            self.progress(1)
+        elif self._iteration == self.max_iter or not allowed > 0:
+            self._fail()
+        elif bound < first:  # The bound falls by about the same factor in each iteration.
+            self.progress(math.log(first / bound) / math.log(first / allowed))
+
+    def _fail(self) -> None:
+        error = self._radau * self._size / max(self.energy, self.negligible, 1e-300)
+        self.is_over, self.keep = True, 0
+        self.failure = ConvergenceError(
+            f"The solver did not converge to {self.tol:g} in {self._iteration} iterations: the "
+            f"error may still be {error:.1e}. "
+            "Lower the contrast between the phases, or raise `max_iter` or `tol`."
+        )
+
+
+def minimize_energies(
+    search: Search, descents: Sequence[Descent], least: Numbers | None = None
+) -> bool:
+    """It leaves the search at the minima, or gives False at an energy under its `least`."""
+    for descent, size in zip(descents, search.precondition(), strict=True):
+        descent.begin(size)
+    while not all(descent.is_over for descent in descents):
+        curvatures = search.turn([descent.keep for descent in descents])
+        search.advance(list(map(Descent.step, descents, curvatures)))
+        for descent, size in zip(descents, search.precondition(), strict=True):
+            descent.go_on(size)
+        if least and any(one.energy < own for one, own in zip(descents, least, strict=True)):
+            return False
+    return True
+
+
+@Pointwise
+def _plus(one: Sequence[Array], other: Sequence[Array], factor: Sequence[Array]) -> list[Array]:
+    return [a + factor[0] * b for a, b in zip(one, other, strict=True)]
 
 
 class PlainSearch:
-    """A search in any library of the array API standard."""
+    """A search in any library of the array API standard, on arrays of `fields`."""
 
     def __init__(self, operator: Operator, preconditioner: Operator, load: Array) -> None:
         self._operator, self._preconditioner = operator, preconditioner
         self._residual = load
         self._direction = self.solution = namespace_of(load).zeros_like(load)
 
-    def precondition(self) -> float:
+    def precondition(self) -> Numbers:
         self._improved = self._preconditioner(self._residual)
-        return dot(self._residual, self._improved)
+        return dots(self._residual, self._improved)
 
-    def turn(self, keep: float) -> float:
-        self._direction = self._improved + keep * self._direction
+    def turn(self, keep: Numbers) -> Numbers:
+        factor = as_fields([[one] for one in keep], self.solution)
+        self._direction = _plus(self._improved, self._direction, factor)
         self._response = self._operator(self._direction)
-        return dot(self._direction, self._response)
+        return dots(self._direction, self._response)
 
-    def advance(self, step: float) -> None:
-        self.solution = self.solution + step * self._direction
-        self._residual = self._residual - step * self._response
-
-
-def dot(one: Array, other: Array) -> float:
-    """It avoids BLAS, whose threads would fight with Dask's."""
-    if (xp := namespace_of(one)) is np:  # This makes no array of the products.
-        return float(np.einsum("...i,...i", one, other).sum(dtype=np.float64))
-    return float(xp.sum(one * other, dtype=xp.float64))
+    def advance(self, step: Numbers) -> None:
+        factor = as_fields([[one] for one in step], self.solution)
+        self.solution = _plus(self.solution, self._direction, factor)
+        self._residual = _plus(self._residual, self._response, -factor)

@@ -1,23 +1,23 @@
 """An effective tensor of a periodic structure, from one solve for each load case."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mkscale.compute import kernels
-from mkscale.compute.arrays import Array, is_on_device
-from mkscale.compute.base import Grid
+from mkscale.compute.arrays import Array, is_on_device, to_host
+from mkscale.compute.base import Grid, namespace_of
 from mkscale.compute.threads import Team
-from mkscale.errors import InputError
+from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics.material import Balance, Load, Material
-from mkscale.physics.minimize import minimize_energy
+from mkscale.physics.minimize import Descent, minimize_energies
 from mkscale.physics.plain import PlainProblem
-from mkscale.physics.shelf import IN_MEMORY_BYTES, Shelf
-from mkscale.physics.solver import Solver, Steps, Watcher
+from mkscale.physics.shelf import IN_MEMORY_BYTES, DeviceShelf, Shelf
+from mkscale.physics.solver import Outcome, Solver, Steps, Watcher
 
 if TYPE_CHECKING:
     from mkscale.physics.tuned import TunedProblem
@@ -57,78 +57,114 @@ class PeriodicSolver(Solver):
 
     def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
         """The counts of plain arrays are rounded up from traced peaks."""
-        size = 4 if self._starts_in_float32 and not self.material.has_voids else 8
-        components, voxels = self.material.components, math.prod(grid)
+        size, components, voxels = self._value_size, self.material.components, math.prod(grid)
         shelved = (len(self.loads) - 1) * components * size * voxels
         # One component at a time is copied to the shelf or from it.
         kept = min(shelved, IN_MEMORY_BYTES) + size * voxels if shelved else 0
         if not _is_tuned(grid, self.material):
-            return kept + (12 * components + 10) * size * voxels
+            return kept + self._plain_bytes * voxels
         from mkscale.physics.tuned import bytes_held
 
         for_fields = (6 * components + 2) * size * voxels if fields else 0
         return kept + bytes_held(grid, components, size) + for_fields
 
-    def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
-        self.require_phases(int(structure.max()) + 1)
-        with closing(Shelf()) as earlier:
-            tensor = self._energies(structure, watcher, team, earlier)
-        carries = tensor.diagonal() > 0
-        return np.where(np.outer(carries, carries), tensor * self.material.unit / structure.size, 0)
+    @property
+    def batch_bytes(self) -> int:
+        return self._plain_bytes + len(self.loads) * self.material.components * self._value_size
+
+    @property
+    def subject(self) -> str:
+        return "conductivity" if self.material.components == 1 else "stiffness"
+
+    def _for_trial(self) -> tuple[Solver, tuple[int, int]]:
+        constants = np.tile([1.0, 2.0], (len(self.material.constants), 1))
+        mild = replace(self.material, constants=constants, coupling=0.5, softest=0.1, contrast=10)
+        return replace(self, material=mild, steps=None, tol=1e-4, max_iter=1000), (0, 1)
+
+    @property
+    def _plain_bytes(self) -> int:
+        return (14 * self.material.components + 10) * self._value_size
+
+    @property
+    def _value_size(self) -> int:
+        return 4 if self._starts_in_float32 and not self.material.has_voids else 8
+
+    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Outcome]:
+        self.require_phases(int(namespace_of(structures).max(structures)) + 1)
+        failures: dict[int, ConvergenceError] = {}
+        with closing(DeviceShelf() if is_on_device(structures) else Shelf()) as earlier:
+            tensors = self._energies(structures, watchers, team, earlier, failures)
+        carries = tensors.diagonal(axis1=1, axis2=2) > 0
+        tensors *= self.material.unit / math.prod(structures.shape[1:])
+        tensors = np.where(carries[:, None] & carries[..., None], tensors, 0)
+        return [failures.get(sample, tensor) for sample, tensor in enumerate(tensors)]
 
     def _energies(
-        self, structure: np.ndarray, watcher: Watcher, team: Team, earlier: Shelf
+        self,
+        structures: Array,
+        watchers: Sequence[Watcher],
+        team: Team,
+        earlier: Shelf | DeviceShelf,
+        failures: dict[int, ConvergenceError],
     ) -> np.ndarray:
-        """The mutual energy of each pair of load cases, summed over the voxels."""
+        """The mutual energy of each pair of load cases, summed over each sample's voxels."""
         dtype = np.float32 if self._starts_in_float32 else np.float64
-        problem = new_problem(structure, self.material, self.steps, dtype, team)
-        tensor = np.zeros((len(self.loads),) * 2)
-        for case, load in enumerate(self.loads):
-            progress = watcher.progress_of(case, len(self.loads))
-            while not (balance := self._settle(problem, load, progress)):
+        problem = new_problem(structures, self.material, self.steps, dtype, team)
+        tensors = np.zeros((len(watchers), len(self.loads), len(self.loads)))
+        for case in range(len(self.loads)):
+            while not (balance := self._settle(problem, case, watchers, failures)):
                 del problem  # There may be no room for both.
-                problem = new_problem(structure, self.material, self.steps, np.float64, team)
-            tensor[case, case] = balance.energy
+                problem = new_problem(structures, self.material, self.steps, np.float64, team)
+            if len(failures) == len(watchers):
+                break
+            tensors[:, case, case] = balance.energy
             for other, work in enumerate(earlier.work_of(balance.forces)):
                 # The mean stress has an error of first order, which the forces' work cancels.
-                tensor[case, other] = tensor[other, case] = balance.stress[self.loads[other]] + work
-            if watcher.field:
-                watcher.field(case, self._field(structure, problem.solution, load))
+                entry = balance.stress[:, *self.loads[other]] + work
+                tensors[:, case, other] = tensors[:, other, case] = entry
+            if any(watcher.field for watcher in watchers):
+                self._tell_fields(structures, problem.solution, case, watchers)
             if case < len(self.loads) - 1:
                 earlier.add(problem.solution)
             del balance  # It holds on to the problem's vectors.
-        return tensor
+        return tensors
 
     def _settle(
         self,
         problem: "Problem",
-        load: Load,
-        progress: Callable[[float], object],
+        case: int,
+        watchers: Sequence[Watcher],
+        failures: dict[int, ConvergenceError],
     ) -> Balance | None:
-        """The solution's balance, or None if the structure proves too soft for float32."""
-        search, at_rest = problem.start(load)
-        lowest, too_soft = self.material.softest, -math.inf
-        # No arrangement of the phases is softer than this.
-        negligible = at_rest / (2 * self.material.contrast)
+        """The solutions' balance, or None if a structure proves too soft for float32."""
+        search, at_rest = problem.start(self.loads[case])
+        lowest, too_soft = self.material.softest, None
+        # No arrangement of the phases is softer than this share of the energy at rest.
+        negligible = 1 / (2 * self.material.contrast)
         if self.material.has_voids:
-            lowest *= min(_SLOWEST_MODE, 1 / problem.solution[0].size)
-            negligible = _NEGLIGIBLE * at_rest
-            if problem.solution.dtype == np.float32:
-                too_soft = self._softest_in_float32 * at_rest
-        energy = minimize_energy(
-            search,
-            energy=at_rest * (1 - _DRIFT),
-            lowest_eigenvalue=lowest,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            negligible=negligible,
-            give_up_below=too_soft,
-            progress=progress,
-        )
-        if energy < too_soft:
+            lowest *= min(_SLOWEST_MODE, 1 / math.prod(problem.solution.shape[2:]))
+            negligible = _NEGLIGIBLE
+            if _is_float32(problem.solution):
+                too_soft = [self._softest_in_float32 * energy for energy in at_rest]
+        descents = [
+            Descent(
+                energy=energy * (1 - _DRIFT),
+                lowest_eigenvalue=lowest,
+                tol=self.tol,
+                max_iter=0 if sample in failures else self.max_iter,
+                negligible=negligible * energy,
+                progress=watcher.progress_of(case, len(self.loads)),
+            )
+            for sample, (energy, watcher) in enumerate(zip(at_rest, watchers, strict=True))
+        ]
+        if not minimize_energies(search, descents, too_soft):
             return None
-        balance = problem.balance(load)
-        return balance if balance.energy > self.tol * negligible else balance._replace(energy=0)
+        for sample, descent in enumerate(descents):
+            if descent.failure:
+                failures.setdefault(sample, descent.failure)
+        balance = problem.balance(self.loads[case])
+        balance.energy[balance.energy <= self.tol * negligible * np.array(at_rest)] = 0
+        return balance
 
     @property
     def _softest_in_float32(self) -> float:
@@ -141,23 +177,36 @@ class PeriodicSolver(Solver):
             return self._softest_in_float32 < 0.25  # Few would finish beyond that.
         return self.material.contrast <= _FLOAT32_CONTRAST and self.tol >= 1e-5
 
-    def _field(self, structure: np.ndarray, solution: np.ndarray, load: Load) -> np.ndarray:
-        problem = PlainProblem(structure, self.material, self.steps, solution.dtype.type)
-        stress = problem.stress(solution, load)
-        field = np.stack([stress[row][axis] for row, axis in self.field_entries], dtype=np.float32)
-        field *= self.material.unit
-        return field
+    def _tell_fields(
+        self, structures: Array, solution: Array, case: int, watchers: Sequence[Watcher]
+    ) -> None:
+        dtype, dims = np.float32 if _is_float32(solution) else np.float64, structures.ndim - 1
+        problem = PlainProblem(structures, self.material, self.steps, dtype)
+        stresses = to_host(problem.stress(solution, self.loads[case]))
+        for watcher, stress in zip(watchers, stresses, strict=True):
+            entries = [stress[row * dims + axis] for row, axis in self.field_entries]
+            field = np.stack(entries, dtype=np.float32)
+            field *= self.material.unit
+            if watcher.field:
+                watcher.field(case, field)
 
 
 def new_problem(
-    structure: Array, material: Material, steps: Steps, dtype: type, team: Team
+    structures: Array, material: Material, steps: Steps, dtype: type, team: Team
 ) -> "Problem":
-    """In compiled kernels where they pay, and otherwise in the structure's own library."""
-    if is_on_device(structure) or not _is_tuned(structure.shape, material):
-        return PlainProblem(structure, material, steps, dtype)
+    """In compiled kernels where they pay, and otherwise in the structures' own library.
+
+    On the CPU, there must be only one structure.
+    """
+    if is_on_device(structures) or not _is_tuned(structures.shape[1:], material):
+        return PlainProblem(structures, material, steps, dtype)
     from mkscale.physics.tuned import TunedProblem
 
-    return TunedProblem(structure, material, steps, dtype, team)
+    return TunedProblem(structures, material, steps, dtype, team)
+
+
+def _is_float32(values: Array) -> bool:
+    return values.dtype == namespace_of(values).float32
 
 
 def _is_tuned(grid: Grid, material: Material) -> bool:

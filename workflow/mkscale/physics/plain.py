@@ -1,113 +1,159 @@
 """The periodic problem in plain array code, for any library of the array API standard.
 
-It is the reference for `tuned.py`, and takes its place where compiling is not possible or no gain.
+It solves a batch of structures on a GPU. On the CPU it is the reference for `tuned.py`, and takes
+its place where compiling is not possible or no gain.
 """
 
 import math
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import scipy  # It loads `fft` on first use, which most jobs never make.
 
-from mkscale.compute.arrays import Array, placed_like
+from mkscale.compute.arrays import Array, is_cupy, placed_like
 from mkscale.compute.base import Grid, namespace_of
+from mkscale.compute.fields import Pointwise, as_fields, sums
 from mkscale.physics import willot
-from mkscale.physics.material import Balance, Load, Material, Rows
-from mkscale.physics.minimize import PlainSearch, dot
+from mkscale.physics.material import Balance, Law, Load, Material, Rows
+from mkscale.physics.minimize import Numbers, PlainSearch
 from mkscale.physics.solver import Steps
+
+Fields = Sequence[Array]
 
 
 class PlainProblem:
-    """One structure. Displacements and forces are shaped (component, *grid)."""
+    """Displacements and forces are shaped (sample, component, *grid)."""
 
-    def __init__(self, structure: Array, material: Material, steps: Steps, dtype: type) -> None:
-        self._xp = namespace_of(structure)
+    def __init__(self, structures: Array, material: Material, steps: Steps, dtype: type) -> None:
+        self._xp, self._dims = namespace_of(structures), structures.ndim - 1
         self._material, self._steps, self._dtype = material, steps, dtype
-        self.take(structure)
+        self._operators = _operators(material.law, self._dims, steps)
+        self.take(structures)
 
-    def take(self, structure: Array) -> None:
-        """Go on to another structure of the same grid, which saves the set-up."""
+    def take(self, structures: Array) -> None:
+        """Go on to other structures of the same grid, which saves the set-up."""
         xp = self._xp
-        phases = xp.reshape(xp.astype(structure, xp.int32), (-1,))
-        self._constants = [
-            xp.reshape(xp.take(placed_like(values, structure), phases), structure.shape)
-            for values in self._material.constants.astype(self._dtype)
-        ]
+        table: np.ndarray = self._material.constants.astype(self._dtype)
+        phases = xp.reshape(xp.astype(structures, xp.int32), (-1,))
+        constants = [xp.take(placed_like(values, structures), phases) for values in table]
+        self._constants = xp.stack([xp.reshape(one, structures.shape) for one in constants], axis=1)
 
     @property
     def solution(self) -> Array:
         return self._search.solution
 
-    def start(self, load: Load) -> tuple[PlainSearch, float]:
-        """A search for the displacement under that load, and the energy that it starts from."""
-        xp, like = self._xp, self._constants[0]
-        at_rest = self._balance(xp.stack([xp.zeros_like(like)] * self._material.components), load)
+    def start(self, load: Load) -> tuple[PlainSearch, Numbers]:
+        """A search for the displacements under that load, and the energies that it starts from."""
+        xp, like = self._xp, self._constants
+        shape = (like.shape[0], self._material.components, *like.shape[2:])
+        at_rest = self._balance(xp.zeros(shape, dtype=like.dtype, device=like.device), load)
         self._search = PlainSearch(self._response, self._green, -at_rest.forces)
-        return self._search, at_rest.energy
+        return self._search, at_rest.energy.tolist()
 
     def balance(self, load: Load) -> Balance:
         """What the search's solution causes."""
         return self._balance(self.solution, load)
 
-    def stress(self, displacement: Array, load: Load | None) -> Rows:
-        return self._material.law(self._constants, self._gradient(displacement, load))
+    def stress(self, displacement: Array, load: Load) -> Array:
+        """Its fields are ordered by component, and then by axis."""
+        return self._operators.stress(displacement, self._constants, self._mean_gradient(load))
 
     @cached_property
     def _green(self) -> "Green":
-        like = self._constants[0]
-        return Green(like.shape, self._steps, self._material.coupling, like)
+        like = self._constants
+        return Green(like.shape[2:], self._steps, self._material.coupling, like)
 
     def _balance(self, displacement: Array, load: Load) -> Balance:
-        xp, gradient = self._xp, self._gradient(displacement, load)
-        stress = self._material.law(self._constants, gradient)
-        rows = zip(stress, gradient, strict=True)
-        energy = sum(dot(*pair) for row in rows for pair in zip(*row, strict=True))
-        sums = [[float(xp.sum(entry, dtype=xp.float64)) for entry in row] for row in stress]
-        return Balance(energy, np.array(sums), self._forces(stress))
+        given = displacement, self._constants, self._mean_gradient(load)
+        totals = sums(self._operators.energy_and_stress(*given), kept_axes=2)
+        stress = totals[:, 1:].reshape(len(totals), -1, self._dims)
+        return Balance(totals[:, 0], stress, self._operators.forces(*given))
 
     def _response(self, displacement: Array) -> Array:
-        return self._forces(self.stress(displacement, None))
+        return self._operators.forces(displacement, self._constants)
 
-    def _gradient(self, displacement: Array, load: Load | None) -> Rows:
-        rows = [willot.gradient(part, self._steps) for part in self._xp.unstack(displacement)]
-        if load:
-            rows[load[0]][load[1]] += 1
-        return rows
+    def _mean_gradient(self, load: Load) -> Array:
+        gradient = np.zeros((self._material.components, self._dims))
+        gradient[load] = 1
+        return as_fields([gradient.ravel().tolist()], self._constants)
 
-    def _forces(self, stress: Rows) -> Array:
-        return self._xp.stack([willot.gradient_transposed(row, self._steps) for row in stress])
+
+class _Operators:
+    """Each takes a displacement, the constants, and perhaps a mean gradient to add."""
+
+    def __init__(self, law: Law, dims: int, steps: Steps) -> None:
+        def gradient_and_stress(
+            displacement: Fields, constants: Fields, mean: Fields = ()
+        ) -> tuple[Rows, Rows]:
+            rows = [willot.gradient(part, dims, steps) for part in displacement]
+            for index, slope in enumerate(mean):
+                rows[index // dims][index % dims] += slope
+            return rows, law(constants, rows)
+
+        def stress(*given: Fields) -> Fields:
+            return list(chain(*gradient_and_stress(*given)[1]))
+
+        def energy_and_stress(*given: Fields) -> Fields:
+            gradient, stress = (list(chain(*rows)) for rows in gradient_and_stress(*given))
+            return [sum(a * b for a, b in zip(gradient, stress, strict=True)), *stress]
+
+        def forces(*given: Fields) -> Fields:
+            rows = gradient_and_stress(*given)[1]
+            return [willot.gradient_transposed(row, steps) for row in rows]
+
+        self.stress, self.forces = Pointwise(stress), Pointwise(forces)
+        self.energy_and_stress = Pointwise(energy_and_stress)
+
+
+_operators = lru_cache(maxsize=8)(_Operators)  # They keep their kernels.
 
 
 class Green:
     """From forces to displacements in the reference material, by FFT."""
 
     def __init__(self, grid: Grid, steps: Steps, coupling: float, like: Array) -> None:
-        """It works on arrays of the same library, device and type as `like`."""
-        xp = self._xp = namespace_of(like)
-        self._fft: Any = scipy.fft if xp is np else xp.fft
-        self._grid, self._coupling = grid, coupling
+        """It works on arrays of fields of the same library, device and type as `like`."""
+        xp = namespace_of(like)
+        self._fft, self._grid = _fft_for(like), tuple(grid)
         factors = willot.wave_factors(grid, steps)
         factors[-1] = factors[-1][:, : grid[-1] // 2 + 1]
-        self._waves = [
+        waves = [
             math.prod(xp.astype(placed_like(factor, like), like.dtype) for factor in np.ix_(*own))
             for own in zip(*factors, strict=True)
         ]
-        squares: Array = sum(wave * wave for wave in self._waves)
+        self._waves = xp.stack(waves)[None, ...]
+        squares = xp.sum(self._waves * self._waves, axis=1, keepdims=True)
         # Modes that cause no strain stay at rest.
         self._compliance = 1 / xp.where(squares > 0, squares, math.inf)
+        self._coupling = as_fields([[coupling]], self._waves)
 
     def __call__(self, forces: Array) -> Array:
-        spectra = [self._fft.rfftn(force) for force in self._xp.unstack(forces)]
-        spectra = yielding(spectra, self._waves, self._compliance, self._coupling)
-        axes = range(len(self._grid))
-        return self._xp.stack([self._fft.irfftn(one, s=self._grid, axes=axes) for one in spectra])
+        axes = tuple(range(2, forces.ndim))
+        spectra = self._fft.rfftn(forces, axes=axes)
+        spectra = _yielding(spectra, self._waves, self._compliance, self._coupling)
+        return self._fft.irfftn(spectra, s=self._grid, axes=axes)
 
 
-def yielding(forces: list[Any], wave: list[Any], compliance: Any, coupling: Any) -> list[Any]:
+def _fft_for(values: Array) -> Any:
+    if is_cupy(values):
+        import cupy
+
+        return cupy.fft  # array-api-compat's would copy each result.
+    return scipy.fft if (xp := namespace_of(values)) is np else xp.fft
+
+
+def yielding(forces: Fields, wave: Fields, compliance: Any, coupling: Any) -> list[Any]:
     """The reference material's response to one wave of forces, where `compliance` is 1/|wave|²."""
     if len(forces) == 1:
         return [forces[0] * compliance]
     first, *rest = (force * part for force, part in zip(forces, wave, strict=True))
     along = sum(rest, first) * (compliance * coupling)
     return [(force - along * part) * compliance for force, part in zip(forces, wave, strict=True)]
+
+
+@Pointwise
+def _yielding(forces: Fields, wave: Fields, compliance: Fields, coupling: Fields) -> Fields:
+    return yielding(forces, wave, compliance[0], coupling[0])

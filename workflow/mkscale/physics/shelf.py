@@ -4,30 +4,51 @@ from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
-from mkscale.physics.minimize import dot
+from mkscale.compute.arrays import Array
+from mkscale.compute.fields import dots
 
 IN_MEMORY_BYTES = 2**26
 
 
 class Shelf:
-    """Large ones go to a temporary file, so that a tensor takes no more memory than one entry."""
+    """One sample's. Large ones go to a file, so a tensor takes no more memory than one entry."""
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
         self._types: list[np.dtype] = []
 
     def add(self, solution: np.ndarray) -> None:
-        for component in solution:
+        for component in solution[0]:
             self._file.write(np.ascontiguousarray(component).data)
         self._types.append(solution.dtype)
 
-    def work_of(self, forces: np.ndarray) -> list[float]:
+    def work_of(self, forces: np.ndarray) -> list[list[float]]:
         """The product of these forces with each solution. It leaves the file at its end."""
         self._file.seek(0)
-        return [sum(dot(self._next(one, dtype), one) for one in forces) for dtype in self._types]
+        components = np.unstack(forces, axis=1)
+        return [
+            [sum(dots(self._next(one, dtype), one)[0] for one in components)]
+            for dtype in self._types
+        ]
 
     def _next(self, like: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return np.frombuffer(self._file.read(like.size * dtype.itemsize), dtype).reshape(like.shape)
 
     def close(self) -> None:
         self._file.close()
+
+
+class DeviceShelf:
+    """For a batch, which is sized so that its device has room for them."""
+
+    def __init__(self) -> None:
+        self._solutions: list[Array] = []
+
+    def add(self, solution: Array) -> None:
+        self._solutions.append(solution)
+
+    def work_of(self, forces: Array) -> list[list[float]]:
+        return [dots(solution, forces) for solution in self._solutions]
+
+    def close(self) -> None:
+        self._solutions.clear()

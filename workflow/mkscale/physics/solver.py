@@ -4,25 +4,28 @@ import math
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, check_phase_indices, to_host
-from mkscale.compute.base import Grid
+from mkscale.compute.arrays import Array, check_phase_indices, is_on_device
+from mkscale.compute.base import Device, Grid
 from mkscale.compute.cores import default_threads
+from mkscale.compute.devices import device_for
 from mkscale.compute.memory import free_memory
 from mkscale.compute.threads import Team
-from mkscale.errors import InputError
+from mkscale.errors import ConvergenceError, InputError
 
 Steps = tuple[float, ...] | None  # a voxel's sides, of which the shortest is 1; None for a cube
+Outcome = np.ndarray | ConvergenceError  # of one sample
 
 # From here on a sample keeps all cores busy, so such samples take turns.
 LARGE_VOXELS = 2**20
 _all_cores = threading.Lock()
 _UNCHECKED_BYTES = 2**27  # Asking for the free memory would take longer than a small sample.
+_FEATURE_BYTES = 40  # A device sizes its batches for this much work on each voxel.
 
 
 def _renew_lock() -> None:
@@ -57,8 +60,32 @@ class Solver(ABC):
     max_iter: int
 
     def __call__(self, structures: Array) -> np.ndarray:
-        """The solvers run on the CPU, wherever the block is."""
-        return np.stack([self.solve(structure) for structure in to_host(structures)])
+        """The results, in NumPy, of solving where the structures are."""
+        if not is_on_device(structures):
+            return np.stack([self.solve(structure) for structure in structures])
+        return np.stack(list(map(result_of, self.solve_on(device_for(structures), structures))))
+
+    def solve_on(
+        self, device: Device, structures: Array, watchers: Sequence[Watcher] | None = None
+    ) -> list[Outcome]:
+        """In batches, on a device other than the host."""
+        watchers, outcomes = watchers or [Watcher()] * structures.shape[0], []
+        voxels = math.prod(structures.shape[1:])
+        with device.working():
+            self._try_first(device, structures.ndim - 1)
+            size = device.batch_size(voxels * self.batch_bytes // _FEATURE_BYTES)
+            for rows, batch in device.batches(structures, size):
+                outcomes += self._solve(batch, watchers[rows], Team(1))
+        return outcomes
+
+    def _try_first(self, device: Device, dims: int) -> None:
+        solver, phases = self._for_trial()
+        tiny = np.where(np.random.default_rng(0).random((2, 6, 5, 7)[: 1 + dims]) < 0.7, *phases)
+
+        def work(device: Device) -> list[np.ndarray]:
+            return [solver(device.upload(tiny.astype(np.uint8)))]
+
+        device.try_first(f"{self.subject} in {dims}-D", work)
 
     def solve(
         self, structure: np.ndarray, watcher: Watcher | None = None, threads: int | None = None
@@ -70,7 +97,7 @@ class Solver(ABC):
             share = 1 if self.only_phase is None else np.mean(structure == self.only_phase)
             self.require_memory(structure.shape, fields=bool(watcher.field), share=float(share))
             check_phase_indices(structure)
-            return self._solve(structure, watcher, team)
+            return result_of(*self._solve(structure[None], [watcher], team))
 
     @property
     def only_phase(self) -> int | None:
@@ -93,5 +120,26 @@ class Solver(ABC):
         `share` is the volume fraction of the `only_phase`.
         """
 
+    @property
     @abstractmethod
-    def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray: ...
+    def batch_bytes(self) -> int:
+        """The same for each voxel of a batch on a device."""
+
+    @property
+    @abstractmethod
+    def subject(self) -> str:
+        """The property, for messages."""
+
+    @abstractmethod
+    def _for_trial(self) -> tuple["Solver", tuple[int, int]]:
+        """A solver of this kind that is sure to converge, and two phases for it."""
+
+    @abstractmethod
+    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Outcome]:
+        """On the host, the batch has one sample."""
+
+
+def result_of(outcome: Outcome) -> np.ndarray:
+    if isinstance(outcome, ConvergenceError):
+        raise outcome
+    return outcome

@@ -2,20 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from mkscale.compute import kernels
-from mkscale.compute.arrays import Array, as_structures, map_samples, to_host, warn_of_lone_cube
+from mkscale.compute.arrays import (
+    Array,
+    as_structures,
+    is_on_device,
+    map_samples,
+    placed_like,
+    to_host,
+    warn_of_lone_cube,
+)
 from mkscale.compute.base import Grid
 from mkscale.compute.threads import Team
-from mkscale.errors import InputError, require_whole
+from mkscale.errors import ConvergenceError, InputError, require_whole
 from mkscale.physics import checks
 from mkscale.physics.pores import plain, tuned
 from mkscale.physics.pores.paths import crossing_pores
-from mkscale.physics.solver import Solver, Watcher
+from mkscale.physics.solver import Outcome, Solver, Watcher
 from mkscale.spacing import Sizes
 
 _STORED_VALUE = 32  # From here on, a number looks like a grey level and not like a phase index.
@@ -67,49 +75,83 @@ class TortuositySolver(Solver):
         per_pore = 210 if self.steps else 145
         per_voxel = share * per_pore if kernels.are_usable() else 210
         if fields:
-            per_voxel += 70 - 55 * share  # They are made once most of the graphs are freed.
+            per_voxel = max(
+                per_voxel, 45 + 50 * share
+            )  # They are made once most of the graphs are freed.
         padded = math.prod(count + 2 for count in grid)
         return int(per_voxel * math.prod(grid)) + 20 * padded + 2**20
 
-    def _solve(self, structure: np.ndarray, watcher: Watcher, team: Team) -> np.ndarray:
-        pores = structure == self.phase
-        volume = np.count_nonzero(pores)
-        result = np.full(len(self.axes), math.inf)
-        for case, crossing in enumerate(crossing_pores(pores, self.axes)):
-            progress = _rising(watcher.progress_of(case, len(self.axes)))
-            flux = np.zeros((pores.ndim, *pores.shape), np.float32) if watcher.field else None
-            if crossing.any():
-                result[case] = volume / self._conduct(
-                    crossing, self.axes[case], flux, progress, team
-                )
-            progress(1)
-            if watcher.field and flux is not None:
-                watcher.field(case, flux)
-        return result
+    @property
+    def batch_bytes(self) -> int:
+        return 160
+
+    @property
+    def subject(self) -> str:
+        return "tortuosity"
+
+    def _for_trial(self) -> tuple[Solver, tuple[int, int]]:
+        return replace(self, phase=1, steps=None, tol=1e-4, max_iter=1000), (1, 0)
+
+    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Outcome]:
+        pores = to_host(structures) == self.phase
+        crossing = [crossing_pores(one, self.axes) for one in pores]
+        results = np.full((len(pores), len(self.axes)), math.inf)
+        failures: dict[int, ConvergenceError] = {}
+        for case, axis in enumerate(self.axes):
+            progress = [_rising(one.progress_of(case, len(self.axes))) for one in watchers]
+            wanted = [n for n, own in enumerate(crossing) if own[case].any() and n not in failures]
+            paths, reports = [crossing[n][case] for n in wanted], [progress[n] for n in wanted]
+            solved = dict(
+                zip(wanted, self._conduct(paths, axis, structures, reports, team), strict=True)
+            )
+            for sample, watcher in enumerate(watchers):
+                total, flux = solved.pop(sample, (0, partial(_no_flux, pores.shape[1:])))
+                if isinstance(total, ConvergenceError):
+                    failures[sample] = total
+                elif total:
+                    results[sample, case] = np.count_nonzero(pores[sample]) / total
+                progress[sample](1)
+                if watcher.field and sample not in failures:
+                    watcher.field(case, flux())
+                del flux  # It holds on to the solver's graphs.
+        return [failures.get(sample, result) for sample, result in enumerate(results)]
 
     def _conduct(
         self,
-        pores: np.ndarray,
+        paths: list[np.ndarray],
         axis: int,
-        flux: np.ndarray | None,
-        progress: Callable[[float], object],
+        like: Array,
+        progress: list[Callable[[float], object]],
         team: Team,
-    ) -> float:
-        """The sum of the voxels' flux under a unit mean gradient. It fills `flux`, if given."""
-        order = [axis, *(other for other in range(pores.ndim) if other != axis)]
+    ) -> list[tuple[float | ConvergenceError, Callable[[], np.ndarray]]]:
+        """Each sample's summed flux under a unit mean gradient, and a function for the field."""
+        if not paths:
+            return []
+        order = [axis, *(other for other in range(paths[0].ndim) if other != axis)]
         sides = [self.steps[other] if self.steps else 1.0 for other in order]
-        pores = np.ascontiguousarray(pores.transpose(order))
-        length = len(pores) * sides[0]
-        solve = partial(tuned.solve, team=team) if kernels.are_usable() else plain.solve
-        dissipation, potential = solve(
-            pores, sides, tol=self.tol, max_iter=self.max_iter, progress=progress
+        pores = np.array([path.transpose(order) for path in paths])
+        length = pores.shape[1] * sides[0]
+        is_tuned = not is_on_device(like) and kernels.are_usable()
+        solve = partial(tuned.solve, team=team) if is_tuned else plain.solve
+        dissipations, potentials = solve(
+            placed_like(pores, like), sides, tol=self.tol, max_iter=self.max_iter, progress=progress
         )
-        if flux is not None:
-            values = potential()
+
+        def flux(sample: int) -> np.ndarray:
+            potential, field = to_host(potentials()[sample, ...]), _no_flux(paths[0].shape)
             for turned, own in enumerate(order):
-                slope = plain.centre_slope(pores, values, turned, sides[turned])
-                flux[own].transpose(order)[...] = slope * length
-        return dissipation * length**2
+                slope = plain.centre_slope(pores[sample], potential, turned, sides[turned])
+                field[own].transpose(order)[...] = slope * length
+            return field
+
+        return [
+            (one if isinstance(one, ConvergenceError) else one * length**2, partial(flux, sample))
+            for sample, one in enumerate(dissipations)
+        ]
+
+
+def _no_flux(grid: Grid) -> np.ndarray:
+    return np.zeros((len(grid), *grid), np.float32)
 
 
 def _tortuosities(solver: TortuositySolver, block: Array) -> np.ndarray:
@@ -124,7 +166,7 @@ def _tortuosities(solver: TortuositySolver, block: Array) -> np.ndarray:
                 f"{highest:g}. Phases are counted 0, 1, … in the order of their stored values, "
                 "such as 0 and 255, and read_structures gives these indices."
             )
-    return solver(structures)
+    return solver(block)
 
 
 def tortuosity_solver(

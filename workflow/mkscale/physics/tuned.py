@@ -9,6 +9,7 @@ import numpy as np
 import scipy  # It loads `fft` on first use, which most jobs never make.
 
 from mkscale.compute.base import Grid
+from mkscale.compute.fields import dots
 from mkscale.compute.kernels import hartley, updates
 from mkscale.compute.kernels.compiler import widest_lanes
 from mkscale.compute.kernels.filters import Filter
@@ -18,26 +19,27 @@ from mkscale.compute.kernels.vectors import aligned
 from mkscale.compute.threads import Team
 from mkscale.physics import willot
 from mkscale.physics.material import Balance, Load, Material
-from mkscale.physics.minimize import dot
+from mkscale.physics.minimize import Numbers
 from mkscale.physics.plain import Green, yielding
 from mkscale.physics.solver import Steps
 
 
 class TunedProblem:
-    """One structure, and the vectors of its search, which all load cases use in turn.
+    """A batch of one structure, and the vectors of its search, which all load cases use in turn.
 
     The preconditioner always works in float32, since its rounding cannot reach the residual.
     """
 
     def __init__(
-        self, structure: np.ndarray, material: Material, steps: Steps, dtype: type, team: Team
+        self, structures: np.ndarray, material: Material, steps: Steps, dtype: type, team: Team
     ) -> None:
+        (structure,) = structures
         layout = Layout(structure.shape, material.components, widest_lanes())
         self._vectors = aligned((4, *layout.shape), dtype)
         solution, direction, residual, response = self._vectors
         # The response is used up by the time that the residual is preconditioned.
         improved = response if dtype is np.float32 else aligned(layout.shape, np.float32)
-        self.solution, self._forces = layout.voxels(solution), layout.voxels(response)
+        self.solution, self._forces = layout.voxels(solution)[None], layout.voxels(response)[None]
         self._voxels = structure.size
         self._filter = _preconditioner(improved, layout, material, steps, team)
 
@@ -49,7 +51,7 @@ class TunedProblem:
 
         phases = np.zeros((1, *layout.shape[1:]), np.uint8)
         self._phases = layout.voxels(phases)
-        self.take(structure)
+        self.take(structures)
         table: np.ndarray = material.constants.astype(dtype)
         self._load = aligned((material.components, structure.ndim), dtype)
         stencil = partial(Stencil, layout, material.law, table.shape, steps, dtype)
@@ -57,36 +59,36 @@ class TunedProblem:
         self._respond = stencil(is_loaded=False).job(team, response, direction, *given)
         self._balance = stencil(is_loaded=True).job(team, response, solution, *given)
 
-    def take(self, structure: np.ndarray) -> None:
+    def take(self, structures: np.ndarray) -> None:
         """Go on to another structure of the same grid, which saves the set-up."""
-        self._phases[:] = structure
+        self._phases[:] = structures
 
-    def start(self, load: Load) -> tuple[Self, float]:
+    def start(self, load: Load) -> tuple[Self, Numbers]:
         self._vectors[:3] = 0
         self._apply(load)
         (energy,) = self._balance(1)
-        self.advance(1)  # The residual becomes the opposite of the forces at rest.
-        return self, energy
+        self.advance([1])  # The residual becomes the opposite of the forces at rest.
+        return self, [energy]
 
     def balance(self, load: Load) -> Balance:
         self._apply(load)
         energy, *stress = self._balance()
-        return Balance(energy, np.reshape(stress, self._load.shape), self._forces)
+        return Balance(np.array([energy]), np.reshape(stress, (1, *self._load.shape)), self._forces)
 
     def _apply(self, load: Load) -> None:
         self._load[:] = 0
         self._load[load] = 1
 
-    def precondition(self) -> float:
-        return self._filter() / self._voxels
+    def precondition(self) -> Numbers:
+        return [self._filter() / self._voxels]
 
-    def turn(self, keep: float) -> float:
-        self._weights[:] = 1 / self._voxels, keep
+    def turn(self, keep: Numbers) -> Numbers:
+        self._weights[:] = 1 / self._voxels, keep[0]
         self._turn()
-        return self._respond()[0]
+        return self._respond()[:1]
 
-    def advance(self, step: float) -> None:
-        self._weights[0] = step
+    def advance(self, step: Numbers) -> None:
+        self._weights[0] = step[0]
         self._advance()
 
 
@@ -109,13 +111,13 @@ def _preconditioner(
     if all(map(hartley.suits, layout.grid)):
         factors = willot.wave_factors(layout.grid, steps)
         return Filter(field, layout, factors, yielding, material.coupling, team)
-    green, forces = Green(layout.grid, steps, material.coupling, field), layout.voxels(field)
+    green, forces = Green(layout.grid, steps, material.coupling, field), layout.voxels(field)[None]
 
     def by_fft() -> float:
         with scipy.fft.set_workers(team.size):
             improved = green(forces)
         improved *= math.prod(layout.grid)
-        product = dot(forces, improved)
+        (product,) = dots(forces, improved)
         forces[:] = improved
         return product
 

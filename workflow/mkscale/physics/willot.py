@@ -10,30 +10,32 @@ from collections.abc import Sequence
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.base import Grid, namespace_of
+from mkscale.compute.base import Grid
+from mkscale.compute.fields import rolled
 from mkscale.physics.solver import Steps
 
 
-def gradient(field: Array, steps: Steps) -> list[Array]:
+def gradient(field: Array, dims: int, steps: Steps) -> list[Array]:
     """The derivative along each axis. Averages are left as sums, which only rescales `field`."""
     summed = field
     derivatives: list[Array] = []
-    for axis in range(field.ndim):
-        derivatives = [part + _rolled(part, -1, axis) for part in derivatives]
-        ahead = _rolled(summed, -1, axis)
+    for axis in range(-dims, 0):
+        derivatives = [part + rolled(part, -1, axis) for part in derivatives]
+        ahead = rolled(summed, -1, axis)
         derivatives.append(ahead - summed)
-        if axis < field.ndim - 1:
+        if axis < -1:
             summed = ahead + summed
     return _per_step(derivatives, steps)
 
 
 def gradient_transposed(parts: Sequence[Array], steps: Steps) -> Array:
     """The adjoint of `gradient`: minus the divergence."""
+    dims = len(parts)
     *parts, last = _per_step(parts, steps)
-    total = _rolled(last, 1, last.ndim - 1) - last
-    for axis in reversed(range(last.ndim - 1)):
-        *parts, last = [part + _rolled(part, 1, axis + 1) for part in parts]
-        total = total - last + _rolled(total + last, 1, axis)
+    total = rolled(last, 1, -1) - last
+    for axis in reversed(range(-dims, -1)):
+        *parts, last = [part + rolled(part, 1, axis + 1) for part in parts]
+        total = total - last + rolled(total + last, 1, axis)
     return total
 
 
@@ -54,7 +56,3 @@ def wave_factors(grid: Grid, steps: Steps) -> list[np.ndarray]:
 
 def _per_step(parts: Sequence[Array], steps: Steps) -> list[Array]:
     return [part / step for part, step in zip(parts, steps, strict=True)] if steps else list(parts)
-
-
-def _rolled(field: Array, shift: int, axis: int) -> Array:
-    return namespace_of(field).roll(field, shift, axis=axis)

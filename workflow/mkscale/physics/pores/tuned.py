@@ -6,7 +6,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -16,6 +15,7 @@ from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics.pores import strips
 from mkscale.physics.pores.drains import Drains
 from mkscale.physics.pores.multigrid import Multigrid
+from mkscale.physics.pores.plain import Solution
 from mkscale.physics.pores.voxels import Voxels
 
 _RED, _BLACK = 0, 1
@@ -29,19 +29,20 @@ def solve(
     *,
     tol: float,
     max_iter: int,
-    progress: Callable[[float], object],
+    progress: Sequence[Callable[[float], object]],
     team: Team,
-) -> tuple[float, Callable[[], np.ndarray]]:
-    """As `plain.solve`."""
+) -> Solution:
+    """As `plain.solve`, for one sample. It raises its failure."""
     if (count := np.count_nonzero(pores)) > _MOST_PORES:
         raise InputError(
             f"A sample has {count:,} connected voxels of the phase, but the solver can count only "
             f"{_MOST_PORES:,}. Cut it into smaller samples with `tile`."
         )
-    voxels = Voxels(pores, sides, team)
+    voxels = Voxels(pores[0], sides, team)
     diffusion = _Diffusion(voxels, sides)
-    dissipation = diffusion.minimize(tol, max_iter, progress)
-    return dissipation, partial(voxels.on_grid, *diffusion.potentials())
+    dissipation = diffusion.minimize(tol, max_iter, progress[0])
+    potentials = diffusion.potentials()
+    return Solution([dissipation], lambda: voxels.on_grid(*potentials)[None])
 
 
 class _Diffusion:
