@@ -1,38 +1,45 @@
-"""Check the GPU's answers against the CPU's, and time `fit` against bare cuFFT.
+"""Check the GPU's answers against the CPU's.
 
-The first part needs only NumPy, SciPy, CuPy and array-api-compat, and no installation. The
-estimators and a study over all GPUs are checked if the rest of mkscale's dependencies are there.
+It needs only NumPy, SciPy, CuPy and array-api-compat, and no installation. The estimators are
+checked too if scikit-learn is there, and a Dask cluster if that is.
 """
 
 import argparse
-import json
-import os
-import subprocess
+import multiprocessing
 import sys
 import tempfile
-import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-SOURCES = str(Path(__file__).parents[2] / "workflow")
-sys.path.insert(0, SOURCES)
+sys.path.insert(0, str(Path(__file__).parents[2] / "workflow"))
+warnings.filterwarnings("ignore", "LLVM cannot be used")
 
 import mkscale  # noqa: E402
-from mkscale.compute import gpus, stopwatch  # noqa: E402
+from mkscale.compute import gpus  # noqa: E402
 from mkscale.compute.arrays import is_cupy, to_host  # noqa: E402
 from mkscale.compute.devices import Cuda, Host  # noqa: E402
+from mkscale.compute.packing import Packed, pack  # noqa: E402
+from mkscale.compute.placement import Placement, place  # noqa: E402
 from mkscale.model.components import signed_components  # noqa: E402
-from mkscale.model.krylov import decompose  # noqa: E402
+from mkscale.model.decomposition import decompose  # noqa: E402
 from mkscale.model.matrix import FeatureMatrix  # noqa: E402
-from mkscale.model.regression import Polynomial  # noqa: E402
+from mkscale.model.response import Response  # noqa: E402
 from mkscale.model.statistics import Statistics  # noqa: E402
 
-TOLERANCE, GOAL = 1e-4, 3
+TOLERANCE = 1e-4
 PLAIN = {"correlations": [(0, 0)], "periodic": True, "cutoff": None}
-SETTINGS = [{}, {"correlations": [(0, 1), (1, 1)]}, {"cutoff": 3}, {"periodic": False}]
+SETTINGS = [{}, {"correlations": [(0, 1), (2, 2)]}, {"cutoff": 3}, {"periodic": False}]
+SOLVERS = {
+    "stiffness": partial(mkscale.stiffness_tensor, young=[2.4, 120, 10], poisson=[0.35, 0.2, 0.3]),
+    "conductivity with voids": partial(mkscale.conductivity_tensor, conductivity=[1, 0, 3]),
+    "tortuosity": partial(mkscale.tortuosity, phase=0, axis=1),
+}
 
 
 @dataclass(frozen=True)
@@ -46,121 +53,136 @@ class Cramped(Cuda):
         return 7
 
 
-def fit(x, y, device, **settings):
-    """The steps of `PropertyModel.fit`, without scikit-learn's wrapping."""
-    matrix = FeatureMatrix(x, Statistics.checked(x.shape[1:], **PLAIN | settings), device)
-    result = decompose(matrix, 3, 1e-4, 200, np.random.RandomState(0))
+class Processes(Placement):
+    """Workers without Dask. Each process keeps one block on the GPU, and all else is pickled."""
+
+    is_remote = True
+
+    def __init__(self, workers, x, make_block, *args):
+        self._workers, chunks = workers, np.array_split(x, len(workers))
+        pairs = zip(workers, chunks, strict=True)
+        for kept in [worker.submit(keep, make_block, chunk, *args) for worker, chunk in pairs]:
+            kept.result()
+        groups = [[number] for number in range(len(workers))]
+        super().__init__(["kept"] * len(workers), list(map(len, chunks)), groups)
+
+    def call(self, step, *args, near=0):
+        return self._workers[near].submit(on_kept, step, *args).result()
+
+
+KEPT = []
+
+
+def keep(make_block, *args):
+    KEPT[:] = [make_block(*args)]
+
+
+def on_kept(step, first, *args):
+    is_kept = isinstance(first, list) and isinstance(first[0], str)
+    return step(KEPT if is_kept else first, *args)
+
+
+def pca(x, device, placing=place, **settings):
+    """The steps of `TwoPointPCA.fit`, without scikit-learn's wrapping."""
+    statistics = Statistics.checked(x.shape[1:], **PLAIN | settings)
+    matrix = FeatureMatrix(x, statistics, device, placing=placing)
+    result = decompose(matrix, 3, 1e-5, 200, np.random.RandomState(0))
     components = signed_components(matrix, result)
-    regression = Polynomial.fit(components.scores, y, 4)
-    return result.singular_values, lambda new: regression(components.projection.on(device)(new))
+    return result.singular_values, components.vectors, components.projection.on(device)(x)
 
 
-def judged(name, error, limit=TOLERANCE):
-    print(f"{'ok    ' if error <= limit else 'FAILED'} {name}: {error:.1e}", flush=True)
-    return error <= limit
+def apart(found, expected):
+    """As a share of the largest expected value. Infinite ones must be equal."""
+    found, finite = to_host(found), np.isfinite(expected)
+    if (found[~finite] != expected[~finite]).any():
+        return np.inf
+    return abs(found[finite] - expected[finite]).max() / abs(expected[finite]).max()
 
 
-def answers(cupy, x, y):
-    routes = {"from the host": (x, Cuda()), "on the GPU": (cupy.asarray(x), Cuda())}
-    routes["larger than the GPU"] = (x, Cramped())
-    for settings in SETTINGS:
-        values, predict = fit(x, y, Host(), **settings)
-        expected = predict(x)
-        for name, (samples, device) in routes.items():
-            found, predict = fit(samples, y, device, **settings)
-            yield judged(f"singular values, {name}, {settings}", abs(found / values - 1).max())
-            missed = abs(predict(samples) - expected).max() / np.ptp(y)
-            yield judged(f"predictions, {name}, {settings}", missed)
-        there = mkscale.two_point(cupy.asarray(x[:9]), **settings)
-        apart = abs(to_host(there) - mkscale.two_point(x[:9], **settings)).max()
-        yield judged(f"two_point, {settings}", apart, 1e-12) and is_cupy(there)
-
-
-def estimators(cupy, x, y):
-    there = cupy.asarray(x)
-    predicted = mkscale.PropertyModel().fit(there, cupy.asarray(y)).predict(there)
-    missed = abs(to_host(predicted) - mkscale.PropertyModel().fit(x, y).predict(x)).max()
-    return judged("PropertyModel on CuPy arrays", missed / np.ptp(y)) and is_cupy(predicted)
-
-
-def benchmark(cupy, x, y, repeats=5):
-    device, there = Cuda(), cupy.asarray(x)
-
-    size = device.batch_size(x[0].size)
-    ready = [device.cast(batch, np.float32) for _, batch in device.batches(there, size)]
-
-    def bare():
-        with device.working():
-            for batch in ready:
-                device.fft.rfftn(batch, axes=(1, 2, 3))
-
-    def median_seconds(work, *arguments):
-        times = []
-        for _ in range(repeats + 1):
-            start = time.perf_counter()
-            work(*arguments)
-            times.append(time.perf_counter() - start)
-        return np.median(times[1:])
-
-    for name, samples in {"from the host": x, "on the GPU": there}.items():
-        whole, ffts = median_seconds(fit, samples, y, device), median_seconds(bare)
-        verdict = "met" if whole <= GOAL * ffts else "MISSED"
-        print(
-            f"{len(x)} samples {name}: fit {whole:.4f} s, bare cuFFT {ffts:.4f} s, "
-            f"{whole / ffts:.1f}× (the goal of {GOAL}× is {verdict})"
-        )
-    stopwatch.start()
-    fit(x, y, device)
-    for section, calls in stopwatch.stop().items():
-        print(f"  {section:<15}{sum(calls):9.4f} s in {len(calls)} calls")
-
-
-def study(count, samples, size):
-    import pandas as pd
-
-    sweep = {"dataset": "all", "stage": "pca", "samples": samples, "chunks": 4 * count}
-    spread = [(1, 1), (1, 2), (count, count)]
-    config = {
-        "datasets": {"all": {"synthesize": {"samples": samples, "shape": [size] * 3}}},
-        "holdout": 0,
-        "sweeps": [sweep | {"device": "gpu", "gpus": g, "workers": w} for g, w in spread],
+def fits(cupy, x, workers, many_settings):
+    routes = {
+        "from the host": (x, Cuda()),
+        "packed": (Packed(pack(x, 2), x.shape[1:]), Cuda()),
+        "on the GPU": (cupy.asarray(x), Cuda()),
+        "larger than the GPU": (x, Cramped()),
     }
-    paths = os.pathsep.join([SOURCES, os.environ.get("PYTHONPATH", "")])
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "study.json").write_text(json.dumps(config))
-        command = [sys.executable, "-m", "mkscale", "run", "--configfile", "study.json"]
-        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": paths}, check=True)
-        cells = pd.read_csv(Path(folder, "results/summary.csv"))
-    print(cells[["gpus", "workers", "status", "median_seconds", "reason"]].to_string(index=False))
-    refused = cells["reason"].fillna("").str.contains("compute mode is exclusive")
-    errors = cells["singular_value_error"][~refused]
-    return judged("a study's singular values", errors.max(skipna=False))
+    if workers:
+        routes[f"{len(workers)} workers on one GPU"] = x, Cuda(), partial(Processes, workers)
+    for settings in SETTINGS if many_settings else SETTINGS[:1]:
+        values, vectors, scores = pca(x, Host(), **settings)
+        for name, route in routes.items():
+            found = pca(*route, **settings)
+            errors = abs(found[0] / values - 1).max(), *map(apart, found[1:], (vectors, scores))
+            yield f"PCA, {name}, {settings}", np.max(errors), TOLERANCE
+        there = mkscale.two_point(cupy.asarray(x[:9]), **settings)
+        error = apart(there, mkscale.two_point(x[:9], **settings)) if is_cupy(there) else np.inf
+        yield f"two_point, {settings}", error, 1e-12
+
+
+def solves(cupy, x):
+    """Each device is within 1e-4 of the exact answer."""
+    spacing = (1, 1.5, 2)[: x.ndim - 1]
+    for name, solve in SOLVERS.items():
+        there = solve(cupy.asarray(x), spacing=spacing)
+        yield name, apart(there, solve(x, spacing=spacing)) if is_cupy(there) else np.inf, 2e-4
+    response = Response.checked(x.ndim - 1, 3, 3, None)
+    yield "response features", apart(response.on(Cuda())(x), response(x)), 1e-3
+
+
+def estimators(cupy, x, has_workers):
+    y = (x == 1).mean(axis=(1, 2, 3)) ** 2 + (x == np.roll(x, 2, 1)).mean(axis=(1, 2, 3))
+    there, model = cupy.asarray(x), mkscale.PropertyModel(degree=2)
+    expected = model.fit(x, y).predict(x)
+    found = model.fit(there, cupy.asarray(y)).predict(there)
+    yield "PropertyModel", apart(found, expected) if is_cupy(found) else np.inf, TOLERANCE
+    is_real = isinstance(there.dtype, np.dtype)  # Dask cannot hold the arrays of a stand-in.
+    if has_workers and is_real and find_spec("distributed") and find_spec("cryptography"):
+        import dask.array as da
+
+        from mkscale.measure.cluster import local_cluster
+
+        with tempfile.TemporaryDirectory() as folder, local_cluster(2, 1, None, Path(folder)):
+            lazy = da.from_array(there, chunks=(len(x) // 4, -1, -1, -1), asarray=False)
+            blocks = model.fit(lazy, y).predict(lazy).to_delayed()
+            found = np.concatenate([to_host(block.compute()) for block in blocks])
+        yield "PropertyModel, CuPy blocks on Dask workers", apart(found, expected), TOLERANCE
+
+
+def three_phases(count, grid):
+    first, second = (mkscale.synthesize(count, shape=grid, seed=seed) for seed in (0, 1))
+    return first * (1 + second)
+
+
+def checks(cupy, samples, size, workers):
+    odd, even = size | 1, size & ~1
+    for grid in [(odd,) * 3, (even, even + 2, even), (3 * even, 3 * odd)]:
+        x, name = three_phases(samples, grid), "×".join(map(str, grid))
+        found = [fits(cupy, x, workers, many_settings=grid[0] != even), solves(cupy, x[:5])]
+        if grid[0] == odd and find_spec("sklearn"):
+            found.append(estimators(cupy, x, bool(workers)))
+        for part in found:
+            yield from ((f"{name}: {what}", *numbers) for what, *numbers in part)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=2000, help="for the benchmark")
-    parser.add_argument("--size", type=int, default=51, help="of each axis of the grid")
-    parser.add_argument("--no-study", action="store_true", help="skip the part with many workers")
+    parser.add_argument("--samples", type=int, default=60, help="in each fit")
+    parser.add_argument("--size", type=int, default=25, help="about that of each 3-D grid's axes")
+    parser.add_argument("--no-study", action="store_true", help="skip what needs several workers")
     options = parser.parse_args()
     if (found := gpus.find()).problem:
         sys.exit(f"Nothing was checked: {found.problem}.")
     import cupy
 
-    print(f"CuPy {cupy.__version__}; {found}")
-    x = mkscale.synthesize(options.samples, shape=(options.size,) * 3)
-    y = x.mean(axis=(1, 2, 3)) ** 2 + (x & np.roll(x, 2, 1)).mean(axis=(1, 2, 3))
-    passed = []
-    whole = all(map(find_spec, ["sklearn", "distributed", "snakemake"]))
-    if whole and not options.no_study:  # first, while this process holds no GPU
-        passed.append(study(len(found.devices), min(options.samples, 1000), options.size))
-    else:
-        print("The study is not run.")
-    passed += answers(cupy, x[:200], y[:200])
-    if find_spec("sklearn"):
-        passed.append(estimators(cupy, x[:200], y[:200]))
-    benchmark(cupy, x, y)
-    sys.exit(not all(passed))
+    print(f"CuPy {cupy.__version__}; {found.devices[0]['model']}", flush=True)
+    # A GPU in an exclusive mode takes only one process.
+    count = 0 if options.no_study or found.obstacle(1, 2) else 2
+    context, failures = multiprocessing.get_context("spawn"), 0
+    workers = [ProcessPoolExecutor(1, context) for _ in range(count)]
+    for name, error, limit in checks(cupy, options.samples, options.size, workers):
+        failures += not error <= limit
+        print(f"{'ok    ' if error <= limit else 'FAILED'} {name}: {error:.1e}", flush=True)
+    sys.exit(failures > 0)
 
 
 if __name__ == "__main__":

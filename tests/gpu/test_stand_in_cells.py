@@ -3,13 +3,15 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from in_process import Study
-from mkscale import PropertyModel
+from mkscale import PropertyModel, synthesize
 from mkscale.data.store import Store
 from mkscale.files import read_json
 from studies import needs_two_cores, small_study
@@ -91,13 +93,51 @@ def test_doctor_reports_the_gpus(folder, stand_in_gpus):
     assert "1: Stand-in, 1 GB, driver 0.0, compute mode default, MPS off" in output
 
 
-@pytest.mark.parametrize("absent", [[], ["dask", "distributed", "sklearn", "psutil", "zarr"]])
-def test_the_gpu_check_passes_on_a_small_stand_in(stand_in_gpus, absent):
-    script = str(Path(__file__).with_name("check.py"))
-    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    code += f"runpy.run_path({script!r}, run_name='__main__')"
-    command = [sys.executable, "-c", code, "--samples=150", "--size=9", "--no-study"]
-    environment = os.environ | stand_in_gpus | {"STAND_IN_GPU_BYTES": str(2**21)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+def test_the_gpu_check_needs_only_numpy_scipy_and_cupy(stand_in_gpus, tmp_path):
+    """It runs every kernel's own text on the host, against the CPU's answers."""
+    needed = {"numpy", "scipy", "array_api_strict", "mkscale"}
+    absent = sorted(set(filter(str.isidentifier, packages_distributions())) - needed - {"pynvml"})
+    absent = [name for name in absent if name not in {*sys.stdlib_module_names, "array_api_compat"}]
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    )
+    paths = os.pathsep.join([str(tmp_path), stand_in_gpus["PYTHONPATH"]])
+    environment = stand_in_gpus | {"PYTHONPATH": paths, "STAND_IN_GPU_BYTES": str(2**23)}
+    command = [sys.executable, Path(__file__).with_name("check.py"), "--samples=30", "--size=7"]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("ok   ") == 28 + (not absent)
+    assert done.stdout.count("ok   ") == 66
+
+
+def test_labels_and_fields_from_a_gpu_equal_the_cpus(folder, stand_in_gpus):
+    np.save("x.npy", synthesize(5, shape=(6, 5, 7)))
+    command = [sys.executable, "-m", "mkscale", "label", "x.npy", "--property=conductivity"]
+    for device in ("cpu", "gpu"):
+        own = [f"--device={device}", f"-o{device}.csv", f"--fields={device}", "--conductivity=1,9"]
+        done = subprocess.run(
+            command + own, env=os.environ | stand_in_gpus, capture_output=True, text=True
+        )
+        assert ("Solving on the GPU" in done.stderr) == (device == "gpu"), done.stderr
+        assert len(list(Path(device).glob("*.vti"))) == 5
+    pd.testing.assert_frame_equal(pd.read_csv("gpu.csv"), pd.read_csv("cpu.csv"), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("fault", "work", "subject"),
+    [
+        ("weights[column]", "two_point(x)", "two-point statistics"),
+        ("other[row * width + place]", "tortuosity(x, phase=1)", "tortuosity in 2-D"),
+        ("other[row * width + place]", "ResponseFeatures().fit_transform(x)", "response features"),
+    ],
+)
+def test_a_gpu_that_computes_wrongly_is_refused(stand_in_gpus, fault, work, subject):
+    code = f"""if True:
+        import cupy, mkscale
+        right = cupy.RawKernel
+        cupy.RawKernel = lambda text, name: right(text.replace({fault!r}, {fault!r} " + 1"), name)
+        x = cupy.asarray(mkscale.synthesize(2, shape=(6, 5)))
+        mkscale.{work}
+    """
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, env=os.environ | stand_in_gpus, capture_output=True, text=True)
+    assert f"The GPU and the CPU disagree on the {subject}" in done.stderr

@@ -1,0 +1,117 @@
+"""What can be tested of the real CuPy and CUDA without a GPU. `make test-cupy` runs it."""
+
+import os
+import re
+import subprocess
+import sys
+from operator import attrgetter
+from pathlib import Path
+
+import array_api_compat.cupy
+import cupy
+import cupyx
+import pynvml
+import pytest
+
+from mkscale.compute.cuda import kernels
+from mkscale.compute.cuda.fusion import traced
+from mkscale.compute.cuda.launch import Kernel
+from mkscale.compute.fields import Pointwise
+from mkscale.physics import minimize, plain
+from mkscale.physics.conductivity import ohms_law
+from mkscale.physics.pores import plain as pores
+from mkscale.physics.stiffness import hookes_law
+
+PACKAGES = Path(__file__).parents[2] / "workflow"
+SOURCES = "\n".join(path.read_text() for path in (PACKAGES / "mkscale").rglob("*.py"))
+OF_OBJECTS = {
+    "cuda.Stream": ["record", "synchronize"],
+    "cuda.Event": ["record", "synchronize"],
+    "cuda.MemoryPool": ["free_bytes", "get_limit", "total_bytes", "used_bytes"],
+    "cuda.nvtx": ["available", "RangePop", "RangePush"],
+    "cuda": ["get_elapsed_time"],
+    "ndarray": ["device", "get", "set"],
+    "fft": ["irfftn", "rfftn"],
+}
+
+
+def used(prefix):
+    names = set(re.findall(rf"{prefix}\.([\w.]*\w)", SOURCES))
+    assert len(names) > 5
+    return names
+
+
+def test_every_name_that_mkscale_calls_exists():
+    methods = [f"{owner}.{name}" for owner, names in OF_OBJECTS.items() for name in names]
+    attrgetter(*used(r"""(?:(?<![".])\bcupy|_cupy\(\)|\["cupy"\])"""), *methods)(cupy)
+    attrgetter(*used(r"\bxp"))(array_api_compat.cupy)
+    attrgetter(*used("pynvml"))(pynvml)
+    assert callable(cupyx.empty_pinned)
+    assert (pynvml.NVML_COMPUTEMODE_PROHIBITED, pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS) == (2, 3)
+
+
+def in_new_process(code):
+    environment = os.environ | {"PYTHONPATH": str(PACKAGES)}
+    return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+
+
+def test_a_gpu_is_accepted_with_cuda_from_pip():
+    code = """if True:
+        import cupy
+        from mkscale.compute import gpus
+        cupy.cuda.runtime.getDeviceCount = lambda: 1
+        gpus.describe = lambda index: {}
+        print(gpus.find().problem, cupy.cuda.cufft.getVersion() > 0)
+    """
+    assert in_new_process(code) == "None True\n"
+
+
+@pytest.mark.parametrize(("mended", "expected"), [(False, "error"), (True, "pickle")])
+def test_dask_can_send_a_cupy_array(mended, expected):
+    """No array can be allocated without a GPU, so this one pickles as a list."""
+    code = f"""if True:
+        import copyreg, cupy
+        from distributed.protocol import serialize
+        from mkscale.compute.cuda.serializing import let_cupy_travel
+        copyreg.pickle(cupy.ndarray, lambda _: (list, ()))
+        if {mended}:
+            let_cupy_travel()
+        array = cupy._core.core._ndarray_base.__new__(cupy.ndarray)
+        print(serialize(array, on_error="message")[0]["serializer"])
+    """
+    assert in_new_process(code) == f"{expected}\n"
+
+
+def fused_kernels(dims, real):
+    """Each `Pointwise` of the solvers, with the numbers of fields that it takes."""
+    uses = [(minimize._plus, [dims, dims, 1]), (pores._diagonal, [1, dims])]
+    uses += [(pores._outflow, [1, dims, 1]), (pores._dissipation, [1, dims, 1, 1])]
+    for law, components, constants in [(ohms_law, 1, 1), (hookes_law, dims, 2)]:
+        operators = plain._Operators(law, dims, (1.0, 2.5, 2.0)[:dims])
+        counts = [components, constants, components * dims]
+        uses += [(one, counts) for one in vars(operators).values()]
+        uses += [(operators.forces, counts[:2]), (plain._yielding, [components, dims, 1, 1])]
+    known = [one for module in (minimize, plain, pores) for one in vars(module).values()]
+    assert {one for one in known if isinstance(one, Pointwise)} <= {one for one, _ in uses}
+    for function, counts in uses:
+        kinds = [((2, count, *(6, 5, 7)[:dims]), f"float{real}") for count in counts]
+        if function is plain._yielding:
+            kinds[0] = kinds[0][0], f"complex{2 * real}"
+        yield traced(function._function, kinds)[0]
+
+
+KERNELS = [one for one in vars(kernels).values() if isinstance(one, Kernel)]
+KERNELS += [*fused_kernels(3, 32), *fused_kernels(2, 64)]
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=attrgetter("name"))
+def test_every_kernel_compiles(kernel):
+    headers = Path(cupy.__file__).parent / "_core/include"
+    options = [f"-I{headers}", *(f"-I{headers}/cupy/_cccl/{n}" for n in ("libcudacxx", "thrust"))]
+    options += [f"-I{path}" for path in Path(cupy.__file__).parents[1].glob("nvidia/*/include")]
+    program = cupy.cuda.nvrtc.createProgram(kernel.source, "kernel.cu", [], [])
+    try:
+        cupy.cuda.nvrtc.compileProgram(program, ["--std=c++17", "-arch=sm_75", *options])
+    except cupy.cuda.nvrtc.NVRTCError:
+        pytest.fail(cupy.cuda.nvrtc.getProgramLog(program))
+    assert kernel.name.encode() in cupy.cuda.nvrtc.getCUBIN(program)
