@@ -5,7 +5,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint envs/co
 # Without bytecode every worker starts seconds later. This is quicker than pip's own compiling.
 COMPILE = $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib workflow || true
 
-.PHONY: install-vtk study test test-slurm lint gpu-check benchmark benchmark-models benchmark-solvers install
+.PHONY: install-vtk study test test-slurm lint test-cupy gpu-check hardware-check benchmark benchmark-models benchmark-solvers install
 
 study: install ## run the quick study; ARGS="..." goes to `mkscale run`
 	@$(BIN)/mkscale run $(ARGS)
@@ -16,6 +16,13 @@ test: install
 test-slurm: install ## needs root, and the Debian packages in tests/cluster/packages.txt
 	tests/cluster/with-slurm $(BIN)/python -m pytest tests/cluster/test_slurm.py $(ARGS)
 
+# CuPy gets an environment of its own, since the other tests need one without it.
+test-cupy: ## with the real CuPy and 3 GB of CUDA's libraries; it needs no GPU
+	test -x $(VENV)-cupy/bin/pip || $(PYTHON) -m venv $(VENV)-cupy
+	$(VENV)-cupy/bin/python -m pip install --quiet --no-compile --constraint envs/constraints.txt \
+		--requirement tests/gpu/requirements.txt
+	$(VENV)-cupy/bin/python -m pytest --noconftest -p no:cacheprovider tests/gpu/real_cupy.py $(ARGS)
+
 lint: $(VENV)/lint-installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -25,6 +32,10 @@ lint: $(VENV)/lint-installed
 
 gpu-check: install ## needs a GPU and CuPy; see docs/gpus.md
 	$(BIN)/python tests/gpu/check.py $(ARGS)
+
+# It installs nothing, so that it runs on a node without a network.
+hardware-check: ## checks any GPU and measures the speed, in under 8 minutes
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) tests/benchmarks/hardware.py $(ARGS)
 
 benchmark: install
 	$(BIN)/python tests/benchmarks/speed.py $(ARGS)

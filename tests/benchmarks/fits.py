@@ -1,0 +1,81 @@
+"""Timing fits of synthetic structures on clusters like a cell's, without a study around them."""
+
+import contextlib
+import gc
+import io
+import os
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from mkscale.compute.cores import usable_cores
+from mkscale.data.synthesis import Synthesizer
+from mkscale.measure.environment import cell_environment
+
+
+def enter_cell_environment():
+    """Start this script again with the one thread and the allocator settings that cells get."""
+    if any(os.getenv(name) != value for name, value in cell_environment(1).items()):
+        os.execve(sys.executable, sys.orig_argv, os.environ | cell_environment(1))
+
+
+def structures(count, grid=(51, 51, 51)):
+    """Those of `synthesize`, made on all cores."""
+    make = Synthesizer(tuple(grid), 0, (0.25, 0.75)).make
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        return np.concatenate(
+            list(threads.map(make, np.array_split(range(count), -(-count // 50))))
+        )
+
+
+def targets(x):
+    """The fit takes as long for any, so these spare the labelling."""
+    return np.array([np.count_nonzero(one[2:] & one[:-2]) / one.size for one in x])
+
+
+def stored(folder, samples, chunk_counts, grid=(51, 51, 51)):
+    """The targets, and a rechunked store for each count of chunks."""
+    from mkscale.data.store import Store, rechunk, shuffled_order, write_dataset
+
+    x, whole = structures(samples, grid), Path(folder, "whole")
+    with contextlib.redirect_stdout(io.StringIO()):
+        write_dataset(whole, x.__getitem__, grid, np.zeros(samples, int), {"phases": [0, 1]})
+        for chunks in chunk_counts:
+            rechunk(Store(whole), Path(folder, str(chunks)), samples, chunks)
+    return targets(x)[shuffled_order(samples)], [Store(Path(folder, str(n))) for n in chunk_counts]
+
+
+@contextlib.contextmanager
+def cluster(workers, gpus=0):
+    from mkscale.measure.cluster import local_cluster
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        local_cluster(workers, 1, None, Path(folder), gpus=gpus, factory="spectral") as client,
+    ):
+        yield client
+
+
+def fit(store, y, device=None):
+    from mkscale import PropertyModel
+
+    return PropertyModel(device=device).fit(store.lazy(0, len(y), packed=True), y)
+
+
+def median_seconds(*works, repeats=5):
+    """Of each. They take turns, after a round that warms up."""
+    times = [[] for _ in works]
+    for number in range(repeats + 1):
+        for work, own in zip(works, times, strict=True):
+            start = time.perf_counter()
+            work()
+            own.append(time.perf_counter() - start)
+        if not number:
+            gc.collect()
+            gc.freeze()  # As in a cell, later collections pass over all that was imported.
+    return [statistics.median(own[1:]) for own in times]
