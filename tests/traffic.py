@@ -34,8 +34,7 @@ def rounds(client):
     rows, submit, gather = [], ClusterPlacement.submit, ClusterPlacement.gather
 
     def submitting(self, *outcomes):
-        graphs = [dict(lazy.__dask_graph__()) for lazy in outcomes]
-        sent = array_bytes({key: task for graph in graphs for key, task in graph.items()})
+        sent = array_bytes(self._tasks)
         rows.append({"sent": sent, "between": -sum(client.run(received).values())})
         return submit(self, *outcomes)
 

@@ -1,11 +1,14 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 import zarr
 
 from mkscale import TwoPointPCA
+from mkscale.compute.host import Host
 from mkscale.data import store as store_module
+from mkscale.data import zarr_chunks
 from mkscale.data.store import Store, rechunk, write_dataset
 from mkscale.errors import InputError
 from oracles import random_structures
@@ -38,6 +41,23 @@ def test_rechunking_gives_exactly_the_chunks_and_keeps_every_voxel(store, sample
     assert len(lazy.chunks[0]) == zarr.open_array(path / "bits").nchunks == chunks
     assert np.ptp(lazy.chunks[0]) <= 1
     np.testing.assert_array_equal(lazy.compute(), X[store.column("sample")[:samples]])
+
+
+@pytest.mark.parametrize("piecemeal", [False, True])
+def test_regrouping_gives_the_chunks_and_decodes_each_stored_one_once(
+    store, piecemeal, monkeypatch
+):
+    rows, expected = [7, 123, 400, 1], X[store.column("sample")[:531]]
+    lazy = store.regrouped(rows, piecemeal=piecemeal)
+    blocks = [block.compute() for block in lazy.to_delayed().ravel()]
+    np.testing.assert_array_equal(np.concatenate(blocks), expected)
+    assert list(lazy.chunks[0]) == list(map(len, blocks)) == rows
+    spy = mock.Mock(wraps=zarr_chunks.read_region)
+    monkeypatch.setattr(zarr_chunks, "read_region", spy)
+    monkeypatch.setattr(Host, "batch_size", lambda *_: 9)
+    found = TwoPointPCA().fit(lazy).singular_values_
+    np.testing.assert_allclose(found, TwoPointPCA().fit(expected).singular_values_, 1e-6)
+    assert spy.call_count == 1 + 1 + 4 + 1
 
 
 def test_any_range_of_a_padded_store_reads_right(store):

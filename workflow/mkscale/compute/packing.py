@@ -31,6 +31,7 @@ class Packed:
     dtype = np.dtype(np.uint8)
 
     @classmethod
+    @timed("read")
     def of(cls, samples: np.ndarray, team: Team) -> Self:
         """With as few planes as these samples need."""
         highest: list[int] = []

@@ -4,6 +4,7 @@ A caller writes its steps once. Here each runs as it is called; on a cluster eac
 and nothing runs until `submit`.
 """
 
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -95,17 +96,33 @@ class ClusterPlacement(Placement):
             groups += [indices[thread::count] for thread in range(count)]
             self._homes += [worker] * count
         super().__init__(blocks, sizes, groups)
+        # These are of the steps that are not yet submitted.
+        self._tasks: dict[str, Any] = {}
+        self._workers: dict[str, str | None] = {}
+        self._passes: dict[str, int] = {}
 
     def call(self, step: Step, *args: Any, near: int = 0) -> Any:
-        import dask
+        """`dask.delayed` would do, but on 48 workers it takes longer than the passes."""
+        from dask.task_spec import List, Task, TaskRef
 
-        # A spilled block looks small, and Dask would rather move it than the other arguments.
-        home = {"workers": self._homes[near], "allow_other_workers": True}
-        with dask.annotate(**home, pca_pass=self.passes):
-            return dask.delayed(step, pure=False)(*args)
+        key = f"{step.__name__}-{uuid.uuid4().hex}"
+        given = [List(*arg) if isinstance(arg, list) else arg for arg in args]
+        self._tasks[key] = Task(key, step, *given)
+        self._workers[key], self._passes[key] = self._homes[near], self.passes
+        return TaskRef(key)
 
     def submit(self, *outcomes: Any) -> list[Any]:
-        return self._client.compute(list(outcomes), optimize_graph=False)
+        import dask
+        from dask.delayed import Delayed
+        from dask.highlevelgraph import HighLevelGraph
+
+        tasks, workers, passes = self._tasks, self._workers, self._passes
+        self._tasks, self._workers, self._passes = {}, {}, {}
+        # A spilled block looks small, and Dask would rather move it than the other arguments.
+        with dask.annotate(workers=workers.get, allow_other_workers=True, pca_pass=passes.get):
+            graph = HighLevelGraph.from_collections(name := outcomes[0].key, tasks)
+        wanted = [Delayed(outcome.key, graph, layer=name) for outcome in outcomes]
+        return self._client.compute(wanted, optimize_graph=False)
 
     def gather(self, handle: Any) -> Any:
         return handle.result()

@@ -21,7 +21,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from mkscale.compute.arrays import Array
 from mkscale.compute.packing import Packed, pack, planes_for
 from mkscale.compute.stopwatch import timed
-from mkscale.data.zarr_chunks import read_region
+from mkscale.data.zarr_chunks import Undecoded, read_region
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, replacing
 
@@ -75,16 +75,28 @@ class Store:
         With `packed`, a rechunked copy's blocks are `Packed`, for a reader that takes a few
         samples at a time.
         """
-        from mkscale.compute.dask_internals import array_of_blocks
-
         step = most_rows or max(self.rows)
         spans = [
             (row, min(row + step, last))
             for first, last in self._spans(start, stop)
             for row in range(first, last, step)
         ]
+        return self._array(_Blocks(self._x, self.grid, spans, packed), spans)
+
+    def regrouped(self, rows: Sequence[int], *, piecemeal: bool = False) -> Array:
+        """A dataset's first samples as a Dask array with these chunks, each read by one task.
+
+        With `piecemeal`, a block is decoded only as it is sliced, one stored chunk at a time.
+        """
+        self._spans(0, sum(rows))
+        spans = list(pairwise([0, *accumulate(rows)]))
+        return self._array(_Regrouping(self._x, spans, piecemeal), spans)
+
+    def _array(self, read: Callable[..., Array], spans: list[tuple[int, int]]) -> Array:
+        from mkscale.compute.dask_internals import array_of_blocks
+
         chunks = (tuple(last - first for first, last in spans), *((size,) for size in self.grid))
-        read, meta = _Blocks(self._x, self.grid, spans, packed), np.empty((0,) * len(chunks), "u1")
+        meta = np.empty((0,) * len(chunks), "u1")
         return array_of_blocks(read, f"read-{uuid.uuid4().hex}", chunks, meta)
 
     def _spans(self, start: int, stop: int) -> list[tuple[int, int]]:
@@ -112,6 +124,17 @@ class _Blocks:
         if self.array.basename == "x":
             return values
         return Packed(values, self.grid) if self.packed else np.asarray(Packed(values, self.grid))
+
+
+@dataclass(frozen=True)
+class _Regrouping:
+    array: Any
+    spans: list[tuple[int, int]]
+    piecemeal: bool
+
+    def __call__(self, block_id: tuple[int, ...]) -> Array:
+        block = Undecoded(self.array, range(*self.spans[block_id[0]]), _REMEDY)
+        return block if self.piecemeal else np.asarray(block)
 
 
 def write_dataset(

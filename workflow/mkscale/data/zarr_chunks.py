@@ -1,12 +1,58 @@
 """Reading zarr without its habit of passing off a missing chunk as zeros."""
 
 import itertools
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mkscale.compute.stopwatch import timed
 from mkscale.errors import InputError
+
+
+@dataclass(frozen=True)
+class Undecoded:
+    """Consecutive rows of an array, which stay on disk when sliced, until NumPy asks for them.
+
+    Slices share the chunk that was decoded last, so taking them in turn decodes each chunk once.
+    """
+
+    array: Any
+    rows: range
+    remedy: str
+    last: dict[int, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.array.shape[1:])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> "Undecoded":
+        """Only the first axis may be sliced."""
+        return replace(self, rows=self.rows[index[0] if isinstance(index, tuple) else index])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        start, stop, size = self.rows.start, self.rows.stop, self.array.chunks[0]
+        parts = [
+            self._chunk(first)[max(start - first, 0) : stop - first]
+            for first in range(start - start % size, stop, size)
+        ]
+        return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts), dtype)
+
+    def _chunk(self, first: int) -> np.ndarray:
+        if first not in self.last:
+            self.last.clear()
+            with timed("read"):
+                span = slice(first, first + self.array.chunks[0])
+                self.last[first] = read_region(self.array, (span,), self.remedy)
+        return self.last[first]
 
 
 def read_region(array: Any, index: tuple[slice, ...], remedy: str) -> np.ndarray:

@@ -14,7 +14,7 @@ from mkscale.factory_names import module_of
 class Engine(ABC):
     """One model. Every `x` is a Dask array, and every method returns with its work finished."""
 
-    takes_packed = False  # whether it unpacks a chunk's samples itself, a few at a time
+    takes_packed = False  # whether it unpacks or decodes a chunk's samples itself, a few at a time
 
     @abstractmethod
     def __init__(

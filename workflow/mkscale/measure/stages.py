@@ -68,8 +68,8 @@ class Stage:
         samples = self._axes["samples"]
         if self._rechunked is not None:
             return self._rechunked.lazy(0, samples, packed=self._engine.takes_packed)
-        rows = tuple(even_rows(samples, self._axes["chunks"]))
-        return self._dataset.lazy(0, samples).rechunk({0: rows})
+        rows = even_rows(samples, self._axes["chunks"])
+        return self._dataset.regrouped(rows, piecemeal=self._engine.takes_packed)
 
     def _training_targets(self) -> np.ndarray:
         assert self._targets is not None  # planning skips such cells

@@ -13,6 +13,7 @@ from mkscale.model.warp import Warp
 # Inputs are good to about seven digits, so weaker directions hold only rounding.
 _ROUNDING = 1e-7
 _MOST_WHITENED = 500
+_WELL_POSED = 1e-9  # the least ratio of eigenvalues for the normal equations
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,11 @@ class Polynomial:
         targets = warp(y)
         directions = _telling_directions(inputs, targets, reduce_to) if reduce_to else None
         inputs = inputs if directions is None else inputs @ directions
+        inputs = np.asfortranarray(inputs)  # All that follows works down its columns.
         centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
         scale[scale == 0] = 1
         design = _terms((inputs - centre) / scale, degree)
-        lengths = np.linalg.norm(design, axis=0)
+        lengths = np.sqrt(np.vecdot(design.T, design.T))
         lengths[lengths == 0] = 1
         solution, whitening = _least_squares(design / lengths, targets - targets.mean())
         coefficients, whitening = solution / lengths, whitening / lengths[:, None]
@@ -67,6 +69,14 @@ def _least_squares(design: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray,
     """The solution, and the whitening. That grows as the terms squared, so many get none."""
     if (terms := design.shape[1]) > _MOST_WHITENED:
         return np.linalg.lstsq(design, targets, rcond=_ROUNDING)[0], np.empty((terms, 0))
+    squares, directions = np.linalg.eigh(design.T @ design)
+    if squares[0] > _WELL_POSED * squares[-1]:  # This takes a tenth of the SVD's time.
+        whitening = directions / np.sqrt(squares)
+        solution = whitening @ (targets @ design @ whitening)
+        # A second step wins back the digits that squaring has cost.
+        return solution + whitening @ (
+            (targets - design @ solution) @ design @ whitening
+        ), whitening
     left, strengths, right = np.linalg.svd(design, full_matrices=False)
     kept = strengths > _ROUNDING * strengths[0]
     whitening = right[kept].T / strengths[kept]
@@ -78,7 +88,7 @@ def _terms(inputs: np.ndarray, degree: int) -> np.ndarray:
     for order in range(1, degree + 1):
         for factors in combinations_with_replacement(range(inputs.shape[1]), order):
             columns[factors] = columns[factors[:-1]] * inputs[:, factors[-1]]
-    return np.column_stack(list(columns.values()))
+    return np.array(list(columns.values())).T
 
 
 def _telling_directions(inputs: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray:

@@ -167,8 +167,7 @@ class Cuda(Device):
         with Team(min(default_threads(), _MOST_PACKERS)) as team:
             for rows in spans(len(samples), size):
                 if not isinstance(packed := samples[rows], Packed):
-                    with stopwatch.timed("read"):
-                        packed = Packed.of(as_bytes(packed), team)
+                    packed = Packed.of(as_bytes(packed), team)
                 bits, batch = self.upload(packed.bits), _cupy().empty(packed.shape, np.uint8)
                 with self.timed("read"):
                     kernels.UNPACK(
