@@ -66,12 +66,13 @@ class SpectrumFeatures:
         """Rows of features as rows of flattened real-space statistics, in float64."""
         statistics, xp, grid = self.statistics, device.xp, self.statistics.grid
         factors = device.constant(_unweighting, grid)
-        spectra = xp.reshape(detail, (detail.shape[0], -1, *factors.shape)) * factors
+        shape = (detail.shape[0], -1, *factors.shape)
+        spectra = xp.reshape(device.cast(detail, np.float32), shape) * factors
         parts, found = iter(xp.unstack(spectra, axis=1)), []
         for a, b in statistics.correlations:
             spectrum = next(parts)
             if a != b:
-                spectrum = spectrum + 1j * device.cast(next(parts), np.complex128)
+                spectrum = spectrum + 1j * device.cast(next(parts), np.complex64)
             found.append(device.inverse(spectrum, grid, grid))
         return _add_levels(xp.stack(found, axis=-1), levels, device)
 
@@ -138,7 +139,7 @@ def _weights(grid: Grid) -> np.ndarray:
 
 
 def _unweighting(grid: Grid) -> np.ndarray:
-    weights = _weights(grid).astype(np.float64)
+    weights = _weights(grid)
     return 1 / (math.prod(grid) * np.where(weights, weights, 1))
 
 
