@@ -5,13 +5,13 @@ The first run synthesises and labels 8,900 structures of 51³. Every run times e
 
 import argparse
 import json
-import os
-import statistics
 import subprocess
 import sys
-import time
+import tempfile
+from functools import partial
 from pathlib import Path
 
+import fits
 import numpy as np
 import pandas as pd
 import scipy.fft
@@ -19,11 +19,18 @@ import yaml
 from goals import report
 from sklearn.decomposition import PCA
 
-from mkscale.data.store import Store
-from mkscale.measure.environment import cell_environment
+from mkscale import TwoPointPCA
+from mkscale.data.store import Store, rechunk
+from mkscale.files import read_json
+from mkscale.study import demands
 from mkscale.study.machine import Machine
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from in_process import Study
+from traffic import rounds
+
 FEW, SAMPLES, MANY = 800, 2000, 8000
+GRIDS = [(51, 51, 51), (364, 364), (17, 17, 459), (67, 67, 67)]
 
 
 def study(pymks_repeats):
@@ -31,8 +38,10 @@ def study(pymks_repeats):
     # dask-ml's regression costs seconds for each chunk, so pymks gets few.
     theirs = {"engine": "pymks", "chunks": 5, "repeats": pymks_repeats}
     sweeps = [
-        {"stage": "fit", "samples": SAMPLES, "chunks": [1, 2, 4, 8, 10, 20, 40]},
-        {"stage": "predict", "samples": SAMPLES, "chunks": [2, 8]},
+        {"stage": "fit", "samples": SAMPLES, "chunks": [1, 2, 8, 40]},
+        {"stage": "fit", "samples": SAMPLES, "chunks": [2, 8], "workers": 2},
+        {"stage": "fit", "samples": SAMPLES, "chunks": [2, 8], "layout": "stored"},
+        {"stage": "predict", "samples": SAMPLES, "chunks": [2, 8], "workers": [1, 2]},
         {"stage": ["fit", "predict"], "samples": SAMPLES, **theirs},
         {"stage": "fit", "samples": FEW, "chunks": 5},  # as large as those below
         {"stage": "fit", "samples": MANY, "chunks": 48, "workers": [1, 2]},
@@ -40,7 +49,7 @@ def study(pymks_repeats):
     return {
         "datasets": {"composites": full["datasets"]["composites"]},
         "holdout": full["holdout"],
-        "sweeps": [{"dataset": "composites", "workers": 1, "repeats": 5} | one for one in sweeps],
+        "sweeps": [{"dataset": "composites", "workers": 1, "repeats": 9} | one for one in sweeps],
     }
 
 
@@ -59,32 +68,73 @@ def bare_ffts(x):
         scipy.fft.rfftn(structure.astype(np.float32))
 
 
-def baselines(x, repeats=3):
-    times = {plain_baseline: [], bare_ffts: []}
-    for work in [*times] * (repeats + 1):
-        start = time.perf_counter()
-        work(x)
-        times[work].append(time.perf_counter() - start)
-    return [statistics.median(seconds[1:]) for seconds in times.values()]  # after a warm-up
+def across_grids():
+    """Each grid's time for a voxel over that of the first, for `transform` and for `fit`."""
+    samples = [fits.structures(400, grid) for grid in GRIDS]
+    ratios = []
+    for method in ("transform", "fit"):
+        works = [partial(getattr(TwoPointPCA().fit(x), method), x) for x in samples]
+        each = np.divide(fits.median_seconds(*works, repeats=9), [x.size for x in samples])
+        print(f"{method}, ns for each voxel:", *(f"{own * 1e9:.2f}" for own in each), flush=True)
+        for grid, own in zip(GRIDS[1:], each[1:], strict=True):
+            ratios.append(
+                (f"{method} of {'×'.join(map(str, grid))} over 51³", own / each[0], "<=", 2)
+            )
+    return ratios
+
+
+def traffic(store):
+    """Bytes do not depend on cores, so any machine will do."""
+    with fits.cluster(8) as client, rounds(client) as rows:
+        fits.fit(store, np.arange(SAMPLES))
+    return [
+        ("rounds through the client", 1 + len(rows), "<=", 3),  # The features are the first.
+        ("MB between 8 workers", sum(row["between"] for row in rows) / 1e6, "<=", 60),
+    ]
+
+
+def requests_over_peaks(folder):
+    """By cell. A peak is of the whole cell, with such untimed parts as the fit before predict."""
+    planned, ratios = Study(json.loads((folder / "study.json").read_text())), {}
+    for name, request in planned.plan.requests.items():
+        if (record := folder / f"results/cells/{name}/record.json").exists():
+            asked = demands.cell(request, planned.datasets[request.cell.dataset]).memory_mb
+            ratios[name] = asked * 2**20 / read_json(record, "record")["usage"]["node_bytes"]
+    return ratios
 
 
 def goals(cells, plain, ffts):
-    """Each as (name, value, sign, goal). An engine counts at the chunking that suits it best."""
-    best = cells[cells["samples"] == SAMPLES].groupby(["stage", "engine"])["median_seconds"].min()
-    fit, predict = best["fit", "spectral"], best["predict", "spectral"]
+    """Each as (name, value, sign, goal). A cell counts at the chunking that suits it best."""
+    usual = cells[cells["samples"] == SAMPLES]
+    best = usual.groupby(["stage", "engine", "workers", "layout"])["median_seconds"].min()
+
+    def seconds(stage="fit", engine="spectral", workers=1, layout="rechunked"):
+        return best[stage, engine, workers, layout]
+
+    fit, predict = seconds(), seconds("predict")
     ours = cells[cells["engine"] == "spectral"]
-    fits = ours[ours["stage"] == "fit"].set_index(["samples", "workers"]).sort_index()
-    few, many, shared = (fits.loc[[key]].iloc[0] for key in [(FEW, 1), (MANY, 1), (MANY, 2)])
+    by_size = ours[ours["stage"] == "fit"].set_index(["samples", "workers"]).sort_index()
+    few, many, shared = (by_size.loc[[key]].iloc[0] for key in [(FEW, 1), (MANY, 1), (MANY, 2)])
     growth = {name: many[name] / MANY / (few[name] / FEW) for name in ("median_seconds", "gb")}
     return [
-        ("fit, times as fast as pymks", best["fit", "pymks"] / fit, ">=", 40),
-        ("predict, times as fast as pymks", best["predict", "pymks"] / predict, ">=", 30),
+        ("fit over predict", fit / predict, "<=", 1.5),
+        ("fit, times as fast as pymks", seconds(engine="pymks") / fit, ">=", 150),
+        ("predict, times as fast as pymks", seconds("predict", "pymks") / predict, ">=", 30),
         ("fit, times as fast as plain", plain / fit, ">=", 3.5),
         ("fit over the bare FFTs", fit / ffts, "<=", 2),
-        ("two workers against one", many["best_seconds"] / shared["best_seconds"], ">=", 1.7),
+        ("two workers against one", fit / seconds(workers=2), ">=", 1.7),
+        (
+            "the same for 8,000 samples",
+            many["median_seconds"] / shared["median_seconds"],
+            ">=",
+            1.7,
+        ),
+        ("layout stored over rechunked", seconds(layout="stored") / fit, "<=", 1.2),
         ("time for each sample, 8,000 over 800", growth["median_seconds"], "<=", 1.15),
         ("memory for each sample, 8,000 over 800", growth["gb"], "<=", 1.15),
-        ("GB for fit, at the worst chunking", fits.loc[SAMPLES, "gb"].max(), "<=", 1.1),
+        ("GB for fit, at the worst chunking", by_size.loc[(SAMPLES, 1), "gb"].max(), "<=", 1.1),
+        ("memory request over peak, least", cells["request_over_peak"].min(), ">=", 1),
+        ("memory request over peak, most", cells["request_over_peak"].max(), "<=", 1.6),
         ("singular value error", ours["singular_value_error"].max(), "<=", 1e-4),
     ]
 
@@ -96,9 +146,7 @@ def main():
     options = parser.parse_args()
     if "pymks" in Machine.here().missing_engines:
         sys.exit("The benchmark needs the extra 'pymks', which installs only on Python 3.11.")
-    if any(os.getenv(name) != value for name, value in cell_environment(1).items()):
-        # The baselines get the one thread and the allocator settings that the engines get.
-        os.execve(sys.executable, sys.orig_argv, os.environ | cell_environment(1))
+    fits.enter_cell_environment()  # for the baselines
 
     options.folder.mkdir(parents=True, exist_ok=True)
     (options.folder / "study.json").write_text(json.dumps(study(options.pymks_repeats)))
@@ -108,14 +156,19 @@ def main():
         sys.exit(1)
     cells = pd.read_csv(options.folder / "results/summary.csv")
     cells["gb"] = cells["peak_memory_bytes"] / 1e9
-    columns = ["stage", "engine", "samples", "chunks", "workers", "median_seconds", "seconds_low"]
-    columns += ["seconds_high", "gb", "r2", "singular_value_error"]
+    cells["request_over_peak"] = cells["cell"].map(requests_over_peaks(options.folder))
+    columns = ["stage", "engine", "layout", "samples", "chunks", "workers", "median_seconds"]
+    columns += ["best_seconds", "gb", "request_over_peak", "r2", "singular_value_error"]
     print(cells[columns].to_string(index=False, float_format="{:.3g}".format), flush=True)
 
     store = Store(options.folder / "results/datasets/composites/structures.zarr")
-    plain, ffts = baselines(store.read(0, SAMPLES))
+    x = store.read(0, SAMPLES)
+    plain, ffts = fits.median_seconds(partial(plain_baseline, x), partial(bare_ffts, x), repeats=3)
     print(f"Plain baseline: {plain:.2f} s; the forward FFTs alone: {ffts:.2f} s", flush=True)
-    sys.exit(not report(goals(cells, plain, ffts)))
+    with tempfile.TemporaryDirectory() as folder:
+        rechunk(store, Path(folder, "copy"), SAMPLES, 16)
+        counted = traffic(Store(Path(folder, "copy")))
+    sys.exit(not report([*goals(cells, plain, ffts), *counted, *across_grids()]))
 
 
 if __name__ == "__main__":

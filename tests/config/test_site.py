@@ -74,6 +74,20 @@ def test_estimates_follow_size_and_engine():
     assert 23e9 < demand(engine="pymks", chunks=1).memory_mb * 2**20 < 2 * 23e9
 
 
+@pytest.mark.parametrize(
+    ("sweep", "peak_mb"),
+    [
+        ({"samples": 50, "chunks": 2}, 433),
+        ({"chunks": 8, "workers": 2}, 1103),
+        ({"chunks": 1}, 991),
+        ({"engine": "pymks", "samples": 200, "chunks": 4}, 1480),
+        ({"engine": "pymks", "chunks": 5}, 7410),
+    ],
+)
+def test_a_request_is_a_little_above_the_peak_that_such_a_cell_had(sweep, peak_mb):
+    assert 1.2 < demand(**sweep).memory_mb * 2**20 / (peak_mb * 1e6) < 1.6
+
+
 def test_the_cells_own_limits_come_before_the_schedulers():
     asked = demand(workers=4, memory_limit="10GiB", timeout="3h")
     assert asked.memory_mb > 4 * 10 * 1024

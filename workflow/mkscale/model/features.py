@@ -6,6 +6,7 @@ follow the volume fraction and can dwarf the detail, which float32 would then ro
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -47,6 +48,9 @@ class SpectrumFeatures:
         """For each column, a number that grows as its pattern gets finer."""
         numbers = _wave_numbers(self.statistics.grid)
         return np.tile(numbers, self.width // numbers.size)
+
+    def batches(self, samples: Array, device: Device) -> Iterator[tuple[slice, Array]]:
+        return self.statistics.batches(samples, device, np.float32)
 
     def of_masks(self, masks: Masks, device: Device) -> Vectors:
         statistics, xp = self.statistics, device.xp
@@ -90,6 +94,9 @@ class WindowFeatures:
 
     def fineness(self) -> np.ndarray:
         return np.zeros(self.width)
+
+    def batches(self, samples: Array, device: Device) -> Iterator[tuple[slice, Array]]:
+        return self.statistics.batches(samples, device, self.statistics.exact_type)
 
     def of_masks(self, masks: Masks, device: Device) -> Vectors:
         return self.from_statistics(self.statistics.of_masks(masks.by_phase, device), device)

@@ -82,7 +82,7 @@ class Projection:
                 device.upload(self.mean.detail),
                 device.upload(self.components.detail),
             )
-            for _, batch in self.features.statistics.batches(samples, device):
+            for _, batch in self.features.batches(samples, device):
                 with device.timed("fft"):
                     masks = device.masks(batch, self.features.statistics.phases)
                     levels, detail = self.features.of_masks(masks, device)

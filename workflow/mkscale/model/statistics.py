@@ -80,10 +80,16 @@ class Statistics:
             for size, window in zip(self.grid, self.window, strict=True)
         )
 
-    def batches(self, block: Array, device: Device) -> Iterator[tuple[slice, Array]]:
+    @property
+    def exact_type(self) -> type:
+        """Of transforms that are to give exact counts of pairs."""
+        return np.float32 if self.voxels <= _FLOAT32_VOXELS else np.float64
+
+    def batches(self, block: Array, device: Device, dtype: type) -> Iterator[tuple[slice, Array]]:
+        """For transforms of that type."""
         voxels = math.prod(self.padded) * len(self.correlations)
         note_flops(block.shape[0] * 2.5 * voxels * math.log2(math.prod(self.padded)))
-        multiple = device.batch_multiple(self.grid, self.padded)
+        multiple = device.batch_multiple(self.grid, self.padded) if dtype is np.float32 else 1
         return device.batches(block, multiple * math.ceil(device.batch_size(voxels) / multiple))
 
     def products(
@@ -111,8 +117,7 @@ class Statistics:
     def counts(self, masks: dict[int, Array], device: Device) -> Iterator[Array]:
         """For each correlation, how many pairs have its phases at each shift, as float64."""
         xp, padded = device.xp, self.padded
-        dtype = np.float32 if self.voxels <= _FLOAT32_VOXELS else np.float64
-        for product in self.products(masks, dtype, device):
+        for product in self.products(masks, self.exact_type, device):
             counts = xp.abs(xp.round(device.inverse(product, padded, self.window)))
             yield device.cast(counts, np.float64)
 

@@ -90,7 +90,7 @@ class _TwoPoint:
         with device.working():
             shape = (block.shape[0], *statistics.shape)
             result, highest = xp.empty(shape, dtype=xp.float64, device=device.handle), 0
-            for rows, batch in statistics.batches(block, device):
+            for rows, batch in statistics.batches(block, device, statistics.exact_type):
                 result[rows, ...] = of_batch(batch, device)
                 highest = max(highest, int(xp.max(batch)))
             occur = [bool(xp.any(result[..., index] > 0)) for index in range(shape[-1])]

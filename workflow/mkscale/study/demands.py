@@ -22,8 +22,11 @@ _MEMORY_MARGIN = 1.3
 _TIME_MARGIN = 4
 START_MINUTES = 10  # imports from a busy shared file system
 _PROCESS_BYTES = 300e6
+_SNAKEMAKE_BYTES = 190e6  # It runs in the job too, outside what a cell measures.
 _CUDA_BYTES = 1.5e9  # a guess at its libraries and the pinned buffers
 _PANEL_BYTES = 2**30  # as in measure/reference.py
+_SKETCH_BYTES = 2**26  # as in model/sketch.py
+_COMPILED_VOXELS, _COMPILED_WINDOW_VOXELS = 2**21, 2**18  # as in compute/host.py and statistics.py
 _RESPONSE_FEATURES = 61  # for each 3-D sample and described phase
 
 
@@ -48,14 +51,14 @@ class _Costs:
 
     seconds: float
     seconds_per_chunk: float
-    bytes_in_work: float
-    bytes_per_feature: float
     tasks_per_chunk: int  # how many threads may work on one chunk at once
+    idle_client_bytes: float  # with the scheduler and the supervisor
+    idle_worker_bytes: float
 
 
 _ENGINES = {
-    "spectral": _Costs(20e-9, 0.05, 3, 4, 1),
-    "pymks": _Costs(600e-9, 5, 100, 24, 2),
+    "spectral": _Costs(20e-9, 0.05, 1, 230e6, 140e6),
+    "pymks": _Costs(600e-9, 5, 2, 470e6, 270e6),
 }
 
 
@@ -104,8 +107,9 @@ def cell(request: Request, info: DatasetInfo, learnt: Usage | None = None) -> De
     engine, aim = request.pipeline.engine, request.repeat_until
     demand = _unlimited_cell(request, info)
     if learnt:
-        sized = _with_margins(learnt.node_bytes - _PROCESS_BYTES, learnt.seconds)
-        demand = replace(demand, memory_mb=sized.memory_mb, minutes=sized.minutes)
+        idle = min(learnt.node_bytes, _idle_bytes(request.cell, _ENGINES["spectral"]))
+        memory = _cell_memory(idle, learnt.node_bytes - idle)
+        demand = replace(demand, memory_mb=memory, minutes=_minutes(learnt.seconds))
     minutes = demand.minutes + (math.ceil(aim.or_after / 60) if aim else 0)
     demand = replace(
         demand, memory_mb=engine.memory or demand.memory_mb, minutes=engine.walltime or minutes
@@ -124,11 +128,13 @@ def _unlimited_cell(request: Request, info: DatasetInfo) -> Demand:
     model = Model() if engine.is_own else request.pipeline.model
     costs = _ENGINES["pymks" if engine.is_own else engine.factory]
     busy = min(cell.chunks * costs.tasks_per_chunk, cell.cores_per_node)
-    if model.has_pca:
-        held, sample_seconds = _statistics(cell, info, model, costs, busy)
+    sample_seconds = costs.seconds * _transformed_voxels(info, model)
+    if costs is _ENGINES["pymks"]:
+        held = _pymks_bytes(cell, info, model, busy)
+    elif model.has_pca:
+        held = _spectral_bytes(cell, info, model, busy)
     else:
         held, sample_seconds = _responses(cell, info, busy)
-    held += cell.workers_by_node[0] * (_PROCESS_BYTES + _CUDA_BYTES * bool(cell.gpus))
     # Poor scaling is what a study is there to find, so little of it is assumed.
     speedup = math.sqrt(min(cell.chunks, cell.workers * cell.threads))
     seconds = sample_seconds * (cell.samples + info.held_out) / speedup
@@ -136,36 +142,69 @@ def _unlimited_cell(request: Request, info: DatasetInfo) -> Demand:
     if info.settings.target and not model.is_polynomial:
         more_held, more_seconds = _gaussian_process(cell, info, model, busy)
         held, seconds = held + more_held, seconds + more_seconds
-    return _with_margins(held, (repeats + 3) * seconds, cell.cores_per_node, cell.nodes, cell.gpus)
-
-
-def _statistics(
-    cell: Cell, info: DatasetInfo, model: Model, costs: _Costs, busy: int
-) -> tuple[float, float]:
-    """The bytes on a node with that many `busy` threads, and the seconds for each sample."""
-    width = _statistics_size(info, model)
-    transformed = _transformed_voxels(info, model)
-    in_work = transformed
-    if costs is _ENGINES["spectral"]:  # It transforms a few samples at a time.
-        in_work = math.prod(info.grid)
-        if model.periodic and model.cutoff is None:  # half spectra, complex for two phases
-            width = in_work * sum(1 if a == b else 2 for a, b in model.correlations) // 2
-    # Dask does not spread blocks evenly, and one node may hold all of a few chunks.
-    share = min(1, max(1.5 / cell.nodes, busy / cell.chunks))
-    held = (
-        share * (cell.samples * costs.bytes_per_feature + cell.chunks * 8) * width
-        + busy * math.ceil(cell.samples / cell.chunks) * in_work * costs.bytes_in_work
-        + (busy + 1) * (40 * transformed + 24 * width * (model.n_components + 10))
+    memory, minutes = (
+        _cell_memory(_idle_bytes(cell, costs), held),
+        _minutes((repeats + 3) * seconds),
     )
-    return held, costs.seconds * transformed
+    return Demand(memory, minutes, cell.cores_per_node, cell.nodes, cell.gpus)
+
+
+def _idle_bytes(cell: Cell, costs: _Costs) -> float:
+    each = costs.idle_worker_bytes + (_CUDA_BYTES if cell.gpus else 0)
+    return costs.idle_client_bytes + cell.workers_by_node[0] * each
+
+
+def _cell_memory(idle_bytes: float, held_bytes: float) -> int:
+    """What the processes need when idle is known well, so only their data gets a margin."""
+    total = _SNAKEMAKE_BYTES + idle_bytes + _MEMORY_MARGIN * held_bytes
+    return 16 * math.ceil(total / 2**24)
+
+
+def _node_share(cell: Cell, busy: int) -> float:
+    """Dask does not spread blocks evenly, and one node may hold all of a few chunks."""
+    return min(1, max(1.5 / cell.nodes, busy / cell.chunks))
+
+
+def _spectral_bytes(cell: Cell, info: DatasetInfo, model: Model, busy: int) -> float:
+    """On a node with that many `busy` threads."""
+    voxels, vectors = math.prod(info.grid), model.n_components + 1
+    width = size = _statistics_size(info, model)
+    if model.periodic and model.cutoff is None:  # half spectra, complex for two phases
+        width = voxels * sum(1 if a == b else 2 for a, b in model.correlations) // 2
+    features = _node_share(cell, busy) * (4 * cell.samples + 12 * cell.chunks) * width
+    sketch = 4 * min(_SKETCH_BYTES, 4 * cell.samples * max(256, width // 30))
+    # The compiled transform takes eight samples at a time. A thread's passes come after it.
+    most = _COMPILED_VOXELS if model.cutoff is None else _COMPILED_WINDOW_VOXELS
+    is_compiled = model.periodic and voxels <= most
+    transform = (80 if is_compiled else 40) * _transformed_voxels(info, model)
+    thread = max(transform + _chunk_bytes(cell, info), 12 * width * (vectors + 4))
+    # The rows of more components than usual linger in the heap, up to what it keeps.
+    heap = min(2**28, 40 * size * max(0, model.n_components - 3))
+    return features + sketch + busy * thread + 24 * size * vectors + heap
+
+
+def _chunk_bytes(cell: Cell, info: DatasetInfo) -> float:
+    """Reading holds a chunk twice: the cell's own as bits, or a stored one of a few samples."""
+    voxels = math.prod(info.grid)
+    if cell.layout == "stored":
+        return 2 * max(2**23, voxels)
+    planes = max(1, ((info.phases or 4) - 1).bit_length())
+    return 2 * math.ceil(cell.samples / cell.chunks) * planes * voxels / 8
+
+
+def _pymks_bytes(cell: Cell, info: DatasetInfo, model: Model, busy: int) -> float:
+    """It transforms whole chunks in complex float64, and keeps every sample's statistics."""
+    kept = _node_share(cell, busy) * 8 * cell.samples * _statistics_size(info, model)
+    rows = math.ceil(cell.samples / cell.chunks)
+    return kept + busy * 88 * rows * _transformed_voxels(info, model)
 
 
 def _responses(cell: Cell, info: DatasetInfo, busy: int) -> tuple[float, float]:
-    """Likewise. A thread holds its chunk and a solver's vectors, and little of a sample is kept."""
+    """The bytes, and the seconds for each sample. A thread holds a chunk and a solver's vectors."""
     voxels, phases = math.prod(info.grid), _described_phases(info)
-    chunk = math.ceil(cell.samples / cell.chunks) * _ENGINES["spectral"].bytes_in_work
     copies = 10 * 8 * cell.samples * _RESPONSE_FEATURES * phases  # for the regressor and its folds
-    return busy * (chunk + 250) * voxels + copies, phases * (60e-9 * voxels + 2e-3)
+    held = busy * (_chunk_bytes(cell, info) + 110 * voxels) + copies
+    return held, phases * (60e-9 * voxels + 2e-3)
 
 
 def _gaussian_process(
@@ -174,9 +213,10 @@ def _gaussian_process(
     """The bytes, and the seconds of the client's six fits, which no worker shares."""
     anchors = min(cell.samples, MOST_ANCHORS)
     inputs = model.n_components if model.has_pca else _RESPONSE_FEATURES * _described_phases(info)
-    kernel = 8 * anchors * min(max(cell.samples, info.held_out), MOST_ANCHORS)
+    rows = math.ceil(cell.samples / cell.chunks)
+    predicted = min(rows if cell.stage == "predict" else min(rows, info.held_out), MOST_ANCHORS)
     seconds = (10e-3 * anchors + 0.5e-3 * cell.samples) * max(1, inputs / _RESPONSE_FEATURES)
-    return (12 + 5 * busy) * kernel, seconds
+    return 8 * anchors * max(5 * anchors, 4 * busy * predicted), seconds
 
 
 def _described_phases(info: DatasetInfo) -> int:
@@ -195,12 +235,13 @@ def fitted(demand: Demand, site: Site, overrides: Mapping[str, Any], attempt: in
     return replace(demand, memory_mb=min(memory, most_memory), minutes=min(minutes, most_minutes))
 
 
-def _with_margins(
-    held_bytes: float, seconds: float, cores: int = 1, nodes: int = 1, gpus: int = 0
-) -> Demand:
+def _with_margins(held_bytes: float, seconds: float) -> Demand:
     megabytes = _MEMORY_MARGIN * (2 * _PROCESS_BYTES + held_bytes) / 2**20
-    minutes = START_MINUTES + 5 * round(_TIME_MARGIN * seconds / 300)
-    return Demand(256 * math.ceil(megabytes / 256), minutes, cores, nodes, gpus)
+    return Demand(256 * math.ceil(megabytes / 256), _minutes(seconds))
+
+
+def _minutes(seconds: float) -> int:
+    return START_MINUTES + 5 * round(_TIME_MARGIN * seconds / 300)
 
 
 def _statistics_size(info: DatasetInfo, model: Model) -> int:
