@@ -49,6 +49,7 @@ def study(pymks_repeats):
     return {
         "datasets": {"composites": full["datasets"]["composites"]},
         "holdout": full["holdout"],
+        "trace": False,
         "sweeps": [{"dataset": "composites", "workers": 1, "repeats": 9} | one for one in sweeps],
     }
 

@@ -176,7 +176,7 @@ def _spectral_bytes(cell: Cell, info: DatasetInfo, model: Model, busy: int) -> f
     # The compiled transform takes eight samples at a time. A thread's passes come after it.
     most = _COMPILED_VOXELS if model.cutoff is None else _COMPILED_WINDOW_VOXELS
     is_compiled = model.periodic and voxels <= most
-    transform = (80 if is_compiled else 40) * _transformed_voxels(info, model)
+    transform = (80 if is_compiled else 25) * _transformed_voxels(info, model)
     thread = max(transform + _chunk_bytes(cell, info), 12 * width * (vectors + 4))
     # The rows of more components than usual linger in the heap, up to what it keeps.
     heap = min(2**28, 40 * size * max(0, model.n_components - 3))
