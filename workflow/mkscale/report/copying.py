@@ -47,7 +47,7 @@ def copying_against_computing(results: Results) -> Figure:
     axes.set(xlabel="Seconds of one worker in one repeat", ylim=(len(cells) - 0.5, -0.5))
     axes.set_xlim(0, 1.5 * max(left.max(), whole.max()))
     figure.legend(loc="outside right center")
-    notes = ["Means over workers and repeats. Copies overlap work, so a bar can pass the whole."]
+    notes = ["Means over workers and repeats. Reading overlaps work, so a bar can pass the whole."]
     notes += [f"The largest {_MOST_ROWS} of {len(timed)} cells."] * (len(timed) > _MOST_ROWS)
     caption(
         figure,
