@@ -16,7 +16,7 @@ from mkscale.model.blocks import Summary, merged
 from mkscale.model.features import Features, Vectors
 from mkscale.model.krylov import Ritz, Wanted, leading_vectors, random_start
 
-_LEAST_COLUMNS = 256
+_LEAST_COLUMNS, _CHEAP_COLUMNS = 256, 1024
 _MOST_BYTES = 2**26
 _SHARE_OF_LIMIT = 0.05  # Joining the sketch holds it up to three times.
 # With more of the detail's variance outside the sketch, a random start is as good.
@@ -68,7 +68,8 @@ class Sketch:
 
 def width_for(features: Features, samples: int, memory_limit: int | None) -> int:
     room = min(_MOST_BYTES, _SHARE_OF_LIMIT * (memory_limit or np.inf)) // (4 * samples)
-    return int(max(1, min(max(features.long_waves, _LEAST_COLUMNS), features.width, room)))
+    wanted = max(features.long_waves, min(_CHEAP_COLUMNS, features.width // 8), _LEAST_COLUMNS)
+    return int(max(1, min(wanted, features.width, room)))
 
 
 def join(summaries: Sequence[Summary], rows: Sequence[np.ndarray], device: Device) -> Sketch:

@@ -172,7 +172,7 @@ def _spectral_bytes(cell: Cell, info: DatasetInfo, model: Model, busy: int) -> f
     if model.periodic and model.cutoff is None:  # half spectra, complex for two phases
         width = voxels * sum(1 if a == b else 2 for a, b in model.correlations) // 2
     features = _node_share(cell, busy) * (4 * cell.samples + 12 * cell.chunks) * width
-    sketch = 4 * min(_SKETCH_BYTES, 4 * cell.samples * max(256, width // 30))
+    sketch = 4 * min(_SKETCH_BYTES, 4 * cell.samples * max(min(1024, width // 8), 256, width // 30))
     # The compiled transform takes eight samples at a time. A thread's passes come after it.
     most = _COMPILED_VOXELS if model.cutoff is None else _COMPILED_WINDOW_VOXELS
     is_compiled = model.periodic and voxels <= most
