@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,11 @@ def test_estimates_follow_size_and_engine():
 )
 def test_a_request_is_a_little_above_the_peak_that_such_a_cell_had(sweep, peak_mb):
     assert 1.2 < demand(**sweep).memory_mb * 2**20 / (peak_mb * 1e6) < 1.6
+
+
+def test_a_request_has_room_for_the_terms_of_a_large_polynomial():
+    small, large = (demand(params={"n_components": [10], "degree": [n]}) for n in (1, 5))
+    assert (large.memory_mb - small.memory_mb) * 2**20 > 3.4 * 8 * 2000 * math.comb(15, 5)
 
 
 def test_the_cells_own_limits_come_before_the_schedulers():

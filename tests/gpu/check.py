@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +100,7 @@ def apart(found, expected):
     return abs(found[finite] - expected[finite]).max() / abs(expected[finite]).max()
 
 
-def fits(cupy, x, workers, many_settings):
+def fits(cupy, x, workers, all_settings):
     routes = {
         "from the host": (x, Cuda()),
         "packed": (Packed(pack(x, 2), x.shape[1:]), Cuda()),
@@ -108,7 +109,7 @@ def fits(cupy, x, workers, many_settings):
     }
     if workers:
         routes[f"{len(workers)} workers on one GPU"] = x, Cuda(), partial(Processes, workers)
-    for settings in SETTINGS if many_settings else SETTINGS[:1]:
+    for settings in all_settings:
         values, vectors, scores = pca(x, Host(), **settings)
         for name, route in routes.items():
             found = pca(*route, **settings)
@@ -157,11 +158,11 @@ def checks(cupy, samples, size, workers):
     odd, even = size | 1, size & ~1
     for grid in [(odd,) * 3, (even, even + 2, even), (3 * even, 3 * odd)]:
         x, name = three_phases(samples, grid), "×".join(map(str, grid))
-        found = [fits(cupy, x, workers, many_settings=grid[0] != even), solves(cupy, x[:5])]
-        if grid[0] == odd and find_spec("sklearn"):
-            found.append(estimators(cupy, x, bool(workers)))
-        for part in found:
-            yield from ((f"{name}: {what}", *numbers) for what, *numbers in part)
+        settings = SETTINGS if grid[0] != even else SETTINGS[:1]
+        for what, *numbers in chain(fits(cupy, x, workers, settings), solves(cupy, x[:5])):
+            yield f"{name}: {what}", *numbers
+    if find_spec("sklearn"):
+        yield from estimators(cupy, three_phases(samples, (odd,) * 3), bool(workers))
 
 
 def main():

@@ -71,6 +71,19 @@ def test_a_component_that_the_longest_waves_cannot_see_is_found():
         np.testing.assert_allclose(found, exact.singular_values_[:count], 1e-5)
 
 
+def test_a_loose_tolerance_misses_no_component_outside_the_sketch():
+    x = np.zeros((1500, 4, 38, 32), np.uint8)
+    x[:, :, :32] = synthesize(1500, shape=(32, 32), seed=1)[:, None]
+    rows, columns = np.indices((6, 32))
+    x[:, ::2, 32:], x[:, 1::2, 32:] = columns % 2, (rows + columns) % 2
+    x = x.reshape(-1, 38, 32)
+    statistics = fourier_statistics(x).reshape(len(x), -1)
+    exact = np.sqrt(np.linalg.eigvalsh(np.cov(statistics.T) * (len(x) - 1))[::-1][:7])
+    for seed in range(3):
+        found = TwoPointPCA(7, tol=0.05, random_state=seed).fit(x).singular_values_
+        np.testing.assert_allclose(found, exact, 0.01)
+
+
 def flawed_stripes(share):
     """Two kinds of stripes, which dominate the statistics, with a share of the voxels flipped."""
     stripes = np.indices((128, 128)) // 2 % 2

@@ -181,5 +181,5 @@ def get_default_memory_pool():
     return _pool
 
 
-cuda.cufft = cuda.cublas = None
+cuda.cufft = cuda.cublas = cuda.cusolver = None
 sys.modules["cupy.cuda"] = cuda

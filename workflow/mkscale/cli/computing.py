@@ -43,14 +43,17 @@ def computing_on(scheduler: str | None, device: str, source: Source, phases: int
 @contextmanager
 def cluster_at(scheduler: str | None) -> Iterator[Any]:
     """Yields a client, or None if neither the option nor Dask's config names a scheduler."""
-    scheduler = scheduler or dask.config.get("scheduler-address", None)
-    if not scheduler:
+    if not (scheduler := scheduler_named(scheduler)):
         yield None
         return
     with _connected(scheduler) as client:
         if not client.nthreads():
             print("The cluster has no worker yet. Waiting for one.", file=sys.stderr)
         yield client
+
+
+def scheduler_named(option: str | None) -> str | None:
+    return option or dask.config.get("scheduler-address", None)
 
 
 def local_cores() -> int:

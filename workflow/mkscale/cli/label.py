@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mkscale.cli.computing import cluster_at, describe_place, local_cores
+from mkscale.cli.computing import cluster_at, describe_place, local_cores, scheduler_named
 from mkscale.cli.label_outputs import Outputs, report_sizes, report_table
 from mkscale.cli.materials import check_material_options, describe_material, material_of
 from mkscale.cli.outputs import say
@@ -37,6 +37,9 @@ from mkscale.quantities import load_cases
 def label(given: Namespace) -> int:
     check_material_options(given)
     gpu = Cuda() if given.device == "gpu" else None
+    if gpu and not scheduler_named(given.scheduler):
+        with gpu.working():  # Any fault of the GPU shows before the samples are read.
+            pass
     tiles = _tiles(given)
     outputs = Outputs(given, tiles)
     reading = Reading.of(vars(given) | {"tile": None})

@@ -69,6 +69,12 @@ def as_structures(x: Array) -> Array:
         return x
     if np.isnan(x.shape).any():
         raise InputError("x has chunks of unknown size. Call x.compute_chunk_sizes() first.")
+    from mkscale.compute.dask_internals import cluster_of, empty_block
+
+    if is_cupy(empty_block(x)):
+        from mkscale.compute.cuda.serializing import let_cupy_travel_on
+
+        let_cupy_travel_on(cluster_of(x))
     return x.rechunk((tuple(rows for rows in x.chunks[0] if rows), *x.shape[1:]))
 
 

@@ -3,7 +3,6 @@
 from mkscale.compute.arrays import Array, is_cupy, is_dask, is_on_device
 from mkscale.compute.base import Device
 from mkscale.compute.cuda.backend import Cuda
-from mkscale.compute.cuda.serializing import let_cupy_travel
 from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.host import Host
 from mkscale.errors import InputError
@@ -19,7 +18,6 @@ def device_for(x: Array, wanted: str | Device | None = None) -> Device:
     if wanted == "cpu" and is_on_device(sample):
         raise InputError("x is not on the CPU, but device is 'cpu'. Move x, or drop device.")
     if is_cupy(sample):
-        let_cupy_travel()
         return Cuda(index=None if is_dask(x) else sample.device.id)
     if is_on_device(sample):
         return Device(sample.__array_namespace__().__name__, sample.device)

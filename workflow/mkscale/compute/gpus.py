@@ -91,7 +91,7 @@ def find() -> Gpus:
 def load_libraries() -> None:
     """Counting GPUs needs only the driver, but the work needs these of CUDA's libraries too."""
     # Only this form of import lets CuPy find the libraries where pip has put them.
-    from cupy.cuda import cublas, cufft, nvrtc  # noqa: F401
+    from cupy.cuda import cublas, cufft, cusolver, nvrtc  # noqa: F401
 
     nvrtc.getVersion()
 

@@ -107,6 +107,8 @@ class Campaign:
         voxels = math.prod(self._grid)
         if self._gpu:
             most = min(_GPU_FIELDS if self._files else _GPU_SAMPLES, _GPU_VOXELS // voxels)
+            if isinstance(pool, cluster.Cluster):  # It has room for two batches on each thread.
+                most = min(most, math.ceil(2 * left / pool.capacity()))
             return 1 << max(1, most).bit_length() - 1  # It then splits into the GPU's own batches.
         # They shrink towards the end, so that no core is left idle.
         return min(_BATCH_SAMPLES, _BATCH_VOXELS // voxels, left // (2 * pool.capacity()))

@@ -11,8 +11,6 @@ from mkscale.model.features import Vectors
 from mkscale.model.krylov import RESOLUTION, Ritz, Wanted, leading_vectors, random_start
 from mkscale.model.matrix import FeatureMatrix, RowSubset
 
-_SHAKE = 0.03
-
 
 @dataclass(frozen=True)
 class Decomposition:
@@ -38,17 +36,18 @@ def decompose(
     """Try the sketch, then iterate with float32 products, and then with float64 ones."""
     wanted, home, passes = Wanted(count, tol, matrix.rounding_noise), matrix.home, 0
     with home.working():
-        if isinstance(matrix, FeatureMatrix) and matrix.overview.is_sketched_well:
-            ritz, combined, product = matrix.from_sketch(wanted, rng.randint(2**31))
-            # Otherwise the columns outside the sketch could hide a larger component.
-            is_complete = bool(matrix.overview.left_out < wanted.gaps(ritz.values)[-1])
+        start = None
+        if isinstance(matrix, FeatureMatrix) and (
+            found := matrix.from_sketch(wanted, rng.randint(2**31))
+        ):
+            ritz, combined, product = found
+            is_complete = matrix.overview.hides_nothing(wanted, ritz)
             result = _checked(ritz, combined, product, wanted, home, passes := 2, is_complete)
             if result.is_sound or passes + 2 > max_passes:
                 return result
-            # A little noise gives a hidden component something to grow from.
-            noise = rng.standard_normal(ritz.vectors.shape) / matrix.shape[0] ** 0.5
-            start = ritz.vectors + home.upload(_SHAKE * noise)
-        else:
+            # From vectors this good, the iteration would stop before a hidden component had grown.
+            start = ritz.vectors if is_complete else None
+        if start is None:
             start = home.upload(random_start(matrix.centred_levels, wanted, rng))
         for dtype in (np.float32, np.float64):
             multiply = partial(matrix.gram_product, dtype=dtype)

@@ -17,6 +17,8 @@ from mkscale.model.features import Vectors, features_for
 from mkscale.model.krylov import Ritz, Wanted
 from mkscale.model.statistics import Statistics
 
+_FEW = 3
+
 
 class FeatureMatrix:
     """A row for each sample. The vectors that it takes and gives are on the device `home`."""
@@ -43,10 +45,19 @@ class FeatureMatrix:
     def count_passes_anew(self) -> None:
         self._on.passes = 0
 
-    def from_sketch(self, wanted: Wanted, seed: int) -> tuple[Ritz, Vectors, Array]:
-        """The leading vectors in two passes and one round, with `both_products` of them."""
+    def from_sketch(self, wanted: Wanted, seed: int) -> tuple[Ritz, Vectors, Array] | None:
+        """The leading vectors in two passes and one round, with `both_products` of them.
+
+        It is None where the sketch is plainly not enough.
+        """
+        if not self.overview.is_sketched_well:
+            return None
         on = self._on
         guess = on.call(sketch.guess, self._sketch, wanted, seed)
+        if wanted.components > _FEW:  # Many often fail, so it pays to ask in a round of its own.
+            guess, verdict = on.submit(guess, on.call(sketch.judge, self._sketch, wanted, guess))
+            if not on.gather(verdict):
+                return None
         _, parts = self._pass(on.call(sketch.trim, guess), np.float32)
         better = on.call(sketch.correct, self._sketch, wanted, guess, parts)
         detail, parts = self._pass(vectors := on.call(sketch.trim, better), np.float32)
@@ -59,7 +70,7 @@ class FeatureMatrix:
         return self._finish(vectors, parts)[-1]
 
     def both_products(self, vectors: Array, dtype: type) -> tuple[Vectors, Array]:
-        """`vectors`ᵀ A, rounded as the second product saw it, and A Aᵀ `vectors`."""
+        """`vectors`ᵀ A, and A Aᵀ `vectors`."""
         vectors = self._on.call(blocks.upload, vectors, self._device)
         detail, parts = self._pass(vectors, dtype)
         return self._finish(vectors, parts, detail)[1:]

@@ -16,7 +16,7 @@ from mkscale.model.indices import check_indices
 
 class Located(NamedTuple):
     scores: np.ndarray
-    sizes: np.ndarray  # as in a block's `Description`
+    sizes: np.ndarray  # the length of each sample's detail, before centring
     highest_phase: int
     occur: list[bool]  # whether any pair of voxels has each correlation's phases
 

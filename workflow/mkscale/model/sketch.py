@@ -39,6 +39,10 @@ class Overview:
     is_sketched_well: bool
     rounding_noise: float  # A smaller singular value cannot be told from the features' rounding.
 
+    def hides_nothing(self, wanted: Wanted, ritz: Ritz) -> bool:
+        """Whether the columns outside the sketch are too weak to hold a larger component."""
+        return bool(self.left_out < wanted.gaps(ritz.values)[-1])
+
 
 @dataclass(frozen=True)
 class Sketch:
@@ -109,6 +113,10 @@ def guess(sketch: Sketch, wanted: Wanted, seed: int) -> Ritz:
     start = random_start(sketch.overview.centred_levels, wanted, np.random.RandomState(seed))
     with sketch.device.working():
         return leading_vectors(sketch.gram_product, sketch.device.upload(start), rough, _MOST_STEPS)
+
+
+def judge(sketch: Sketch, wanted: Wanted, ritz: Ritz) -> bool:
+    return sketch.overview.hides_nothing(wanted, ritz)
 
 
 def trim(ritz: Ritz) -> Array:

@@ -139,7 +139,9 @@ def _unlimited_cell(request: Request, info: DatasetInfo) -> Demand:
     speedup = math.sqrt(min(cell.chunks, cell.workers * cell.threads))
     seconds = sample_seconds * (cell.samples + info.held_out) / speedup
     seconds += costs.seconds_per_chunk * cell.chunks
-    if info.settings.target and not model.is_polynomial:
+    if info.settings.target and model.is_polynomial:  # Least squares holds four tables of terms.
+        held += 4 * 8 * cell.samples * math.comb(model.n_components + model.degree, model.degree)
+    elif info.settings.target:
         more_held, more_seconds = _gaussian_process(cell, info, model, busy)
         held, seconds = held + more_held, seconds + more_seconds
     memory, minutes = (

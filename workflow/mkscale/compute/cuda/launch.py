@@ -55,7 +55,7 @@ class Kernel:
         import cupy
 
         given = [
-            np.int64(one) if isinstance(one, int) else cupy.ascontiguousarray(one)
+            np.int64(one) if isinstance(one, int | np.integer) else cupy.ascontiguousarray(one)
             for one in (rows, columns, *arguments)
         ]
         blocks = math.ceil(columns / _THREADS), min(rows, _MOST_ROWS)

@@ -43,4 +43,5 @@ def statistics(device: Device) -> list[np.ndarray]:
     squares = device.centre(rows, rows[0, :], centred, total)
     found = [masks.counts, xp.max(masks.highest), centred, total, squares]
     found += [device.projections(centred, rows), device.inverse(power, grid, grid)]
+    found.append(xp.abs(xp.linalg.qr(device.cast(rows.T, np.float64))[1]))
     return [device.download(values) for values in found]
