@@ -42,7 +42,8 @@ def bare_seconds(there):
 def time_fits(x, y):
     there, model = cupy.asarray(x), mkscale.PropertyModel(device="gpu")
     pca, bare = mkscale.TwoPointPCA(device="gpu"), bare_seconds(there)
-    print(f"{len(x):,} samples of {x.shape[1]}³; medians of 9. The goal for a fit is {GOAL}×.\n")
+    print(f"{len(x):,} samples of {x.shape[1]}³; medians of 9.")
+    print(f"The goal for a fit is at most {GOAL} times bare cuFFT.\n")
     print(f"| Work | ms | ÷ bare cuFFT |\n|---|---|---|\n| bare cuFFT | {bare * 1e3:.1f} | |")
     works = {
         "`TwoPointPCA.fit`, CuPy samples": partial(pca.fit, there),
@@ -76,15 +77,15 @@ def print_ratio(name, seconds, bare):
 
 def time_solvers(x):
     many, few = x[:128], x[:8]
-    print(f"\nMilliseconds for each of {len(many)} samples on the GPU, and of 8 on one core.\n")
-    print("| Work | GPU | One core | Ratio |\n|---|---|---|---|")
+    print(f"\nThe GPU solves {len(many)} samples and the core 8; medians of 3.\n")
+    print("| Work | GPU, ms a sample | One core, ms a sample | Core ÷ GPU |\n|---|---|---|---|")
     response = mkscale.ResponseFeatures().fit(few).transform
     for name, work in (SOLVERS | {"response features": response}).items():
         gpu, cpu = fits.median_seconds(
             lambda work=work: to_host(work(cupy.asarray(many))), partial(work, few), repeats=3
         )
         gpu, cpu = 1e3 * gpu / len(many), 1e3 * cpu / len(few)
-        print(f"| {name} | {gpu:.2f} | {cpu:.1f} | {cpu / gpu:.0f}× |", flush=True)
+        print(f"| {name} | {gpu:.3g} | {cpu:.3g} | {cpu / gpu:.3g} |", flush=True)
 
 
 def main():

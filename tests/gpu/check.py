@@ -178,12 +178,14 @@ def main():
     print(f"CuPy {cupy.__version__}; {found.devices[0]['model']}", flush=True)
     # A GPU in an exclusive mode takes only one process.
     count = 0 if options.no_study or found.obstacle(1, 2) else 2
-    context, failures = multiprocessing.get_context("spawn"), 0
+    context, shares = multiprocessing.get_context("spawn"), []
     workers = [ProcessPoolExecutor(1, context) for _ in range(count)]
     for name, error, limit in checks(cupy, options.samples, options.size, workers):
-        failures += not error <= limit
+        shares.append(error / limit)
         print(f"{'ok    ' if error <= limit else 'FAILED'} {name}: {error:.1e}", flush=True)
-    sys.exit(failures > 0)
+    passed, worst = sum(share <= 1 for share in shares), np.max(shares)
+    print(f"{passed} of {len(shares)} checks passed. The worst error is {worst:.2g} of its limit.")
+    sys.exit(bool(passed < len(shares)))
 
 
 if __name__ == "__main__":

@@ -63,7 +63,8 @@ def local_cores() -> int:
 def describe_place(client: Any, device: str) -> str:
     if client:
         count = "1 worker" if (workers := len(client.nthreads())) == 1 else f"{workers} workers"
-        return f"the cluster at {client.scheduler_info()['address']} ({count})"
+        place = "the GPUs of the cluster" if device == "gpu" else "the cluster"
+        return f"{place} at {client.scheduler_info()['address']} ({count})"
     if device == "gpu":
         return "the GPU"
     return "1 core" if (cores := local_cores()) == 1 else f"{cores} cores"

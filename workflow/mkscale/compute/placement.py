@@ -97,7 +97,7 @@ class ClusterPlacement(Placement):
             self._homes += [worker] * count
         super().__init__(blocks, sizes, groups)
         # These are of the steps that are not yet submitted.
-        self._tasks: dict[str, Any] = {}
+        self._tasks: dict[Any, Any] = {}
         self._workers: dict[str, str | None] = {}
         self._passes: dict[str, int] = {}
 

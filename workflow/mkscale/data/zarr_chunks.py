@@ -34,7 +34,7 @@ class Undecoded:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: Any) -> "Undecoded":
+    def __getitem__(self, index: slice | tuple[slice, Any]) -> "Undecoded":
         """Only the first axis may be sliced."""
         return replace(self, rows=self.rows[index[0] if isinstance(index, tuple) else index])
 

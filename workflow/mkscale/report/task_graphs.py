@@ -27,7 +27,7 @@ class _Noting(Placement):
         blocks = [make_block(chunk, *arguments) for chunk in np.split(x, len(x) // 4)]
         parts = np.array_split(range(len(blocks)), min(_WORKERS, len(blocks)))
         super().__init__(blocks, [4] * len(blocks), [part.tolist() for part in parts])
-        self.nodes = [Node("read and\nfeaturize", [], 0) for _ in blocks]
+        self.nodes = [Node("read and featurize", [], 0) for _ in blocks]
         self._results: list[Any] = list(blocks)
 
     def call(self, step: Step, *args: Any, near: int = 0) -> Any:
@@ -55,12 +55,14 @@ def draw_task_graphs(spec: Spec, png: Path, pdf: Path) -> None:
     kinds = list(dict.fromkeys(node.kind for node in graphs[20]))
     with matplotlib.rc_context(RC_PARAMS):
         figure = Figure((9, 7), layout="constrained")
-        for axes, chunks in zip(figure.subplots(2, height_ratios=[1, 4]), graphs, strict=True):
+        for axes, chunks in zip(figure.subplots(2, height_ratios=[1, 3]), graphs, strict=True):
             draw_graph(axes, graphs[chunks], kinds)
             axes.set_title("1 chunk" if chunks == 1 else f"{chunks} chunks on {_WORKERS} workers")
         note = (
-            "Results flow to the right. From combine to project is one PCA pass, and the client "
-            "sends more only if these two fall short. Pale lines are results that stay in place."
+            "Results flow to the right, and pale ones stay in place. The client waits after "
+            "featurize, describe and finish. Join gathers a sketch of the features, from which "
+            "guess and correct find the components. From combine to project is one pass over all "
+            "features; more follow only if these two fall short."
         )
         caption(figure, "Task graphs of the spectral engine's fit", [note])
         save(figure, png, pdf)

@@ -1,6 +1,7 @@
 """An NVIDIA GPU, with CuPy 13 or 14. Calls return before their work is done."""
 
 import math
+import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,7 +40,11 @@ _tried: set[tuple[int, str]] = set()
 @cache
 def _cupy() -> Any:
     if problem := gpus.find().problem:
-        raise MkscaleError(f"The device is 'gpu', but {problem}. mkscale does not fall back.")
+        raise MkscaleError(
+            f"The device is 'gpu', but {problem}. mkscale does not fall back. On "
+            f"{platform.node()}, it needs a GPU and CuPy (pip install 'cupy-cuda12x[ctk]'); or "
+            "use the `device` cpu."
+        )
     import cupy
 
     return cupy
