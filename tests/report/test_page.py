@@ -183,8 +183,11 @@ def test_traces_are_thinned_to_fit_the_page(folder, visit, monkeypatch):
 
 
 def test_the_task_graphs_follow_the_engine():
-    assert [node.parents for node in pipeline_graph(1)] == [[], [0], [0], [0], [0, 3]]
+    alone = pipeline_graph(1)
+    passes = [node.kind for node in alone if 0 in node.parents]
+    assert passes == ["summarize", *["combine", "project"] * 2]
+    assert [alone[n].kind for n in alone[-1].parents][:2] == ["join", "correct"]
     nodes = pipeline_graph(20)
     projections = [node for node in nodes if node.kind == "project"]
-    assert sorted(p for node in projections for p in node.parents[:-1]) == list(range(20))
+    assert sorted(p for node in projections for p in node.parents[:-1]) == sorted([*range(20)] * 2)
     assert {nodes[node.parents[-1]].kind for node in projections} == {"add"}

@@ -128,6 +128,14 @@ class ClusterPlacement(Placement):
         return handle.result()
 
 
+def least_worker_memory(x: Array) -> int | None:
+    """The lowest limit among the workers that would compute `x`, if any has one."""
+    if not (client := is_dask(x) and cluster_of(x)):
+        return None
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return min(filter(None, (worker["memory_limit"] for worker in workers)), default=None)
+
+
 def place(x: Array, make_block: Step, *args: Any) -> Placement:
     """`make_block(chunk, *args)` for each chunk of `x`, by the scheduler that `x` would use."""
     if not is_dask(x):

@@ -11,7 +11,7 @@ import numpy as np
 
 from mkscale.compute.arrays import Array, to_host
 from mkscale.compute.devices import Device, Host
-from mkscale.compute.placement import Placement, place
+from mkscale.compute.placement import Placement, least_worker_memory, place
 from mkscale.model import blocks, sketch
 from mkscale.model.features import Vectors, features_for
 from mkscale.model.krylov import Ritz, Wanted
@@ -32,7 +32,9 @@ class FeatureMatrix:
         placing: Callable[..., Placement] = place,
     ) -> None:
         self.features, self.shape, self._device = features_for(statistics), x.shape, device
-        columns = sketch.width_for(self.features, x.shape[0], memory_limit)
+        columns = sketch.width_for(
+            self.features, x.shape[0], memory_limit or least_worker_memory(x)
+        )
         self._on = on = placing(x, blocks.featurize, self.features, columns, device, memory_limit)
         self.home = Host() if on.is_remote else device  # A cluster's client may have no GPU.
 
