@@ -4,10 +4,12 @@ The first run synthesises and labels 8,900 structures of 51³. Every run times e
 """
 
 import argparse
+import io
 import json
 import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -166,7 +168,7 @@ def main():
     x = store.read(0, SAMPLES)
     plain, ffts = fits.median_seconds(partial(plain_baseline, x), partial(bare_ffts, x), repeats=3)
     print(f"Plain baseline: {plain:.2f} s; the forward FFTs alone: {ffts:.2f} s", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
         rechunk(store, Path(folder, "copy"), SAMPLES, 16)
         counted = traffic(Store(Path(folder, "copy")))
     sys.exit(not report([*goals(cells, plain, ffts), *counted, *across_grids()]))
