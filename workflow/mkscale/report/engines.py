@@ -121,4 +121,6 @@ def _label_axes(panels: dict[str, Axes], cells: pd.DataFrame, axis: str) -> None
             continue
         if not (np.nan_to_num(cells[column].to_numpy(float)) > 0).any():
             axes.set_xlim(1, 10)
+        elif column == "singular_value_error":  # Within a decade, the labels would collide.
+            axes.set_xlim(axes.dataLim.minposx / 4, axes.dataLim.x1 * 4)
         log_scale(axes, "x", most_ticks=4)
