@@ -78,7 +78,6 @@ def test_estimates_follow_size_and_engine():
 @pytest.mark.parametrize(
     ("sweep", "peak_mb"),
     [
-        ({"samples": 50, "chunks": 2}, 433),
         ({"chunks": 8, "workers": 2}, 1103),
         ({"chunks": 1}, 991),
         ({"engine": "pymks", "samples": 200, "chunks": 4}, 1480),
@@ -87,6 +86,11 @@ def test_estimates_follow_size_and_engine():
 )
 def test_a_request_is_a_little_above_the_peak_that_such_a_cell_had(sweep, peak_mb):
     assert 1.2 < demand(**sweep).memory_mb * 2**20 / (peak_mb * 1e6) < 1.6
+
+
+def test_a_small_cell_has_room_for_slurms_sum_of_resident_sizes():
+    """Slurm has counted 627 MB for a cell whose own peak was under 400 MB."""
+    assert 1.25 * 627e6 < demand(samples=50, chunks=2).memory_mb * 2**20 < 1.5 * 627e6
 
 
 def test_a_request_has_room_for_the_terms_of_a_large_polynomial():

@@ -63,12 +63,11 @@ class Moments:
         """Each mask's moments of the unit wave vector, and then the logarithms of its `SIZES`."""
         device, xp, dims = self._device, self._device.xp, len(self._grid)
         power = device.power(masks, self._grid)
-        sizes = device.download(
-            device.projections(xp.reshape(power, (power.shape[0], -1)), self._sizes)
-        )
+        # Each sample has products of its own, so that its rounding does not depend on the batch.
+        sizes = xp.reshape(power, (power.shape[0], 1, -1)) @ self._sizes.T
+        sizes = device.download(sizes)[:, 0]
         power *= self._weights
-        table = xp.reshape(power, (-1, power.shape[-1])) @ self._last_factor
-        table = device.cast(xp.reshape(table, (*power.shape[:-1], -1)), np.float64)
+        table = device.cast(power @ self._last_factor, np.float64)
         for axis, factor in enumerate(self._factors, 1):
             table = xp.moveaxis(xp.tensordot(table, factor, axes=([axis], [0])), -1, axis)
         sums = device.download(table).reshape(len(sizes), -1) @ _picking(dims)

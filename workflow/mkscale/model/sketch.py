@@ -18,7 +18,7 @@ from mkscale.model.krylov import Ritz, Wanted, leading_vectors, random_start
 
 _LEAST_COLUMNS, _CHEAP_COLUMNS = 256, 1024
 _MOST_BYTES = 2**26
-_SHARE_OF_LIMIT = 0.03  # Joining the sketch holds it up to five times.
+_SHARE_OF_LIMIT = 0.01  # Joining the sketch holds it up to five times.
 # With more of the detail's variance outside the sketch, a random start is as good.
 _MOST_LEFT_OUT = 0.1
 _GUESS_TOLERANCE, _BETTER_TOLERANCE = 30, 0.5  # times the wanted one

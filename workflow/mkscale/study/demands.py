@@ -23,6 +23,8 @@ _TIME_MARGIN = 4
 START_MINUTES = 10  # imports from a busy shared file system
 _PROCESS_BYTES = 300e6
 _SNAKEMAKE_BYTES = 190e6  # It runs in the job too, outside what a cell measures.
+# Without control groups, Slurm counts the shared libraries again in each of the job's processes.
+_LEAST_MARGIN_BYTES = 260e6
 _CUDA_BYTES = 1.5e9  # a guess at its libraries and the pinned buffers
 _PANEL_BYTES = 2**30  # as in measure/reference.py
 _SKETCH_BYTES = 2**26  # as in model/sketch.py
@@ -158,7 +160,8 @@ def _idle_bytes(cell: Cell, costs: _Costs) -> float:
 
 def _cell_memory(idle_bytes: float, held_bytes: float) -> int:
     """What the processes need when idle is known well, so only their data gets a margin."""
-    total = _SNAKEMAKE_BYTES + idle_bytes + _MEMORY_MARGIN * held_bytes
+    margin = max(_LEAST_MARGIN_BYTES, (_MEMORY_MARGIN - 1) * held_bytes)
+    total = _SNAKEMAKE_BYTES + idle_bytes + held_bytes + margin
     return 16 * math.ceil(total / 2**24)
 
 
