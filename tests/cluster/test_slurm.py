@@ -212,7 +212,7 @@ def test_an_institutions_own_profile(project):
     project.snakemake(TABLES, "--profile=theirs.yaml", QUICKLY, cores=None)
     cell = "theirs_small_fit_spectral_n60_c4_w2"
     assert project.summary()["status"][cell] == "ok"
-    assert asked(f"run_cpu_{cell}", "%P %c %l %m") == ["gpu", "2", "10:00", "1.50G"]
+    assert asked(f"run_cpu_{cell}", "%P %c %l %m") == ["gpu", "2", "10:00", "928M"]
     assert "slurm" in set(project.summary()["site"])
 
 
