@@ -8,6 +8,7 @@ dependencies:
   - cryptography
   - dask-core=2026.8
   - distributed=2026.8
+  - filelock>=4.2
   - h5py
   - humanfriendly
   - imagecodecs

@@ -1,5 +1,3 @@
-import errno
-import os
 import resource
 import subprocess
 import sys
@@ -75,24 +73,20 @@ def test_a_live_save_is_left_alone():
     assert (names(), (OUT / "a").read_text()) == ({OUT.name}, "theirs")
 
 
-def test_without_locks_saves_work_and_clear_nothing(monkeypatch):
-    def unsupported(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
-    monkeypatch.setattr("fcntl.flock", unsupported)
-    with replacing(OUT) as partial:
-        partial.write_text("slow")
+@pytest.mark.parametrize("is_alive", [True, False], ids=["alive", "killed"])
+def test_no_host_clears_the_scratch_of_another(is_alive, monkeypatch):
+    with another_save() as process:
+        if not is_alive:
+            process.kill()
+            process.wait()
+        theirs = names()
+        # The kernel's locks are local to a node on GPFS, so there they are always granted.
+        monkeypatch.setattr("fcntl.flock", lambda *_: None)
+        monkeypatch.setattr("socket.gethostname", lambda: "another-node")
         save()
-    assert (names(), OUT.read_text()) == ({OUT.name}, "slow")
-
-
-def test_partials_of_the_first_release_go_once_their_process_has():
-    dead = int(subprocess.check_output(["sh", "-c", "echo $$"]))
-    kept = {f".partial-{os.getpid()}-{OUT}", f".partial-{dead}-other-{OUT}"}
-    for name in (*kept, f".partial-{dead}-{OUT}"):
-        Path(name, "inner").mkdir(parents=True)
-    save()
-    assert names() == {OUT.name, *kept}
+        assert names() == {OUT.name, *theirs}
+        assert [path.read_text() for path in Path().glob(".partial-*/*/a")] == ["theirs"]
+        process.kill()
 
 
 @pytest.mark.parametrize("parts", [[""], ["a", "b"]], ids=["file", "folder"])

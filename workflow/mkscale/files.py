@@ -1,7 +1,6 @@
-"""Writing that leaves nothing half done, and versioned JSON."""
+"""Locks, writing that leaves nothing half done, and versioned JSON."""
 
 import errno
-import fcntl
 import json
 import os
 import re
@@ -9,9 +8,12 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mkscale.errors import InputError
+
+if TYPE_CHECKING:
+    from filelock import SoftFileLease
 
 FORMAT_VERSIONS = dict.fromkeys(
     ["labels", "record", "reference", "run", "study", "targets", "trace"], 1
@@ -19,6 +21,8 @@ FORMAT_VERSIONS = dict.fromkeys(
 FORMAT_VERSIONS["structures"] = 2  # it adds packed copies, and still reads version 1
 FORMAT_VERSIONS["model"] = 2  # it adds features, regressors and intervals, and reads version 1
 FORMAT_VERSIONS["stamp"] = 2  # version 1 was a bare fingerprint, which study/upgrade.py reads
+
+_LEASE_SECONDS, _HEARTBEAT_SECONDS = 30, 1
 
 
 @contextmanager
@@ -34,6 +38,42 @@ def naming(place: Path | str) -> Iterator[None]:
         raise
 
 
+def lock_at(path: Path) -> "SoftFileLease":
+    """Return a lock that every node sees: a file that its holder keeps touching.
+
+    The kernel's locks hold only within a node on GPFS and on some Lustre mounts. This one is free
+    as soon as its holder has died on this host, or after half a minute without a touch.
+    """
+    from filelock import SoftFileLease  # Most workers never write, and it is slow to import.
+
+    return SoftFileLease(
+        path,
+        lease_duration=_LEASE_SECONDS,
+        heartbeat_interval=_HEARTBEAT_SECONDS,
+        thread_local=False,
+    )
+
+
+@contextmanager
+def unless_in_use(path: Path) -> Iterator[bool]:
+    """Take the lock at `path` and yield True, or yield False once its holder shows life."""
+    touches = set()
+
+    def is_touched() -> bool:
+        # Opening it makes NFS ask the server for the time.
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            touches.add(os.fstat(file.fileno()).st_mtime_ns)
+        return len(touches) > 1
+
+    lock = lock_at(path)
+    with suppress(TimeoutError), naming(path):
+        lock.acquire(cancel_check=is_touched)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, and rename the file or folder made there to `path` on success."""
@@ -41,18 +81,13 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         _clear_abandoned(path)
         folder, lock = _scratch(path, os.urandom(4).hex())
-        # The lock ends with this process, however that ends, and other nodes can see it.
-        with lock.open("x") as held:
+        with lock_at(lock):
             try:
-                with suppress(OSError):  # Some file systems have no locks.
-                    fcntl.flock(held, fcntl.LOCK_EX)
                 folder.mkdir()
                 yield folder / path.name
                 _move(folder / path.name, path)
             finally:
-                with suppress(OSError):  # The next save tries again.
-                    _remove(folder)
-                    _remove(lock)
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _scratch(path: Path, token: str) -> list[Path]:
@@ -74,30 +109,13 @@ def _move(partial: Path, path: Path) -> None:
 
 
 def _clear_abandoned(path: Path) -> None:
-    """Remove what killed saves to `path` left. Whatever may still be in use stays."""
-    pattern = re.compile(rf"\.partial-(?:(\w+)\.lock|(\d{{1,7}}))-{re.escape(path.name)}")
+    """Remove what killed saves to `path` left on this host. Another host's may still be in use."""
+    pattern = re.compile(rf"\.partial-(\w+)\.lock-{re.escape(path.name)}")
     names = os.listdir(path.parent) if os.access(path.parent, os.R_OK) else []  # noqa: PTH208
     for found in filter(None, map(pattern.fullmatch, names)):
-        token, pid = found.groups()
-        with suppress(OSError):
-            if token:
-                folder, lock = _scratch(path, token)
-                with lock.open("r+") as held:
-                    fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _remove(folder)
-                    _remove(lock)
-            else:  # Version 0.1 took no lock, and named a partial after its process.
-                try:
-                    os.kill(int(pid), 0)
-                except ProcessLookupError:
-                    _remove(path.with_name(found[0]))
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+        folder, lock = _scratch(path, found[1])
+        with suppress(OSError), lock_at(lock).acquire(blocking=False):
+            shutil.rmtree(folder)
 
 
 def overlaps(one: Path, other: Path) -> bool:

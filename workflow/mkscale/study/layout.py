@@ -58,7 +58,7 @@ class Layout:
         return self.stamps / "checks" / f"{name}.{token}.txt"
 
     def lock(self, output: Path) -> Path:
-        return self.stamps / "locks" / self.stamp(output).stem
+        return self.stamps / "locks" / self.stamp(output).with_suffix(".lock").name
 
     def log(self, rule: str, name: str) -> Path:
         return self.root / "logs" / rule / f"{name}.log"
