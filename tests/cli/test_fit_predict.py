@@ -105,7 +105,7 @@ def test_predict_remembers_the_threshold_and_the_key(mkscale):
         (np.zeros((1, 32, 32)), [], "--tile 16,15"),
         (128 * X[:2], [], r"1\.png holds the value 128.*\[0, 255\].*--phases"),
         (X[:2], ["--phases=0,1,2"], "gives 3 phases, but the model has 2"),
-        (X[:2], ["-o", "new/1.png"], "would overwrite"),
+        (X[:2], ["-o", "new/1.png"], "cannot be a .png"),
         (X[:2], ["-o", "k.model"], "would overwrite"),
     ],
 )
@@ -114,7 +114,7 @@ def test_predict_refuses(mkscale, images, options, message):
     save_images("new", images)
     Path("out.csv").write_text("earlier")
     with pytest.raises(SystemExit, match=message):
-        mkscale(*PREDICT, *options)
+        mkscale(*PREDICT, *options, "--force")
     assert Path("out.csv").read_text() == "earlier"
 
 
@@ -149,7 +149,7 @@ def test_fit_refuses(mkscale, options, message):
 
 def test_fit_replaces_a_model_of_any_name_but_no_other_table(mkscale):
     Path("other.csv").write_text("k\n1\n")
-    with pytest.raises(SystemExit, match=r"would overwrite other\.csv"):
+    with pytest.raises(SystemExit, match=r"other\.csv exists"):
         mkscale(*FIT, "-o", "other.csv")
     assert Path("other.csv").read_text() == "k\n1\n"
     for components in (2, 1):
@@ -167,7 +167,7 @@ def test_predict_takes_rows_for_flat_samples_only_if_fit_did(mkscale):
     pd.DataFrame({"k": Y}).to_csv("lab.csv")
     mkscale("fit", "flat.npy", "--shape=16,15", *FIT[2:])
     assert "100 samples" in mkscale("predict", "k.model", "flat.npy", "-o", "out.csv")
-    with pytest.raises(SystemExit, match=r"would overwrite lab\.csv"):
+    with pytest.raises(SystemExit, match=r"lab\.csv exists"):
         mkscale("predict", "k.model", "flat.npy", "-o", "lab.csv")
 
 

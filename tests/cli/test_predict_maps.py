@@ -73,7 +73,7 @@ def test_a_map_among_the_slices_is_not_read_as_one():
         ("scan.tif", "out.PNG", r"cannot be a \.png file.*out\.csv.*out\.tif"),
         ("scan.tif", "out.npy", "cannot be a"),
         ("scan.tif", "out.nii.gz", r"out\.csv"),
-        ("scan.tif", "scan2.tif", "scan2.tif, which is no map"),
+        ("scan.tif", "scan2.tif", "scan2.tif exists, and is no map"),
         ("flat.npy", "map.tif", "flat samples.*--shape to 20,64"),
         ("scan*.tif", "map.tif", "one scan.*2 structures.*--shape to 2,16,16"),
     ],

@@ -144,7 +144,7 @@ def test_other_settings_other_data_and_edits_neither_mix_in_nor_are_lost(solves)
             run(*LABEL, option)
     assert Path("k.csv").read_text() == written
     Path("k.csv").write_text(written + "my note\n")
-    with pytest.raises(SystemExit, match="has changed since it was written"):
+    with pytest.raises(SystemExit, match="has changed"):
         run(*LABEL)
     Path("k.csv").unlink()
     run(*LABEL)

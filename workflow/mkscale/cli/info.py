@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mkscale.cli.outputs import check_outputs, check_plot_name, say
+from mkscale.cli.outputs import check_outputs, say
 from mkscale.data.arrangement import spelled
 from mkscale.data.formats import suffix_of
 from mkscale.data.formats.axes import AXIS_NAMES
@@ -17,6 +17,7 @@ from mkscale.data.opening import survey
 from mkscale.data.options import Reading
 from mkscale.data.ordering import some
 from mkscale.data.outside import NoSampleInside, within_specimen
+from mkscale.data.own_outputs import FIGURE
 from mkscale.data.phases import NotPhases, PhaseMap
 from mkscale.data.sections import in_slices, sections_of
 from mkscale.data.slices import strays
@@ -37,9 +38,7 @@ def info(given: Namespace) -> int:
         describe_model(given.path)
         return 0
     source = _surveyed(given, reading)
-    if given.plot:
-        check_plot_name(given.plot)
-        check_outputs([given.plot], source.paths)
+    check_outputs([(given.plot, FIGURE)], source.paths, force=given.force)
     source = _within_specimen(source, reading.outside)
     _describe(source)
     phase_map = _describe_phases(source if source.kept is not None else in_slices(source), reading)
@@ -47,7 +46,8 @@ def info(given: Namespace) -> int:
         from mkscale.report.sections import save_sections
 
         sections = sections_of(source, phase_map, reading.outside)
-        save_sections(given.plot, sections, _phase_names(phase_map) if phase_map else None)
+        with FIGURE.saving(given.plot) as path:
+            save_sections(path, sections, _phase_names(phase_map) if phase_map else None)
         say("Saved", str(given.plot))
     return 0
 

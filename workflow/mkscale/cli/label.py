@@ -56,16 +56,18 @@ def label(given: Namespace) -> int:
     for index, line in enumerate(describe_material(problem.material, phases)):
         say(f"Phase {index}", line)
 
-    campaigns = []
-    for source in sources:
-        table = LabelTable(outputs.table(source.grid), problem, _inventory(source, phases))
-        campaigns.append(Campaign(table, outputs.fields(source.grid), gpu))
-    with cluster_at(given.scheduler) as client, threadpool_limits(1), _terminating_gently():
-        for campaign in campaigns:
-            campaign.require_memory(client)
-        for campaign in campaigns:
-            _run(campaign, client, given.device)
-            report_table(campaign.table, outputs.fields(campaign.table.inventory.source.grid))
+    with outputs.locked():
+        campaigns = []
+        for source in sources:
+            inventory = _inventory(source, phases)
+            table = LabelTable(outputs.table(source.grid), problem, inventory, force=given.force)
+            campaigns.append(Campaign(table, outputs.fields(source.grid), gpu, force=given.force))
+        with cluster_at(given.scheduler) as client, threadpool_limits(1), _terminating_gently():
+            for campaign in campaigns:
+                campaign.require_memory(client)
+            for campaign in campaigns:
+                _run(campaign, client, given.device)
+                report_table(campaign.table, outputs.fields(campaign.table.inventory.source.grid))
     if outputs.plot:
         report_sizes([campaign.table for campaign in campaigns], given.output, outputs.plot)
     elif sources[0].samples < wholes[0].samples:
@@ -133,6 +135,11 @@ def _run(campaign: Campaign, client: Any, device: str) -> None:
         sys.exit(
             f"Interrupted. {table.path} has {np.count_nonzero(table.tried):,} of "
             f"{len(table.names):,} samples. The same command resumes it."
+        )
+    if table.was_edited:
+        raise InputError(
+            f"{table.path} has changed during the run, and was left as it is. Move it, and run "
+            "again to write the labels. Nothing that was solved is solved again."
         )
 
 

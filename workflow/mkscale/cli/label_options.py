@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from mkscale.cli import values
-from mkscale.cli.option_groups import SOURCE, add_computing, add_reading
+from mkscale.cli.option_groups import SOURCE, add_computing, add_force, add_reading
 from mkscale.quantities import MATERIAL_KEYS
 
 _DESCRIPTION = """\
@@ -34,6 +34,7 @@ def add_label(commands: Any) -> None:
     add("--fields", type=values.path, metavar="DIR", help=fields)
     figure = "with several tile sizes, the figure (default: beside CSV)"
     add("--plot", type=values.path, metavar="FILE", help=figure)
+    add_force(parser)
 
     order = "Phases are numbered from 0 in the order of their stored values, or of --phases."
     add = parser.add_argument_group("materials", order).add_argument

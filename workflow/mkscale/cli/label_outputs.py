@@ -3,22 +3,23 @@
 import os
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from mkscale.cli.outputs import check_outputs, check_plot_name, say
+from mkscale.cli.outputs import check_outputs, say
 from mkscale.csv_files import write_table
 from mkscale.data.formats import READERS, suffix_of
 from mkscale.data.options import Grid
 from mkscale.data.ordering import some
-from mkscale.data.own_outputs import is_own_output
+from mkscale.data.own_outputs import FIGURE, TILE_SIZES, Kind
 from mkscale.errors import InputError
-from mkscale.files import overlaps
-from mkscale.labelling.table import LabelTable
-from mkscale.labelling.tile_sizes import require_replaceable, summarize, tile_name
+from mkscale.files import overlaps, unless_in_use
+from mkscale.labelling.table import LABELS, LabelTable
+from mkscale.labelling.tile_sizes import summarize, tile_name
 from mkscale.quantities import diagonal
 
 # A table with such a name would be taken for something other than CSV.
@@ -32,17 +33,12 @@ class Outputs:
         self._output: Path = given.output
         self._fields: Path | None = given.fields
         self._sizes = tiles if len(tiles) > 1 else []
-        if self._output.exists() and not self._output.is_file():
-            raise InputError(f"The output {self._output} is a folder or a device. Name a file.")
         if suffix_of(self._output) in _NOT_CSV:
             raise InputError(f"The output is CSV, so name it {self._output.with_suffix('.csv')}.")
         if given.plot and not self._sizes:
             raise InputError("`plot` draws the property against size. Give `tile` several times.")
-        self.plot: Path | None = None
-        if self._sizes:
-            self.plot = given.plot or self._output.with_suffix(".png")
-            check_plot_name(self.plot)
-        self._is_plot_named = bool(given.plot)
+        self.plot = (given.plot or self._output.with_suffix(".png")) if self._sizes else None
+        self._force = given.force
 
     def table(self, grid: Grid) -> Path:
         stem = f"{self._output.stem}-{tile_name(grid)}"
@@ -52,28 +48,39 @@ class Outputs:
         return self._fields / tile_name(grid) if self._fields and self._sizes else self._fields
 
     @property
-    def _files(self) -> list[Path]:
-        return [self._output, *map(self.table, self._sizes), *filter(None, [self.plot])]
+    def _tables(self) -> list[Path]:
+        return list(map(self.table, self._sizes)) or [self._output]
 
     @property
     def paths(self) -> list[Path]:
         """What is no part of the source, even in its folder. Our pictures carry a mark."""
-        return [self._output, *map(self.table, self._sizes), *filter(None, [self._fields])]
+        return [self._output, *self._tables, *filter(None, [self._fields])]
 
     def check(self, inputs: list[Path | None]) -> None:
-        check_outputs(self._files, inputs)
-        if self.plot:
-            require_replaceable(self._output)
-            if self.plot.exists() and not (self._is_plot_named or is_own_output(self.plot)):
-                raise InputError(f"The figure would overwrite {self.plot}. Name it with `plot`.")
+        files: list[tuple[Path | None, Kind]] = [(table, LABELS) for table in self._tables]
+        if self._sizes:
+            files += [(self._output, TILE_SIZES), (self.plot, FIGURE)]
+        check_outputs(files, inputs, force=self._force)
         if not (fields := self._fields):
             return
-        for path in filter(None, [*inputs, *self._files]):
+        for path in filter(None, [*inputs, *dict(files)]):
             if overlaps(fields, path) and fields.resolve() not in path.resolve().parents:
                 raise InputError(f"`fields` {fields} would overwrite {path}. Name another folder.")
         folder = next(path for path in [fields, *fields.absolute().parents] if path.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"`fields` cannot be written in {folder}. Name another folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out of the tables."""
+        with ExitStack() as locks:
+            for table in self._tables:
+                if not locks.enter_context(unless_in_use(table.with_name(f".{table.name}.lock"))):
+                    raise InputError(
+                        f"{table} is in use by another mkscale label. Wait for it, or name "
+                        "another output."
+                    )
+            yield
 
 
 def report_table(table: LabelTable, fields: Path | None) -> None:
@@ -94,8 +101,11 @@ def report_table(table: LabelTable, fields: Path | None) -> None:
 def report_sizes(tables: list[LabelTable], output: Path, plot: Path) -> None:
     from mkscale.report.representative import save_tile_sizes
 
-    write_table(summary := summarize(tables), output)
-    save_tile_sizes(plot, summary, _diagonal(tables[0]), tables[0].problem.name.capitalize())
+    summary = summarize(tables)
+    with TILE_SIZES.saving(output) as path:
+        write_table(summary, path)
+    with FIGURE.saving(plot) as path:
+        save_tile_sizes(path, summary, _diagonal(tables[0]), tables[0].problem.name.capitalize())
     say("Saved", f"{output} and {plot}, with the mean and spread against size")
 
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from mkscale.cli import values
-from mkscale.cli.option_groups import SOURCE, add_computing, add_reading
+from mkscale.cli.option_groups import SOURCE, add_computing, add_force, add_reading
 
 _FIT = """\
 Choose a model by cross-validation, and score it on held-out samples.
@@ -45,6 +45,7 @@ def add_fit(commands: Any) -> None:
     )
     add("--plot", **_FILE, help="the parity plot (default: beside MODEL)")
     add("--html", **_FILE, help="also write a page with the learning curve and the worst samples")
+    add_force(parser)
     add_reading(parser)
 
     left_open = (
@@ -90,6 +91,7 @@ def add_predict(commands: Any) -> None:
     add("--stride", type=values.wholes(1, 1, 2, 3), metavar="A[,B[,C]]", help=stride)
     level = "that the intervals hold (default: 0.9). With this, a map has them as channels too"
     add("--level", type=values.number, metavar="SHARE", help=f"the share of samples {level}")
+    add_force(parser)
     add_reading(parser)
     add_computing(parser)
 
@@ -104,6 +106,7 @@ def add_score(commands: Any) -> None:
     add("--plot", **_FILE, help="draw the parity plot, as .png, .pdf or .svg")
     level = "the share of samples that the intervals should hold (default: 0.9)"
     add("--level", type=values.number, metavar="SHARE", help=level)
+    add_force(parser)
     add_reading(parser)
     add_computing(parser)
 

@@ -106,13 +106,7 @@ class NewSamples:
     @property
     def paths(self) -> list[Path | None]:
         """What no output may overwrite."""
-        targets = self.model.training_.get("targets")
-        return [
-            self.given.model,
-            targets and Path(targets),
-            self.reading.grain_table,
-            *self.source.paths,
-        ]
+        return [self.given.model, self.reading.grain_table, *self.source.paths]
 
     def checked(self) -> Self:
         """Those that lie within the specimen, if the model can take them."""

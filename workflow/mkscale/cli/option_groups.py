@@ -11,6 +11,11 @@ SOURCE = (
 )
 
 
+def add_force(parser: argparse.ArgumentParser) -> None:
+    anyway = "overwrite an output even if mkscale did not write it, or it was edited since"
+    parser.add_argument("--force", action="store_true", help=anyway)
+
+
 def add_reading(parser: argparse.ArgumentParser, *, several_tiles: bool = False) -> None:
     add = parser.add_argument_group("reading").add_argument
     grid: dict[str, Any] = {"type": values.wholes(1, 2, 3), "metavar": "A,B[,C]"}

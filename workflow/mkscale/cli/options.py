@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from mkscale.cli import values
-from mkscale.cli.option_groups import SOURCE, add_reading
+from mkscale.cli.option_groups import SOURCE, add_force, add_reading
 from mkscale.config.units import duration_in_seconds, size_in_bytes
 
 _INFO_EXAMPLES = """\
@@ -35,6 +35,7 @@ def add_info(commands: Any) -> None:
     parser.add_argument("path", type=values.path, metavar="PATH", help=f"a model; or {SOURCE}")
     picture = "draw three slices, as .png, .pdf or .svg"
     parser.add_argument("-o", "--plot", type=values.path, metavar="FILE", help=picture)
+    add_force(parser)
     add_reading(parser)
 
 
@@ -51,6 +52,7 @@ def add_trace(commands: Any) -> None:
     add("--html", type=values.path, metavar="FILE", help="also draw it, in an interactive page")
     add("--beside", type=values.path, metavar="TASKS_CSV", help="a second run for that page")
     add("--chrome", type=values.path, metavar="FILE", help="also export it as JSON for Perfetto")
+    add_force(parser)
 
 
 def add_advise(commands: Any) -> None:

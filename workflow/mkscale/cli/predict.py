@@ -8,32 +8,41 @@ import numpy as np
 import pandas as pd
 
 from mkscale.cli.new_samples import Estimates, NewSamples, level_of, model_of, target_names
-from mkscale.cli.outputs import check_outputs, check_plot_name
-from mkscale.cli.predict_outputs import check_output_kind, is_map, positions
+from mkscale.cli.outputs import check_outputs
 from mkscale.csv_files import write_table
-from mkscale.data.maps import describe_map, map_sections, write_map
+from mkscale.data.formats import READERS, suffix_of
+from mkscale.data.formats.text import TEXT_SUFFIXES
+from mkscale.data.maps import describe_map, map_sections, require_mappable, write_map
+from mkscale.data.own_outputs import FIGURE, MAP, MAP_SUFFIXES, PREDICTIONS
 from mkscale.data.pairing import printable
 from mkscale.data.sources import Source
 from mkscale.errors import InputError
 
+_WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods"}
+_PICTURES_AND_ARRAYS = {*READERS, ".gif", ".webp", ".svg", ".pdf", ".eps", ".vtk", ".mrc", ".nc"}
+
 
 def predict(given: Namespace) -> int:
-    model, to_map = model_of(given), is_map(given.output)
+    model, to_map = model_of(given), given.output.suffix.lower() in MAP_SUFFIXES
     level, names = level_of(given, model), target_names(model)
-    if given.plot:
-        check_plot_name(given.plot)
-        if not to_map:
-            raise InputError("`plot` draws a map, so it needs an `output` that ends in .tif.")
+    if given.plot and not to_map:
+        raise InputError("`plot` draws a map, so it needs an `output` that ends in .tif.")
     samples = NewSamples.opened(given, model, in_tiles=to_map or bool(given.stride))
-    check_outputs(list(filter(None, [given.output, given.plot])), samples.paths)
-    check_output_kind(given.output, samples.source)
+    if to_map:
+        require_mappable(samples.source)
+    else:
+        _check_table_name(given.output)
+    outputs = [(given.output, MAP if to_map else PREDICTIONS), (given.plot, FIGURE)]
+    check_outputs(outputs, samples.paths, force=given.force)
     samples = samples.checked()
     source, estimates = samples.source, samples.estimates(level)
     values, intervals = _columns(names, estimates)
     if to_map:
-        write_map(given.output, source, values | intervals if given.level else values)
+        with MAP.saving(given.output) as path:
+            write_map(path, source, values | intervals if given.level else values)
         if given.plot:
-            _draw(given.plot, source, estimates.values[:, 0], names[0])
+            with FIGURE.saving(given.plot) as path:
+                _draw(path, source, estimates.values[:, 0], names[0])
         written, marked = f"a map of {describe_map(source)}, from {source.description}", ""
     else:
         if not model._prediction.has_intervals:
@@ -43,8 +52,9 @@ def predict(given: Namespace) -> int:
                 stacklevel=1,
             )
         columns = {"sample": list(map(printable, source.names)), **values}
-        columns |= {"extrapolated": estimates.extrapolated, **intervals, **positions(source)}
-        write_table(pd.DataFrame(columns), given.output)
+        columns |= {"extrapolated": estimates.extrapolated, **intervals, **_positions(source)}
+        with PREDICTIONS.saving(given.output) as path:
+            write_table(pd.DataFrame(columns), path)
         written, marked = source.description, ", and so marked as extrapolated"
     print(
         f"Wrote {given.output}: {written}. "
@@ -57,6 +67,25 @@ def predict(given: Namespace) -> int:
     ):
         print("The model was fitted on tiles. For one prediction of each, give --tile or --stride.")
     return 0
+
+
+def _check_table_name(output: Path) -> None:
+    suffix = suffix_of(output)
+    table, image = (f"{str(output)[: -len(suffix)]}.{end}" for end in ("csv", "tif"))
+    if suffix in _WORKBOOKS:
+        raise InputError(f"The output is CSV, so name it {table}.")
+    if suffix in _PICTURES_AND_ARRAYS and suffix not in TEXT_SUFFIXES:
+        raise InputError(
+            f"The output cannot be a {suffix} file. Name it {table} for a table, or {image} for "
+            "a map."
+        )
+
+
+def _positions(source: Source) -> dict[str, np.ndarray]:
+    """The columns of each tile's first voxel. Whole structures have none."""
+    if not source.tile:
+        return {}
+    return dict(zip("zyx"[-source.corners.shape[1] :], source.corners.T, strict=True))
 
 
 def _draw(path: Path, source: Source, values: np.ndarray, name: str) -> None:

@@ -12,8 +12,9 @@ import numpy as np
 from mkscale.cli.labelled import keys_of_targets, labelled
 from mkscale.cli.model_words import error_lines, in_words, settings_of
 from mkscale.cli.new_samples import NewSamples, level_of, model_of, target_names
-from mkscale.cli.outputs import check_outputs, check_plot_name, say
+from mkscale.cli.outputs import check_outputs, say
 from mkscale.data.ordering import some
+from mkscale.data.own_outputs import FIGURE
 from mkscale.data.sources import Source
 from mkscale.data.tables import folded
 from mkscale.errors import InputError
@@ -22,14 +23,12 @@ from mkscale.report.parity import Parity, save_parities
 
 
 def score(given: Namespace) -> int:
-    if given.plot:
-        check_plot_name(given.plot)
     model = model_of(given)
     level, names = level_of(given, model), target_names(model)
     columns = _columns_for(names, given.column or names)
     other_keys = keys_of_targets(given, columns)
     samples = NewSamples.opened(given, model, other_keys=other_keys, ignored=[given.targets])
-    check_outputs([given.plot] if given.plot else [], [given.targets, *samples.paths])
+    check_outputs([(given.plot, FIGURE)], [given.targets, *samples.paths], force=given.force)
     samples = samples.checked()
     source, y, lines = labelled(given, samples.source, columns, least=1)
     for line in [("Model", settings_of(model)), ("Samples", source.description), *lines]:
@@ -50,7 +49,8 @@ def score(given: Namespace) -> int:
         _report(target, model.training_["scores"][index], level)
     say("Range", f"{np.count_nonzero(extrapolated):,} samples are outside the training range")
     if given.plot:
-        save_parities(given.plot, targets, level, f"{len(y):,} samples; {settings_of(model)}.")
+        with FIGURE.saving(given.plot) as path:
+            save_parities(path, targets, level, f"{len(y):,} samples; {settings_of(model)}.")
         say("Saved", str(given.plot))
     return 0
 

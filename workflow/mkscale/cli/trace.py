@@ -12,6 +12,7 @@ from mkscale.analysis.traces.lost_time import PARTS, account
 from mkscale.analysis.traces.metrics import area_bound, critical_path, outliers
 from mkscale.analysis.traces.reading import Trace, read_trace
 from mkscale.cli.outputs import check_outputs
+from mkscale.data.own_outputs import CHROME_TRACE, TRACE_PAGE
 from mkscale.errors import InputError
 
 _MOST_SHOWN = 12
@@ -23,14 +24,13 @@ def trace(given: Namespace) -> int:
     paths: list[Path] = [given.tasks, *filter(None, [given.beside])]
     traces = [read_trace(path) for path in paths]
     inputs = [file for p in paths for file in (p, *(p if p.is_dir() else p.parent).glob("*.csv"))]
-    check_outputs(
-        [path for path in (given.html, given.chrome) if path],
-        [path for path in inputs if path.is_file()],
-    )
+    outputs = [(given.html, TRACE_PAGE), (given.chrome, CHROME_TRACE)]
+    check_outputs(outputs, [path for path in inputs if path.is_file()], force=given.force)
     found = measures(traces[0])
     print(json.dumps(found, indent=1) if given.json else _in_words(found))
     if given.chrome:
-        write_chrome(traces[0], given.chrome)
+        with CHROME_TRACE.saving(given.chrome) as path:
+            write_chrome(traces[0], path)
     if given.html:
         from mkscale.report.page import write_page
         from mkscale.report.page.trace_data import shown_trace
@@ -39,7 +39,8 @@ def trace(given: Namespace) -> int:
             shown_trace(one, diagnose(one, account(one)).sentence, label=str(path), side=side)
             for one, path, side in zip(traces, paths, ["first", "second"], strict=False)
         ]
-        write_page(given.html, title=f"Trace of {given.tasks}", traces=shown)
+        with TRACE_PAGE.saving(given.html) as path:
+            write_page(path, title=f"Trace of {given.tasks}", traces=shown)
     return 0
 
 

@@ -1,8 +1,20 @@
-"""How to tell what mkscale's commands wrote, since it may land among the structures."""
+"""How to tell what mkscale's commands wrote: only that may be replaced, and it is no structure.
 
+An output is known by the checksum in a hidden file beside it, which also shows an edit. Without
+that file, as after a copy, it is known by a mark in its first bytes.
+"""
+
+import hashlib
 import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+
+from mkscale.errors import InputError
+from mkscale.files import replacing
 
 PLOT_ENDING = "-parity.png"  # of what `mkscale fit` draws
 MAP_SUFFIXES = (".tif", ".tiff")
@@ -10,16 +22,85 @@ FIELD_MARK = "mkscale field"  # It stands in a comment at the head of the file, 
 MAP_MARK = "mkscale", "map"  # It is a key and its value in ImageJ's description.
 
 
+@dataclass(frozen=True)
+class Kind:
+    """A kind of output, such as a map. `mark` is a pattern that is found in its first bytes."""
+
+    name: str
+    mark: str = "(?!)"
+
+    def is_marked(self, path: Path) -> bool:
+        return bool(re.search(self.mark.encode(), _head(path)))
+
+    def checksums(self, path: Path) -> list[str]:
+        """Return what the checksum of `path` may be, if it was written as this kind."""
+        with suppress(FileNotFoundError):
+            name, *checksums = _checksum_file(path).read_text(errors="replace").split("\n")
+            if name == self.name:
+                return checksums
+        return []
+
+    def require_replaceable(self, path: Path) -> None:
+        """Refuse a file at `path`, unless it is empty or an unedited output of this kind."""
+        if not (path.exists() and path.stat().st_size):
+            return
+        if checksums := self.checksums(path):
+            if checksum(path) not in checksums:
+                raise InputError(
+                    f"{path} has changed since mkscale wrote it, and the changes would be lost. "
+                    "Move it, name another output, or give `force` to overwrite it."
+                )
+        elif not self.is_marked(path):
+            raise InputError(
+                f"{path} exists, and is no {self.name} that mkscale is known to have written. "
+                "Name another output, or give `force` to overwrite it."
+            )
+
+    @contextmanager
+    def saving(self, path: Path) -> Iterator[Path]:
+        """Yield where to write the file for `path`, and keep its checksum."""
+        with replacing(path) as partial:
+            yield partial
+            # A kill may come between the two files, so the old output stays known too.
+            lines = [self.name, checksum(partial), *self.checksums(path)[:1]]
+            with replacing(_checksum_file(path)) as note:
+                note.write_text("\n".join(lines))
+
+
+class _Model(Kind):
+    def is_marked(self, path: Path) -> bool:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return {"header.npy", "limits.npy"} <= set(archive.namelist())
+        except Exception:  # Damage raises many kinds.
+            return False
+
+
+# Nobody edits a model, and fields are many, so these two are known by their marks alone.
+MODEL = _Model("model")
+FIELD = Kind("file of fields", rf"<!-- {FIELD_MARK} (\w+) -->")
+FIGURE = Kind("figure", r"Software\0mkscale")
+MAP = Kind("map", r"\n{}={}\n".format(*MAP_MARK))
+PREDICTIONS = Kind(
+    "table of predictions",
+    r"\Asample,(prediction[^,]*,)+extrapolated(,low[^,]*,high[^,\n]*)*(,[zyx])*\n",
+)
+TILE_SIZES = Kind("table of tile sizes", r"\Atile,size,quantity,samples,left_out,mean,std,spread\n")
+FIT_PAGE = Kind("page of a fit", r'href="data:,">\n<title>Model ')
+TRACE_PAGE = Kind("page of a trace", r'initial-scale=1">\n<title>Trace of ')
+CHROME_TRACE = Kind("trace", r'\A{"traceEvents": \[{"ph": "M", "name": "process_name", "pid": 1,')
+
+
 def is_own_output(path: Path) -> bool:
     if path.is_dir():
         first = next(chain(path.glob("[!.]*.vti"), path.glob("[0-9]*x*/[!.]*.vti")), None)
-        return bool(first and field_token(first))
+        return bool(first and FIELD.is_marked(first))
     if path.suffix.lower() == ".png":
-        return b"Software\0mkscale" in _head(path) or path.name.endswith(PLOT_ENDING)
+        return FIGURE.is_marked(path) or path.name.endswith(PLOT_ENDING)
     if path.suffix.lower() in MAP_SUFFIXES:
-        return "\n{}={}\n".format(*MAP_MARK).encode() in _head(path, 1024)
+        return MAP.is_marked(path)
     if path.suffix == ".vti":
-        return bool(field_token(path))
+        return FIELD.is_marked(path)
     return progress_file(path).exists() and _head(path).startswith(b"sample,")
 
 
@@ -30,12 +111,21 @@ def progress_file(table: Path) -> Path:
 
 def field_token(path: Path) -> str | None:
     """None unless `mkscale label` wrote this file of fields."""
-    found = re.search(rf"<!-- {FIELD_MARK} (\w+) -->".encode(), _head(path))
+    found = re.search(FIELD.mark.encode(), _head(path))
     return found[1].decode() if found else None
 
 
-def _head(path: Path, size: int = 200) -> bytes:
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.checksum")
+
+
+def _head(path: Path) -> bytes:
     if not path.is_file():
         return b""
     with path.open("rb") as file:
-        return file.read(size)
+        return file.read(1024)

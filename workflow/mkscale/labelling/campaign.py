@@ -13,6 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from mkscale.compute.base import Device
+from mkscale.data.own_outputs import FIELD
 from mkscale.errors import MkscaleError
 from mkscale.labelling import cluster, pools
 from mkscale.labelling.batches import Batch, Outcomes, Sample
@@ -32,10 +33,14 @@ _GPU_VOXELS, _GPU_SAMPLES, _GPU_FIELDS = 2**24, 2048, 64
 class Campaign:
     """Whatever would stop it is raised by `__init__` and `require_memory`, before any work."""
 
-    def __init__(self, table: LabelTable, fields: Path | None, gpu: Device | None = None) -> None:
+    def __init__(
+        self, table: LabelTable, fields: Path | None, gpu: Device | None = None, force: bool = False
+    ) -> None:
         self.table, self._grid, self._gpu = table, table.inventory.source.grid, gpu
         self._files = _field_files(table, fields) if fields else []
         self.wanted = table.pending
+        for file in [] if force else self._files:
+            FIELD.require_replaceable(file.path)
         if fields:
             self.wanted |= ~are_current(self._files) & table.converged
         solver, fractions = table.problem.solver, table.inventory.fractions

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from mkscale.data.own_outputs import FIELD_MARK, field_token
-from mkscale.errors import InputError
 from mkscale.files import replacing
 from mkscale.labelling.problem import Problem
 from mkscale.labelling.vti_files import VtiWriter
@@ -57,11 +56,8 @@ def field_file(
 
 
 def are_current(files: list[FieldFile]) -> np.ndarray:
-    """Whether each is already written. No file of the user's may be in the way of one."""
+    """Whether each file is already written."""
     tokens = [field_token(file.path) for file in files]
-    for file, token in zip(files, tokens, strict=True):
-        if token is None and file.path.exists():
-            raise InputError(f"`fields` would overwrite {file.path}. Name another folder.")
     current = np.array([token == file.token for file, token in zip(files, tokens, strict=True)])
     if stale := sum(map(bool, tokens)) - current.sum():
         warnings.warn(

@@ -4,10 +4,10 @@ That file holds each result with a digest of its sample, and the settings. The t
 written from it, so a spreadsheet's rounding or sorting cannot get into the results.
 """
 
-import hashlib
 import json
 import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from mkscale.csv_files import write_table
-from mkscale.data.own_outputs import progress_file
+from mkscale.data.own_outputs import Kind, checksum, progress_file
 from mkscale.data.pairing import printable
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
@@ -25,16 +25,33 @@ from mkscale.labelling.problem import Problem
 _ARRAYS = ("digests", "results", "allowed")
 
 
-class LabelTable:
-    """It starts from what an earlier run saved, and refuses to replace anything else."""
+class _Labels(Kind):
+    def checksums(self, path: Path) -> list[str]:
+        return _read_progress(progress_file(path))[0].get("tables", [])
 
-    def __init__(self, path: Path, problem: Problem, inventory: Inventory) -> None:
+
+LABELS = _Labels("table of labels")
+
+
+class _Edited(Exception):
+    """The table on disk is not to be replaced."""
+
+
+class LabelTable:
+    """A table that starts from what an earlier run saved. `force` lets it drop other labels."""
+
+    def __init__(
+        self, path: Path, problem: Problem, inventory: Inventory, force: bool = False
+    ) -> None:
         self.path, self.problem, self.inventory = path, problem, inventory
         self.names = inventory.source.names
         self.results = np.full((len(self.names), *problem.result_shape), np.nan)
         # The `max_iter` with which each sample was tried, or 0.
         self._allowed = np.zeros(len(self.names), np.int64)
-        self._resume()
+        # The checksums of the table as it was found, and as this run last wrote it.
+        self._found = checksum(path) if path.exists() else None
+        self._written = [own for own in LABELS.checksums(path) if own and own == self._found]
+        self._resume(force)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -73,19 +90,28 @@ class LabelTable:
         columns = self.problem.columns(self.results[rows], self.inventory.fractions[rows])
         return pd.DataFrame(columns, index=rows).reindex(range(len(self.names)))
 
+    @property
+    def was_edited(self) -> bool:
+        """Whether something else has written to the table since this run began."""
+        return self.path.exists() and checksum(self.path) not in [self._found, *self._written]
+
     def save(self) -> None:
+        """Save the results, and the table unless that would undo an edit."""
         table = self.quantities() + 0.0  # This turns -0.0 into 0.0.
         table.insert(0, "sample", list(map(printable, self.names)))
         for phase, fractions in enumerate(self.inventory.fractions.T):
             table[f"fraction{phase}"] = fractions
         table["converged"] = pd.Series(self.converged, dtype="boolean").where(self.tried)
-        with replacing(self.path) as partial:
+        with suppress(_Edited), replacing(self.path) as partial:
             write_table(table, partial)
             # A kill may come between the two files, so the old table stays known as ours too.
-            self._save_progress([_checksum(partial), _checksum(self.path)])
+            self._written = [checksum(partial), *self._written[:1]]
+            self._save_progress()
+            if self.was_edited:
+                raise _Edited
 
-    def _save_progress(self, tables: list[str | None]) -> None:
-        header = {**format_header("labels"), "settings": self.settings, "tables": tables}
+    def _save_progress(self) -> None:
+        header = {**format_header("labels"), "settings": self.settings, "tables": self._written}
         with replacing(progress_file(self.path)) as partial, partial.open("wb") as file:
             np.savez(
                 file,
@@ -95,10 +121,12 @@ class LabelTable:
                 allowed=self._allowed,
             )
 
-    def _resume(self) -> None:
+    def _resume(self, force: bool) -> None:
         header, saved = _read_progress(progress_file(self.path))
-        if checksum := _checksum(self.path):
-            self._require_replaceable(checksum, header, saved)
+        if not force:
+            LABELS.require_replaceable(self.path)
+            if self._written:
+                self._require_same_work(header, saved)
         if header.get("settings") == self.settings:
             # Of samples that are alike, the one that got furthest comes last, and so counts.
             order = np.lexsort([saved["allowed"], _are_solved(saved["results"])])
@@ -108,17 +136,8 @@ class LabelTable:
                     self.results[row] = saved["results"][found]
                     self._allowed[row] = saved["allowed"][found]
 
-    def _require_replaceable(
-        self, checksum: str, header: dict[str, Any], saved: dict[str, np.ndarray]
-    ) -> None:
-        remedy = "Name another output, or move or delete that one."
-        if not header:
-            raise InputError(f"{self.path} exists, and is no table to resume. {remedy}")
-        if checksum not in header["tables"]:
-            raise InputError(
-                f"{self.path} has changed since it was written, and the changes would be lost. "
-                "Move or delete it, and run again. Nothing that was solved is solved again."
-            )
+    def _require_same_work(self, header: dict[str, Any], saved: dict[str, np.ndarray]) -> None:
+        remedy = "Name another output, or give `force` to overwrite it."
         solved = set(saved["digests"][_are_solved(saved["results"])].astype(str))
         if not solved:
             return
@@ -139,14 +158,6 @@ class LabelTable:
 
 def _are_solved(results: np.ndarray) -> np.ndarray:
     return ~np.isnan(results).reshape(len(results), -1).any(axis=1)
-
-
-def _checksum(path: Path) -> str | None:
-    """None if there is nothing to lose."""
-    if not (path.exists() and path.stat().st_size):
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_progress(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from mkscale.errors import InputError
 from mkscale.labelling.table import LabelTable
 from mkscale.quantities import components
 
@@ -32,14 +30,3 @@ def summarize(tables: Sequence[LabelTable]) -> pd.DataFrame:
             spread = std / abs(mean) if mean else math.nan
             rows.append((tile_name(grid), size, name, *counts, mean, std, spread))
     return pd.DataFrame(rows, columns=_COLUMNS)
-
-
-def require_replaceable(path: Path) -> None:
-    """An earlier summary costs nothing to make again."""
-    if path.exists():
-        with path.open("rb") as file:
-            if file.readline(200).strip() not in (b"", ",".join(_COLUMNS).encode()):
-                raise InputError(
-                    f"{path} exists, and is no table of tile sizes. "
-                    "Name another output, or move or delete that one."
-                )

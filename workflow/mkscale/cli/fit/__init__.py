@@ -16,22 +16,19 @@ from mkscale.cli.fit.page import page_content
 from mkscale.cli.fit.samples import LabelledSamples
 from mkscale.cli.labelled import keys_of_targets, labelled
 from mkscale.cli.model_words import Line, score_lines, settings_of
-from mkscale.cli.outputs import check_outputs, check_plot_name, say
-from mkscale.data.formats import READERS, suffix_of
+from mkscale.cli.outputs import check_outputs, say
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
 from mkscale.data.outside import within_specimen
-from mkscale.data.own_outputs import PLOT_ENDING
+from mkscale.data.own_outputs import FIGURE, FIT_PAGE, MODEL, PLOT_ENDING
 from mkscale.data.phases import PhaseMap
 from mkscale.data.sources import Source
-from mkscale.data.tables import WORKBOOK_SUFFIXES
 from mkscale.errors import InputError, with_options
 from mkscale.model.accuracy import weakness
 from mkscale.model.assessment import Assessment, Outcome, shows_no_relation
 from mkscale.model.design import Design
 from mkscale.model.folds import folds_of
 from mkscale.model.labels import Labels
-from mkscale.model.model_file import is_model
 from mkscale.model.property_model import PropertyModel
 from mkscale.model.regression import USUAL_LEVEL
 from mkscale.model.selection import Trial, cross_validate
@@ -89,10 +86,12 @@ def fit(given: Namespace) -> int:
 
         parities = [Parity(name, *outcome) for name, outcome in outcomes.items()]
         note = f"{len(split.test):,} held-out samples; {settings_of(model)}."
-        save_parities(plot, parities, USUAL_LEVEL, note)
+        with FIGURE.saving(plot) as path:
+            save_parities(path, parities, USUAL_LEVEL, note)
         if given.html:
             parts = samples, assessment, outcomes, trials, summary, problems
-            write_fit_page(page_content(given.output.name, *parts), given.html)
+            with FIT_PAGE.saving(given.html) as path:
+                write_fit_page(page_content(given.output.name, *parts), path)
     pictures = f"{plot} and {given.html}" if given.html else plot
     say("Saved", f"{given.output}, fitted on all {len(y):,} samples, and {pictures}")
     return 0
@@ -100,19 +99,12 @@ def fit(given: Namespace) -> int:
 
 def _source(given: Namespace, reading: Reading, plot: Path) -> Source:
     """The outputs are checked too, before any work."""
-    check_plot_name(plot)
     if given.html and given.html.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"`html` must end in .html, unlike {given.html}.")
     other_keys = keys_of_targets(given, given.column)
     source = open_source(given.source, reading, other_keys=other_keys, ignored=[given.targets])
-    outputs = list(filter(None, [given.output, plot, given.html]))
-    check_outputs(outputs, [given.targets, reading.grain_table, *source.paths])
-    is_data = suffix_of(given.output) in (*READERS, *WORKBOOK_SUFFIXES)
-    if is_data and given.output.exists() and not is_model(given.output):
-        raise InputError(
-            f"The model would overwrite {given.output}, which is a scan or a table. "
-            f"Name it {given.output.with_suffix('.model')}."
-        )
+    outputs = [(given.output, MODEL), (plot, FIGURE), (given.html, FIT_PAGE)]
+    check_outputs(outputs, [given.targets, reading.grain_table, *source.paths], force=given.force)
     source = within_specimen(source, reading.outside)
     source.require_several()
     return source
