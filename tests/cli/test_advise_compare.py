@@ -137,6 +137,50 @@ def test_compare_matches_two_machines_and_fails_only_on_a_regression(mkscale):
     assert "1 no longer finishes" in mkscale("compare old.csv broken.csv", 1)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "findings"),
+    [(1, 1, ["disturbed"]), (0, 1, ["disturbed"]), (1, 0, ["slower", "disturbed"])],
+)
+def test_compare_does_not_fail_for_what_other_work_explains(mkscale, old, new, findings):
+    flags = [None, "stale: code; disturbed by other work"]
+    RUNS.assign(flag=flags[old]).to_csv("old.csv", index=False)
+    RUNS.assign(flag=flags[new], seconds=2 * RUNS["seconds"]).to_csv("new.csv", index=False)
+    status = int("slower" in findings)
+    assert "other work disturbed: 48" in mkscale("compare old.csv new.csv", status)
+    cells = mkscale("compare old.csv new.csv --json", status)["cells"]
+    assert [cell["findings"] for cell in cells] == [findings] * 48
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "500.000,4.000,2.000,10.500\n8000.000,4.000,2.000,20.250",
+        "500.000;4.000;2.000;10.500\n8000.000;4.000;2.000;20.250",
+        "500,000;4,000;2,000;10,500\n8000,000;4,000;2,000;20,250",
+        '500,4,2,10.5\n"8,000",4,2,20.25',
+        '500,4,2,"10,5"\n8.000,4,2,"20,25"',
+        "500;4;2;10,500\n8.000;4;2;20,25",
+        "500\t4\t2\t10,5\n8.000\t4\t2\t20,250",
+        "500;4;2;10,5\n8\N{NARROW NO-BREAK SPACE}000;4;2;20,25",
+        "500;4;2.0;10.5\n8'000;4;2;20.25",
+    ],
+)
+def test_numbers_are_read_as_their_table_writes_them(mkscale, text):
+    separator = next(mark for mark in ";\t," if mark in text)
+    header = separator.join(["samples", "chunks", "workers", "seconds"])
+    Path("t.csv").write_text(f"{header}\n{text}\n")
+    cells = mkscale("compare t.csv t.csv --where workers=2 --json")["cells"]
+    found = [
+        [cell[key] for key in ("samples", "chunks", "workers", "seconds_old")] for cell in cells
+    ]
+    assert found == [[500, 4, 2, 10.5], [8000, 4, 2, 20.25]]
+
+
+def test_a_count_with_two_readings_is_refused(mkscale):
+    Path("t.csv").write_text("samples;chunks;workers;seconds\n8.000;4;2;10\n")
+    assert "line 2: the '.' in '8.000' could mark" in mkscale("compare t.csv t.csv", 2)
+
+
 def test_a_setting_that_only_one_study_gives_is_another_cell(mkscale):
     RUNS.assign(memory_limit=None, stage=None).to_csv("old.csv", index=False)
     limited = RUNS.head(3).assign(memory_limit="4GB")

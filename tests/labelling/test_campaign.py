@@ -154,6 +154,26 @@ def test_other_settings_other_data_and_edits_neither_mix_in_nor_are_lost(solves)
     assert_finished(2 * Y)
 
 
+@pytest.mark.filterwarnings("ignore:.*(no better|mispaired)")
+def test_labels_of_other_data_are_refused():
+    np.save("x.npy", grey := np.random.default_rng(0).integers(0, 100, X.shape))
+    fit = [*FIT, "--components=1", "--degree=1"]
+    run(*LABEL, "--threshold=50")
+    with pytest.raises(SystemExit, match=r"k.csv holds labels of other data.*line 2"):
+        run(*fit, "--threshold=60")
+    assert not Path("k.model").exists()
+    # Neither a spreadsheet's rounding nor the order of the phases makes them other data.
+    pd.read_csv("k.csv").to_csv("k.csv", index=False, float_format="%.3g")
+    np.save("x.npy", x := (grey <= 50).astype("u1"))
+    run(*fit)
+    assert "on 12 samples" in run("score", "k.model", "x.npy", "--targets=k.csv")
+    x[4, 0, 0] ^= 1
+    np.save("x.npy", x)
+    for command in (fit, ["score", "k.model", "x.npy", "--targets=k.csv"]):
+        with pytest.raises(SystemExit, match="disagree with 1 of the 12 samples, as in line 6"):
+            run(*command)
+
+
 def test_only_new_samples_and_missing_fields_are_solved(solves):
     np.save("x.npy", X[:4:-1])
     run(*LABEL)

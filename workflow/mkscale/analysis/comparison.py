@@ -12,7 +12,7 @@ from mkscale.analysis.difference import (
     ratio_variance,
     timings_by,
 )
-from mkscale.analysis.settings import settings_in
+from mkscale.analysis.settings import DISTURBED, settings_in
 
 _MACHINE = ["site", "cpu_model", "gpu_model"]
 REGRESSIONS = ("slower", "less accurate", "no longer finishes")
@@ -55,9 +55,12 @@ def compared(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataF
         unscored | (cells["r2_most_new"] < cells["r2_least_old"] - _R2_LOSS)
     )
     allowed = (_ERROR_GROWTH * cells["error_most_old"]).clip(lower=_EXACT)
+    # Other work only ever adds time, so it can explain only the slower side of a pair.
+    disturbed = {side: cells[f"disturbed_{side}"].eq(True) for side in _SIDES}
     found = {
-        "slower": times["verdict"] == "slower",
-        "faster": times["verdict"] == "faster",
+        "slower": (times["verdict"] == "slower") & ~disturbed["new"],
+        "faster": (times["verdict"] == "faster") & ~disturbed["old"],
+        "disturbed": (disturbed["old"] | disturbed["new"]) & cells["ratio"].notna(),
         "less accurate": lost_r2 | (cells["error_least_new"] > allowed),
         "no longer finishes": cells["seconds_old"].notna()
         & (cells["broken_new"] > cells["broken_old"]),
@@ -69,9 +72,11 @@ def compared(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataF
 
 def _cells(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     broken = ~runs["status"].isin(["ok", "skipped", "untimed"])
-    groups = runs.assign(broken=broken).groupby(keys, dropna=False)
+    disturbed = runs.reindex(columns=["flag"])["flag"].map(str).str.contains(DISTURBED)
+    groups = runs.assign(broken=broken, disturbed=disturbed).groupby(keys, dropna=False)
     cells = groups.agg(
         broken=("broken", "mean"),
+        disturbed=("disturbed", "any"),
         memory=("peak_memory_bytes", "median"),
         r2_least=("r2", "min"),
         r2_most=("r2", "max"),

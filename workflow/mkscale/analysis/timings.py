@@ -16,7 +16,8 @@ from mkscale.analysis.settings import (
     settings_in,
 )
 from mkscale.csv_files import PARAM, unguarded
-from mkscale.data.tables import Row, Table, folded, number_in, read_table, refuse_ambiguous_marks
+from mkscale.data.numbers import number_in
+from mkscale.data.tables import Row, Table, folded, read_table
 from mkscale.errors import InputError
 
 _NEEDED = ["samples", "chunks", "workers", "seconds"]
@@ -37,12 +38,17 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
     if missing := [name for name in _NEEDED if name not in names]:
         hint = " Give runs.csv, not summary.csv." * ("median_seconds" in names)
         raise InputError(f"{path} has no column {missing[0]}. It needs {', '.join(_NEEDED)}.{hint}")
-    refuse_ambiguous_marks(table, names.index("seconds"))
     columns = {}
     for position, name in enumerate(names):
         if name in columns and name in (*SETTINGS, *_MEASURES, *params_in(names)):
             raise InputError(f"{path} has the column {name} twice. Rename one.")
-        columns[name] = unguarded(pd.Series([row[position] for row in table.rows], dtype="string"))
+        if name in _COUNTS or name == "peak_memory_bytes":
+            column = [re.sub(r"\.0+$", "", text) for text in table.numbers(position, counts=True)]
+        elif name in _MEASURES:
+            column = table.numbers(position)
+        else:
+            column = [row[position] for row in table.rows]
+        columns[name] = unguarded(pd.Series(column, dtype="string"))
     texts = pd.DataFrame(columns)
     texts = texts[texts["samples"].map(folded) != "samples"]  # files joined with their headers
     for name, usual in USUAL_MODEL.items():
@@ -74,9 +80,6 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
 def _value(table: Table, row: Row, name: str, text: str) -> float:
     if folded(text) in ("", "nan", "na", "n/a") and name not in _NEEDED[:3]:
         return math.nan
-    whole = name in _COUNTS or name == "peak_memory_bytes"
-    if whole and re.fullmatch(r"[1-9]\d{0,2}([,. ']\d{3})+", text):  # 8,000 is not 8
-        text = re.sub(r"\D", "", text)
     value = number_in(text)
     need = "a number"
     if name in _COUNTS:

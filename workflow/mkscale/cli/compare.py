@@ -56,11 +56,17 @@ def _table(cells: pd.DataFrame, keys: list[str]) -> str:
 
 
 def _conclusions(cells: pd.DataFrame, unmatched: int, threshold: float) -> list[str]:
-    counts = cells["findings"].explode().value_counts()
+    counts = cells["findings"].explode().value_counts().to_dict()
+    disturbed = counts.pop("disturbed", 0)
     found = ", ".join(f"{count} {finding}" for finding, count in counts.items())
     judged = cells.dropna(subset="ratio_high")
-    nothing = "none" if len(judged) else "unknown"
+    nothing = "none" if len(judged) > disturbed else "unknown"
     lines = [f"Cells compared: {len(cells)}. Changes: {found or nothing}."]
+    if disturbed:
+        lines.append(
+            f"Cells that other work disturbed: {disturbed}. A change that it may explain does not "
+            "count. Time them again on an idle machine."
+        )
     if unmatched:
         lines.append(f"Cells left out, as they are not timed in both: {unmatched}.")
     if judged.empty:

@@ -3,13 +3,17 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mkscale.compute.arrays import map_samples
+from mkscale.data.phases import volume_fractions
 from mkscale.data.sources import Source
 from mkscale.data.tables import folded
-from mkscale.data.targets import Samples, read_columns
+from mkscale.data.targets import Fractions, Samples, read_columns
 from mkscale.errors import InputError
 
 
@@ -17,6 +21,7 @@ class Labelled(NamedTuple):
     source: Source
     values: np.ndarray  # shaped (samples, columns)
     lines: list[tuple[str, str]]  # to print
+    stated: Fractions | None
 
 
 def keys_of_targets(given: Namespace, columns: Sequence[str]) -> Sequence[str]:
@@ -49,9 +54,9 @@ def labelled(given: Namespace, source: Source, columns: Sequence[str], least: in
             f"{table} has every column for only {np.count_nonzero(has_all)} samples, but {least} "
             "are needed. Label more."
         )
-    if partial := np.count_nonzero(~has_all & ~np.isnan(targets.values).all(axis=1)):
+    if incomplete := np.count_nonzero(~has_all & ~np.isnan(targets.values).all(axis=1)):
         warnings.warn(
-            f"{partial:,} samples in {table} lack some of the columns, and are left out. To use "
+            f"{incomplete:,} samples in {table} lack some of the columns, and are left out. To use "
             "them, fit each column on its own.",
             stacklevel=1,
         )
@@ -65,4 +70,14 @@ def labelled(given: Namespace, source: Source, columns: Sequence[str], least: in
     )
     pairing = f"{'; '.join(ranges)}, paired by {'order' if targets.paired_by is None else named}"
     lines = [("Targets", pairing), ("Pairs", targets.first_pairs)]
-    return Labelled(source if has_all.all() else source.only(has_all), values, lines)
+    if stated := targets.fractions:
+        stated = Fractions(stated.table, list(compress(stated.rows, has_all)))
+    return Labelled(source if has_all.all() else source.only(has_all), values, lines, stated)
+
+
+def checked_fractions(x: Any, phases: int, stated: Fractions | None) -> np.ndarray:
+    """Compute the samples' volume fractions, which must be those that their labels state."""
+    fractions = map_samples(partial(volume_fractions, phases=phases), x, (phases,)).compute()
+    if stated:
+        stated.require_same(fractions)
+    return fractions

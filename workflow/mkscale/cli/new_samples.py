@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mkscale.cli.computing import computing_on, pass_over_samples
+from mkscale.cli.labelled import checked_fractions
 from mkscale.compute.devices import device_for
 from mkscale.data.arrangement import TileTooLarge, spelled
 from mkscale.data.layouts import Expected
@@ -21,7 +22,7 @@ from mkscale.data.outside import within_specimen
 from mkscale.data.phases import PhaseMap, refuse_lossy
 from mkscale.data.sources import Source
 from mkscale.data.structures import lazy_indices
-from mkscale.data.targets import holds_arrays
+from mkscale.data.targets import Fractions, holds_arrays
 from mkscale.errors import InputError
 from mkscale.model.accuracy import weakness
 from mkscale.model.model_file import is_model
@@ -120,7 +121,7 @@ class NewSamples:
         inner = _within_specimen(source, self.reading.outside, remembered=given.outside is None)
         return replace(self, source=inner)
 
-    def estimates(self, level: float) -> Estimates:
+    def estimates(self, level: float, stated: Fractions | None = None) -> Estimates:
         given, source = self.given, self.source
         x = lazy_indices(source, phases := _phase_map(self.reading, source, self.model))
         prediction = self.model._prediction.for_grid(source.grid).on(device_for(x, given.device))
@@ -128,6 +129,8 @@ class NewSamples:
             computing_on(given.scheduler, given.device, source, prediction.phases) as place,
             pass_over_samples(f"Predicting on {place}"),
         ):
+            if stated:
+                checked_fractions(x, prediction.phases, stated)
             table = prediction.estimates(x, level).compute()
         values, low, high, flags = table.reshape(len(table), 4, -1).swapaxes(0, 1)
         prediction.warn_of_negative(values)

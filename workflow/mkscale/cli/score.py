@@ -30,12 +30,12 @@ def score(given: Namespace) -> int:
     samples = NewSamples.opened(given, model, other_keys=other_keys, ignored=[given.targets])
     check_outputs([(given.plot, FIGURE)], [given.targets, *samples.paths], force=given.force)
     samples = samples.checked()
-    source, y, lines = labelled(given, samples.source, columns, least=1)
+    source, y, lines, stated = labelled(given, samples.source, columns, least=1)
     for line in [("Model", settings_of(model)), ("Samples", source.description), *lines]:
         say(*line)
     _warn_if_seen(source, model.training_)
 
-    values, low, high, extrapolated = replace(samples, source=source).estimates(level)
+    values, low, high, extrapolated = replace(samples, source=source).estimates(level, stated)
     targets = []
     for index, column in enumerate(columns):
         target = Parity(column, y[:, index], values[:, index], low[:, index], high[:, index], None)

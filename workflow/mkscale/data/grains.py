@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from mkscale.data.numbers import number_in
 from mkscale.data.pairing import Finder
-from mkscale.data.tables import NoSuchColumn, Table, folded, number_in, read_table
+from mkscale.data.tables import NoSuchColumn, Table, folded, read_table
 from mkscale.errors import InputError
 
 Phase = float | str

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 import unicodedata
 import warnings
@@ -13,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from mkscale.data.formats.base import reading
+from mkscale.data.numbers import in_plain_form
 from mkscale.data.text_files import read_text
 from mkscale.errors import InputError
 
@@ -21,8 +21,6 @@ _MOST_BYTES = 2**28
 _MOST_CELLS = 20_000_000
 # Below its table of grains, DREAM.3D lists each one's neighbours under this header.
 _DREAM3D_LISTS = ("Feature_ID", "NumNeighbors")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 
 
 class NoSuchColumn(InputError):
@@ -57,32 +55,22 @@ class Table:
     def position(self, column: str) -> int:
         return self.header.index(folded(column))
 
+    def numbers(self, position: int, *, counts: bool = False) -> list[str]:
+        """Return a column's cells in plain form, or refuse a number that has two readings."""
+        # A workbook's numbers have no spelling, so its text says nothing of other columns.
+        cells = (cell.strip() for row in self.rows for cell in row.cells if self.delimiter)
+        return in_plain_form(
+            [row[position] for row in self.rows],
+            lambda index: f"{self.path}, {self.rows[index].place}",
+            beside=cells,
+            semicolons=self.delimiter == ";" and len(self.header) > 1,
+            counts=counts,
+        )
+
 
 def folded(text: str) -> str:
     """Without differences of case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
-
-
-def number_in(text: str) -> float:
-    """With a decimal point or comma. It is NaN unless the text is a finite number."""
-    plain = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    return float(plain) if _NUMBER.fullmatch(plain) and math.isfinite(float(plain)) else math.nan
-
-
-def refuse_ambiguous_marks(table: Table, position: int) -> None:
-    """A comma marks decimals if semicolons or another value say so, and no value has a point."""
-    marked = {mark: [row for row in table.rows if mark in row[position]] for mark in ",."}
-    semicolons = table.delimiter == ";" and len(table.header) > 1
-    commas = semicolons and any(re.search(r"\d,\d", ";".join(row.cells)) for row in table.rows)
-    usual = {",": semicolons, ".": not commas}
-    for mark, other in (",.", ".,"):
-        doubtful = [row for row in marked[mark] if _THOUSANDS.fullmatch(row[position])]
-        evidence = usual[mark] or len(doubtful) < len(marked[mark])
-        if doubtful and (marked[other] or not evidence):
-            raise InputError(
-                f"{table.path}, {doubtful[0].place}: the {mark!r} in {doubtful[0][position]!r} "
-                "could mark decimals or thousands. Write decimal points, and no other separator."
-            )
 
 
 def read_table(path: Path, column: str, *others: str) -> Table:

@@ -4,7 +4,8 @@ import math
 import warnings
 from dataclasses import dataclass
 
-from mkscale.data.tables import WORKBOOK_SUFFIXES, Row, Table, folded, number_in
+from mkscale.data.numbers import number_in
+from mkscale.data.tables import WORKBOOK_SUFFIXES, Row, Table, folded
 from mkscale.errors import InputError
 
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a")  # as NumPy, R, people and spreadsheets write it

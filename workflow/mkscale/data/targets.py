@@ -1,5 +1,6 @@
 """Measured targets: columns of a table, or arrays."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,10 +14,11 @@ from mkscale.data.formats import ARRAY_FORMATS, open_array, suffix_of
 from mkscale.data.formats.base import SourceArray
 from mkscale.data.formats.choice import Choice
 from mkscale.data.named_arrays import table_with_names
+from mkscale.data.numbers import number_in
 from mkscale.data.ordering import counters, disputed, some
 from mkscale.data.pairing import NoSuchSample, named_rows, paired_rows
 from mkscale.data.sources import Source
-from mkscale.data.tables import Row, Table, read_table, refuse_ambiguous_marks
+from mkscale.data.tables import Row, Table, read_table
 from mkscale.data.target_cells import Gaps, did_not_converge, target_in
 from mkscale.errors import InputError
 
@@ -49,12 +51,40 @@ class Samples(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Fractions:
+    """The volume fractions that a table of labels states, which tell what was solved."""
+
+    table: Table
+    rows: Sequence[Row | None]  # for each sample
+
+    def require_same(self, found: np.ndarray) -> None:
+        """Refuse samples whose fractions are other. Their phases may be in any order."""
+        header = self.table.header
+        columns = [at for at, name in enumerate(header) if re.fullmatch(r"fraction\d+", name)]
+        texts = [[row[at] if row else "" for at in columns] for row in self.rows]
+        stated = np.vectorize(number_in)(texts)
+        # A spreadsheet may have rounded them.
+        decimals = np.vectorize(lambda text: len(re.sub(r"^\d*[.,]?|[eE].*", "", text)))(texts)
+        slack = (0.51 * 10.0**-decimals).clip(1e-6, 0.0051)
+        for own in found.T[found.any(axis=0)]:
+            wrong = min((abs(stated - own[:, None]) > slack).T, key=np.count_nonzero)
+            if first := self.rows[wrong.argmax()] if wrong.any() else None:
+                raise InputError(
+                    f"{self.table.path} holds labels of other data: its 'fraction' columns "
+                    f"disagree with {wrong.sum():,} of the {len(own):,} samples, as in "
+                    f"{first.place}. Read them with the `threshold` and `phases` that they were "
+                    "labelled with, or label them again."
+                )
+
+
+@dataclass(frozen=True)
 class Targets:
     values: np.ndarray  # with a row for each sample that is kept
     first_pairs: str
     paired_by: str | None  # the name column; without one, they pair by order
     parts: tuple[Path, ...]  # other files that were read
     unconverged: np.ndarray  # for each sample, whether that is why its values are NaN
+    fractions: Fractions | None
 
 
 def holds_arrays(path: Path) -> bool:
@@ -92,6 +122,7 @@ class _Found(NamedTuple):
     values: np.ndarray  # shaped (samples, columns)
     paired_by: str | None
     unconverged: np.ndarray
+    fractions: Fractions | None = None
 
 
 def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: Gaps) -> Targets:
@@ -107,7 +138,7 @@ def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: Gaps) -> T
         _check_order(path, samples.files, pairs)
     parts = tuple(dict.fromkeys(part for _, array in arrays for part in array.parts))
     paired_by = None if by_order else found[0].paired_by
-    return Targets(values, pairs, paired_by, parts, found[0].unconverged)
+    return Targets(values, pairs, paired_by, parts, found[0].unconverged, found[0].fractions)
 
 
 def _first_pairs(names: Sequence[str], values: np.ndarray) -> str:
@@ -164,7 +195,7 @@ def _from_array(
 
 def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: Gaps) -> _Found:
     for column in columns:
-        refuse_ambiguous_marks(table, table.position(column))
+        table.numbers(table.position(column))
     rows, paired_by = _rows_by_sample(table, columns, samples, gaps)
     if missing := [samples.names[index] for index in samples.indices if index not in rows]:
         gaps.admit(
@@ -172,11 +203,13 @@ def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: Ga
         )
     values = np.full((len(samples.indices), len(columns)), np.nan)
     unconverged = np.zeros(len(values), bool)
-    for place, row in enumerate(map(rows.get, samples.indices)):
+    paired = list(map(rows.get, samples.indices))
+    for place, row in enumerate(paired):
         if row:
             values[place] = [target_in(table, row, column, gaps) for column in columns]
             unconverged[place] = did_not_converge(table, row)
-    return _Found(values, paired_by, unconverged)
+    fractions = Fractions(table, paired) if table.is_of_labels else None
+    return _Found(values, paired_by, unconverged, fractions)
 
 
 def _rows_by_sample(

@@ -27,18 +27,23 @@ def collect_targets(spec: Spec, targets: Path) -> None:
         path, column = Path(spec["table"] or spec["source"]), spec["column"] or spec["target_key"]
         measured = read_targets(path, column, samples)
         print("The first pairs:", measured.first_pairs)
+        if measured.fractions:
+            measured.fractions.require_same(_fractions(store, len(store))[np.argsort(order)])
         values = measured.values[order].tolist()
         notes["volume_fraction_r2"] = _explained_by_fractions(store, measured.values[order])
     write_json(targets, "targets", {"values": values, **notes})
 
 
+def _fractions(store: Store, count: int) -> np.ndarray:
+    phases, step = len(store.attributes["phases"]), store.rows[0]
+    blocks = (store.read(start, min(start + step, count)) for start in range(0, count, step))
+    return np.concatenate([volume_fractions(block, phases) for block in blocks])
+
+
 def _explained_by_fractions(store: Store, y: np.ndarray) -> float:
     """The adjusted R² of a quadratic, on enough of the first samples to tell it from chance."""
     count = min(len(store), 1000, max(30, _ENOUGH_VOXELS // math.prod(store.grid)))
-    phases, y = len(store.attributes["phases"]), y[:count]
-    step = store.rows[0]
-    blocks = (store.read(start, min(start + step, count)) for start in range(0, count, step))
-    free = np.concatenate([volume_fractions(block, phases) for block in blocks])[:, 1:]
+    free, y = _fractions(store, count)[:, 1:], y[:count]
     terms = np.column_stack([np.ones(count), free, free**2])
     weights, _, rank, _ = np.linalg.lstsq(terms, y)
     if count <= rank or not np.ptp(y):

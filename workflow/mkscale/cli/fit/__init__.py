@@ -52,7 +52,8 @@ def fit(given: Namespace) -> int:
     plot = given.plot or given.output.with_name(given.output.stem + PLOT_ENDING)
     reading, summary = Reading.of(vars(given)), _Summary()
     whole = _source(given, reading, plot)
-    source, y, pairing = labelled(given, whole, given.column, LEAST_TRAINING + LEAST_HELD_OUT)
+    least = LEAST_TRAINING + LEAST_HELD_OUT
+    source, y, pairing, stated = labelled(given, whole, given.column, least)
     ranks, split, held_out = hold_out(source, given.holdout, given.holdout_by)
     for name, column in zip(given.column, y.T, strict=True):
         if not np.ptp(column):
@@ -66,7 +67,7 @@ def fit(given: Namespace) -> int:
 
     with computing_on(given.scheduler, given.device, source, len(phases.values)) as place:
         samples = LabelledSamples(source, phases, y, ranks, template, place)
-        fractions = samples.free_fractions(given)
+        fractions = samples.free_fractions(given, stated)
         trials = _trials(samples, designs, split.training, given) if len(designs) > 1 else []
         design = trials[0].design if trials else designs[0]
         chosen = f"; the best of {len(trials)} by cross-validation" if trials else ""

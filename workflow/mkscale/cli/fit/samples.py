@@ -2,16 +2,17 @@
 
 from argparse import Namespace
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from mkscale.cli.computing import pass_over_samples
-from mkscale.compute.arrays import map_samples
-from mkscale.data.phases import PhaseMap, volume_fractions
+from mkscale.cli.labelled import checked_fractions
+from mkscale.data.phases import PhaseMap
 from mkscale.data.sources import Source
 from mkscale.data.structures import lazy_indices
+from mkscale.data.targets import Fractions
 from mkscale.errors import InputError
 from mkscale.model.property_model import PropertyModel
 from mkscale.model.workbench import Workbench
@@ -45,13 +46,10 @@ class LabelledSamples:
         few = replace(self, source=self.source.only(kept), y=self.y[kept], ranks=self.ranks[kept])
         return few, np.arange(count)
 
-    def free_fractions(self, given: Namespace) -> np.ndarray:
-        """Of all phases but the first, since they add up to one."""
-        count = len(self.phases.values)
+    def free_fractions(self, given: Namespace, stated: Fractions | None) -> np.ndarray:
+        """The fractions of all phases but the first, since they add up to one."""
         with pass_over_samples(f"Reading on {self.place}"):
-            fractions = map_samples(
-                partial(volume_fractions, phases=count), self.bench.x, (count,)
-            ).compute()
+            fractions = checked_fractions(self.bench.x, len(self.phases.values), stated)
         if given.threshold is not None and not fractions.any(axis=0).all():
             side = "above" if fractions[0, 1] else "at or below"
             raise InputError(

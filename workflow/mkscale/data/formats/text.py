@@ -1,5 +1,6 @@
 """Grids of numbers in text files: one row on each line."""
 
+import csv
 import re
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from mkscale.data.formats.base import SourceArray, at_once, decoded
 from mkscale.data.formats.choice import Choice
+from mkscale.data.numbers import in_plain_form
 from mkscale.data.text_files import decode, read_text
 from mkscale.errors import InputError
 
@@ -37,16 +39,24 @@ def _lines(text: str) -> list[tuple[int, str]]:
 
 
 def _load(path: Path) -> np.ndarray:
-    lines = _lines(read_text(path))
+    text = read_text(path)
+    if re.search(r'"-?\d+,\d+",|,"-?\d+,\d+"', text):  # decimal commas between commas
+        text = "\n".join(map("\t".join, csv.reader(text.splitlines())))
+    lines = _lines(text)
     if not lines:
         raise ValueError("it holds no numbers")
     first = lines[0][1]
     # Beside another separator, a comma marks decimals.
     spaced = re.search(r"\d +[-\d]", first) is not None
     separator = next((mark for mark in ";\t" if mark in first), None if spaced else ",")
+    plain = in_plain_form(
+        [line.replace(separator or "\t", "\t") for _, line in lines],
+        lambda index: f"{path}, line {lines[index][0]}",
+        semicolons=separator == ";",
+    )
     rows: list[np.ndarray] = []
-    for number, line in lines:
-        cells = (line if separator == "," else line.replace(",", ".")).split(separator)
+    for (number, _), line in zip(lines, plain, strict=True):
+        cells = line.split(separator and "\t")
         try:
             rows.append(np.array(cells, np.float64))
         except ValueError as error:
