@@ -96,11 +96,19 @@ def test_colours_are_phases_in_order_of_brightness():
         b"% MATLAB\r  0   1   1\r  1   0   0",
         b'"0", "1", "1"\n1, 0, 0\n,,\n',
         b"0,0 1,0 1,0\n1,0 0,0 0,0\n",
+        b'0,"1,0","1,0"\n"1,0","0,0",0\n',
+        "0,000\t1,000\t1,000\n1,000\t\N{MINUS SIGN}0,000\t0,000\n".encode(),
     ],
 )
 def test_text_as_people_save_it(content):
     Path("a.txt").write_bytes(content)
     assert_reads("a.txt", np.array([[[0, 1, 1], [1, 0, 0]]]))
+
+
+def test_a_grid_whose_numbers_have_two_readings_is_refused():
+    Path("a.txt").write_text("0\t0\n1,200\t0\n")
+    with pytest.raises(InputError, match=r"line 2.*decimals or thousands"):
+        read_structures("a.txt")
 
 
 def test_a_spreadsheets_error_is_no_comment():

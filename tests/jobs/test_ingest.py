@@ -9,6 +9,7 @@ import zarr
 from PIL import Image
 
 import saving
+from commands import run
 from in_process import Study
 from mkscale import effective_conductivity, effective_stiffness
 from mkscale.data.store import Store
@@ -63,6 +64,17 @@ def test_targets_from_a_table():
     Path("t.csv").write_text("\n".join(["modulus", *map(str, Y)]))
     _, y = ingested(source="a.npy", target={"table": "t.csv", "column": "modulus"})
     np.testing.assert_array_equal(y, Y)
+
+
+def test_labels_of_other_data_are_refused():
+    np.save("a.npy", X)
+    run("label", "a.npy", "--shape=6,7", "--property=conductivity", "--conductivity=1,9", "-ot.csv")
+    target = {"table": "t.csv", "column": "k11"}
+    _, y = ingested(source="a.npy", target=target)
+    np.testing.assert_allclose(y, effective_conductivity(X, conductivity=[1, 9]), 1e-4)
+    np.save("a.npy", X[::-1])
+    with pytest.raises(InputError, match="labels of other data"):
+        ingested(source="a.npy", target=target)
 
 
 @pytest.mark.parametrize("source", ["scans", "scans/s*.png"])
