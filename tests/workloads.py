@@ -18,6 +18,7 @@ for line in sys.stdin:
     del block
     print(flush=True)
 """
+BRIEF = "import time; block = b'x' * 200_000_000; time.sleep(0.7)"
 MAP = """
 import mmap, sys
 with open(sys.argv[1], "rb") as file:
@@ -68,6 +69,41 @@ def shared_pages(link, path):
     idle = _peak_of(link, lambda: None)
     helpers = [_helper(MAP, path) for _ in range(3)]
     link.finish({"added": _peak_of(link, lambda: None) - idle, "helpers": len(helpers)})
+
+
+def newcomers(link):
+    def daemon():
+        # The shell leaves it behind.
+        words = ["sh", "-c", '"$@" &', "sh", sys.executable, "-c", BRIEF]
+        subprocess.run(words, stdout=subprocess.PIPE, start_new_session=True)
+
+    def forks():
+        for _ in range(3):
+            if not os.fork():
+                time.sleep(0.7)
+                os._exit(0)
+        time.sleep(1)
+
+    block = b"x" * 200_000_000
+    works = {
+        "idle": lambda: None,
+        "child": lambda: subprocess.run([sys.executable, "-c", BRIEF]),
+        "daemon": daemon,
+        "forks": forks,
+        "many programs": lambda: [subprocess.run("true") for _ in range(300)],
+    }
+    link.finish({name: _peak_of(link, work) for name, work in works.items()})
+    del block
+
+
+def greedy_child_of_worker(link):
+    helper = _helper(
+        f"import subprocess, sys; print(flush=True); input(); "
+        f"subprocess.run([sys.executable, '-c', {BRIEF!r}]); print(flush=True); input()"
+    )
+    with link.watching([helper.pid]):
+        _hold([helper], 0, 0)
+    link.finish({})
 
 
 def greedy_worker(link):

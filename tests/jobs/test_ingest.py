@@ -73,6 +73,7 @@ def test_labels_of_other_data_are_refused():
     _, y = ingested(source="a.npy", target=target)
     np.testing.assert_allclose(y, effective_conductivity(X, conductivity=[1, 9]), 1e-4)
     np.save("a.npy", X[::-1])
+    shutil.rmtree("results")
     with pytest.raises(InputError, match="labels of other data"):
         ingested(source="a.npy", target=target)
 

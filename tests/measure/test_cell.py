@@ -79,7 +79,8 @@ def test_passing_a_limit_is_recorded(sweep, status):
 def test_a_worker_keeps_to_its_limit_when_the_features_exceed_it():
     dataset = {"synthesize": {"samples": 500, "shape": [63, 63]}}
     pairs = {"correlations": [[0, 1]] * 50}  # 400 MB of features, from little data
-    sweep = {"stage": "pca", "samples": 500, "chunks": 10, "memory_limit": "380MB"}
+    # The worker needs over 70 % of this, where Dask would start to spill.
+    sweep = {"stage": "pca", "samples": 500, "chunks": 10, "memory_limit": "330MB"}
     config = {"dataset": dataset, "model": pairs, "holdout": 0, "trace": False}
     _, record = run_cell(sweep, config=config)
     assert (record["status"], record["reason"]) == ("ok", None)

@@ -14,6 +14,7 @@ import pytest
 
 from in_process import Study
 from mkscale.files import read_json
+from mkscale.logs import last_error
 from mkscale.measure.credentials import Credentials
 from studies import ROOT, needs_linux, site_of, small_study, wait_until
 
@@ -178,3 +179,27 @@ def test_a_users_factory_runs_on_both_nodes():
     (repeat,) = record["repeats"]
     assert (record["hosts"], set(repeat["node_peak_memory_bytes"])) == (2, {"a", "b"})
     assert record["usage"]["node_bytes"] >= max(repeat["node_peak_memory_bytes"].values())
+
+
+CRASHING = """
+import ctypes, distributed, os
+def crash(): ctypes.string_at(0)
+class build:
+    def fit(self, x, y):
+        client = distributed.get_client()
+        nodes = client.run(lambda: os.environ["SLURMD_NODENAME"])
+        client.submit(crash, key="bad-pointer", workers=max(nodes, key=nodes.get)).result()
+    def predict(self, x): pass
+"""
+
+
+@pytest.mark.parametrize(("sweep", "node"), [({}, "a"), (TWO_NODES, "b")])
+def test_a_segmentation_fault_is_named_with_its_node_and_task(sweep, node):
+    Path("mine.py").write_text(CRASHING)
+    with cell(sweep | {"engine": "mine"}, engines={"mine": {"factory": "mine.py:build"}}) as run:
+        assert run.wait(120) == 1
+    error = last_error(Path("log"))
+    assert f"(Segmentation fault) on {node}" in error
+    assert "bad-pointer" in error
+    assert "memory" not in error
+    assert 'mine.py", line 3 in crash' in log()

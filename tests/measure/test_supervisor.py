@@ -10,7 +10,7 @@ import pytest
 
 import workloads
 from mkscale.errors import MkscaleError
-from mkscale.measure.load import foreign_load
+from mkscale.measure.load import cpu_seconds, foreign_load
 from mkscale.measure.memory import catches_spikes
 from mkscale.measure.supervisor import supervise
 from studies import needs_linux
@@ -38,6 +38,30 @@ def test_shared_pages_count_once(tmp_path):
 def test_a_worker_over_its_limit_is_a_result():
     assert supervise(workloads.greedy_worker, worker_limit=100 * 10**6).status == "out_of_memory"
     assert supervise(workloads.greedy_worker, worker_limit=300 * 10**6).status == "ok"
+
+
+@needs_marks
+def test_processes_that_start_during_the_work_count_but_no_page_counts_twice():
+    peaks = supervise(workloads.newcomers).result
+    idle = peaks.pop("idle")
+    expected = {"child": 200, "daemon": 200, "forks": 0, "many programs": 0}
+    assert {name: peak - idle for name, peak in peaks.items()} == pytest.approx(expected, abs=40)
+
+
+def test_a_workers_limit_covers_its_children():
+    outcome = supervise(workloads.greedy_child_of_worker, worker_limit=100 * 10**6)
+    assert outcome.status == "out_of_memory"
+
+
+@needs_linux
+def test_offline_cpus_do_not_shift_the_numbers_of_the_others(tmp_path, monkeypatch):
+    idle, busy = "0 0 0 500 0 0 0 0 0 0", "500 0 0 0 0 0 0 0 0 0"
+    lines = {"cpu ": busy, "cpu0": busy, "cpu2": idle, "cpu3": busy}
+    (tmp_path / "stat").write_text("".join(f"{cpu} {times}\n" for cpu, times in lines.items()))
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+    for allowed, load in (({2}, 0), ({3}, 1), ({0, 2}, 0.5)):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cpus=allowed: cpus)
+        assert foreign_load([cpu_seconds([])]) == load
 
 
 def wait_for(condition):
@@ -77,9 +101,9 @@ def test_killing_the_supervisor_leaves_no_process(tmp_path):
 @pytest.mark.parametrize(
     ("work", "message"),
     [
-        (workloads.dying_worker, "A worker died"),
+        (workloads.dying_worker, "A worker was killed by SIGKILL.*out of memory"),
         (workloads.refusing, "Something to put right"),
-        (workloads.crashing, "crashed"),
+        (workloads.crashing, "crashed.*status 3"),
     ],
 )
 def test_a_crash_is_an_error(work, message):

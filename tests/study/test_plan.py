@@ -130,6 +130,16 @@ def test_cpu_quotas_of_enclosing_control_groups_count(folder):
     assert cpu_quotas(folder, folder / "membership") == [2]
 
 
+def test_a_version_1_quota_on_a_users_slice_counts(folder):
+    for group, quota in {"": -1, "user.slice/me": 300000, "user.slice/me/session": -1}.items():
+        (inner := folder / "cpu,cpuacct" / group).mkdir(parents=True)
+        (inner / "cpu.cfs_quota_us").write_text(f"{quota}\n")
+        (inner / "cpu.cfs_period_us").write_text("100000\n")
+    (folder / "cpu").symlink_to("cpu,cpuacct")
+    (folder / "membership").write_text("5:cpuset:/\n3:cpu,cpuacct:/user.slice/me/session\n")
+    assert cpu_quotas(folder, folder / "membership") == [3]
+
+
 def test_hardware_threads_of_one_core_count_once(folder, monkeypatch):
     for cpu, siblings in enumerate(["0,2", "1,3", "0,2", "1,3"]):
         (folder / f"cpu{cpu}/topology").mkdir(parents=True)

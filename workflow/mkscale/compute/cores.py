@@ -41,10 +41,16 @@ def _counts(variable: str) -> list[int]:
 
 def cpu_quotas(root: Path, membership: Path) -> list[int]:
     """The whole cores granted by each of this process's control groups, of version 1 or 2."""
-    groups = [Path(line[4:]) for line in _text(membership).splitlines() if line.startswith("0::/")]
-    folders = [root, *(root / folder for group in groups for folder in (group, *group.parents))]
-    limits = [_text(folder / "cpu.max").split() for folder in folders]
-    limits.append([_text(root / f"cpu/cpu.cfs_{name}_us").strip() for name in ("quota", "period")])
+    limits = []
+    for line in ["0::/", *_text(membership).splitlines()]:
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:
+                limits.append(_text(root / folder / "cpu.max").split())
+            elif "cpu" in controllers.split(","):
+                names = "cpu.cfs_quota_us", "cpu.cfs_period_us"
+                limits.append([_text(root / "cpu" / folder / name).strip() for name in names])
     return [
         max(1, math.floor(int(limit[0]) / int(limit[1])))
         for limit in limits

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ def run_cell(
     """`started` are the workers of a cell of one node."""
     access = cluster.Access(host, credentials, spec["tls"], spec["dashboard"])
     with _watched_cluster(link, spec, scratch, access, started) as client:
+        for address in client.nthreads():
+            client.subscribe_topic(address, partial(_tell_if_lost, link))
         stage, profiles = Stage(spec), Profiles()
         repeats = list(_repeats(link, client, stage, spec, profiles))
         seconds = spec["axes"]["threads"] * sum(repeat["seconds"] for repeat in repeats)
@@ -88,6 +91,11 @@ def _watched_cluster(
         with link.watching([]):
             yield client
         link.stop_nodes()
+
+
+def _tell_if_lost(link: Link, event: tuple[float, Any]) -> None:
+    if isinstance(news := event[1], dict) and news.get("action") == "remove-worker":
+        link.tell_of_lost(sorted(map(str, news["processing-tasks"])))
 
 
 def _repeats(

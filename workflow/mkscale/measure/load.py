@@ -1,8 +1,10 @@
 """How much of a cell's cores went to others: to other processes, or to the hypervisor."""
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -19,11 +21,15 @@ class CpuSeconds(NamedTuple):
         return CpuSeconds(*(now - then for now, then in zip(self, start, strict=True)))
 
 
-def cpu_seconds(processes: Sequence[psutil.Process]) -> CpuSeconds:
+def cpu_seconds(processes: Iterable[psutil.Process]) -> CpuSeconds:
     cpus = psutil.cpu_times(percpu=True)
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cpus))
+    if hasattr(os, "sched_getaffinity"):
+        # psutil lists only the CPUs that are online, whose numbers may have gaps.
+        numbers = re.findall(r"^cpu(\d+)", Path(psutil.PROCFS_PATH, "stat").read_text(), re.M)
+        allowed = os.sched_getaffinity(0)
+        cpus = [cpu for number, cpu in zip(numbers, cpus, strict=False) if int(number) in allowed]
     passed = idle = own = 0.0
-    for times in (cpus[number]._asdict() for number in allowed if number < len(cpus)):
+    for times in (cpu._asdict() for cpu in cpus):
         # A guest's time is part of the user time too.
         passed += sum(seconds for name, seconds in times.items() if "guest" not in name)
         idle += times["idle"] + times.get("iowait", 0)

@@ -61,7 +61,9 @@ def run_worker(settings: WorkerSettings, host: str, scratch: Path) -> None:
             await worker.finished()
 
     dask.config.set(DASK_SETTINGS)
-    if settings.gpus:  # spilling a block would first copy it from the GPU into the full memory
+    # To spill a block, Dask would first copy it into the memory that is nearly full: from the GPU,
+    # or from the file where the spectral engine keeps what passes the limit.
+    if settings.gpus or settings.factory == "spectral":
         dask.config.set(
             {f"distributed.worker.memory.{name}": False for name in ("spill", "target")}
         )

@@ -4,6 +4,7 @@ The watching shares no interpreter with the work, so it neither waits for the wo
 nor takes it.
 """
 
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -16,9 +17,19 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from mkscale.errors import MkscaleError
+from mkscale.measure.memory import adopt_orphans
 from mkscale.measure.network import node_name
 from mkscale.measure.nodes.leader import Nodes
-from mkscale.measure.watch import TICK_SECONDS, NodeWatch, OverLimit, Reading
+from mkscale.measure.watch import (
+    TICK_SECONDS,
+    NodeWatch,
+    OverLimit,
+    Reading,
+    WorkerDied,
+    how_it_ended,
+)
+
+_NEWS_SECONDS = 3  # in which the scheduler misses a worker that has died
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,10 @@ class Link:
         """Each node's, by its name."""
         return dict(self._ask("reading"))
 
+    def tell_of_lost(self, tasks: list[str]) -> None:
+        """Name the tasks of a worker that has gone. Any thread may, since nothing is answered."""
+        self._connection.send(("lost", tasks))
+
     def finish(self, result: dict[str, Any]) -> None:
         self._ask("finish", result)
 
@@ -80,12 +95,21 @@ def supervise(
     theirs.close()
     group = child.pid
     assert group is not None
+    lost: list[list[str]] = []
     try:
-        return _watch(ours, timeout, worker_limit, nodes)
+        return _watch(ours, timeout, worker_limit, nodes, lost)
+    except WorkerDied as death:
+        with suppress(EOFError, ConnectionError):
+            while not lost and ours.poll(_NEWS_SECONDS):
+                if (message := ours.recv())[0] == "lost":
+                    lost.append(message[1])
+        tasks = f" Its tasks were {', '.join(lost[0][:3])}." if lost and lost[0] else ""
+        raise MkscaleError(f"{death}{tasks}") from None
     except OverLimit as passed:
         return Outcome("out_of_memory", str(passed))
     except (EOFError, ConnectionError):
-        raise MkscaleError("The cell crashed; any cause that it gave is above.") from None
+        child.join(_NEWS_SECONDS)
+        raise MkscaleError(f"The cell crashed: its client {how_it_ended(child.exitcode)}") from None
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGKILL)
@@ -94,7 +118,11 @@ def supervise(
 
 
 def _watch(
-    connection: Connection, timeout: float | None, worker_limit: int | None, nodes: Nodes | None
+    connection: Connection,
+    timeout: float | None,
+    worker_limit: int | None,
+    nodes: Nodes | None,
+    lost: list[list[str]],
 ) -> Outcome:
     start = time.monotonic()
     # Some launchers start this node's agent as their own child, and it reports for itself.
@@ -108,6 +136,9 @@ def _watch(
         request, payload = connection.recv() if asked else (None, None)
         if request == "error":
             raise MkscaleError(payload)
+        if request == "lost":
+            lost.append(payload)
+            continue
         here.check()
         if request == "finish":
             return Outcome("ok", result=payload)
@@ -140,6 +171,8 @@ def _serve(request: str, payload: Any, here: NodeWatch, nodes: Nodes | None) -> 
 
 def _in_child(work: Callable[[Link], None], connection: Connection) -> None:
     os.setpgid(0, 0)  # one signal then ends this process and all of its workers
+    adopt_orphans()
+    faulthandler.enable()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         work(Link(connection))

@@ -1,6 +1,7 @@
 """One worker process. It reads its settings from its input, and ends when that closes."""
 
 import ctypes
+import faulthandler
 import gc
 import json
 import os
@@ -36,6 +37,7 @@ def _next_order() -> dict[str, Any]:
 
 
 def main() -> None:
+    faulthandler.enable()  # so that the log shows where it crashed
     factory = _next_order()["factory"]
     make_importable(factory)
     gc.disable()

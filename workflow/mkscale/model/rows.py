@@ -127,8 +127,11 @@ class SpilledRows(Rows):
             ) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For when Dask moves a block after all."""
-        return _spilled, (np.concatenate([tile.copy() for _, tile in self.tiles()]),)
+        """Hold the rows only once, if Dask moves or spills their block after all."""
+        values = np.empty((self.count, self.width), np.float32)
+        with self._at(0) as file:
+            file.readinto(values.data)
+        return _spilled, (values,)
 
 
 def _spilled(values: np.ndarray) -> SpilledRows:

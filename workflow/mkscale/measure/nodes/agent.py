@@ -17,10 +17,11 @@ import psutil
 from mkscale.compute.gpus import Gpus, granted
 from mkscale.errors import MkscaleError
 from mkscale.measure.credentials import Credentials
+from mkscale.measure.memory import adopt_orphans
 from mkscale.measure.network import Channel, node_name, reachable_address
 from mkscale.measure.pool import WorkerSettings, running_workers
 from mkscale.measure.provenance import describe_node
-from mkscale.measure.watch import TICK_SECONDS, NodeWatch, OverLimit
+from mkscale.measure.watch import TICK_SECONDS, NodeWatch, OverLimit, WorkerDied, worker_died
 
 
 def serve(invitation: dict[str, Any]) -> None:
@@ -37,6 +38,8 @@ def serve(invitation: dict[str, Any]) -> None:
             channel.send(node=describe_node(gpus))
             channel.has_message(patience + 60)
             _host_workers(channel, credentials, invitation["interface"])
+        except WorkerDied as death:
+            channel.send(death=str(death))
         except MkscaleError as error:
             channel.send(error=str(error))
         while True:  # leaving first would make the launcher kill the other nodes' processes
@@ -65,8 +68,8 @@ def _host_workers(channel: Channel, credentials: Credentials, interface: str | N
                 watch.watch([_innermost(worker.pid) for worker in workers])
             elif request == "start_reading":
                 watch.start_reading()
-            elif any(worker.poll() is not None for worker in workers):
-                raise MkscaleError("A worker ended; any cause that it gave is above.")
+            elif ended := [worker.returncode for worker in workers if worker.poll() is not None]:
+                raise worker_died(ended[0])
             if request:
                 channel.send(reading=watch.reading() if request == "reading" else None)
     channel.send(reading=None)
@@ -83,4 +86,5 @@ def _innermost(pid: int) -> int:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that cleaning up happens
+    adopt_orphans()
     serve(json.loads(Path(sys.argv[1]).read_text()))

@@ -15,7 +15,7 @@ from mkscale.measure.credentials import Credentials
 from mkscale.measure.network import Channel, reachable_address
 from mkscale.measure.nodes.launch import launched_agents, private_folder
 from mkscale.measure.pool import WRAPPER_SECONDS
-from mkscale.measure.watch import OverLimit
+from mkscale.measure.watch import OverLimit, WorkerDied
 from mkscale.study.axes import Cell
 from mkscale.study.machine import Machine
 
@@ -73,6 +73,8 @@ class Nodes:
                 raise OverLimit(f"{answer['over_limit']}, on {name}")
             if "error" in answer:
                 raise MkscaleError(answer["error"])
+        if "death" in answer:
+            raise WorkerDied(answer["death"])
         return answer
 
     def close(self) -> None:
