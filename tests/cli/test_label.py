@@ -15,6 +15,7 @@ from mkscale.data.options import Reading
 from mkscale.data.outside import within_specimen
 from mkscale.data.targets import Samples, read_targets
 from mkscale.quantities import components
+from oracles import finite_element_stiffness
 
 pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -35,9 +36,9 @@ def label(*options, x=X, source="x.npy"):
 @pytest.mark.parametrize("grid", [(7, 9), (5, 7, 5)])
 def test_stiffness_has_the_tensor_its_constants_and_bounds_around_them(grid):
     x = synthesize(2, shape=grid)
-    table, printed = label(*ELASTIC, "--poisson=0.2", x=85 * x)
+    table, printed = label(*ELASTIC, "--poisson=0.2", "--tol=1e-13", x=85 * x)
     assert "Phase 1   stored value 85: E = 30, nu = 0.2" in printed
-    tensors = stiffness_tensor(x, young=[2, 30], poisson=[0.2, 0.2])
+    tensors = stiffness_tensor(x, young=[2, 30], poisson=[0.2, 0.2], tol=1e-13)
     digits = "126" if len(grid) == 2 else "123456"
     rows, columns = np.triu_indices(len(digits))
     names = [f"C{digits[i]}{digits[j]}" for i, j in zip(rows, columns, strict=True)]
@@ -52,6 +53,63 @@ def test_stiffness_has_the_tensor_its_constants_and_bounds_around_them(grid):
     for name in ("bulk", "shear"):
         order = [name + end for end in ("_reuss", "_hs_lower", "", "_hs_upper", "_voigt")]
         assert (np.diff(table[order]) > 0).all()
+
+
+@pytest.mark.parametrize("poisson", [0.495, 0.49999])
+def test_solid_rubber_has_its_modulus_though_a_void_is_listed(poisson):
+    options = "--young=2,0", f"--poisson={poisson}", "--phases=0,1", "--tol=1e-2"
+    table, _ = label(ELASTIC[0], *options, x=np.zeros((1, 3, 4, 5), "u1"))
+    np.testing.assert_allclose(table.loc[0, ["E1", "E3", "nu12"]].tolist(), [2, 2, poisson], 1e-2)
+
+
+@pytest.mark.parametrize("grid", [(9, 11), (5, 5, 5)])
+@pytest.mark.parametrize(
+    ("young", "poisson", "tol"),
+    [
+        ([2, 20], [0.3, 0.3], 1e-4),
+        ([2, 20], [0.4999, 0.4999], 1e-4),
+        ([2, 20], [0.49999, 0.49999], 1e-2),
+        ([1, 300], [0.499, 0.2], 1e-3),
+        ([2, 20], [-0.99, -0.99], 1e-3),
+        ([2, 0], [0.495, 0.3], 1e-2),
+    ],
+)
+def test_every_derived_column_meets_tol(grid, young, poisson, tol):
+    x, dims = (np.random.default_rng(0).random((2, *grid)) < 0.15).astype("u1"), len(grid)
+    constants = {"young": young, "poisson": poisson}
+    options = [f"--{name}={values[0]},{values[1]}" for name, values in constants.items()]
+    table, _ = label(ELASTIC[0], *options, f"--tol={tol}", x=x)
+    for structure, (_, row) in zip(x, table.iterrows(), strict=True):
+        exact = finite_element_stiffness(structure, young, poisson)
+        compliance = np.linalg.inv(exact)
+        moduli = row.filter(regex=r"^[EG]\d").tolist()
+        np.testing.assert_allclose(moduli, 1 / compliance.diagonal(), tol)
+        assert row["nu12"] == pytest.approx(-compliance[0, 1] / compliance[0, 0], abs=tol)
+        bulk, weights = exact[:dims, :dims].mean(), np.where(np.arange(len(exact)) < dims, 1, 2)
+        shear = (weights @ exact.diagonal() - dims * bulk) / (dims * (dims + 1) - 2)
+        np.testing.assert_allclose([row["bulk"], row["shear"]], [bulk, shear], tol)
+
+
+def test_a_strain_that_is_free_has_the_modulus_zero():
+    stripes = (np.indices((1, 9, 9)).sum(axis=0) % 9 < 4).astype("u1")
+    table, _ = label(ELASTIC[0], "--young=2,0", "--poisson=0.45", x=stripes)
+    assert table.loc[0, ["E1", "E2", "G12", "converged"]].tolist() == [0, 0, 0, True]
+    assert table["C11"][0] > 0.1
+
+
+def test_labels_of_format_1_are_kept_but_for_those_that_miss_tol():
+    x = np.stack([np.zeros_like(X[0]), np.ones_like(X[0])])
+    options = ELASTIC[0], "--young=2,20", "--poisson=0.3,0.4999"
+    first, _ = label(*options, x=x)
+    with np.load(".out.csv.mkscale") as archive:
+        saved = dict(archive)
+    header = saved["header"].tobytes().replace(b'"format_version": 2', b'"format_version": 1')
+    saved["results"][1] *= 1.0001
+    with Path(".out.csv.mkscale").open("wb") as file:
+        np.savez(file, **saved | {"header": np.frombuffer(header, "u1")})
+    again, printed = label(*options, x=x)
+    assert "1 of 2 samples are done" in printed
+    pd.testing.assert_frame_equal(again, first)
 
 
 def test_axes_limit_the_entries_and_leave_out_what_needs_all():

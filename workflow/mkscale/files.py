@@ -15,9 +15,8 @@ from mkscale.errors import InputError
 if TYPE_CHECKING:
     from filelock import SoftFileLease
 
-FORMAT_VERSIONS = dict.fromkeys(
-    ["labels", "record", "reference", "run", "study", "targets", "trace"], 1
-)
+FORMAT_VERSIONS = dict.fromkeys(["record", "reference", "run", "study", "targets", "trace"], 1)
+FORMAT_VERSIONS["labels"] = 2  # its derived columns meet `tol` too; it reads version 1
 FORMAT_VERSIONS["structures"] = 2  # it adds packed copies, and still reads version 1
 FORMAT_VERSIONS["model"] = 2  # it adds features, regressors and intervals, and reads version 1
 FORMAT_VERSIONS["stamp"] = 2  # version 1 was a bare fingerprint, which study/upgrade.py reads

@@ -33,6 +33,15 @@ class Problem(ABC):
     def result_shape(self) -> tuple[int, ...]:
         return len(self.cases), len(self.cases)
 
+    @property
+    def tol(self) -> float:
+        """The relative error that is allowed in every column."""
+        return self.solver.tol
+
+    def need_finer_tol(self, results: np.ndarray) -> np.ndarray:
+        """Tell which results are of samples that are solved again, for a derived column's sake."""
+        return np.zeros(len(results), bool)
+
     @abstractmethod
     def _solver(self, settings: Mapping[str, Any]) -> Solver: ...
 

@@ -62,7 +62,7 @@ class LabelTable:
             **problem.material,
             "axis": [case - 1 for case in problem.cases if case <= problem.dims],
             "spacing": [round(step, 9) for step in steps or [1] * problem.dims],
-            "tol": problem.solver.tol,
+            "tol": problem.tol,
         }
 
     @property
@@ -135,6 +135,10 @@ class LabelTable:
                 if (found := earlier.get(digest)) is not None:
                     self.results[row] = saved["results"][found]
                     self._allowed[row] = saved["allowed"][found]
+            if header["format_version"] == 1:  # Only the tensor's own entries met `tol`.
+                rows = np.flatnonzero(self.converged)
+                rough = rows[self.problem.need_finer_tol(self.results[rows])]
+                self.results[rough], self._allowed[rough] = np.nan, 0
 
     def _require_same_work(self, header: dict[str, Any], saved: dict[str, np.ndarray]) -> None:
         remedy = "Name another output, or give `force` to overwrite it."
