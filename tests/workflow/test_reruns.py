@@ -9,8 +9,11 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 
+from in_process import Study
 from mkscale import synthesize
+from mkscale.study.hashing import digest
 from studies import CELLS, FIT, OWN, PYMKS, needs_pymks, two_datasets
 
 AFTER_CELLS = {"run_cpu", "aggregate", "plot", "page"}
@@ -177,3 +180,17 @@ def test_the_datasets_and_labels_of_the_first_release_are_kept(project):
     assert "Nothing to be done" in project.snakemake(str(targets.relative_to(project.folder)))
     project.edit("physics/willot.py")
     assert project.pending()["label"] == {"small 0"}
+
+
+def test_a_tiff_is_read_again_since_the_first_release_ignored_its_axes(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    tifffile.imwrite("own.tif", np.load("own data.npy"), metadata={"axes": "TYX"})
+    config = two_datasets()
+    config["datasets"]["own"] |= {"source": "own.tif", "shape": [7, 9]}
+    project.configure(config)
+    store = Study(config).structures("own")
+    store.layout.stamp(store.output).unlink()
+    released = digest([store.recipe.settings, "1f364d1a6aabcd4c", []])
+    store.layout.old_stamp(store.output).write_text(released)
+    store.output.touch()
+    assert project.pending()["ingest"] == {"own"}

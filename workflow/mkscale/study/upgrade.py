@@ -20,6 +20,8 @@ _RELEASED_CODE = {
     "rechunk": "508cea1ecd8a82c6",
     "reference": "2c94551d7f29667e",
 }
+# That release took their axes in the stored order, or only 8 bits of a 16-bit colour PNG.
+_MISREAD = {f"data/formats/{reader}.py" for reader in ("images", "tiff", "zarr_files")}
 
 
 def upgraded_stamp(
@@ -31,6 +33,8 @@ def upgraded_stamp(
     """
     old = stamps.layout.old_stamp(output)
     if job not in _RELEASED_CODE or not old.is_file():
+        return None
+    if job == "ingest" and _MISREAD & code.keys():
         return None
     stamp = stamps.new(settings, code, inputs)
     fingerprint = digest([settings, _RELEASED_CODE[job], list(stamp.inputs.values())])
