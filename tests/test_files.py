@@ -13,7 +13,7 @@ import pytest
 from mkscale import PropertyModel, read_structures, synthesize
 from mkscale.cli.main import main
 from mkscale.errors import InputError
-from mkscale.files import naming, replacing
+from mkscale.files import naming, replacing, unless_in_use
 from mkscale.measure.credentials import Credentials
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -87,6 +87,19 @@ def test_no_host_clears_the_scratch_of_another(is_alive, monkeypatch):
         assert names() == {OUT.name, *theirs}
         assert [path.read_text() for path in Path().glob(".partial-*/*/a")] == ["theirs"]
         process.kill()
+
+
+def test_the_lock_of_a_dead_node_is_free_after_its_lease(monkeypatch):
+    holder = (
+        "import os, socket, mkscale.files as files; socket.gethostname = lambda: 'another-node'; "
+        "files._LEASE_SECONDS = 2; held = files.lock_at('lock').acquire(); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", holder], check=True)
+    monkeypatch.setattr("mkscale.files._LEASE_SECONDS", 2)
+    assert "another-node" in Path("lock").read_text()
+    with unless_in_use(Path("lock")) as is_ours:
+        assert is_ours
+    assert not names()
 
 
 @pytest.mark.parametrize("parts", [[""], ["a", "b"]], ids=["file", "folder"])

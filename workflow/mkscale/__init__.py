@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mkscale.physics.tortuosity import tortuosity
     from mkscale.tracing.recorder import trace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "PropertyModel",
     "ResponseFeatures",
