@@ -88,6 +88,15 @@ def test_labelling_resumes(project):
     assert project.pending()["label"] == {"small 0"}
 
 
+def test_a_first_run_overwrites_no_file_of_the_users(tmp_path):
+    project = Project.new(tmp_path)
+    project.configure(small_study())
+    project.results.mkdir()
+    (own := project.results / "summary.csv").write_text("mine")
+    assert "summary.csv exists" in project.snakemake(succeeds=False)
+    assert (list(project.results.iterdir()), own.read_text()) == ([own], "mine")
+
+
 def test_a_wrong_config_is_refused_before_any_job(tmp_path):
     project = Project.new(tmp_path)
     project.configure(small_study({"samples": 2000}))

@@ -34,7 +34,8 @@ class Run:
         jobs = ours(jobs, self._layout)
         self._jobs |= {str(job.log[0]): job for job in jobs}
         if self._handover and internals.runs_jobs(self._workflow):
-            self._handover.write(alone=claim_results(self._layout))
+            outputs = (Path(output) for job in jobs for output in job.output)
+            self._handover.write(alone=claim_results(self._layout, outputs))
             self._handover = None
         judged = {job: self._reruns.judge(job) for job in jobs if kind_of(job.rule) != "check_node"}
         self._reasons |= {job: in_brief(reasons) for job, reasons in judged.items() if reasons}

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,11 +11,17 @@ from mkscale.files import lock_at, naming, unless_in_use
 from mkscale.study.layout import Layout
 
 
-def claim_results(layout: Layout) -> bool:
+def claim_results(layout: Layout, outputs: Iterable[Path]) -> bool:
     """Keep other working folders out of the results until this process ends.
 
     Returns whether it is the only run. Snakemake's own locks keep apart the runs of one folder.
     """
+    if not any((layout.root / name).exists() for name in ("stamps", "cells", "datasets")):
+        for output in filter(Path.exists, outputs):
+            raise InputError(
+                f"{output} exists, though no study has run in {layout.root}, and would be "
+                "overwritten. Move it, or give this study another results_dir."
+            )
     # Each run has a lock, and beside it a note of its working folder.
     own, here = layout.stamps / "locks" / f"{os.urandom(4).hex()}.run", os.fsencode(Path.cwd())
     with naming(own):
