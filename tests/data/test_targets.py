@@ -3,6 +3,7 @@ import numpy as np
 import openpyxl
 import pytest
 
+from mkscale import read_structures
 from mkscale.data.targets import Samples, read_targets
 from mkscale.errors import InputError
 
@@ -26,6 +27,19 @@ def test_tables_as_people_save_them(tmp_path, content):
         -20,
         300,
     ]
+
+
+@pytest.mark.parametrize("thousands", [",", ".", " ", "'", "\N{NO-BREAK SPACE}"])
+def test_numbers_in_thousands_are_read_back(tmp_path, thousands):
+    rng, decimal = np.random.default_rng(0), "," if thousands == "." else "."
+    values = np.round(rng.choice([-1, 1], 200) * 10 ** rng.uniform(-1, 9, 200), 3)
+    texts = [f"{v:,.3f}".translate({ord(","): thousands, ord("."): decimal}) for v in values]
+    (tmp_path / "t.csv").write_text("\n".join(["note;modulus", *map("x;{}".format, texts)]))
+    found = read_targets(tmp_path / "t.csv", "modulus", Samples.numbered(200)).values
+    np.testing.assert_array_equal(found, values)
+    (tmp_path / "grid.txt").write_text("\n".join(map("{};0".format, texts)))
+    grid = read_structures(tmp_path / "grid.txt", threshold=1000).x
+    np.testing.assert_array_equal(np.asarray(grid)[0, :, 0], values > 1000)
 
 
 @pytest.mark.parametrize(

@@ -2,24 +2,30 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from mkscale.errors import InputError
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_DECIMAL = re.compile(r"(?<!\S)[-+\N{MINUS SIGN}]?\d*([,.])\d+(?:[eE][+-]?\d+)?(?!\S)")
-_DOUBTFUL = re.compile(r"(?<!\S)[-+\N{MINUS SIGN}]?[1-9]\d{0,2}([,.])\d{3}(?!\S)")  # as 1,500
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\s])\d{3}(\1\d{3})*")
+_CELL = r"(?<![^\t])[-+]?{}(?![^\t])"  # Tabs part the numbers in a line.
+_DECIMAL = re.compile(_CELL.format(r"\d*([,.])\d+(?:[eE][+-]?\d+)?"))
+_DOUBTFUL = re.compile(_CELL.format(r"[1-9]\d{0,2}([,.])\d{3}"))  # as 1,500
+# As 1 500, 1,500,000 or 1.500,25, which have only one reading.
+_GROUPED = re.compile(
+    _CELL.format(
+        r"[1-9]\d{0,2}(?![,.]\d{3}(?![,.]))([,.' \xa0\u202f])\d{3}(\1\d{3})*((?!\1)[,.]\d+)?"
+    )
+)
 
 
 def number_in(text: str) -> float:
     """Read a number with a decimal point or comma. Anything else, or infinity, gives NaN."""
-    plain = _with_point(text)
+    plain = _ungrouped(text).replace(",", ".")
     return float(plain) if _NUMBER.fullmatch(plain) and math.isfinite(float(plain)) else math.nan
 
 
 def in_plain_form(
-    texts: Sequence[str],
+    texts: Iterable[str],
     place: Callable[[int], str],
     *,
     beside: Iterable[str] = (),
@@ -33,37 +39,36 @@ def in_plain_form(
     use none, a point is for decimals, and between `semicolons` a comma too. All else is refused,
     with the `place` of that text.
     """
+    texts = list(map(_ungrouped, texts))
     marks = {mark for mark in ",." if any(mark in text for text in texts)}
-    others = [cell for cell in beside if _is_number(cell)] if marks else []
-    if marks <= {"."} and not (others or counts):
-        return list(map(_with_point, texts))  # Most grids are so, and may be huge.
+    others = list(map(_ungrouped, beside)) if marks else []
+    if marks <= {"."} and not others:
+        return texts  # Most grids are so, and may be huge.
     if len(shown := _decimal_marks(texts) or _decimal_marks(others)) == 1:
         decimal = shown
     elif len(marks) > 1 or (semicolons and counts and any(map(str.isdigit, others))):
         decimal = set()  # Beside plain whole numbers, 8.000 may well be a count of thousands.
     else:
         decimal = {",", "."} if semicolons else {"."}
-    plain = []
     for index, text in enumerate(texts):
-        doubtful = [found for found in _DOUBTFUL.finditer(text) if found[1] not in decimal]
-        if doubtful and not (counts and decimal):
-            raise InputError(
-                f"{place(index)}: the {doubtful[0][1]!r} in {doubtful[0][0]!r} could mark decimals "
-                "or thousands. Write decimal points, and no other separator."
-            )
-        is_grouped = counts and _GROUPED.fullmatch(text) and (doubtful or not _is_number(text))
-        plain.append(re.sub(r"\D", "", text) if is_grouped else _with_point(text))
-    return plain
+        for found in _DOUBTFUL.finditer(text):
+            if found[1] in decimal:
+                continue
+            if not (counts and decimal):
+                raise InputError(
+                    f"{place(index)}: the {found[1]!r} in {found[0]!r} could mark decimals or "
+                    "thousands. Write decimal points, and no other separator."
+                )
+            texts[index] = text.replace(found[1], "")
+    return [text.replace(",", ".") for text in texts]
 
 
-def _is_number(text: str) -> bool:
-    return not math.isnan(number_in(text))
+def _ungrouped(text: str) -> str:
+    return _GROUPED.sub(
+        lambda found: found[0].replace(found[1], ""), text.replace("\N{MINUS SIGN}", "-")
+    )
 
 
 def _decimal_marks(texts: Iterable[str]) -> set[str]:
     """The marks in the numbers that can be read in only one way."""
     return {mark for text in texts for mark in _DECIMAL.findall(_DOUBTFUL.sub("", text))}
-
-
-def _with_point(text: str) -> str:
-    return text.replace(",", ".").replace("\N{MINUS SIGN}", "-")

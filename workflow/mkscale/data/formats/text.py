@@ -50,13 +50,13 @@ def _load(path: Path) -> np.ndarray:
     spaced = re.search(r"\d +[-\d]", first) is not None
     separator = next((mark for mark in ";\t" if mark in first), None if spaced else ",")
     plain = in_plain_form(
-        [line.replace(separator or "\t", "\t") for _, line in lines],
+        ("\t".join(map(str.strip, line.split(separator))) for _, line in lines),
         lambda index: f"{path}, line {lines[index][0]}",
         semicolons=separator == ";",
     )
     rows: list[np.ndarray] = []
     for (number, _), line in zip(lines, plain, strict=True):
-        cells = line.split(separator and "\t")
+        cells = line.split("\t")
         try:
             rows.append(np.array(cells, np.float64))
         except ValueError as error:
