@@ -50,10 +50,18 @@ def test_a_few_planes_may_be_channels_or_slices(name):
 def test_named_channels_are_never_taken_for_depth():
     notes = {"axes": "CYX", "Channel": {"Name": ["Fe", "Ni", "Cr", "Mo", "Mn", "Si"]}}
     tifffile.imwrite("a.ome.tif", VOLUME, metadata=notes)
-    tifffile.imwrite("a.tif", VOLUME, imagej=True, metadata={"mode": "composite"})
+    tifffile.imwrite(
+        "a.tif", VOLUME, imagej=True, metadata={"mode": "composite", "Ranges": [0, 1] * 6}
+    )
     for name in DIALECTS:
         with pytest.raises(InputError, match="6 channels"):
             read_structures(name)
+
+
+@pytest.mark.parametrize("mode", ["grayscale", "composite"])
+def test_the_default_mode_of_any_tifffile_makes_no_channels(mode):
+    tifffile.imwrite("a.tif", VOLUME, imagej=True, metadata={"mode": mode})
+    assert_reads("a.tif", VOLUME[None])
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])

@@ -83,7 +83,8 @@ def _channels_are_depth(
 def _has_real_channels(series: Any) -> bool:
     """Channels that someone meant have names or colours."""
     notes = series.parent.imagej_metadata or {}
-    if "LUTs" in notes or "Ranges" in notes or notes.get("mode") in ("composite", "color"):
+    # The mode "composite" proves nothing, since it is tifffile's default. ImageJ adds Ranges to it.
+    if "LUTs" in notes or "Ranges" in notes or notes.get("mode") == "color":
         return True
     return any("Name" in channel.attrib for channel in _ome_pixels(series).findall("{*}Channel"))
 
