@@ -260,3 +260,12 @@ def test_a_threshold_on_values_that_imagej_shows_calibrated():
     assert_reads("a.tif", VOLUME[None])
     with pytest.warns(UserWarning, match="`threshold` applies to the stored ones"):
         assert_reads("a.tif", VOLUME[None], threshold=2**15)
+
+
+@pytest.mark.parametrize(
+    ("written", "unit"), [("\\u00B5m", "µm"), ("\\u005Cu00B5m", "µm"), ("\\u212B", "Å")]
+)
+def test_a_unit_with_javas_escapes(written, unit):
+    notes = f"ImageJ=1.54f\nunit={written}\n"
+    tifffile.imwrite("a.tif", VOLUME[0], description=notes, metadata=None, resolution=(4, 4))
+    assert str(read_structures("a.tif").spacing) == f"0.25×0.25 {unit}"

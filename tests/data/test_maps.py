@@ -29,6 +29,7 @@ def test_layers_become_labelled_channels(tmp_path, counts, names):
         assert (notes.get("slices", 1), notes.get("channels", 1)) == (depth, len(names))
         assert np.ravel(notes["Labels"]).tolist() == names * depth
         assert notes["min"] < notes["max"]
+        assert notes["mode"] == "grayscale"
         planes = np.array([page.asarray() for page in file.pages])
     for number, values in enumerate(layers.values()):
         assert_array_equal(planes[number :: len(names)].ravel(), values)
@@ -51,8 +52,9 @@ def test_each_pixel_lies_at_the_middle_of_its_tile(tmp_path, spacing, voxel, uni
     write_map(tmp_path / "map.tif", source, {"number": np.arange(source.samples)})
     with tifffile.TiffFile(tmp_path / "map.tif") as file:
         notes, (across, down) = file.imagej_metadata, file.pages.first.resolution
-        numbers = file.asarray()
-    assert notes["unit"].isascii()
+        numbers, description = file.asarray(), file.pages.first.description
+    assert description.isascii()
+    assert "\\" not in description
     size = np.array([notes["spacing"], 1 / down, 1 / across])
     origin = [notes[f"{axis}origin"] for axis in "zyx"]
     for index, number in np.ndenumerate(numbers):

@@ -13,9 +13,10 @@ _SPELLINGS = {
     **{unit.casefold(): unit for unit in _METRES},
     **{"meter": "m", "centimeter": "cm", "millimeter": "mm", "nanometer": "nm", "picometer": "pm"},
     **dict.fromkeys(["um", "micron", "micrometer"], "µm"),
-    **{r"\u00b5m": "µm", r"\u03bcm": "µm", r"\u00c5": "Å"},  # ImageJ escapes them.
     **{"angstrom": "Å", "in": "inch"},
 }
+# ImageJ escapes µ as Java does, and tifffile may escape that backslash again.
+_ESCAPE = re.compile(r"\\u(?:005Cu)?([0-9A-F]{4})", re.IGNORECASE)
 _NO_UNITS = ("", "pixel", "px", "voxel", "unknown", "none", "-")
 _LENGTH = re.compile(r"(\d*\.?\d+(?:[eE][-+]?\d+)?)\.?[\s,]*([^\W\d]*)[\s,]*")
 # Scanners round what they state, and a fit cannot tell voxels that are this much alike.
@@ -100,6 +101,7 @@ class Spacing(tuple[float, ...]):
 
 
 def _unit(text: str) -> str | None:
+    text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     word = text.strip().casefold().replace("metre", "meter").removesuffix("s")
     return None if word in _NO_UNITS else _SPELLINGS.get(word, text)
 

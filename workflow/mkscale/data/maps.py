@@ -55,6 +55,7 @@ def write_map(path: Path, source: Source, layers: Mapping[str, np.ndarray]) -> N
     metadata = {
         MAP_MARK[0]: MAP_MARK[1],
         "axes": "ZCYXS",  # Without S, tifffile would take a width of 1 for one colour.
+        "mode": "grayscale",  # One layer is shown at a time, and not an overlay of all.
         **_calibration(tiling, pixel),
         "min": ranges[0][0],
         "max": ranges[0][1],
@@ -117,9 +118,9 @@ def _pixel(source: Source) -> Spacing:
 
 
 def _calibration(tiling: Tiling, pixel: Spacing) -> dict[str, Any]:
-    # The description is ASCII, and ImageJ reads Java's escapes in it.
-    unit = "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in pixel.unit or "unknown")
-    notes: dict[str, Any] = {"unit": unit}
+    # The description is ASCII, and only some versions of tifffile escape other letters.
+    unit = (pixel.unit or "unknown").replace("µ", "u").replace("Å", "angstrom")
+    notes: dict[str, Any] = {"unit": unit.encode("ascii", "replace").decode()}
     if len(pixel) == 3:
         notes["spacing"] = pixel[0]
     # ImageJ has pixel i begin at (i - origin) pixels, and its middle is to be the tile's.
