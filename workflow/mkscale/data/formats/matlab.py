@@ -1,5 +1,6 @@
 """MATLAB files. Axes keep MATLAB's order, so A(i, j, k) is x[i - 1, j - 1, k - 1]."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,13 +30,15 @@ def open_matlab(path: Path, choice: Choice) -> SourceArray:
 def _variables(path: Path) -> list[tuple[str, tuple[int, ...], str]]:
     from scipy.io import matlab, whosmat
 
-    try:
+    with suppress(TypeError):  # SciPy cannot list an object, such as a string or a table.
         return list(whosmat(path))
-    except TypeError:  # SciPy cannot list an object, such as a string or a table, nor name it.
-        check_size(str(path), [path.stat().st_size], np.dtype("u1"), "Save it with -v7.3.")
-        with path.open("rb") as file:
-            apart = matlab.varmats_from_mat(file)
-        return [whosmat(variable)[0] for name, variable in apart if name not in ("None", "")]
+    check_size(str(path), [path.stat().st_size], np.dtype("u1"), "Save it with -v7.3.")
+    listed = []
+    with path.open("rb") as file:
+        for _, variable in matlab.varmats_from_mat(file):
+            with suppress(TypeError):
+                listed += whosmat(variable)
+    return listed
 
 
 def _load(path: Path, key: str) -> np.ndarray:
