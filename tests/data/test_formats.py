@@ -255,6 +255,22 @@ def test_metaimage_with_a_file_for_each_slice(data):
         read_structures("a.mhd")
 
 
+@pytest.mark.parametrize("stem", ["30%_dry", "5%s 100%d", "LISTED", "Probe_ä"])
+def test_a_metaimages_data_file_may_have_any_name(stem):
+    content = saving.metaimage_by_hand(f"{stem}.mhd", VOLUME.astype("i2"), data=f"{stem}.raw")
+    Path(f"{stem}.raw").write_bytes(content)
+    assert assert_reads(f"{stem}.mhd", VOLUME[None]).phases == [0, 1, 2]
+
+
+@pytest.mark.parametrize("size", [5, -1])
+def test_a_metaimages_data_file_may_have_a_header_of_its_own(size):
+    content = saving.metaimage_by_hand("a.mhd", VOLUME.astype("f4"), data="a.raw")
+    Path("a.raw").write_bytes(b"title" + content)
+    header = Path("a.mhd").read_text()
+    Path("a.mhd").write_text(header.replace("ElementData", f"HeaderSize = {size}\nElementData"))
+    assert assert_reads("a.mhd", VOLUME[None]).phases == [0, 1, 2]
+
+
 def test_nifti_is_scaled_as_its_header_says():
     image = nibabel.Nifti1Image(VOLUME.T, np.eye(4))
     image.header.set_slope_inter(2.5, -1)

@@ -1,4 +1,7 @@
-"""MetaImage, through ITK, whose format it is."""
+"""MetaImage. ITK reads the header, but not the data.
+
+ITK would take any % in a file's name for a series, and return stray memory for missing data.
+"""
 
 import math
 import re
@@ -12,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.data.formats.axes import by_axes
-from mkscale.data.formats.base import Index, SourceArray, Unsuitable, ranges
+from mkscale.data.formats.base import Index, SourceArray, Take, Unsuitable, padded
 from mkscale.data.formats.binary import CHUNK_BYTES, Binary, require_bytes
 from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.turns import Turn
@@ -33,34 +36,51 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
     voxel = SimpleITK.Image([1, 1], reader.GetPixelID())
     dtype = SimpleITK.GetArrayFromImage(voxel).dtype
     shape = (*reader.GetSize()[::-1], reader.GetNumberOfComponents())
-    array = SourceArray(str(path), shape, dtype, partial(_take, path.absolute(), shape))
-    if re.search(rb"CompressedData *= *[Tt1]", header):
+    dtype = dtype.newbyteorder(">" if _is_set(header, rb"\w+ByteOrderMSB") else "<")
+    if re.search(rb"BinaryData *= *[Ff0]", header):
+        raise Unsuitable("its data is text. Save it as binary")
+    take: Take
+    if _is_set(header, b"CompressedData"):
         if len(files) > 1:
             raise Unsuitable("its data is compressed in several files. Save it as one .mha")
-        stored = dtype.newbyteorder(">" if re.search(rb"ByteOrderMSB *= *[Tt1]", header) else "<")
-        binary = Binary(files[0].absolute(), shape, stored, unpacker=(_inflated, start))
-        array = binary.as_array(str(path))
+        take = Binary(files[0].absolute(), shape, dtype, unpacker=(_inflated, start))
+    elif len(files) == 1:
+        take = _placed(Binary(files[0].absolute(), shape, dtype, start), header)
+    elif len(files) == math.prod(shape[:-3]):
+        slices = [_placed(Binary(file.absolute(), shape[-3:], dtype), header) for file in files]
+        take = partial(_take_slices, slices, shape)
     else:
-        _check_lengths(array, header, files, start)
+        raise ValueError(f"it names {len(files)} files for {math.prod(shape[:-3])} slices")
     turn = Turn.of(np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)).T)
-    array = replace(array, parts=tuple(file for file in files if file != path), turn=turn)
+    parts = tuple(file for file in files if file != path)
+    array = SourceArray(str(path), shape, dtype, take, parts=parts, turn=turn)
     sizes = {
         axis: (abs(size), None) for axis, size in zip("xyz", reader.GetSpacing(), strict=False)
     }
     return by_axes(array, "??zyx"[-reader.GetDimension() :] + "c", choice, sizes)
 
 
-def _check_lengths(array: SourceArray, header: bytes, files: list[Path], start: int) -> None:
-    """ITK leaves stray memory for a slice that has no file, and ignores data that is left over."""
-    if re.search(rb"BinaryData *= *[Ff0]", header):
-        raise Unsuitable("its data is text. Save it as binary")
-    if len(files) not in (1, slices := math.prod(array.shape[:-3])):
-        raise ValueError(f"it names {len(files)} files for {slices} slices")
+def _is_set(header: bytes, field: bytes) -> bool:
+    return bool(re.search(field + rb" *= *[Tt1]", header))
+
+
+def _placed(binary: Binary, header: bytes) -> Binary:
+    """Return the values after HeaderSize bytes, or if that is -1, at the end of their file."""
     stated = re.search(rb"HeaderSize *= *(-?\d+)", header)
-    skipped = int(stated[1]) if stated else 0  # With -1, the data is at the end.
-    wanted = max(start, skipped) + math.prod(array.shape) * array.dtype.itemsize // len(files)
-    for file in files:
-        require_bytes(file, file.stat().st_size, wanted, exactly=skipped >= 0)
+    skipped, size = int(stated[1]) if stated else 0, binary.path.stat().st_size
+    if skipped < 0:
+        skipped = size - (binary.end - binary.offset)
+    binary = replace(binary, offset=max(binary.offset, skipped))
+    require_bytes(binary.path, size, binary.end, exactly=True)
+    return binary
+
+
+def _take_slices(slices: list[Binary], shape: tuple[int, ...], index: Index) -> np.ndarray:
+    index = padded(index, len(shape))
+    numbers = np.arange(len(slices)).reshape(shape[:-3])[index[:-3]]
+    # Each is copied, since a map holds its file open.
+    planes = np.array([np.array(slices[number](index[-3:])) for number in numbers.flat])
+    return planes.reshape(*numbers.shape, *planes.shape[1:])
 
 
 def _where_the_data_is(path: Path) -> tuple[bytes, list[Path], int]:
@@ -73,7 +93,7 @@ def _where_the_data_is(path: Path) -> tuple[bytes, list[Path], int]:
     if value.upper() == "LOCAL":
         return header, [path], field.end()
     names = [value]
-    if value.startswith("LIST"):
+    if re.fullmatch(r"LIST( +\d+D?)?", value, re.IGNORECASE):
         names = [line.strip() for line in text[field.end() :].decode().splitlines() if line.strip()]
     elif series := re.fullmatch(r"(.*%.*?) +(\d+) +(\d+)(?: +(\d+))?", value):
         numbers = range(int(series[2]), int(series[3]) + 1, int(series[4] or 1))
@@ -94,21 +114,7 @@ def _reader(path: Path) -> Any:
     return reader
 
 
-def _take(path: Path, shape: tuple[int, ...], index: Index) -> np.ndarray:
-    import SimpleITK
-
-    reader, (*wanted, channels) = _reader(path), ranges(index, shape)
-    reader.SetExtractIndex([part.start for part in reversed(wanted)])
-    reader.SetExtractSize([len(part) for part in reversed(wanted)])
-    try:
-        values = SimpleITK.GetArrayFromImage(reader.Execute())
-    except RuntimeError:
-        raise ValueError("its data is cut short or damaged") from None
-    return values.reshape(*map(len, wanted), -1)[..., channels.start : channels.stop]
-
-
 def _inflated(path: Path, start: int) -> Iterator[bytes]:
-    """From a stream that is damaged or of no stated length, ITK would return stray memory."""
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # with the header of zlib or of gzip
     with path.open("rb") as file:
         file.seek(start)
