@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 
 import h5py
+import nibabel
 import nrrd
 import numpy as np
 import pandas as pd
@@ -269,3 +270,16 @@ def test_a_unit_with_javas_escapes(written, unit):
     notes = f"ImageJ=1.54f\nunit={written}\n"
     tifffile.imwrite("a.tif", VOLUME[0], description=notes, metadata=None, resolution=(4, 4))
     assert str(read_structures("a.tif").spacing) == f"0.25×0.25 {unit}"
+
+
+@pytest.mark.parametrize(
+    ("sform", "pixdim"),
+    [((1, 1, 4), (1, 1, 1)), ((1, 1, -4), (2, 2, 2)), ((1, 1, 1), (1, 1, 4)), (None, (1, 1, 4))],
+)
+def test_a_nifti_states_its_voxels_in_the_sform_or_else_in_pixdim(sform, pixdim):
+    image = nibabel.Nifti1Image(VOLUME.T, sform and np.diag([*sform, 1]))
+    image.header.set_zooms(pixdim)
+    image.header["xyzt_units"] = 3 + 56  # µm, and a unit of time that has no meaning
+    nibabel.save(image, "a.nii")
+    assert nibabel.load("a.nii").header.get_zooms() == pixdim
+    assert str(assert_reads("a.nii", VOLUME[None]).spacing) == "4×1×1 µm"

@@ -15,6 +15,8 @@ from mkscale.data.formats.binary import Binary, chunks_of
 from mkscale.data.formats.choice import Choice
 from mkscale.data.formats.turns import Turn
 
+_UNITS = {1: "m", 2: "mm", 3: "µm"}
+
 
 def open_nifti(path: Path, choice: Choice) -> SourceArray:
     import nibabel
@@ -23,7 +25,8 @@ def open_nifti(path: Path, choice: Choice) -> SourceArray:
     image: Any = nibabel.load(path)
     if not isinstance(image, nibabel.Nifti1Pair):
         raise Unsuitable("it holds values on a surface, as CIFTI does. Export a grid of voxels")
-    stored, unit = image.dataobj, image.header.get_xyzt_units()[0]
+    # nibabel's get_xyzt_units refuses a unit of time that it does not know.
+    stored, unit = image.dataobj, _UNITS.get(int(image.header["xyzt_units"]) % 8)
     unpacker = (_unzipped,) if path.suffix.lower() == ".gz" else ()
     binary = Binary(path.absolute(), stored.shape, stored.dtype, stored.offset, "F", unpacker)
     array = binary.as_array(str(path))
@@ -33,10 +36,17 @@ def open_nifti(path: Path, choice: Choice) -> SourceArray:
     # Without either form, nibabel makes up an affine that flips x.
     stated = image.header["sform_code"] or image.header["qform_code"]
     array = replace(array, turn=Turn.of(image.affine.T[: array.ndim]) if stated else Turn())
-    sizes = {
-        axis: (size, unit) for axis, size in zip("xyz", image.header.get_zooms(), strict=False)
-    }
+    sizes = {axis: (size, unit) for axis, size in zip("xyz", _voxel(image), strict=False)}
     return by_axes(array, "xyztc??"[: array.ndim], choice, sizes)
+
+
+def _voxel(image: Any) -> np.ndarray:
+    """Return the sform's steps, unless they are the ones of a placeholder, and else pixdim."""
+    pixdim = np.array(image.header.get_zooms()[:3])
+    steps = np.linalg.norm(image.header.get_sform()[:3, : len(pixdim)], axis=0)
+    is_stated = image.header["sform_code"] and steps.all() and not np.allclose(steps, 1)
+    # Where both agree, pixdim is free of the rounding of a turn.
+    return steps if is_stated and not np.allclose(steps, pixdim, atol=0) else pixdim
 
 
 def _unzipped(path: Path) -> Iterator[bytes]:
