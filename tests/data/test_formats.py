@@ -1,3 +1,4 @@
+import gzip
 import struct
 import sys
 from pathlib import Path
@@ -314,6 +315,24 @@ def test_a_nrrd_must_say_which_byte_comes_first():
         read_structures("a.nrrd")
     Path("a.nrrd").write_bytes(header % b"text" + b"1 256\n1 1\n")
     assert_reads("a.nrrd", np.array([[[0, 1], [0, 0]]]))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "content"),
+    [
+        ("RAW", b"\0\1\1\0\0\1\0\1"),
+        ("GZip", gzip.compress(b"\0\1\1\0\0\1\0\1")),
+        ("Text", b"1 256 1 1\n"),
+    ],
+    ids=["raw", "gzip", "text"],
+)
+def test_a_nrrds_words_may_have_capitals_and_its_data_any_name(encoding, content):
+    fields = f"Type: UShort\ndimension: 2\nsizes: 2 2\nendian: BIG\nencoding: {encoding}"
+    Path("a.nhdr").write_text(
+        f"NRRD0004\n{fields}\ndata file: Probe ä.bin", "utf-8", newline="\r\n"
+    )
+    Path("Probe ä.bin").write_bytes(content)
+    assert assert_reads("a.nhdr", np.array([[[0, 1], [0, 0]]])).phases == [1, 256]
 
 
 def test_the_data_bar_of_an_fei_microscope_is_no_structure():

@@ -283,3 +283,25 @@ def test_a_nifti_states_its_voxels_in_the_sform_or_else_in_pixdim(sform, pixdim)
     nibabel.save(image, "a.nii")
     assert nibabel.load("a.nii").header.get_zooms() == pixdim
     assert str(assert_reads("a.nii", VOLUME[None]).spacing) == "4×1×1 µm"
+
+
+@pytest.mark.parametrize(
+    ("lines", "encoding"),
+    [
+        ('spacings: 1 2 4\nunits: "µm" "µm" "µm"', "utf-8"),
+        ('space directions: (1,0,0) (0,2,0) (0,0,4)\nspace units: "µm" "µm" "µm"', "utf-8"),
+        ('space directions: (1,0,0) (0,2,0) (0,0,4)\nspace units: "µm" "µm" "µm"', "latin-1"),
+        ('Space Directions: ( 1, 0, 0 )(0, 2, 0)  (0 ,0 ,4)\nspaceunits: "um" "um" "um"', "ascii"),
+        ('axis mins: 0 -4 1\naxis maxs: 12 20 25\nunits: "um" "um" "um"', "ascii"),
+        ("axismins: 0 0 0\naxismaxs: 11 24 20\ncenters: node cell NODE\nunits: um um um", "ascii"),
+        (
+            "spacings: 1 2 NaN\naxis mins: nan nan 0\naxis maxs: nan nan 24\nunits: um um um",
+            "ascii",
+        ),
+        ("spacings: 1 2 4\nunits: um um um\nunits:=HU\n# a note: 5", "ascii"),
+    ],
+)
+def test_each_way_in_which_a_nrrd_states_its_voxels(lines, encoding):
+    header = f"NRRD0004\ntype: uchar\ndimension: 3\nsizes: 12 12 6\nencoding: raw\n{lines}\n\n"
+    Path("a.nrrd").write_bytes(header.encode(encoding) + VOLUME.astype("u1").tobytes())
+    assert str(assert_reads("a.nrrd", VOLUME[None]).spacing) == "4×2×1 µm"
