@@ -299,6 +299,35 @@ def test_without_vtk_the_message_says_how_to_get_it(monkeypatch):
         read_structures("a.vti")
 
 
+def vti_in_pieces(place, spans):
+    """Each piece holds the slices of VOLUME in one span, and the extents start from 3."""
+
+    def extent(start, stop):
+        more = place == "Cell"
+        return f"3 {13 + more} 3 {11 + more} {3 + start} {2 + stop + more}"
+
+    pieces = "".join(
+        f'<Piece Extent="{extent(*span)}"><{place}Data><DataArray type="UInt8" Name="x" '
+        f'format="ascii">{" ".join(map(str, VOLUME[slice(*span)].flat))}</DataArray>'
+        f"</{place}Data></Piece>"
+        for span in spans
+    )
+    image = f'<ImageData WholeExtent="{extent(0, 7)}">{pieces}</ImageData>'
+    Path("a.vti").write_text(f'<VTKFile type="ImageData">{image}</VTKFile>')
+
+
+@pytest.mark.parametrize("place", ["Cell", "Point"])
+def test_the_pieces_of_a_vti_must_fill_it(place):
+    pytest.importorskip("vtkmodules")
+    for spans in [(0, 3), (3, 7)], [(2, 7), (0, 4)]:
+        vti_in_pieces(place, spans)
+        assert_reads("a.vti", VOLUME[None])
+    for spans in [(0, 6)], [(0, 3), (4, 7)], [(0, 4), (0, 4)], []:
+        vti_in_pieces(place, spans)
+        with pytest.raises(InputError, match="WholeExtent" if spans else "no array"):
+            read_structures("a.vti")
+
+
 def test_attributes_of_other_programs_do_no_harm():
     with h5py.File("a.h5", "w") as file:
         file["x"] = IMAGE

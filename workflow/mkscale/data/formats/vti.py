@@ -28,6 +28,7 @@ def open_vti(path: Path, choice: Choice) -> SourceArray:
     key = choice.without_picks().among(path, list(arrays))
     place, name = arrays[key]
     grid = _grid(_whole_extent(reader), place)
+    _require_filled(reader, place)
     corner = _take(path, place, name, (slice(1),) * 3)
     take = partial(_take, path.absolute(), place, name)
     facts, image = reader.GetOutputInformation(0), reader.GetOutput()
@@ -76,6 +77,27 @@ def _whole_extent(reader: Any) -> np.ndarray:
 def _grid(extent: np.ndarray, place: str) -> list[int]:
     points = extent[:, 1] - extent[:, 0] + 1
     return (points if place == "Point" else np.maximum(points - 1, 1)).tolist()
+
+
+def _require_filled(reader: Any, place: str) -> None:
+    """Refuse pieces that leave a gap, where VTK would leave stray memory."""
+    image = reader.GetXMLParser().GetRootElement().FindNestedElementWithName("ImageData")
+    elements = map(image.GetNestedElement, range(image.GetNumberOfNestedElements()))
+    extents = [one.GetAttribute("Extent").split() for one in elements if one.GetName() == "Piece"]
+    whole = _whole_extent(reader)
+    boxes = np.array(extents, int).reshape(-1, 3, 2)[:, ::-1] - whole[:, :1]
+    # A box now ends after its last value. Along a flat axis, one point makes one cell.
+    boxes[..., 1] += (whole[:, 0] == whole[:, 1]) | (place == "Point")
+    # The boxes' faces cut the grid into blocks, which are far fewer than its voxels.
+    edges = [
+        np.union1d(boxes[:, axis].clip(0, size), [0, size])
+        for axis, size in enumerate(_grid(whole, place))
+    ]
+    filled = np.zeros([len(along) - 1 for along in edges], bool)
+    for box in boxes:
+        filled[tuple(slice(*ends) for ends in map(np.searchsorted, edges, box))] = True
+    if not filled.all():
+        raise ValueError("its pieces do not fill its WholeExtent")
 
 
 def _take(path: Path, place: str, name: str, index: Index) -> np.ndarray:
