@@ -195,6 +195,20 @@ def test_ome_zarr(version):
     assert_reads("times.zarr/labels/pores", 1 - X)
 
 
+@pytest.mark.parametrize(
+    "names", [("k", "j", "i"), ("a", "b", "c"), ("depth", "Y", "X"), ("slice", "z", "x")]
+)
+def test_the_space_of_an_ome_zarr_may_have_any_names(names):
+    saving.ome_zarr("a.zarr", VOLUME[None], (4, 2, 1), axes="tzyx")
+    notes = json.loads(Path("a.zarr/zarr.json").read_text())
+    for axis, name in zip(
+        notes["attributes"]["ome"]["multiscales"][0]["axes"][1:], names, strict=True
+    ):
+        axis["name"] = name
+    Path("a.zarr/zarr.json").write_text(json.dumps(notes))
+    assert str(assert_reads("a.zarr", VOLUME[None]).spacing) == "4×2×1 µm"
+
+
 def test_ilastiks_volume_is_no_stack_of_images():
     with h5py.File("a.h5", "w") as file:
         file["exported_data"] = VOLUME[..., None]

@@ -89,17 +89,28 @@ def _image_above(place: Path) -> tuple[str, AxisSizes] | None:
 def _described(image: dict[str, Any], level: dict[str, Any]) -> tuple[str, AxisSizes]:
     # Early versions list only names, or always have all five axes.
     listed = [{"name": a} if isinstance(a, str) else a for a in image.get("axes", "tczyx")]
-    names = [axis["name"].lower() for axis in listed]
-    letters = [
-        _AXIS_TYPES.get(axis.get("type", ""), name if name in list("tczyx") else "?")
-        for axis, name in zip(listed, names, strict=True)
-    ]
+    letters = _letters(listed)
     steps = [step for part in (image, level) for step in part.get("coordinateTransformations", [])]
     scale = np.prod(
         [np.ones(len(listed)), *(step["scale"] for step in steps if "scale" in step)], 0
     )
     sizes = zip(scale.tolist(), [axis.get("unit") for axis in listed], strict=True)
     return "".join(letters), dict(zip(letters, sizes, strict=True))
+
+
+def _letters(axes: list[dict[str, Any]]) -> list[str]:
+    """Return the axes' letters. A type counts before a name, and space may have any names."""
+    letters, space = [], []
+    for number, axis in enumerate(axes):
+        name, kind = axis["name"].lower(), axis.get("type", "")
+        known = list("zyx" if kind == "space" else "tczyx")
+        letters.append(_AXIS_TYPES.get(kind, name if name in known else "?"))
+        if kind == "space" or letters[-1] in "zyx":
+            space.append(number)
+    space.sort(key=lambda number: "?zyx".index(letters[number]))
+    for number, letter in zip(reversed(space), "xyz", strict=False):
+        letters[number] = letter
+    return letters
 
 
 def _take(array: Any, index: Index) -> np.ndarray:
