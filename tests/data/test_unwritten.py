@@ -1,8 +1,10 @@
 """Data that lies elsewhere, or nowhere: links, virtual datasets, and chunks never written."""
 
+import warnings
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import zarr
 
@@ -104,14 +106,75 @@ def test_hdf5_links():
         read_structures("data/master.h5", key="scan")
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "float32", "bool"])
-def test_a_shard_that_lacks_a_chunk(dtype):
-    stored = (113 * X).astype(dtype)
+LAYOUTS = {
+    "format 2": {"zarr_format": 2},
+    "format 2 in folders": {
+        "zarr_format": 2,
+        "chunk_key_encoding": {"name": "v2", "separator": "/"},
+    },
+    "format 3": {},
+    "shards": {"shards": (3, 5, 6, 8)},
+    "shards that start with the index": {
+        "shards": {"shape": (2, 5, 6, 4), "index_location": "start"}
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_chunks_that_zarr_left_out_are_read_and_counted(layout):
+    x = X.copy()
+    x[0, ..., 4:] = x[3] = 0
+    zarr.create_array("a.zarr", data=x, chunks=(1, 5, 6, 4), **LAYOUTS[layout])
+    with pytest.warns(UserWarning, match="^3 chunks"):
+        assert_reads("a.zarr", x)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_fill_value_that_occurs_nowhere_else_is_lost_data(layout):
     array = zarr.create_array(
-        "a.zarr", shape=X.shape, dtype=dtype, chunks=(1, 5, 6, 7), shards=X.shape
+        "a.zarr", shape=X.shape, dtype="u1", chunks=(1, 5, 6, 4), **LAYOUTS[layout]
     )
-    array[:3] = stored[:3]
-    with pytest.raises(InputError, match="A chunk is missing from a shard"):
+    array[:3] = X[:3] + 1  # The chunks at the edge are padded with the fill value.
+    with pytest.raises(InputError, match="2 of its 8 chunks are missing"):
         read_structures("a.zarr")
-    array[3] = stored[3]
-    assert_reads("a.zarr", X)
+    array[3] = X[3] + 1
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert_reads("a.zarr", X)
+
+
+@pytest.mark.parametrize(("fill", "dtype"), [(np.nan, "f4"), (True, "bool"), (7, "u1")])
+def test_any_fill_value_may_mark_the_outside(fill, dtype):
+    x = np.zeros((8, 8), dtype)
+    x[3:] = fill
+    zarr.create_array("a.zarr", data=x, chunks=(2, 8), fill_value=fill)
+    with pytest.warns(UserWarning, match="^2 chunks"):
+        assert_reads("a.zarr", np.zeros((1, 3, 8)), tile=(3, 8), outside=float(fill))
+
+
+def test_a_folder_of_sparse_arrays_gets_one_warning():
+    x = np.pad(X[:, 0], [(0, 0), (6, 0), (0, 0)])
+    for number, image in enumerate(x):
+        zarr.create_array(f"{number}.zarr", data=image, chunks=(6, 7))
+    with pytest.warns(UserWarning, match="^4 chunks") as caught:
+        assert_reads(".", x)
+    assert len(caught) == 1
+
+
+def test_a_zarr_array_that_is_gone_or_links_to_nothing():
+    zarr.create_array("a.zarr", data=X, chunks=(1, 5, 6, 7))
+    lazy = read_structures("a.zarr").x
+    Path("a.zarr").rename("b.zarr")
+    with pytest.raises(InputError, match="No such file"):
+        lazy.compute()
+    Path("b.zarr/c/1/0/0/0").unlink()
+    Path("b.zarr/c/1/0/0/0").symlink_to("not fetched")
+    with pytest.raises(InputError, match="No such file"):
+        read_structures("b.zarr")
+
+
+def test_a_store_of_our_own_must_have_every_chunk():
+    group = zarr.create_group("a.zarr", attributes={"format": "mkscale-structures"})
+    group.create_array("x", data=X, chunks=(1, 5, 6, 7))
+    Path("a.zarr/x/c/1/0/0/0").unlink()
+    with pytest.raises(InputError, match="1 of its 4 chunks"):
+        read_structures("a.zarr")

@@ -259,9 +259,9 @@ def test_a_cut_file_is_refused(name, save, kept):
 
 @pytest.mark.parametrize(("version", "chunk"), [(2, "x/1.0.0"), (3, "x/c/1/0/0")])
 def test_a_missing_source_chunk_is_an_error(version, chunk):
-    save_zarr("a.zarr", version, x=X)
+    save_zarr("a.zarr", version, x=X + 1)
     Path("a.zarr", chunk).unlink()
-    with pytest.raises(InputError, match="is missing"):
+    with pytest.raises(InputError, match="missing"):
         ingested(source="a.zarr")
 
 

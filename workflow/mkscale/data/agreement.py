@@ -9,6 +9,7 @@ from mkscale.data.formats import READERS, Reader, suffix_of
 from mkscale.data.formats.base import SourceArray
 from mkscale.data.formats.turns import Turn
 from mkscale.data.listing import Listing
+from mkscale.data.ordering import some
 from mkscale.errors import InputError
 from mkscale.spacing import Spacing
 
@@ -36,6 +37,18 @@ def warn_of_mixed_values(arrays: Collection[SourceArray]) -> None:
         warnings.warn(
             f"{' and '.join(f'{name} has {depth}' for depth, name in depths.items())}. "
             "Their stored values are used, so check that those are on one scale.",
+            stacklevel=2,
+        )
+
+
+def warn_of_absent_chunks(arrays: Collection[SourceArray]) -> None:
+    if sparse := [array for array in arrays if array.absent_chunks]:
+        count = sum(array.absent_chunks for array in sparse)
+        warnings.warn(
+            f"{count:,} {'chunk has' if count == 1 else 'chunks have'} no data in "
+            f"{some([array.name for array in sparse])}. zarr leaves out a chunk that holds only "
+            "the fill value, so that value is read there. If a copy or a save was cut short, "
+            "repeat it.",
             stacklevel=2,
         )
 

@@ -70,6 +70,7 @@ def survey(
     if reading.dtype and ".raw" not in map(suffix_of, listing.files.values()):
         raise InputError(f"`dtype` is for .raw files, but {path} states its own type. Remove it.")
     agreement.warn_of_mixed_values(listing.arrays.values())
+    agreement.warn_of_absent_chunks(listing.arrays.values())
     agreement.warn_of_turns(listing)
     if reading.threshold is not None:
         _warn_if_calibrated(listing)

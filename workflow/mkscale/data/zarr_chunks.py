@@ -1,4 +1,4 @@
-"""Reading zarr without its habit of passing off a missing chunk as zeros."""
+"""Reading our own stores without zarr's habit of passing off a missing chunk as zeros."""
 
 import itertools
 from dataclasses import dataclass, field, replace
@@ -58,12 +58,11 @@ class Undecoded:
 def read_region(array: Any, index: tuple[slice, ...], remedy: str) -> np.ndarray:
     """`array[index]`, or an error that ends in `remedy` if a chunk is missing or damaged."""
     folder = Path(array.store.root) / array.path
-    sizes = array.shards or array.chunks
     parts = (*index, *[slice(None)] * (array.ndim - len(index)))
     spans = [part.indices(total) for total, part in zip(array.shape, parts, strict=True)]
     chunks = (
         range(start // size, -(-stop // size))
-        for (start, stop, _), size in zip(spans, sizes, strict=True)
+        for (start, stop, _), size in zip(spans, array.chunks, strict=True)
     )
     for position in itertools.product(*chunks):
         file = folder / array.metadata.encode_chunk_key(position)

@@ -36,6 +36,7 @@ class SourceArray:
     turn: Turn | None = None  # if its format can state one
     parts: tuple[Path, ...] = ()  # other files that hold its data
     unwritten: str | None = None  # what it lacks, which its library would fill in
+    absent_chunks: int = 0  # which its format defines to hold the fill value
     is_structure: bool = False  # as an image is; a plain array may hold many
     is_image: bool = False  # so its rows are never flattened samples
     is_matlab: bool = False

@@ -1,7 +1,12 @@
 """zarr arrays and groups, of format 2 or 3, and OME-Zarr's images within them."""
 
+import math
+import operator
+import os
 import posixpath
+import re
 import warnings
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,14 +15,11 @@ import numpy as np
 
 from mkscale.data.formats.axes import AxisSizes, by_axes, with_channels
 from mkscale.data.formats.base import Index, SourceArray, check_size
+from mkscale.data.formats.binary import require_bytes
 from mkscale.data.formats.choice import Choice, picks_in
-from mkscale.data.zarr_chunks import read_region
 from mkscale.errors import InputError
+from mkscale.files import format_header
 
-_REMEDY = (
-    "Copy the source again. If zarr left out a chunk because it held only the fill value, "
-    "save it with config={'write_empty_chunks': True}."
-)
 _AXIS_TYPES = {"time": "t", "channel": "c"}
 
 
@@ -34,7 +36,8 @@ def open_zarr(path: Path, choice: Choice) -> SourceArray:
         key = _chosen(path, node, choice)
         node, name, place = node[key], f"'{key}' in {path}", place / key
     check_size(f"A chunk of {name}", node.chunks, node.dtype, "Save it in smaller chunks.")
-    array = SourceArray(name, node.shape, node.dtype, partial(_take, node), node.chunks)
+    take, absent = partial(_take, node, place), _count_absent(name, node, place)
+    array = SourceArray(name, node.shape, node.dtype, take, node.chunks, absent_chunks=absent)
     labels = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
     axes = with_channels(labels or (), node.shape)
     image = _image_above(place) or ((axes, {}) if axes else None)
@@ -113,19 +116,63 @@ def _letters(axes: list[dict[str, Any]]) -> list[str]:
     return letters
 
 
-def _take(array: Any, index: Index) -> np.ndarray:
-    """A shard does not say which chunks it lacks, but those take on any fill value."""
-    if not array.shards:
-        return read_region(array, index, _REMEDY)
-    first, second = (True, False) if array.dtype.kind == "b" else (113, 0)
-    values = read_region(_filled_with(array, first), index, _REMEDY)
-    if (values == first).any() and (
-        (values == first) & (read_region(_filled_with(array, second), index, _REMEDY) == second)
-    ).any():
-        folder = Path(array.store.root) / array.path
-        raise InputError(f"A chunk is missing from a shard of {folder}. {_REMEDY}")
-    return values
+def _count_absent(name: str, array: Any, place: Path) -> int:
+    """Count the chunks that zarr left out, and refuse the array if they must have been lost."""
+    stored = set(_stored_chunks(array, place))
+    absent = math.prod(_chunk_counts(array.shape, array.chunks)) - len(stored)
+    if not absent:
+        return 0
+    problem = f"{name} is not whole: {absent:,} of its {absent + len(stored):,} chunks are missing"
+    if _is_own_store(place.parent):
+        raise InputError(f"{problem}, though mkscale writes all. Copy or make it again.")
+    fill = array.fill_value or 0  # Format 2 may state none.
+    for position in sorted(stored):
+        values = array.blocks[position]
+        if (np.isnan(values) if fill != fill else values == fill).any():
+            return absent
+    raise InputError(
+        f"{problem}, and their fill value {fill} occurs nowhere else. Copy it again, or if they "
+        "do hold that value, save it with config={'write_empty_chunks': True}."
+    )
 
 
-def _filled_with(array: Any, value: int) -> Any:
-    return type(array).from_dict(array.store_path, array.metadata.to_dict() | {"fill_value": value})
+def _is_own_store(folder: Path) -> bool:
+    import zarr
+
+    own = format_header("structures")["format"]
+    return is_zarr(folder) and zarr.open(folder, mode="r").attrs.get("format") == own
+
+
+def _chunk_counts(shape: Sequence[int], chunk: Sequence[int]) -> list[int]:
+    return [-(-size // side) for size, side in zip(shape, chunk, strict=True)]
+
+
+def _stored_chunks(array: Any, place: Path) -> Iterator[tuple[int, ...]]:
+    """Yield the chunks' positions. The files are listed, since a header may claim any number."""
+    counts = _chunk_counts(array.shape, array.chunks)
+    for folder, _, names in os.walk(place, followlinks=True):
+        for file in (Path(folder, name) for name in names):
+            key = file.relative_to(place).as_posix()
+            position = tuple(map(int, re.findall(r"\d+", key)))
+            if len(position) != array.ndim or key != array.metadata.encode_chunk_key(position):
+                continue
+            file.stat()  # A broken link is an error, though zarr would fill it in.
+            inner = _chunks_in_shard(array, file, position) if array.shards else [position]
+            yield from (one for one in inner if all(map(operator.lt, one, counts)))
+
+
+def _chunks_in_shard(array: Any, file: Path, position: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Read a shard's index, which has an offset and a length for each chunk, or all bits set."""
+    counts = _chunk_counts(array.shards, array.chunks)
+    layout = array.metadata.codecs[0].to_dict()["configuration"]
+    size = 16 * math.prod(counts)
+    checksum = 4 if any(codec["name"] == "crc32c" for codec in layout["index_codecs"]) else 0
+    start = 0 if layout["index_location"] == "start" else file.stat().st_size - size - checksum
+    require_bytes(file, file.stat().st_size, size + checksum)
+    offsets = np.fromfile(file, "i8", size // 8, offset=start)[::2].reshape(counts)
+    return list(map(tuple, (np.argwhere(offsets != -1) + np.multiply(position, counts)).tolist()))
+
+
+def _take(array: Any, place: Path, index: Index) -> np.ndarray:
+    place.stat()  # zarr would read an array that has since been removed as its fill value.
+    return np.asarray(array[index])
