@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from PIL import Image, ImageFilter
 
 import saving
 from mkscale import read_structures
@@ -170,6 +171,16 @@ def test_grain_numbers_and_grey_levels_get_their_own_advice():
     tifffile.imwrite("grey.tif", np.random.default_rng(0).integers(0, 255, (5, 9, 9), np.uint8))
     with pytest.raises(InputError, match=r"grey levels rather than phases. Set `threshold`"):
         read_structures("grey.tif")
+
+
+@pytest.mark.parametrize("shape", ["discs", "bars"])
+@pytest.mark.parametrize("blur", [0.7, 3])
+def test_black_and_white_with_smoothed_edges_needs_a_threshold(shape, blur):
+    y, x = np.indices((128, 128)) % 64 - 31.3
+    sharp = np.hypot(y, x) < 20 if shape == "discs" else (abs(y) < 12) & (abs(x) < 25)
+    Image.fromarray(255 * sharp.astype("u1")).filter(ImageFilter.GaussianBlur(blur)).save("a.png")
+    with pytest.raises(InputError, match="grey levels rather"):
+        read_structures("a.png")
 
 
 def test_grains_map_to_phases():

@@ -127,23 +127,32 @@ def _distinct_values(source: Source, outside: float | None) -> list[float]:
         if len(found) > _MOST_FOUND:
             raise NotPhases(
                 f"{source.name} holds at least {max(len(found), len(distinct))} distinct values, "
-                f"from {min(found)} to {max(*found, _plain(distinct[-1]))}: {_likely_kind(stored)}"
+                f"from {min(found)} to {max(*found, _plain(distinct[-1]))}: "
+                + _likely_kind(piece.read())
             )
     return sorted(found)
 
 
 def _likely_kind(stored: np.ndarray) -> str:
-    """Most voxels of a grain equal their neighbours, and few grey levels do."""
     mapping = "map the grains to phases: give `phases` a table with the columns grain and phase"
-    voxels = stored.ravel()
-    inside = voxels[1:] != voxels[0]  # The first voxel may be of a plain surrounding.
-    alike = np.count_nonzero(inside & (voxels[1:] == voxels[:-1]))
-    if alike > np.count_nonzero(inside) / 2 and (voxels == voxels.round()).all():
+    if _look_like_grains(stored):
         return f"grain numbers, it seems. If so, {mapping}. For grey levels, set `threshold`."
     return (
         "grey levels rather than phases. Set `threshold` to split them in two, or list the values "
         f"in `phases`. If they are grain numbers, {mapping}."
     )
+
+
+def _look_like_grains(stored: np.ndarray) -> bool:
+    """Tell whether most values are whole numbers that fill patches.
+
+    Each value has one vote, since a smoothed edge has many values but few pixels.
+    """
+    values, codes, counts = np.unique(stored, return_inverse=True, return_counts=True)
+    here = codes[..., 1:, 1:]
+    in_patch = (here == codes[..., :-1, 1:]) & (here == codes[..., 1:, :-1])
+    fills_patches = np.bincount(here[in_patch], minlength=len(values)) >= counts / 4
+    return bool(np.mean(fills_patches & (values == values.round())) > 0.5)
 
 
 def _plain(value: np.generic) -> float:
