@@ -1,6 +1,7 @@
 import gzip
 import struct
 import sys
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -71,6 +72,16 @@ def test_a_large_npz_is_mapped(name, monkeypatch):
         monkeypatch.setattr(f"mkscale.data.formats.{module}.MOST_IN_MEMORY", 0)
     FORMATS[name](name, VOLUME.astype(float))
     assert_reads(name, VOLUME, shape=(9, 11))
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device stands in for a full disk")
+@pytest.mark.parametrize("name", ["compressed.npz", "gzip.nrrd", "two.nii.gz", "itk.mha"])
+def test_a_full_temporary_folder_is_not_blamed_on_the_file(name, monkeypatch):
+    FORMATS[name](name, IMAGE)
+    monkeypatch.setattr("mkscale.data.formats.binary.MOST_IN_MEMORY", 0)
+    monkeypatch.setattr("tempfile.TemporaryFile", partial(Path("/dev/full").open, "w+b"))
+    with pytest.raises(InputError, match=r"No space.*TMPDIR\.$"):
+        read_structures(name)
 
 
 def test_dream3d_with_several_arrays():

@@ -1,6 +1,8 @@
 """What the formats share: an array that has been opened, but not read."""
 
+import errno
 import math
+import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -117,7 +119,20 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"{name} cannot be used: {problem}.") from None
     except Exception as error:  # each library and codec has errors of its own
         cause = " ".join(str(error).split())[:300] or type(error).__name__
-        raise InputError(f"{name} cannot be read ({cause}). Save or copy it again.") from None
+        raise InputError(f"{name} cannot be read ({cause}). {_remedy(error)}") from None
+
+
+def _remedy(error: Exception) -> str:
+    """Return the advice for an error, whose cause may be the machine and not the file."""
+    match error.errno if isinstance(error, OSError) else None:
+        case errno.ENOSPC | errno.EDQUOT | errno.EFBIG:
+            return f"It is unpacked into {tempfile.gettempdir()}. Free space there, or set TMPDIR."
+        case errno.EACCES | errno.EPERM:
+            return "Check the permissions."
+        case errno.EMFILE | errno.ENOMEM:
+            return "Raise the limit that `ulimit -a` shows for that."
+        case _:
+            return "Save or copy it again."
 
 
 def check_size(name: str, shape: Sequence[int], dtype: np.dtype, remedy: str) -> None:

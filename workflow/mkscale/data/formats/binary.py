@@ -6,6 +6,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,7 +16,6 @@ import numpy as np
 
 from mkscale.data.formats.base import Index, SourceArray, Take, padded, version_of
 from mkscale.errors import InputError
-from mkscale.files import naming
 
 CHUNK_BYTES = 2**21
 MOST_IN_MEMORY = 2**27  # More is unpacked into a temporary file.
@@ -87,13 +87,15 @@ def _unpack(binary: Binary) -> Take:
     unpack, *arguments = binary.unpacker
     small = binary.end <= MOST_IN_MEMORY
     scratch = io.BytesIO() if small else tempfile.TemporaryFile()  # noqa: SIM115
-    for chunk in unpack(binary.path, *arguments):
-        with naming(tempfile.gettempdir()):
+    with ExitStack() as on_failure:
+        on_failure.enter_context(scratch)  # A disk that it has filled is freed at once.
+        for chunk in unpack(binary.path, *arguments):
             scratch.write(chunk)
-            scratch.flush()
-        if scratch.tell() > binary.end + CHUNK_BYTES:
-            raise ValueError("it unpacks to far more than its header accounts for")
-    require_bytes(binary.path, scratch.tell(), binary.end, exactly=True)
+            if scratch.tell() > binary.end + CHUNK_BYTES:
+                raise ValueError("it unpacks to far more than its header accounts for")
+        scratch.flush()
+        require_bytes(binary.path, scratch.tell(), binary.end, exactly=True)
+        on_failure.pop_all()
     if isinstance(scratch, io.BytesIO):
         values = np.frombuffer(
             scratch.getvalue(), binary.dtype, math.prod(binary.shape), binary.offset
