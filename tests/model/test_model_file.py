@@ -1,10 +1,13 @@
+import io
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.base import clone
 
+from commands import run
 from mkscale import PropertyModel, effective_conductivity, load_model
 from oracles import random_structures
 
@@ -18,9 +21,14 @@ Y = (X == 1).mean(axis=(1, 2)) ** 2
 TWO = np.column_stack([Y, effective_conductivity(X, conductivity=[1, 2, 5]) - 2])
 
 
+@pytest.fixture(scope="module")
+def fitted():
+    return PropertyModel(2, 2).fit(X, Y)
+
+
 @pytest.fixture
-def saved():
-    PropertyModel(2, 2).fit(X, Y).save("model")
+def saved(fitted):
+    fitted.save("model")
     return Path("model")
 
 
@@ -99,6 +107,31 @@ def rewrite(path, header=None, **changes):
 def test_a_wrong_file_is_explained(saved, harm, message):
     harm(saved)
     with pytest.raises(ValueError, match=message):
+        load_model(saved)
+
+
+def replace_array(path, content, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", compression, compresslevel=1) as archive:
+        for name, own in members.items():
+            archive.writestr(name, content(own) if name == "scale.npy" else own)
+
+
+@pytest.mark.parametrize("shape", [b"(999999999999,), }", b"(1,), }", b"(2,,,, }", b"(2,), '''"])
+def test_a_damaged_header_of_an_array(saved, shape):
+    replace_array(saved, lambda own: own.replace(b"(2,), }".ljust(20), shape.ljust(20)))
+    with pytest.raises(SystemExit, match="damaged"):
+        run("info", str(saved))
+
+
+def test_a_model_may_be_compressed_but_only_up_to_a_limit(saved):
+    expected = load_model(saved).predict(X)
+    replace_array(saved, bytes, zipfile.ZIP_DEFLATED)
+    np.testing.assert_array_equal(load_model(saved).predict(X), expected)
+    np.save(large := io.BytesIO(), np.zeros(65 * 2**17))
+    replace_array(saved, lambda _: large.getvalue(), zipfile.ZIP_DEFLATED)
+    with pytest.raises(ValueError, match="65 MiB, but the limit"):
         load_model(saved)
 
 

@@ -2,11 +2,12 @@
 
 import json
 import math
+import tokenize
 import zipfile
 import zlib
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from mkscale.model.response import Response
 from mkscale.spacing import Spacing
 
 _REMEDY = "Name a file that `mkscale fit` or PropertyModel.save wrote."
+_MEMBERS = {"header.npy", "limits.npy"}  # Every format has them.
+_MOST_GROWTH = 2**26
 _DAMAGE: tuple[type[Exception], ...] = (
     ValueError,
     LookupError,
@@ -28,6 +31,8 @@ _DAMAGE: tuple[type[Exception], ...] = (
     AttributeError,
     RuntimeError,
     EOFError,
+    SyntaxError,
+    tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
 )
@@ -70,7 +75,7 @@ def is_model(path: Path) -> bool:
         return True
     try:
         with zipfile.ZipFile(path) as archive:
-            return {"header.npy", "limits.npy"} <= set(archive.namelist())
+            return _MEMBERS.issubset(archive.namelist())
     except Exception:  # Damage raises many kinds, and reading it as structures says what is wrong.
         return False
 
@@ -81,9 +86,10 @@ def read_model(model: Any, path: Path) -> None:
         with path.open("rb") as file:
             if file.read(2) != b"PK":
                 raise InputError(f"{path} is not an mkscale model file. {_REMEDY}")
+            _check_sizes(file, path)
             file.seek(0)
             with np.load(file, allow_pickle=False) as arrays:
-                header = json.loads(arrays["header"].tobytes()) if "header" in arrays else {}
+                header = json.loads(arrays["header"].tobytes())
                 check_format(header, "model", path, _REMEDY)
                 stored = dict(arrays)
         if header["format_version"] == 1:
@@ -95,6 +101,27 @@ def read_model(model: Any, path: Path) -> None:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged ({error}). Copy or fit it again.") from None
+
+
+def _check_sizes(file: IO[bytes], path: Path) -> None:
+    """Check what the arrays claim, since NumPy allocates that before it reads a value."""
+    with zipfile.ZipFile(file) as archive:
+        if not _MEMBERS.issubset(archive.namelist()):
+            raise InputError(f"{path} is not an mkscale model file. {_REMEDY}")
+        unpacked = sum(entry.file_size for entry in archive.infolist())
+        if unpacked > path.stat().st_size + _MOST_GROWTH:
+            raise InputError(
+                f"{path} would unpack to {unpacked / 2**20:,.0f} MiB, but the limit is "
+                f"{_MOST_GROWTH // 2**20} MiB more than its size. mkscale compresses no model, "
+                "so use the file as it was saved."
+            )
+        for entry in archive.infolist():
+            with archive.open(entry) as member:
+                np.lib.format.read_magic(member)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+                size = member.tell() + math.prod(shape) * dtype.itemsize
+            if size != entry.file_size and not dtype.hasobject:  # NumPy refuses a pickle.
+                raise ValueError(f"the header of {entry.filename} does not fit its length")
 
 
 def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
