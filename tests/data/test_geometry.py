@@ -1,7 +1,9 @@
 """The size of the voxels, the shape of the specimen, and grains."""
 
 import pickle
+from contextlib import nullcontext
 from pathlib import Path
+from zipfile import ZipFile
 
 import h5py
 import nibabel
@@ -211,6 +213,26 @@ def test_dream3ds_table_ends_where_its_lists_of_neighbours_begin():
     lists = ["Feature_ID,NumNeighbors,NeighborList", "1,3,2,4,7", "2,1,1"]
     Path("grains.csv").write_text("\n".join([*rows, *lists]))
     assert_reads("a.tif", GRAINS[None] % 3, phases="grains.csv")
+
+
+@pytest.mark.parametrize(
+    ("more", "times", "message"),
+    [
+        (b"<row/>", 100, None),
+        (b"<row/>", 2_500_000, "limit"),
+        (b"<row><c><v>1</v></c></row>", 900_000, "limit"),
+        (b'<row r="2000000000"/>', 1, "last row"),
+    ],
+)
+def test_a_workbook_that_would_take_minutes_is_refused(more, times, message):
+    np.save("a.npy", VOLUME[0])
+    pd.DataFrame({"grain": [0, 1], "phase": [1, 0]}).to_excel("small.xlsx", index=False)
+    with ZipFile("small.xlsx") as small, ZipFile("a.xlsx", "w") as book:
+        for name in small.namelist():
+            end = b"</sheetData>"
+            book.writestr(name, small.read(name).replace(end, more * times + end))
+    with pytest.raises(InputError, match=message) if message else nullcontext():
+        assert_reads("a.npy", 1 - VOLUME[:1], phases="a.xlsx")
 
 
 def test_each_file_may_have_its_own_grains():

@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 import warnings
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +13,16 @@ from itertools import takewhile
 from pathlib import Path
 
 from mkscale.data.formats.base import reading
+from mkscale.data.formats.binary import chunks_of
 from mkscale.data.numbers import in_plain_form
 from mkscale.data.text_files import read_text
 from mkscale.errors import InputError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _MOST_BYTES = 2**28
-_MOST_CELLS = 20_000_000
+_MOST_CELLS = 20_000_000  # with those that only pad a row up to its last
+_MOST_ELEMENTS = 2_500_000
+_MOST_SHEET_ROWS = 2**20
 # Below its table of grains, DREAM.3D lists each one's neighbours under this header.
 _DREAM3D_LISTS = ("Feature_ID", "NumNeighbors")
 
@@ -141,15 +145,34 @@ def _splittings(path: Path) -> Iterator[tuple[str | None, list[Row]]]:
         yield delimiter, rows
 
 
+def _check_workbook_size(path: Path) -> None:
+    """Count a workbook's XML elements, which is far quicker than openpyxl's reading of them."""
+    size = elements = 0
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            for chunk in chunks_of(archive.open(name)) if name.endswith(".xml") else ():
+                size += len(chunk)
+                elements += chunk.count(b"<") - chunk.count(b"</")
+                if size > _MOST_BYTES or elements > _MOST_ELEMENTS:
+                    raise InputError(
+                        f"{path} is past the limit for a workbook: {_MOST_BYTES // 2**20} MiB or "
+                        f"{_MOST_ELEMENTS:,} elements of XML, which is about a million cells, "
+                        "empty ones too. Save the sheet as CSV."
+                    )
+
+
 def _sheets(path: Path) -> Iterator[tuple[str | None, list[Row]]]:
     import openpyxl
 
     cells = 0
     with reading(str(path)), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        _check_workbook_size(path)
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some programs declare too few rows
             rows = []
             for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+                if number > _MOST_SHEET_ROWS:
+                    raise ValueError(f"a sheet goes past Excel's last row, {_MOST_SHEET_ROWS:,}")
                 if (cells := cells + len(values)) > _MOST_CELLS:
                     raise InputError(f"{path} has over {_MOST_CELLS:,} cells. Keep two columns.")
                 texts = ["" if value is None else str(value) for value in values]
