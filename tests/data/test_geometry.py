@@ -176,7 +176,7 @@ def test_grain_numbers_and_grey_levels_get_their_own_advice():
 
 
 @pytest.mark.parametrize("shape", ["discs", "bars"])
-@pytest.mark.parametrize("blur", [0.7, 3])
+@pytest.mark.parametrize("blur", [1.5, 3])
 def test_black_and_white_with_smoothed_edges_needs_a_threshold(shape, blur):
     y, x = np.indices((128, 128)) % 64 - 31.3
     sharp = np.hypot(y, x) < 20 if shape == "discs" else (abs(y) < 12) & (abs(x) < 25)

@@ -127,7 +127,8 @@ def _count_absent(name: str, array: Any, place: Path) -> int:
         raise InputError(f"{problem}, though mkscale writes all. Copy or make it again.")
     fill = array.fill_value or 0  # Format 2 may state none.
     for position in sorted(stored):
-        values = array.blocks[position]
+        starts = np.multiply(position, array.chunks)
+        values = array[tuple(map(slice, starts.tolist(), (starts + array.chunks).tolist()))]
         if (np.isnan(values) if fill != fill else values == fill).any():
             return absent
     raise InputError(
