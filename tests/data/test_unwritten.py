@@ -9,7 +9,8 @@ import pytest
 import zarr
 
 import saving
-from mkscale import read_structures
+from commands import run
+from mkscale import PropertyModel, read_structures
 from mkscale.errors import InputError
 from oracles import random_structures
 from saving import assert_reads
@@ -158,6 +159,14 @@ def test_a_folder_of_sparse_arrays_gets_one_warning():
     with pytest.warns(UserWarning, match="^4 chunks") as caught:
         assert_reads(".", x)
     assert len(caught) == 1
+
+
+def test_chunks_that_the_targets_lack_are_counted_too():
+    PropertyModel(1, 1).fit(X, np.arange(4.0)).save("a.model")
+    np.save("x.npy", X)
+    zarr.create_group("y.zarr").create_array("y", data=np.array([0, 0, 0, 1.0]), chunks=(2,))
+    with pytest.warns(UserWarning, match="^1 chunk has no data in 'y'"):
+        run("score", "a.model", "x.npy", "--targets", "y.zarr")
 
 
 def test_a_zarr_array_that_is_gone_or_links_to_nothing():

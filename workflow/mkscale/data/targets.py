@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mkscale.data.agreement import warn_of_absent_chunks
 from mkscale.data.formats import ARRAY_FORMATS, open_array, suffix_of
 from mkscale.data.formats.base import SourceArray
 from mkscale.data.formats.choice import Choice
@@ -128,6 +129,7 @@ class _Found(NamedTuple):
 def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: Gaps) -> Targets:
     if holds_arrays(path):
         arrays = _open_arrays(path, columns)
+        warn_of_absent_chunks([array for _, array in arrays])
         found = [_from_array(path, array, column, samples, gaps) for column, array in arrays]
     else:
         arrays, found = [], [_from_table(read_table(path, *columns), columns, samples, gaps)]
