@@ -1,7 +1,10 @@
 """TIFF stacks whose pages are not all stored in one way."""
 
+import logging
 import re
+from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -155,3 +158,20 @@ def test_smaller_pages_at_the_end_are_left_out_in_silence_only_if_marked_as_prev
     assert_reads("marked.tif", large[None])
     with pytest.warns(UserWarning, match="Page 13 of plain.tif is smaller than the first"):
         assert_reads("plain.tif", large[None])
+
+
+@pytest.mark.parametrize("harm", ["cut", "short"])
+def test_a_strip_that_ends_early_is_not_padded(harm, caplog, monkeypatch):
+    """A new tifffile pads it, and only logs that, perhaps from a thread of its own."""
+    monkeypatch.setattr(tifffile.TIFF, "MAXWORKERS", 2)
+    image = np.random.default_rng(0).integers(1, 3, (1024, 512), np.uint8)
+    strips = [imagecodecs.lzw_encode(rows.tobytes()) for rows in np.split(image, 4)]
+    if harm == "short":
+        strips[0] = imagecodecs.lzw_encode(image[:250].tobytes())
+    layout = {"shape": image.shape, "dtype": "u1", "rowsperstrip": 256, "compression": "lzw"}
+    tifffile.imwrite("a.tif", iter(strips), **layout)
+    if harm == "cut":
+        caplog.set_level(logging.CRITICAL, "tifffile")
+        Path("a.tif").write_bytes(Path("a.tif").read_bytes()[:-100])
+    with pytest.raises(InputError, match="cannot be read"):
+        read_structures("a.tif")

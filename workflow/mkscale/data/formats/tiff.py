@@ -148,7 +148,7 @@ def _pages(path: Path, series: int | None, keys: tuple[int, ...]) -> np.ndarray:
             tiff_pages.require_whole(plane, key + 1)
         if series is None or pages.kind in tiff_pages.EDITABLE:
             return tiff_pages.decode_each(planes)
-        return file.asarray(key=keys, series=series)
+        return file.asarray(key=keys, series=series, maxworkers=1)
 
 
 @contextmanager

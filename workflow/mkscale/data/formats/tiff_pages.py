@@ -72,12 +72,13 @@ def require_whole(plane: Any, number: int) -> None:
     spans = list(zip(plane.dataoffsets, plane.databytecounts, strict=True))
     if not all(map(all, spans)):
         raise ValueError(f"part of its page {number} was never written")
-    if max(start for start, _ in spans) >= plane.parent.filehandle.size:
+    if max(map(sum, spans)) > plane.parent.filehandle.size:
         raise ValueError(f"it is cut short in its page {number}")
 
 
 def decode_each(planes: Iterable[Any]) -> np.ndarray:
-    arrays = [page.asarray() for page in _tagged(planes)]
+    # A fault that tifffile logs in a thread of its own would not be traced to this file.
+    arrays = [page.asarray(maxworkers=1) for page in _tagged(planes)]
     return np.stack(arrays) if len(arrays) > 1 else arrays[0]  # A lone page may be huge.
 
 
