@@ -5,13 +5,32 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint envs/co
 # Without bytecode every worker starts seconds later. This is quicker than pip's own compiling.
 COMPILE = $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib workflow || true
 
-.PHONY: install-vtk study test test-slurm lint test-cupy gpu-check hardware-check benchmark benchmark-models benchmark-solvers install
+.PHONY: install-vtk study test test-newest test-slurm lint test-cupy gpu-check hardware-check benchmark benchmark-models benchmark-solvers install
 
 study: install ## run the quick study; ARGS="..." goes to `mkscale run`
 	@$(BIN)/mkscale run $(ARGS)
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+# The newest Python on the PATH or in pyenv. A name that does not run is passed over.
+NEWEST_PYTHON ?= $(shell for python in $(PYTHON) $(addprefix python3.,12 13 14 15) \
+	$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1*/bin/python3); do \
+	$$python -c 'import sys; print(sys.hexversion, sys.executable)' 2> /dev/null; \
+	done | sort -n | tail -n 1 | cut -d ' ' -f 2-)
+UV = $(or $(wildcard $(BIN)/uv),$(shell command -v uv))
+NEWEST_TESTS = $(addprefix tests/, \
+	$(patsubst %,data/test_%.py,axes formats geometry maps tiff_pages unwritten) \
+	cli/test_predict_maps.py model/test_model_file.py \
+	cli/test_commands.py::test_init_then_run_shows_progress_and_a_short_summary)
+
+# Bytecode is written as modules are first used, which is quicker than compiling all or none.
+test-newest: ## the readers, maps, models and one study, on the newest Python and packages
+	"$(NEWEST_PYTHON)" -m venv --clear $(if $(UV),--without-pip) $(VENV)-newest
+	$(if $(UV),$(UV) pip install --python $(VENV)-newest,$(VENV)-newest/bin/pip install --no-compile) \
+		--quiet --editable '.[test,vtk]'
+	PYTHONDONTWRITEBYTECODE= $(VENV)-newest/bin/python -m pytest -p no:cacheprovider \
+		$(NEWEST_TESTS) $(ARGS)
 
 test-slurm: install ## needs root, and the Debian packages in tests/cluster/packages.txt
 	tests/cluster/with-slurm $(BIN)/python -m pytest tests/cluster/test_slurm.py $(ARGS)
