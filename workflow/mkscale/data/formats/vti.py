@@ -95,7 +95,8 @@ def _require_filled(reader: Any, place: str) -> None:
     ]
     filled = np.zeros([len(along) - 1 for along in edges], bool)
     for box in boxes:
-        filled[tuple(slice(*ends) for ends in map(np.searchsorted, edges, box))] = True
+        starts, stops = np.transpose(list(map(np.searchsorted, edges, box)))
+        filled[tuple(map(slice, starts, stops))] = True
     if not filled.all():
         raise ValueError("its pieces do not fill its WholeExtent")
 
