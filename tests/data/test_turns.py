@@ -82,7 +82,7 @@ def test_the_worst_turn_is_named_first():
         assert_reads(".", np.array([VOLUME] * 3))
 
 
-@pytest.mark.parametrize("space", ["right-anterior-superior", "left-anterior-superior"])
+@pytest.mark.parametrize("space", ["right-anterior-superior", "LAS"])
 @pytest.mark.parametrize("signs", [(1, 1, 1), (1, -1, 1), (-1, -1, 1)])
 def test_nrrds_in_different_spaces_agree_if_they_do_for_itk(space, signs):
     save("a.nrrd", np.eye(3))
