@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from mkscale.data.own_outputs import MODEL
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
 from mkscale.model import model_parts
@@ -22,7 +23,6 @@ from mkscale.model.response import Response
 from mkscale.spacing import Spacing
 
 _REMEDY = "Name a file that `mkscale fit` or PropertyModel.save wrote."
-_MEMBERS = {"header.npy", "limits.npy"}  # Every format has them.
 _MOST_GROWTH = 2**26
 _DAMAGE: tuple[type[Exception], ...] = (
     ValueError,
@@ -71,13 +71,7 @@ def write_model(model: Any, path: Path) -> None:
 
 def is_model(path: Path) -> bool:
     """Whether it is meant as one, even if it is damaged."""
-    if path.suffix == ".model":
-        return True
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return _MEMBERS.issubset(archive.namelist())
-    except Exception:  # Damage raises many kinds, and reading it as structures says what is wrong.
-        return False
+    return path.suffix == ".model" or MODEL.is_marked(path)
 
 
 def read_model(model: Any, path: Path) -> None:
@@ -106,7 +100,7 @@ def read_model(model: Any, path: Path) -> None:
 def _check_sizes(file: IO[bytes], path: Path) -> None:
     """Check what the arrays claim, since NumPy allocates that before it reads a value."""
     with zipfile.ZipFile(file) as archive:
-        if not _MEMBERS.issubset(archive.namelist()):
+        if not MODEL.is_marked(path):
             raise InputError(f"{path} is not an mkscale model file. {_REMEDY}")
         unpacked = sum(entry.file_size for entry in archive.infolist())
         if unpacked > path.stat().st_size + _MOST_GROWTH:
