@@ -1,5 +1,6 @@
 """What site.yaml means to the Slurm plugin, judged by the command that the plugin makes of it."""
 
+import re
 import shlex
 from types import SimpleNamespace
 
@@ -16,9 +17,9 @@ from mkscale.study.demands import Demand
 from studies import documented_site, site_of
 
 
-def request(site, demand, timed=True):
+def request(site, demand, timed=True, **own):
     resources = {"mem_mb": demand.memory_mb * site.request_memory, "runtime": demand.minutes}
-    resources |= {"nodes": demand.nodes} | site_resources(site, demand, {}, timed=timed)
+    resources |= {"nodes": demand.nodes} | site_resources(site, demand, {}, own, timed=timed) | own
     resources = {name: value for name, value in resources.items() if value is not None}
     job = SimpleNamespace(resources=ResourceList(fromdict=resources), threads=1)
     validate_slurm_extra(job)
@@ -62,6 +63,49 @@ def test_flags_that_the_plugin_reserves_become_resources():
     assert by_model.endswith("--threads-per-core=1 --gpus=v100:2")
 
 
+def sizes(flags, gpus=2, **own):
+    """What a request says of GPUs, memory and cores. `flags` are for all jobs, and then for GPUs."""
+    usual, _, for_gpus = flags.rpartition("|")
+    site = site_of("slurm", flags=usual, gpu_flags=for_gpus)
+    asked = request(site, Demand(999, 10, cores=3, gpus=gpus), **own).replace("--mem ", "--mem=")
+    return " ".join(sorted(re.findall(r"(?<= )(?:--g|-G|--mem|--cpus|--tres)\S+", asked)))
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpus"),
+    [
+        ("--gpus-per-node=h100:{gpus}", "--gpus-per-node=h100:2"),
+        ("--gpus-per-task {gpus}", "--gpus-per-task=2"),
+        ("--gres=gpu:1|--gpus-per-node={gpus}", "--gpus-per-node=2"),
+        ("--gres=gpu:v100-sxm2:{gpus}", "--gpus-per-node=v100-sxm2:2"),
+        ("--gres=gpu:a100:2,lscratch:100", "--gpus-per-node=a100:2 --gres=lscratch:100"),
+        ("--gres=lscratch:100|--gres=gpu:a100", "--gpus-per-node=a100:1 --gres=lscratch:100"),
+        ("--gres=gpumem:20g", "--gpus-per-node=2 --gres=gpumem:20g"),
+        ("--gres=shard:4", "--gres=shard:4"),
+    ],
+)
+def test_gpus_are_asked_for_once(flags, gpus):
+    assert sizes(flags) == f"--cpus-per-task=3 {gpus} --mem=999"
+
+
+@pytest.mark.parametrize(
+    ("flags", "own", "expected"),
+    [
+        ("--mem-per-gpu=9G", {}, "--cpus-per-task=3 --gres=gpu:2 --mem-per-gpu=9G"),
+        ("--mem-per-cpu=5|--mem=7", {}, "--cpus-per-task=3 --gres=gpu:2 --mem=7"),
+        ("--mem-per-gpu=9G", {"mem_mb": 7}, "--cpus-per-task=3 --gres=gpu:2 --mem=7"),
+        ("--cpus-per-gpu=6", {}, "--cpus-per-task=12 --gres=gpu:2 --mem=999"),
+        ("-c1|--cpus-per-gpu=6 -G a-b:4", {}, "--cpus-per-task=24 --mem=999 -Ga-b:4"),
+        ("", {"cpus_per_gpu": 6}, "--cpus-per-gpu=6 --gres=gpu:2 --mem=999"),
+        ("--gpus-per-node=2", {"gres": "gpu:a:1"}, "--cpus-per-task=3 --gres=gpu:a:1 --mem=999"),
+        ("--gpus-per-node=2", {"gpu": 1}, "--cpus-per-task=3 --gpus=1 --mem=999"),
+        ("--mem-per-gpu=9G --cpus-per-gpu=6|", {"gpus": 0}, "--cpus-per-task=3 --mem=999"),
+    ],
+)
+def test_the_last_word_on_memory_cores_or_gpus_counts(flags, own, expected):
+    assert sizes(flags, **own) == expected
+
+
 @pytest.mark.parametrize(
     ("flag", "value"),
     [
@@ -73,9 +117,10 @@ def test_times_and_sizes_are_read_as_slurm_reads_them(flag, value):
     assert list(as_resources([flag]).values()) == [value]
 
 
-def test_a_value_that_no_resource_can_hold_is_refused():
-    with pytest.raises(InputError, match="--nodes"):
-        as_resources(["--nodes=2-4"])
+@pytest.mark.parametrize("flag", ["--nodes=2-4", "--gres=gpu:1,a:1,b:2", "--gpus-per-node=h100"])
+def test_a_value_that_no_resource_can_hold_is_refused(flag):
+    with pytest.raises(InputError, match=flag.partition("=")[0]):
+        as_resources([flag])
 
 
 def test_the_documented_site(folder):

@@ -4,10 +4,12 @@ import argparse
 import math
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
+from mkscale.config.site import filled_in
 from mkscale.errors import InputError
 from mkscale.schedulers.commands import Server, TryLater
 
@@ -23,6 +25,13 @@ class Slurm(Server):
 
     def version(self) -> str:
         return self._ask("sbatch", "--version").stdout.strip()
+
+    def site_faults(self) -> Iterator[str]:
+        yield from super().site_faults()
+        try:
+            as_resources(filled_in(self.site.all_flags, 1, 1, 1, 1))
+        except InputError as error:
+            yield str(error)
 
     def silence(self) -> str | None:
         """A message, if the controller does not answer."""
@@ -60,8 +69,13 @@ def _minutes(time: str) -> int:
     return (int(days or 0) * 24 + hours) * 60 + minutes + min(seconds, 1)
 
 
+def _gpu_count(request: str) -> int:
+    """Count the GPUs of a request such as 2, a100:2 or a100:1,v100:1."""
+    return sum(int(part.rpartition(":")[2]) for part in request.split(","))
+
+
 def _gpus(request: str) -> str:
-    int(request.rpartition(":")[2])
+    _gpu_count(request)
     return request
 
 
@@ -85,35 +99,107 @@ _RESERVED: dict[str, tuple[str, Callable[[str], int | str]]] = {
 }
 # The plugin sets these itself, and has no resource for them.
 _ITS_OWN = ["--job-name", "-J", "--output", "-o", "--error", "-e", "--export", "--comment", "-D"]
+_GPU_FLAGS = ("--gpus-per-node", "--gpus-per-task", "--gpus-per-socket")
+# Slurm takes one request for each of these, whichever resource or flag makes it.
+_SUBJECTS = {
+    **dict.fromkeys(["gpu", "gpu_gres", *_GPU_FLAGS], "gpus"),
+    **dict.fromkeys(["mem", "mem_mb", "mem_mb_per_cpu", "--mem-per-gpu"], "memory"),
+    **dict.fromkeys(["cpus_per_task", "cpus_per_gpu"], "cores"),
+}
+# All that the plugin accepts as the resources `gres` and `gpu_model`.
+_PLAIN_GRES = re.compile(r"\w+(:[\w.]+)?(:\d+[TGM]?)?", re.ASCII)
+_PLAIN_MODEL = re.compile(r"[\w.]*", re.ASCII)
 
 
-def as_resources(flags: Sequence[str]) -> Resources:
-    given, others = _parsed(tuple(flags))
-    resources = {name: given[name] for name in _RESERVED if given[name] is not None}
-    if "gpu" in resources:
-        model, _, count = resources["gpu"].rpartition(":")
-        resources |= {"gpu": int(count), **({"gpu_model": model} if model else {})}
-    return resources | ({"slurm_extra": shlex.join(others)} if others else {})
+def as_resources(
+    flags: Sequence[str], own: Collection[str] = (), *, gpus: int = 0, nodes: int = 1
+) -> Resources:
+    """Turn sbatch's flags into the plugin's resources, for a job that uses `gpus` on each node.
+
+    The last flag on a subject counts, unless the job's `own` resources settle it.
+    """
+    requests, others = _parsed(tuple(flags))
+    settled = {_SUBJECTS.get("gpu" if name == "gres" else name) for name in own}
+    last = {_SUBJECTS.get(name, name): (name, value) for name, value in requests}
+    given = dict(request for subject, request in last.items() if subject not in settled)
+    if "gpus" in last.keys() - settled:
+        name, request = last["gpus"]
+        gpus = math.ceil(_gpu_count(request) / (nodes if name == "gpu" else 1))
+    if gpus and "cpus_per_gpu" in given:
+        # The plugin drops it beside most requests for GPUs. Each node has one task.
+        given["cpus_per_task"] = gpus * given.pop("cpus_per_gpu")
+    elif not gpus and "gpus" not in settled:
+        for name in ("cpus_per_gpu", "--mem-per-gpu"):  # Slurm refuses them without a GPU
+            given.pop(name, None)
+    extra = [*others, *_spell_gpus(given)]
+    extra += [f"{flag}={given[flag]}" for flag in (*_GPU_FLAGS, "--mem-per-gpu") if flag in given]
+    if "--mem-per-gpu" in given:
+        given["mem_mb"] = 0  # which the plugin leaves out
+    resources = {name: value for name, value in given.items() if not name.startswith("-")}
+    return resources | ({"slurm_extra": shlex.join(extra)} if extra else {})
+
+
+def _spell_gpus(given: dict[str, Any]) -> list[str]:
+    """Rewrite a request for GPUs as the plugin's resources, or else return flags that it passes."""
+    if request := given.pop("gpu_gres", None):
+        if "gres" in given or not _PLAIN_GRES.fullmatch(f"gpu:{request}"):
+            return [f"--gpus-per-node={request}"]
+        given["gres"] = f"gpu:{request}"
+    elif request := given.pop("gpu", None):
+        model, _, count = request.rpartition(":")
+        if not _PLAIN_MODEL.fullmatch(model):
+            return [f"-G{request}"]
+        given |= {"gpu": int(count), **({"gpu_model": model} if model else {})}
+    return []
 
 
 def left_to_the_plugin(flags: Sequence[str]) -> list[str]:
-    given, _ = _parsed(tuple(flags))
-    return [flag for flag in _ITS_OWN if given[flag] not in (None, "ALL")]
+    given = dict(_parsed(tuple(flags))[0])
+    return [flag for flag in _ITS_OWN if given.get(flag, "ALL") != "ALL"]
+
+
+def asks_for_all_memory(flags: Sequence[str]) -> bool:
+    return ("mem_mb", 0) in _parsed(tuple(flags))[0]
 
 
 @cache
-def _parsed(flags: tuple[str, ...]) -> tuple[dict, list[str]]:
+def _parsed(flags: tuple[str, ...]) -> tuple[list[tuple[str, Any]], list[str]]:
+    """Return the name and value of each flag that needs care, in order, and the other flags."""
+    known = _RESERVED | {flag: (flag, _gpus) for flag in _GPU_FLAGS}
+    known |= {flag: (flag, str) for flag in (*_ITS_OWN, "--mem-per-gpu")}
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for resource, (names, kind) in _RESERVED.items():
-        parser.add_argument(*names.split(), dest=resource, type=kind)
-    for flag in _ITS_OWN:
-        parser.add_argument(flag, dest=flag)
+    for name, (spellings, kind) in known.items():
+        read = partial(_requests, name, kind)
+        parser.add_argument(*spellings.split(), dest="requests", action="extend", type=read)
     parser.add_argument("--parsable", action="store_true")
     try:
         given, others = parser.parse_known_args(flags)
     except argparse.ArgumentError as error:
         raise InputError(
-            f"The flags in site.yaml have an {error.message.replace('_', '')} for "
-            f"{error.argument_name}. Give it as one plain value."
+            f"The flags in site.yaml have no valid value for {error.argument_name}. "
+            "Give it as one plain value."
         ) from None
-    return vars(given), others
+    requests = given.requests or []
+    for name, value in requests:
+        if name == "gres" and not _PLAIN_GRES.fullmatch(value):
+            raise InputError(
+                f"The flags in site.yaml have {value} in --gres, but beside GPUs, Snakemake's "
+                "Slurm plugin can send only one resource, with a plain name. Set SBATCH_GRES to "
+                "that instead, and ask for GPUs with --gpus-per-node={gpus}."
+            )
+    return requests, others
+
+
+def _requests(name: str, kind: Callable[[str], Any], text: str) -> list[tuple[str, Any]]:
+    """Read a flag's value. The GPUs in --gres are a request of their own."""
+    if name != "gres":
+        return [(name, kind(text))]
+    gpus, others = [], []
+    for entry in text.split(","):
+        resource, *request = re.sub("^gres[/:]", "", entry).split(":")
+        if resource == "gpu":
+            gpus.append(":".join(request if request and request[-1].isdigit() else [*request, "1"]))
+        else:
+            others.append(":".join([resource, *request]))
+    found = {"gpu_gres": gpus, "gres": others}
+    return [(name, ",".join(entries)) for name, entries in found.items() if entries]

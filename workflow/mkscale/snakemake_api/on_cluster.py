@@ -11,7 +11,7 @@ from snakemake.logging import logger
 from mkscale.config.site import Site, filled_in
 from mkscale.errors import InputError
 from mkscale.schedulers.setup import setup_lines
-from mkscale.schedulers.slurm import Slurm, as_resources, left_to_the_plugin
+from mkscale.schedulers.slurm import Slurm, as_resources, asks_for_all_memory, left_to_the_plugin
 from mkscale.snakemake_api import internals
 from mkscale.snakemake_api.interpreter import CONDA_VARIABLE
 from mkscale.snakemake_api.loading import stopping_on_errors
@@ -19,6 +19,9 @@ from mkscale.snakemake_api.preview import preview
 from mkscale.snakemake_api.reruns import kind_of
 from mkscale.snakemake_api.site_resources import site_resources
 from mkscale.study.demands import Demand
+
+# The resources with which a rule settles its own GPUs, memory and cores.
+_OF_RULES = ("gpu", "gres", "mem", "mem_mb", "mem_mb_per_cpu", "cpus_per_task", "cpus_per_gpu")
 
 
 def serve_workflow(workflow: Any, site: Site, executor: str) -> None:
@@ -43,19 +46,18 @@ def serve_workflow(workflow: Any, site: Site, executor: str) -> None:
 
 def _serve_rule(workflow: Any, rule: Any, site: Site) -> None:
     """A user's rule gets the site's account, queue and flags, where nothing else gives it any."""
+    own = [name for name in _OF_RULES if internals.has_resource(rule, name)]
     given = workflow.resource_settings.overwrite_resources.get(rule.name, {})
     if not site.request_memory and "mem_mb" not in given:
         internals.set_resource(rule, "mem_mb", 0)
+        own = [name for name in own if name not in ("mem", "mem_mb")]
     if kind_of(rule):
         return
-    gpus = int(any(internals.has_resource(rule, name) for name in ("gpu", "gres")))
+    gpus = int("gpu" in own or "gres" in own)
     named = {"slurm_account": site.account, "slurm_partition": site.queue_for(gpus)}
-    flags = as_resources(filled_in(site.flags_for(gpus), 1, 1, gpus, 1000))
+    flags = as_resources(filled_in(site.flags_for(gpus), 1, 1, gpus, 1000), own)
     for name, value in (named | flags).items():
-        is_its_own = internals.has_resource(rule, name) or (
-            gpus and name.startswith(("gpu", "gres"))
-        )
-        if value and not is_its_own:
+        if value and not internals.has_resource(rule, name):
             internals.set_resource(rule, name, value)
 
 
@@ -67,7 +69,7 @@ def _reach_slurm(workflow: Any, site: Site) -> None:
     _cancel_by_name_after_ctrl_c(slurm)
     if not slurm.has_accounting():  # the plugin would never see a job end
         internals.follow_slurm_by_squeue(workflow)
-    if as_resources(filled_in(site.all_flags, 1, 1, 1, 1)).get("mem_mb") == 0:
+    if asks_for_all_memory(filled_in(site.all_flags, 1, 1, 1, 1)):
         # --mem=0 means all of a node's memory. The plugin leaves it out, and this fills it in.
         os.environ["SBATCH_MEM_PER_NODE"] = "0"
 

@@ -103,9 +103,8 @@ class RuleResources:
             "gpu": demand.gpus or None,
         }
         if self._site and rule != "tables":
-            resources |= site_resources(site, demand, changes, timed=cell is not None)
-        if "gpu" in settings.overwrite_resources.get(rulename, {}):
-            resources["gres"] = None
+            own = set(settings.overwrite_resources.get(rulename, {}))
+            resources |= site_resources(site, demand, changes, own, timed=cell is not None)
         return resources
 
     def _demand(self, rule: str, wildcards: Mapping[str, str], learnt: Usage | None) -> Demand:

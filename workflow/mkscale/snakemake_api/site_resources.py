@@ -1,32 +1,46 @@
 """What site.yaml adds to a job's request, as the resources that its executor takes."""
 
 import os
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from mkscale.config.site import Site, filled_in
 from mkscale.schedulers.slurm import as_resources
 from mkscale.study.demands import Demand
 
+# Shares of a GPU, and GPUs in --tres-per-task.
+_OTHER_GPU_REQUEST = re.compile(r"\b(mps|shard):|tres-per-task=.*gpu")
+
 
 def site_resources(
-    site: Site, demand: Demand, changes: Mapping[str, Any], *, timed: bool = False
+    site: Site,
+    demand: Demand,
+    changes: Mapping[str, Any],
+    own: Collection[str] = (),
+    *,
+    timed: bool = False,
 ) -> dict[str, Any]:
-    """`changes` are those of the site's overrides. Only what is `timed` needs a node to itself."""
+    """`changes` are those of the site's overrides, and `own` names what --set-resources gives.
+
+    Only what is `timed` needs a node to itself.
+    """
     queue = changes.get("queue") or site.queue_for(demand.gpus)
     flags = site.flags_for(demand.gpus, changes.get("flags"))
     resources: dict[str, Any] = {"cpus_per_task": demand.cores} if timed else {}
     if site.scheduler == "slurm":
         named = {"slurm_account": site.account, "slurm_partition": queue}
         resources |= {name: value for name, value in named.items() if value}
-        return resources | _slurm_resources(site, demand, flags, timed)
+        return resources | _slurm_resources(site, demand, flags, own, timed)
     named = {"account": site.account, "queue": queue, "exclusive": int(timed and site.exclusive)}
     resources |= {name: value for name, value in named.items() if value}
     return resources | ({"qsub_extra": shlex.join(flags)} if flags or "flags" in changes else {})
 
 
-def _slurm_resources(site: Site, demand: Demand, flags: list[str], timed: bool) -> dict[str, Any]:
+def _slurm_resources(
+    site: Site, demand: Demand, flags: list[str], own: Collection[str], timed: bool
+) -> dict[str, Any]:
     flags = filled_in(flags, demand.nodes, demand.cores, demand.gpus, demand.memory_mb)
     resources: dict[str, Any] = {}
     if timed:
@@ -37,16 +51,13 @@ def _slurm_resources(site: Site, demand: Demand, flags: list[str], timed: bool) 
             flags.append("--threads-per-core=1")  # a worker gets a core, not a hardware thread
         if site.exclusive:
             flags.append("--exclusive")
-    given = as_resources(flags)
     if demand.gpus:
         # The plugin's `gpu` counts those of all nodes, and does not spread them evenly.
         resources |= {"gpu": None, "tasks_per_gpu": 0}
-        gres = str(given.get("gres", ""))
-        if site.request_gpus and "gpu" not in given and "gpu" not in gres:
-            if gres:  # the plugin takes only one, but Slurm has another flag for GPUs
-                given["slurm_extra"] = (
-                    f"{given.get('slurm_extra', '')} --gpus-per-node={demand.gpus}".strip()
-                )
-            else:
-                given["gres"] = f"gpu:{demand.gpus}"
-    return resources | given
+        if site.request_gpus:
+            resources["gres"] = None  # a default could be a second request
+            if not any(_OTHER_GPU_REQUEST.search(flag) for flag in flags):
+                flags.insert(0, f"--gres=gpu:{demand.gpus}")  # the site's own request replaces it
+        if "cpus_per_gpu" in own:
+            resources["cpus_per_task"] = None  # which the plugin would prefer
+    return resources | as_resources(flags, own, gpus=demand.gpus, nodes=demand.nodes)
