@@ -13,7 +13,8 @@ import pytest
 
 from forked import WholeSnakemake
 from mkscale.files import read_json
-from studies import Project, small_study, wait_until
+from mkscale.schedulers.slurm import Slurm
+from studies import Project, site_of, small_study, wait_until
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("MKSCALE_TEST_SLURM"), reason="`make test-slurm` runs it, as root"
@@ -150,15 +151,34 @@ def test_ctrl_c_cancels_running_and_waiting_jobs_even_during_a_status_query(proj
     assert project.pending(*PROFILE, cores=None)["run_cpu"] == cells
 
 
-def test_a_memory_kill_and_a_refusal(project):
+def preempt(node):
+    slurm("sbatch", "-purgent", "--exclusive", f"-w{node}", "-o/dev/null", "--wrap=true")
+
+
+def test_a_preempted_job_that_is_requeued_is_still_awaited():
+    (job,) = slurm("sbatch", "--parsable", "-prequeue", "-wnode1", "-o/dev/null", "--wrap=sleep 99")
+    wait_until(lambda: job in slurm("squeue", "--states=running", "--format=%i"))
+    preempt("node1")
+    wait_until(lambda: job in slurm("squeue", "--states=pending", "--format=%i"))
+    assert Slurm(site_of("slurm")).for_the_plugin({job: "PREEMPTED"}) == {job: "PREEMPTED"}
+    slurm("scancel", job)
+
+
+def test_a_memory_kill_a_refusal_and_a_preemption(project):
     overrides = [
-        {"cells": {"chunks": 2}, "memory": "100MB"},
+        {"cells": {"chunks": 2}, "memory": "100MB", "flags": "--nodelist=node1"},
         {"cells": {"chunks": 4}, "queue": "nowhere"},
+        {"cells": {"threads": 2}, "queue": "batch", "flags": "--nodelist=node2"},
     ]
     project.set_site("slurm", overrides=overrides)
-    project.configure(small_study({"chunks": [2, 4], "repeats": 9999}))
-    project.snakemake(TABLES, *PROFILE, cores=None, succeeds=False)
-    killed, refused = project.summary()["reason"]
+    sweeps = [{"chunks": [2, 4]}, {"chunks": 4, "threads": 2}]
+    project.configure(small_study(*(sweep | {"repeats": 9999} for sweep in sweeps)))
+    with project.running(TABLES, *PROFILE, cores=None) as run:
+        wait_until(lambda: f"run_cpu_{CELL}c4_w1_threads-2" in dict(jobs("--states=running")))
+        preempt("node2")
+    assert run.exitcode == 1
+    killed, refused, preempted = project.summary()["reason"]
+    assert "was preempted" in preempted
     assert "more memory than it asked for" in killed
     assert "was refused: sbatch: error: invalid partition specified: nowhere" in refused
     wait_until(lambda: not queued(), 30)
@@ -173,10 +193,16 @@ def test_gpu_cells_ask_for_gpus_and_share_out_those_that_they_get(project, stand
     assert all("GPU cells cannot run" in reason for reason in project.summary()["reason"])
     assert not [name for name in history() if name.startswith("run_gpu")]
 
-    project.set_site("slurm", setup=f"export PYTHONPATH={stand_in_gpus['PYTHONPATH']}")
+    flags = "--gres=gpu:v100-sxm2:{gpus},lscratch:100 --mem-per-gpu=3G --cpus-per-gpu=1"
+    overrides = [{"memory": "3GB"}, {"cells": {"gpus": 2}, "flags": flags}]
+    setup = f"export PYTHONPATH={stand_in_gpus['PYTHONPATH']}"
+    project.set_site("slurm", setup=setup, overrides=overrides)
     project.snakemake(TABLES, *PROFILE, cores=None)
     for cell, (nodes, gpus, workers) in zip(project.summary().index, shapes, strict=True):
-        assert asked(f"run_gpu_{cell}", "%P %D %b") == ["gpu", str(nodes), f"gres:gpu:{gpus}"]
+        *where, gres = asked(f"run_gpu_{cell}", "%P %D %c %b")
+        assert where == ["gpu", str(nodes), "2"]
+        by_flags = ["gres:gpu:v100-sxm2:2", "gres:lscratch:100"]
+        assert sorted(gres.split(",")) == (by_flags if gpus == 2 else ["gres:gpu:1"])
         used = record_of(project, cell)["workers"]
         places = Counter((worker["host"], worker["gpu"]["id"]) for worker in used)
         assert list(places.values()) == [workers // (nodes * gpus)] * (nodes * gpus)

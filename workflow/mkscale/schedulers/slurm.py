@@ -6,19 +6,23 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from mkscale.config.site import filled_in
 from mkscale.errors import InputError
+from mkscale.schedulers.base import user_name
 from mkscale.schedulers.commands import Server, TryLater
 
 Resources = dict[str, int | str]
+
+PREEMPTED_FOR_GOOD = "ERROR"  # The plugin fails a job of this state, which Slurm itself lacks.
 
 
 class Slurm(Server):
     title = "Slurm"
     commands = ("sbatch", "squeue", "scancel")
+    _gone: frozenset[str] = frozenset()  # the preempted jobs that have left the queue
 
     def queues(self) -> list[str]:
         return self._ask("sinfo", "--all", "--noheader", "--format=%R").stdout.split()
@@ -45,12 +49,27 @@ class Slurm(Server):
         with suppress(TryLater):
             self._run(["scancel", f"--name={name}"])
 
+    @cached_property
     def has_accounting(self) -> bool:
         try:
             self._ask("sacct", "--noheader", "--allocations", "--starttime=now")
         except TryLater:
             return False
         return True
+
+    def for_the_plugin(self, states: dict[str, str]) -> dict[str, str]:
+        """Rename the final states that the plugin does not know, and so would wait on for ever.
+
+        sacct says "CANCELLED by 1000". A preempted job has ended unless Slurm has requeued it.
+        """
+        states = {job: state.partition(" ")[0] for job, state in states.items()}
+        preempted = {job for job, state in states.items() if state == "PREEMPTED"}
+        if unsure := preempted - self._gone:
+            clusters = ["--clusters=all"] if self.has_accounting else []
+            asked = ["--noheader", "--all", f"--user={user_name()}", "--format=%A %i", *clusters]
+            with suppress(TryLater):
+                self._gone |= unsure - set(self._ask("squeue", *asked).stdout.split())
+        return states | dict.fromkeys(preempted & self._gone, PREEMPTED_FOR_GOOD)
 
 
 def _megabytes(size: str) -> int:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from mkscale.logs import last_error, tail
 from mkscale.schedulers.failures import limit_passed
+from mkscale.schedulers.slurm import PREEMPTED_FOR_GOOD
 
 _SLURM_ENDINGS = {
     "CANCELLED": "was cancelled",
     "NODE_FAIL": "lost a node",
     "BOOT_FAIL": "lost a node",
     "DEADLINE": "missed its deadline",
+    PREEMPTED_FOR_GOOD: "was preempted, and not requeued. Run again, or add --retries",
 }
 
 
@@ -35,6 +37,9 @@ def cause_of(message: str, log: Path, outputs: list[Path]) -> str | None:
         return f"{title} {limit}."
     if slurm and slurm[2] in _SLURM_ENDINGS:
         return f"{title} {_SLURM_ENDINGS[slurm[2]]}."
+    # Snakemake drops the message of a group.
+    if not message and any("DUE TO PREEMPTION" in tail(output) for output in outputs):
+        return f"{title} {_SLURM_ENDINGS[PREEMPTED_FOR_GOOD]}."
     if refusal := re.match(
         r"SLURM sbatch failed. The error message was '(.*?)'\.\n", message, re.S
     ):

@@ -52,15 +52,15 @@ def follow_slurm_by_squeue(workflow: Any) -> None:
     workflow.executor_settings.status_command = "squeue"
 
 
-def let_slurm_see_cancellations() -> None:
-    """sacct says "CANCELLED by 1000", which the plugin does not know, and so waits for ever."""
+def correct_slurm_states(correct: Callable[[dict[str, str]], dict[str, str]]) -> None:
+    """Pass each answer on the jobs' states through `correct`, before the plugin reads it."""
     query = slurm_plugin.query_job_status
 
-    async def first_words(*arguments: Any) -> tuple[dict[str, str] | None, float | None]:
+    async def corrected(*arguments: Any) -> tuple[dict[str, str] | None, float | None]:
         states, seconds = await query(*arguments)
-        return states and {job: state.partition(" ")[0] for job, state in states.items()}, seconds
+        return states and correct(states), seconds
 
-    slurm_plugin.query_job_status = first_words
+    slurm_plugin.query_job_status = corrected
 
 
 def studies_of(workflow: Any) -> list[Any]:

@@ -65,9 +65,9 @@ def _reach_slurm(workflow: Any, site: Site) -> None:
     slurm = Slurm(site)
     if fault := slurm.missing_commands() or slurm.silence():
         raise InputError(fault)
-    internals.let_slurm_see_cancellations()
+    internals.correct_slurm_states(slurm.for_the_plugin)
     _cancel_by_name_after_ctrl_c(slurm)
-    if not slurm.has_accounting():  # the plugin would never see a job end
+    if not slurm.has_accounting:  # the plugin would never see a job end
         internals.follow_slurm_by_squeue(workflow)
     if asks_for_all_memory(filled_in(site.all_flags, 1, 1, 1, 1)):
         # --mem=0 means all of a node's memory. The plugin leaves it out, and this fills it in.
