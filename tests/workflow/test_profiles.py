@@ -109,6 +109,9 @@ def test_the_users_own_groups(fresh):
     options = ("--groups", "label=g", "--group-components", "g=20")
     output = fresh.snakemake("-n", "--profile", "profiles/pbs", *options, cores=None)
     assert len(re.findall(r"^qsub -N g_label .*select=1:ncpus=1:", output, re.M)) == 2
+    output = fresh.snakemake("-n", *SLURM, "--groups", "run_cpu=cells", cores=None, succeeds=False)
+    assert "run_cpu cannot be in a group" in output
+    assert "Traceback" not in output
 
 
 @pytest.mark.parametrize(("config", "site"), [({}, "cluster-generic"), ({"site": "ours"}, "ours")])

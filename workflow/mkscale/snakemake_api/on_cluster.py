@@ -26,6 +26,8 @@ _OF_RULES = ("gpu", "gres", "mem", "mem_mb", "mem_mb_per_cpu", "cpus_per_task", 
 
 def serve_workflow(workflow: Any, site: Site, executor: str) -> None:
     def when_all_rules_are_defined() -> None:
+        with stopping_on_errors(workflow):
+            _refuse_grouped_cells(workflow)
         if site.scheduler == "slurm":
             for rule in workflow.rules:
                 _serve_rule(workflow, rule, site)
@@ -42,6 +44,16 @@ def serve_workflow(workflow: Any, site: Site, executor: str) -> None:
         internals.after_dry_run(workflow, lambda: logger.warning(preview(workflow, site, executor)))
         for warning in _warnings(workflow, site):
             logger.warning(f"Warning: {warning}")
+
+
+def _refuse_grouped_cells(workflow: Any) -> None:
+    for rule in workflow.rules:
+        if kind_of(rule) == "run_cell" and rule.group:
+            raise InputError(
+                f"Rule {rule.name} cannot be in a group: its cells would share one job, disturb "
+                "each other's times, and ask for more than they need. Take it out of --groups, "
+                "or of the profile's groups. To queue fewer jobs at once, lower --jobs."
+            )
 
 
 def _serve_rule(workflow: Any, rule: Any, site: Site) -> None:
