@@ -73,10 +73,11 @@ def test_each_retry_asks_for_twice_as_much(project, pbs):
 
 def test_a_missing_package_is_found_by_one_job(project, pbs, tmp_path):
     (tmp_path / "zarr.py").write_text("raise ImportError('broken')")
-    project.set_site("pbs", setup=f"export PYTHONPATH={tmp_path}")
+    project.set_site("pbs", setup=f"export PYTHONPATH={tmp_path}", max_memory="1GB")
     project.configure(small_study({"workers": [1, 2, 3]}))
     project.snakemake("results/summary.csv", *PROFILE, cores=None, succeeds=False)
     assert names(pbs.jobs()) == ["check_node.pbs_spectral"]
+    assert re.findall(r"_(w\d): [\d.]+ GB, cut to the max_memory", project.output) == ["w3"]
     reasons = project.summary().query("site == 'pbs'")["reason"]
     assert ["cannot import zarr (broken)" in reason for reason in reasons] == [True] * 3
 

@@ -64,7 +64,7 @@ def test_flags_that_the_plugin_reserves_become_resources():
 
 
 def sizes(flags, gpus=2, **own):
-    """What a request says of GPUs, memory and cores. `flags` are for all jobs, and then for GPUs."""
+    """What a request says of GPUs, memory and cores. Any `flags` before a | are for all jobs."""
     usual, _, for_gpus = flags.rpartition("|")
     site = site_of("slurm", flags=usual, gpu_flags=for_gpus)
     asked = request(site, Demand(999, 10, cores=3, gpus=gpus), **own).replace("--mem ", "--mem=")

@@ -91,6 +91,11 @@ def test_the_full_studys_labels_are_a_handful_of_jobs_within_the_sites_limit(fre
     groups = re.findall(r"^labels_label: nodes=1 cores=1 .*runtime=(\d+)", fresh.output, re.M)
     assert len(groups) == 9  # of 24, at 5 minutes each
     assert max(map(int, groups)) == 120
+    capped = re.findall(r"^(run_cpu\S+): nodes=.* runtime=120\b", fresh.output, re.M)
+    cut = dict(re.findall(r"^  (run_cpu\S+): ([\d.]+) h, cut to the max_wall", fresh.output, re.M))
+    assert cut.keys() <= set(capped)
+    assert min(map(float, cut.values())) > 2
+    assert round(max(map(float, cut.values()))) == 103
     for cell in ("fit_spectral_n2000_c1_w1", "pca_spectral_n8000_c48_w1"):
         assert f"\nrun_cpu.slurm_composites_{cell}: nodes=1 cores=1" in fresh.output
 

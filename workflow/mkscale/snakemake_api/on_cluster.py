@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from snakemake.logging import logger
+from snakemake_interface_logger_plugins.common import LogEvent
 
 from mkscale.config.site import Site, filled_in
 from mkscale.errors import InputError
@@ -15,7 +16,7 @@ from mkscale.schedulers.slurm import Slurm, as_resources, asks_for_all_memory, l
 from mkscale.snakemake_api import internals
 from mkscale.snakemake_api.interpreter import CONDA_VARIABLE
 from mkscale.snakemake_api.loading import stopping_on_errors
-from mkscale.snakemake_api.preview import preview
+from mkscale.snakemake_api.preview import cuts, preview
 from mkscale.snakemake_api.reruns import kind_of
 from mkscale.snakemake_api.site_resources import site_resources
 from mkscale.study.demands import Demand
@@ -39,8 +40,15 @@ def serve_workflow(workflow: Any, site: Site, executor: str) -> None:
             with stopping_on_errors(workflow):
                 _reach_slurm(workflow, site)
 
+    def when_jobs_are_counted(record: logging.LogRecord) -> None:
+        is_count = getattr(record, "event", None) == LogEvent.RUN_INFO
+        if is_count and internals.sends_jobs(workflow) and (lines := cuts(workflow, most=10)):
+            logger.warning("\n".join(lines).strip())
+
     internals.before_building_graph(workflow, when_all_rules_are_defined)
     if workflow.is_main_process:
+        if site.max_walltime or site.max_memory:
+            internals.watch_log(when_jobs_are_counted)
         internals.after_dry_run(workflow, lambda: logger.warning(preview(workflow, site, executor)))
         for warning in _warnings(workflow, site):
             logger.warning(f"Warning: {warning}")

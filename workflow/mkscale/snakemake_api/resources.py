@@ -1,13 +1,14 @@
 """What each rule asks for: our estimates, and what site.yaml adds to them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, get_args
 
-from mkscale.config.site import Site
+from mkscale.config.site import QueuedRule, Site
 from mkscale.snakemake_api import internals
+from mkscale.snakemake_api.reruns import kind_of
 from mkscale.snakemake_api.site_resources import site_resources
 from mkscale.study import demands
 from mkscale.study.demands import Demand
@@ -85,16 +86,14 @@ class RuleResources:
     ) -> Mapping[str, Any]:
         wildcards, site = dict(items), self._site or Site.of_executor("local", None)
         settings = self._workflow.resource_settings
-        cell = self._plan.request(wildcards["cell"]) if rule in _CELL_RULES else None
-        axes = vars(cell.cell) | {"params": cell.pipeline.values} if cell else None
-        changes = {} if rule == "tables" else site.overrides_for(rule, axes)
+        is_cell, changes = rule in _CELL_RULES, self._changes(rule, wildcards)
         demand = self._demand(rule, wildcards, learnt)
         if rule == "label" and (members := self._group_size(rulename)) > 1:
             share = site.max_walltime and site.max_walltime // members
             demand, site = _as_member(demand), site.model_copy(update={"max_walltime": share})
         demand = demands.fitted(demand, site, changes, attempt)
         # `--cores` caps threads, but a cell is never shrunk unless the user sets them.
-        if not cell or rulename in settings.overwrite_threads:
+        if not is_cell or rulename in settings.overwrite_threads:
             demand = replace(demand, cores=threads)
         resources: dict[str, Any] = {
             "mem_mb": demand.memory_mb if site.request_memory else 0,
@@ -104,8 +103,36 @@ class RuleResources:
         }
         if self._site and rule != "tables":
             own = set(settings.overwrite_resources.get(rulename, {}))
-            resources |= site_resources(site, demand, changes, own, timed=cell is not None)
+            resources |= site_resources(site, demand, changes, own, timed=is_cell)
         return resources
+
+    def cuts(self, job: Any) -> Iterator[str]:
+        """Say where the site's caps leave a job less than its estimate."""
+        site, wildcards, rule = self._site, dict(job.wildcards.items()), kind_of(job.rule)
+        if rule == "run_cell":
+            rule = f"run_{self._plan.request(wildcards['cell']).cell.device}"
+        rule = "check" if rule == "check_node" else rule
+        if not (site and rule and rule in get_args(QueuedRule)):
+            return
+        wanted = self._demand(rule, wildcards, self._learnt(wildcards.get("cell")))
+        changes = self._changes(rule, wildcards)
+        got = demands.fitted(wanted, site, changes, 1)
+        for key, resource, size, cap, unit, scale in (
+            ("walltime", "runtime", wanted.minutes, got.minutes, "h", 60),
+            ("memory", "mem_mb", wanted.memory_mb, got.memory_mb, "GB", 1024),
+        ):
+            # What an override, a flag or --set-resources gives is the user's own choice.
+            if key not in changes and size > cap == job.resources.get(resource):
+                estimate, most = (f"{value / scale:,.1f} {unit}" for value in (size, cap))
+                yield f"{estimate}, cut to the max_{key} of {most}"
+
+    def _changes(self, rule: str, wildcards: Mapping[str, str]) -> dict[str, Any]:
+        """Return what the site's overrides set for a job."""
+        if not self._site or rule == "tables":
+            return {}
+        cell = self._plan.request(wildcards["cell"]) if rule in _CELL_RULES else None
+        axes = vars(cell.cell) | {"params": cell.pipeline.values} if cell else None
+        return self._site.overrides_for(rule, axes)
 
     def _demand(self, rule: str, wildcards: Mapping[str, str], learnt: Usage | None) -> Demand:
         plan = self._plan
