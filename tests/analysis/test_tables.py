@@ -69,6 +69,16 @@ def test_cells_that_ran_on_different_versions_are_flagged():
         ]
 
 
+def test_whole_nodes_are_a_column_that_older_records_leave_empty():
+    study = Study(small_study({"workers": [1, 2], "stage": ["fit", "pca"]}), site=site_of("pbs"))
+    said = [{"exclusive": True}, {"exclusive": False}, {"exclusive": True}, {}]
+    for job, more in zip(study.cells.values(), said, strict=True):
+        made_up_record(job, [1], more=more)
+    for table in tables(study):
+        assert table["exclusive"].fillna("").tolist() == [True, False, True, ""]
+        assert table["flag"].notna().tolist() == [True, True, False, False]
+
+
 def test_workers_on_the_hardware_threads_of_one_core_are_flagged():
     study = Study(small_study({"workers": [1, 2]}))
     for job in study.cells.values():

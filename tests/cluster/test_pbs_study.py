@@ -44,7 +44,7 @@ def test_a_study_survives_a_deleted_job_one_that_can_never_start_and_an_edit(pro
     rules = {name.partition(".")[0] for name in names(pbs.jobs())}
     assert rules == {"check_node", "synthesize", "rechunk", "reference", "run_cpu"}
     spanning, stuck, deleted = project.summary().query("site == 'pbs'").itertuples()
-    assert (spanning.status, spanning.hosts) == ("ok", 2)
+    assert (spanning.status, spanning.hosts, spanning.exclusive) == ("ok", 2, False)
     record = json.loads((project.results / f"cells/{spanning.Index}/record.json").read_text())
     assert (
         len(record["repeats"][0]["singular_values"])
@@ -123,6 +123,7 @@ def test_a_users_larger_cell_waits_for_its_smaller_one_and_asks_for_what_that_to
     )
     engines = {"mine": {"factory": "mine.py:Hungry"}}
     project.configure(small_study({"engine": "mine", "samples": [10, 40]}, engines=engines))
+    project.set_site("pbs", exclusive=True)
     project.snakemake("results/summary.csv", *PROFILE, cores=None)
     jobs = {job["Job_Name"]: job["Submit_arguments"] for job in pbs.jobs().values()}
     assert "check_node.pbs_engine-mine" in list(jobs)[:-2]
@@ -132,4 +133,6 @@ def test_a_users_larger_cell_waits_for_its_smaller_one_and_asks_for_what_that_to
     )
     peak = project.summary().loc["pbs_small_fit_mine_n40_c2_w1", "peak_memory_bytes"] / 2**20
     assert small < peak < large < 2.5 * peak
+    assert project.summary().query("site == 'pbs'")["exclusive"].tolist() == [True, True]
+    project.set_site("pbs", exclusive=False)
     assert "run_cpu" not in project.pending(*PROFILE, cores=None)

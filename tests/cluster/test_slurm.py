@@ -113,7 +113,7 @@ def test_two_nodes_a_timeout_a_cancelled_job_and_the_resume(project):
     peaks = record["repeats"][0]["node_peak_memory_bytes"]
     assert min(peaks["node1"], peaks["node2"]) > 5e7
     assert cells["peak_memory_bytes"][spanning] == sum(peaks.values())
-    assert cells["hosts"][spanning] == 2
+    assert (cells["hosts"][spanning], cells["exclusive"][spanning]) == (2, True)
     assert cells["singular_value_error"][spanning] < 1e-5
     # Each asks for one core of a node, and has the whole node.
     nodes = record["nodes"] + record_of(project, f"{CELL}c4_w1")["nodes"]

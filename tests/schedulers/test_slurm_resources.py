@@ -12,7 +12,7 @@ from snakemake_executor_plugin_slurm.validation import validate_slurm_extra
 
 from mkscale.errors import InputError
 from mkscale.schedulers.slurm import as_resources, left_to_the_plugin
-from mkscale.snakemake_api.site_resources import site_resources
+from mkscale.snakemake_api.site_resources import is_exclusive, site_resources
 from mkscale.study.demands import Demand
 from studies import documented_site, site_of
 
@@ -121,6 +121,19 @@ def test_times_and_sizes_are_read_as_slurm_reads_them(flag, value):
 def test_a_value_that_no_resource_can_hold_is_refused(flag):
     with pytest.raises(InputError, match=flag.partition("=")[0]):
         as_resources([flag])
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "flags", "expected"),
+    [
+        *[("slurm", "--exclusive", True), ("slurm", "--exclusive=user", False)],
+        *[("pbs", "-l place=scatter:excl", True), ("pbs", "-P exclusive", False)],
+        *[("sge", "-l exclusive", True), ("sge", "-l a=1,exclusive=false", False)],
+    ],
+)
+def test_whole_nodes_may_be_asked_for_by_a_flag(scheduler, flags, expected):
+    site = site_of(scheduler, flags=flags)
+    assert is_exclusive(site, site_resources(site, Demand(1, 1), {}, timed=True)) is expected
 
 
 def test_the_documented_site(folder):

@@ -47,7 +47,7 @@ rule run_cpu:
         python=STUDY.python,
         settings=STUDY.settings_of(cell_recipe),
         code=STUDY.code_of(cell_recipe),
-        options=STUDY.options_of(cell_recipe),
+        options=cell_options,
     shell:
         "{params.python} -m mkscale.jobs.run_cell {params.settings:q} {params.code:q}"
         " {params.options:q} --structures {input.structures:q} --rechunked {input.rechunked:q}"
@@ -80,7 +80,7 @@ rule run_gpu:
         python=STUDY.python,
         settings=STUDY.settings_of(cell_recipe),
         code=STUDY.code_of(cell_recipe),
-        options=STUDY.options_of(cell_recipe),
+        options=cell_options,
     shell:
         "{params.python} -m mkscale.jobs.run_cell {params.settings:q} {params.code:q}"
         " {params.options:q} --structures {input.structures:q} --rechunked {input.rechunked:q}"

@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -6,6 +7,7 @@ SOURCES = Path(str(workflow.current_basedir)).parent
 if SOURCES.joinpath("mkscale").is_dir():
     sys.path.insert(0, str(SOURCES))
 
+from mkscale.snakemake_api.site_resources import is_exclusive
 from mkscale.snakemake_api.study import open_study
 from mkscale.study import recipes
 from mkscale.study.axes import slug
@@ -111,6 +113,12 @@ def reference_recipe(wildcards):
 
 def cell_recipe(wildcards):
     return recipes.cell(STUDY.cell(wildcards), PLAN, STUDY.site)
+
+
+def cell_options(wildcards, resources):
+    """Snakemake does not track a param that takes `resources`, so a new request reruns nothing."""
+    options = STUDY.guarded(cell_recipe)(wildcards).options
+    return json.dumps({**options, "exclusive": is_exclusive(STUDY.site, resources)})
 
 
 def tables_recipe(wildcards):

@@ -30,7 +30,7 @@ _MANY_DISTURBED = 0.25  # of the repeats; fewer hardly move the median
 
 
 def runs_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
-    mixed = _mixed_versions(outcomes)
+    mixed = _mixed_conditions(outcomes)
     params = dict.fromkeys(PARAM + name for one in outcomes for name in one.entry["params"])
     rows = [
         {"cell": cell["cell"], **cell["axes"], "sweeps": "; ".join(cell["sweeps"]), **row}
@@ -39,16 +39,17 @@ def runs_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
         for row in _rows(outcome, mixed.get(_comparable(outcome), []))
     ]
     types = dict.fromkeys([*MEASURES, "foreign_load"], "float64") | dict.fromkeys(params, "string")
-    types |= {"converged": "boolean", "mps": "boolean"}
+    types |= {"converged": "boolean", "mps": "boolean", "exclusive": "boolean"}
     types |= dict.fromkeys(
         ["repeat", "peak_memory_bytes", "peak_gpu_memory_bytes", "hosts"], "Int64"
     )
-    return pd.DataFrame(rows, columns=[*_COLUMNS, *params]).astype(types)
+    return pd.DataFrame(rows, columns=[*_COLUMNS, *params, "exclusive"]).astype(types)
 
 
 def _rows(outcome: Outcome, mixed: list[str]) -> Iterator[dict[str, Any]]:
     record = outcome.record or {}
     shared = {key: record.get(key) for key in ("cpu_model", "gpu_model", "hosts", "mps")}
+    shared["exclusive"] = record.get("exclusive")
     shared |= {"status": outcome.status, "reason": outcome.reason, **_model_of(outcome)}
     flags = [f"stale: {outcome.stale}"] if outcome.stale else []
     if not record.get("repeats"):
@@ -74,16 +75,20 @@ def _comparable(outcome: Outcome) -> tuple[str, ...]:
     return (*(outcome.entry["axes"][name] for name in ("site", "dataset", "stage")), environment)
 
 
-def _mixed_versions(outcomes: Sequence[Outcome]) -> dict[tuple[str, ...], list[str]]:
-    """The flags of each group of comparable cells that did not all run on the same packages."""
-    versions, flags = defaultdict(set), defaultdict(list)
+def _mixed_conditions(outcomes: Sequence[Outcome]) -> dict[tuple[str, ...], list[str]]:
+    """The flags of each group of comparable cells whose packages or sharing of nodes differ."""
+    versions, exclusive, flags = defaultdict(set), defaultdict(set), defaultdict(list)
     for outcome in outcomes:
         if outcome.record and outcome.record["repeats"]:
+            exclusive[_comparable(outcome)].add(outcome.record.get("exclusive"))
             for package, version in outcome.record.get("versions", {}).items():
                 versions[_comparable(outcome), package].add(version)
     for (group, package), found in versions.items():
         if len(found) > 1:
             flags[group].append(f"mixed versions of {package} ({', '.join(sorted(found))})")
+    for group, kinds in exclusive.items():
+        if kinds >= {True, False}:
+            flags[group].append("mixed exclusive and shared nodes")
     return flags
 
 

@@ -19,7 +19,7 @@ def summary_table(runs: pd.DataFrame) -> pd.DataFrame:
     summary["noisy"] = (summary["variation"].astype("Float64") > NOISY).astype("boolean")
     # These come last, so that the released columns keep their places.
     later = timings[["spread"]].assign(foreign_load=cells["foreign_load"].median())
-    later = later.join(cells[params_in(runs)].first())
+    later = later.join(cells[[*params_in(runs), "exclusive"]].first())
     summary = summary.reset_index()
     summary = summary.join(speedups(summary.join(later, on="cell"), "workers"))
     summary["efficiency"] = summary["speedup"] * summary["baseline_workers"] / summary["workers"]

@@ -79,6 +79,7 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
         "settings": spec["axes"] | {key: spec[key] for key in _RECORDED if key in spec},
         **{key: spec[key] for key in ("timeout", "tls", "dashboard", "code_hash", "fingerprint")},
         "wrapper": spec["wrapper"],
+        "exclusive": spec.get("exclusive"),
         **machine,
         "environment": environment,
         **result,

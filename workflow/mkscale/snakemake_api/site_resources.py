@@ -12,6 +12,7 @@ from mkscale.study.demands import Demand
 
 # Shares of a GPU, and GPUs in --tres-per-task.
 _OTHER_GPU_REQUEST = re.compile(r"\b(mps|shard):|tres-per-task=.*gpu")
+_EXCLUSIVE_QSUB = re.compile(r"place=\S*excl|(-l ?|,)excl(usive)?(=(true|1))?(?![\w=])", re.I)
 
 
 def site_resources(
@@ -61,3 +62,13 @@ def _slurm_resources(
         if "cpus_per_gpu" in own:
             resources["cpus_per_task"] = None  # which the plugin would prefer
     return resources | as_resources(flags, own, gpus=demand.gpus, nodes=demand.nodes)
+
+
+def is_exclusive(site: Site | None, resources: Mapping[str, Any]) -> bool | None:
+    """Say whether a job's resources ask for whole nodes. Without a known scheduler, return None."""
+    if not site or site.scheduler == "unknown":
+        return None
+    if site.scheduler == "slurm":  # --exclusive=user still shares nodes among one's own jobs
+        return "--exclusive" in str(resources.get("slurm_extra")).split()
+    by_flag = _EXCLUSIVE_QSUB.search(str(resources.get("qsub_extra")))
+    return bool(resources.get("exclusive") or by_flag)
