@@ -153,3 +153,10 @@ def test_numbers_that_yaml_reads_as_typed_pass(folder):
     )
     (folder / "a.yaml").write_text(text)
     assert check_config_file(folder / "a.yaml") is None
+
+
+def test_excluding_a_count_of_gpus_keeps_the_cpu_cells(folder):
+    sweep = {"device": ["cpu", "gpu"], "gpus": [1, 2], "workers": 2}
+    for excluded, left in [(1, [0, 2]), ([1, 2], [0])]:
+        study = Study(small_study(sweep | {"exclude": [{"gpus": excluded}]}), gpus=2)
+        assert [job.cell.gpus for job in study.cells.values()] == left

@@ -104,10 +104,10 @@ def _cells(
             if axis not in point:
                 point[axis] = point[f"{axis}_per_worker"] * point["workers"]
                 del point[f"{axis}_per_worker"]
-        if any(entry.matches(point | {"params": pipeline.values}) for entry in sweep.exclude):
-            continue
         if point["device"] == "cpu":
             point["gpus"] = 0
+        if any(entry.matches(point | {"params": pipeline.values}) for entry in sweep.exclude):
+            continue
         yield Cell(**point, site=site, params=pipeline.changed or None), pipeline
 
 
