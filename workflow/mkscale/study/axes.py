@@ -71,19 +71,30 @@ def engine_check(site: str, engine: str) -> str:
 
 
 def param_text(value: Any) -> str:
-    """A param's value, as the tables hold it. There, an empty field means that it has none."""
-    return value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """Write a param's value for the tables, as JSON. Text that cannot be mistaken has no quotes."""
+    if value and isinstance(value, str):  # An empty field means that there is no value.
+        try:
+            json.loads(value)
+        except ValueError:
+            return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _params_in_name(params: dict[str, Any]) -> str:
     """Different values give different names, even where case is ignored."""
-    texts = {name: param_text(value) for name, value in params.items()}
+    texts = {name: _text_in_name(value) for name, value in params.items()}
     parts = "".join(f"_param_{name}-{text}" for name, text in texts.items())
     is_plain = all(re.fullmatch(r"[a-z][a-z0-9_]*|\d+(\.\d+)?", text) for text in texts.values())
     if not parts or (is_plain and parts.islower() and len(parts) <= _LONGEST_PARAMS):
         return parts.replace(".", "p")
     readable = re.sub(r"[^a-z0-9_-]+", "", parts.lower())[:_LONGEST_PARAMS]
     return f"{readable}-{hashlib.sha256(json.dumps(params).encode()).hexdigest()[:8]}"
+
+
+def _text_in_name(value: Any) -> str:
+    """Text such as 1.10 needs no quotes here, since no number is written like that."""
+    is_decimal = isinstance(value, str) and re.fullmatch(r"\d+\.\d+", value)
+    return value if is_decimal and str(float(value)) != value else param_text(value)
 
 
 def slug(name: str, kind: str = "dataset") -> str:
