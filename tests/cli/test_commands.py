@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import yaml
 
 from studies import ROOT, small_study
 
@@ -57,12 +58,19 @@ def test_init_then_run_shows_progress_and_a_short_summary(mkscale, folder):
 def test_config_options_are_taken_as_typed_even_with_no_home(mkscale, folder, monkeypatch):
     (folder / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "file/cache"))
-    (folder / "mine.yaml").write_text(json.dumps(small_study()))
+    (folder / "mine.py").touch()
+    engine = '{factory: mine.py:build, params: {<<: {a: 1e-3}, b: "1e-3", c: "100", d: 100}}'
+    config = yaml.safe_dump(small_study({"engine": ["spectral", "mine"]}))
+    (folder / "mine.yaml").write_text(f"{config}engines: {{mine: {engine}}}")
     options = ["--config", "results_dir=2024_06_01", "-np", "--config", "model.degree=1"]
+    options += ['engines.mine.params.d="100"', "engines.mine.params.e=[7, '7', x]"]
+    options += ['engines={mine: {params: {f: 0.5, g: "0.5", h: true}}}']
     done = mkscale("run", "--configfile=mine.yaml", *options, "--config=model.n_components=2")
     assert done.returncode == 0, done.stdout
     assert "output: 2024_06_01/report.html" in done.stdout
     assert '"model": {"n_components": 2, "degree": 1,' in done.stdout
+    params = {"a": 0.001, "b": "1e-3", "c": "100", "d": "100", "e": [7, "7", "x"]}
+    assert json.dumps(params | {"f": 0.5, "g": "0.5", "h": True}) in done.stdout
     assert done.stdout.count("Set XDG_CACHE_HOME") == 1
     assert "takes KEY=VALUE" in mkscale("run", "--config", "sweeps[0].workers=2").stdout
 

@@ -152,7 +152,7 @@ def test_numbers_that_yaml_reads_as_typed_pass(folder):
         "seed: 007\nsamples: 10_000\nholdout: 0.10\nname: 2021\ncolumn: '1.10'\nuser: {seed: 040}"
     )
     (folder / "a.yaml").write_text(text)
-    assert check_config_file(folder / "a.yaml") is None
+    assert len(check_config_file(folder / "a.yaml").value) == 6
 
 
 def test_excluding_a_count_of_gpus_keeps_the_cpu_cells(folder):

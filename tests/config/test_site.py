@@ -29,6 +29,14 @@ def demand(site=None, attempt=1, **sweep):
     return demands.fitted(estimate, site, overrides, attempt)
 
 
+def test_an_override_tells_a_params_text_from_its_number():
+    entries = '[{cells: {params: {a: 100}}, queue: one}, {cells: {params: {a: "100"}}, queue: two}]'
+    site = read(f"overrides: {entries}")
+    cell = {"samples": 1, "chunks": 1, "workers": 1}
+    found = [site.overrides_for("run_cpu", cell | {"params": {"a": a}}) for a in (100, "100")]
+    assert found == [{"queue": "one"}, {"queue": "two"}]
+
+
 def test_values_stay_as_typed():
     site = read("account: 0123\nqueue: on\nmax_walltime: 30:00:00\nflags: -C 'a b' --qos=x")
     assert (site.account, site.queue, site.max_walltime) == ("0123", "on", 1800)

@@ -11,6 +11,7 @@ import yaml
 from commands import run
 from in_process import Study
 from mkscale.analysis.engines import engine_pairs
+from mkscale.analysis.timings import read_timings
 from mkscale.config.schema import ConfigError
 from mkscale.csv_files import read_table
 from mkscale.study import code, demands
@@ -60,6 +61,7 @@ def test_different_params_never_share_a_name():
         1,
         "1p5",
         1.5,
+        *["1", "1.5", "1.50", "true", "null", "[1, 2]"],
         -1,
         1e-5,
         True,
@@ -75,17 +77,21 @@ def test_different_params_never_share_a_name():
     ]
     params = [{"k": value} for value in values] + [{"K": 1}, {"k": 1, "l": 2}, {"k": "1_param_l-2"}]
     names = [Cell("d", "fit", "e", 1, 1, 1, params=given).name for given in params]
+    assert names[values.index("1.50")].endswith("_param_k-1p50")  # as stored records have it
     assert len({name.lower() for name in names}) == len(params)
     assert all(len(name) < 110 and name.replace("-", "_").isidentifier() for name in names)
 
 
 def test_a_params_text_stays_text_and_its_numbers_are_numbers():
-    study = planned({"params": {"C": ["=1+1", "007", "1e-3", -2, "true", "1.10", ""]}})
+    values = ["=1+1", "007", 0.001, -2, True, "true", "1.10", "", 100, "100", '"100"']
+    study = planned({"params": {"C": values}})
     given = [job.recipe.settings["model"]["params"]["C"] for job in study.cells.values()]
-    assert given == ["=1+1", "007", 0.001, -2, True, "1.10", ""]
+    assert repr(given) == repr(values)
     build_tables(study)
     written = pd.read_csv(study.layout.summary, dtype=str)["param_C"].tolist()
-    assert written == ["'=1+1", "007", "0.001", "-2", "true", "1.10", '""']
+    assert written[:8] == ["'=1+1", "007", "0.001", "-2", "true", '"true"', '"1.10"', '""']
+    assert list(map(json.loads, written[8:])) == values[8:]
+    assert read_timings(study.layout.runs)["param_C"].nunique() == len(values)
     assert read_table(study.layout.summary)["param_C"][0] == "=1+1"
 
 

@@ -1,10 +1,9 @@
 """`mkscale run`: Snakemake, on the packaged workflow."""
 
-import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import yaml
 from platformdirs import user_cache_path
@@ -62,7 +61,7 @@ def _with_one_config(arguments: list[str]) -> list[str]:
 
 
 def _nested(entry: str) -> str:
-    """`model.degree=2` in the form that Snakemake takes, which is `model={"degree": "2"}`."""
+    """Write `model.degree=2` as Snakemake takes it, `model={degree: 2}`, and keep any quotes."""
     path, equals, text = entry.partition("=")
     top, *keys = path.split(".")
     if not (equals and top.isidentifier() and len(top) > 1):
@@ -72,13 +71,13 @@ def _nested(entry: str) -> str:
         )
     if not keys:
         return entry
-    try:
-        value: Any = yaml.load(text, yaml.BaseLoader)
-    except yaml.YAMLError:
-        value = text
+    node = yaml.representer.SafeRepresenter().represent_data(text or None)
+    with suppress(yaml.YAMLError):
+        node = yaml.compose(text) or node
     for key in reversed(keys):
-        value = {key: value}
-    return f"{top}={json.dumps(value)}"
+        name = yaml.ScalarNode("tag:yaml.org,2002:str", key)
+        node = yaml.MappingNode("tag:yaml.org,2002:map", [(name, node)], flow_style=True)
+    return f"{top}={yaml.serialize(node, width=sys.maxsize).strip()}"
 
 
 def _require_cache() -> None:

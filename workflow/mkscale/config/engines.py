@@ -1,9 +1,6 @@
 """The config's `engines`, and the `params` that they and the sweeps give."""
 
 import json
-import re
-from collections.abc import Mapping
-from contextlib import suppress
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, model_validator
@@ -11,26 +8,8 @@ from pydantic import AfterValidator, model_validator
 from mkscale.config.schema import KeyProblem, Location, Megabytes, Minutes, Section, Text
 from mkscale.factory_names import BUILT_IN, split_factory
 
-_NUMBER_OR_WORD = re.compile(r"-?[\d.]+(e[-+]?\d+)?|true|false|null", re.IGNORECASE)
 
-
-def _typed(value: Any) -> Any:
-    """`--config` passes every nested value as text, and YAML takes 1e-3 for text too."""
-    if isinstance(value, Mapping):
-        return {str(key): _typed(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_typed, value))
-    if isinstance(value, str) and _NUMBER_OR_WORD.fullmatch(value):
-        with suppress(ValueError):
-            typed = json.loads(value.lower())
-            # A version such as 1.10 would not survive.
-            if "e" in value.lower() or json.dumps(typed) == value:
-                return typed
-    return value
-
-
-def checked_params(given: dict[str, Any]) -> dict[str, Any]:
-    params = _typed(given)
+def checked_params(params: dict[str, Any]) -> dict[str, Any]:
     for name, value in params.items():
         if not (name.isascii() and name.isidentifier()):
             raise KeyProblem(name, "cannot name an argument. Use letters, digits and _")
@@ -38,7 +17,7 @@ def checked_params(given: dict[str, Any]) -> dict[str, Any]:
             json.dumps(value, allow_nan=False)
         except (TypeError, ValueError):
             raise KeyProblem(name, f"cannot be {value!r}. Put it in quotes") from None
-    return params
+    return json.loads(json.dumps(params))  # as a job will get them
 
 
 def _factory(text: str) -> str:

@@ -24,7 +24,7 @@ from mkscale.config.schema import (
 )
 from mkscale.config.study import SiteName
 from mkscale.config.sweeps import Axes
-from mkscale.config.yaml_file import read_yaml_tree
+from mkscale.config.yaml_file import param_value, read_yaml_tree
 from mkscale.errors import InputError
 
 PLACEHOLDERS = ("nodes", "cores", "gpus", "memory_mb", "memory_mb_per_core")
@@ -179,10 +179,15 @@ def site_as_typed(path: Path) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def _as_text(node: yaml.Node) -> Any:
+def _as_text(node: yaml.Node, *, is_param: bool = False) -> Any:
     """YAML's own types would turn the account 0123 into 83, and the queue `on` into True."""
     if isinstance(node, yaml.MappingNode):
-        return {str(key.value): _as_text(value) for key, value in node.value}
+        return {
+            str(key.value): _as_text(value, is_param=is_param or key.value == "params")
+            for key, value in node.value
+        }
     if isinstance(node, yaml.SequenceNode):
-        return [_as_text(item) for item in node.value]
-    return None if node.tag.endswith(":null") or not node.value else node.value
+        return [_as_text(item, is_param=is_param) for item in node.value]
+    if node.tag.endswith(":null"):
+        return None
+    return param_value(node) if is_param else node.value or None

@@ -1,8 +1,11 @@
-"""Faults in a YAML file, which Snakemake reports without a line or not at all."""
+"""What Snakemake does not tell of a YAML file: its faults, and which values are in quotes."""
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,6 +14,7 @@ from mkscale.errors import InputError
 _DEEPEST, _MOST_VALUES = 50, 1_000_000
 _TEXT_KEYS = {"column", "dataset", "key", "name", "results_dir", "site", "source", "table"}
 _NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+_NUMBER_OR_WORD = re.compile(r"-?[\d.]+(e[-+]?\d+)?|true|false|null", re.IGNORECASE)
 
 Keys = tuple[str, ...]
 
@@ -49,9 +53,9 @@ def read_yaml_tree(path: Path, keys: str = "datasets and sweeps") -> yaml.Mappin
     return top
 
 
-def check_config_file(path: Path) -> None:
+def check_config_file(path: Path) -> yaml.MappingNode:
     """Also refuse what YAML would read otherwise than it was typed."""
-    for within, node in _walk(read_yaml_tree(path)):
+    for within, node in _walk(top := read_yaml_tree(path)):
         if node.tag not in _NUMBER_TAGS or within[0] == "user":
             continue
         number = yaml.safe_load(node.value)
@@ -62,6 +66,27 @@ def check_config_file(path: Path) -> None:
                 f"{_place(path, node)}: YAML reads {key}: {node.value} as {number}. "
                 "Put it in quotes, or write the number plainly."
             )
+    return top
+
+
+def param_value(node: yaml.Node) -> Any:
+    """Read a param. Without quotes, it is a number, true, false or null if it looks like one."""
+    text = node.value
+    if not getattr(node, "style", None) and _NUMBER_OR_WORD.fullmatch(text):
+        with suppress(ValueError):
+            value = json.loads(text.lower())
+            # A version such as 1.10 would not survive.
+            if "e" in text.lower() or json.dumps(value) == text:
+                return value
+    return text
+
+
+def scalar_nodes(node: yaml.Node) -> Any:
+    """Return dicts and lists as loading would, but with the nodes themselves as their leaves."""
+    if isinstance(node, yaml.MappingNode):
+        yaml.SafeLoader("").flatten_mapping(node)  # It resolves `<<`.
+        return {str(key.value): scalar_nodes(value) for key, value in node.value}
+    return list(map(scalar_nodes, node.value)) if isinstance(node, yaml.SequenceNode) else node
 
 
 def _walk(node: yaml.Node, within: Keys = ()) -> Iterator[tuple[Keys, yaml.Node]]:
