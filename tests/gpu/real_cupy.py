@@ -10,12 +10,15 @@ from pathlib import Path
 import array_api_compat.cupy
 import cupy
 import cupyx
+import numpy as np
 import pynvml
 import pytest
+from distributed.protocol import dask_deserialize
 
 from mkscale.compute.cuda import kernels
 from mkscale.compute.cuda.fusion import traced
 from mkscale.compute.cuda.launch import Kernel
+from mkscale.compute.cuda.serializing import let_cupy_travel
 from mkscale.compute.fields import Pointwise
 from mkscale.physics import minimize, plain
 from mkscale.physics.conductivity import ohms_law
@@ -66,20 +69,39 @@ def test_a_gpu_is_accepted_with_cuda_from_pip():
     assert in_new_process(code) == "None True\n"
 
 
-@pytest.mark.parametrize(("mended", "expected"), [(False, "error"), (True, "pickle")])
-def test_dask_can_send_a_cupy_array(mended, expected):
+def test_dask_pickles_a_cupy_array_whatever_serialiser_it_has():
     """No array can be allocated without a GPU, so this one pickles as a list."""
-    code = f"""if True:
-        import copyreg, cupy
-        from distributed.protocol import serialize
+    code = """if True:
+        import copyreg, sys, types, cupy
+        from distributed.protocol import dask_serialize, pickle, serialize
         from mkscale.compute.cuda.serializing import let_cupy_travel
         copyreg.pickle(cupy.ndarray, lambda _: (list, ()))
-        if {mended}:
-            let_cupy_travel()
         array = cupy._core.core._ndarray_base.__new__(cupy.ndarray)
-        print(serialize(array, on_error="message")[0]["serializer"])
+        def report():
+            print(serialize(array, on_error="message")[0]["serializer"])
+        report()
+        numba = sys.modules["distributed.protocol.numba"] = types.ModuleType("numba")
+        numba.dask_deserialize_numba_array = None
+        let_cupy_travel()
+        report()
+        print(pickle.loads(pickle.dumps([array, lambda: 0]))[0])
+        print("distributed.protocol.cupy" in sys.modules)
+        import distributed.protocol.cupy
+        print(dask_serialize.dispatch(cupy.ndarray).__module__)
+        let_cupy_travel()
+        report()
     """
-    assert in_new_process(code) == f"{expected}\n"
+    said = ["error", "pickle", "[]", "False", "distributed.protocol.cupy", "pickle"]
+    assert in_new_process(code).split() == said
+
+
+def test_an_array_that_dask_sent_in_its_own_way_arrives_without_numba(monkeypatch):
+    monkeypatch.setattr(cupy, "asarray", np.array)  # There is no GPU to put it on.
+    let_cupy_travel()
+    sent = np.arange(6.0).reshape(2, 3).T
+    header = sent.__array_interface__ | {"strides": sent.strides}
+    receive = dask_deserialize.dispatch(cupy.ndarray)
+    assert receive(header, [memoryview(sent.tobytes("A"))]).tolist() == sent.tolist()
 
 
 def fused_kernels(dims, real):

@@ -1,16 +1,24 @@
-"""Dask's own way to send a CuPy array needs numba or RMM. Without those, it is pickled."""
+"""CuPy arrays travel pickled.
+
+Dask's own way needs RMM or numba.cuda, which may be missing, or crash with a newer driver or NumPy.
+"""
 
 import sys
-from contextlib import suppress
-from functools import cache
-from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 
 def let_cupy_travel() -> None:
-    """For a process that may have to send one. Receiving needs nothing."""
+    """Prepare a process that may have to send a CuPy array. Receiving one needs nothing."""
     if sys.modules.get("distributed"):
-        _make_serializer_optional()
+        from distributed.protocol import dask_deserialize, dask_serialize
+
+        # Dask would import its own way on meeting any of CuPy's types, and may have done so.
+        for dispatch in (dask_serialize, dask_deserialize):
+            dispatch.register_lazy("cupy", _register)
+        if "cupy" in sys.modules:
+            _register()
 
 
 def let_cupy_travel_on(client: Any) -> None:
@@ -20,13 +28,21 @@ def let_cupy_travel_on(client: Any) -> None:
         client.run(let_cupy_travel)
 
 
-@cache
-def _make_serializer_optional() -> None:
+def _register() -> None:
+    import cupy
     from distributed.protocol import dask_deserialize, dask_serialize
 
-    def register() -> None:
-        with suppress(ImportError):
-            import_module("distributed.protocol.cupy")
+    dask_serialize.register(cupy.ndarray, _decline)
+    dask_deserialize.register(cupy.ndarray, _receive)
 
-    for dispatch in (dask_serialize, dask_deserialize):
-        dispatch.register_lazy("cupy", register)
+
+def _decline(array: Any) -> NoReturn:
+    raise NotImplementedError  # Dask then tries its next serialiser, which is pickle.
+
+
+def _receive(header: dict[str, Any], frames: list[Any]) -> Any:
+    """Rebuild an array that an unprepared process has sent in Dask's own way."""
+    import cupy
+
+    layout = {"shape": header["shape"], "dtype": header["typestr"], "strides": header["strides"]}
+    return cupy.asarray(np.ndarray(buffer=frames[0], **layout))
