@@ -16,6 +16,7 @@ from in_process import Study
 from mkscale.files import read_json
 from mkscale.logs import last_error
 from mkscale.measure.credentials import Credentials
+from mkscale.measure.nodes.launch import launched_agents
 from studies import ROOT, needs_linux, site_of, small_study, wait_until
 
 pytestmark = [pytest.mark.usefixtures("folder"), needs_linux]
@@ -107,6 +108,18 @@ def test_nodes_that_do_not_join_are_not_awaited(site, words):
     assert words in log()
     assert "Traceback" not in log()
     assert not RECORD.exists()
+
+
+@pytest.mark.parametrize(("granted", "seen"), [([], "2,3 $x"), (["CUDA_VISIBLE_DEVICES=1"], "1")])
+def test_the_first_nodes_gpus_hold_where_a_launcher_sets_none(monkeypatch, folder, granted, seen):
+    """Like pbsdsh, `env -i` passes on nothing of the job's environment."""
+    (agent := folder / "python").write_text('#!/bin/sh\nprintf %s "$CUDA_VISIBLE_DEVICES" > seen')
+    agent.chmod(0o700)
+    monkeypatch.setattr("sys.executable", str(agent))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3 $x")
+    with launched_agents(["env", "-i", *granted], {}, folder) as launcher:
+        launcher.wait()
+    assert Path("seen").read_text() == seen
 
 
 def test_only_the_user_can_read_the_key():

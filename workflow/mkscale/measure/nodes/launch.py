@@ -20,9 +20,11 @@ from mkscale.study.layout import CACHE
 
 # The launcher or the node has its own value for these.
 _NODE_VARIABLES = re.compile(
-    r"(SLURM|SRUN|PBS|SGE|OMPI|PMI|BASH).*|.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+    r"(SLURM|SRUN|PBS|SGE|OMPI|PMI|BASH).*"
     r"|HOST|HOSTNAME|TMP|TMPDIR|XDG_RUNTIME_DIR|KRB5CCNAME|SHELLOPTS|UID|EUID|PPID"
 )
+# A scheduler that hands out GPUs sets these for each node. Where it does not, a site's setup does.
+_GPU_VARIABLES = re.compile(r".*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 _SECONDS_TO_LEAVE = 20
 
 
@@ -80,10 +82,15 @@ def find_program(name: str, setting: str = "launcher in site.yaml") -> str:
 def _script(folder: Path) -> str:
     """pbsdsh and mpirun start a process with neither the job's environment nor its folder."""
     lines = [
-        f"export {name}={shlex.quote(value)}"
+        _export(name, value)
         for name, value in os.environ.items()
         if name.isascii() and name.isidentifier() and not _NODE_VARIABLES.fullmatch(name)
     ]
     agent = [sys.executable, "-m", "mkscale.measure.nodes.agent", str(folder / "invitation.json")]
     lines.append(f"cd {shlex.quote(str(Path.cwd()))} && exec {shlex.join(agent)}\n")
     return "\n".join(lines)
+
+
+def _export(name: str, value: str) -> str:
+    line = f"export {name}={shlex.quote(value)}"
+    return f'[ "${{{name}+set}}" ] || {line}' if _GPU_VARIABLES.fullmatch(name) else line
