@@ -17,7 +17,13 @@ _LOG_LINES = 15
 _PIPE_INTERVAL_SECONDS = 15
 _BAR_WIDTH = 20
 # The Slurm plugin says these on most clusters, and they call for nothing.
-_HARMLESS = ("MinJobAge", "No SLURM account given", "No account was given", "Unable to guess SLURM")
+_HARMLESS = (
+    "MinJobAge",
+    "No SLURM account given",
+    "No account was given",
+    "No job memory information",  # as with request_memory: false, or --mem-per-gpu
+    "Unable to guess SLURM",
+)
 
 
 class LogHandler(LogHandlerBase):
