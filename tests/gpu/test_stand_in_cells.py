@@ -93,6 +93,21 @@ def test_doctor_reports_the_gpus(folder, stand_in_gpus):
     assert "1: Stand-in, 1 GB, driver 0.0, compute mode default, MPS off" in output
 
 
+def test_the_check_of_a_node_compiles_a_kernel(folder, stand_in_gpus):
+    code = """if True:
+        import cupy, runpy
+        def without_headers(*_):
+            raise RuntimeError('cannot open source file "cuda_fp16.h"')
+        cupy.RawKernel = without_headers
+        runpy.run_module("mkscale.jobs.check_node", run_name="__main__")
+    """
+    command = [sys.executable, "-c", code, "site_gpu", "passed"]
+    done = subprocess.run(command, env=os.environ | stand_in_gpus, capture_output=True, text=True)
+    assert done.stderr.startswith("Error: GPU cells cannot run")
+    assert all(word in done.stderr for word in ("cuda_fp16.h", "CUDA_PATH"))
+    assert not Path("passed").exists()
+
+
 def test_the_gpu_check_needs_only_numpy_scipy_and_cupy(stand_in_gpus, tmp_path):
     """It runs every kernel's own text on the host, against the CPU's answers."""
     needed = {"numpy", "scipy", "array_api_strict", "mkscale"}

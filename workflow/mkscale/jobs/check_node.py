@@ -18,7 +18,7 @@ from mkscale.factory_names import BUILT_IN, make_importable
 from mkscale.measure.nodes.launch import find_program
 from mkscale.study.machine import OPTIONAL_PACKAGES
 
-_PACKAGES = ["cryptography", "dask.array", "distributed", "numpy", "pandas", "psutil"]
+_PACKAGES = ["cryptography.x509", "dask.array", "distributed", "numpy", "pandas", "psutil"]
 _PACKAGES += ["threadpoolctl", "zarr"]
 _OF_OURS = ["llvmlite.binding", "platformdirs", "scipy.fft", "sklearn"]
 
@@ -35,6 +35,17 @@ def import_faults(packages: Iterable[str]) -> Iterator[str]:
                 importlib.import_module(package)
         except Exception as error:  # a binary built for another machine can raise anything
             yield f"{package} ({' '.join(str(error).split())[:200]})"
+
+
+def kernel_fault() -> str | None:
+    """Compile and run a few kernels on the first GPU, and return what went wrong."""
+    from mkscale.compute.cuda.backend import Cuda  # it needs NumPy
+
+    try:
+        with Cuda().working():
+            return None
+    except MkscaleError as error:
+        return str(error)
 
 
 def _check(given: argparse.Namespace) -> str:
@@ -58,6 +69,8 @@ def _check(given: argparse.Namespace) -> str:
             f"{where} cannot import {', '.join(faults)}. "
             f"Install what is missing, or change {setting}."
         )
+    if on_gpu and (fault := kernel_fault()):
+        raise MkscaleError(f"GPU cells cannot run with {where}: {fault}")
     if given.engine and kind not in BUILT_IN:
         _try_factory(given.engine)
     models = [gpu["model"] for gpu in granted().devices] if on_gpu else []

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 
 from mkscale.cli.doctor.findings import Finding, Level
 from mkscale.compute.gpus import granted
-from mkscale.jobs.check_node import import_faults, packages_of
+from mkscale.jobs.check_node import import_faults, kernel_fault, packages_of
 from mkscale.study.machine import OPTIONAL_PACKAGES, Machine
 
 _OTHER_PACKAGES = ["h5py", "imagecodecs", "matplotlib", "openpyxl", "snakemake", "tifffile"]
@@ -83,3 +83,5 @@ def gpus() -> Iterator[Finding]:
         size, mps = f"{gpu['memory_bytes'] / 1e9:.0f} GB", "on" if found.mps else "off"
         state = f"driver {gpu['driver']}, compute mode {gpu['compute_mode']}, MPS {mps}"
         yield Finding(Level.OK, "GPU", f"{gpu['id']}: {gpu['model']}, {size}, {state}.")
+    if found.devices and (fault := kernel_fault()):
+        yield Finding(Level.FIX, "GPU", fault)

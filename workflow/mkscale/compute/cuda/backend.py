@@ -76,7 +76,7 @@ class Cuda(Device):
             plans.set_size(_MOST_PLANS)
             _at_work.append(self)
             try:
-                self.try_first("two-point statistics", trial.statistics)
+                self._try_the_gpu()
                 yield
                 cupy.cuda.get_current_stream().synchronize()
             except cupy.cuda.memory.OutOfMemoryError as error:
@@ -89,6 +89,19 @@ class Cuda(Device):
                 plans.set_size(usual)
                 if plans.get_curr_memsize() > _WORK_SHARE / 2 * self._memory()[1]:
                     plans.clear()
+
+    def _try_the_gpu(self) -> None:
+        """Compile and run the first kernels, which is where a faulty installation shows."""
+        try:
+            self.try_first("two-point statistics", trial.statistics)
+        except (MkscaleError, MemoryError):
+            raise
+        except Exception as error:  # CuPy's errors share no class
+            raise MkscaleError(
+                f"CuPy cannot compile or run a kernel ({' '.join(str(error).split())[:300]}). It "
+                "needs CUDA's headers and libraries, of a version that suits the driver: load the "
+                "CUDA Toolkit and set CUDA_PATH, or pip install 'cupy-cuda12x[ctk]'."
+            ) from None
 
     def try_first(self, subject: str, work: Callable[[Device], Sequence[np.ndarray]]) -> None:
         if (key := (_cupy().cuda.runtime.getDevice(), subject)) in _tried:
