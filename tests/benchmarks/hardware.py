@@ -16,7 +16,6 @@ import tempfile
 import time
 from collections import Counter
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -26,10 +25,12 @@ sys.path.insert(0, str(SOURCES))
 from mkscale import __version__  # noqa: E402
 from mkscale.compute import gpus  # noqa: E402
 from mkscale.compute.cores import physical_cores, usable_cores  # noqa: E402
+from mkscale.jobs.check_node import import_faults, packages_of  # noqa: E402
 
 SECONDS = 460  # for all parts
 LEAST_SECONDS = 60  # that each part leaves to each later one
-FOR_TIMING = ["dask", "distributed", "sklearn", "zarr"]
+FOR_TIMING = packages_of("spectral")
+FOR_GPU = ["array_api_compat", "scipy.fft"]
 INTERRUPTED = "It was interrupted."
 
 
@@ -112,8 +113,8 @@ def parts_for(found, options):
     if not found.devices:
         return [cores]
     check = [HERE.parent / "gpu/check.py", f"--size={min(options.size or 25, 25)}"]
-    speed = "Speed on the GPU", [HERE / "gpu_speed.py", *sizes], FOR_TIMING, str
-    return [("GPU against CPU answers", check, [], without_passes), cores, speed]
+    speed = "Speed on the GPU", [HERE / "gpu_speed.py", *sizes], [*FOR_GPU, *FOR_TIMING], str
+    return [("GPU against CPU answers", check, FOR_GPU, without_passes), cores, speed]
 
 
 def main():
@@ -136,8 +137,8 @@ def main():
     for number, (title, command, needed, shorten) in enumerate(parts, 1):
         print(f"\n## {title}\n", flush=True)
         seconds = deadline - time.monotonic() - LEAST_SECONDS * (len(parts) - number)
-        if missing := [name for name in needed if not find_spec(name)]:
-            output, problem = "", f"It needs {', '.join(missing)}. Run `make install` first."
+        if missing := ", ".join(import_faults(dict.fromkeys(needed))):
+            output, problem = "", f"It cannot import {missing}. Run `make install` first."
         else:
             output, problem = run([sys.executable, *command], seconds)
         text += f"\n## {title}\n\n{shorten(output)}"

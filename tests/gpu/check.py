@@ -27,6 +27,7 @@ from mkscale.compute.arrays import is_cupy, to_host  # noqa: E402
 from mkscale.compute.devices import Cuda, Host  # noqa: E402
 from mkscale.compute.packing import Packed, pack  # noqa: E402
 from mkscale.compute.placement import Placement, place  # noqa: E402
+from mkscale.jobs.check_node import import_faults, packages_of  # noqa: E402
 from mkscale.model.components import signed_components  # noqa: E402
 from mkscale.model.decomposition import decompose  # noqa: E402
 from mkscale.model.matrix import FeatureMatrix  # noqa: E402
@@ -137,7 +138,7 @@ def estimators(cupy, x, has_workers):
     found = model.fit(there, cupy.asarray(y)).predict(there)
     yield "PropertyModel", apart(found, expected) if is_cupy(found) else np.inf, TOLERANCE
     is_real = isinstance(there.dtype, np.dtype)  # Dask cannot hold the arrays of a stand-in.
-    if has_workers and is_real and find_spec("distributed") and find_spec("cryptography"):
+    if has_workers and is_real and not any(import_faults(packages_of("spectral"))):
         import dask.array as da
 
         from mkscale.measure.cluster import local_cluster
@@ -173,6 +174,8 @@ def main():
     options = parser.parse_args()
     if (found := gpus.find()).problem:
         sys.exit(f"Nothing was checked: {found.problem}.")
+    if missing := ", ".join(import_faults(["array_api_compat", "scipy.fft"])):
+        sys.exit(f"Nothing was checked: Python cannot import {missing}. Install that.")
     import cupy
 
     print(f"CuPy {cupy.__version__}; {found.devices[0]['model']}", flush=True)

@@ -41,6 +41,18 @@ def test_each_parts_result_survives_the_failure_of_others(hardware, monkeypatch,
     assert not psutil.pid_exists(int(d.split()[0]))
 
 
+@pytest.mark.parametrize("package", ["array_api_compat", "platformdirs", "cryptography.x509"])
+def test_a_missing_package_is_named_before_a_part_starts(hardware, monkeypatch, tmp_path, package):
+    gpu = {"model": "Stand-in", "memory_bytes": 1, "driver": None}
+    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.setattr(hardware.gpus, "granted", lambda: Gpus([gpu]))
+    monkeypatch.setattr(hardware, "run", lambda *_: ("", None))
+    monkeypatch.setattr(sys, "argv", ["", "-o", str(file := tmp_path / "found.md")])
+    with pytest.raises(SystemExit, match="Speed on the GPU"):
+        hardware.main()
+    assert file.read_text().count(f"cannot import {package}") == 2  # of the three parts
+
+
 def test_it_times_every_count_of_workers(tmp_path):
     file = tmp_path / "found.md"
     command = [sys.executable, SCRIPT, "--size=8", "--samples=50", "-o", file]
