@@ -66,7 +66,7 @@ def _slurm_resources(
 
 def is_exclusive(site: Site | None, resources: Mapping[str, Any]) -> bool | None:
     """Say whether a job's resources ask for whole nodes. Without a known scheduler, return None."""
-    if not site or site.scheduler == "unknown":
+    if not site or str(site.scheduler) == "unknown":
         return None
     if site.scheduler == "slurm":  # --exclusive=user still shares nodes among one's own jobs
         return "--exclusive" in str(resources.get("slurm_extra")).split()
