@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from mkscale.cli.main import main
+from mkscale.schedulers.slurm import Slurm
 
 
 @pytest.fixture
@@ -47,13 +49,24 @@ def test_a_missing_package_or_command(doctor, monkeypatch):
         ("qeue: workq", "Did you mean 'queue'"),
         ("select: model=rome", "Unknown resource: model"),
         ("setup: source no/activate", "setup in site.yaml failed at: source no/activate"),
-        ("launcher: nope -n {nodes}", "nope is not on the job's PATH"),
-        ("interface: ib9", "has no interface ib9"),
+        (
+            "launcher: nope -n {nodes}\ninterface: ib9",
+            "nope is not on the job's PATH.*no interface ib9",
+        ),
         ("python: /no/python", "/no/python"),
     ],
 )
 def test_a_fault_of_the_site_is_named(doctor, pbs, site, words):
-    assert words in doctor("--submit", site=site)
+    assert re.search(words, doctor("--submit", site=site))
+
+
+def test_a_flag_that_slurm_cannot_be_sent(doctor, monkeypatch):
+    monkeypatch.setattr(Slurm, "missing_commands", lambda _: None)
+    monkeypatch.setattr(Slurm, "version", lambda _: "none")
+    monkeypatch.setattr(Slurm, "queues", lambda _: [])
+    Path("ours").mkdir()
+    Path("ours/site.yaml").write_text("scheduler: slurm\nname: ours\nflags: --gres=a:1,b:1")
+    assert "SBATCH_GRES" in doctor("--profile", "ours")
 
 
 def test_a_server_that_is_down(doctor, pbs):

@@ -56,12 +56,8 @@ def _check(given: argparse.Namespace) -> str:
         raise MkscaleError(
             f"GPU cells cannot run with {where}: {problem}. Check gpu_queue and setup."
         )
-    if given.launcher:
-        find_program(given.launcher)
-    if given.interface:
-        from mkscale.measure.network import reachable_address  # it needs psutil
-
-        reachable_address(given.interface)
+    if problems := " ".join(_launch_faults(given)):
+        raise MkscaleError(problems)
     packages = [*packages_of("spectral"), "array_api_compat.cupy"] if on_gpu else packages_of(kind)
     if faults := list(import_faults(packages)):
         setting = "its python or conda" if given.engine else "setup or python in site.yaml"
@@ -75,6 +71,22 @@ def _check(given: argparse.Namespace) -> str:
         _try_factory(given.engine)
     models = [gpu["model"] for gpu in granted().devices] if on_gpu else []
     return f"{where} has {' and '.join(['every package', *models])}"
+
+
+def _launch_faults(given: argparse.Namespace) -> Iterator[str]:
+    """Yield each fault, since finding the next one would take another wait in the queue."""
+    if given.launcher:
+        try:
+            find_program(given.launcher)
+        except MkscaleError as error:
+            yield str(error)
+    if given.interface:
+        from mkscale.measure.network import reachable_address  # it needs psutil
+
+        try:
+            reachable_address(given.interface)
+        except MkscaleError as error:
+            yield str(error)
 
 
 def _try_factory(engine: dict[str, Any]) -> None:
