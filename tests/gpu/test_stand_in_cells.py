@@ -15,6 +15,7 @@ from mkscale import PropertyModel, synthesize
 from mkscale.data.store import Store
 from mkscale.files import read_json
 from studies import needs_two_cores, small_study
+from tables import build_tables
 
 GPU = {"device": "gpu", "chunks": 2, "repeats": 2}
 CELL = "local_small_fit_spectral_n60_c2_"
@@ -74,17 +75,22 @@ def test_a_cell_of_response_features_predicts_as_the_cpu_does(folder, stand_in_g
     assert read_json(job.output, "record")["repeats"][0]["peak_gpu_memory_bytes"] > 0
 
 
-def test_a_wrapper_sees_its_worker_end_and_can_fail_the_cell(project, stand_in_gpus):
-    project.environment, cell = stand_in_gpus, f"{CELL}w1_device-gpu_gpus-1"
-    for status in (0, 3):
-        wrapper = f"""sh -c '"$@"; echo ended $? > "$0"; exit {status}' {{report}}.txt"""
-        project.configure(small_study(GPU, gpu_wrapper=wrapper))
-        project.snakemake("results/summary.csv", succeeds=not status)
-        (report,) = (project.results / "cells" / cell).glob("*-0.txt")
-        assert report.read_text() == "ended 0\n"
-        report.unlink()
-        said = project.summary()["reason" if status else "flag"][cell]
-        assert ("ended with the statuses [3]" if status else "timed under sh") in said
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_wrapper_sees_its_worker_end_and_can_fail_the_cell(folder, stand_in_gpus, status):
+    wrapper = f"""sh -c '"$@"; echo ended $? > "$0"; exit {status}' {{report}}.txt"""
+    study = Study(small_study(GPU | {"repeats": 1}, gpu_wrapper=wrapper, trace=False), gpus=1)
+    (job,) = study.cells.values()
+    job.prepare()
+    (log := study.layout.log("run", job.cell.name)).parent.mkdir(parents=True)
+    command = job.command(record=job.output, holdout="holdout.csv")
+    with log.open("w") as output:
+        done = subprocess.run(command, env=os.environ | stand_in_gpus, stderr=output)
+    assert done.returncode == bool(status)
+    (report,) = job.output.parent.glob("*-0.txt")
+    assert report.read_text() == "ended 0\n"
+    build_tables(study)
+    (said,) = pd.read_csv(study.layout.summary)["reason" if status else "flag"]
+    assert ("ended with the statuses [3]" if status else "timed under sh") in said
 
 
 def test_doctor_reports_the_gpus(folder, stand_in_gpus):

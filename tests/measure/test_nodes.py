@@ -129,16 +129,6 @@ def test_only_the_user_can_read_the_key():
             assert path.stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.parametrize("victim", ["leader", "agent"])
-def test_a_kill_leaves_no_process_and_no_record(victim):
-    with cell(TWO_NODES | ENDLESS) as run:
-        wait_until(lambda: "Warm-up" in log())
-        agents = [p for p in processes() if "mkscale.measure.nodes.agent" in p.cmdline()]
-        os.kill(run.pid if victim == "leader" else agents[0].pid, signal.SIGKILL)
-        assert run.wait(120) != 0
-    assert not RECORD.exists()
-
-
 def answer_of(address, context=None):
     """What a port says to an HTTP request, or to a TLS caller that waits."""
     with (
@@ -151,24 +141,24 @@ def answer_of(address, context=None):
     return b""
 
 
-@pytest.mark.parametrize("sweep", [{}, TWO_NODES], ids=["one node", "two nodes"])
-def test_every_port_is_dasks_own_and_wants_the_credentials(sweep):
+@pytest.mark.parametrize(
+    ("sweep", "victim"), [({}, "leader"), (TWO_NODES, "leader"), (TWO_NODES, "agent")]
+)
+def test_every_port_wants_the_credentials_and_a_kill_leaves_no_process_or_record(sweep, victim):
     stranger, anonymous = Credentials.new().context(server=False), ssl.create_default_context()
     for context in (stranger, anonymous):
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    with cell(sweep | ENDLESS):
+    with cell(sweep | ENDLESS) as run:
         wait_until(lambda: "Warm-up" in log())
         assert [address.ip for address in ports()] == ["127.0.0.1"] * (1 + sweep.get("workers", 1))
         for address in ports():
             assert not answer_of(address).startswith(b"HTTP")
             # Dask greets any caller that it lets in.
             assert answer_of(address, stranger) == answer_of(address, anonymous) == b""
-
-
-def test_tls_can_be_turned_off():
-    record = record_of(TWO_NODES, tls=False)
-    assert record["tls"] is False
-    assert all(worker["address"].startswith("tcp://") for worker in record["workers"])
+        agents = [p for p in processes() if "mkscale.measure.nodes.agent" in p.cmdline()]
+        os.kill(run.pid if victim == "leader" else agents[0].pid, signal.SIGKILL)
+        assert run.wait(120) != 0
+    assert not RECORD.exists()
 
 
 def test_the_dashboard_port_opens_on_request():
@@ -179,7 +169,7 @@ def test_the_dashboard_port_opens_on_request():
         assert build_opener(ProxyHandler({})).open(f"{address}/health").status == 200
 
 
-def test_a_users_factory_runs_on_both_nodes():
+def test_a_users_factory_runs_on_both_nodes_and_tls_can_be_turned_off():
     Path("lab").mkdir()
     Path("lab/mine.py").write_text(
         "def fraction(block): return block.mean((1, 2))\n"
@@ -188,7 +178,9 @@ def test_a_users_factory_runs_on_both_nodes():
         "    def predict(self, x): return x.map_blocks(fraction, drop_axis=(1, 2), dtype=float)\n"
     )
     engines = {"mine": {"factory": "lab/mine.py:Mean"}}
-    record = record_of(TWO_NODES | {"engine": "mine"}, engines=engines)
+    record = record_of(TWO_NODES | {"engine": "mine"}, engines=engines, tls=False)
+    assert record["tls"] is False
+    assert all(worker["address"].startswith("tcp://") for worker in record["workers"])
     (repeat,) = record["repeats"]
     assert (record["hosts"], set(repeat["node_peak_memory_bytes"])) == (2, {"a", "b"})
     assert record["usage"]["node_bytes"] >= max(repeat["node_peak_memory_bytes"].values())
