@@ -17,13 +17,12 @@ from mkscale.data.opening import survey
 from mkscale.data.options import Reading
 from mkscale.data.ordering import some
 from mkscale.data.outside import NoSampleInside, within_specimen
-from mkscale.data.own_outputs import FIGURE
+from mkscale.data.own_outputs import FIGURE, is_model
 from mkscale.data.phases import NotPhases, PhaseMap
 from mkscale.data.sections import in_slices, sections_of
 from mkscale.data.slices import strays
 from mkscale.data.sources import Source
 from mkscale.errors import InputError
-from mkscale.model.model_file import is_model
 from mkscale.progress import with_progress
 
 

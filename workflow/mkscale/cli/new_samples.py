@@ -19,13 +19,13 @@ from mkscale.data.layouts import Expected
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
 from mkscale.data.outside import within_specimen
+from mkscale.data.own_outputs import is_model
 from mkscale.data.phases import PhaseMap, refuse_lossy
 from mkscale.data.sources import Source
 from mkscale.data.structures import lazy_indices
 from mkscale.data.targets import Fractions, holds_arrays
 from mkscale.errors import InputError
 from mkscale.model.accuracy import weakness
-from mkscale.model.model_file import is_model
 from mkscale.model.property_model import PropertyModel, load_model
 from mkscale.model.regression import USUAL_LEVEL, checked_level
 from mkscale.model.voxels import check_voxels

@@ -91,6 +91,11 @@ TRACE_PAGE = Kind("page of a trace", r'initial-scale=1">\n<title>Trace of ')
 CHROME_TRACE = Kind("trace", r'\A{"traceEvents": \[{"ph": "M", "name": "process_name", "pid": 1,')
 
 
+def is_model(path: Path) -> bool:
+    """Return whether a file is meant as a model, even if it is damaged."""
+    return path.suffix == ".model" or MODEL.is_marked(path)
+
+
 def is_own_output(path: Path) -> bool:
     if path.is_dir():
         first = next(chain(path.glob("[!.]*.vti"), path.glob("[0-9]*x*/[!.]*.vti")), None)

@@ -11,7 +11,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from mkscale.data.own_outputs import MODEL
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
 from mkscale.model import model_parts
@@ -69,11 +68,6 @@ def write_model(model: Any, path: Path) -> None:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
-def is_model(path: Path) -> bool:
-    """Whether it is meant as one, even if it is damaged."""
-    return path.suffix == ".model" or MODEL.is_marked(path)
-
-
 def read_model(model: Any, path: Path) -> None:
     """Fill an unfitted model."""
     try:
@@ -100,7 +94,7 @@ def read_model(model: Any, path: Path) -> None:
 def _check_sizes(file: IO[bytes], path: Path) -> None:
     """Check what the arrays claim, since NumPy allocates that before it reads a value."""
     with zipfile.ZipFile(file) as archive:
-        if not MODEL.is_marked(path):
+        if not {"header.npy", "limits.npy"} <= set(archive.namelist()):
             raise InputError(f"{path} is not an mkscale model file. {_REMEDY}")
         unpacked = sum(entry.file_size for entry in archive.infolist())
         if unpacked > path.stat().st_size + _MOST_GROWTH:
