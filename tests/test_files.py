@@ -80,8 +80,6 @@ def test_no_host_clears_the_scratch_of_another(is_alive, monkeypatch):
             process.kill()
             process.wait()
         theirs = names()
-        # The kernel's locks are local to a node on GPFS, so there they are always granted.
-        monkeypatch.setattr("fcntl.flock", lambda *_: None)
         monkeypatch.setattr("socket.gethostname", lambda: "another-node")
         save()
         assert names() == {OUT.name, *theirs}
@@ -167,7 +165,7 @@ def test_a_full_temporary_folder_is_named(folder, monkeypatch):
     Path("scratch").mkdir()
     np.savez_compressed("x.npz", synthesize(9, shape=(8, 8)))
     credentials = Credentials.new()
-    with pytest.raises(InputError, match=r"too large: '.*scratch'"), room_for(100):
+    with pytest.raises(InputError, match=r"too large.*scratch.*TMPDIR"), room_for(100):
         read_structures("x.npz", shape=(8, 8))
     with pytest.raises(OSError, match=r"too large: '.*scratch'"), room_for(100):
         credentials.context(server=True)

@@ -3,8 +3,9 @@
 import errno
 import json
 import os
-import re
 import shutil
+import socket
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,7 +44,7 @@ def lock_at(path: Path) -> "SoftFileLease":
     The kernel's locks hold only within a node on GPFS and on some Lustre mounts. This one is free
     as soon as its holder has died on this host, or after half a minute without a touch.
     """
-    from filelock import SoftFileLease  # Most workers never write, and it is slow to import.
+    from filelock import SoftFileLease  # Most workers never lock, and it is slow to import.
 
     return SoftFileLease(
         path,
@@ -78,19 +79,21 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path, and rename the file or folder made there to `path` on success."""
     with naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        _clear_abandoned(path)
-        folder, lock = _scratch(path, os.urandom(4).hex())
-        with lock_at(lock):
-            try:
-                folder.mkdir()
-                yield folder / path.name
-                _move(folder / path.name, path)
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
+        prefix = f".partial-{_host()}-"
+        _clear_abandoned(path.parent, prefix)
+        scratch = path.with_name(f"{prefix}{os.getpid()}-{os.urandom(4).hex()}")
+        try:
+            scratch.mkdir()
+            yield scratch / path.name
+            _move(scratch / path.name, path)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _scratch(path: Path, token: str) -> list[Path]:
-    return [path.with_name(f".partial-{token}.{part}-{path.name}") for part in ("new", "lock")]
+def _host() -> str:
+    """Return a short name for where process ids mean the same: this host, or its container."""
+    namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
+    return f"{zlib.crc32(f'{socket.gethostname()} {namespace}'.encode()):08x}"
 
 
 def _move(partial: Path, path: Path) -> None:
@@ -107,14 +110,14 @@ def _move(partial: Path, path: Path) -> None:
             path.rename(partial.with_name(os.urandom(4).hex()))
 
 
-def _clear_abandoned(path: Path) -> None:
-    """Remove what killed saves to `path` left on this host. Another host's may still be in use."""
-    pattern = re.compile(rf"\.partial-(\w+)\.lock-{re.escape(path.name)}")
-    names = os.listdir(path.parent) if os.access(path.parent, os.R_OK) else []  # noqa: PTH208
-    for found in filter(None, map(pattern.fullmatch, names)):
-        folder, lock = _scratch(path, found[1])
-        with suppress(OSError), lock_at(lock).acquire(blocking=False):
-            shutil.rmtree(folder)
+def _clear_abandoned(folder: Path, prefix: str) -> None:
+    """Remove what killed saves on this host left. Another host's scratch may still be in use."""
+    for scratch in folder.glob(f"{prefix}*"):
+        with suppress(PermissionError, ValueError):
+            try:
+                os.kill(int(scratch.name.split("-")[2]), 0)
+            except ProcessLookupError:
+                shutil.rmtree(scratch, ignore_errors=True)
 
 
 def overlaps(one: Path, other: Path) -> bool:
