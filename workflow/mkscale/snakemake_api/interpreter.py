@@ -4,6 +4,8 @@ import shlex
 from functools import cache
 from pathlib import Path
 
+import filelock
+
 from mkscale.files import replacing
 from mkscale.study.code import PACKAGE
 from mkscale.study.hashing import digest
@@ -26,9 +28,14 @@ def python_command(python: str | None, layout: Layout) -> str:
 
 @cache
 def _import_folder() -> Path:
-    """A folder that holds this package alone: site-packages would shadow conda's libraries."""
-    folder = (CACHE / "import" / digest(str(PACKAGE))).absolute()
-    if not (folder / "mkscale").is_symlink():
-        with replacing(folder / "mkscale") as link:  # `scp -r` leaves a stale copy in its place
-            link.symlink_to(PACKAGE)
+    """Return a folder of links to mkscale and its locks, which a job's own Python may lack.
+
+    All of site-packages would shadow that Python's libraries.
+    """
+    packages = [PACKAGE, Path(filelock.__file__).parent]
+    folder = (CACHE / "import" / digest(str(packages))).absolute()
+    for package in packages:
+        if not (folder / package.name).is_symlink():  # `scp -r` leaves a stale copy in its place.
+            with replacing(folder / package.name) as link:
+                link.symlink_to(package)
     return folder
