@@ -176,6 +176,13 @@ def test_numbers_are_read_as_their_table_writes_them(mkscale, text):
     assert found == [[500, 4, 2, 10.5], [8000, 4, 2, 20.25]]
 
 
+def test_a_million_shows_which_mark_groups_thousands(mkscale):
+    rows = "500,4,2,10\n8.000,4,2,20\n1.000.000,4,2,30"
+    Path("t.csv").write_text(f"samples,chunks,workers,seconds\n{rows}\n")
+    cells = mkscale("compare t.csv t.csv --json")["cells"]
+    assert [cell["samples"] for cell in cells] == [500, 8000, 10**6]
+
+
 def test_a_count_with_two_readings_is_refused(mkscale):
     Path("t.csv").write_text("samples;chunks;workers;seconds\n8.000;4;2;10\n")
     assert "line 2: the '.' in '8.000' could mark" in mkscale("compare t.csv t.csv", 2)

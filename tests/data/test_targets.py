@@ -29,11 +29,13 @@ def test_tables_as_people_save_them(tmp_path, content):
     ]
 
 
+@pytest.mark.parametrize("places", [0, 2, 3])
 @pytest.mark.parametrize("thousands", [",", ".", " ", "'", "\N{NO-BREAK SPACE}"])
-def test_numbers_in_thousands_are_read_back(tmp_path, thousands):
+def test_numbers_in_thousands_are_read_back(tmp_path, thousands, places):
     rng, decimal = np.random.default_rng(0), "," if thousands == "." else "."
-    values = np.round(rng.choice([-1, 1], 200) * 10 ** rng.uniform(-1, 9, 200), 3)
-    texts = [f"{v:,.3f}".translate({ord(","): thousands, ord("."): decimal}) for v in values]
+    values = np.round(rng.choice([-1, 1], 200) * 10 ** rng.uniform(-1, 9, 200), places)
+    marks = {ord(","): thousands, ord("."): decimal}
+    texts = [f"{value:,.{places}f}".translate(marks) for value in values]
     (tmp_path / "t.csv").write_text("\n".join(["note;modulus", *map("x;{}".format, texts)]))
     found = read_targets(tmp_path / "t.csv", "modulus", Samples.numbered(200)).values
     np.testing.assert_array_equal(found, values)
@@ -52,6 +54,7 @@ def test_numbers_in_thousands_are_read_back(tmp_path, thousands):
         ('id,modulus\n0,"1,500"\n1,2\n', "decimals or thousands"),
         ('modulus\n"1,500"\n2\n', "decimals or thousands"),
         ("id;modulus\n0;1.500\n1;2,5\n", "decimals or thousands"),
+        ("a;modulus\n1.500.000;950\n1;1.200\n", "decimals or thousands"),
         ("modulus\n1\n", "1 rows.*2 samples"),
         ("a;modulus\n2,5;950\n1;1.200\n", "decimals or thousands"),
         ("id,stress\n0,1\n1,2\n", "no column 'modulus'.*id, stress"),

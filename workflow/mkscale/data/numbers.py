@@ -20,7 +20,8 @@ _GROUPED = re.compile(
 
 def number_in(text: str) -> float:
     """Read a number with a decimal point or comma. Anything else, or infinity, gives NaN."""
-    plain = _ungrouped(text).replace(",", ".")
+    (plain,), _ = _ungrouped([text])
+    plain = plain.replace(",", ".")
     return float(plain) if _NUMBER.fullmatch(plain) and math.isfinite(float(plain)) else math.nan
 
 
@@ -34,19 +35,20 @@ def in_plain_form(
 ) -> list[str]:
     """Rewrite the cells of a column, or the lines of a grid, with decimal points and no grouping.
 
-    The mark in 1,500 or 2.000 is for decimals if the other numbers use it so: those in `texts`,
-    or else the cells `beside` them. If they use the other mark, `counts` are in thousands. If they
-    use none, a point is for decimals, and between `semicolons` a comma too. All else is refused,
-    with the `place` of that text.
+    The mark in 1,500 or 2.000 is for thousands if other `texts` are grouped with it. It is for
+    decimals if the other numbers use it so: those in `texts`, or else the cells `beside` them. If
+    they use the other mark, `counts` are in thousands. If they use none, a point is for decimals,
+    and between `semicolons` a comma too. All else is refused, with the `place` of that text.
     """
-    texts = list(map(_ungrouped, texts))
+    texts, grouping = _ungrouped(texts)
     marks = {mark for mark in ",." if any(mark in text for text in texts)}
-    others = list(map(_ungrouped, beside)) if marks else []
-    if marks <= {"."} and not others:
+    others, grouping_beside = _ungrouped(beside if marks else [])
+    if marks <= {"."} and not (others or grouping):
         return texts  # Most grids are so, and may be huge.
-    if len(shown := _decimal_marks(texts) or _decimal_marks(others)) == 1:
+    own = _decimal_marks(texts, grouping)
+    if len(shown := own or _decimal_marks(others, grouping_beside)) == 1:
         decimal = shown
-    elif len(marks) > 1 or (semicolons and counts and any(map(str.isdigit, others))):
+    elif own or len(marks) > 1 or (semicolons and counts and any(map(str.isdigit, others))):
         decimal = set()  # Beside plain whole numbers, 8.000 may well be a count of thousands.
     else:
         decimal = {",", "."} if semicolons else {"."}
@@ -54,7 +56,7 @@ def in_plain_form(
         for found in _DOUBTFUL.finditer(text):
             if found[1] in decimal:
                 continue
-            if not (counts and decimal):
+            if not (decimal and (counts or grouping)):
                 raise InputError(
                     f"{place(index)}: the {found[1]!r} in {found[0]!r} could mark decimals or "
                     "thousands. Write decimal points, and no other separator."
@@ -63,12 +65,19 @@ def in_plain_form(
     return [text.replace(",", ".") for text in texts]
 
 
-def _ungrouped(text: str) -> str:
-    return _GROUPED.sub(
-        lambda found: found[0].replace(found[1], ""), text.replace("\N{MINUS SIGN}", "-")
-    )
+def _ungrouped(texts: Iterable[str]) -> tuple[list[str], set[str]]:
+    """Remove the marks that can only group thousands, and return which of , and . did so."""
+    grouping = set()
+
+    def without_mark(found: re.Match[str]) -> str:
+        grouping.add(found[1])
+        return found[0].replace(found[1], "")
+
+    plain = [_GROUPED.sub(without_mark, text.replace("\N{MINUS SIGN}", "-")) for text in texts]
+    return plain, grouping & {",", "."}
 
 
-def _decimal_marks(texts: Iterable[str]) -> set[str]:
-    """The marks in the numbers that can be read in only one way."""
-    return {mark for text in texts for mark in _DECIMAL.findall(_DOUBTFUL.sub("", text))}
+def _decimal_marks(texts: Iterable[str], grouping: set[str]) -> set[str]:
+    """Return the decimal marks of the numbers that can be read in only one way."""
+    seen = {mark for text in texts for mark in _DECIMAL.findall(_DOUBTFUL.sub("", text))}
+    return seen | {"," if mark == "." else "." for mark in grouping}

@@ -4,7 +4,6 @@ import math
 import warnings
 from dataclasses import dataclass
 
-from mkscale.data.numbers import number_in
 from mkscale.data.tables import WORKBOOK_SUFFIXES, Row, Table, folded
 from mkscale.errors import InputError
 
@@ -29,11 +28,12 @@ def did_not_converge(table: Table, row: Row) -> bool:
     return table.is_of_labels and row[table.position("converged")].lower() == "false"
 
 
-def target_in(table: Table, row: Row, column: str, gaps: Gaps) -> float:
+def target_in(table: Table, row: Row, column: str, gaps: Gaps, value: float) -> float:
+    """Return the `value` that was read from a cell, or explain why it is no target."""
     if (gaps.unconverged or gaps.unlabelled) and did_not_converge(table, row):
         return math.nan
     path, text = table.path, row[table.position(column)]
-    if math.isnan(value := number_in(text)):
+    if math.isnan(value):
         found = f"holds {text!r}" if text else "is empty"
         if not text and path.suffix.lower() in WORKBOOK_SUFFIXES:
             found += ", or a formula with no saved result"

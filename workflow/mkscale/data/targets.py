@@ -196,8 +196,11 @@ def _from_array(
 
 
 def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: Gaps) -> _Found:
-    for column in columns:
-        table.numbers(table.position(column))
+    plain = [table.numbers(table.position(column)) for column in columns]
+    numbers = {
+        row.place: list(map(number_in, texts))
+        for row, *texts in zip(table.rows, *plain, strict=True)
+    }
     rows, paired_by = _rows_by_sample(table, columns, samples, gaps)
     if missing := [samples.names[index] for index in samples.indices if index not in rows]:
         gaps.admit(
@@ -208,7 +211,10 @@ def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: Ga
     paired = list(map(rows.get, samples.indices))
     for place, row in enumerate(paired):
         if row:
-            values[place] = [target_in(table, row, column, gaps) for column in columns]
+            values[place] = [
+                target_in(table, row, column, gaps, number)
+                for column, number in zip(columns, numbers[row.place], strict=True)
+            ]
             unconverged[place] = did_not_converge(table, row)
     fractions = Fractions(table, paired) if table.is_of_labels else None
     return _Found(values, paired_by, unconverged, fractions)
@@ -221,7 +227,8 @@ def _rows_by_sample(
     targets, kept = list(map(table.position, columns)), samples.indices
     for row in table.rows[:1] if len(table.rows) not in (len(samples.names), len(kept)) else []:
         for column in columns:  # A row of units is best named before it upsets the count.
-            target_in(table, row, column, Gaps(unlabelled=True))
+            value = number_in(row[table.position(column)])
+            target_in(table, row, column, Gaps(unlabelled=True), value)
     if len(table.rows) == len(samples.names):
         return paired_rows(table, samples.names, targets, samples.is_stack)
     if len(table.rows) == len(kept) and not table.is_of_labels:
