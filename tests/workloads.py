@@ -84,16 +84,29 @@ def newcomers(link):
                 os._exit(0)
         time.sleep(1)
 
-    block = b"x" * 200_000_000
+    def child():
+        subprocess.run([sys.executable, "-c", BRIEF])
+
+    def writing_fork():
+        if not (pid := os.fork()):
+            time.sleep(1)
+            block[::4096] = bytes(len(block[::4096]))
+            time.sleep(2)
+            os._exit(0)
+        return pid
+
+    block = bytearray(b"x") * 200_000_000
     works = {
         "idle": lambda: None,
-        "child": lambda: subprocess.run([sys.executable, "-c", BRIEF]),
+        "child": child,
         "daemon": daemon,
         "forks": forks,
+        "child after forks": lambda: (forks(), child()),
         "many programs": lambda: [subprocess.run("true") for _ in range(300)],
     }
-    link.finish({name: _peak_of(link, work) for name, work in works.items()})
-    del block
+    peaks = {name: _peak_of(link, work) for name, work in works.items()}
+    pid = writing_fork()
+    link.finish(peaks | {"earlier fork": _peak_of(link, lambda: os.waitpid(pid, 0))})
 
 
 def greedy_child_of_worker(link):

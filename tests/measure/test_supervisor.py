@@ -45,6 +45,7 @@ def test_processes_that_start_during_the_work_count_but_no_page_counts_twice():
     peaks = supervise(workloads.newcomers).result
     idle = peaks.pop("idle")
     expected = {"child": 200, "daemon": 200, "forks": 0, "many programs": 0}
+    expected |= {"child after forks": 200, "earlier fork": 200}
     assert {name: peak - idle for name, peak in peaks.items()} == pytest.approx(expected, abs=40)
 
 

@@ -13,7 +13,9 @@ import psutil
 
 _HIGH_WATER = re.compile(rb"VmHWM:\s*(\d+) kB")
 _SHARING_TIME = 0.05  # the share of the time that may go to finding shared pages
+_MUCH_SHARING = 32 * 2**20  # Shared pages are read at once if they may have changed by so much.
 _SET_CHILD_SUBREAPER = 36
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 def adopt_orphans() -> None:
@@ -54,40 +56,57 @@ class PeakMemory:
 
     Each `sample` reads and resets the kernel's high-water marks, so no spike is too short to be
     seen. Finding the pages that a process shares takes 10 to 30 ms and stalls it. So that is done
-    at the start, and then only for newcomers and their parents, whose pages a fork shares.
+    at the start, and then only for forks, newcomers and their parents.
     """
 
     def __init__(self, root: int, apart: Collection[int] = ()) -> None:
         self.tree = ProcessTree(root, apart)
         self._shared = {pid: _shared_bytes(one) for pid, one in self.tree.processes.items()}
-        self._sharing, self._due = set[int](), 0.0
-        self.peak = 0
+        forks = list(filter(_is_fork, self.tree.parents))
+        self._sharing = {*forks, *(self.tree.parents[pid] for pid in forks)}
+        self._mapped: dict[int, int] = {}  # when the shared pages were last read
+        self.peak, self._due = 0, 0.0
         self.sample()
         self.peak = 0  # that sample held the marks from before
 
     def sample(self) -> None:
-        earlier, before = set(self.tree.processes), dict(self._shared)
+        # Between vfork and exec a child seems to hold all that its parent does. So a newcomer
+        # waits for its second sample, when its mark still shows its past.
+        earlier = set(self.tree.processes)
         self.tree.update()
         processes = self.tree.processes
-        if (start := time.monotonic()) >= self._due:
-            # Between vfork and exec a child seems to hold all that its parent does. So a
-            # newcomer waits for its second sample, when its mark still shows its past.
-            for pid in earlier - self._shared.keys():
-                self._sharing |= {pid, self.tree.parents[pid]}
-            self._sharing &= processes.keys()
-            self._shared = {
-                pid: _shared_bytes(process) if pid in self._sharing else self._shared[pid]
-                for pid, process in processes.items()
-                if pid in self._sharing or pid in self._shared
-            }
-            self._due = start + (time.monotonic() - start) / _SHARING_TIME
-        self._highs = {pid: _recent_high(processes[pid]) for pid in self._shared.keys() & processes}
+        self._highs = {pid: _recent_high(processes[pid]) for pid in earlier & processes.keys()}
+        for pid in self._highs.keys() - self._shared.keys():
+            self._sharing |= {pid, self.tree.parents[pid]}
+            self._shared[pid] = self._highs[pid] if _is_fork(pid) else 0
+            if self._shared[pid] > _MUCH_SHARING:
+                self._due = 0.0
+        before = self._shared
+        if time.monotonic() >= self._due or any(map(self._shares_otherwise, self._sharing)):
+            self._read_sharing()
         # A mark may be from before the sharing ended.
         self._own = {
-            pid: max(0, high - max(self._shared[pid], before.get(pid, 0)))
+            pid: max(0, high - max(self._shared[pid], before[pid]))
             for pid, high in self._highs.items()
         }
         self.peak = max(self.peak, sum(self._own.values()))
+
+    def _shares_otherwise(self, pid: int) -> bool:
+        """Return whether a process has ended that shared much, or has mapped much more."""
+        if not self._highs.get(pid):
+            return self._shared.get(pid, 0) > _MUCH_SHARING
+        return _mapped_bytes(self.tree.processes[pid]) > self._mapped.get(pid, 0) + _MUCH_SHARING
+
+    def _read_sharing(self) -> None:
+        start, processes = time.monotonic(), self.tree.processes
+        self._sharing = {
+            pid for pid in self._sharing & self._highs.keys() if _lives(processes[pid])
+        }
+        self._mapped = {pid: _mapped_bytes(processes[pid]) for pid in self._sharing}
+        # One that is ending keeps its size, so that all are read again once its pages are free.
+        read = {pid: size for pid in self._sharing if (size := _shared_bytes(processes[pid]))}
+        self._shared = {pid: self._shared[pid] for pid in self._highs} | read
+        self._due = start + (time.monotonic() - start) / _SHARING_TIME
 
     def held_by(self, pid: int) -> int:
         """Return the most that a process and its descendants held in the last sample's time.
@@ -119,10 +138,34 @@ def _read_and_reset_mark(pid: int) -> int | None:
     return int(mark[1]) * 1024 if mark else None
 
 
+def _lives(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
+
+
+def _is_fork(pid: int) -> bool:
+    try:
+        flags = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[6]
+    except (OSError, IndexError):
+        return False
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
+def _mapped_bytes(process: psutil.Process) -> int:
+    """Return the resident size of a process's files and shared memory, which is quick to read."""
+    try:
+        return int(getattr(process.memory_info(), "shared", 0))
+    except psutil.Error:
+        return 0
+
+
 def _shared_bytes(process: psutil.Process) -> int:
     """How far the resident size exceeds the process's fair share of its pages."""
     try:
         memory = process.memory_full_info()
     except psutil.Error:
         return 0
-    return int(memory.rss - getattr(memory, "pss", memory.rss))
+    # The two are read in turn, and it may have ended in between.
+    return max(0, int(memory.rss - getattr(memory, "pss", memory.rss)))
