@@ -158,6 +158,21 @@ def test_a_second_label_command_is_refused_even_from_another_node(monkeypatch):
     np.testing.assert_allclose(pd.read_csv("labels.csv")["k11"], Y, 1e-6)
 
 
+def test_a_label_command_that_lost_its_lock_leaves_the_others_work(monkeypatch):
+    other = f"{COMMANDS['labels.csv']} --conductivity=2,18"
+    mkscale(other)
+    theirs = {path: path.read_bytes() for path in Path().glob("*labels.csv*")}
+    for path in theirs:
+        path.unlink()
+    solved = while_solving(monkeypatch, lambda: [path.write_bytes(theirs[path]) for path in theirs])
+    with pytest.raises(SystemExit, match="took over"):
+        mkscale(COMMANDS["labels.csv"])
+    solved.clear()
+    mkscale(other)
+    assert not solved
+    np.testing.assert_allclose(pd.read_csv("labels.csv")["k11"], 2 * Y, 1e-6)
+
+
 def test_an_edit_during_a_run_loses_neither_the_edit_nor_the_labels(monkeypatch):
     mkscale(f"{COMMANDS['labels.csv']} --samples 5")
     edited = (table := Path("labels.csv")).read_text() + "a note\n"

@@ -2,9 +2,12 @@
 
 import errno
 import json
+import math
 import os
 import shutil
 import socket
+import sys
+import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -57,9 +60,13 @@ def lock_at(path: Path) -> "SoftFileLease":
 @contextmanager
 def unless_in_use(path: Path) -> Iterator[bool]:
     """Take the lock at `path` and yield True, or yield False once its holder shows life."""
-    touches = set()
+    touches, patience = set(), time.monotonic() + 3 * _HEARTBEAT_SECONDS
 
     def is_touched() -> bool:
+        nonlocal patience
+        if time.monotonic() > patience:
+            print(f"Waiting up to {_LEASE_SECONDS} s for the holder of {path}.", file=sys.stderr)
+            patience = math.inf
         # Opening it makes NFS ask the server for the time.
         with suppress(FileNotFoundError), path.open("rb") as file:
             touches.add(os.fstat(file.fileno()).st_mtime_ns)
@@ -97,7 +104,7 @@ def _host() -> str:
 
 
 def _move(partial: Path, path: Path) -> None:
-    """A folder cannot overwrite, so what is in its way is moved aside, as often as it appears."""
+    """Rename `partial` to `path`. A folder replaces nothing, so what is there is moved aside."""
     in_the_way = errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EISDIR
     while True:
         try:

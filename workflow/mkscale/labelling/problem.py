@@ -39,7 +39,7 @@ class Problem(ABC):
         return self.solver.tol
 
     def need_finer_tol(self, results: np.ndarray) -> np.ndarray:
-        """Tell which results are of samples that are solved again, for a derived column's sake."""
+        """Return which results have a derived column that needs a tighter solve to meet `tol`."""
         return np.zeros(len(results), bool)
 
     @abstractmethod

@@ -25,7 +25,8 @@ from mkscale.quantities import VOIGT, modulus
 
 _USUAL_GROWTH = 8  # It is 4.5 for a Poisson ratio of 0.3, so most samples are solved only once.
 _FINEST_TOL = 1e-12  # Rounding allows little more.
-_LARGEST_STEP = 1000  # A strain that seems very soft may prove free, which needs no more digits.
+# `tol` shrinks by at most this factor at a time, since a very small modulus may prove to be 0.
+_LARGEST_STEP = 1000
 _NEGLIGIBLE = 1e-6  # With voids, a strain that is so much softer than the phases' shear is free.
 
 

@@ -97,6 +97,11 @@ class LabelTable:
 
     def save(self) -> None:
         """Save the results, and the table unless that would undo an edit."""
+        if self.was_edited and checksum(self.path) in LABELS.checksums(self.path):
+            raise InputError(
+                f"Another mkscale label took over {self.path} while this one was suspended. "
+                "Name another output."
+            )
         table = self.quantities() + 0.0  # This turns -0.0 into 0.0.
         table.insert(0, "sample", list(map(printable, self.names)))
         for phase, fractions in enumerate(self.inventory.fractions.T):
