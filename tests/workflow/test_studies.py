@@ -91,10 +91,11 @@ def test_labelling_resumes(project):
 def test_a_first_run_overwrites_no_file_of_the_users(tmp_path):
     project = Project.new(tmp_path)
     project.configure(small_study())
-    project.results.mkdir()
+    (scans := project.results / "datasets").mkdir(parents=True)
     (own := project.results / "summary.csv").write_text("mine")
-    assert "summary.csv exists" in project.snakemake(succeeds=False)
-    assert (list(project.results.iterdir()), own.read_text()) == ([own], "mine")
+    said = project.snakemake("results/datasets/small/targets.json", succeeds=False)
+    assert "summary.csv exists" in said
+    assert (set(project.results.iterdir()), own.read_text()) == ({scans, own}, "mine")
 
 
 def test_a_wrong_config_is_refused_before_any_job(tmp_path):

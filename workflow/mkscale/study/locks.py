@@ -16,8 +16,9 @@ def claim_results(layout: Layout, outputs: Iterable[Path]) -> bool:
 
     Returns whether it is the only run. Snakemake's own locks keep apart the runs of one folder.
     """
-    if not any((layout.root / name).exists() for name in ("stamps", "cells", "datasets")):
-        for output in filter(Path.exists, outputs):
+    signs = ("stamps", "cells/*/record.json", "datasets/*/structures.zarr")
+    if not any(any(layout.root.glob(sign)) for sign in signs):
+        for output in filter(Path.exists, [*outputs, *layout.tables, layout.report]):
             raise InputError(
                 f"{output} exists, though no study has run in {layout.root}, and would be "
                 "overwritten. Move it, or give this study another results_dir."
