@@ -76,6 +76,15 @@ def test_the_site_serves_every_rule_and_an_override_hides_no_default(fresh):
     assert asked["mine"]["cores"] == "3"
 
 
+@pytest.mark.parametrize(
+    ("flag", "expected"), [("--mem-per-cpu=3000", "mem_mb_per_cpu"), ("--mem=3000", "mem_mb")]
+)
+def test_a_default_account_leaves_a_rule_the_sites_memory(fresh, flag, expected):
+    fresh.set_site("slurm", flags=flag)
+    asked = requests(fresh, "all", "mine", *SLURM, "--default-resources", "slurm_account=x")
+    assert asked["mine"][expected] == "3000"
+
+
 def test_a_default_that_the_site_hides_is_not_dropped_in_silence(fresh):
     fresh.set_site("slurm", account="ours", flags="--comment=x")
     requests(fresh, *SLURM, "--default-resources", "slurm_account=x", "--resources", "gpu=1")

@@ -168,7 +168,9 @@ def set_resource(rule: Any, name: str, value: object) -> None:
 
 
 def has_resource(rule: Any, name: str) -> bool:
-    return name in rule.resources
+    """Return whether the user gave it, unlike the formulas that --default-resources adds."""
+    default = rule.workflow.resource_settings._parsed_default_resources.get(name)
+    return name in rule.resources and not (default.raw is None and rule.resources[name] == default)
 
 
 def default_resource(workflow: Any, name: str, wildcards: Any, **known: Any) -> Any:

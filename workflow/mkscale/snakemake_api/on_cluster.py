@@ -77,7 +77,7 @@ def _serve_rule(workflow: Any, rule: Any, site: Site) -> None:
     named = {"slurm_account": site.account, "slurm_partition": site.queue_for(gpus)}
     flags = as_resources(filled_in(site.flags_for(gpus), 1, 1, gpus, 1000), own)
     for name, value in (named | flags).items():
-        if value and not internals.has_resource(rule, name):
+        if value not in (None, "") and not internals.has_resource(rule, name):
             internals.set_resource(rule, name, value)
 
 
