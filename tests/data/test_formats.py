@@ -283,6 +283,17 @@ def test_a_metaimages_data_file_may_have_a_header_of_its_own(size):
     assert assert_reads("a.mhd", VOLUME[None]).phases == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    "order",
+    ["ElementByteOrderMSB : True", "ElementByteOrderMSB = False\nBinaryDataByteOrderMSB = True"],
+)
+def test_a_metaimages_byte_order_has_two_names(order):
+    Path("a.raw").write_bytes(saving.metaimage_by_hand("a.mhd", VOLUME.astype("i2"), data="a.raw"))
+    header = Path("a.mhd").read_text()
+    Path("a.mhd").write_text(header.replace("BinaryDataByteOrderMSB = True", order))
+    assert assert_reads("a.mhd", VOLUME[None]).phases == [0, 1, 2]
+
+
 def test_nifti_is_scaled_as_its_header_says():
     image = nibabel.Nifti1Image(VOLUME.T, np.eye(4))
     image.header.set_slope_inter(2.5, -1)

@@ -36,8 +36,10 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
     voxel = SimpleITK.Image([1, 1], reader.GetPixelID())
     dtype = SimpleITK.GetArrayFromImage(voxel).dtype
     shape = (*reader.GetSize()[::-1], reader.GetNumberOfComponents())
-    dtype = dtype.newbyteorder(">" if _is_set(header, rb"\w+ByteOrderMSB") else "<")
-    if re.search(rb"BinaryData *= *[Ff0]", header):
+    order = b"BinaryDataByteOrderMSB"
+    order = order if order in header else b"ElementByteOrderMSB"
+    dtype = dtype.newbyteorder(">" if _is_set(header, order) else "<")
+    if re.search(rb"BinaryData *[=:] *[Ff0]", header):
         raise Unsuitable("its data is text. Save it as binary")
     take: Take
     if _is_set(header, b"CompressedData"):
@@ -61,12 +63,12 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
 
 
 def _is_set(header: bytes, field: bytes) -> bool:
-    return bool(re.search(field + rb" *= *[Tt1]", header))
+    return bool(re.search(field + rb" *[=:] *[Tt1]", header))
 
 
 def _placed(binary: Binary, header: bytes) -> Binary:
     """Return the values after HeaderSize bytes, or if that is -1, at the end of their file."""
-    stated = re.search(rb"HeaderSize *= *(-?\d+)", header)
+    stated = re.search(rb"HeaderSize *[=:] *(-?\d+)", header)
     skipped, size = int(stated[1]) if stated else 0, binary.path.stat().st_size
     if skipped < 0:
         skipped = size - (binary.end - binary.offset)
