@@ -55,6 +55,7 @@ def test_numbers_in_thousands_are_read_back(tmp_path, thousands, places):
         ('modulus\n"1,500"\n2\n', "decimals or thousands"),
         ("id;modulus\n0;1.500\n1;2,5\n", "decimals or thousands"),
         ("a;modulus\n1.500.000;950\n1;1.200\n", "decimals or thousands"),
+        ("a;modulus\nx;892\ny;1.743\n", "decimals or thousands"),
         ("modulus\n1\n", "1 rows.*2 samples"),
         ("a;modulus\n2,5;950\n1;1.200\n", "decimals or thousands"),
         ("id,stress\n0,1\n1,2\n", "no column 'modulus'.*id, stress"),

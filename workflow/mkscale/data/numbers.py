@@ -8,6 +8,7 @@ from mkscale.errors import InputError
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _CELL = r"(?<![^\t])[-+]?{}(?![^\t])"  # Tabs part the numbers in a line.
+_WHOLE = re.compile(_CELL.format(r"\d+"))
 _DECIMAL = re.compile(_CELL.format(r"\d*([,.])\d+(?:[eE][+-]?\d+)?"))
 _DOUBTFUL = re.compile(_CELL.format(r"[1-9]\d{0,2}([,.])\d{3}"))  # as 1,500
 # As 1 500, 1,500,000 or 1.500,25, which have only one reading.
@@ -38,20 +39,25 @@ def in_plain_form(
     The mark in 1,500 or 2.000 is for thousands if other `texts` are grouped with it. It is for
     decimals if the other numbers use it so: those in `texts`, or else the cells `beside` them. If
     they use the other mark, `counts` are in thousands. If they use none, a point is for decimals,
-    and between `semicolons` a comma too. All else is refused, with the `place` of that text.
+    and between `semicolons` a comma too, unless whole numbers make that doubtful. All else is
+    refused, with the `place` of that text.
     """
     texts, grouping = _ungrouped(texts)
     marks = {mark for mark in ",." if any(mark in text for text in texts)}
     others, grouping_beside = _ungrouped(beside if marks else [])
-    if marks <= {"."} and not (others or grouping):
+    if not marks or (marks == {"."} and not (others or grouping or semicolons)):
         return texts  # Most grids are so, and may be huge.
     own = _decimal_marks(texts, grouping)
     if len(shown := own or _decimal_marks(others, grouping_beside)) == 1:
         decimal = shown
-    elif own or len(marks) > 1 or (semicolons and counts and any(map(str.isdigit, others))):
-        decimal = set()  # Beside plain whole numbers, 8.000 may well be a count of thousands.
+    elif own or len(marks) > 1:
+        decimal = set()
+    elif not semicolons:
+        decimal = {"."}
     else:
-        decimal = {",", "."} if semicolons else {"."}
+        # Beside plain whole numbers, 8.000 is how a German spreadsheet writes 8000.
+        has_whole = any(map(_WHOLE.search, others if counts else texts))
+        decimal = set() if has_whole and (counts or "." in marks) else marks
     for index, text in enumerate(texts):
         for found in _DOUBTFUL.finditer(text):
             if found[1] in decimal:
