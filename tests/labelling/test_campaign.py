@@ -163,7 +163,8 @@ def test_labels_of_other_data_are_refused():
         run(*fit, "--threshold=60")
     assert not Path("k.model").exists()
     # Neither a spreadsheet's rounding nor the order of the phases makes them other data.
-    pd.read_csv("k.csv").to_csv("k.csv", index=False, float_format="%.3g")
+    tidied = pd.read_csv("k.csv").drop(columns="converged")
+    tidied.to_csv("k.csv", index=False, float_format="%.3g")
     np.save("x.npy", x := (grey <= 50).astype("u1"))
     run(*fit)
     assert "on 12 samples" in run("score", "k.model", "x.npy", "--targets=k.csv")

@@ -74,7 +74,8 @@ class Fractions:
                     f"{self.table.path} holds labels of other data: its 'fraction' columns "
                     f"disagree with {wrong.sum():,} of the {len(own):,} samples, as in "
                     f"{first.place}. Read them with the `threshold` and `phases` that they were "
-                    "labelled with, or label them again."
+                    "labelled with, or label them again. If you have changed those columns, "
+                    "delete them."
                 )
 
 
@@ -216,7 +217,8 @@ def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: Ga
                 for column, number in zip(columns, numbers[row.place], strict=True)
             ]
             unconverged[place] = did_not_converge(table, row)
-    fractions = Fractions(table, paired) if table.is_of_labels else None
+    has_fractions = table.is_of_labels or {"sample", "fraction0", "fraction1"} <= {*table.header}
+    fractions = Fractions(table, paired) if has_fractions else None
     return _Found(values, paired_by, unconverged, fractions)
 
 
