@@ -24,6 +24,7 @@ def trace(given: Namespace) -> int:
     paths: list[Path] = [given.tasks, *filter(None, [given.beside])]
     traces = [read_trace(path) for path in paths]
     inputs = [file for p in paths for file in (p, *(p if p.is_dir() else p.parent).glob("*.csv"))]
+    inputs += [path / "trace.json" for path in paths]
     outputs = [(given.html, TRACE_PAGE), (given.chrome, CHROME_TRACE)]
     check_outputs(outputs, [path for path in inputs if path.is_file()], force=given.force)
     found = measures(traces[0])
