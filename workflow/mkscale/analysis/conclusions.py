@@ -76,10 +76,11 @@ def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None
     other = _rival(model, cells, best)
     found = difference(best, other, fallback := fallback_margin(model, cells))
     ours, theirs = _seconds(best), f"{setting_in_words(other)} ({_seconds(other)})"
+    reason = "" if other["workers"] < best["workers"] else ", so the cheaper is advised"
     evidence = {
         "slower": f"That took {ours}: {found['ratio']:.2f}× as fast as {theirs}.",
         "unknown": f"That took {ours}, against {theirs}.",
-    }.get(found["verdict"], f"That took {ours}: a tie with {theirs}, so the cheaper is advised.")
+    }.get(found["verdict"], f"That took {ours}: a tie with {theirs}{reason}.")
     ties = [tie for tie in advice.ties if any(tie[name] != other[name] for name in tie)]
     also = f" It {'also ' * (found['verdict'] == 'tie')}ties with {wording.listed(ties)}."
     bars = [_time_bar(setting_in_words(cell), cell) for cell in (best, other)]
