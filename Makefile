@@ -19,6 +19,7 @@ NEWEST_PYTHON ?= $(shell for python in $(PYTHON) $(addprefix python3.,12 13 14 1
 	$$python -c 'import sys; print(sys.hexversion, sys.executable)' 2> /dev/null; \
 	done | sort -n | tail -n 1 | cut -d ' ' -f 2-)
 UV = $(or $(wildcard $(BIN)/uv),$(shell command -v uv))
+install_into = $(if $(UV),$(UV) pip install --python $1,$1/bin/pip install --no-compile) --quiet
 NEWEST_TESTS = $(addprefix tests/, \
 	$(patsubst %,data/test_%.py,axes formats geometry maps tiff_pages unwritten) \
 	cli/test_predict_maps.py model/test_model_file.py \
@@ -27,8 +28,7 @@ NEWEST_TESTS = $(addprefix tests/, \
 # Bytecode is written as modules are first used, which is quicker than compiling all or none.
 test-newest: ## the readers, maps, models and one study, on the newest Python and packages
 	"$(NEWEST_PYTHON)" -m venv --clear $(if $(UV),--without-pip) $(VENV)-newest
-	$(if $(UV),$(UV) pip install --python $(VENV)-newest,$(VENV)-newest/bin/pip install --no-compile) \
-		--quiet --editable '.[test,vtk]'
+	$(call install_into,$(VENV)-newest) --editable '.[test,vtk]'
 	PYTHONDONTWRITEBYTECODE= $(VENV)-newest/bin/python -m pytest -p no:cacheprovider \
 		$(NEWEST_TESTS) $(ARGS)
 
@@ -38,9 +38,10 @@ test-slurm: install ## needs root, and the Debian packages in tests/cluster/pack
 # CuPy gets an environment of its own, since the other tests need one without it.
 test-cupy: ## with the real CuPy and 3 GB of CUDA's libraries; it needs no GPU
 	test -x $(VENV)-cupy/bin/pip || $(PYTHON) -m venv $(VENV)-cupy
-	$(VENV)-cupy/bin/python -m pip install --quiet --no-compile --constraint envs/constraints.txt \
+	$(call install_into,$(VENV)-cupy) --constraint envs/constraints.txt \
 		--requirement tests/gpu/requirements.txt
-	$(VENV)-cupy/bin/python -m pytest --noconftest -p no:cacheprovider tests/gpu/real_cupy.py $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(VENV)-cupy/bin/python -m pytest --noconftest -p no:cacheprovider \
+		tests/gpu/real_cupy.py $(ARGS)
 
 lint: $(VENV)/lint-installed
 	$(BIN)/ruff check
