@@ -145,12 +145,16 @@ def _lives(process: psutil.Process) -> bool:
         return False
 
 
+def stat_fields(pid: int) -> list[bytes]:
+    """Return the fields of a process's `stat` file in /proc, from its state on."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
 def _is_fork(pid: int) -> bool:
     try:
-        flags = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[6]
+        return bool(int(stat_fields(pid)[6]) & _FORKED_WITHOUT_EXEC)
     except (OSError, IndexError):
         return False
-    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
 
 
 def _mapped_bytes(process: psutil.Process) -> int:

@@ -5,12 +5,11 @@ import signal
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from mkscale.errors import MkscaleError
 from mkscale.measure.load import CpuSeconds, cpu_seconds
-from mkscale.measure.memory import PeakMemory
+from mkscale.measure.memory import PeakMemory, stat_fields
 from mkscale.measure.network import node_name
 
 TICK_SECONDS = 0.05
@@ -93,7 +92,7 @@ def _status_of(pid: int) -> int | None:
     """Read how a process ended, which Linux shows until its parent has waited for it."""
     with suppress(OSError, IndexError):
         for _ in range(100):  # It loses its memory first.
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            fields = stat_fields(pid)
             if fields[0] == b"Z":
                 return os.waitstatus_to_exitcode(int(fields[49]))
             time.sleep(TICK_SECONDS)
