@@ -135,7 +135,7 @@ def random_runs(rng):
 
 def test_the_page_advises_as_the_command_does_on_random_studies(page):
     rng, answered = np.random.default_rng(0), 0
-    for _ in range(15):
+    for _ in range(25):
         model = ScalingModel(runs := random_runs(rng))
         data = forecast_data(model, runs, Layout(Path("results")))
         for samples in [2000, *(10 ** rng.uniform(0, 6, 3)).astype(int).tolist()]:
@@ -149,7 +149,7 @@ def test_the_page_advises_as_the_command_does_on_random_studies(page):
                 assert (found["slurm"], found["pbs"]) == (wanted.slurm, wanted.pbs)
                 assert (found["cell"]["chunks"], found["wasRun"]) == (wanted.chunks, wanted.was_run)
                 assert found["time"]["high"] == pytest.approx(wanted.seconds_high)
-    assert answered > 42
+    assert answered > 70
 
 
 def test_the_table_filters_shows_intervals_and_diagnoses_and_downloads(page, layout):
