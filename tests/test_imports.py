@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from mkscale.quantities import MATERIAL_KEYS
-from mkscale.study.code import PACKAGE, code_of, imports_of
+from mkscale.study.code import PACKAGE, imports_of
 from mkscale.study.figure_kinds import DRAWERS
 from studies import ROOT, needs_pymks
 
@@ -34,6 +34,19 @@ IMPLIED = {"cloudpickle", "markupsafe", "tornado", "cupyx"}  # each comes with a
 ONLY_ON_GPUS = {"array-api-compat", "cupy", "nvidia-ml-py"}
 
 
+def imported_files(*modules):
+    """The files of these modules of mkscale, and of all that they import from it."""
+    files, waiting = set(), list(modules)
+    while waiting:
+        stem = waiting.pop().replace(".", "/")
+        for file in {f"{stem}.py", f"{stem}/__init__.py"} - files:
+            if (PACKAGE / file).is_file():
+                files.add(file)
+                ours = [name for name in imports_of(file) if name.startswith("mkscale.")]
+                waiting += [name.removeprefix("mkscale.") for name in ours]
+    return files
+
+
 def test_each_package_imports_only_those_below_it():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
     assert packages == {*ALLOWED, "cli", "snakemake_api"}
@@ -46,8 +59,8 @@ def test_each_package_imports_only_those_below_it():
 
 
 def test_analysis_needs_no_schema_and_the_executor_no_study():
-    assert "config/schema.py" not in code_of("cli.advise", "jobs.aggregate")
-    files = code_of("snakemake_api.executor", without=("snakemake_api",))
+    assert "config/schema.py" not in imported_files("cli.advise", "jobs.aggregate")
+    files = imported_files("snakemake_api.executor")
     assert not [file for file in files if file.startswith("study/")]
 
 
@@ -69,7 +82,7 @@ def test_each_jobs_imports_are_in_its_environment_file(name):
     modules = [f"jobs.{path.stem}" for path in (PACKAGE / "jobs").glob("[a-z]*.py")]
     modules += [f"report.{drawer[0]}" for drawer in DRAWERS.values()]
     modules += [*(f"labelling.{name}" for name in MATERIAL_KEYS), "measure.nodes.agent"]
-    files = code_of(
+    files = imported_files(
         *modules, "engines.own", "engines.pymks" if name == "pymks" else "engines.spectral"
     )
     tops = {module.partition(".")[0] for file in files for module in imports_of(file)}

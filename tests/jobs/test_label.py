@@ -99,11 +99,3 @@ def test_a_target_of_the_first_release_keeps_its_settings():
     assert planned.labels("small")[0].recipe.settings == expected
     dumped = planned.config.model_dump()["datasets"]["small"]["target"]
     assert not {"phase", "component"} & set(dumped)
-
-
-def test_no_solver_is_in_the_code_of_another():
-    targets = {"stiffness": {}, "conductivity": {}, "tortuosity": {"phase": 0}}
-    for name, more in targets.items():
-        code = study({"property": name, **more}).labels("small")[0].recipe.code
-        assert [other for other in targets if f"physics/{other}.py" in code] == [name]
-        assert ("physics/periodic.py" in code) == (name != "tortuosity")

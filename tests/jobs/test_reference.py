@@ -3,7 +3,7 @@ import pytest
 
 from mkscale.data.store import Store, write_dataset
 from mkscale.measure.reference import singular_values, volume_fraction_r2
-from mkscale.study.code import code_of
+from mkscale.study.code import imports_of
 from oracles import counted_statistics, dense_pca, random_structures
 
 
@@ -33,6 +33,6 @@ def test_volume_fraction_r2_is_that_of_a_polynomial_fit(store):
 
 
 def test_shares_no_code_with_the_engines():
-    files = code_of("jobs.reference")
-    assert "data/store.py" in files
-    assert not [file for file in files if file.startswith(("model/", "engines/"))]
+    modules = imports_of("measure/reference.py")
+    assert "mkscale.data.store" in modules
+    assert not [name for name in modules if name.startswith(("mkscale.model", "mkscale.engines"))]

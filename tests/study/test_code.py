@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.io import savemat
 
 from in_process import Study
 from mkscale import synthesize
 from mkscale.study import code
-from studies import site_of, small_study
+from studies import small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -63,39 +62,16 @@ def users_of(file, **options):
     return {job for job, files in files_by_job(**options).items() if file in files}
 
 
-def test_a_job_has_only_the_solver_engine_and_device_that_it_uses():
+def test_an_edit_spares_the_jobs_that_cannot_depend_on_it():
     assert users_of("physics/willot.py") == {"label"}
-    assert users_of("model/krylov.py") == users_of("measure/worker_process.py") == {"run_cell"}
-    for unused in ("physics/conductivity.py", "engines/pymks.py", "compute/cuda/backend.py"):
-        assert users_of(unused) == set()
+    assert users_of("physics/willot.py", model={"features": "response"}) == {"label", "run_cell"}
+    assert users_of("model/krylov.py") == users_of("measure/memory.py") == {"run_cell"}
     assert users_of("model/krylov.py", engine="pymks") == set()
-    for file, sweep in {
-        "compute/cuda/backend.py": {"device": "gpu"},
-        "measure/nodes/leader.py": {"nodes": 2, "workers": 2},
-    }.items():
-        assert users_of(file) == set()
-        assert users_of(file, site=site_of("slurm"), **sweep) == {"run_cell"}
+    for unused in ("engines/pymks.py", "report/chunks.py", "data/formats/tiff.py"):
+        assert users_of(unused) == set()
 
 
-def test_a_cell_has_only_the_features_and_the_regressor_that_it_uses():
-    response, gp = {"features": "response"}, {"regressor": "gp"}
-    for model, files in [
-        (response, ["model/moments.py", "physics/lanczos.py", "physics/tuned.py"]),
-        (gp, ["model/gaussian_process.py", "model/covariance.py", "model/likelihood.py"]),
-    ]:
-        assert not set(files) & files_by_job()["run_cell"]
-        assert set(files) < files_by_job(model=model)["run_cell"]
-    assert not [file for file in files_by_job(model=gp)["run_cell"] if "physics" in file]
-    for unused in ("model/krylov.py", "model/statistics.py", "model/model_file.py"):
-        assert users_of(unused, model=response | gp) == set()
-
-
-def test_a_job_has_only_the_reader_that_it_uses():
-    assert not [file for files in files_by_job().values() for file in files if "formats" in file]
-    savemat("a.mat", {"x": (x := synthesize(75, shape=(5, 6)))})
-    np.save("a.npy", x)
-    used = {"a.npy": {"numpy_files", "binary"}, "a.mat": {"matlab", "hdf5", "hdf5_storage", "axes"}}
-    for source, readers in used.items():
-        files = files_by_job({"source": source, "shape": [5, 6]}, stage="pca")["ingest"]
-        shared = {"__init__", "base", "choice", "turns"}
-        assert {Path(f).stem for f in files if "formats" in f} == shared | readers
+def test_an_edit_of_a_reader_reads_the_sources_again():
+    np.save("a.npy", synthesize(75, shape=(5, 6)))
+    dataset = {"source": "a.npy", "shape": [5, 6]}
+    assert users_of("data/formats/numpy_files.py", dataset=dataset, stage="pca") == {"ingest"}

@@ -37,8 +37,7 @@ def test_the_study_runs_alone_and_says_where_the_figures_are(finished):
 def test_a_second_run_does_nothing_whatever_is_touched_or_reworded(project):
     for module in ("data/formats/tiff.py", "physics/stiffness.py", "model/krylov.py"):
         project.edit(module, '# A comment.\n"""And a docstring."""\n\n')
-    for unused in ("data/formats/tiff.py", "physics/conductivity.py", "report/copying.py"):
-        project.edit(unused)
+    project.edit("cli/predict.py")
     files = [p for p in project.folder.rglob("*") if p.is_file() and ".snakemake" not in p.parts]
     random.Random(0).shuffle(files)
     for delay, file in enumerate(file for file in files if "workflow" not in file.parts):

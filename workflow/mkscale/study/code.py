@@ -1,7 +1,7 @@
 """The code that a job uses, as a hash for each file. Snakemake does not follow imports."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
@@ -12,36 +12,19 @@ from mkscale.study.hashing import digest
 Code: TypeAlias = dict[str, str]
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# They shape no result, and nearly everything imports them.
-_PLUMBING = (
-    "compute.stopwatch",
-    "errors",
-    "files",
-    "jobs.runner",
-    "progress",
-    "study.hashing",
-    "study.layout",
-    "study.spec",
-)
+_SUFFIXES = (".py", ".html", ".css", ".js")
 
 
 @cache
-def code_of(*modules: str, without: Sequence[str] = ()) -> Code:
-    """These modules of mkscale and all that they import from it, however indirectly.
-
-    `without` names the modules that are imported, but of no use to this job.
-    """
-    unused = {"", *_PLUMBING, *without}
-    files: set[str] = set()
-    waiting = list(modules)
-    while waiting:
-        module = waiting.pop()
-        if (file := _file_of(module)) and file not in files:
-            files.add(file)
-            ours = [name for name in imports_of(file) if name.startswith("mkscale.")]
-            found = [module.rpartition(".")[0], *(name.removeprefix("mkscale.") for name in ours)]
-            waiting += [name for name in found if name not in unused]
-    return {file: hash_of(file) for file in sorted(files)}
+def code_of(*places: str) -> Code:
+    """Return a hash of each file in these folders and files of the package."""
+    files = set()
+    for place in places:
+        if not (path := PACKAGE / place).exists():
+            raise InputError(f"{path} is gone. Restore it, or take it out of study/recipes.py.")
+        files |= set(path.rglob("[!.]*")) if path.is_dir() else {path}
+    names = (file.relative_to(PACKAGE).as_posix() for file in files if file.suffix in _SUFFIXES)
+    return {name: hash_of(name) for name in sorted(names)}
 
 
 @cache
@@ -66,13 +49,6 @@ def imports_of(file: str) -> list[str]:
             module = node.module or ""
             names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
     return names
-
-
-@cache
-def _file_of(module: str) -> str | None:
-    stem = module.replace(".", "/")
-    candidates = (f"{stem}/__init__.py", f"{stem}.py")
-    return next((file for file in candidates if (PACKAGE / file).is_file()), None)
 
 
 @cache

@@ -32,7 +32,6 @@ class DatasetInfo:
     doubts: list[str] = field(default_factory=list)  # whether it is read as the user means
     files: dict[str, str] = field(default_factory=dict)  # of the source, by their samples' names
     parts: list[str] = field(default_factory=list)  # other files that are read with those
-    readers: tuple[str, ...] = ()  # the modules that open those files
     content: str | None = None  # a hash of the files
     table_content: str | None = None
 

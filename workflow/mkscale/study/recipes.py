@@ -15,25 +15,28 @@ from mkscale.factory_names import module_of
 from mkscale.quantities import MATERIAL_KEYS
 from mkscale.study.axes import slug
 from mkscale.study.cells import Request
-from mkscale.study.code import PACKAGE, Code, code_of, hash_of
+from mkscale.study.code import Code, code_of
 from mkscale.study.datasets import DatasetInfo
-from mkscale.study.figure_kinds import DRAWERS, TASK_GRAPHS
+from mkscale.study.figure_kinds import TASK_GRAPHS
 from mkscale.study.figures import Figure
 from mkscale.study.hashing import digest
 from mkscale.study.layout import Layout
 from mkscale.study.plan import Plan, not_in_study
 from mkscale.study.stamps import Settings
 
-# Only a timed cell makes a Dask array of a store.
-_DASK = ("compute.dask_internals",)
-_GPU: tuple[str, ...] = ("compute.gpus", "compute.cuda")
-_GPU += tuple(f"compute.cuda.{file.stem}" for file in (PACKAGE / "compute/cuda").glob("[a-z]*.py"))
-_MEASURED = ("data.phases", "data.store", "data.targets", "jobs.ingest")
-_READERS = tuple(
-    f"data.formats.{file.stem}"
-    for file in (PACKAGE / "data/formats").glob("[a-z]*.py")
-    if file.stem not in ("base", "choice")
-)
+# The folders and files whose code shapes each kind of result.
+_STORE = ("data/store.py", "data/zarr_chunks.py", "compute/packing.py")
+_SYNTHESIS = ("data/synthesis.py", "data/families.py", "data/bodies.py")
+_READING = ("data/", "spacing.py", "compute/packing.py")
+_SOLVERS = ("physics/", "compute/", "spacing.py")
+_TIMING = ("jobs/run_cell.py", "measure/", "engines/base.py", "tracing/", "medians.py", *_STORE)
+_ENGINES = {
+    "engines.spectral": ("engines/spectral.py", "model/", "model_rules.py", "compute/"),
+    "engines.pymks": ("engines/pymks.py",),
+    "engines.own": ("engines/own.py", "engines/factory.py"),
+}
+_TABLES = ("jobs/aggregate.py", "analysis/", "medians.py", "study/records.py")
+_REPORT = ("report/", "analysis/")
 
 
 class Recipe(NamedTuple):
@@ -45,12 +48,14 @@ class Recipe(NamedTuple):
 def structures(info: DatasetInfo) -> Recipe:
     dataset = info.settings
     if dataset.synthesize:
-        return Recipe(dataset.synthesize.model_dump(), code_of("jobs.synthesize", without=_DASK))
+        return Recipe(
+            dataset.synthesize.model_dump(), code_of("jobs/synthesize.py", *_SYNTHESIS, *_STORE)
+        )
     settings = dataset.model_dump(include={"key", "tile", "threshold", "phases"})
     # These count only if they are set, so that a store made without them stays current.
     settings |= dataset.model_dump(include={"dtype", "outside"}, exclude_none=True)
     settings |= {"shape": info.shape, "content": info.content}
-    return Recipe(settings, _reading_code("jobs.ingest", info), _reading_options(info))
+    return Recipe(settings, code_of("jobs/ingest.py", *_READING), _reading_options(info))
 
 
 def label(info: DatasetInfo, part: int) -> Recipe:
@@ -58,7 +63,7 @@ def label(info: DatasetInfo, part: int) -> Recipe:
         raise not_in_study(f"Part {part} of the labels of {info.name}")
     settings = _solving(target, info)
     settings["rows"] = [starts[part], min(starts[part] + starts.step, info.samples)]
-    code = code_of("jobs.label", f"labelling.{target.property}", without=(*_DASK, *_GPU))
+    code = code_of("jobs/label.py", "labelling/", "quantities.py", *_SOLVERS, *_STORE)
     return Recipe(settings, code)
 
 
@@ -68,21 +73,23 @@ def targets(info: DatasetInfo) -> Recipe:
     settings: Settings = {"target_key": target.key, "column": target.column}
     if target.property:
         settings["parts"] = len(info.label_starts)
-        return Recipe(settings, code_of("jobs.targets", without=_MEASURED))
+        return Recipe(settings, code_of("jobs/targets.py"))
     if info.table_content:
         settings["content"] = info.table_content
     if target.table:
         settings["files"] = digest(list(info.files)) if info.files else None
-    return Recipe(settings, _reading_code("jobs.targets", info), _reading_options(info))
+    return Recipe(
+        settings, code_of("jobs/targets.py", "jobs/ingest.py", *_READING), _reading_options(info)
+    )
 
 
 def rechunk(samples: int, chunks: int) -> Recipe:
-    return Recipe({"samples": samples, "chunks": chunks}, code_of("jobs.rechunk", without=_DASK))
+    return Recipe({"samples": samples, "chunks": chunks}, code_of("jobs/rechunk.py", *_STORE))
 
 
 def reference(info: DatasetInfo, model: Model, samples: int) -> Recipe:
     settings = {"samples": samples, "held_out": info.held_out, "model": model.model_dump()}
-    return Recipe(settings, code_of("jobs.reference", without=_DASK))
+    return Recipe(settings, code_of("jobs/reference.py", "measure/reference.py", *_STORE))
 
 
 def cell_settings(request: Request, plan: Plan) -> Settings:
@@ -126,25 +133,16 @@ def cell(request: Request, plan: Plan, site: Site | None) -> Recipe:
         "trace_folder": str(layout.trace(cell.name)),
         "wrapper": [word.replace("{report}", report) for word in settings["gpu_wrapper"]],
     }
-    # Imports do not lead to the engine, nor to the processes that a cell starts.
-    used = [module_of(pipeline.engine.factory), "measure.worker_process"]
-    unused = _unused_parts(pipeline.model)
     if site and cell.nodes > 1:
         options["launch"] = site.launch(cell.nodes, cell.cores_per_node, cell.gpus)
-    if cell.nodes > 1:
-        used.append("measure.nodes.agent")
-    else:
-        unused += ["measure.nodes.leader", "measure.nodes.launch"]
-    if not cell.gpus:
-        unused += _GPU
-    if not config.trace:
-        unused.append("tracing.recorder")
-    return Recipe(settings, code_of("jobs.run_cell", *used, without=tuple(unused)), options)
+    solvers = _SOLVERS if pipeline.model.features == "response" else ()
+    engine = _ENGINES[module_of(pipeline.engine.factory)]
+    return Recipe(settings, code_of(*_TIMING, *engine, *solvers), options)
 
 
 def tables(roster_digest: str, roster_file: Path, *, lenient: bool) -> Recipe:
     options = {"roster": str(roster_file), "lenient": lenient}
-    code = code_of("jobs.aggregate", without=_READERS)
+    code = code_of(*_TABLES)
     return Recipe({"the config or the list of cells": roster_digest}, code, options)
 
 
@@ -154,29 +152,17 @@ def figure(figure: Figure, datasets: Mapping[str, DatasetInfo]) -> Recipe:
         settings["grids"] = {name: info.grid for name, info in datasets.items()}
     elif figure.kind == "parity" and (target := datasets[figure.dataset].settings.target):
         settings["quantity"] = target.key or target.column or _quantity(target)
-    drawer = f"report.{DRAWERS[figure.kind][0]}"
-    return Recipe(settings, code_of("jobs.plot", drawer, without=(*_DASK, *_READERS)))
+    return Recipe(settings, code_of("jobs/plot.py", *_REPORT))
 
 
 def task_graphs(plan: Plan) -> Recipe:
     if not plan.has_pca:
         raise not_in_study(f"Figure {TASK_GRAPHS}")
-    return Recipe({}, code_of("jobs.task_graphs", without=(*_GPU, *_DASK)))
+    return Recipe({}, code_of("jobs/task_graphs.py", "model/", *_REPORT))
 
 
 def page(figures: list[str]) -> Recipe:
-    files = sorted((PACKAGE / "report/page").iterdir())
-    assets = [f"report/page/{f.name}" for f in files if f.suffix in (".html", ".css", ".js")]
-    code = code_of("jobs.page", without=_READERS) | {file: hash_of(file) for file in assets}
-    return Recipe({"figures": figures}, code)
-
-
-def _unused_parts(model: Model) -> list[str]:
-    """`PropertyModel` imports every kind of features and of regressor, and the solver with them."""
-    statistics = ["model.matrix", "model.pca", "model.statistics"]
-    unused = ["model.model_file", *(["model.response"] if model.has_pca else statistics)]
-    # The baseline is a polynomial, so every model uses that.
-    return [*unused, "model.gaussian_process"] if model.is_polynomial else unused
+    return Recipe({"figures": figures}, code_of("jobs/page.py", *_REPORT))
 
 
 def _expected_inputs(request: Request, settings: Settings, layout: Layout) -> dict[str, Settings]:
@@ -206,12 +192,6 @@ def _quantity(target: Target) -> str:
     if target.property == "stiffness" and not target.quantity().startswith("nu"):
         return f"{target.quantity()} (units of Young's modulus)"
     return target.component or str(target.property)
-
-
-def _reading_code(job: str, info: DatasetInfo) -> Code:
-    readers = [name.removeprefix("mkscale.") for name in info.readers]
-    # The package of the readers imports them all, so it is not followed from those that are used.
-    return code_of(job, without=(*_DASK, *_READERS)) | code_of(*readers, without=("data.formats",))
 
 
 def _reading_options(info: DatasetInfo) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from mkscale.config.study import Dataset
-from mkscale.data.formats import READERS, suffix_of
 from mkscale.data.layouts import VolumeOrStack
 from mkscale.data.opening import open_source
 from mkscale.data.options import Reading
@@ -57,7 +56,6 @@ def look_at_source(dataset: Dataset, layout: Layout) -> tuple[Source, dict[str, 
         "spacing": list(spacing.proportions) if spacing and not spacing.is_cubic else None,
         "files": {name: str(file) for name, file in files.items()},
         "parts": [str(part) for part in paths[len(files) :]],
-        "readers": _readers(files.values()),
         "content": content,
     }
 
@@ -82,17 +80,13 @@ def look_at_targets(
 
 def _places(source: Source, reading: Reading, outside: float, content: str) -> np.ndarray:
     """Finding out takes a pass over the data, which a dry run should not repeat."""
-    code = code_of("data.outside")
+    code = code_of("data/")
     note = CACHE / "inside" / digest([content, source.all_names, repr(reading), code])
     if not note.exists():
         places = places_of(source, outside)
         with replacing(note) as partial:
             partial.write_bytes(places.tobytes())
     return np.frombuffer(note.read_bytes(), np.uint8)
-
-
-def _readers(paths: Iterable[Path]) -> tuple[str, ...]:
-    return tuple(sorted({READERS[suffix_of(path)].__module__ for path in paths}))
 
 
 def _refuse_overlap(inputs: Iterable[Path], layout: Layout) -> None:
