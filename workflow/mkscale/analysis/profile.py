@@ -6,8 +6,8 @@ import pandas as pd
 
 from mkscale.study.records import Outcome
 
-_COLUMNS = ["cell", "worker", "node", "gpu", "section", "share", "calls", "seconds"]
-_COLUMNS += ["mean_seconds", "least_seconds", "greatest_seconds"]
+_PROFILE_COLUMNS = ["cell", "worker", "node", "gpu", "section", "share", "calls", "seconds"]
+_PROFILE_COLUMNS += ["mean_seconds", "least_seconds", "greatest_seconds"]
 
 
 def profile_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
@@ -18,4 +18,4 @@ def profile_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
             gpu = (worker["gpu"] or {}).get("id")
             place = {"cell": cell["cell"], "worker": number, "node": worker["node"], "gpu": gpu}
             rows += [place | section for section in worker["profile"]]
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    return pd.DataFrame(rows, columns=_PROFILE_COLUMNS)

@@ -6,8 +6,6 @@ from functools import lru_cache
 import numpy as np
 import scipy.fft
 
-Grid = tuple[int, ...]
-
 # Matrix products cost in proportion to the window, and beat the FFT up to about here.
 _LARGEST_DIRECT = 41
 # Their rounding grows with the axis, and beyond this could be half a pair of voxels.

@@ -21,7 +21,9 @@ def within_region(source: Source, region: Region) -> Source:
     tile = source.tiling(source.arrangements[0]).tile
     inside = ((source.corners >= starts) & (source.corners + tile <= stops)).all(axis=1)
     if not inside.any():
-        place = f"{_spelled(region)} and the specimen" if source.touching else _spelled(region)
+        place = (
+            f"{_region_text(region)} and the specimen" if source.touching else _region_text(region)
+        )
         raise InputError(
             f"No tile of {spelled(source.grid)} lies wholly inside `region` {place}. "
             f"Tiles begin at multiples of {spelled(tile)}, so widen it or use a smaller `tile`."
@@ -33,18 +35,18 @@ def _require_in_scan(region: Region, scan: Arrangement) -> None:
     about = f"{scan.array.name}, whose grid is {spelled(scan.grid)}"
     if len(region) != len(scan.grid):
         raise InputError(
-            f"`region` {_spelled(region)} needs one range for each axis of {about}. "
+            f"`region` {_region_text(region)} needs one range for each axis of {about}. "
             "Write : for all of an axis."
         )
     for axis, (part, size) in enumerate(zip(region, scan.grid, strict=True)):
         if (part.start or 0) >= size or (part.stop or 0) > size:
             raise InputError(
-                f"`region` {_spelled(region)} goes past the end of {about}. "
+                f"`region` {_region_text(region)} goes past the end of {about}. "
                 f"Along axis {axis}, keep within 0:{size}."
             )
 
 
-def _spelled(region: Region) -> str:
+def _region_text(region: Region) -> str:
     ends = (["" if end is None else str(end) for end in (part.start, part.stop)] for part in region)
     return ",".join(map(":".join, ends))
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mkscale.compute.arrays import Array, to_host
-from mkscale.compute.devices import Device, Host
+from mkscale.compute.base import Device
+from mkscale.compute.devices import Host
 from mkscale.compute.placement import Placement, least_worker_memory, place
 from mkscale.model import blocks, sketch
 from mkscale.model.features import Vectors, features_for

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.base import Grid
-from mkscale.compute.devices import Device, Host
+from mkscale.compute.base import Device, Grid
+from mkscale.compute.devices import Host
 from mkscale.errors import InputError
 from mkscale.model.encoding import Encoded, require_dimensions, unknown_phase
 from mkscale.model.features import Features, Vectors, WindowFeatures

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.base import Grid
-from mkscale.compute.devices import Device, Host
+from mkscale.compute.base import Device, Grid
+from mkscale.compute.devices import Host
 from mkscale.compute.processes import handed_off
 from mkscale.errors import InputError, require_whole
 from mkscale.model.encoding import Encoded, require_dimensions, unknown_phase

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.base import spans
+from mkscale.compute.base import Device, spans
 from mkscale.compute.dask_internals import machine_memory, threads_and_memory
-from mkscale.compute.devices import Device, Host
+from mkscale.compute.devices import Host
 from mkscale.errors import MkscaleError
 
 # Dask starts its own spilling at this share of a worker's limit.

@@ -13,9 +13,9 @@ from mkscale.compute.arrays import (
     placed_like,
     warn_of_lone_cube,
 )
-from mkscale.compute.base import namespace_of
+from mkscale.compute.base import Device, namespace_of
 from mkscale.compute.dask_internals import empty_block
-from mkscale.compute.devices import Device, device_for
+from mkscale.compute.devices import device_for
 from mkscale.errors import InputError
 from mkscale.model.indices import check_indices
 from mkscale.model.statistics import Correlations, Statistics

@@ -98,7 +98,7 @@ def bytes_held(grid: Grid, components: int, size: int) -> int:
     per_voxel = 4 * components * size + 1  # for the four vectors, and the phase
     if size == 8:
         per_voxel += 4 * components  # for the preconditioner's float32 copy
-    if not all(map(hartley.suits, grid)):
+    if not all(map(hartley.suits_line, grid)):
         per_voxel += 16 * components + 8  # for SciPy's spectra, and the waves
     per_row = 11 * 4 * layout.lanes + 100  # for up to 11 vectors of sums, and the filter's tables
     return math.prod(layout.shape[1:3]) * (layout.shape[3] * per_voxel + per_row) + 2**20
@@ -108,7 +108,7 @@ def _preconditioner(
     field: np.ndarray, layout: Layout, material: Material, steps: Steps, team: Team
 ) -> Callable[[], float]:
     """A `Filter`, or where an axis is too long for one, the same by SciPy's FFT."""
-    if all(map(hartley.suits, layout.grid)):
+    if all(map(hartley.suits_line, layout.grid)):
         factors = willot.wave_factors(layout.grid, steps)
         return Filter(field, layout, factors, yielding, material.coupling, team)
     green, forces = Green(layout.grid, steps, material.coupling, field), layout.voxels(field)[None]

@@ -16,14 +16,14 @@ _LABELS = {
     "reduce": "reduction",
 }
 _KINDS = {"copying": ["host_to_device", "device_to_host"], "computing": ["fft", "matmul", "reduce"]}
-_MOST_ROWS = 60
+_MOST_GPU_ROWS = 60
 
 
 def copying_against_computing(results: Results) -> Figure:
     timed = results.cells[(results.cells["device"] == "gpu") & (results.cells["status"] == "ok")]
     if timed.empty:
         raise facets.NothingToDraw
-    cells = timed.sort_values(["samples", "chunks", "gpus", "workers"]).tail(_MOST_ROWS)
+    cells = timed.sort_values(["samples", "chunks", "gpus", "workers"]).tail(_MOST_GPU_ROWS)
     totals = results.profile.pivot_table("seconds", "cell", "section", "sum").loc[cells["cell"]]
     seconds = totals.div((cells["repeats"] * cells["workers"]).to_numpy(), axis=0)
     figure = Figure((9, 2.1 + 0.4 * len(cells)), layout="constrained")
@@ -48,7 +48,9 @@ def copying_against_computing(results: Results) -> Figure:
     axes.set_xlim(0, 1.5 * max(left.max(), whole.max()))
     figure.legend(loc="outside right center")
     notes = ["Means over workers and repeats. Reading overlaps work, so a bar can pass the whole."]
-    notes += [f"The largest {_MOST_ROWS} of {len(timed)} cells."] * (len(timed) > _MOST_ROWS)
+    notes += [f"The largest {_MOST_GPU_ROWS} of {len(timed)} cells."] * (
+        len(timed) > _MOST_GPU_ROWS
+    )
     caption(
         figure,
         results.title("Copying against computing"),

@@ -17,7 +17,7 @@ from mkscale.model.selection import Trial
 from mkscale.progress import with_progress
 from mkscale.report.fit_page import FitContent, TargetResult
 
-_COMPONENTS, _CUTOFF, _MOST_IN_PCA = 3, 10, 2000
+_SHOWN_COMPONENTS, _CUTOFF, _MOST_IN_PCA = 3, 10, 2000
 
 
 def page_content(
@@ -69,7 +69,7 @@ def _pca(samples: LabelledSamples, design: Design) -> dict[str, Any]:
     cutoff = design.cutoff
     if design.features == "response":
         cutoff = _CUTOFF if min(samples.source.grid) > 2 * _CUTOFF + 1 else None
-    for count in range(_COMPONENTS, 0, -1):
+    for count in range(_SHOWN_COMPONENTS, 0, -1):
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
             found = samples.bench.training_set(Design(count, cutoff=cutoff))
             assert found.pca is not None

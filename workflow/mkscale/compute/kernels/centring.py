@@ -15,8 +15,8 @@ from mkscale.compute.kernels.compiler import (
 )
 from mkscale.compute.kernels.thin import strips_of
 
-_ACROSS = 2  # Each vector has sums of its own, so that no addition waits for the one before.
-_STEP = _ACROSS * LANES
+_SUMS_ACROSS = 2  # Each vector has sums of its own, so that no addition waits for the one before.
+_STEP = _SUMS_ACROSS * LANES
 
 
 def centre(rows: np.ndarray, offset: np.ndarray, out: np.ndarray, total: np.ndarray) -> np.ndarray:

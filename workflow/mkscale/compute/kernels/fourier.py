@@ -11,7 +11,6 @@ from functools import partial
 
 import numpy as np
 
-from mkscale.compute.kernels import hartley
 from mkscale.compute.kernels.compiler import (
     LANES,
     Code,
@@ -21,6 +20,7 @@ from mkscale.compute.kernels.compiler import (
     compiled,
     remembered,
 )
+from mkscale.compute.kernels.hartley import hartley, is_split
 from mkscale.compute.kernels.vectors import aligned, transposed
 
 Grid = tuple[int, ...]
@@ -32,7 +32,7 @@ _ROWS = 4
 
 def suits(grid: Grid) -> bool:
     fills_vector = grid[-1] // 2 + 1 >= LANES
-    return fills_vector and all(n <= _LONGEST_BY_MATRIX or hartley.is_split(n) for n in grid)
+    return fills_vector and all(n <= _LONGEST_BY_MATRIX or is_split(n) for n in grid)
 
 
 def transform(masks: np.ndarray, *, squared: bool) -> np.ndarray:
@@ -44,7 +44,7 @@ def transform(masks: np.ndarray, *, squared: bool) -> np.ndarray:
     shape = (len(masks), *grid[:-1], grid[-1] // 2 + 1)
     result = np.empty(shape, np.float32 if squared else np.complex64)
     n0, n1, n2 = sizes = grid if len(grid) == 3 else (grid[0], 1, grid[1])
-    lines = [hartley.hartley(size, LANES) for size in sizes]
+    lines = [hartley(size, LANES) for size in sizes]
     volume = aligned((n1 * n0 * _row(n2),), np.float32, np.empty)
     scratch = aligned((max(line.scratch_size for line in lines),), np.float32)
     kernel, tables = _kernel(sizes, squared), [line.table for line in lines]
@@ -80,7 +80,7 @@ def _write(
 
     def along(axis: int, start: Memory, *layout: int | Value) -> None:
         if grid[axis] > 1:
-            line = hartley.hartley(grid[axis], LANES)
+            line = hartley(grid[axis], LANES)
             code.call(line.kernel, start, tables[axis], scratch, *layout)
 
     # In 2-D a plane is a single row, and the lines' kernel is quicker on a few.

@@ -17,7 +17,7 @@ from mkscale.compute.kernels.spectra import half_spectrum
 
 _LONGEST_UNROLLED = 48  # A line is split in two factors of at most this.
 _LARGEST_PRIME = 23  # With few parts, a longer factor is quicker as a matrix product.
-_LONGEST_BY_MATRIX = 512  # Beyond this, a library's FFT is far quicker.
+_LONGEST_LINE = 512  # Beyond this, a library's FFT is far quicker.
 _FREQUENCIES, _VECTORS = 3, 2  # With cosines and sines, that many sums fit the registers.
 
 
@@ -34,8 +34,8 @@ class Hartley:
     scratch_size: int
 
 
-def suits(size: int) -> bool:
-    return size <= _LONGEST_BY_MATRIX or is_split(size)
+def suits_line(size: int) -> bool:
+    return size <= _LONGEST_LINE or is_split(size)
 
 
 def is_split(size: int) -> bool:
