@@ -21,7 +21,7 @@ NEWEST_PYTHON ?= $(shell for python in $(PYTHON) $(addprefix python3.,12 13 14 1
 UV = $(or $(wildcard $(BIN)/uv),$(shell command -v uv))
 install_into = $(if $(UV),$(UV) pip install --python $1,$1/bin/pip install --no-compile) --quiet
 NEWEST_TESTS = $(addprefix tests/, \
-	$(patsubst %,data/test_%.py,axes formats geometry maps tiff_pages unwritten) \
+	$(patsubst %,io/test_%.py,axes formats geometry maps tiff_pages unwritten) \
 	cli/test_predict_maps.py model/test_model_file.py \
 	cli/test_commands.py::test_init_then_run_shows_progress_and_a_short_summary)
 

@@ -18,25 +18,25 @@ from studies import Project, two_datasets
 # Each takes half a minute or more. They go first, so that no worker is left alone with one.
 _SLOW_FILES = [
     "workflow/test_reruns.py",
-    "report/test_figures.py",
+    "study/report/test_figures.py",
     "cli/test_fit_choice.py",
     "cli/test_tutorial.py",
     "model/test_designs.py",
     "cli/test_fit_predict.py",
     "cluster/test_pbs_study.py",
     "workflow/test_own_engines.py",
-    "report/test_page.py",
-    "report/test_reader.py",
+    "study/report/test_page.py",
+    "study/report/test_reader.py",
     "workflow/test_studies.py",
-    "measure/test_nodes.py",
+    "study/measure/test_nodes.py",
     "cli/test_doctor.py",
     "gpu/test_stand_in_cells.py",
     "cli/test_commands.py",
-    "measure/test_stages.py",
+    "study/measure/test_stages.py",
     "workflow/test_profiles.py",
-    "measure/test_cell.py",
+    "study/measure/test_cell.py",
     "workflow/test_extending.py",
-    "analysis/test_comparison.py",
+    "study/analysis/test_comparison.py",
 ]
 
 
@@ -70,7 +70,9 @@ def plates_file(data_folder):
 @pytest.fixture(scope="session")
 def transcripts():
     """Exchanges with a real OpenPBS 23.06, by name."""
-    exchanges = json.loads((Path(__file__).parent / "schedulers/pbs_replies.json").read_text())
+    exchanges = json.loads(
+        (Path(__file__).parent / "study/schedulers/pbs_replies.json").read_text()
+    )
     return {exchange["name"]: exchange for exchange in exchanges}
 
 
@@ -83,7 +85,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module", params=[1, 2], ids="{}-workers".format)
 def client(request, tmp_path_factory):
-    from mkscale.measure.cluster import local_cluster
+    from mkscale.study.measure.cluster import local_cluster
 
     with local_cluster(request.param, 1, None, tmp_path_factory.mktemp("dask")) as client:
         yield client
@@ -132,3 +134,31 @@ def finished(tmp_path_factory):
 def project(finished, tmp_path):
     """A copy of the finished study, for one test to change."""
     return finished.copy(tmp_path / "it's $HOME")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """It opens a file, which must then raise no error and fetch nothing but itself."""
+    page = browser.new_page(offline=True, viewport={"width": 1400, "height": 1000})
+    faults, opened = [], ["data:", "blob:"]
+
+    def open_file(path):
+        opened.append(path.absolute().as_uri())
+        page.goto(opened[-1])
+        return page
+
+    page.on("pageerror", faults.append)
+    page.on("request", lambda sent: sent.url.startswith(tuple(opened)) or faults.append(sent))
+    yield open_file
+    page.close()
+    assert faults == []

@@ -7,17 +7,17 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from mkscale.compute.gpus import Gpus
-from mkscale.config.study import Config
-from mkscale.jobs.runner import run_stamped
+from mkscale.compute.machine import Gpus
 from mkscale.study import recipes
 from mkscale.study.axes import slug
+from mkscale.study.config import Config
 from mkscale.study.datasets import describe_datasets
+from mkscale.study.jobs.runner import run_stamped
 from mkscale.study.layout import Layout
 from mkscale.study.machine import Machine
 from mkscale.study.plan import Plan
+from mkscale.study.provenance import Stamps
 from mkscale.study.roster import Roster
-from mkscale.study.stamps import Stamps
 
 _WORK = {"rechunk": "rechunk_prefix", "reference": "write_reference", "targets": "collect_targets"}
 
@@ -42,7 +42,12 @@ class Job:
         return given | {"inputs": inputs, "results": str(self.layout.root)}
 
     def command(self, **outputs):
-        words = [sys.executable, "-m", f"mkscale.jobs.{self.name}", *map(json.dumps, self.recipe)]
+        words = [
+            sys.executable,
+            "-m",
+            f"mkscale.study.jobs.{self.name}",
+            *map(json.dumps, self.recipe),
+        ]
         for name, paths in (self.inputs | {name: [path] for name, path in outputs.items()}).items():
             words += [f"--{name}", *map(str, paths)]
         return words
@@ -55,7 +60,9 @@ class Job:
 
     def run(self):
         self.prepare()
-        work = getattr(import_module(f"mkscale.jobs.{self.name}"), _WORK.get(self.name, self.name))
+        work = getattr(
+            import_module(f"mkscale.study.jobs.{self.name}"), _WORK.get(self.name, self.name)
+        )
         recipe = json.loads(json.dumps(self.recipe))
         run_stamped(work, self.layout, *recipe, self.inputs, [self.output])
 

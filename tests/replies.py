@@ -2,7 +2,7 @@
 
 import subprocess
 
-from mkscale.schedulers.submission import SCHEDULERS
+from mkscale.study.schedulers.submission import SCHEDULERS
 from studies import site_of
 
 

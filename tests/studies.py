@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 from forked import start_snakemake
-from mkscale.config.site import Site, read_site
 from mkscale.study.machine import Machine
+from mkscale.study.site import Site, read_site
 
 ROOT = Path(__file__).parents[1]
 

@@ -14,7 +14,7 @@ from mkscale import PropertyModel, read_structures, synthesize
 from mkscale.cli.main import main
 from mkscale.errors import InputError
 from mkscale.files import naming, replacing, unless_in_use
-from mkscale.measure.credentials import Credentials
+from mkscale.study.measure.network import Credentials
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -161,7 +161,7 @@ def test_a_command_names_the_output_that_has_no_room(command, monkeypatch, capsy
 
 def test_a_full_temporary_folder_is_named(folder, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder / "scratch"))
-    monkeypatch.setattr("mkscale.data.formats.binary.MOST_IN_MEMORY", 0)
+    monkeypatch.setattr("mkscale.io.formats.base.MOST_IN_MEMORY", 0)
     Path("scratch").mkdir()
     np.savez_compressed("x.npz", synthesize(9, shape=(8, 8)))
     credentials = Credentials.new()

@@ -8,25 +8,19 @@ from importlib.metadata import packages_distributions
 import pytest
 import yaml
 
-from mkscale.quantities import MATERIAL_KEYS
-from mkscale.study.code import PACKAGE, imports_of
-from mkscale.study.figure_kinds import DRAWERS
+from mkscale.study.provenance import PACKAGE, imports_of
 from studies import ROOT, needs_pymks
 
-LIBRARY = {"compute", "data", "model", "physics", "tracing"}
 # Each may import only from those that it lists, and from the package's single modules.
 ALLOWED = {
-    **{package: {"compute"} for package in LIBRARY},
+    "compute": set(),
+    "io": {"compute"},
+    "physics": {"compute"},
+    "tracing": {"compute"},
     "model": {"compute", "physics"},
-    "labelling": {"compute", "data", "physics"},
-    "config": set(),
-    "schedulers": {"config"},
-    "study": {"compute", "config", "data"},
-    "engines": {"compute", "model"},
-    "measure": {"compute", "data", "engines", "model", "study", "tracing"},
-    "analysis": {"config", "data", "study"},
-    "report": {"analysis", "compute", "data", "model", "study"},
-    "jobs": {*LIBRARY, "analysis", "engines", "labelling", "measure", "report", "study"},
+    "labelling": {"compute", "io", "physics"},
+    "plotting": {"compute", "io", "model"},
+    "study": {"compute", "io", "labelling", "model", "physics", "plotting", "tracing"},
 }
 CONDA_NAMES = {"dask": "dask-core", "matplotlib": "matplotlib-base", "pynvml": "nvidia-ml-py"}
 OPTIONAL = {"vtk", "vtkmodules"}
@@ -49,23 +43,29 @@ def imported_files(*modules):
 
 def test_each_package_imports_only_those_below_it():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages == {*ALLOWED, "cli", "snakemake_api"}
+    assert packages == {*ALLOWED, "cli"}
     for package, allowed in ALLOWED.items():
         for path in (PACKAGE / package).rglob("*.py"):
             names = [name.split(".") for name in imports_of(path.relative_to(PACKAGE).as_posix())]
             used = {name[1] for name in names if name[0] == "mkscale" and name[1:]} & packages
             assert used <= {package, *allowed}, path
-            assert not any(name[0].startswith("snakemake") for name in names), path
+            if any(name[0].startswith("snakemake") for name in names):
+                assert path.parent.name == "snakemake_api", path
 
 
-def test_analysis_needs_no_schema_and_the_executor_no_study():
-    assert "config/schema.py" not in imported_files("cli.advise", "jobs.aggregate")
-    files = imported_files("snakemake_api.executor")
-    assert not [file for file in files if file.startswith("study/")]
+def test_analysis_needs_no_schema_and_the_executor_no_plan():
+    files = imported_files("cli.advise", "study.jobs.aggregate")
+    assert "study/analysis/tables.py" in files
+    assert "study/schema.py" not in files
+    files = imported_files("study.snakemake_api.executor")
+    assert "study/site.py" in files
+    assert "study/plan.py" not in files
 
 
 def test_planning_loads_nothing_heavy():
-    code = "import sys, mkscale.study.roster, mkscale.schedulers.submission; print(*sys.modules)"
+    code = (
+        "import sys, mkscale.study.roster, mkscale.study.schedulers.submission; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"dask", "llvmlite", "pandas", "scipy", "sklearn", "zarr"} & set(loaded)
 
@@ -79,12 +79,10 @@ def environment(name):
 
 @pytest.mark.parametrize("name", ["cpu", "gpu", pytest.param("pymks", marks=needs_pymks)])
 def test_each_jobs_imports_are_in_its_environment_file(name):
-    modules = [f"jobs.{path.stem}" for path in (PACKAGE / "jobs").glob("[a-z]*.py")]
-    modules += [f"report.{drawer[0]}" for drawer in DRAWERS.values()]
-    modules += [*(f"labelling.{name}" for name in MATERIAL_KEYS), "measure.nodes.agent"]
-    files = imported_files(
-        *modules, "engines.own", "engines.pymks" if name == "pymks" else "engines.spectral"
-    )
+    started = [*PACKAGE.glob("study/jobs/*.py"), *PACKAGE.glob("study/report/figures/*.py")]
+    modules = [str(path.relative_to(PACKAGE).with_suffix("")) for path in started]
+    engine = "study.engines.pymks" if name == "pymks" else "study.engines.spectral"
+    files = imported_files(*modules, "study.engines.own", engine)
     tops = {module.partition(".")[0] for file in files for module in imports_of(file)}
     known = packages_distributions()
     needed = {known.get(top, [top])[0].lower() for top in tops - sys.stdlib_module_names}

@@ -150,7 +150,7 @@ def crashing(link):
 
 def count_reads():
     """On a Dask worker: how many chunks it has read since the last call."""
-    from mkscale.data import store
+    from mkscale.io import store
 
     if not isinstance(store.read_region, Mock):
         store.read_region = Mock(wraps=store.read_region)

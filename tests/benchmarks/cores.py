@@ -7,7 +7,7 @@ from functools import partial
 import dask
 import fits
 
-from mkscale.compute.cores import usable_cores
+from mkscale.compute.machine import usable_cores
 
 
 def predict(model, store):

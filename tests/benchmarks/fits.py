@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mkscale.compute.cores import usable_cores
-from mkscale.data.synthesis import Synthesizer
-from mkscale.measure.environment import cell_environment
+from mkscale.compute.machine import usable_cores
+from mkscale.study.measure.environment import cell_environment
+from mkscale.synthesis import Synthesizer
 
 
 def enter_cell_environment():
@@ -40,7 +40,7 @@ def targets(x):
 
 def stored(folder, samples, chunk_counts, grid=(51, 51, 51)):
     """The targets, and a rechunked store for each count of chunks."""
-    from mkscale.data.store import Store, rechunk, shuffled_order, write_dataset
+    from mkscale.io.store import Store, rechunk, shuffled_order, write_dataset
 
     x, whole = structures(samples, grid), Path(folder, "whole")
     with contextlib.redirect_stdout(io.StringIO()):
@@ -52,7 +52,7 @@ def stored(folder, samples, chunk_counts, grid=(51, 51, 51)):
 
 @contextlib.contextmanager
 def cluster(workers, gpus=0):
-    from mkscale.measure.cluster import local_cluster
+    from mkscale.study.measure.cluster import local_cluster
 
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from mkscale.analysis.scaling.model import ScalingModel
-from mkscale.analysis.timings import read_timings
+from mkscale.study.analysis.scaling import ScalingModel
+from mkscale.study.analysis.timings import read_timings
 
 KIND = {"dataset": "composites", "stage": "fit", "engine": "spectral", "layout": "rechunked"}
 

@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import mkscale
-from mkscale.compute import gpus, stopwatch
+from mkscale.compute import machine, stopwatch
 from mkscale.compute.arrays import to_host
 from mkscale.compute.devices import Cuda
 
@@ -62,7 +62,7 @@ def time_fits(x, y):
 
 
 def time_cell(x, bare):
-    if gpus.granted().obstacle(1, 2):  # This process already holds an exclusive GPU.
+    if machine.granted().obstacle(1, 2):  # This process already holds an exclusive GPU.
         return
     with tempfile.TemporaryDirectory() as folder:
         y, (store,) = fits.stored(folder, len(x), [2], x.shape[1:])

@@ -23,9 +23,9 @@ SOURCES = HERE.parents[1] / "workflow"
 sys.path.insert(0, str(SOURCES))
 
 from mkscale import __version__  # noqa: E402
-from mkscale.compute import gpus  # noqa: E402
-from mkscale.compute.cores import physical_cores, usable_cores  # noqa: E402
-from mkscale.jobs.check_node import import_faults, packages_of  # noqa: E402
+from mkscale.compute import machine as gpus  # noqa: E402
+from mkscale.compute.machine import physical_cores, usable_cores  # noqa: E402
+from mkscale.study.jobs.check_node import import_faults, packages_of  # noqa: E402
 
 SECONDS = 460  # for all parts
 LEAST_SECONDS = 60  # that each part leaves to each later one

@@ -21,7 +21,7 @@ from distributed import Event, WorkerPlugin, wait
 from replay import Cluster, Round, Task, replay
 
 import mkscale
-from mkscale.compute.cores import usable_cores
+from mkscale.compute.machine import usable_cores
 
 NODES, NETWORK_RATE, LATENCY = 4, 10e9 / 8, 50e-6
 REPEATS = 3

@@ -20,9 +20,9 @@ from threadpoolctl import threadpool_limits
 import mkscale
 from mkscale import PropertyModel, ResponseFeatures
 from mkscale.model.design import Design
-from mkscale.model.folds import calibration_folds, random_ranks
 from mkscale.model.gaussian_process import GaussianProcess
 from mkscale.model.regression import Regression, predictions
+from mkscale.model.validation import calibration_folds, random_ranks
 
 ELASTIC = {"young": [2.4, 120], "poisson": [0.3, 0.3]}
 TRAINING, SPLITS = 400, 5

@@ -9,11 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from mkscale.analysis.comparison import compared
-from mkscale.analysis.conclusions import conclusions
-from mkscale.analysis.scaling.model import models_of
-from mkscale.analysis.timings import read_timings
 from mkscale.csv_files import read_table
+from mkscale.study.analysis.comparison import compared
+from mkscale.study.analysis.conclusions import conclusions
+from mkscale.study.analysis.scaling import models_of
+from mkscale.study.analysis.timings import read_timings
 from mkscale.study.layout import Layout
 
 SLOW_DOWN = 1.3

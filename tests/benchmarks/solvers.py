@@ -17,8 +17,8 @@ from goals import report
 from taufactor_speed import against_taufactor
 
 import mkscale
-from mkscale.compute.cores import usable_cores
-from mkscale.measure.environment import cell_environment
+from mkscale.compute.machine import usable_cores
+from mkscale.study.measure.environment import cell_environment
 
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "1d57df6"

@@ -22,9 +22,9 @@ from goals import report
 from sklearn.decomposition import PCA
 
 from mkscale import TwoPointPCA
-from mkscale.data.store import Store, rechunk
 from mkscale.files import read_json
-from mkscale.study import demands
+from mkscale.io.store import Store, rechunk
+from mkscale.study import resources
 from mkscale.study.machine import Machine
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -101,7 +101,7 @@ def requests_over_peaks(folder):
     planned, ratios = Study(json.loads((folder / "study.json").read_text())), {}
     for name, request in planned.plan.requests.items():
         if (record := folder / f"results/cells/{name}/record.json").exists():
-            asked = demands.cell(request, planned.datasets[request.cell.dataset]).memory_mb
+            asked = resources.cell(request, planned.datasets[request.cell.dataset]).memory_mb
             ratios[name] = asked * 2**20 / read_json(record, "record")["usage"]["node_bytes"]
     return ratios
 

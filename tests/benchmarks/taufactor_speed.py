@@ -13,7 +13,7 @@ import numpy as np
 import tifffile
 
 import mkscale
-from mkscale.compute.cores import default_threads
+from mkscale.compute.machine import default_threads
 
 # TauFactor checks after each 100 sweeps, and goes on from where it stopped. With a criterion of 0
 # it never stops by itself.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mkscale.cli.main import main
-from mkscale.schedulers.slurm import Slurm
+from mkscale.study.schedulers.slurm import Slurm
 
 
 @pytest.fixture

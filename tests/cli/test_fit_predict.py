@@ -12,7 +12,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 from commands import numbers, run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
-from mkscale.data.store import shuffled_order
+from mkscale.io.store import shuffled_order
 
 X = synthesize(100, shape=(16, 15))
 Y = effective_conductivity(X, conductivity=[1, 9])
@@ -172,7 +172,7 @@ def test_predict_takes_rows_for_flat_samples_only_if_fit_did(mkscale):
 
 
 def test_fit_and_predict_use_a_running_cluster(mkscale, tmp_path):
-    from mkscale.measure.cluster import Access, address_of, local_cluster
+    from mkscale.study.measure.cluster import Access, address_of, local_cluster
 
     alone = numbers(mkscale(*FIT), "Held out")
     with local_cluster(2, 1, None, tmp_path, Access(tls=False)) as client:

@@ -8,10 +8,10 @@ import tifffile
 import saving
 from commands import run
 from mkscale import PropertyModel, synthesize
-from mkscale.data.opening import survey
-from mkscale.data.options import Reading
-from mkscale.data.phases import PhaseMap
-from mkscale.data.sections import sections_of
+from mkscale.io.options import Reading
+from mkscale.io.phases import PhaseMap
+from mkscale.io.source import survey
+from mkscale.io.structures import sections_of
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -50,7 +50,7 @@ def test_shares_are_of_the_tiles_that_are_kept():
 
 
 def test_what_fit_would_refuse_is_shown_with_the_option_that_it_needs(monkeypatch):
-    monkeypatch.setattr("mkscale.data.sources._MOST_SAMPLE_VOXELS", 100)
+    monkeypatch.setattr("mkscale.io.source._MOST_SAMPLE_VOXELS", 100)
     np.save("grey.npy", np.random.default_rng(0).random((8, 10, 12)))
     with pytest.warns(UserWarning, match="one volume or a stack|smaller samples with") as warned:
         output = run("info", "grey.npy", "--plot", "look.png")
@@ -61,7 +61,7 @@ def test_what_fit_would_refuse_is_shown_with_the_option_that_it_needs(monkeypatc
 
 @pytest.mark.parametrize("stored", [X[0], X])
 def test_the_slices_go_through_the_middle_of_the_first_volume(stored, monkeypatch):
-    monkeypatch.setattr("mkscale.data.arrangement.PIECE_VOXELS", 400)
+    monkeypatch.setattr("mkscale.io.tiling.PIECE_VOXELS", 400)
     tifffile.imwrite("a.tif", 7 * stored)
     source = survey(Path("a.tif"), reading := Reading.of({"spacing": (3, 2, 1)}))
     sections = sections_of(source, PhaseMap.of(source, reading), None)
@@ -113,9 +113,9 @@ def test_what_cannot_be_described_is_explained():
 
 
 def test_a_core_too_large_to_read_at_once_is_described(monkeypatch):
-    monkeypatch.setattr("mkscale.data.sources._MOST_SAMPLE_VOXELS", 200)
-    monkeypatch.setattr("mkscale.data.formats.base.MOST_BYTES_AT_ONCE", 400)
-    monkeypatch.setattr("mkscale.data.arrangement.PIECE_VOXELS", 200)
+    monkeypatch.setattr("mkscale.io.source._MOST_SAMPLE_VOXELS", 200)
+    monkeypatch.setattr("mkscale.io.formats.base.MOST_BYTES_AT_ONCE", 400)
+    monkeypatch.setattr("mkscale.io.tiling.PIECE_VOXELS", 200)
     core = X[0].copy()
     core[:, 0, 0] = 9
     core.tofile("core.raw")

@@ -10,11 +10,10 @@ import tifffile
 
 from commands import run
 from mkscale import conductivity_tensor, stiffness_tensor, synthesize
-from mkscale.data.opening import open_source
-from mkscale.data.options import Reading
-from mkscale.data.outside import within_specimen
-from mkscale.data.targets import Samples, read_targets
-from mkscale.quantities import components
+from mkscale.io.options import Reading
+from mkscale.io.source import open_source, within_specimen
+from mkscale.io.targets import Samples, read_targets
+from mkscale.physics.properties import components
 from oracles import finite_element_stiffness
 
 pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::UserWarning")]

@@ -13,7 +13,7 @@ import pytest
 
 from forked import WholeSnakemake
 from mkscale.files import read_json
-from mkscale.schedulers.slurm import Slurm
+from mkscale.study.schedulers.slurm import Slurm
 from studies import Project, site_of, small_study, wait_until
 
 pytestmark = pytest.mark.skipif(
@@ -125,7 +125,7 @@ def test_two_nodes_a_timeout_a_cancelled_job_and_the_resume(project):
     assert project.summary()["status"].tolist() == ["ok", "ok", "ok", "timeout"]
     assert leftovers() == []
 
-    project.edit("report/style.py")
+    project.edit("plotting/style.py")
     assert "run_cpu" not in project.snakemake(figure, cores=2)
     assert set(project.summary()["site"]) == {"slurm"}
 

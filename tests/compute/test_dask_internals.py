@@ -14,7 +14,7 @@ from distributed import SchedulerPlugin, WorkerPlugin, get_worker, wait
 
 import mkscale
 from mkscale.compute import dask_internals as internals
-from mkscale.measure.cluster import local_cluster
+from mkscale.study.measure.cluster import local_cluster
 
 POLICY = {
     "distributed.scheduler.worker-saturation": 2.5,

@@ -22,17 +22,15 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "workflow"))
 warnings.filterwarnings("ignore", "LLVM cannot be used")
 
 import mkscale  # noqa: E402
-from mkscale.compute import gpus  # noqa: E402
+from mkscale.compute import machine  # noqa: E402
 from mkscale.compute.arrays import is_cupy, to_host  # noqa: E402
 from mkscale.compute.devices import Cuda, Host  # noqa: E402
 from mkscale.compute.packing import Packed, pack  # noqa: E402
 from mkscale.compute.placement import Placement, place  # noqa: E402
-from mkscale.jobs.check_node import import_faults, packages_of  # noqa: E402
-from mkscale.model.components import signed_components  # noqa: E402
-from mkscale.model.decomposition import decompose  # noqa: E402
-from mkscale.model.matrix import FeatureMatrix  # noqa: E402
+from mkscale.model.pca_solver import FeatureMatrix, decompose, signed_components  # noqa: E402
 from mkscale.model.response import Response  # noqa: E402
-from mkscale.model.statistics import Statistics  # noqa: E402
+from mkscale.model.two_point import Statistics  # noqa: E402
+from mkscale.study.jobs.check_node import import_faults, packages_of  # noqa: E402
 
 TOLERANCE = 1e-4
 PLAIN = {"correlations": [(0, 0)], "periodic": True, "cutoff": None}
@@ -141,7 +139,7 @@ def estimators(cupy, x, has_workers):
     if has_workers and is_real and not any(import_faults(packages_of("spectral"))):
         import dask.array as da
 
-        from mkscale.measure.cluster import local_cluster
+        from mkscale.study.measure.cluster import local_cluster
 
         with tempfile.TemporaryDirectory() as folder, local_cluster(2, 1, None, Path(folder)):
             lazy = da.from_array(there, chunks=(len(x) // 4, -1, -1, -1), asarray=False)
@@ -172,7 +170,7 @@ def main():
     parser.add_argument("--size", type=int, default=25, help="about that of each 3-D grid's axes")
     parser.add_argument("--no-study", action="store_true", help="skip what needs several workers")
     options = parser.parse_args()
-    if (found := gpus.find()).problem:
+    if (found := machine.find()).problem:
         sys.exit(f"Nothing was checked: {found.problem}.")
     if missing := ", ".join(import_faults(["array_api_compat", "scipy.fft"])):
         sys.exit(f"Nothing was checked: Python cannot import {missing}. Install that.")

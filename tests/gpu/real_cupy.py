@@ -15,11 +15,10 @@ import pynvml
 import pytest
 from distributed.protocol import dask_deserialize
 
+from mkscale.compute.backend import Pointwise
 from mkscale.compute.cuda import kernels
-from mkscale.compute.cuda.fusion import traced
-from mkscale.compute.cuda.launch import Kernel
-from mkscale.compute.cuda.serializing import let_cupy_travel
-from mkscale.compute.fields import Pointwise
+from mkscale.compute.cuda.backend import let_cupy_travel
+from mkscale.compute.cuda.kernels import Kernel, traced
 from mkscale.physics import minimize, plain
 from mkscale.physics.conductivity import ohms_law
 from mkscale.physics.pores import plain as pores
@@ -74,7 +73,7 @@ def test_dask_pickles_a_cupy_array_whatever_serialiser_it_has():
     code = """if True:
         import copyreg, sys, types, cupy
         from distributed.protocol import dask_serialize, pickle, serialize
-        from mkscale.compute.cuda.serializing import let_cupy_travel
+        from mkscale.compute.cuda.backend import let_cupy_travel
         copyreg.pickle(cupy.ndarray, lambda _: (list, ()))
         array = cupy._core.core._ndarray_base.__new__(cupy.ndarray)
         def report():

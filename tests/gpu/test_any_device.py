@@ -13,11 +13,11 @@ from mkscale import PropertyModel, TwoPointPCA
 from mkscale.compute import stopwatch
 from mkscale.compute.arrays import to_host
 from mkscale.compute.devices import Device
-from mkscale.engines.spectral import SpectralEngine
 from mkscale.errors import ConvergenceError
 from mkscale.physics.conductivity import conductivity_solver
 from mkscale.physics.solver import Watcher
 from mkscale.physics.tortuosity import tortuosity_solver
+from mkscale.study.engines.spectral import SpectralEngine
 from oracles import counted_statistics, dense_pca, random_structures
 
 THERE = xp.Device("device1")
@@ -50,7 +50,7 @@ def crossed(monkeypatch):
         return crossed["down"][-1]
 
     monkeypatch.setattr(Device, "upload", counting_upload)
-    monkeypatch.setattr("mkscale.compute.base.to_host", counting_download)
+    monkeypatch.setattr("mkscale.compute.backend.to_host", counting_download)
     return crossed
 
 

@@ -2,8 +2,8 @@ import matplotlib
 import pytest
 
 from in_process import Study
-from mkscale.jobs.plot import draw
-from mkscale.report.style import RC_PARAMS
+from mkscale.plotting.style import RC_PARAMS
+from mkscale.study.jobs.plot import draw
 from studies import small_study
 from tables import build_tables, made_up_record
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from mkscale import TwoPointPCA
-from mkscale.compute.gpus import Gpus, granted
+from mkscale.compute.machine import Gpus, granted
 from mkscale.errors import MkscaleError
 
 

@@ -5,8 +5,7 @@ import sys
 import psutil
 import pytest
 
-from mkscale.compute.cores import usable_cores
-from mkscale.compute.gpus import Gpus
+from mkscale.compute.machine import Gpus, usable_cores
 from studies import ROOT
 
 SCRIPT = ROOT / "tests/benchmarks/hardware.py"

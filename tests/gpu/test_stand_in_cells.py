@@ -12,8 +12,8 @@ import pytest
 
 from in_process import Study
 from mkscale import PropertyModel, synthesize
-from mkscale.data.store import Store
 from mkscale.files import read_json
+from mkscale.io.store import Store
 from studies import needs_two_cores, small_study
 from tables import build_tables
 
@@ -105,7 +105,7 @@ def test_the_check_of_a_node_compiles_a_kernel(folder, stand_in_gpus):
         def without_headers(*_):
             raise RuntimeError('cannot open source file "cuda_fp16.h"')
         cupy.RawKernel = without_headers
-        runpy.run_module("mkscale.jobs.check_node", run_name="__main__")
+        runpy.run_module("mkscale.study.jobs.check_node", run_name="__main__")
     """
     command = [sys.executable, "-c", code, "site_gpu", "passed"]
     done = subprocess.run(command, env=os.environ | stand_in_gpus, capture_output=True, text=True)

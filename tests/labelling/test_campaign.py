@@ -14,7 +14,7 @@ from distributed import Client, get_task_stream
 
 from commands import run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
-from mkscale.labelling import pools
+from mkscale.labelling import run as pools
 from mkscale.physics.periodic import PeriodicSolver
 from studies import ROOT, wait_until
 

@@ -7,7 +7,7 @@ import pytest
 
 from mkscale import PropertyModel, TwoPointPCA, synthesize
 from mkscale.errors import MkscaleError
-from mkscale.model.rows import SpilledRows
+from mkscale.model.blocks import SpilledRows
 from oracles import dense_pca, fourier_statistics
 
 

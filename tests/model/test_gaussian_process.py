@@ -5,11 +5,9 @@ from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
-from mkscale.model.covariance import Covariance
-from mkscale.model.gaussian_process import GaussianProcess
-from mkscale.model.likelihood import misfit
+from mkscale.model.gaussian_process import Covariance, GaussianProcess, misfit
+from mkscale.model.polynomial import Warp
 from mkscale.model.regression import predictions
-from mkscale.model.warp import Warp
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -7,7 +7,7 @@ import pytest
 from llvmlite import binding
 
 from mkscale import TwoPointPCA, synthesize, two_point
-from mkscale.compute.kernels import fourier, machine_code, thin
+from mkscale.compute.kernels import compiler, fourier, products
 from mkscale.compute.kernels.compiler import compiled
 from oracles import dense_pca
 from studies import needs_linux
@@ -34,10 +34,10 @@ def test_thin_products_equal_numpys(width, vectors, count):
     shapes = (count, width), (count, vectors), (vectors, width)
     rows, weights, directions = (rng.standard_normal(shape, np.float32) for shape in shapes)
     total = np.ones((vectors, width))
-    thin.add_combinations(total, weights, rows)
+    products.add_combinations(total, weights, rows)
     np.testing.assert_allclose(total, 1 + weights.T @ rows.astype(float), atol=1e-5)
     expected = rows.astype(float) @ directions.T
-    np.testing.assert_allclose(thin.projections(rows, directions), expected, atol=1e-3)
+    np.testing.assert_allclose(products.projections(rows, directions), expected, atol=1e-3)
 
 
 def test_a_grid_that_uses_every_kernel_gives_the_exact_answer():
@@ -110,7 +110,7 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(compilations, tmp_path, m
 
 @needs_linux
 def test_the_cache_keeps_only_the_newest(compilations, tmp_path, monkeypatch):
-    monkeypatch.setattr(machine_code, "_MOST_FILES", 3)
+    monkeypatch.setattr(compiler, "_MOST_FILES", 3)
     for factor in range(2, 7):
         scaled(factor)
     assert len(list(tmp_path.glob("mkscale/kernels/*"))) == 3

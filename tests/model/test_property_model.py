@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from mkscale import PropertyModel, effective_stiffness, synthesize
-from mkscale.data.store import even_rows
+from mkscale.io.store import even_rows
 from oracles import dense_pca, fourier_statistics
 
 

@@ -9,11 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from mkscale import PropertyModel, effective_conductivity, synthesize
-from mkscale.model.accuracy import accuracy
 from mkscale.model.design import Design
-from mkscale.model.folds import folds_of
-from mkscale.model.selection import Trial, cross_validate, winner
-from mkscale.model.workbench import Workbench
+from mkscale.model.search import Trial, Workbench, cross_validate, winner
+from mkscale.model.validation import accuracy, folds_of
 from oracles import fourier_statistics
 
 X = synthesize(300, shape=(12, 11))

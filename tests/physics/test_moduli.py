@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mkscale import stiffness_tensor
-from mkscale.physics.moduli import bulk_and_shear, engineering_constants, isotropic_part
+from mkscale.physics.stiffness import bulk_and_shear, engineering_constants, isotropic_part
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import spsolve
 from mkscale import tortuosity
 from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics import solver as solvers
-from mkscale.physics.pores import plain, tuned
+from mkscale.physics.pores import multigrid, plain
 from mkscale.physics.solver import Watcher
 from mkscale.physics.tortuosity import tortuosity_solver
 
@@ -243,7 +243,7 @@ def test_too_few_iterations_raise(either_path):
 
 
 def test_more_pores_than_can_be_counted_are_refused(monkeypatch):
-    monkeypatch.setattr(tuned, "_MOST_PORES", 5)
+    monkeypatch.setattr(multigrid, "_MOST_PORES", 5)
     with pytest.raises(InputError, match=r"has 6 connected voxels.*`tile`"):
         tortuosity(np.ones((1, 2, 3), bool), phase=1)
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from mkscale import conductivity_tensor, effective_stiffness, stiffness_tensor, synthesize
-from mkscale.compute.kernels.hartley import hartley
-from mkscale.compute.threads import Team
-from mkscale.physics import shelf, solver, tuned
+from mkscale.compute.kernels.fourier import hartley
+from mkscale.compute.machine import Team
+from mkscale.physics import periodic, solver, tuned
 from mkscale.physics.conductivity import conductivity_solver
 from mkscale.physics.plain import PlainProblem
 from mkscale.physics.solver import Watcher
@@ -98,7 +98,7 @@ def test_neither_threads_nor_a_temporary_file_change_the_answer(monkeypatch):
     (x,), stiffness = synthesize(1, shape=GRID), stiffness_solver(3, **MATERIAL)
     small, sizes = stiffness.solve(x), []
     monkeypatch.setattr(solver, "LARGE_VOXELS", x.size)
-    monkeypatch.setattr(shelf, "IN_MEMORY_BYTES", 20 * x.size)
+    monkeypatch.setattr(periodic, "IN_MEMORY_BYTES", 20 * x.size)
     monkeypatch.setattr(solver, "Team", lambda size: sizes.append(size) or Team(size))
     alone, shared = stiffness.solve(x, threads=1), stiffness.solve(x, threads=5)
     assert sizes == [1, 5]

@@ -9,7 +9,7 @@ import pytest
 
 from in_process import Study
 from mkscale import synthesize
-from mkscale.study import code
+from mkscale.study import provenance
 from studies import small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -18,12 +18,12 @@ pytestmark = pytest.mark.usefixtures("folder")
 def hash_of(text, monkeypatch):
     name = f"{random.getrandbits(64)}.py"
     Path(name).write_text(text)
-    monkeypatch.setattr(code, "PACKAGE", Path.cwd())
-    return code.hash_of(name)
+    monkeypatch.setattr(provenance, "PACKAGE", Path.cwd())
+    return provenance.hash_of(name)
 
 
 def test_comments_docstrings_and_formatting_change_no_hash(monkeypatch):
-    for path in random.Random(0).sample(sorted(code.PACKAGE.rglob("*.py")), 25):
+    for path in random.Random(0).sample(sorted(provenance.PACKAGE.rglob("*.py")), 25):
         tree = ast.parse(text := path.read_text())
         for node in ast.walk(tree):
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
@@ -63,15 +63,19 @@ def users_of(file, **options):
 
 
 def test_an_edit_spares_the_jobs_that_cannot_depend_on_it():
-    assert users_of("physics/willot.py") == {"label"}
-    assert users_of("physics/willot.py", model={"features": "response"}) == {"label", "run_cell"}
-    assert users_of("model/krylov.py") == users_of("measure/memory.py") == {"run_cell"}
-    assert users_of("model/krylov.py", engine="pymks") == set()
-    for unused in ("engines/pymks.py", "report/chunks.py", "data/formats/tiff.py"):
+    assert users_of("physics/plain.py") == {"label"}
+    assert users_of("physics/plain.py", model={"features": "response"}) == {"label", "run_cell"}
+    assert users_of("model/pca_solver.py") == users_of("study/measure/watch.py") == {"run_cell"}
+    assert users_of("model/pca_solver.py", engine="pymks") == set()
+    for unused in (
+        "study/engines/pymks.py",
+        "study/report/figures/chunks.py",
+        "io/formats/tiff.py",
+    ):
         assert users_of(unused) == set()
 
 
 def test_an_edit_of_a_reader_reads_the_sources_again():
     np.save("a.npy", synthesize(75, shape=(5, 6)))
     dataset = {"source": "a.npy", "shape": [5, 6]}
-    assert users_of("data/formats/numpy_files.py", dataset=dataset, stage="pca") == {"ingest"}
+    assert users_of("io/formats/numpy.py", dataset=dataset, stage="pca") == {"ingest"}

@@ -10,13 +10,13 @@ import yaml
 
 from commands import run
 from in_process import Study
-from mkscale.analysis.engines import engine_pairs
-from mkscale.analysis.timings import read_timings
-from mkscale.config.schema import ConfigError
 from mkscale.csv_files import read_table
-from mkscale.study import code, demands
+from mkscale.study import provenance, resources
+from mkscale.study.analysis.columns import engine_pairs
+from mkscale.study.analysis.timings import read_timings
 from mkscale.study.axes import Cell
-from mkscale.study.learning import learnt_usage
+from mkscale.study.resources import learnt_usage
+from mkscale.study.schema import ConfigError
 from studies import site_of, small_study
 from tables import build_tables, made_up_record
 
@@ -154,7 +154,7 @@ def test_a_param_can_exclude_cells_and_stage_pca_is_skipped():
 )
 def test_an_edit_changes_only_the_cells_of_its_engine(factory, file, line, reruns):
     def recipes():
-        for remembering in (code.hash_of, code.imports_of, code._tree):
+        for remembering in (provenance.hash_of, provenance.imports_of, provenance._tree):
             remembering.cache_clear()
         engine = {"factory": factory, "conda": "env.yaml"}
         study = planned({"engine": ["mine", "spectral"]}, engine=engine)
@@ -181,7 +181,7 @@ def test_requests_are_learnt_from_smaller_cells_and_cover_the_truth(power):
     for job in map(study.cells.get, smaller):
         made_up_record(job, [1], more={"usage": truth(job.cell.samples)})
     learnt = learnt_usage(request, teachers, study.layout)
-    asked, needed = demands.cell(request, study.datasets["small"], learnt), truth(4000)
+    asked, needed = resources.cell(request, study.datasets["small"], learnt), truth(4000)
     assert 1 < asked.memory_mb * 2**20 / needed["node_bytes"] < 1.7
     assert needed["seconds"] < 60 * asked.minutes < 5 * needed["seconds"] + 900
 
@@ -189,7 +189,7 @@ def test_requests_are_learnt_from_smaller_cells_and_cover_the_truth(power):
 def test_an_engines_own_requests_need_no_learning():
     engine = MINE | {"memory": "3GB", "walltime": "2h"}
     study = planned({"samples": [30, 60]}, engine=engine, site=site_of("slurm"))
-    asked = demands.cell(next(iter(study.plan.requests.values())), study.datasets["small"])
+    asked = resources.cell(next(iter(study.plan.requests.values())), study.datasets["small"])
     assert (asked.memory_mb, asked.minutes, study.plan.teachers) == (3072, 120, {})
 
 

@@ -4,12 +4,11 @@ import pytest
 
 from in_process import Study
 from mkscale import PropertyModel
-from mkscale.config.schema import ConfigError
-from mkscale.config.study import Model
 from mkscale.errors import InputError
-from mkscale.model.design import FEATURES, REGRESSORS, Design
-from mkscale.model.settings import check_terms, warn_of_unused
-from mkscale.study import demands, recipes
+from mkscale.model.design import FEATURES, REGRESSORS, Design, check_terms, warn_of_unused
+from mkscale.study import recipes, resources
+from mkscale.study.config import Model
+from mkscale.study.schema import ConfigError
 from studies import site_of, small_study
 from tables import build_tables, made_up_record
 
@@ -90,7 +89,7 @@ def test_requests_follow_the_model():
         dataset = {"synthesize": {"samples": 20_000}, "target": {"property": "stiffness"}}
         study = Study(small_study({"samples": 16_000, "chunks": 100}, dataset=dataset, model=model))
         (request,) = study.plan.requests.values()
-        return demands.cell(request, study.datasets["small"])
+        return resources.cell(request, study.datasets["small"])
 
     plain, response, gp = (demand(model) for model in ({}, RESPONSE, RESPONSE | GP))
     assert response.memory_mb < gp.memory_mb < plain.memory_mb / 2

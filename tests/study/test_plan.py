@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from in_process import Study
-from mkscale.compute.cores import cpu_quotas, physical_cores
+from mkscale.compute.machine import cpu_quotas, physical_cores
 from mkscale.errors import InputError
 from mkscale.study.axes import slug
-from mkscale.study.hashing import content_hash
+from mkscale.study.provenance import content_hash
 from studies import ROOT, small_study
 
 pytestmark = pytest.mark.usefixtures("folder")

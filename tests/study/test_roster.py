@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from in_process import Study
-from mkscale.study import stamps
+from mkscale.study import provenance
 from studies import site_of, small_study
 from tables import build_tables, made_up_record
 
@@ -61,10 +61,10 @@ def test_only_a_clusters_records_for_this_config_are_redrawn():
 def test_stale_and_missing_cells_are_named_and_never_pass_for_new(monkeypatch):
     timed(small_study(SWEEP), CLUSTER)
     study = Study(small_study({"workers": 1}, {"workers": 4, "repeats": 2}, {"workers": 8}))
-    real = stamps.hash_of
-    monkeypatch.setattr(stamps, "hash_of", lambda file: real(file) + "x" * ("krylov" in file))
+    real = provenance.hash_of
+    monkeypatch.setattr(provenance, "hash_of", lambda file: real(file) + "x" * ("krylov" in file))
     assert [row[2:] for row in rows(study, may_redraw=True)] == [
-        ("ok", "stale: model/krylov.py changed"),
+        ("ok", "stale: model/pca_solver.py changed"),
         ("ok", "stale: repeats changed from 1 to 2"),
         ("skipped", "has not been timed on Our_cluster"),
     ]

@@ -13,11 +13,10 @@ import pytest
 from distributed import Client, wait
 
 import mkscale
-from mkscale.analysis.traces.diagnosis import diagnose
-from mkscale.analysis.traces.lost_time import account
-from mkscale.analysis.traces.reading import read_trace
-from mkscale.measure.cluster import Access, address_of, local_cluster
-from mkscale.measure.pool import WorkerSettings, running_workers
+from mkscale.study.analysis.lost_time import account, diagnose
+from mkscale.study.analysis.traces import read_trace
+from mkscale.study.measure.cluster import Access, address_of, local_cluster
+from mkscale.study.measure.pool import WorkerSettings, running_workers
 from studies import wait_until
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -152,16 +152,16 @@ def test_a_figure_is_redrawn_from_a_clusters_records(project, monkeypatch):
     for job in timed:
         made_up_record(job, [1, 2])
     project.configure(config)
-    project.edit("report/style.py")
+    project.edit("plotting/style.py")
     output = project.snakemake("results/figures/speedup-workers_small_fit.png")
     assert "run_cpu" not in output
     assert f"{missing.cell.name}: has not been timed on slurm" in output
     cells = project.summary().query("status == 'ok'")
     assert {FIT, *(job.cell.name for job in timed)} <= set(cells.index)
     assert "--where site=slurm" in output
-    project.edit("engines/spectral.py")
+    project.edit("study/engines/spectral.py")
     assert "run_cpu" not in project.pending("results/report.html")
-    assert f"{timed[0].cell.name}: engines/spectral.py changed" in project.output
+    assert f"{timed[0].cell.name}: study/engines/spectral.py changed" in project.output
     assert FIT in project.pending()["run_cpu"]
 
 

@@ -13,7 +13,7 @@ import tifffile
 
 from in_process import Study
 from mkscale import synthesize
-from mkscale.study.hashing import digest
+from mkscale.study.provenance import digest
 from studies import CELLS, FIT, OWN, PYMKS, needs_pymks, two_datasets
 
 AFTER_CELLS = {"run_cpu", "aggregate", "plot", "page"}
@@ -35,7 +35,7 @@ def test_the_study_runs_alone_and_says_where_the_figures_are(finished):
 
 
 def test_a_second_run_does_nothing_whatever_is_touched_or_reworded(project):
-    for module in ("data/formats/tiff.py", "physics/stiffness.py", "model/krylov.py"):
+    for module in ("io/formats/tiff.py", "physics/stiffness.py", "model/pca_solver.py"):
         project.edit(module, '# A comment.\n"""And a docstring."""\n\n')
     project.edit("cli/predict.py")
     files = [p for p in project.folder.rglob("*") if p.is_file() and ".snakemake" not in p.parts]
@@ -56,7 +56,7 @@ def test_a_new_sweep_value_runs_only_the_new_cells(project):
 
 
 def test_editing_plotting_code_redoes_only_figures(project):
-    project.edit("report/style.py")
+    project.edit("plotting/style.py")
     pending = project.pending()
     assert set(pending) == {"plot", "task_graphs", "page"}
     assert pending["plot"] == {path.stem for path in project.results.glob("figures/*_*.png")}
@@ -65,9 +65,9 @@ def test_editing_plotting_code_redoes_only_figures(project):
 @pytest.mark.parametrize(
     ("module", "cells"),
     [
-        ("engines/spectral.py", {FIT, OWN}),
-        pytest.param("engines/pymks.py", {PYMKS}, marks=needs_pymks),
-        ("measure/memory.py", CELLS),
+        ("study/engines/spectral.py", {FIT, OWN}),
+        pytest.param("study/engines/pymks.py", {PYMKS}, marks=needs_pymks),
+        ("study/measure/watch.py", CELLS),
     ],
 )
 def test_editing_an_engine_redoes_only_its_cells_and_names_the_file(project, module, cells):
@@ -79,7 +79,7 @@ def test_editing_an_engine_redoes_only_its_cells_and_names_the_file(project, mod
 
 
 def test_editing_the_solver_relabels_unless_the_user_keeps_the_results(project):
-    project.edit("physics/willot.py")
+    project.edit("physics/plain.py")
     pending = project.pending()
     assert set(pending) == {"label", "targets", "reference", *AFTER_CELLS}
     assert pending["run_cpu"] == {FIT}
@@ -87,8 +87,8 @@ def test_editing_the_solver_relabels_unless_the_user_keeps_the_results(project):
     project.snakemake("results/summary.csv", "-R", "aggregate", "--rerun-triggers", "mtime")
     cell = project.summary().loc[FIT]
     flags = set(cell["flag"].split("; ")) - {"disturbed by other work"}  # as by other tests
-    assert (cell["status"], flags) == ("ok", {"stale: physics/willot.py changed"})
-    assert "--touch accepts these changes: physics/willot.py" in project.snakemake("--touch")
+    assert (cell["status"], flags) == ("ok", {"stale: physics/plain.py changed"})
+    assert "--touch accepts these changes: physics/plain.py" in project.snakemake("--touch")
     assert project.pending() == {}
     shutil.rmtree(project.folder / ".snakemake")
     assert project.pending() == {}
@@ -177,7 +177,7 @@ def test_the_datasets_and_labels_of_the_first_release_are_kept(project):
     project.configure(two_datasets())
     targets = project.results / "datasets/small/targets.json"
     assert "Nothing to be done" in project.snakemake(str(targets.relative_to(project.folder)))
-    project.edit("physics/willot.py")
+    project.edit("physics/plain.py")
     assert project.pending()["label"] == {"small 0"}
 
 

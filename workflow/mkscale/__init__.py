@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mkscale.data.structures import read_structures
-    from mkscale.data.synthesis import synthesize
+    from mkscale.io.structures import read_structures
+    from mkscale.model.estimator import PropertyModel, load_model
     from mkscale.model.pca import TwoPointPCA
-    from mkscale.model.property_model import PropertyModel, load_model
     from mkscale.model.response_features import ResponseFeatures
     from mkscale.model.two_point import two_point
     from mkscale.physics.conductivity import conductivity_tensor, effective_conductivity
     from mkscale.physics.stiffness import effective_stiffness, stiffness_tensor
     from mkscale.physics.tortuosity import tortuosity
+    from mkscale.synthesis import synthesize
     from mkscale.tracing.recorder import trace
 
 __version__ = "0.2.0"
@@ -34,16 +34,16 @@ __all__ = [
 
 # Loaded on first use, so that planning and Dask workers do not pay for scikit-learn.
 _MODULES = {
-    "PropertyModel": "model.property_model",
+    "PropertyModel": "model.estimator",
     "ResponseFeatures": "model.response_features",
     "TwoPointPCA": "model.pca",
     "conductivity_tensor": "physics.conductivity",
     "effective_conductivity": "physics.conductivity",
     "effective_stiffness": "physics.stiffness",
-    "load_model": "model.property_model",
-    "read_structures": "data.structures",
+    "load_model": "model.estimator",
+    "read_structures": "io.structures",
     "stiffness_tensor": "physics.stiffness",
-    "synthesize": "data.synthesis",
+    "synthesize": "synthesis",
     "tortuosity": "physics.tortuosity",
     "trace": "tracing.recorder",
     "two_point": "model.two_point",

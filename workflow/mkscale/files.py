@@ -1,4 +1,4 @@
-"""Locks, writing that leaves nothing half done, and versioned JSON."""
+"""Locks, atomic writing, versioned JSON, and the last lines of a log."""
 
 import errno
 import json
@@ -18,6 +18,10 @@ from mkscale.errors import InputError
 
 if TYPE_CHECKING:
     from filelock import SoftFileLease
+
+
+# Locks, writing that leaves nothing half done, and versioned JSON.
+
 
 FORMAT_VERSIONS = dict.fromkeys(["record", "reference", "run", "study", "targets", "trace"], 1)
 FORMAT_VERSIONS["labels"] = 2  # its derived columns meet `tol` too; it reads version 1
@@ -164,3 +168,30 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
         raise InputError(f"{path} is damaged ({error}). Delete it and run again.") from None
     check_format(content, kind, path)
     return content
+
+
+# Reading the end of a job's log.
+
+
+_TAIL_BYTES = 2**18  # after a scheduler's last words, Snakemake prints whole commands
+# They enclose the traceback of a user's factory.
+TRACEBACK_START, TRACEBACK_END = "--- The engine's code failed:", "---"
+
+
+def tail(log: Path) -> str:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def last_error(log: Path) -> str | None:
+    errors = [line for line in tail(log).splitlines() if line.startswith("Error: ")]
+    return errors[-1].removeprefix("Error: ") if errors else None
+
+
+def last_traceback(log: Path) -> str | None:
+    _, found, rest = tail(log).rpartition(f"{TRACEBACK_START}\n")
+    return rest.partition(f"\n{TRACEBACK_END}\n")[0] if found else None

@@ -19,7 +19,7 @@ rule check_node:
         python=STUDY.python,
         options=lambda wildcards: STUDY.checks.options(wildcards.check),
     shell:
-        "{params.python} -m mkscale.jobs.check_node {wildcards.check} {output.passed:q}"
+        "{params.python} -m mkscale.study.jobs.check_node {wildcards.check} {output.passed:q}"
         " {params.options} > {log:q} 2>&1"
 
 
@@ -49,7 +49,7 @@ rule run_cpu:
         code=STUDY.code_of(cell_recipe),
         options=cell_options,
     shell:
-        "{params.python} -m mkscale.jobs.run_cell {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.run_cell {params.settings:q} {params.code:q}"
         " {params.options:q} --structures {input.structures:q} --rechunked {input.rechunked:q}"
         " --targets {input.targets:q} --reference {input.reference:q} --record {output.record:q}"
         " --holdout {output.holdout:q} > {log:q} 2>&1"
@@ -82,7 +82,7 @@ rule run_gpu:
         code=STUDY.code_of(cell_recipe),
         options=cell_options,
     shell:
-        "{params.python} -m mkscale.jobs.run_cell {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.run_cell {params.settings:q} {params.code:q}"
         " {params.options:q} --structures {input.structures:q} --rechunked {input.rechunked:q}"
         " --targets {input.targets:q} --reference {input.reference:q} --record {output.record:q}"
         " --holdout {output.holdout:q} > {log:q} 2>&1"

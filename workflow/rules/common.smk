@@ -7,11 +7,11 @@ SOURCES = Path(str(workflow.current_basedir)).parent
 if SOURCES.joinpath("mkscale").is_dir():
     sys.path.insert(0, str(SOURCES))
 
-from mkscale.snakemake_api.site_resources import is_exclusive
-from mkscale.snakemake_api.study import open_study
+from mkscale.study.snakemake_api.resources import is_exclusive
+from mkscale.study.snakemake_api.study import open_study
 from mkscale.study import recipes
 from mkscale.study.axes import slug
-from mkscale.study.figure_kinds import DRAWERS, TASK_GRAPHS, caption_of
+from mkscale.study.figures import DRAWERS, TASK_GRAPHS, caption_of
 
 STUDY = open_study(workflow, config)
 PATHS, PLAN, ASK = STUDY.paths, STUDY.plan, STUDY.ask

@@ -18,7 +18,7 @@ rule synthesize:
         settings=STUDY.settings_of(structures_recipe),
         code=STUDY.code_of(structures_recipe),
     shell:
-        "{params.python} -m mkscale.jobs.synthesize {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.synthesize {params.settings:q} {params.code:q}"
         " --header {output.header:q} > {log:q} 2>&1"
 
 
@@ -45,7 +45,7 @@ rule ingest:
         code=STUDY.code_of(structures_recipe),
         options=STUDY.options_of(structures_recipe),
     shell:
-        "{params.python} -m mkscale.jobs.ingest {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.ingest {params.settings:q} {params.code:q}"
         " {params.options:q} --header {output.header:q} > {log:q} 2>&1"
 
 
@@ -72,7 +72,7 @@ rule label:
         settings=STUDY.settings_of(label_recipe),
         code=STUDY.code_of(label_recipe),
     shell:
-        "{params.python} -m mkscale.jobs.label {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.label {params.settings:q} {params.code:q}"
         " --structures {input.structures:q} --labels {output.labels:q} > {log:q} 2>&1"
 
 
@@ -99,7 +99,7 @@ rule targets:
         code=STUDY.code_of(targets_recipe),
         options=STUDY.options_of(targets_recipe),
     shell:
-        "{params.python} -m mkscale.jobs.targets {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.targets {params.settings:q} {params.code:q}"
         " {params.options:q} --structures {input.structures:q} --labels {input.labels:q}"
         " --targets {output.targets:q} > {log:q} 2>&1"
 
@@ -127,7 +127,7 @@ rule rechunk:
         settings=STUDY.settings_of(rechunk_recipe),
         code=STUDY.code_of(rechunk_recipe),
     shell:
-        "{params.python} -m mkscale.jobs.rechunk {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.rechunk {params.settings:q} {params.code:q}"
         " --structures {input.structures:q} --header {output.header:q} > {log:q} 2>&1"
 
 
@@ -155,6 +155,6 @@ rule reference:
         settings=STUDY.settings_of(reference_recipe),
         code=STUDY.code_of(reference_recipe),
     shell:
-        "{params.python} -m mkscale.jobs.reference {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.reference {params.settings:q} {params.code:q}"
         " --structures {input.structures:q} --targets {input.targets:q}"
         " --reference {output.reference:q} > {log:q} 2>&1"

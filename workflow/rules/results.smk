@@ -25,7 +25,7 @@ rule aggregate:
         code=STUDY.code_of(tables_recipe),
         options=STUDY.options_of(tables_recipe),
     shell:
-        "{params.python} -m mkscale.jobs.aggregate {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.aggregate {params.settings:q} {params.code:q}"
         " {params.options:q} --summary {output.summary:q} > {log:q} 2>&1"
 
 
@@ -54,7 +54,7 @@ rule plot:
         code=STUDY.code_of(figure_recipe),
         caption=lambda wildcards, output: caption_of(wildcards.figure),
     shell:
-        "{params.python} -m mkscale.jobs.plot {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.plot {params.settings:q} {params.code:q}"
         " --structures {input.structures:q} --png {output.png:q} --pdf {output.pdf:q}"
         " > {log:q} 2>&1"
 
@@ -79,7 +79,7 @@ rule task_graphs:
         code=STUDY.code_of(graphs_recipe),
         caption=caption_of(TASK_GRAPHS),
     shell:
-        "{params.python} -m mkscale.jobs.task_graphs {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.task_graphs {params.settings:q} {params.code:q}"
         " --png {output.png:q} --pdf {output.pdf:q} > {log:q} 2>&1"
 
 
@@ -104,5 +104,5 @@ rule page:
         settings=STUDY.settings_of(page_recipe),
         code=STUDY.code_of(page_recipe),
     shell:
-        "{params.python} -m mkscale.jobs.page {params.settings:q} {params.code:q}"
+        "{params.python} -m mkscale.study.jobs.page {params.settings:q} {params.code:q}"
         " --page {output.page:q} > {log:q} 2>&1"

@@ -5,13 +5,12 @@ import sys
 from argparse import Namespace
 from dataclasses import asdict, fields
 
-from mkscale.analysis.scaling import wording
-from mkscale.analysis.scaling.advice import advice_for
-from mkscale.analysis.scaling.model import ScalingModel, series_settings
-from mkscale.analysis.scaling.question import Advice, Question
-from mkscale.analysis.settings import counted, setting_in_words
-from mkscale.analysis.timings import narrowed, read_timings
 from mkscale.errors import InputError
+from mkscale.study.analysis import advice as wording
+from mkscale.study.analysis.advice import Advice, Question, advice_for
+from mkscale.study.analysis.columns import counted, setting_in_words
+from mkscale.study.analysis.scaling import ScalingModel, series_settings
+from mkscale.study.analysis.timings import narrowed, read_timings
 
 
 def advise(given: Namespace) -> int:

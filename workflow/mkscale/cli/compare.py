@@ -6,11 +6,11 @@ from argparse import Namespace
 import numpy as np
 import pandas as pd
 
-from mkscale.analysis.comparison import REGRESSIONS, compared, matching_keys
-from mkscale.analysis.scaling.terms import SIZES
-from mkscale.analysis.timings import as_far_as_shared, read_timings
 from mkscale.errors import InputError
-from mkscale.medians import CONFIDENCE
+from mkscale.study.analysis.comparison import REGRESSIONS, compared, matching_keys
+from mkscale.study.analysis.scaling import SIZES
+from mkscale.study.analysis.timings import as_far_as_shared, read_timings
+from mkscale.study.records import CONFIDENCE
 
 _NUMBERS = ["seconds_old", "seconds_new", "ratio", "ratio_low", "ratio_high", "memory_ratio"]
 

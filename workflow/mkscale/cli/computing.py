@@ -11,11 +11,15 @@ import dask
 from threadpoolctl import threadpool_limits
 from tqdm.dask import TqdmCallback
 
-from mkscale.compute.cores import batch_cores, usable_cores
-from mkscale.compute.memory import free_memory
-from mkscale.compute.processes import PROCESS_BYTES, helped_by_processes
-from mkscale.data.sources import Source
+from mkscale.compute.machine import (
+    PROCESS_BYTES,
+    batch_cores,
+    free_memory,
+    helped_by_processes,
+    usable_cores,
+)
 from mkscale.errors import InputError
+from mkscale.io.source import Source
 from mkscale.physics.solver import LARGE_VOXELS
 from mkscale.progress import bar_options
 

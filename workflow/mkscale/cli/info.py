@@ -4,25 +4,24 @@ import warnings
 from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from mkscale.cli.model_words import score_lines, settings_of
 from mkscale.cli.outputs import check_outputs, say
-from mkscale.data.arrangement import spelled
-from mkscale.data.formats import suffix_of
-from mkscale.data.formats.axes import AXIS_NAMES
-from mkscale.data.layouts import VolumeOrStack
-from mkscale.data.listing import count_passed_over
-from mkscale.data.opening import survey
-from mkscale.data.options import Reading
-from mkscale.data.ordering import some
-from mkscale.data.outside import NoSampleInside, within_specimen
-from mkscale.data.own_outputs import FIGURE, is_model
-from mkscale.data.phases import NotPhases, PhaseMap
-from mkscale.data.sections import in_slices, sections_of
-from mkscale.data.slices import strays
-from mkscale.data.sources import Source
 from mkscale.errors import InputError
+from mkscale.io.formats import suffix_of
+from mkscale.io.formats.base import AXIS_NAMES
+from mkscale.io.listing import count_passed_over, some, strays
+from mkscale.io.options import Reading
+from mkscale.io.outputs import FIGURE, is_model
+from mkscale.io.phases import NotPhases, PhaseMap
+from mkscale.io.source import NoSampleInside, Source, survey, within_specimen
+from mkscale.io.structures import in_slices, sections_of
+from mkscale.io.tiling import VolumeOrStack, spelled
+from mkscale.model.estimator import load_model
+from mkscale.model.validation import weakness
 from mkscale.progress import with_progress
 
 
@@ -32,7 +31,7 @@ def info(given: Namespace) -> int:
         options = vars(reading) | {"plot": given.plot}
         if used := [name for name, value in options.items() if value is not None]:
             raise InputError(f"`{used[0]}` is for structures, but {given.path} is a model.")
-        from mkscale.cli.info_model import describe_model  # scikit-learn is slow to load.
+        # scikit-learn is slow to load.
 
         describe_model(given.path)
         return 0
@@ -42,7 +41,7 @@ def info(given: Namespace) -> int:
     _describe(source)
     phase_map = _describe_phases(source if source.kept is not None else in_slices(source), reading)
     if given.plot:
-        from mkscale.report.sections import save_sections
+        from mkscale.plotting.structures import save_sections
 
         sections = sections_of(source, phase_map, reading.outside)
         with FIGURE.saving(given.plot) as path:
@@ -135,3 +134,45 @@ def _phase_names(phase_map: PhaseMap) -> list[str]:
     else:
         meanings = [f"{'grains of' if phase_map.grains else 'value'} {v}" for v in phase_map.values]
     return [f"phase {index}: {meaning}" for index, meaning in enumerate(meanings)]
+
+
+# What `mkscale info` says of a saved model.
+
+
+_READING_OPTIONS = ("key", "tile", "threshold", "dtype", "outside", "grains")
+
+
+def describe_model(path: Path) -> None:
+    model = load_model(path)
+    training = model.training_
+    words = settings_of(model)
+    if model.features == "two_point":
+        window = "the whole grid, " if model.cutoff is None else ""
+        words += f"; {window}{'periodic' if model.periodic else 'not periodic'}"
+    say("Model", f"{words}; by mkscale {training['mkscale']}")
+    samples = f"{training['samples']:,} samples of {'×'.join(map(str, training['grid']))}"
+    if "source" in training:
+        samples += f" from {training['source']}: {some(training['names'], 3)}"
+    say("Trained", samples)
+    options = [
+        f"{key} {training[key]}" for key in _READING_OPTIONS if training.get(key) is not None
+    ]
+    if training.get("inverted"):
+        options.append("0 shown as white")
+    if options:
+        say("Read with", ", ".join(options))
+    say("Spacing", str(model.spacing_ or "not stated"))
+    say("Phases", some(model.phases_, 16))
+    ranges = ["{:.4g} to {:.4g}".format(*scores["range"]) for scores in training["scores"]]
+    table = f" in {training['targets']}" if "targets" in training else ""
+    named = (
+        f"'{one['name']}'{table}, {text}"
+        for one, text in zip(training["scores"], ranges, strict=True)
+    )
+    say("Targets", "; ".join(named))
+    if "held_out" not in training:
+        say("Held out", "no score, since it was fitted in Python, on all of its samples")
+    for line in score_lines(training["scores"]):
+        say(*line)
+    if problem := weakness(training["scores"]):
+        say("Warning", problem)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mkscale.files import replacing
-from mkscale.snakemake_api.assets import WORKFLOW
+from mkscale.snakemake_api import WORKFLOW
 
 
 def init(folder: Path) -> int:

@@ -1,13 +1,15 @@
 """`mkscale label`."""
 
 import math
+import os
 import signal
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +17,194 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mkscale.cli.computing import cluster_at, describe_place, local_cores, scheduler_named
-from mkscale.cli.label_outputs import Outputs, report_sizes, report_table
-from mkscale.cli.materials import check_material_options, describe_material, material_of
-from mkscale.cli.outputs import say
+from mkscale.cli.outputs import check_outputs, say
 from mkscale.compute.devices import Cuda
-from mkscale.data.opening import open_source
-from mkscale.data.options import Grid, Reading
-from mkscale.data.outside import within_specimen
-from mkscale.data.phases import PhaseMap
-from mkscale.data.sources import Source
+from mkscale.csv_files import write_table
 from mkscale.errors import InputError
-from mkscale.labelling.campaign import Campaign
-from mkscale.labelling.inventory import Inventory
+from mkscale.files import overlaps, unless_in_use
+from mkscale.io.formats import READERS, suffix_of
+from mkscale.io.listing import some
+from mkscale.io.options import Grid, Reading
+from mkscale.io.outputs import FIGURE, TILE_SIZES, Kind
+from mkscale.io.phases import PhaseMap
+from mkscale.io.source import Source, open_source, within_specimen
 from mkscale.labelling.problem import Problem, problem_type
-from mkscale.labelling.selection import some_of, within_region
-from mkscale.labelling.table import LabelTable
-from mkscale.physics.checks import grid_axes
-from mkscale.quantities import load_cases
+from mkscale.labelling.run import Campaign
+from mkscale.labelling.table import (
+    LABELS,
+    Inventory,
+    LabelTable,
+    some_of,
+    summarize,
+    tile_name,
+    within_region,
+)
+from mkscale.physics.properties import MATERIAL_KEYS, diagonal, load_cases, phase_index
+from mkscale.physics.solver import grid_axes
+
+# What `mkscale label` writes, and what it says of that.
+
+
+# A table with such a name would be taken for something other than CSV.
+_NOT_CSV = {".xls", ".xlsx", ".xlsm", ".ods", *READERS} - {".csv", ".txt", ".dat"}
+
+
+class Outputs:
+    """With several tile sizes, each has its own table and fields, and the output sums them up."""
+
+    def __init__(self, given: Namespace, tiles: Sequence[Grid]) -> None:
+        self._output: Path = given.output
+        self._fields: Path | None = given.fields
+        self._sizes = tiles if len(tiles) > 1 else []
+        if suffix_of(self._output) in _NOT_CSV:
+            raise InputError(f"The output is CSV, so name it {self._output.with_suffix('.csv')}.")
+        if given.plot and not self._sizes:
+            raise InputError("`plot` draws the property against size. Give `tile` several times.")
+        self.plot = (given.plot or self._output.with_suffix(".png")) if self._sizes else None
+        self._force = given.force
+
+    def table(self, grid: Grid) -> Path:
+        stem = f"{self._output.stem}-{tile_name(grid)}"
+        return self._output.with_stem(stem) if self._sizes else self._output
+
+    def fields(self, grid: Grid) -> Path | None:
+        return self._fields / tile_name(grid) if self._fields and self._sizes else self._fields
+
+    @property
+    def _tables(self) -> list[Path]:
+        return list(map(self.table, self._sizes)) or [self._output]
+
+    @property
+    def paths(self) -> list[Path]:
+        """What is no part of the source, even in its folder. Our pictures carry a mark."""
+        return [self._output, *self._tables, *filter(None, [self._fields])]
+
+    def check(self, inputs: list[Path | None]) -> None:
+        files: list[tuple[Path | None, Kind]] = [(table, LABELS) for table in self._tables]
+        if self._sizes:
+            files += [(self._output, TILE_SIZES), (self.plot, FIGURE)]
+        check_outputs(files, inputs, force=self._force)
+        if not (fields := self._fields):
+            return
+        for path in filter(None, [*inputs, *dict(files)]):
+            if overlaps(fields, path) and fields.resolve() not in path.resolve().parents:
+                raise InputError(f"`fields` {fields} would overwrite {path}. Name another folder.")
+        folder = next(path for path in [fields, *fields.absolute().parents] if path.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"`fields` cannot be written in {folder}. Name another folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out of the tables."""
+        with ExitStack() as locks:
+            for table in self._tables:
+                if not locks.enter_context(unless_in_use(table.with_name(f".{table.name}.lock"))):
+                    raise InputError(
+                        f"{table} is in use by another mkscale label. Wait for it, or name "
+                        "another output."
+                    )
+            yield
+
+
+def report_table(table: LabelTable, fields: Path | None) -> None:
+    quantities = table.quantities()[table.converged]
+    for name in _diagonal(table) if len(quantities) else []:
+        say(name, _in_words(quantities[name].to_numpy()))
+    say("Saved", f"{table.path}, and the fields in {fields}" if fields else str(table.path))
+    if failed := list(compress(table.names, ~table.converged)):
+        warnings.warn(
+            f"{len(failed):,} of {len(table.names):,} samples did not converge within "
+            f"{table.problem.solver.max_iter:,} iterations: {some(failed)}. Their rows have no "
+            "values, and False under 'converged'. A higher `max_iter` solves only those again; "
+            "if that does not help, raise `tol`.",
+            stacklevel=1,
+        )
+
+
+def report_sizes(tables: list[LabelTable], output: Path, plot: Path) -> None:
+    from mkscale.plotting.structures import save_tile_sizes
+
+    summary = summarize(tables)
+    with TILE_SIZES.saving(output) as path:
+        write_table(summary, path)
+    with FIGURE.saving(plot) as path:
+        save_tile_sizes(path, summary, _diagonal(tables[0]), tables[0].problem.name.capitalize())
+    say("Saved", f"{output} and {plot}, with the mean and spread against size")
+
+
+def _diagonal(table: LabelTable) -> list[str]:
+    return [diagonal(table.problem.name, case) for case in table.problem.cases]
+
+
+def _in_words(values: np.ndarray) -> str:
+    parts, finite = [], values[np.isfinite(values)]
+    if len(finite) > 1:
+        spread = f"{finite.mean():.4g} ± {finite.std(ddof=1):.2g}"
+        parts.append(f"{spread}, from {finite.min():.4g} to {finite.max():.4g}")
+    elif len(finite):
+        parts.append(f"{finite[0]:.5g}")
+    if blocked := len(values) - len(finite):
+        parts.append(f"inf in {blocked:,} of {len(values):,} samples, which no path crosses")
+    return "; ".join(parts)
+
+
+# From the options of `mkscale label` to the constants of each phase.
+
+
+_POISSON = 0.3  # as in a study
+_SYMBOLS = {"young": "E", "poisson": "nu", "conductivity": "k"}
+_EXAMPLES = {"young": "2.4,120", "conductivity": "1,0", "phase": "0"}
+
+
+def check_material_options(given: Namespace) -> None:
+    """What can be told without reading the source."""
+    for property, keys in MATERIAL_KEYS.items():
+        for key in keys:
+            if property != given.property and getattr(given, key) is not None:
+                raise InputError(
+                    f"`{key}` is for `property` {property}, not {given.property}. Remove it."
+                )
+    if getattr(given, key := MATERIAL_KEYS[given.property][0]) is None:
+        raise InputError(
+            f"`property` {given.property} needs `{key}`, as in `{key}` {_EXAMPLES[key]}. "
+            "mkscale info lists the phases."
+        )
+
+
+def material_of(given: Namespace, phases: PhaseMap) -> dict[str, Any]:
+    if given.property == "tortuosity":
+        return {"phase": phase_index(given.phase, phases.values)}
+    material, count = {}, len(phases.values)
+    for key in MATERIAL_KEYS[given.property]:
+        listed = getattr(given, key) or [_POISSON]
+        material[key] = listed * count if key == "poisson" and len(listed) == 1 else listed
+        if len(material[key]) != count:
+            may_lack = len(listed) > count and given.threshold is None and given.phases is None
+            hint = " If these files lack a phase, list all in `phases`." if may_lack else ""
+            raise InputError(
+                f"`{key}` lists {len(listed)} {'value' if len(listed) == 1 else 'values'}, but "
+                f"{given.source} has {count} {'phase' if count == 1 else 'phases'}: "
+                f"{some(_stored(phases), 16)}. Give one for each, in that order.{hint}"
+            )
+    return material
+
+
+def describe_material(material: dict[str, Any], phases: PhaseMap) -> list[str]:
+    """A line for each phase, since a wrong order would give labels that look right."""
+    lines = []
+    for index, stored in enumerate(_stored(phases)):
+        if "phase" in material:
+            role = "conducts" if index == material["phase"] else "blocks"
+        else:
+            role = ", ".join(f"{_SYMBOLS[key]} = {own[index]:g}" for key, own in material.items())
+        lines.append(f"{'' if phases.grains else 'stored value '}{stored}: {role}")
+    return lines
+
+
+def _stored(phases: PhaseMap) -> list[str]:
+    if phases.threshold is not None:
+        return [f"up to {phases.threshold:g}", f"above {phases.threshold:g}"]
+    return list(map(str, phases.values))
 
 
 def label(given: Namespace) -> int:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkscale.compute.arrays import map_samples
-from mkscale.data.phases import volume_fractions
-from mkscale.data.sources import Source
-from mkscale.data.tables import folded
-from mkscale.data.targets import Fractions, Samples, read_columns
 from mkscale.errors import InputError
+from mkscale.io.phases import volume_fractions
+from mkscale.io.source import Source
+from mkscale.io.tables import folded
+from mkscale.io.targets import Fractions, Samples, read_columns
 
 
 class Labelled(NamedTuple):

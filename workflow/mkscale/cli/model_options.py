@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from mkscale.cli import values
-from mkscale.cli.option_groups import SOURCE, add_computing, add_force, add_reading
+from mkscale.cli import arguments
+from mkscale.cli.arguments import SOURCE, add_computing, add_force, add_reading
 
 _FIT = """\
 Choose a model by cross-validation, and score it on held-out samples.
@@ -31,17 +31,22 @@ examples:
   mkscale score modulus.model new-scans/ --targets new-lab.xlsx --plot check.png
   mkscale score k.model scan.tif --tile 32,32,32 --targets other-half.csv --labelled-only
 """
-_FILE: dict[str, Any] = {"type": values.path, "metavar": "FILE"}
+_FILE: dict[str, Any] = {"type": arguments.path, "metavar": "FILE"}
 
 
 def add_fit(commands: Any) -> None:
     summary = "fit a model to your structures and measurements"
     parser = _new_parser(commands, "fit", summary, _FIT, _FIT_EXAMPLES)
     add = parser.add_argument
-    add("source", type=values.path, metavar="SOURCE", help=SOURCE)
+    add("source", type=arguments.path, metavar="SOURCE", help=SOURCE)
     _add_targets(parser, "the table's column or the array to predict; repeat it for several", True)
     add(
-        "-o", "--output", type=values.path, required=True, metavar="MODEL", help="the file to write"
+        "-o",
+        "--output",
+        type=arguments.path,
+        required=True,
+        metavar="MODEL",
+        help="the file to write",
     )
     add("--plot", **_FILE, help="the parity plot (default: beside MODEL)")
     add("--html", **_FILE, help="also write a page with the learning curve and the worst samples")
@@ -56,18 +61,18 @@ def add_fit(commands: Any) -> None:
     add("--features", choices=["two_point", "response"], help="response sees what is connected")
     add("--regressor", choices=["polynomial", "gp"], help="gp is a Gaussian process")
     several: dict[str, Any] = {"metavar": "N[,N...]"}
-    add("--components", type=values.wholes(1), **several, help="with --degree alone, it is 3")
-    add("--degree", type=values.wholes(0), **several, help="with --components alone, up to 4")
+    add("--components", type=arguments.wholes(1), **several, help="with --degree alone, it is 3")
+    add("--degree", type=arguments.wholes(0), **several, help="with --components alone, up to 4")
     add("--cv", action="store_true", help="choose among 1 to 10 components and degrees 1 to 4")
     pairs = "pairs of phase indices, such as 0,0 0,1 (default: 0,0, or all of a,a for 3 or more)"
-    add("--correlations", type=values.wholes(0, 2), nargs="+", metavar="A,B", help=pairs)
+    add("--correlations", type=arguments.wholes(0, 2), nargs="+", metavar="A,B", help=pairs)
     add("--cutoff", type=int, metavar="N", help="the largest shift of the two-point statistics")
     inside = "count only the pairs inside a sample"
     add("--no-periodic", dest="periodic", action="store_false", help=inside)
 
     add = parser.add_argument_group("scoring").add_argument
     share = "the share kept for scoring (default: %(default)s)"
-    add("--holdout", type=values.number, default=0.2, metavar="SHARE", help=share)
+    add("--holdout", type=arguments.number, default=0.2, metavar="SHARE", help=share)
     whole = (
         "hold out whole files, or a slab of each scan, since neighbouring tiles flatter one "
         "another (default: %(default)s)"
@@ -88,9 +93,9 @@ def add_predict(commands: Any) -> None:
         "the voxels from one tile to the next, for all axes or for each (default: the tile). "
         "With this or a map, --tile defaults to the model's grid"
     )
-    add("--stride", type=values.wholes(1, 1, 2, 3), metavar="A[,B[,C]]", help=stride)
+    add("--stride", type=arguments.wholes(1, 1, 2, 3), metavar="A[,B[,C]]", help=stride)
     level = "that the intervals hold (default: 0.9). With this, a map has them as channels too"
-    add("--level", type=values.number, metavar="SHARE", help=f"the share of samples {level}")
+    add("--level", type=arguments.number, metavar="SHARE", help=f"the share of samples {level}")
     add_force(parser)
     add_reading(parser)
     add_computing(parser)
@@ -105,7 +110,7 @@ def add_score(commands: Any) -> None:
     add = parser.add_argument
     add("--plot", **_FILE, help="draw the parity plot, as .png, .pdf or .svg")
     level = "the share of samples that the intervals should hold (default: 0.9)"
-    add("--level", type=values.number, metavar="SHARE", help=level)
+    add("--level", type=arguments.number, metavar="SHARE", help=level)
     add_force(parser)
     add_reading(parser)
     add_computing(parser)
@@ -122,8 +127,8 @@ def _new_parser(
 
 def _add_model_and_source(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=values.path, metavar="MODEL", help="a file that `mkscale fit` wrote")
-    add("source", type=values.path, metavar="SOURCE", help=SOURCE)
+    add("model", type=arguments.path, metavar="MODEL", help="a file that `mkscale fit` wrote")
+    add("source", type=arguments.path, metavar="SOURCE", help=SOURCE)
 
 
 def _add_targets(parser: argparse.ArgumentParser, column: str, needs_column: bool) -> None:
@@ -132,6 +137,6 @@ def _add_targets(parser: argparse.ArgumentParser, column: str, needs_column: boo
         "CSV, TSV or xlsx, whose rows pair with files by a name column, or else by order; "
         "or an HDF5, npz or MATLAB file"
     )
-    add("--targets", type=values.path, required=True, metavar="TABLE", help=table)
+    add("--targets", type=arguments.path, required=True, metavar="TABLE", help=table)
     add("--column", action="append", required=needs_column, metavar="NAME", help=column)
     add("--labelled-only", action="store_true", help="leave out the samples that have no label")

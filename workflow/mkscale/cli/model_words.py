@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.model.design import Design
-from mkscale.model.property_model import PropertyModel
+from mkscale.model.estimator import PropertyModel
 from mkscale.model.regression import USUAL_LEVEL
 
 Line = tuple[str, str]  # a label, and its text

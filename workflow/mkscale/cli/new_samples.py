@@ -14,21 +14,17 @@ import numpy as np
 from mkscale.cli.computing import computing_on, pass_over_samples
 from mkscale.cli.labelled import checked_fractions
 from mkscale.compute.devices import device_for
-from mkscale.data.arrangement import TileTooLarge, spelled
-from mkscale.data.layouts import Expected
-from mkscale.data.opening import open_source
-from mkscale.data.options import Reading
-from mkscale.data.outside import within_specimen
-from mkscale.data.own_outputs import is_model
-from mkscale.data.phases import PhaseMap, refuse_lossy
-from mkscale.data.sources import Source
-from mkscale.data.structures import lazy_indices
-from mkscale.data.targets import Fractions, holds_arrays
 from mkscale.errors import InputError
-from mkscale.model.accuracy import weakness
-from mkscale.model.property_model import PropertyModel, load_model
+from mkscale.io.options import Reading
+from mkscale.io.outputs import is_model
+from mkscale.io.phases import PhaseMap, refuse_lossy
+from mkscale.io.source import Source, open_source, within_specimen
+from mkscale.io.structures import lazy_indices
+from mkscale.io.targets import Fractions, holds_arrays
+from mkscale.io.tiling import Expected, TileTooLarge, spelled
+from mkscale.model.estimator import PropertyModel, check_voxels, load_model
 from mkscale.model.regression import USUAL_LEVEL, checked_level
-from mkscale.model.voxels import check_voxels
+from mkscale.model.validation import weakness
 
 
 class Estimates(NamedTuple):

@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
-from mkscale.cli import values
-from mkscale.cli.option_groups import SOURCE, add_force, add_reading
-from mkscale.config.units import duration_in_seconds, size_in_bytes
+from mkscale.cli import arguments
+from mkscale.cli.arguments import SOURCE, add_force, add_reading
+from mkscale.study.units import duration_in_seconds, size_in_bytes
 
 _INFO_EXAMPLES = """\
 examples:
@@ -32,9 +32,9 @@ def add_info(commands: Any) -> None:
         epilog=_INFO_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("path", type=values.path, metavar="PATH", help=f"a model; or {SOURCE}")
+    parser.add_argument("path", type=arguments.path, metavar="PATH", help=f"a model; or {SOURCE}")
     picture = "draw three slices, as .png, .pdf or .svg"
-    parser.add_argument("-o", "--plot", type=values.path, metavar="FILE", help=picture)
+    parser.add_argument("-o", "--plot", type=arguments.path, metavar="FILE", help=picture)
     add_force(parser)
     add_reading(parser)
 
@@ -47,11 +47,11 @@ def add_trace(commands: Any) -> None:
     )
     add = parser.add_argument
     tasks = "with the columns key, kind, worker, resource, start, end and depends_on; or its folder"
-    add("tasks", type=values.path, metavar="TASKS_CSV", help=tasks)
+    add("tasks", type=arguments.path, metavar="TASKS_CSV", help=tasks)
     add("--json", action="store_true", help="print JSON")
-    add("--html", type=values.path, metavar="FILE", help="also draw it, in an interactive page")
-    add("--beside", type=values.path, metavar="TASKS_CSV", help="a second run for that page")
-    add("--chrome", type=values.path, metavar="FILE", help="also export it as JSON for Perfetto")
+    add("--html", type=arguments.path, metavar="FILE", help="also draw it, in an interactive page")
+    add("--beside", type=arguments.path, metavar="TASKS_CSV", help="a second run for that page")
+    add("--chrome", type=arguments.path, metavar="FILE", help="also export it as JSON for Perfetto")
     add_force(parser)
 
 
@@ -64,17 +64,17 @@ def add_advise(commands: Any) -> None:
         epilog=_ADVISE_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add, count = parser.add_argument, {"type": values.count, "metavar": "N"}
-    add("runs", type=values.path, metavar="RUNS_CSV", help=_RUNS)
+    add, count = parser.add_argument, {"type": arguments.count, "metavar": "N"}
+    add("runs", type=arguments.path, metavar="RUNS_CSV", help=_RUNS)
     add("--samples", **count, required=True, help="the size to forecast")
     add("--chunks", **count, help="default: the best")
     add("--workers", **count, help="default: the best of the range that was measured")
     add("--json", action="store_true", help="print JSON, with null for what cannot be known")
     add = parser.add_argument_group("limits").add_argument
     cheapest = "such as 90s or 2h; chooses the fewest core-hours, not the least time"
-    add("--deadline", type=values.in_units(duration_in_seconds), metavar="TIME", help=cheapest)
+    add("--deadline", type=arguments.in_units(duration_in_seconds), metavar="TIME", help=cheapest)
     add("--max-cores", **count, help="of all nodes together")
-    memory = values.in_units(size_in_bytes)
+    memory = arguments.in_units(size_in_bytes)
     add("--max-memory", type=memory, metavar="SIZE", help="likewise, as in 64GB")
     add("--cores-per-node", **count, help="more workers than fit on a node are spread over several")
     group = parser.add_argument_group("which runs, where the table has several kinds")
@@ -93,10 +93,10 @@ def add_compare(commands: Any) -> None:
         "for bad input.",
     )
     add = parser.add_argument
-    add("old", type=values.path, metavar="OLD_RUNS_CSV", help=_RUNS)
-    add("new", type=values.path, metavar="NEW_RUNS_CSV", help="likewise")
+    add("old", type=arguments.path, metavar="OLD_RUNS_CSV", help=_RUNS)
+    add("new", type=arguments.path, metavar="NEW_RUNS_CSV", help="likewise")
     least = "smaller changes are not flagged, however sure (default: %(default)s)"
-    add("--threshold", type=values.per_cent, default=10, metavar="PER_CENT", help=least)
+    add("--threshold", type=arguments.per_cent, default=10, metavar="PER_CENT", help=least)
     _add_where(parser)
     add("--json", action="store_true", help="print JSON, with null for what cannot be known")
 
@@ -105,7 +105,7 @@ def _add_where(parser: Any) -> None:
     rows = "use only the rows with this value, such as layout=stored; can be repeated"
     parser.add_argument(
         "--where",
-        type=values.condition,
+        type=arguments.condition,
         action="append",
         default=[],
         metavar="COLUMN=VALUE",

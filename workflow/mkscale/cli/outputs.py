@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mkscale.data.own_outputs import FIGURE, Kind
 from mkscale.errors import InputError, with_options
 from mkscale.files import overlaps
+from mkscale.io.outputs import FIGURE, Kind
 
 _PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 

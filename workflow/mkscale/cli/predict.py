@@ -10,13 +10,13 @@ import pandas as pd
 from mkscale.cli.new_samples import Estimates, NewSamples, level_of, model_of, target_names
 from mkscale.cli.outputs import check_outputs
 from mkscale.csv_files import write_table
-from mkscale.data.formats import READERS, suffix_of
-from mkscale.data.formats.text import TEXT_SUFFIXES
-from mkscale.data.maps import describe_map, map_sections, require_mappable, write_map
-from mkscale.data.own_outputs import FIGURE, MAP, MAP_SUFFIXES, PREDICTIONS
-from mkscale.data.pairing import printable
-from mkscale.data.sources import Source
 from mkscale.errors import InputError
+from mkscale.io.formats import READERS, suffix_of
+from mkscale.io.formats.text import TEXT_SUFFIXES
+from mkscale.io.maps import describe_map, map_sections, require_mappable, write_map
+from mkscale.io.outputs import FIGURE, MAP, MAP_SUFFIXES, PREDICTIONS
+from mkscale.io.pairing import printable
+from mkscale.io.source import Source
 
 _WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods"}
 _PICTURES_AND_ARRAYS = {*READERS, ".gif", ".webp", ".svg", ".pdf", ".eps", ".vtk", ".mrc", ".nc"}
@@ -89,7 +89,7 @@ def _positions(source: Source) -> dict[str, np.ndarray]:
 
 
 def _draw(path: Path, source: Source, values: np.ndarray, name: str) -> None:
-    from mkscale.report.sections import save_sections  # Matplotlib takes long to import.
+    from mkscale.plotting.structures import save_sections  # Matplotlib takes long to import.
 
     save_sections(path, map_sections(source, values), None, f"Predicted {printable(name)}")
 

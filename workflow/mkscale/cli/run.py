@@ -9,9 +9,9 @@ import yaml
 from platformdirs import user_cache_path
 from snakemake.cli import get_argument_parser, main
 
-from mkscale.config.yaml_file import check_config_file
 from mkscale.errors import InputError
-from mkscale.snakemake_api.assets import WORKFLOW, profile_folder
+from mkscale.snakemake_api import WORKFLOW, profile_folder
+from mkscale.study.schema import check_config_file
 
 
 def run(arguments: list[str]) -> None:

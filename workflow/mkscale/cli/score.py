@@ -13,13 +13,13 @@ from mkscale.cli.labelled import keys_of_targets, labelled
 from mkscale.cli.model_words import error_lines, in_words, settings_of
 from mkscale.cli.new_samples import NewSamples, level_of, model_of, target_names
 from mkscale.cli.outputs import check_outputs, say
-from mkscale.data.ordering import some
-from mkscale.data.own_outputs import FIGURE
-from mkscale.data.sources import Source
-from mkscale.data.tables import folded
 from mkscale.errors import InputError
-from mkscale.model.accuracy import accuracy, coverage
-from mkscale.report.parity import Parity, save_parities
+from mkscale.io.listing import some
+from mkscale.io.outputs import FIGURE
+from mkscale.io.source import Source
+from mkscale.io.tables import folded
+from mkscale.model.validation import accuracy, coverage
+from mkscale.plotting.parity import Parity, save_parities
 
 
 def score(given: Namespace) -> int:

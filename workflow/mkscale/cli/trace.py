@@ -6,14 +6,18 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from mkscale.analysis.traces.chrome import write_chrome
-from mkscale.analysis.traces.diagnosis import diagnose
-from mkscale.analysis.traces.lost_time import PARTS, account
-from mkscale.analysis.traces.metrics import area_bound, critical_path, outliers
-from mkscale.analysis.traces.reading import Trace, read_trace
 from mkscale.cli.outputs import check_outputs
-from mkscale.data.own_outputs import CHROME_TRACE, TRACE_PAGE
 from mkscale.errors import InputError
+from mkscale.io.outputs import CHROME_TRACE, TRACE_PAGE
+from mkscale.study.analysis.lost_time import (
+    PARTS,
+    account,
+    area_bound,
+    critical_path,
+    diagnose,
+    outliers,
+)
+from mkscale.study.analysis.traces import Trace, read_trace, write_chrome
 
 _MOST_SHOWN = 12
 
@@ -33,8 +37,7 @@ def trace(given: Namespace) -> int:
         with CHROME_TRACE.saving(given.chrome) as path:
             write_chrome(traces[0], path)
     if given.html:
-        from mkscale.report.page import write_page
-        from mkscale.report.page.trace_data import shown_trace
+        from mkscale.study.report.trace_page import shown_trace, write_page
 
         shown = [
             shown_trace(one, diagnose(one, account(one)).sentence, label=str(path), side=side)

@@ -72,7 +72,7 @@ def as_structures(x: Array) -> Array:
     from mkscale.compute.dask_internals import cluster_of, empty_block
 
     if is_cupy(empty_block(x)):
-        from mkscale.compute.cuda.serializing import let_cupy_travel_on
+        from mkscale.compute.cuda.backend import let_cupy_travel_on
 
         let_cupy_travel_on(cluster_of(x))
     return x.rechunk((tuple(rows for rows in x.chunks[0] if rows), *x.shape[1:]))

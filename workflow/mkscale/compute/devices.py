@@ -1,7 +1,7 @@
 """Where features are computed. Only the FFT, the sizes of batches and the copies differ."""
 
 from mkscale.compute.arrays import Array, is_cupy, is_dask, is_on_device
-from mkscale.compute.base import Device
+from mkscale.compute.backend import Device
 from mkscale.compute.cuda.backend import Cuda
 from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.host import Host

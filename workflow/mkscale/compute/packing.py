@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from mkscale.compute.machine import Team
 from mkscale.compute.stopwatch import timed
-from mkscale.compute.threads import Team
 
 
 def planes_for(phases: int) -> int:

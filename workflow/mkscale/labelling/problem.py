@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mkscale.physics.properties import load_cases
 from mkscale.physics.solver import Solver
-from mkscale.quantities import load_cases
 
 Columns = dict[str, np.ndarray]  # Each has a value for every sample.
 

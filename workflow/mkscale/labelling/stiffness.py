@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from mkscale.compute.arrays import Array, is_on_device
-from mkscale.compute.base import namespace_of
-from mkscale.compute.threads import Team
+from mkscale.compute.backend import namespace_of
+from mkscale.compute.machine import Team
 from mkscale.labelling.problem import Columns, Problem
 from mkscale.physics.bounds import elastic_bounds
-from mkscale.physics.moduli import (
+from mkscale.physics.periodic import PeriodicSolver
+from mkscale.physics.properties import VOIGT, modulus
+from mkscale.physics.solver import Outcome, Solver, Watcher
+from mkscale.physics.stiffness import (
     bulk_and_shear,
     engineering_constants,
     error_growth,
     isotropic_part,
+    stiffness_solver,
 )
-from mkscale.physics.periodic import PeriodicSolver
-from mkscale.physics.solver import Outcome, Solver, Watcher
-from mkscale.physics.stiffness import stiffness_solver
-from mkscale.quantities import VOIGT, modulus
 
 _USUAL_GROWTH = 8  # It is 4.5 for a Poisson ratio of 0.3, so most samples are solved only once.
 _FINEST_TOL = 1e-12  # Rounding allows little more.

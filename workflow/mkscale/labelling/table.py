@@ -4,23 +4,72 @@ That file holds each result with a digest of its sample, and the settings. The t
 written from it, so a spreadsheet's rounding or sorting cannot get into the results.
 """
 
+import hashlib
 import json
+import math
 import warnings
 import zipfile
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from mkscale.csv_files import write_table
-from mkscale.data.own_outputs import Kind, checksum, progress_file
-from mkscale.data.pairing import printable
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
-from mkscale.labelling.inventory import Inventory
-from mkscale.labelling.problem import Problem
+from mkscale.io.outputs import Kind, checksum, progress_file
+from mkscale.io.pairing import printable
+from mkscale.io.phases import PhaseMap
+from mkscale.io.source import Source
+from mkscale.io.tiling import Arrangement, spelled
+from mkscale.labelling.problem import Problem, fractions_of
+from mkscale.physics.properties import components
+from mkscale.progress import with_progress
+
+# What one reading of a source tells of its samples, before any is solved.
+
+
+@dataclass(frozen=True)
+class Inventory:
+    source: Source
+    phases: PhaseMap
+    digests: list[str]  # of each sample's voxels, by which a saved label finds its sample
+    fractions: np.ndarray  # shaped (samples, phases)
+
+    @classmethod
+    def of(cls, source: Source, phases: PhaseMap) -> Self:
+        """A damaged file or an unknown value shows here, and not after hours of solving."""
+        digests: list[str] = []
+        fractions = []
+        for piece in with_progress(source.pieces, "Reading the samples"):
+            structures = phases.indices(piece).reshape(-1, *source.grid)
+            digests += map(_digest, structures)
+            fractions.append(fractions_of(structures, len(phases.values)))
+        return cls(source, phases, digests, np.concatenate(fractions))
+
+    def read(self, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """The row and the structure of each sample that `wanted` marks, a piece at a time."""
+        start = 0
+        for piece in self.source.pieces:
+            if (chosen := np.flatnonzero(wanted[start : start + piece.samples])).size:
+                structures = self.phases.indices(piece).reshape(-1, *self.source.grid)
+                for index in chosen.tolist():
+                    structure = structures[index].copy()  # A view would keep the whole piece.
+                    if _digest(structure) != self.digests[start + index]:
+                        raise InputError(f"{piece.array.name} changed during the work. Run again.")
+                    yield start + index, structure
+            start += piece.samples
+
+
+def _digest(structure: np.ndarray) -> str:
+    digest = hashlib.sha256(repr(structure.shape).encode())
+    digest.update(np.ascontiguousarray(structure).data)
+    return digest.hexdigest()[:24]
+
 
 _ARRAYS = ("digests", "results", "allowed")
 
@@ -188,3 +237,87 @@ def _spelled(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(_spelled, value))
     return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+# Which of a source's samples to label, if not all.
+
+
+Region = Sequence[slice]  # a range of voxels along each axis of a scan
+
+
+def within_region(source: Source, region: Region) -> Source:
+    """The tiles that lie wholly inside it, in each structure."""
+    for arrangement in source.arrangements:
+        _require_in_scan(region, arrangement)
+    starts = np.array([part.start or 0 for part in region])
+    stops = np.array([part.stop or np.inf for part in region])
+    tile = source.tiling(source.arrangements[0]).tile
+    inside = ((source.corners >= starts) & (source.corners + tile <= stops)).all(axis=1)
+    if not inside.any():
+        place = (
+            f"{_region_text(region)} and the specimen" if source.touching else _region_text(region)
+        )
+        raise InputError(
+            f"No tile of {spelled(source.grid)} lies wholly inside `region` {place}. "
+            f"Tiles begin at multiples of {spelled(tile)}, so widen it or use a smaller `tile`."
+        )
+    return source.only(inside)
+
+
+def _require_in_scan(region: Region, scan: Arrangement) -> None:
+    about = f"{scan.array.name}, whose grid is {spelled(scan.grid)}"
+    if len(region) != len(scan.grid):
+        raise InputError(
+            f"`region` {_region_text(region)} needs one range for each axis of {about}. "
+            "Write : for all of an axis."
+        )
+    for axis, (part, size) in enumerate(zip(region, scan.grid, strict=True)):
+        if (part.start or 0) >= size or (part.stop or 0) > size:
+            raise InputError(
+                f"`region` {_region_text(region)} goes past the end of {about}. "
+                f"Along axis {axis}, keep within 0:{size}."
+            )
+
+
+def _region_text(region: Region) -> str:
+    ends = (["" if end is None else str(end) for end in (part.start, part.stop)] for part in region)
+    return ",".join(map(":".join, ends))
+
+
+def some_of(source: Source, count: int) -> Source:
+    """The first of a fixed shuffle, so that a larger choice includes a smaller one."""
+    if count > source.samples:
+        raise InputError(
+            f"`samples` is {count:,}, but {source.name} gives only {source.description}. "
+            "Lower it, or leave it out to label them all."
+        )
+    # A digest of its place shuffles a sample alike on any machine, and whichever others there are.
+    places = np.column_stack([source.origins, source.corners]).astype("<i8")
+    order = np.argsort([hashlib.sha256(place.tobytes()).hexdigest()[:16] for place in places])
+    return source.only(np.isin(np.arange(source.samples), order[:count]))
+
+
+# How a property's mean and spread change with the size of the tiles.
+
+
+_COLUMNS = ["tile", "size", "quantity", "samples", "left_out", "mean", "std", "spread"]
+
+
+def tile_name(tile: Sequence[int]) -> str:
+    return "x".join(map(str, tile))
+
+
+def summarize(tables: Sequence[LabelTable]) -> pd.DataFrame:
+    """A row for each size and quantity. A value that is missing or infinite is left out."""
+    rows = []
+    for table in tables:
+        grid, problem = table.inventory.source.grid, table.problem
+        size = round(math.prod(grid) ** (1 / len(grid)), 6)
+        columns = table.quantities().filter(list(components(problem.name, problem.dims)))
+        for name, column in columns.items():
+            values = column[np.isfinite(column)]
+            mean, std = values.mean(), values.std()
+            counts = len(values), len(column) - len(values)
+            spread = std / abs(mean) if mean else math.nan
+            rows.append((tile_name(grid), size, name, *counts, mean, std, spread))
+    return pd.DataFrame(rows, columns=_COLUMNS)

@@ -1,7 +1,10 @@
 """Which features and which regressor a model has."""
 
 import math
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +12,7 @@ from mkscale.errors import InputError, require_whole
 from mkscale.model.gaussian_process import GaussianProcess
 from mkscale.model.polynomial import Polynomial
 from mkscale.model.regression import Regressor
+from mkscale.model.spec import MOST_SURPLUS_TERMS, unused_settings
 
 FEATURES, REGRESSORS = ("two_point", "response"), ("polynomial", "gp")
 
@@ -50,3 +54,31 @@ class Design:
             return GaussianProcess.fit(inputs, y)
         reduce_to = self.n_components if self.features == "response" else None
         return Polynomial.fit(inputs, y, self.degree, logarithm=self.logarithm, reduce_to=reduce_to)
+
+
+# What `PropertyModel.fit` asks of its arguments, before any work.
+
+
+def check_terms(design: Design, samples: int) -> None:
+    if not design.is_polynomial or design.terms <= samples:
+        return
+    problem = (
+        f"{design.n_components} components at degree {design.degree} make {design.terms} terms, "
+        f"but there are only {samples} samples, so the fit is not determined. "
+        "Lower n_components or degree, or add samples."
+    )
+    if design.terms > MOST_SURPLUS_TERMS:
+        raise InputError(problem)
+    warnings.warn(problem, stacklevel=3)
+
+
+def warn_of_unused(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """It is no error, so that a grid search can cross any settings."""
+    features, regressor = settings["features"], settings["regressor"]
+    unused = unused_settings(features, regressor)
+    if changed := [name for name in unused if not np.array_equal(settings[name], defaults[name])]:
+        warnings.warn(
+            f"With features={features!r} and regressor={regressor!r}, there is no use for "
+            f"{' or '.join(changed)}.",
+            stacklevel=3,
+        )

@@ -23,11 +23,8 @@ from mkscale.compute.arrays import (
 from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.devices import device_for
 from mkscale.errors import InputError, require_whole
-from mkscale.model.components import signed_components
-from mkscale.model.decomposition import Decomposition, decompose
-from mkscale.model.indices import check_indices
-from mkscale.model.matrix import FeatureMatrix
-from mkscale.model.statistics import Correlations, Statistics
+from mkscale.model.pca_solver import Decomposition, FeatureMatrix, decompose, signed_components
+from mkscale.model.two_point import Correlations, Statistics, check_indices
 
 # How far above the features' rounding a singular value must stand to be good to 1e-4.
 _CLEARANCE = 30

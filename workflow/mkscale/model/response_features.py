@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
 from mkscale.compute.devices import device_for
-from mkscale.model.indices import count_phases
 from mkscale.model.pca import tagged_for_structures
 from mkscale.model.response import Response
+from mkscale.model.two_point import count_phases
 from mkscale.spacing import Sizes
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
 from mkscale.errors import InputError
-from mkscale.physics import checks
-from mkscale.physics.material import Material, Rows
+from mkscale.physics import solver as checks
 from mkscale.physics.periodic import PeriodicSolver
+from mkscale.physics.plain import Material, Rows
 from mkscale.spacing import Sizes
 
 

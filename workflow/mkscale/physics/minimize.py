@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.base import namespace_of
-from mkscale.compute.fields import Pointwise, as_fields, dots
+from mkscale.compute.backend import Pointwise, as_fields, dots, namespace_of
 from mkscale.errors import ConvergenceError
 
 Operator = Callable[[Array], Array]

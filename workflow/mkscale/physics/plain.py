@@ -5,21 +5,107 @@ its place where compiling is not possible or no gain.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # It loads `fft` on first use, which most jobs never make.
 
 from mkscale.compute.arrays import Array, is_cupy, placed_like
-from mkscale.compute.base import Grid, namespace_of
-from mkscale.compute.fields import Pointwise, as_fields, sums
-from mkscale.physics import willot
-from mkscale.physics.material import Balance, Law, Load, Material, Rows
+from mkscale.compute.backend import Grid, Pointwise, as_fields, namespace_of, rolled, sums
 from mkscale.physics.minimize import Numbers, PlainSearch
 from mkscale.physics.solver import Steps
+
+# The phases of a periodic problem, in words that serve for elasticity and conduction alike.
+#
+# For conduction, read potential for displacement, flux for stress, and sources for forces.
+
+
+# It is indexed by component and then by axis. Its entries are arrays, or a kernel's vectors.
+Rows = list[list[Any]]
+# From a voxel's constants and its displacement's gradient, it gives the stress.
+Law = Callable[[Sequence[Any], Rows], Rows]
+# The component and the axis whose mean gradient is 1.
+Load = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Material:
+    """Its constants are relative to a uniform reference material, which is the preconditioner."""
+
+    law: Law
+    components: int  # of the displacement
+    constants: np.ndarray  # shaped (constant, phase)
+    unit: float  # of the constants
+    coupling: float  # the share by which the reference yields less along a wave than across it
+    softest: float  # the least modulus of any phase that is not void, over the reference's
+    contrast: float  # between the moduli of those phases
+    listed_in: str  # the arguments that give the phases, for messages
+
+    @property
+    def has_voids(self) -> bool:
+        return not self.constants.any(axis=0).all()
+
+
+class Balance(NamedTuple):
+    """What the displacements of a batch of samples cause under a load."""
+
+    energy: np.ndarray  # stress times strain, summed over the voxels
+    stress: np.ndarray  # likewise summed, and shaped (sample, component, axis)
+    forces: Array  # on the corners; they vanish for the exact solution
+
+
+# Willot's finite differences on a periodic grid.
+#
+# Values sit on voxel corners. A derivative at a voxel's centre is the difference along one axis,
+# averaged over the others, which equals a trilinear element with one integration point.
+
+
+def gradient(field: Array, dims: int, steps: Steps) -> list[Array]:
+    """The derivative along each axis. Averages are left as sums, which only rescales `field`."""
+    summed = field
+    derivatives: list[Array] = []
+    for axis in range(-dims, 0):
+        derivatives = [part + rolled(part, -1, axis) for part in derivatives]
+        ahead = rolled(summed, -1, axis)
+        derivatives.append(ahead - summed)
+        if axis < -1:
+            summed = ahead + summed
+    return _per_step(derivatives, steps)
+
+
+def gradient_transposed(parts: Sequence[Array], steps: Steps) -> Array:
+    """The adjoint of `gradient`: minus the divergence."""
+    dims = len(parts)
+    *parts, last = _per_step(parts, steps)
+    total = rolled(last, 1, -1) - last
+    for axis in reversed(range(-dims, -1)):
+        *parts, last = [part + rolled(part, 1, axis + 1) for part in parts]
+        total = total - last + rolled(total + last, 1, axis)
+    return total
+
+
+def wave_factors(grid: Grid, steps: Steps) -> list[np.ndarray]:
+    """`gradient` multiplies a wave by a product with one factor from each axis, and by a phase.
+
+    An axis's factors are shaped (derivative, frequency), in the order of `fftfreq`.
+    """
+    factors = []
+    for axis, size in enumerate(grid):
+        frequencies = np.fft.fftfreq(size)
+        # It is exactly zero at an even axis's highest frequency, where the cosine only rounds to 0.
+        summed = np.where(abs(frequencies) < 0.5 - 1e-9, 2 * np.cos(math.pi * frequencies), 0)
+        difference = 2 * np.sin(math.pi * frequencies) / (steps[axis] if steps else 1)
+        factors.append(np.stack([difference if n == axis else summed for n in range(len(grid))]))
+    return factors
+
+
+def _per_step(parts: Sequence[Array], steps: Steps) -> list[Array]:
+    return [part / step for part, step in zip(parts, steps, strict=True)] if steps else list(parts)
+
 
 Fields = Sequence[Array]
 
@@ -88,7 +174,7 @@ class _Operators:
         def gradient_and_stress(
             displacement: Fields, constants: Fields, mean: Fields = ()
         ) -> tuple[Rows, Rows]:
-            rows = [willot.gradient(part, dims, steps) for part in displacement]
+            rows = [gradient(part, dims, steps) for part in displacement]
             for index, slope in enumerate(mean):
                 rows[index // dims][index % dims] += slope
             return rows, law(constants, rows)
@@ -102,7 +188,7 @@ class _Operators:
 
         def forces(*given: Fields) -> Fields:
             rows = gradient_and_stress(*given)[1]
-            return [willot.gradient_transposed(row, steps) for row in rows]
+            return [gradient_transposed(row, steps) for row in rows]
 
         self.stress, self.forces = Pointwise(stress), Pointwise(forces)
         self.energy_and_stress = Pointwise(energy_and_stress)
@@ -118,7 +204,7 @@ class Green:
         """It works on arrays of fields of the same library, device and type as `like`."""
         xp = namespace_of(like)
         self._fft, self._grid = _fft_for(like), tuple(grid)
-        factors = willot.wave_factors(grid, steps)
+        factors = wave_factors(grid, steps)
         factors[-1] = factors[-1][:, : grid[-1] // 2 + 1]
         waves = [
             math.prod(xp.astype(placed_like(factor, like), like.dtype) for factor in np.ix_(*own))

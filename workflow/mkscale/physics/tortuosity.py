@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import ndimage
 
 from mkscale.compute import kernels
 from mkscale.compute.arrays import (
@@ -17,14 +18,30 @@ from mkscale.compute.arrays import (
     to_host,
     warn_of_lone_cube,
 )
-from mkscale.compute.base import Grid
-from mkscale.compute.threads import Team
+from mkscale.compute.backend import Grid
+from mkscale.compute.machine import Team
 from mkscale.errors import ConvergenceError, InputError, require_whole
-from mkscale.physics import checks
-from mkscale.physics.pores import plain, tuned
-from mkscale.physics.pores.paths import crossing_pores
+from mkscale.physics import solver as checks
+from mkscale.physics.pores import multigrid, plain
 from mkscale.physics.solver import Outcome, Solver, Watcher
 from mkscale.spacing import Sizes
+
+# Which pores join the two end faces. No others carry any flux.
+
+
+def crossing_pores(pores: np.ndarray, axes: tuple[int, ...]) -> list[np.ndarray]:
+    """For each of the `axes`, a mask of the clusters that touch both of its end faces."""
+    clusters, count = ndimage.label(pores)
+    masks = []
+    for axis in axes:
+        touches = np.zeros((2, count + 1), bool)
+        for end in (0, -1):
+            touches[end, np.moveaxis(clusters, axis, 0)[end]] = True
+        crosses = touches[0] & touches[-1]
+        crosses[0] = False  # the other phases
+        masks.append(crosses[clusters])
+    return masks
+
 
 _STORED_VALUE = 32  # From here on, a number looks like a grey level and not like a phase index.
 
@@ -132,7 +149,7 @@ class TortuositySolver(Solver):
         pores = np.array([path.transpose(order) for path in paths])
         length = pores.shape[1] * sides[0]
         is_tuned = not is_on_device(like) and kernels.are_usable()
-        solve = partial(tuned.solve, team=team) if is_tuned else plain.solve
+        solve = partial(multigrid.solve, team=team) if is_tuned else plain.solve
         dissipations, potentials = solve(
             placed_like(pores, like), sides, tol=self.tol, max_iter=self.max_iter, progress=progress
         )

@@ -8,19 +8,14 @@ from typing import Self
 import numpy as np
 import scipy  # It loads `fft` on first use, which most jobs never make.
 
-from mkscale.compute.base import Grid
-from mkscale.compute.fields import dots
-from mkscale.compute.kernels import hartley, updates
-from mkscale.compute.kernels.compiler import widest_lanes
-from mkscale.compute.kernels.filters import Filter
-from mkscale.compute.kernels.layout import Layout
-from mkscale.compute.kernels.stencil import Stencil
-from mkscale.compute.kernels.vectors import aligned
-from mkscale.compute.threads import Team
-from mkscale.physics import willot
-from mkscale.physics.material import Balance, Load, Material
+from mkscale.compute.backend import Grid, dots
+from mkscale.compute.kernels import fourier, solvers
+from mkscale.compute.kernels.compiler import aligned, widest_lanes
+from mkscale.compute.kernels.solvers import Filter, Layout, Stencil
+from mkscale.compute.machine import Team
+from mkscale.physics import plain
 from mkscale.physics.minimize import Numbers
-from mkscale.physics.plain import Green, yielding
+from mkscale.physics.plain import Balance, Green, Load, Material, yielding
 from mkscale.physics.solver import Steps
 
 
@@ -44,8 +39,8 @@ class TunedProblem:
         self._filter = _preconditioner(improved, layout, material, steps, team)
 
         lanes, self._weights = layout.lanes_of(dtype), aligned((2,), dtype)
-        turn = updates.turning(dtype, lanes).on(direction, improved, self._weights)
-        advance = updates.advancing(dtype, lanes).on(*self._vectors, improved, self._weights)
+        turn = solvers.turning(dtype, lanes).on(direction, improved, self._weights)
+        advance = solvers.advancing(dtype, lanes).on(*self._vectors, improved, self._weights)
         self._turn = team.job(residual.size // lanes, lambda _: turn)
         self._advance = team.job(residual.size // lanes, lambda _: advance)
 
@@ -98,7 +93,7 @@ def bytes_held(grid: Grid, components: int, size: int) -> int:
     per_voxel = 4 * components * size + 1  # for the four vectors, and the phase
     if size == 8:
         per_voxel += 4 * components  # for the preconditioner's float32 copy
-    if not all(map(hartley.suits_line, grid)):
+    if not all(map(fourier.suits_line, grid)):
         per_voxel += 16 * components + 8  # for SciPy's spectra, and the waves
     per_row = 11 * 4 * layout.lanes + 100  # for up to 11 vectors of sums, and the filter's tables
     return math.prod(layout.shape[1:3]) * (layout.shape[3] * per_voxel + per_row) + 2**20
@@ -108,8 +103,8 @@ def _preconditioner(
     field: np.ndarray, layout: Layout, material: Material, steps: Steps, team: Team
 ) -> Callable[[], float]:
     """A `Filter`, or where an axis is too long for one, the same by SciPy's FFT."""
-    if all(map(hartley.suits_line, layout.grid)):
-        factors = willot.wave_factors(layout.grid, steps)
+    if all(map(fourier.suits_line, layout.grid)):
+        factors = plain.wave_factors(layout.grid, steps)
         return Filter(field, layout, factors, yielding, material.coupling, team)
     green, forces = Green(layout.grid, steps, material.coupling, field), layout.voxels(field)[None]
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mkscale.config.schema import ConfigError
-from mkscale.config.study import Config, Dataset, Model, Target
 from mkscale.errors import InputError
-from mkscale.quantities import MATERIAL_KEYS, components, phase_index
+from mkscale.physics.properties import MATERIAL_KEYS, components, phase_index
+from mkscale.study.config import Config, Dataset, Model, Target
 from mkscale.study.layout import Layout
+from mkscale.study.schema import ConfigError
 
 # This is a few seconds of solving, which is little to lose to an interruption.
 _LABEL_VOXELS = 50 * 51**3

@@ -8,12 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mkscale.config.engines import Engine
-from mkscale.config.schema import ConfigError
 from mkscale.errors import InputError
-from mkscale.factory_names import FactoryName, split_factory
-from mkscale.study.code import hash_of, imports_of
-from mkscale.study.hashing import digest
+from mkscale.study.axes import FactoryName, split_factory
+from mkscale.study.config import Engine
+from mkscale.study.provenance import digest, hash_of, imports_of
+from mkscale.study.schema import ConfigError
 
 
 def engine_settings(name: str, engine: Engine) -> dict[str, Any]:

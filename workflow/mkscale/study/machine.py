@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from mkscale.compute.cores import usable_cores
-from mkscale.compute.gpus import Gpus, granted
+from mkscale.compute.machine import Gpus, granted, usable_cores
 from mkscale.study.axes import Cell
 
 OPTIONAL_PACKAGES = {"pymks": ("pymks", "dask_ml", "pkg_resources")}

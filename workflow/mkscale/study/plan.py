@@ -4,15 +4,49 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
-from mkscale.config.study import Config, Model
 from mkscale.errors import InputError
+from mkscale.model.spec import MOST_SURPLUS_TERMS, unused_settings
 from mkscale.study.axes import Cell, engine_check, param_text, slug
 from mkscale.study.cells import Request, requested_cells, why_impossible
+from mkscale.study.config import Config, Model
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.engine_files import engine_settings
 from mkscale.study.layout import Layout
-from mkscale.study.learning import teachers
-from mkscale.study.model_notes import check_terms, notes_on
+from mkscale.study.resources import teachers
+from mkscale.study.schema import ConfigError
+
+# What planning says of the config's `model`.
+
+
+def check_terms(model: Model, fewest_samples: int | None) -> None:
+    if _is_undetermined(model, fewest_samples) and model.terms > MOST_SURPLUS_TERMS:
+        raise ConfigError(
+            f"model.n_components of {model.n_components} and model.degree of {model.degree} make "
+            f"over {MOST_SURPLUS_TERMS:,} terms, but some cells have only {fewest_samples} "
+            "samples. Lower either, or add samples."
+        )
+
+
+def notes_on(model: Model, fewest_samples: int | None) -> Iterator[str]:
+    """`fewest_samples` are those of the smallest cell that fits a regressor, if any does."""
+    if _is_undetermined(model, fewest_samples):
+        yield (
+            f"{model.n_components} components at degree {model.degree} make {model.terms} terms, "
+            f"but some cells have only {fewest_samples} samples, so their fit is not determined."
+        )
+    without_effect = unused_settings(model.features, model.regressor)
+    if unused := [key for key in model.changed if key in without_effect]:
+        baseline = (
+            " The volume fraction's R² still follows the degree." if "degree" in unused else ""
+        )
+        yield (
+            f"With features {model.features} and regressor {model.regressor}, the model has no "
+            f"use for {' or '.join(f'model.{key}' for key in unused)}.{baseline}"
+        )
+
+
+def _is_undetermined(model: Model, samples: int | None) -> bool:
+    return model.is_polynomial and samples is not None and model.terms > samples
 
 
 class Plan:

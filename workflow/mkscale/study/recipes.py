@@ -8,35 +8,30 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mkscale.config.site import Site
-from mkscale.config.study import READING_KEYS, Model, Target
-from mkscale.config.units import size_in_bytes
-from mkscale.factory_names import module_of
-from mkscale.quantities import MATERIAL_KEYS
-from mkscale.study.axes import slug
+from mkscale.physics.properties import MATERIAL_KEYS
+from mkscale.study.axes import module_of, slug
 from mkscale.study.cells import Request
-from mkscale.study.code import Code, code_of
+from mkscale.study.config import READING_KEYS, Model, Target
 from mkscale.study.datasets import DatasetInfo
-from mkscale.study.figure_kinds import TASK_GRAPHS
-from mkscale.study.figures import Figure
-from mkscale.study.hashing import digest
+from mkscale.study.figures import TASK_GRAPHS, Figure
 from mkscale.study.layout import Layout
 from mkscale.study.plan import Plan, not_in_study
-from mkscale.study.stamps import Settings
+from mkscale.study.provenance import Code, Settings, code_of, digest
+from mkscale.study.site import Site
+from mkscale.study.units import size_in_bytes
 
 # The folders and files whose code shapes each kind of result.
-_STORE = ("data/store.py", "data/zarr_chunks.py", "compute/packing.py")
-_SYNTHESIS = ("data/synthesis.py", "data/families.py", "data/bodies.py")
-_READING = ("data/", "spacing.py", "compute/packing.py")
+_STORE = ("io/store.py", "compute/packing.py")
+_READING = ("io/", "spacing.py", "compute/packing.py")
 _SOLVERS = ("physics/", "compute/", "spacing.py")
-_TIMING = ("jobs/run_cell.py", "measure/", "engines/base.py", "tracing/", "medians.py", *_STORE)
+_TIMING = ("study/jobs/run_cell.py", "study/measure/", "study/engines/base.py", "tracing/", *_STORE)
 _ENGINES = {
-    "engines.spectral": ("engines/spectral.py", "model/", "model_rules.py", "compute/"),
-    "engines.pymks": ("engines/pymks.py",),
-    "engines.own": ("engines/own.py", "engines/factory.py"),
+    "study.engines.spectral": ("study/engines/spectral.py", "model/", "compute/"),
+    "study.engines.pymks": ("study/engines/pymks.py",),
+    "study.engines.own": ("study/engines/own.py", "study/engines/factory.py"),
 }
-_TABLES = ("jobs/aggregate.py", "analysis/", "medians.py", "study/records.py")
-_REPORT = ("report/", "analysis/")
+_TABLES = ("study/jobs/aggregate.py", "study/analysis/", "study/records.py")
+_REPORT = ("study/report/", "study/analysis/", "plotting/")
 
 
 class Recipe(NamedTuple):
@@ -49,13 +44,14 @@ def structures(info: DatasetInfo) -> Recipe:
     dataset = info.settings
     if dataset.synthesize:
         return Recipe(
-            dataset.synthesize.model_dump(), code_of("jobs/synthesize.py", *_SYNTHESIS, *_STORE)
+            dataset.synthesize.model_dump(),
+            code_of("study/jobs/synthesize.py", "synthesis.py", *_STORE),
         )
     settings = dataset.model_dump(include={"key", "tile", "threshold", "phases"})
     # These count only if they are set, so that a store made without them stays current.
     settings |= dataset.model_dump(include={"dtype", "outside"}, exclude_none=True)
     settings |= {"shape": info.shape, "content": info.content}
-    return Recipe(settings, code_of("jobs/ingest.py", *_READING), _reading_options(info))
+    return Recipe(settings, code_of("study/jobs/ingest.py", *_READING), _reading_options(info))
 
 
 def label(info: DatasetInfo, part: int) -> Recipe:
@@ -63,7 +59,7 @@ def label(info: DatasetInfo, part: int) -> Recipe:
         raise not_in_study(f"Part {part} of the labels of {info.name}")
     settings = _solving(target, info)
     settings["rows"] = [starts[part], min(starts[part] + starts.step, info.samples)]
-    code = code_of("jobs/label.py", "labelling/", "quantities.py", *_SOLVERS, *_STORE)
+    code = code_of("study/jobs/label.py", "labelling/", *_SOLVERS, *_STORE)
     return Recipe(settings, code)
 
 
@@ -73,23 +69,25 @@ def targets(info: DatasetInfo) -> Recipe:
     settings: Settings = {"target_key": target.key, "column": target.column}
     if target.property:
         settings["parts"] = len(info.label_starts)
-        return Recipe(settings, code_of("jobs/targets.py"))
+        return Recipe(settings, code_of("study/jobs/targets.py"))
     if info.table_content:
         settings["content"] = info.table_content
     if target.table:
         settings["files"] = digest(list(info.files)) if info.files else None
     return Recipe(
-        settings, code_of("jobs/targets.py", "jobs/ingest.py", *_READING), _reading_options(info)
+        settings,
+        code_of("study/jobs/targets.py", "study/jobs/ingest.py", *_READING),
+        _reading_options(info),
     )
 
 
 def rechunk(samples: int, chunks: int) -> Recipe:
-    return Recipe({"samples": samples, "chunks": chunks}, code_of("jobs/rechunk.py", *_STORE))
+    return Recipe({"samples": samples, "chunks": chunks}, code_of("study/jobs/rechunk.py", *_STORE))
 
 
 def reference(info: DatasetInfo, model: Model, samples: int) -> Recipe:
     settings = {"samples": samples, "held_out": info.held_out, "model": model.model_dump()}
-    return Recipe(settings, code_of("jobs/reference.py", "measure/reference.py", *_STORE))
+    return Recipe(settings, code_of("study/jobs/reference.py", *_STORE))
 
 
 def cell_settings(request: Request, plan: Plan) -> Settings:
@@ -152,17 +150,17 @@ def figure(figure: Figure, datasets: Mapping[str, DatasetInfo]) -> Recipe:
         settings["grids"] = {name: info.grid for name, info in datasets.items()}
     elif figure.kind == "parity" and (target := datasets[figure.dataset].settings.target):
         settings["quantity"] = target.key or target.column or _quantity(target)
-    return Recipe(settings, code_of("jobs/plot.py", *_REPORT))
+    return Recipe(settings, code_of("study/jobs/plot.py", *_REPORT))
 
 
 def task_graphs(plan: Plan) -> Recipe:
     if not plan.has_pca:
         raise not_in_study(f"Figure {TASK_GRAPHS}")
-    return Recipe({}, code_of("jobs/task_graphs.py", "model/", *_REPORT))
+    return Recipe({}, code_of("study/jobs/task_graphs.py", "model/", *_REPORT))
 
 
 def page(figures: list[str]) -> Recipe:
-    return Recipe({"figures": figures}, code_of("jobs/page.py", *_REPORT))
+    return Recipe({"figures": figures}, code_of("study/jobs/page.py", *_REPORT))
 
 
 def _expected_inputs(request: Request, settings: Settings, layout: Layout) -> dict[str, Settings]:

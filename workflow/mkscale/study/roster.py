@@ -11,14 +11,12 @@ from mkscale.errors import InputError
 from mkscale.files import read_json, write_json
 from mkscale.study.axes import Cell, slug
 from mkscale.study.cells import NO_PCA, ONLY_CLASSIC, Request, why_impossible
-from mkscale.study.figure_kinds import TASK_GRAPHS
-from mkscale.study.figures import Figure, figures_across, figures_for
-from mkscale.study.hashing import digest
+from mkscale.study.figures import TASK_GRAPHS, Figure, figures_across, figures_for
 from mkscale.study.layout import CACHE
 from mkscale.study.plan import Plan, not_in_study
+from mkscale.study.provenance import Stamps, digest
 from mkscale.study.recipes import cell_settings
 from mkscale.study.records import Entry, Outcome, outcome_of
-from mkscale.study.stamps import Stamps
 
 _MOST_NAMED = 10
 

@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.config.study import Dataset
-from mkscale.data.layouts import VolumeOrStack
-from mkscale.data.opening import open_source
-from mkscale.data.options import Reading
-from mkscale.data.outside import keeping, places_of
-from mkscale.data.phases import PhaseMap, refuse_lossy
-from mkscale.data.sources import Source
-from mkscale.data.targets import Samples, holds_arrays, read_targets
 from mkscale.errors import InputError
 from mkscale.files import overlaps, replacing
-from mkscale.study.code import code_of
-from mkscale.study.hashing import content_hash, digest
+from mkscale.io.options import Reading
+from mkscale.io.phases import PhaseMap, refuse_lossy
+from mkscale.io.source import Source, keeping, open_source, places_of
+from mkscale.io.targets import Samples, holds_arrays, read_targets
+from mkscale.io.tiling import VolumeOrStack
+from mkscale.study.config import Dataset
 from mkscale.study.layout import CACHE, Layout
+from mkscale.study.provenance import code_of, content_hash, digest
 
 
 def look_at_source(dataset: Dataset, layout: Layout) -> tuple[Source, dict[str, Any]]:
@@ -80,7 +77,7 @@ def look_at_targets(
 
 def _places(source: Source, reading: Reading, outside: float, content: str) -> np.ndarray:
     """Finding out takes a pass over the data, which a dry run should not repeat."""
-    code = code_of("data/")
+    code = code_of("io/")
     note = CACHE / "inside" / digest([content, source.all_names, repr(reading), code])
     if not note.exists():
         places = places_of(source, outside)

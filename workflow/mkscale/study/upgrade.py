@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mkscale.study.code import Code
-from mkscale.study.hashing import digest
-from mkscale.study.stamps import Settings, Stamp, Stamps
+from mkscale.study.provenance import Code, Settings, Stamp, Stamps, digest
 
 # The hashes that the released code of each job had.
 _RELEASED_CODE = {

@@ -2,25 +2,111 @@
 
 import math
 import platform
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from mkscale.compute import gpus, stopwatch
+from mkscale.compute import machine, stopwatch
 from mkscale.compute.arrays import Array, is_on_device
-from mkscale.compute.base import Device, Masks, as_bytes, spans, uploaded_once
-from mkscale.compute.cores import default_threads
-from mkscale.compute.cuda import kernels, trial
-from mkscale.compute.cuda.launch import parts_of
-from mkscale.compute.cuda.serializing import let_cupy_travel
+from mkscale.compute.backend import Device, Masks, as_bytes, spans, uploaded_once
+from mkscale.compute.cuda import kernels
+from mkscale.compute.cuda.kernels import parts_of
+from mkscale.compute.host import Host
+from mkscale.compute.machine import Team, default_threads
 from mkscale.compute.packing import Packed
-from mkscale.compute.threads import Team
-from mkscale.errors import MkscaleError
+from mkscale.errors import ConvergenceError, MkscaleError
+
+# CuPy arrays travel pickled.
+#
+# Dask's own way needs RMM or numba.cuda, which may be missing, or crash with a newer driver or
+# NumPy.
+
+
+def let_cupy_travel() -> None:
+    """Prepare a process that may have to send a CuPy array. Receiving one needs nothing."""
+    if sys.modules.get("distributed"):
+        from distributed.protocol import dask_deserialize, dask_serialize
+
+        # Dask would import its own way on meeting any of CuPy's types, and may have done so.
+        for dispatch in (dask_serialize, dask_deserialize):
+            dispatch.register_lazy("cupy", _register)
+        if "cupy" in sys.modules:
+            _register()
+
+
+def let_cupy_travel_on(client: Any) -> None:
+    """A worker can be asked for a block of the user's before it has run any task of ours."""
+    let_cupy_travel()
+    if client and not client.asynchronous:
+        client.run(let_cupy_travel)
+
+
+def _register() -> None:
+    import cupy
+    from distributed.protocol import dask_deserialize, dask_serialize
+
+    dask_serialize.register(cupy.ndarray, _decline)
+    dask_deserialize.register(cupy.ndarray, _receive)
+
+
+def _decline(array: Any) -> NoReturn:
+    raise NotImplementedError  # Dask then tries its next serialiser, which is pickle.
+
+
+def _receive(header: dict[str, Any], frames: list[Any]) -> Any:
+    """Rebuild an array that an unprepared process has sent in Dask's own way."""
+    import cupy
+
+    layout = {"shape": header["shape"], "dtype": header["typestr"], "strides": header["strides"]}
+    return cupy.asarray(np.ndarray(buffer=frames[0], **layout))
+
+
+# A tiny problem on a GPU and on the CPU, so that a broken set-up cannot give wrong results.
+
+
+_TOLERANCE = 1e-3  # of an answer's largest value
+
+
+def require_agreement(
+    subject: str, work: Callable[[Device], Sequence[np.ndarray]], device: Device
+) -> None:
+    expected = work(Host())
+    with suppress(ConvergenceError):
+        if all(_is_close(*pair) for pair in zip(work(device), expected, strict=True)):
+            return
+    raise MkscaleError(
+        f"The GPU and the CPU disagree on the {subject} of a tiny test problem, so the GPU is not "
+        "used. Check that CuPy, CUDA and the driver suit each other, or use the `device` cpu."
+    )
+
+
+def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
+    scale = np.max(abs(expected), where=np.isfinite(expected), initial=0)
+    return np.allclose(found, expected, rtol=0, atol=_TOLERANCE * scale)
+
+
+def statistics(device: Device) -> list[np.ndarray]:
+    """It takes a few samples through each step of a fit."""
+    xp, grid = device.xp, (5, 4, 7)
+    rng = np.random.default_rng(0)
+    weights = device.upload(rng.random((5, 4, 4), np.float32))
+    for _, batch in device.batches(rng.integers(0, 3, (3, *grid), np.uint8), 3):
+        masks = device.masks(batch, [1])
+    power = device.power(masks.by_phase[1], grid, weights=weights)
+    rows, centred = xp.reshape(power, (3, -1)), device.empty(3, 80)
+    total = device.upload(np.zeros(80))
+    squares = device.centre(rows, rows[0, :], centred, total)
+    found = [masks.counts, xp.max(masks.highest), centred, total, squares]
+    found += [device.projections(centred, rows), device.inverse(power, grid, grid)]
+    found.append(xp.abs(xp.linalg.qr(device.cast(rows.T, np.float64))[1]))
+    return [device.download(values) for values in found]
+
 
 # A mask in float32, its spectrum, cuFFT's work area, the squares and the features.
 _WORK_BYTES_PER_VOXEL = 40
@@ -39,7 +125,7 @@ _tried: set[tuple[int, str]] = set()
 
 @cache
 def _cupy() -> Any:
-    if problem := gpus.find().problem:
+    if problem := machine.find().problem:
         raise MkscaleError(
             f"The device is 'gpu', but {problem}. mkscale does not fall back. On "
             f"{platform.node()}, it needs a GPU and CuPy (pip install 'cupy-cuda12x[ctk]'); or "
@@ -93,7 +179,7 @@ class Cuda(Device):
     def _try_the_gpu(self) -> None:
         """Compile and run the first kernels, which is where a faulty installation shows."""
         try:
-            self.try_first("two-point statistics", trial.statistics)
+            self.try_first("two-point statistics", statistics)
         except (MkscaleError, MemoryError):
             raise
         except Exception as error:  # CuPy's errors share no class
@@ -108,7 +194,7 @@ class Cuda(Device):
             return
         _tried.add(key)  # The work may come back here.
         try:
-            trial.require_agreement(subject, work, Cuda(index=self.index))
+            require_agreement(subject, work, Cuda(index=self.index))
         except BaseException:
             _tried.remove(key)
             raise

@@ -1,8 +1,77 @@
-"""The steps around cuFFT, each of which reads and writes its arrays only once."""
+"""CUDA kernels: launching them, fusing array code into one, and the steps around cuFFT."""
 
-from dataclasses import replace
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partialmethod
+from typing import Any
 
-from mkscale.compute.cuda.launch import Kernel
+import numpy as np
+
+from mkscale.compute.arrays import Array
+
+# A CUDA kernel as a piece of C++ that runs once for each row and column.
+#
+# No thread sees another's work, so the tests can run the same text on the host. A sum is left in
+# parts, a few dozen values each, which keeps float32 exact enough and the order of additions fixed.
+
+
+_THREADS = 256
+_MOST_ROWS = 65_535  # of CUDA's grid
+_VALUES_IN_PART = 32
+
+_FRAME = """\
+#include <cupy/complex.cuh>
+typedef {real} number;
+extern "C" __global__ void {name}(long long rows, long long columns, {parameters}) {{
+    const long long column = blockIdx.x * (long long)blockDim.x + threadIdx.x;
+    if (column >= columns) return;
+    for (long long row = blockIdx.y; row < rows; row += gridDim.y) {{
+        {body}
+    }}
+}}
+"""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Nothing checks an index. Whole numbers are `long long`, and outputs must be contiguous."""
+
+    name: str
+    parameters: str
+    body: str
+    real: str = "float"
+
+    @property
+    def source(self) -> str:
+        return _FRAME.format(
+            name=self.name, parameters=self.parameters, body=self.body, real=self.real
+        )
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import cupy
+
+        return cupy.RawKernel(self.source, self.name)
+
+    def __call__(self, rows: int, columns: int, *arguments: Array | int) -> None:
+        import cupy
+
+        given = [
+            np.int64(one) if isinstance(one, int | np.integer) else cupy.ascontiguousarray(one)
+            for one in (rows, columns, *arguments)
+        ]
+        blocks = math.ceil(columns / _THREADS), min(rows, _MOST_ROWS)
+        self._compiled(blocks, (_THREADS,), tuple(given))
+
+
+def parts_of(width: int) -> int:
+    """Into how many parts the sum of a row is split."""
+    return math.ceil(width / _VALUES_IN_PART)
+
+
+# The steps around cuFFT, each of which reads and writes its arrays only once.
+
 
 # A column is a voxel.
 UNPACK = Kernel(
@@ -87,3 +156,103 @@ DOT = Kernel(
     """,
 )
 DOUBLE_DOT = replace(DOT, real="double")
+
+
+# Turning array code into one CUDA kernel.
+#
+# The function runs once on `Field`s in place of arrays. They note each operation, and then write
+# the arithmetic that one voxel of each result needs. So the GPU runs the very code that the CPU's
+# plain solvers do, but keeps every intermediate value in registers.
+
+
+Offset = tuple[int, ...]
+Shape = tuple[int, ...]
+Function = Callable[..., Sequence[Array]]
+
+_TYPES = {
+    "float32": "float",
+    "float64": "double",
+    "complex64": "complex<float>",
+    "complex128": "complex<double>",
+}
+
+
+class Field:
+    """`write(offset)` gives C++ for its value at that offset from the kernel's own voxel."""
+
+    def __init__(self, names: dict[str, str], write: Callable[[Offset], str]) -> None:
+        self._names, self._write = names, cache(write)
+
+    def at(self, offset: Offset) -> str:
+        """The name of a variable. Equal expressions share one."""
+        expression = self._write(offset)
+        return self._names.setdefault(expression, f"v{len(self._names)}")
+
+    def rolled(self, shift: int, axis: int) -> "Field":
+        def write(offset: Offset) -> str:
+            moved = list(offset)
+            moved[axis] -= shift
+            return self.at(tuple(moved))
+
+        return Field(self._names, write)
+
+    def _with(self, form: str, other: "Field | float") -> "Field":
+        def write(offset: Offset) -> str:
+            right = other.at(offset) if isinstance(other, Field) else f"number({float(other)!r})"
+            return form.format(self.at(offset), right)
+
+        return Field(self._names, write)
+
+    __add__ = __radd__ = partialmethod(_with, "{} + {}")
+    __sub__ = partialmethod(_with, "{} - {}")
+    __mul__ = __rmul__ = partialmethod(_with, "{} * {}")
+
+    def __truediv__(self, number: float) -> "Field":
+        return self._with("{} * {}", 1 / number)
+
+
+def traced(function: Function, arguments: Sequence[tuple[Shape, str]]) -> tuple[Kernel, int]:
+    """Its kernel for arrays of these shapes and types, and the number of fields that it gives.
+
+    The arrays are as `fields.Pointwise` takes them. A row is a sample, and a column a voxel.
+    """
+    (_, _, *grid), kind = arguments[0]
+    names: dict[str, str] = {}
+    given = [_fields(f"a{n}", shape, names) for n, (shape, _) in enumerate(arguments)]
+    results = [field.at((0,) * len(grid)) for field in function(*given)]
+    lines = [
+        f"const int i{axis} = int(column) / {math.prod(grid[axis + 1 :])} % {size};"
+        for axis, size in enumerate(grid)
+    ]
+    lines += [f"const auto {name} = {expression};" for expression, name in names.items()]
+    lines += [
+        f"out[(row * {len(results)} + {n}) * columns + column] = {name};"
+        for n, name in enumerate(results)
+    ]
+    inputs = [f"const {_TYPES[one]}* __restrict__ a{n}" for n, (_, one) in enumerate(arguments)]
+    parameters = ", ".join([*inputs, f"{_TYPES[kind]}* __restrict__ out"])
+    real = "float" if "float" in _TYPES[kind] else "double"
+    return Kernel("fused", parameters, "\n".join(lines), real), len(results)
+
+
+def _fields(array: str, shape: Shape, names: dict[str, str]) -> list[Field]:
+    samples, count, *grid = shape
+    voxels, row = math.prod(grid), "row" if samples > 1 else "0LL"
+
+    def reading(number: int) -> Field:
+        def write(offset: Offset) -> str:
+            places = [
+                f"{_wrapped(axis, shift, size)} * {math.prod(grid[axis + 1 :])}"
+                for axis, (shift, size) in enumerate(zip(offset, grid, strict=True))
+            ]
+            return f"({array} + ({row} * {count} + {number}) * {voxels})[{' + '.join(places)}]"
+
+        return Field(names, write)
+
+    return [reading(number) for number in range(count)]
+
+
+def _wrapped(axis: int, shift: int, size: int) -> str:
+    if size == 1:
+        return "0"
+    return f"((i{axis} + {shift % size}) % {size})" if shift else f"i{axis}"

@@ -5,17 +5,90 @@ Python loop is unrolled there. Nothing checks an index, so a kernel's caller che
 """
 
 import ctypes
+import hashlib
+import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+import llvmlite
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
+from platformdirs import user_cache_path
 
-from mkscale.compute.kernels import machine_code
+from mkscale.files import replacing
+
+# From LLVM's text to code that this processor runs, by way of a cache on disk.
+
+
+_MOST_FILES = 500
+_CHECKSUM_BYTES = 32
+
+
+def loaded(text: str, symbols: Mapping[str, int]) -> Any:
+    """An engine that holds the code. `symbols` has the addresses of the functions that it calls."""
+    target = binding.Target.from_triple(_triple())
+    machine = target.create_target_machine(binding.get_host_cpu_name(), features(), jit=True)
+    path = _cache_file(text)
+    if not (code := _read(path)):
+        module = binding.parse_assembly(text)
+        module.data_layout = str(machine.target_data)
+        _write(path, code := machine.emit_object(module))
+    for name, address in symbols.items():
+        binding.add_symbol(name, address)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
+@cache
+def features() -> str:
+    try:
+        return binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # On some systems, LLVM knows only the processor's name.
+        return ""
+
+
+@cache
+def _triple() -> str:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.get_process_triple()
+
+
+def _cache_file(text: str) -> Path:
+    """The nodes of a cluster may share a home folder, and differ in all of these."""
+    compiler = [llvmlite.__version__, str(binding.llvm_version_info)]
+    key = "\n".join([*compiler, _triple(), binding.get_host_cpu_name(), features(), text])
+    return user_cache_path("mkscale") / "kernels" / hashlib.sha256(key.encode()).hexdigest()
+
+
+def _read(path: Path) -> bytes | None:
+    """Damaged code would crash the process, and another user's could do anything."""
+    with suppress(OSError), path.open("rb") as file:
+        checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+        is_own = os.fstat(file.fileno()).st_uid == os.getuid()
+        if is_own and hashlib.sha256(code).digest() == checksum:
+            return code
+    return None
+
+
+def _write(path: Path, code: bytes) -> None:
+    """Where the cache cannot be written, each process compiles for itself."""
+    with suppress(OSError):
+        with replacing(path) as partial:
+            partial.touch(0o600)
+            partial.write_bytes(hashlib.sha256(code).digest() + code)
+        files = sorted(path.parent.glob("[!.]*"), key=os.path.getmtime)
+        for old in files[:-_MOST_FILES]:
+            old.unlink()
+
 
 LANES = 8  # unless a kernel asks for another width
 _INDEX, _POINTER = ir.IntType(64), ir.PointerType()
@@ -267,7 +340,7 @@ def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Ke
     builder.ret_void()
     with _compiling:
         symbols = {name: callee.address for name, callee in code.callees.items()}
-        engine = machine_code.loaded(str(module), symbols)
+        engine = loaded(str(module), symbols)
         address = engine.get_function_address("kernel")
     return Kernel(kinds, address, (engine, *code.callees.values()))
 
@@ -285,4 +358,43 @@ def remembered(make: Callable[_P, _T]) -> Callable[_P, _T]:
 
 def widest_lanes() -> int:
     """How many float32 values this processor takes at once. Narrower ones use pairs of vectors."""
-    return 16 if "+avx512f" in machine_code.features() else LANES
+    return 16 if "+avx512f" in features() else LANES
+
+
+# Laying out data for the processor's vectors.
+
+
+_CACHE_LINE = 64
+
+
+def aligned(
+    shape: tuple[int, ...], dtype: type, make: Callable[..., np.ndarray] = np.zeros
+) -> np.ndarray:
+    """An array, none of whose vectors straddles two lines of the cache."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = make(size + _CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
+
+
+def padded(size: int, lanes: int) -> int:
+    """Rounded up to whole vectors."""
+    return size + -size % lanes
+
+
+def transposed(rows: list[Value]) -> list[Value]:
+    """As many vectors as they have lanes, by swapping the corners of ever smaller squares."""
+    count = len(rows)
+    bit = count // 2
+    while bit:
+        upper = [count + (lane ^ bit) if lane & bit else lane for lane in range(count)]
+        lower = [count + lane if lane & bit else lane ^ bit for lane in range(count)]
+        rows = [
+            rows[n & ~bit].lanes(lower if n & bit else upper, rows[n | bit]) for n in range(count)
+        ]
+        bit //= 2
+    return rows
+
+
+def dot(one: list[Value], other: list[Value]) -> Value:
+    first, *rest = (a * b for a, b in zip(one, other, strict=True))
+    return sum(rest, first)

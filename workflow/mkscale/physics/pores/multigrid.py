@@ -1,18 +1,28 @@
-"""The preconditioner: a sweep over each network, and a correction from the next coarser one."""
+"""The problem of `plain.py` on the pores alone, by conjugate gradients with multigrid.
 
+`voxels.py` makes a `network.py` of the pores, `multigrid.py` solves it with the coarser graphs of
+`graph.py`, and `drains.py` says when the result is close enough.
+"""
+
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
-from mkscale.physics.pores import strips
-from mkscale.physics.pores.graph import Graph
-from mkscale.physics.pores.network import Network
-from mkscale.physics.pores.strips import Matrix
+from mkscale.compute.machine import Team
+from mkscale.errors import ConvergenceError, InputError
+from mkscale.physics.pores import network as strips
+from mkscale.physics.pores.network import Graph, Matrix, Network, Voxels
+from mkscale.physics.pores.plain import Solution
+
+# The preconditioner: a sweep over each network, and a correction from the next coarser one.
+
 
 # A graph of this size is solved exactly, and so is one that is tiny beside the first.
 _EXACT = 1000
@@ -75,3 +85,138 @@ def _factorized(graph: Graph) -> Callable[[np.ndarray], np.ndarray]:
     rows, columns = np.r_[nodes, links.row, links.col], np.r_[nodes, links.col, links.row]
     matrix = sparse.csc_array((np.r_[graph.totals(), -links.data, -links.data], (rows, columns)))
     return splu(matrix, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True}).solve
+
+
+# A bound for the error that holds however the pores wind.
+#
+# A potential's dissipation exceeds the least one by what its residual would dissipate in flowing to
+# the end faces. Any other route dissipates more (Thomson's principle), so that of the shortest
+# paths
+# gives an upper bound.
+
+
+class Drains:
+    """A tree of the shortest paths from all pores to the end faces."""
+
+    def __init__(self, voxels: Voxels, network: Network, resistance: float) -> None:
+        """No link may have more than that `resistance`."""
+        self._resistance, self._team = resistance, network.team
+        order, parents = csgraph.breadth_first_order(_all_links(voxels, network), 0)
+        # The black node 0 may not be reached, but it has no residual either.
+        ranks = np.zeros(len(parents), np.int32)
+        ranks[order] = np.arange(len(order), dtype=np.int32)
+        parents[0] = 0
+        # Nodes are ranked by their distance, and in the order of their parents.
+        self._parents = ranks[parents[order]]
+        self._black_ranks = ranks[network.red.links.rows :].copy()
+        self._layers = [1]
+        while self._layers[-1] < len(order):
+            self._layers.append(int(self._parents.searchsorted(np.int32(self._layers[-1]))))
+
+    def dissipation(self, black_residual: np.ndarray) -> float:
+        flow = np.zeros(len(self._parents))
+        flow[self._black_ranks] = black_residual
+        for stop, start in itertools.pairwise(reversed(self._layers)):
+            np.add.at(flow, self._parents[start:stop], flow[start:stop].copy())
+        return self._resistance * strips.dot(self._team, flow[1:], flow[1:])
+
+
+def _all_links(voxels: Voxels, network: Network) -> strips.Sparse:
+    """The red nodes and then the black ones. Here the first node stands for the end faces."""
+    reds, count = network.red.links.rows, network.red.links.rows + network.black.links.rows
+    ends = [np.r_[voxels.on_end(c, end)] + c * reds for end in (0, 1) for c in (0, 1)]
+    rows = [strip.indices for c in (network.red, network.black) for strip in c.links.strips]
+    extra, width = sum(map(len, ends)), sum(map(len, rows)) // count
+    neighbours = np.concatenate([*ends, *rows], dtype=np.int32)
+    neighbours[extra : extra + reds * width] += reds
+    starts = np.arange(extra, len(neighbours) + 1, width, dtype=np.int32)
+    starts[0] = 0
+    ones = np.broadcast_to(1.0, len(neighbours))
+    return sparse.csr_array((ones, neighbours, starts), shape=(count, count))
+
+
+_RED, _BLACK = 0, 1
+_MOST_PORES = 340_000_000  # SciPy's graph search counts their links in 32 bits.
+_ROUNDING = 1e-30  # A smaller share of the dissipation is no change in a float64 potential.
+
+
+def solve(
+    pores: np.ndarray,
+    sides: Sequence[float],
+    *,
+    tol: float,
+    max_iter: int,
+    progress: Sequence[Callable[[float], object]],
+    team: Team,
+) -> Solution:
+    """As `plain.solve`, for one sample. It raises its failure."""
+    if (count := np.count_nonzero(pores)) > _MOST_PORES:
+        raise InputError(
+            f"A sample has {count:,} connected voxels of the phase, but the solver can count only "
+            f"{_MOST_PORES:,}. Cut it into smaller samples with `tile`."
+        )
+    voxels = Voxels(pores[0], sides, team)
+    diffusion = _Diffusion(voxels, sides)
+    dissipation = diffusion.minimize(tol, max_iter, progress[0])
+    potentials = diffusion.potentials()
+    return Solution([dissipation], lambda: voxels.on_grid(*potentials)[None])
+
+
+class _Diffusion:
+    def __init__(self, voxels: Voxels, sides: Sequence[float]) -> None:
+        self._voxels = voxels
+        self._network = voxels.network()
+        self._drains = Drains(voxels, self._network, max(sides) ** 2)
+        self._multigrid = Multigrid(self._network, *voxels.coarser())
+        self._end_weight = 2 / sides[0] ** 2
+        self._is_cubic = max(sides) == min(sides)
+        self._black = voxels.ramp(_BLACK)
+
+    def minimize(self, tol: float, max_iter: int, progress: Callable[[float], object]) -> float:
+        """The least dissipation, to `tol`."""
+        dissipation, residual = self._balance()
+        falls = islice(self._network.descend(self._black, residual, self._multigrid), max_iter)
+        # The bound costs half an iteration, so it is first foreseen from the latest fall.
+        share, ratio, iterations = tol / (1 + tol), 10.0, 0
+        for fall in falls:
+            dissipation, iterations = dissipation - fall, iterations + 1
+            if (foreseen := ratio * fall) <= share * dissipation or dissipation <= 0:
+                dissipation, bound = self._dissipation_and_bound()
+                if bound <= share * dissipation:
+                    return dissipation
+                if not fall > _ROUNDING * dissipation:
+                    break
+                ratio = bound / fall / 2
+            elif foreseen < dissipation:
+                progress(math.log(foreseen / dissipation) / math.log(share))
+        dissipation, bound = self._dissipation_and_bound()
+        if bound <= share * dissipation:
+            return dissipation
+        remedy = "Raise `max_iter` or `tol`."
+        if iterations < max_iter:
+            remedy = "Rounding allows no better with voxels of this shape, so raise `tol`."
+        raise ConvergenceError(
+            f"The solver did not converge to {tol:g} in {iterations} iterations: the error may "
+            f"still be {bound / abs(dissipation):.1e}. {remedy}"
+        )
+
+    def potentials(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._network.red.balanced(self._black, self._voxels.load(_RED)), self._black
+
+    def _dissipation_and_bound(self) -> tuple[float, float]:
+        dissipation, residual = self._balance()
+        bound, black, team = self._drains.dissipation(residual), self._black, self._network.team
+        if not self._is_cubic:
+            # The nodes' totals are then rounded, which acts as a leak beside the weakest links.
+            leaks = strips.product(team, self._network.black_total, black)
+            bound += math.ulp(1) * strips.dot(team, leaks, black)
+        return dissipation, bound
+
+    def _balance(self) -> tuple[float, np.ndarray]:
+        """The dissipation and the black nodes' residual, free of the iterations' rounding."""
+        voxels, network, (red, black) = self._voxels, self._network, self.potentials()
+        residual = network.black.links.times(red, plus=voxels.load(_BLACK))
+        residual -= network.black_total * black
+        drops = 1 - np.concatenate([red[voxels.on_end(_RED, 1)], black[voxels.on_end(_BLACK, 1)]])
+        inflow = self._end_weight * float(drops.sum())
+        return inflow - strips.dot(network.team, black, residual), residual

@@ -1,18 +1,112 @@
-"""A network of conductances whose nodes are red or black, like the squares of a chessboard.
+"""The pores as networks of conductances, from the voxels to ever coarser graphs."""
 
-Links join only nodes of different colours. So the red potentials follow from the black ones, and
-a solver has only half of the nodes to find.
-"""
-
-from collections.abc import Callable, Iterator
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse import csgraph
 
-from mkscale.compute.threads import Team
-from mkscale.physics.pores import strips
-from mkscale.physics.pores.strips import Matrix
+from mkscale.compute.backend import spans
+from mkscale.compute.machine import Team
+
+# Long vectors and sparse matrices, worked on in strips that fit the cache and that threads share.
+#
+# The strips do not depend on the number of threads, so neither does the rounding.
+
+
+STRIP = 2**16
+Sparse = Any  # one of SciPy's sparse arrays
+Result = TypeVar("Result")
+
+
+def for_strips(team: Team, count: int, work: Callable[[slice], Result]) -> list[Result]:
+    """What `work` gives for each strip of `range(count)`."""
+    if count <= STRIP:
+        return [work(slice(0, count))]
+    strips, results = spans(count, STRIP), {}
+
+    def run(_: int, start: int, stop: int) -> None:
+        for index in range(start, stop):
+            results[index] = work(strips[index])
+
+    team.share(len(strips), run)
+    return [results[index] for index in range(len(strips))]
+
+
+def dot(team: Team, one: np.ndarray, other: np.ndarray) -> float:
+    """It avoids BLAS, whose threads would fight with ours."""
+    return float(sum(for_strips(team, len(one), lambda at: np.einsum("i,i", one[at], other[at]))))
+
+
+def add(team: Team, total: np.ndarray, factor: float, values: np.ndarray) -> None:
+    """`total += factor * values`"""
+
+    def work(at: slice) -> None:
+        total[at] += factor * values[at]
+
+    for_strips(team, len(total), work)
+
+
+def product(team: Team, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    result = np.empty(len(one))
+    for_strips(team, len(one), lambda at: np.multiply(one[at], other[at], out=result[at]))
+    return result
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A sparse matrix, as strips of rows."""
+
+    strips: list[Sparse]
+    rows: int
+    team: Team
+
+    @classmethod
+    def of(cls, whole: Sparse, team: Team) -> "Matrix":
+        whole, (rows, columns) = whole.tocsr(), whole.shape
+
+        def strip(at: slice) -> Sparse:
+            """SciPy's own slicing would look at every entry."""
+            starts = whole.indptr[at.start : at.stop + 1]
+            own = slice(starts[0], starts[-1])
+            entries = whole.data[own], whole.indices[own], starts - starts[0]
+            return sparse.csr_array(entries, shape=(len(starts) - 1, columns))
+
+        return cls([whole] if rows <= STRIP else for_strips(team, rows, strip), rows, team)
+
+    def times(
+        self,
+        vector: np.ndarray,
+        plus: np.ndarray | None = None,
+        scale: np.ndarray | None = None,
+        out: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """`(matrix @ vector + plus) * scale`. A long result goes into `out`, if that is given."""
+
+        def part(at: slice) -> np.ndarray:
+            values = self.strips[at.start // STRIP] @ vector
+            if plus is not None:
+                values += plus[at]
+            if scale is not None:
+                values *= scale[at]
+            return values
+
+        if self.rows <= STRIP:
+            return part(slice(0, self.rows))
+        result = np.empty(self.rows) if out is None else out
+        for_strips(self.team, self.rows, lambda at: np.copyto(result[at], part(at)))
+        return result
+
+
+# A network of conductances whose nodes are red or black, like the squares of a chessboard.
+#
+# Links join only nodes of different colours. So the red potentials follow from the black ones, and
+# a solver has only half of the nodes to find.
 
 
 @dataclass(frozen=True)
@@ -48,7 +142,7 @@ class Network:
         def subtract_outflow(at: slice) -> None:
             flow[at] -= self.black_total[at] * black[at]
 
-        strips.for_strips(self.team, len(flow), subtract_outflow)
+        for_strips(self.team, len(flow), subtract_outflow)
         return flow
 
     def descend(
@@ -63,14 +157,239 @@ class Network:
             direction = guess(residual)
             if last:
                 earlier, inflow, curvature = last
-                strips.add(
-                    team, direction, strips.dot(team, direction, inflow) / curvature, earlier
-                )
+                add(team, direction, dot(team, direction, inflow) / curvature, earlier)
             inflow = self.inflow(direction)
-            if not (curvature := -strips.dot(team, direction, inflow)) > 0:
+            if not (curvature := -dot(team, direction, inflow)) > 0:
                 return  # Nothing but rounding is left.
-            step = strips.dot(team, direction, residual) / curvature
-            strips.add(team, black, step, direction)
-            strips.add(team, residual, step, inflow)
+            step = dot(team, direction, residual) / curvature
+            add(team, black, step, direction)
+            add(team, residual, step, inflow)
             last = direction, inflow, curvature
             yield step**2 * curvature
+
+
+# Ever coarser graphs of the pores. A node is a connected piece of a block of voxels.
+#
+# Pores that are close but not joined stay apart, so a coarse graph winds as the channels do. Links
+# join only blocks that share a face, so a chessboard's colours still fit.
+
+
+def block_shape(sides: Sequence[float], grid: Sequence[int]) -> list[int]:
+    """Long sides are not doubled until the others catch up, since their links are weak."""
+    cells = list(zip(sides, grid, strict=True))
+    shortest = min((side for side, count in cells if count > 1), default=0)
+    return [2 if count > 1 and side < 1.5 * shortest else 1 for side, count in cells]
+
+
+def summed_links(one: np.ndarray, other: np.ndarray, weights: np.ndarray, count: int) -> Sparse:
+    """A matrix of `count` nodes, in which parallel links are one."""
+    return sparse.csr_array((weights, (one, other)), shape=(count, count)).tocoo(copy=False)
+
+
+@dataclass(frozen=True)
+class Graph:
+    links: Sparse  # each once, from the lower block to the higher
+    to_ends: np.ndarray  # each node's conductance to the end faces
+    places: list[np.ndarray]  # for each axis, the index of each node's block
+    sides: np.ndarray  # of a voxel
+    block: np.ndarray  # its size in voxels
+
+    def __len__(self) -> int:
+        return len(self.to_ends)
+
+    def size_to_factorize(self) -> float:
+        """It is loops that make a factorization dear, and winding channels have few."""
+        return max(self.links.nnz - len(self), len(self) / 20)
+
+    def _growth(self) -> list[int]:
+        grid = [int(place.max()) + 1 for place in self.places]
+        return block_shape(list(self.sides * self.block), grid)
+
+    def is_before_weak_links(self) -> bool:
+        """Whether the next graph is the first to merge nodes across much weaker links."""
+        return bool(self.block.max() >= 4 and (self.block < self._growth()).any())
+
+    def coarser(self) -> tuple["Graph", np.ndarray]:
+        """The graph of larger blocks, and which of its nodes each of ours becomes."""
+        growth = self._growth()
+        places = [place >> (size - 1) for place, size in zip(self.places, growth, strict=True)]
+        one, other, weights = self.links.row, self.links.col, self.links.data
+        # Neighbouring blocks differ in colour, so a link within one colour is within one block.
+        is_red = _are_red(places)
+        is_inner = is_red[one] == is_red[other]
+        inner, outer = np.flatnonzero(is_inner), np.flatnonzero(~is_inner)
+        joined = sparse.csr_array((weights[inner], (one[inner], other[inner])), self.links.shape)
+        count, merged = csgraph.connected_components(joined, directed=False)
+        member = np.empty(count, np.intp)
+        member[merged] = np.arange(len(self))
+        return Graph(
+            summed_links(merged[one[outer]], merged[other[outer]], weights[outer], count),
+            np.bincount(merged, self.to_ends, count),
+            [place[member] for place in places],
+            self.sides,
+            self.block * growth,
+        ), merged
+
+    def totals(self) -> np.ndarray:
+        """All that each node conducts."""
+        ones = np.ones(len(self))
+        return self.to_ends + self.links @ ones + self.links.T @ ones
+
+    def network(self, team: Team) -> tuple[Network, np.ndarray]:
+        """The same links by colour, and each node's rank there, where the red ones come first."""
+        is_red = _are_red(self.places)
+        order, reds = np.argsort(~is_red, kind="stable"), np.count_nonzero(is_red)
+        ranks = np.empty(len(self), np.int32)
+        ranks[order] = np.arange(len(self))
+        ends = ranks[self.links.row], ranks[self.links.col]
+        pairs = np.minimum(*ends), np.maximum(*ends) - np.int32(reds)
+        links = sparse.csr_array((self.links.data, pairs), shape=(reds, len(self) - reds))
+        red_total, black_total = np.split(self.totals()[order], [reds])
+        red = Colour(Matrix.of(links, team), 1 / red_total)
+        black = Colour(Matrix.of(links.T, team), 1 / black_total)
+        return Network(red, black, black_total, team), ranks
+
+
+def _are_red(places: list[np.ndarray]) -> np.ndarray:
+    return sum(places[1:], places[0]) & 1 == 0
+
+
+# The pore voxels as a network. Their regular grid makes it far leaner than a general graph.
+
+
+class Voxels:
+    """The nodes of each colour are counted from 1. Node 0 stands for any solid voxel, and stays 0.
+
+    So every node has two links along each axis, and all nodes share one list of conductances.
+    """
+
+    def __init__(self, pores: np.ndarray, sides: Sequence[float], team: Team) -> None:
+        self._grid, self._sides, self._team = pores.shape, sides, team
+        self._weights = np.array(sides, float) ** -2
+        # A solid layer after each axis closes the sides. Odd lengths make the colours alternate
+        # along the flattened array too.
+        self._pores = np.zeros([(count + 1) | 1 for count in pores.shape], bool)
+        self._pores[tuple(map(slice, pores.shape))] = pores
+        self._places = [self._places_of(colour) for colour in (0, 1)]
+
+    def _places_of(self, colour: int) -> np.ndarray:
+        """Its nodes' indices in the flattened array. Node 0 is the last voxel, which is solid."""
+        found = np.flatnonzero(self._pores.ravel()[colour::2].copy())
+        found *= 2
+        found += colour
+        return np.concatenate([[-1], found], dtype=np.int32 if self._pores.size < 2**31 else int)
+
+    def on_end(self, colour: int, end: int) -> slice:
+        """The nodes that touch the first end face, or the second."""
+        layer, index = self._pores[0].size, end * (self._grid[0] - 1)
+        places = self._places[colour]
+        return slice(*places.searchsorted(np.array([index, index + 1], places.dtype) * layer))
+
+    def load(self, colour: int) -> np.ndarray:
+        """What flows from the second end face into nodes at the potential 0."""
+        load = np.zeros(len(self._places[colour]))
+        load[self.on_end(colour, 1)] = 2 * self._weights[0]
+        return load
+
+    def ramp(self, colour: int) -> np.ndarray:
+        """The potentials that straight channels would have."""
+        ramp = (self._places[colour] // self._pores[0].size + 0.5) / self._grid[0]
+        ramp[0] = 0
+        return ramp
+
+    def on_grid(self, red: np.ndarray, black: np.ndarray) -> np.ndarray:
+        values = np.zeros(self._pores.shape, red.dtype)
+        values.ravel()[self._places[0]], values.ravel()[self._places[1]] = red, black
+        return values[tuple(map(slice, self._grid))]
+
+    def network(self) -> Network:
+        numbers = np.zeros(self._pores.size, np.int32)
+        for places in self._places:
+            numbers[places] = np.arange(len(places), dtype=np.int32)
+        (red, _), (black, black_total) = (self._colour(colour, numbers) for colour in (0, 1))
+        return Network(red, black, black_total, self._team)
+
+    def _colour(self, colour: int, numbers: np.ndarray) -> tuple[Colour, np.ndarray]:
+        places, others = self._places[colour], len(self._places[1 - colour])
+        offsets = [sign * stride for stride in self._pores.strides for sign in (-1, 1)]
+        most, width = min(STRIP, len(places)), len(offsets)
+        weights = np.tile(self._weights.repeat(2), most)
+        starts = np.arange(0, most * width + 1, width, dtype=np.int32)
+
+        def strip(at: slice) -> Sparse:
+            own = places[at].astype(np.intp)
+            neighbours = np.empty((len(own), width), np.int32)
+            for column, offset in enumerate(offsets):
+                neighbours[:, column] = numbers.take(own + offset)
+            if at.start == 0:
+                neighbours[0] = 0
+            entries = weights[: neighbours.size], neighbours.ravel(), starts[: len(own) + 1]
+            return sparse.csr_array(entries, shape=(len(own), others))
+
+        links = Matrix(for_strips(self._team, len(places), strip), len(places), self._team)
+        is_pore = np.ones(others)
+        is_pore[0] = 0
+        total = links.times(is_pore)
+        for end in (0, 1):
+            total[self.on_end(colour, end)] += 2 * self._weights[0]
+        total[0] = math.inf
+        compliance, total[0] = 1 / total, 0
+        return Colour(links, compliance), total
+
+    def coarser(self) -> tuple[Graph, np.ndarray]:
+        """The graph of the blocks' pieces, and which of its nodes each red node from 1 becomes."""
+        block = block_shape(self._sides, self._grid)
+        pieces, places = _pieces(self._pores, block)
+        count = len(places[0])
+        ones, others, weights = zip(*(
+            _links_between_blocks(pieces, count, axis, size, self._weights[axis])
+            for axis, size in enumerate(block)
+        ), strict=True)  # fmt: skip
+        links = sparse.coo_array(
+            (np.concatenate(weights), (np.concatenate(ones), np.concatenate(others))), (count,) * 2
+        )
+        ends = pieces[[0, self._grid[0] - 1]]
+        to_ends = np.bincount(ends[ends >= 0], minlength=count) * 2 * self._weights[0]
+        graph = Graph(links, to_ends, places, np.array(self._sides), np.array(block))
+        return graph, pieces.ravel()[self._places[0][1:]]
+
+
+def _pieces(pores: np.ndarray, block: list[int]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each voxel's piece, which is negative in the solid, and each piece's block."""
+    corners = [
+        tuple(slice(start, -1, size) for start, size in zip(corner, block, strict=True))
+        for corner in itertools.product(*map(range, block))
+    ]
+    patterns = np.zeros(pores[corners[0]].shape, np.uint8)
+    for bit, corner in enumerate(corners):
+        patterns |= pores[corner].view(np.uint8) * np.uint8(1 << bit)
+    table, indices = _pieces_of_patterns(tuple(block)), patterns.astype(np.intp)
+    counts = (table.max(axis=0) + 1).clip(0).take(indices)
+    firsts = counts.cumsum(dtype=np.int32).reshape(counts.shape) - counts
+    pieces = np.full(pores.shape, -1, np.int32)
+    for own, corner in zip(table, corners, strict=True):
+        np.add(firsts, own.take(indices), out=pieces[corner])
+    filled = np.flatnonzero(counts != 0)
+    blocks = filled.repeat(counts.ravel()[filled])
+    return pieces, [place.astype(np.int32) for place in np.unravel_index(blocks, counts.shape)]
+
+
+@cache
+def _pieces_of_patterns(block: tuple[int, ...]) -> np.ndarray:
+    """The piece of each corner, for each pattern of pores. In the solid it is far below 0."""
+    corners = math.prod(block)
+    patterns = np.arange(2**corners)[:, None] >> np.arange(corners) & 1
+    labels = np.stack([ndimage.label(one.reshape(block))[0].ravel() for one in patterns], axis=1)
+    return np.where(labels > 0, labels - 1, np.iinfo(np.int32).min).astype(np.int32)
+
+
+def _links_between_blocks(
+    pieces: np.ndarray, count: int, axis: int, size: int, weight: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    before = [slice(None)] * axis
+    lower = pieces[(*before, slice(size - 1, -1, size))]
+    upper = pieces[(*before, slice(size, None, size))]
+    is_open = (lower | upper) >= 0
+    faces = np.ones(np.count_nonzero(is_open), np.int8)
+    links = summed_links(lower[is_open], upper[is_open], faces, count)
+    return links.row, links.col, links.data * weight

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mkscale.compute.arrays import Array, placed_like
-from mkscale.compute.base import namespace_of
-from mkscale.compute.fields import Pointwise, rolled, sums
+from mkscale.compute.backend import Pointwise, namespace_of, rolled, sums
 from mkscale.errors import ConvergenceError
 from mkscale.physics.minimize import Descent, PlainSearch, minimize_energies
 

@@ -1,0 +1,260 @@
+"""The report as a reader uses it in Chromium: on a desk, on a phone, by keyboard and on paper."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from contextlib import chdir
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from commands import run
+from in_process import Study
+from large_traces import write_layered_trace
+from mkscale.study.analysis.advice import Question, advice_for
+from mkscale.study.analysis.scaling import ScalingModel
+from mkscale.study.layout import Layout
+from mkscale.study.report.page import forecast_data, write_report
+from mkscale.study.snakemake_api.execution import closing_summary
+from simulated import completed, grid, simulated_runs, true_memory, true_seconds
+from studies import small_study
+from tables import build_tables, made_up_record
+
+PHONE = {"width": 390, "height": 800}
+KINDS = 33
+
+
+@pytest.fixture(scope="module")
+def layout(tmp_path_factory):
+    """A made-up study, whose first two cells have traces of partly the same kinds."""
+    folder, rng = tmp_path_factory.mktemp("study"), np.random.default_rng(0)
+    sweep = {"samples": [500, 2000], "chunks": [2, 8], "workers": [1, 2], "repeats": 7}
+    sweeps = sweep, sweep | {"stage": "predict", "samples": 500}
+    dataset = {
+        "synthesize": {"samples": 2500, "shape": [9, 9]},
+        "target": {"property": "stiffness"},
+    }
+    with chdir(folder):
+        study = Study(small_study(*sweeps, dataset=dataset, results_dir=str(folder / "results")))
+        for job in study.cells.values():
+            sizes = job.cell.samples, job.cell.chunks, job.cell.workers
+            times = true_seconds(*sizes) * rng.lognormal(0, 0.02, 7)
+            made_up_record(job, times, peak_memory_bytes=round(true_memory(*sizes)))
+        for skipped, cell in enumerate(list(study.cells)[:2]):
+            write_layered_trace(trace := study.layout.trace(cell), 8 * KINDS)
+            tasks = pd.read_csv(trace / "tasks.csv")
+            tasks["kind"] = [f"kind{max(row // 8, 5 * skipped):02}" for row in tasks.index]
+            tasks.to_csv(trace / "tasks.csv", index=False)
+        build_tables(study)
+        write_report(study.report.spec, study.layout.report)
+    return study.layout
+
+
+@pytest.fixture
+def page(layout, visit):
+    page = visit(layout.report)
+    page.wait_for_selector("#first .plot .bars", state="attached")
+    return page
+
+
+def box(page, selector):
+    return page.locator(selector).first.bounding_box()
+
+
+def plot_value(page, expression, side="first"):
+    return page.locator(f"#{side} .plot").evaluate(f"(plot) => plot.{expression}")
+
+
+def test_the_first_screen_agrees_with_the_terminal_and_with_advise(page, layout):
+    cards = page.locator(".conclusion")
+    assert all(
+        card.bounding_box()["y"] + card.bounding_box()["height"] < 700 for card in cards.all()
+    )
+    terminal = " ".join(closing_summary(layout, []).split())
+    for card in cards.all():
+        assert card.locator("figure .bar").count() == 2
+        assert all(text in terminal for text in card.locator("h3, p").all_inner_texts())
+    advice = json.loads(run("advise", str(layout.runs), "--samples", "2000", "--json"))
+    assert (advice["workers"], advice["chunks"], advice["was_run"]) == (2, 8, True)
+    assert "use 2 workers and 8 chunks" in cards.first.inner_text()
+    assert "as fast as 1 worker and 8 chunks" in cards.first.inner_text()
+    assert page.inner_text("#setting") == "For 2,000 samples, use 2 workers and 8 chunks."
+
+
+def test_every_link_leads_somewhere_and_the_terms_are_explained(page):
+    links = page.locator("a[href^='#']").evaluate_all("(all) => all.map((a) => a.hash)")
+    assert len(links) > 8
+    assert all(page.locator(link).count() == 1 for link in links)
+    assert {"Cell", "Makespan", "Area bound"} < set(page.locator("#terms dt").all_inner_texts())
+
+
+@pytest.mark.parametrize("typed", ["2000", "12,345", "7", "1 000 000"])
+def test_an_entered_size_gives_what_its_command_prints(page, typed):
+    page.fill("#samples", typed)
+    printed = run(*shlex.split(page.inner_text("#command"))[1:])
+    assert f"{int(re.sub('[, ]', '', typed)):,} samples" in printed
+    assert page.inner_text("#setting").partition("use ")[2].rstrip(".") in printed
+    for part in ("time", "memory", "slurm", "pbs"):
+        assert page.inner_text(f"#{part}") in printed
+
+
+def test_a_size_that_is_wrong_or_unknown_gives_no_lines_and_good_ones_are_copied(page):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.click("[data-copy=slurm]")
+    page.wait_for_selector("[data-copy=slurm]:has-text('Copied')")
+    assert page.evaluate("navigator.clipboard.readText()") == page.inner_text("#slurm") + "\n"
+    for work, typed, said in [(0, "1.5", "whole number"), (1, "9000", "say too little of 9,000")]:
+        page.select_option("#work", index=work)
+        page.fill("#samples", typed)
+        assert said in page.inner_text("#setting")
+        assert page.is_hidden("#lines")
+
+
+def random_runs(rng):
+    """Whole and ragged sweeps, on one node or several, with and without repeats and memory."""
+    sizes = {"samples": [100, 500, 2000], "chunks": [1, 3, 8, 40], "workers": [1, 2, 6]}
+    cells = grid(**sizes).sample(rng.integers(2, 37), random_state=rng)
+    if rng.random() < 0.2:
+        cells = cells.assign(chunks=cells["samples"] // 50).drop_duplicates()
+    law = dict(zip(["serial", "work", "per_chunk"], 10 ** rng.uniform(-3, -1, 3), strict=True))
+    noise = {"repeats": rng.choice([1, 6]), "job_noise": rng.uniform(0, 0.15)}
+    runs = completed(simulated_runs(cells, rng.integers(99), **noise, **law))
+    runs["nodes"] = -(-runs["workers"] // rng.choice([2, 99]))
+    runs.loc[(runs["workers"] == 2) & (runs["chunks"] == 3), "nodes"] = rng.integers(1, 3)
+    runs["peak_memory_bytes"] *= rng.random() < 0.8
+    runs.loc[runs.index[-1], "status"] = rng.choice(["ok", "timeout"])
+    return runs.assign(threads=rng.integers(1, 3), gpus=rng.integers(2))
+
+
+def test_the_page_advises_as_the_command_does_on_random_studies(page):
+    rng, answered = np.random.default_rng(0), 0
+    for _ in range(25):
+        model = ScalingModel(runs := random_runs(rng))
+        data = forecast_data(model, runs, Layout(Path("results")))
+        for samples in [2000, *(10 ** rng.uniform(0, 6, 3)).astype(int).tolist()]:
+            wanted = advice_for(model, Question(samples))
+            found = page.evaluate(
+                "(given) => adviceFor(...JSON.parse(given))", json.dumps([data, samples])
+            )
+            assert (found is None) == (wanted.seconds is None)
+            if found:
+                answered += 1
+                assert (found["slurm"], found["pbs"]) == (wanted.slurm, wanted.pbs)
+                assert (found["cell"]["chunks"], found["wasRun"]) == (wanted.chunks, wanted.was_run)
+                assert found["time"]["high"] == pytest.approx(wanted.seconds_high)
+    assert answered > 70
+
+
+def test_the_table_filters_shows_intervals_and_diagnoses_and_downloads(page, layout):
+    summary = pd.read_csv(layout.summary)
+    low, high = summary.loc[0, ["seconds_low", "seconds_high"]]
+    assert (
+        page.locator("[data-name=interval]").first.inner_text() == f"{low:.3g} to {high:.3g} (95%)"
+    )
+    diagnosis = box(page, ".diagnosis")
+    assert 0 < diagnosis["x"] < diagnosis["x"] + diagnosis["width"] <= 1400
+    for words, count in {"predict": 4, "FIT 2 workers chunks = 8": 2, "nothing": 0, "": 12}.items():
+        page.fill("#filter", words)
+        assert page.locator("#cells tbody:visible").count() == count
+    with page.expect_download() as download:
+        page.click("text=Download summary.csv")
+    assert Path(download.value.path()).read_bytes() == layout.summary.read_bytes()
+
+
+def colours(page):
+    return dict(
+        plot_value(
+            page, "data.filter((d) => d.type === 'bar').map((d) => [d.name, d.marker.color])"
+        )
+    )
+
+
+def open_trace(page, number):
+    page.locator("[data-open]").nth(number).click()
+    page.wait_for_function(f"sides[0].run.kinds.length === {KINDS - 5 * number}")
+    page.wait_for_function("document.activeElement.matches('#first select')")
+
+
+def test_each_kind_keeps_a_colour_of_its_own(page):
+    open_trace(page, 0)
+    first = colours(page)
+    rgb = [np.array(list(bytes.fromhex(colour[1:]))) for colour in first.values()]
+    assert len(rgb) == KINDS
+    assert min(np.linalg.norm(one - other) for one, other in combinations(rgb, 2)) > 45
+    open_trace(page, 1)
+    assert colours(page).items() < first.items()
+
+
+def drag(page):
+    before, area = plot_value(page, "layout.xaxis.range"), box(page, "#first .nsewdrag")
+    page.mouse.move(area["x"] + 200, area["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(area["x"] + 400, area["y"] + 20, steps=4)
+    page.mouse.up()
+    page.wait_for_function(f"state.zoomed && state.zoomed[0] !== {before[0]}")
+    page.wait_for_timeout(400)  # Or the next would count as a double click.
+    return np.ptp(plot_value(page, "layout.xaxis.range")) / np.ptp(before)
+
+
+def test_panning_and_hidden_kinds_outlast_a_drag(page):
+    open_trace(page, 0)
+    page.click("#kinds button[title=kind08]")
+    assert drag(page) < 0.5
+    page.click("#first [data-val=pan]")
+    assert [drag(page), drag(page)] == pytest.approx([1, 1])
+    page.click("text=Whole run")
+    counts = dict(plot_value(page, "data.map((d) => [d.name, d.x.length])"))
+    assert (counts["kind07"], counts["kind08"]) == (8, 0)
+
+
+def test_a_keyboard_reaches_a_task_keeps_its_focus_and_sees_the_details(page):
+    page.set_viewport_size({"width": 1000, "height": 500})
+    for control in ("#cells th button", "#kinds button", "[data-scale]", "#next-task"):
+        page.locator(control).first.press("Enter")
+        assert page.evaluate("(control) => document.activeElement.matches(control)", control)
+    page.locator("#trace-controls").evaluate("(controls) => controls.scrollIntoView()")
+    assert " ran on " in page.inner_text("#first .detail")
+    detail = box(page, "#first .detail")
+    assert 0 < detail["y"] < detail["y"] + detail["height"] <= 501
+
+
+def test_on_a_phone_nothing_sticks_out_and_two_charts_stay_wide(page):
+    page.set_viewport_size(PHONE)
+    page.select_option("#second select", "0")
+    page.wait_for_selector("#second .plot .bars", state="attached")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert min(box(page, f"#{side} .nsewdrag")["width"] for side in ("first", "second")) > 270
+    edges = page.locator("#cells td").evaluate_all(
+        "(all) => all.map((td) => td.getBoundingClientRect().right)"
+    )
+    assert max(edges) <= 390
+
+
+def test_the_dark_theme_is_dark_but_prints_on_white(page):
+    def brightness(selector, name):
+        colour = page.locator(selector).first.evaluate(f"(part) => getComputedStyle(part).{name}")
+        return np.mean(list(map(float, re.findall(r"\d+", colour)[:3])))
+
+    page.emulate_media(color_scheme="dark")
+    assert brightness("body", "backgroundColor") < 50
+    assert min(brightness("body", "color"), brightness(".xtick text", "fill")) > 200
+    page.emulate_media(media="print")
+    assert (brightness("body", "backgroundColor"), brightness(".xtick text", "fill")) == (255, 28)
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="it needs poppler-utils")
+def test_a_printout_has_every_column_of_every_cell(page, tmp_path):
+    headers = page.locator("#cells th").all_inner_texts()
+    page.pdf(path=tmp_path / "a.pdf", format="A4")
+    text = " ".join(
+        subprocess.check_output(["pdftotext", tmp_path / "a.pdf", "-"], text=True).split()
+    )
+    table = text.partition("What did each cell measure?")[2]
+    assert all(table.count(header) >= 12 for header in headers)
+    assert re.search(r"makespan [\d.]+ s", text)
+    assert "Strong scaling: small" in text

@@ -1,1 +1,0 @@
-"""How time and memory depend on samples, chunks and workers, and what follows from that."""

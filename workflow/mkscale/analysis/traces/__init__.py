@@ -1,1 +1,0 @@
-"""What a trace says of a run."""

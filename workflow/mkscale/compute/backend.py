@@ -1,0 +1,267 @@
+"""A device, and arithmetic on its fields, through nothing but the array API standard."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkscale.compute import stopwatch
+from mkscale.compute.arrays import Array, check_phase_indices, is_cupy, is_on_device, to_host
+from mkscale.errors import InputError
+
+# Any device, through nothing but the array API standard.
+
+
+Grid = tuple[int, ...]
+
+
+def spans(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+class Masks(NamedTuple):
+    """Where a batch of samples has each of some phases."""
+
+    by_phase: dict[int, Array]  # as booleans, or as zeros and ones
+    counts: Array  # of their voxels, as float64, shaped (sample, phase)
+    highest: Array  # Its largest entry is the batch's highest phase index.
+
+
+@dataclass(frozen=True)
+class Device:
+    """It names its library and holds no state, so that Dask can send it to a worker."""
+
+    library: str
+    handle: Any = None  # the library's own name for the device
+
+    @property
+    def xp(self) -> Any:
+        return import_module(self.library)
+
+    @property
+    def fft(self) -> Any:
+        return self.xp.fft
+
+    def working(self) -> AbstractContextManager[object]:
+        """Surrounds all use of the device. Its work is finished on leaving."""
+        return nullcontext()
+
+    def try_first(self, subject: str, work: Callable[["Device"], Sequence[np.ndarray]]) -> None:
+        """A GPU raises an error, at the first call, unless `work` gives there what the CPU does."""
+
+    def timed(self, section: str) -> AbstractContextManager[object]:
+        return stopwatch.timed(section)
+
+    def batch_size(self, voxels: int) -> int:
+        """How many samples to transform at once, if each has that many voxels in all."""
+        return max(1, 2**22 // voxels)
+
+    def batch_multiple(self, grid: Grid, padded: Grid) -> int:
+        """How many samples the transform takes side by side."""
+        return 1
+
+    def tile_values(self) -> int:
+        """Float32 sums run over one tile and then add up in float64. It also bounds a copy."""
+        return 2**23
+
+    def has_room(self, size: int) -> bool:
+        return True
+
+    def empty(self, *shape: int) -> Array:
+        return self.xp.empty(shape, dtype=self.xp.float32, device=self.handle)
+
+    def cast(self, values: Array, dtype: type) -> Array:
+        return self.xp.astype(values, getattr(self.xp, np.dtype(dtype).name), copy=False)
+
+    def upload(self, values: Array) -> Array:
+        if is_on_device(values):
+            return values
+        with self.timed("host_to_device"):
+            return self.xp.asarray(values, device=self.handle, copy=True)
+
+    def download(self, values: Array) -> np.ndarray:
+        if not is_on_device(values):
+            return np.asarray(values)
+        with self.timed("device_to_host"):
+            return to_host(values)
+
+    def constant(self, make: Callable[..., np.ndarray], *arguments: Any) -> Array:
+        """`make(*arguments)`, sent up once."""
+        return uploaded_once(self, make, *arguments)
+
+    def batches(self, samples: Array, size: int) -> Iterator[tuple[slice, Array]]:
+        """Checked phase indices on the device. A batch is valid until the next."""
+        for rows in spans(samples.shape[0], size):
+            yield rows, self.upload(as_bytes(samples[rows, ...]))
+
+    def masks(self, batch: Array, phases: Sequence[int]) -> Masks:
+        xp, by_phase = self.xp, {phase: batch == phase for phase in phases}
+        counts = xp.stack([self.count(mask) for mask in by_phase.values()], axis=1)
+        return Masks(by_phase, counts, xp.reshape(xp.max(batch), (1,)))
+
+    def count(self, masks: Array) -> Array:
+        """Of the true voxels in each sample, as float64."""
+        return self.cast(self.xp.count_nonzero(masks, axis=_axes(masks)), np.float64)
+
+    def squares(self, rows: Array) -> Array:
+        """Summed along each row. CuPy has no `vecdot` but a slow matrix product."""
+        return self.xp.sum(rows * rows, axis=-1)
+
+    def centre(self, rows: Array, offset: Array, out: Array, total: Array) -> Array:
+        """Write `rows - offset` to `out`, and add them all to `total`, which is float64.
+
+        It gives each row's sum of squares before and after, as two columns of float64.
+        """
+        out[...] = rows - offset
+        total += self.cast(self.xp.sum(out, axis=0), np.float64)
+        return self.cast(self.xp.stack([self.squares(rows), self.squares(out)], axis=1), np.float64)
+
+    def add_combinations(self, total: Array, weights: Array, rows: Array) -> None:
+        total += weights.T @ rows
+
+    def projections(self, rows: Array, directions: Array) -> Array:
+        return rows @ directions.T
+
+    def spectrum(self, masks: Array, padded: Grid, dtype: type = np.float32) -> Array:
+        return self.fft.rfftn(self.cast(masks, dtype), s=padded, axes=_axes(masks))
+
+    def power(
+        self, masks: Array, padded: Grid, dtype: type = np.float32, weights: Array | None = None
+    ) -> Array:
+        return self.squared(self.spectrum(masks, padded, dtype), weights)
+
+    def squared(self, spectra: Array, weights: Array | None = None) -> Array:
+        real, imaginary = self.xp.real(spectra), self.xp.imag(spectra)
+        return weighted(real * real + imaginary * imaginary, weights)
+
+    def inverse(self, spectra: Array, grid: Grid, window: Grid) -> Array:
+        """`irfftn`, with zero shift at index `size // 2` of the window. It may change `spectra`."""
+        xp, axes = self.xp, _axes(spectra)
+        # The mean is most of each value, and its rounding would reach half a pair of voxels.
+        origin = (slice(None), *(slice(1) for _ in grid))
+        mean = xp.real(spectra[origin]) / math.prod(grid)
+        spectra[origin] = 0
+        spectra = xp.astype(spectra, xp.result_type(spectra, xp.complex64), copy=False)
+        values = self.fft.irfftn(spectra, s=grid, axes=axes)
+        for axis, size, side in zip(axes, grid, window, strict=True):
+            values = xp.take(values, self.constant(_places, size, side), axis=axis)
+        return values + mean
+
+
+def weighted(values: Array, weights: Array | None) -> Array:
+    """It changes `values`."""
+    if weights is not None:
+        values *= weights
+    return values
+
+
+@lru_cache(maxsize=32)
+def uploaded_once(device: Device, make: Callable[..., np.ndarray], *arguments: Any) -> Array:
+    return device.upload(make(*arguments))
+
+
+def as_bytes(samples: Array) -> Array:
+    """Phase indices as uint8, in the library and on the device where they are."""
+    if str(samples.dtype).endswith("uint8"):
+        return samples if is_on_device(samples) else np.asarray(samples)
+    xp = namespace_of(samples)
+    if not xp.isdtype(samples.dtype, "bool"):
+        wrong = (samples < 0) | (samples > 255) | (samples != xp.floor(samples))
+        if bool(xp.any(wrong)):
+            check_phase_indices(to_host(samples))
+            raise InputError("x must hold phase indices of at most 255 on this device.")
+    return xp.astype(samples, xp.uint8)
+
+
+def namespace_of(values: Array) -> Any:
+    if not is_on_device(values):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(values)
+
+
+def _axes(batch: Array) -> tuple[int, ...]:
+    return tuple(range(1, batch.ndim))
+
+
+def _places(size: int, side: int) -> np.ndarray:
+    return (np.arange(side) - side // 2) % size
+
+
+# Arithmetic on the fields of a batch of samples, in any library of the array API standard.
+#
+# An array of fields is shaped (sample, field, *grid). With CuPy, each step is one fused kernel.
+
+
+class Pointwise:
+    """A function from lists of fields to a list of fields, applied to arrays of them.
+
+    It may add, subtract and multiply, divide by a number, and call `rolled`. The first array
+    gives the result its samples, grid and type. Another may have one sample, or one voxel.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[Array]]) -> None:
+        self._function = function
+        self._kernels: dict[Any, Any] = {}
+
+    def __call__(self, *arrays: Array) -> Array:
+        xp, (samples, _, *grid) = namespace_of(first := arrays[0]), arrays[0].shape
+        if not is_cupy(first):
+            return xp.stack(self._function(*(xp.unstack(one, axis=1) for one in arrays)), axis=1)
+        from mkscale.compute.cuda.kernels import traced
+
+        # One kernel serves every batch of several samples.
+        kinds = tuple(((min(one.shape[0], 2), *one.shape[1:]), _type_of(one)) for one in arrays)
+        if kinds not in self._kernels:
+            self._kernels[kinds] = traced(self._function, kinds)
+        kernel, count = self._kernels[kinds]
+        result = xp.empty((samples, count, *grid), dtype=first.dtype, device=first.device)
+        kernel(samples, math.prod(grid), *arrays, result)
+        return result
+
+
+def rolled(field: Array, shift: int, axis: int) -> Array:
+    """The `axis` must count from the end, since a field may have any axes before its grid."""
+    if hasattr(field, "rolled"):
+        return field.rolled(shift, axis)
+    return namespace_of(field).roll(field, shift, axis=axis)
+
+
+def dots(one: Array, other: Array) -> list[float]:
+    """For each sample. It avoids BLAS, whose threads would fight with Dask's."""
+    xp, samples = namespace_of(one), one.shape[0]
+    if xp is np:  # This makes no array of the products.
+        parts = np.einsum("...i,...i", one, other)
+    elif is_cupy(one) and one.dtype == other.dtype:
+        from mkscale.compute.cuda import kernels
+
+        width = math.prod(one.shape[1:])
+        parts = xp.empty((samples, kernels.parts_of(width)), dtype=xp.float64, device=one.device)
+        dot = kernels.DOT if one.dtype == xp.float32 else kernels.DOUBLE_DOT
+        dot(*parts.shape, one, other, width, parts)
+    else:
+        parts = one * other
+    return sums(parts).tolist()
+
+
+def sums(values: Array, kept_axes: int = 1) -> np.ndarray:
+    """Over all but the first axes, in float64 and on the host."""
+    xp, axes = namespace_of(values), tuple(range(kept_axes, values.ndim))
+    return to_host(xp.sum(values, axis=axes, dtype=xp.float64))
+
+
+def as_fields(numbers: Sequence[Sequence[float]], like: Array) -> Array:
+    """A row of numbers for each sample, or one for all, as fields of one voxel."""
+    xp = namespace_of(like)
+    values = xp.asarray(np.asarray(numbers, _type_of(like)), device=like.device)
+    return xp.reshape(values, (*values.shape, *[1] * (like.ndim - 2)))
+
+
+def _type_of(values: Array) -> str:
+    return str(values.dtype).rpartition(".")[2]

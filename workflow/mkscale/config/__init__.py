@@ -1,1 +1,0 @@
-"""The typed settings of a study and of a site."""

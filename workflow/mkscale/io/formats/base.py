@@ -1,0 +1,401 @@
+"""What the formats share: an array that has been opened, but not read."""
+
+import errno
+import io
+import math
+import tempfile
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mkscale.errors import InputError
+from mkscale.io.options import Choice, picks_in
+from mkscale.spacing import Spacing
+
+# How a header would turn the stored grid in space. mkscale applies none of this, but says so.
+
+
+_MOST_COSINE = 0.02  # Axes within about a degree of square count as square.
+
+
+@dataclass(frozen=True)
+class Turn:
+    """It is empty for a grid that lies as it is stored."""
+
+    moves: tuple[tuple[str, str], ...] = ()  # such as ("x", "-y"), for a stored x along -y
+    slanted: bool = False
+
+    @classmethod
+    def of(cls, directions: ArrayLike) -> "Turn":
+        """From a row for each of the stored x, y and z, with its direction in space."""
+        rows = np.asarray(directions, float)[:3, :3]
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        if not (np.isfinite(lengths).all() and lengths.all()):
+            return cls()
+        rows = rows / lengths
+        moves = []
+        for letter, row in zip("xyz", rows, strict=False):
+            nearest = abs(row).argmax()
+            along = ("-" if row[nearest] < 0 else "") + "xyz"[nearest]
+            if along != letter:
+                moves.append((letter, along))
+        return cls(tuple(moves), bool((abs(np.triu(rows @ rows.T, 1)) > _MOST_COSINE).any()))
+
+    @property
+    def only_flips(self) -> bool:
+        return not self.slanted and all(along == f"-{letter}" for letter, along in self.moves)
+
+    def __str__(self) -> str:
+        parts = [f"{letter} along {along}" for letter, along in self.moves]
+        if self.slanted:
+            parts.append("axes that are not at right angles")
+        return ", ".join(parts) or "no turn"
+
+
+MOST_BYTES_AT_ONCE = 2**32
+_LOADING = threading.Lock()
+
+Index = tuple[slice, ...]  # It may leave out the last axes.
+Take = Callable[[Index], np.ndarray]
+
+
+@dataclass(frozen=True)
+class SourceArray:
+    """`take` holds no open file, so that Dask can send it to its workers."""
+
+    name: str  # for messages
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    take: Take
+    chunks: tuple[int, ...] | None = None
+    axes: str | None = None  # letters as in axes.py, if the file states them
+    spacing: Spacing | None = None  # of the last axes
+    turn: Turn | None = None  # if its format can state one
+    parts: tuple[Path, ...] = ()  # other files that hold its data
+    unwritten: str | None = None  # what it lacks, which its library would fill in
+    absent_chunks: int = 0  # which its format defines to hold the fill value
+    is_structure: bool = False  # as an image is; a plain array may hold many
+    is_image: bool = False  # so its rows are never flattened samples
+    is_matlab: bool = False
+    is_lossy: bool = False
+    inverted: bool = False  # shown with 0 as white
+    is_calibrated: bool = False  # shown with other values than those stored
+    colour_dtype: np.dtype | None = None  # of the stored colours, whose brightness is a float
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        self.require_written()
+        with reading(self.name):
+            return np.asarray(self.take((slice(start, stop),)))
+
+    def require_written(self) -> None:
+        if self.unwritten:
+            raise InputError(
+                f"{self.name} is not whole: {self.unwritten}. What is missing would pass for a "
+                "phase, so save or copy it again, with all of its data."
+            )
+
+    def transposed(self, order: Sequence[int], at: Mapping[int, int] = {}) -> "SourceArray":
+        """An axis that `order` leaves out is fixed `at` a position, or else at 0."""
+        fixed = tuple(slice(at.get(axis, 0), at.get(axis, 0) + 1) for axis in range(self.ndim))
+        return replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in order),
+            chunks=self.chunks and tuple(self.chunks[axis] for axis in order),
+            take=partial(_transposed, self.take, fixed, tuple(order)),
+        )
+
+    def cropped(self, shape: tuple[int, ...]) -> "SourceArray":
+        """To the first positions along each axis."""
+        return replace(self, shape=shape, take=partial(_cropped, self.take, shape))
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return squeezed(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def _transposed(take: Take, fixed: Index, order: tuple[int, ...], index: Index) -> np.ndarray:
+    wanted = dict(zip(order, padded(index, len(order)), strict=True))
+    values = take(tuple(wanted.get(axis, part) for axis, part in enumerate(fixed)))
+    values = np.moveaxis(values, order, range(len(order)))
+    return values.reshape(values.shape[: len(order)])
+
+
+def _cropped(take: Take, shape: tuple[int, ...], index: Index) -> np.ndarray:
+    return take(tuple(slice(part.start, part.stop, part.step) for part in ranges(index, shape)))
+
+
+def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def padded(index: Index, axes: int) -> Index:
+    return (*index, *[slice(None)] * (axes - len(index)))
+
+
+def ranges(index: Index, shape: Sequence[int]) -> list[range]:
+    return [range(size)[part] for size, part in zip(shape, padded(index, len(shape)), strict=True)]
+
+
+class Unsuitable(Exception):
+    """A file is sound, but of no use as it is. The message says why, and what to do."""
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError, Warning):
+        raise
+    except Unsuitable as problem:
+        raise InputError(f"{name} cannot be used: {problem}.") from None
+    except Exception as error:  # each library and codec has errors of its own
+        cause = " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(f"{name} cannot be read ({cause}). {_remedy(error)}") from None
+
+
+def _remedy(error: Exception) -> str:
+    """Return the advice for an error, whose cause may be the machine and not the file."""
+    match error.errno if isinstance(error, OSError) else None:
+        case errno.ENOSPC | errno.EDQUOT | errno.EFBIG:
+            return f"It is unpacked into {tempfile.gettempdir()}. Free space there, or set TMPDIR."
+        case errno.EACCES | errno.EPERM:
+            return "Check the permissions."
+        case errno.EMFILE | errno.ENOMEM:
+            return "Raise the limit that `ulimit -a` shows for that."
+        case _:
+            return "Save or copy it again."
+
+
+def check_size(name: str, shape: Sequence[int], dtype: np.dtype, remedy: str) -> None:
+    size = math.prod(shape) * dtype.itemsize
+    if size > MOST_BYTES_AT_ONCE:
+        raise InputError(
+            f"{name} would need {size / 2**30:,.1f} GiB to be read at once, but the limit is "
+            f"{MOST_BYTES_AT_ONCE // 2**30} GiB. {remedy}"
+        )
+
+
+def at_once(load: Callable[..., np.ndarray], path: Path, *arguments: Hashable) -> Take:
+    """For a format that can only be decoded whole."""
+    return partial(_take_decoded, load, path.absolute(), arguments)
+
+
+def _take_decoded(load: Any, path: Path, arguments: tuple[Hashable, ...], index: Index) -> Any:
+    return decoded(load, path, *arguments)[index]
+
+
+def decoded(load: Callable[..., Any], path: Path, *arguments: Hashable) -> Any:
+    """`load(path, *arguments)`, kept for the file's next piece if the file is large."""
+    if path.stat().st_size < 2**16:
+        return load(path, *arguments)
+    with _LOADING:
+        return _latest(load, path, arguments, version_of(path))
+
+
+@lru_cache(maxsize=1)
+def _latest(load: Any, path: Path, arguments: tuple[Hashable, ...], _version: object) -> Any:
+    return load(path, *arguments)
+
+
+def version_of(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_size, stat.st_ctime_ns
+
+
+# An array whose file says what each axis is, put in the order samples, z, y, x.
+
+
+# The axes end up in this order, so one of unknown meaning is depth if there is no z.
+AXIS_NAMES = {"t": "time", "?": "unnamed", "z": "z", "y": "y", "x": "x", "c": "channel"}
+AXIS_NAMES["s"] = "colour"
+_LUMA = (299, 587, 114)  # thousandths, as in ITU-R BT.601
+
+AxisSizes = Mapping[
+    str, tuple[float, str | None]
+]  # a voxel's size and its unit, by the axis's letter
+
+
+def by_axes(array: SourceArray, axes: str, choice: Choice, sizes: AxisSizes) -> SourceArray:
+    lengths = dict(zip(axes, array.shape, strict=True))
+    if axes.count("c") > 1:
+        raise Unsuitable("several of its axes are neither space nor time. Save one volume of it")
+    picks = _picks(array.name, lengths, choice)
+    long = {letter for letter in axes if lengths[letter] > 1 and letter not in picks}
+    # A z of one slice says that the axis before it counts samples, and is not depth.
+    wanted = {*long, *"?yx", *("z" if long & set("t?") else "")}
+    kept = [axis for axis, letter in enumerate(axes) if letter in wanted]
+    kept.sort(key=lambda axis: list(AXIS_NAMES).index(axes[axis]))
+    array = array.transposed(kept, {axes.find(letter): at for letter, at in picks.items()})
+    letters = "".join(axes[axis] for axis in kept)
+    if letters.endswith("s"):
+        take, letters = partial(_brightness_of, array.take), letters[:-1]
+        array = replace(array, colour_dtype=array.dtype)
+        array = replace(array, shape=array.shape[:-1], dtype=np.dtype(float), take=take)
+    if letters == "tyx" and not choice.shape:
+        warnings.warn(
+            f"{array.name} says that its first axis is time or the like, but it is read as "
+            f"depth. Set `shape` to {array.shape[1]},{array.shape[2]} for images, or to "
+            f"{','.join(map(str, array.shape))} for one volume.",
+            stacklevel=2,
+        )
+    spacing, one = spacing_of(sizes, lengths), array.ndim < 4
+    return replace(array, axes=letters, spacing=spacing, is_structure=one, is_image=True)
+
+
+def with_channels(labels: Sequence[object], shape: Sequence[int]) -> str | None:
+    """A plain array's labels as axes, if it has channels, which would else pass for samples."""
+    axes = "".join(str(label).lower() for label in labels)
+    known = len(axes) == len(labels) == len(shape) > 3 and set("yxc") <= set(axes) <= set("tzyxc")
+    # Its stored order already makes this a stack of images.
+    grey_images = known and axes in ("tyxc", "tcyx") and shape[axes.index("c")] == 1
+    return axes if known and not grey_images else None
+
+
+def _picks(name: str, lengths: Mapping[str, int], choice: Choice) -> dict[str, int]:
+    picks = picks_in(choice.key)
+    if lengths.get("c", 1) > 1 and "c" not in picks:
+        if "c" not in (remembered := picks_in(choice.fallback)):
+            raise InputError(
+                f"{name} has {lengths['c']} channels. Set `key` to channel=0 or another, for the "
+                "one with the phases."
+            )
+        picks["c"] = remembered["c"]
+    for letter, at in picks.items():
+        if at >= lengths.get(letter, 1):
+            raise InputError(
+                f"`key` asks for {AXIS_NAMES[letter]} {at}, but {name} has "
+                f"{lengths.get(letter, 1)}, counted from 0."
+            )
+    return picks
+
+
+def spacing_of(sizes: AxisSizes, lengths: Mapping[str, int]) -> Spacing | None:
+    """A slice keeps its thickness, which counts once it is stacked with others."""
+    if not {"y", "x"} <= set(sizes):
+        return None
+    stated = [sizes[letter] for letter in "yx" if lengths.get(letter, 1) > 1]
+    with_depth = [sizes["z"], *stated] if "z" in sizes else stated
+    for known in (with_depth, stated):
+        if spacing := Spacing.stated([size for size, _ in known], [unit for _, unit in known]):
+            return spacing
+    return None
+
+
+def _brightness_of(take: Take, index: Index) -> np.ndarray:
+    return brightness(take(index))
+
+
+def brightness(pixels: np.ndarray) -> np.ndarray:
+    """From grey or colour channels on the last axis, perhaps with alpha. Grey keeps its level."""
+    if pixels.shape[-1] in (2, 4):
+        if pixels[..., -1].min() != pixels[..., -1].max():
+            raise Unsuitable("it is partly transparent, which is no phase. Give it a background")
+        pixels = pixels[..., :-1]
+    if (pixels == pixels[..., :1]).all():
+        return pixels[..., 0]
+    return pixels @ np.array(_LUMA, float) / 1000
+
+
+# Values that follow one another in a file, perhaps compressed, as most formats have them.
+
+
+CHUNK_BYTES = 2**21
+MOST_IN_MEMORY = 2**27  # More is unpacked into a temporary file.
+_UNPACKING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Binary:
+    """It is mapped anew for each read, so that what was read leaves memory."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int = 0
+    order: Literal["C", "F"] = "C"
+    # It yields the unpacked bytes, given the path and these arguments. `offset` is within those.
+    unpacker: tuple[Any, ...] = ()
+
+    def __call__(self, index: Index) -> np.ndarray:
+        if not self.unpacker:
+            return self.mapped(self.path, index)
+        if self.end <= CHUNK_BYTES:
+            return _unpack(self)(index)
+        with _UNPACKING:
+            take = _unpacked_lately(self, version_of(self.path))
+        return take(index)
+
+    def mapped(self, file: Any, index: Index) -> np.ndarray:
+        """Only a part is mapped, since some clusters limit the address space too."""
+        slowest = 0 if self.order == "C" else -1
+        parts, shape = list(padded(index, len(self.shape))), list(self.shape)
+        rows = range(shape[slowest])[parts[slowest]]
+        start = self.offset + rows.start * (self.end - self.offset) // shape[slowest]
+        parts[slowest], shape[slowest] = slice(None), len(rows)
+        return np.memmap(file, self.dtype, "r", start, tuple(shape), self.order)[tuple(parts)]
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def as_array(self, name: str) -> SourceArray:
+        if not self.unpacker:
+            require_bytes(self.path, self.path.stat().st_size, self.end)
+        return SourceArray(name, self.shape, self.dtype, self)
+
+
+def require_bytes(path: Path, found: int, wanted: int, *, exactly: bool = False) -> None:
+    if found < wanted:
+        raise ValueError(f"{path.name} is cut short, at {found:,} bytes of {wanted:,}")
+    if exactly and found > wanted + len("\r\n"):
+        raise InputError(
+            f"{path} has {found:,} bytes, but its header accounts for {wanted:,}. "
+            "Correct the sizes or the type there."
+        )
+
+
+def chunks_of(stream: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
+    with stream:
+        yield from iter(partial(stream.read, CHUNK_BYTES), b"")
+
+
+@lru_cache(maxsize=4)  # Dask goes back and forth between neighbouring files.
+def _unpacked_lately(binary: Binary, _version: object) -> Take:
+    return _unpack(binary)
+
+
+def _unpack(binary: Binary) -> Take:
+    """A compressed stream cannot be entered in the middle. Reading all of it checks its sum."""
+    unpack, *arguments = binary.unpacker
+    small = binary.end <= MOST_IN_MEMORY
+    scratch = io.BytesIO() if small else tempfile.TemporaryFile()  # noqa: SIM115
+    with ExitStack() as on_failure:
+        on_failure.enter_context(scratch)  # A disk that it has filled is freed at once.
+        for chunk in unpack(binary.path, *arguments):
+            scratch.write(chunk)
+            if scratch.tell() > binary.end + CHUNK_BYTES:
+                raise ValueError("it unpacks to far more than its header accounts for")
+        scratch.flush()
+        require_bytes(binary.path, scratch.tell(), binary.end, exactly=True)
+        on_failure.pop_all()
+    if isinstance(scratch, io.BytesIO):
+        values = np.frombuffer(
+            scratch.getvalue(), binary.dtype, math.prod(binary.shape), binary.offset
+        )
+        return values.reshape(binary.shape, order=binary.order).__getitem__
+    mapper = partial(binary.mapped, scratch)
+    weakref.finalize(mapper, scratch.close)
+    return mapper

@@ -1,0 +1,239 @@
+"""Which row of a table belongs to which sample."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mkscale.errors import InputError
+from mkscale.io.formats import SUFFIX_PATTERN
+from mkscale.io.listing import some
+from mkscale.io.tables import Row, Table, folded
+
+_COUNTER = r"(id|no\.?|nr\.?|number|index|#)"
+_THING = r"(file|image|scan|sample|structure|specimen|tile|slice)s?"
+_NAME_HEADER = re.compile(rf"{_THING}[ _-]?((name|path|file|{_COUNTER})s?)?|(file)?names?|paths?")
+_COUNTER_HEADER = re.compile(rf"{_COUNTER}|label|(unnamed: 0)?")
+_WHOLE = re.compile(r"0*([0-9]{1,18})(?:[.,]0+)?")  # a spreadsheet drops the zeros of 007
+_SUFFIX = re.compile(f"{SUFFIX_PATTERN}(?=@|$)")
+_CORNER = re.compile(r"@(\d+(_\d+){1,2})$")  # ends the name of a tile
+_UNLIKELY = 1e-4
+
+
+def may_name_samples(header: str) -> bool:
+    return bool(_NAME_HEADER.fullmatch(header) or re.fullmatch(f"{_COUNTER}s?", header))
+
+
+class NoSuchSample(InputError):
+    """The row may be that of a sample which was dropped."""
+
+
+def paired_rows(
+    table: Table, names: Sequence[str], targets: Collection[int], stack: bool
+) -> tuple[dict[int, Row], str | None]:
+    """For a table with as many rows as samples: the row of each, and the name column's header.
+
+    Without such a column, they pair by order. The samples of a `stack` have no names, only their
+    places in it.
+    """
+    columns = _columns(table, names, targets, stack)
+    if column := _of_names(columns, stack) or _of_numbers(table, columns, stack):
+        return _by_name(table, column.position, column.find), column.header
+    for column in columns:
+        if column.says_names and column.is_numeric:
+            _warn_if_out_of_step(table, column)
+    return dict(enumerate(table.rows)), None
+
+
+def named_rows(
+    table: Table, names: Sequence[str], targets: Collection[int], stack: bool
+) -> tuple[dict[int, Row], str | None]:
+    """Likewise for a table of only some samples, which has no pairs unless a column names them."""
+    columns = _columns(table, names, targets, stack) if table.rows else []
+    # Among many numbered samples, a few whole numbers of any meaning would find some.
+    columns = [c for c in columns if not c.is_numeric or may_name_samples(c.header)]
+    column = _of_names(columns, stack) or _of_numbers(table, columns, stack)
+    # Here 1, 2, 3 under 'sample' cannot stand for an order, so they are names.
+    column = column or next((c for c in columns if c.says_names and c.share_named), None)
+    if not column:
+        return {}, None
+    rows = _by_name(table, column.position, column.find)
+    if stack and column.find.names != names and len(names) - 1 not in rows:
+        raise InputError(
+            f"{table.path}: the numbers in '{column.header}' could count the samples from 0 or "
+            f"from 1. Add a row for sample 0 if they count from 0, or else for {len(names)}. Its "
+            "other cells may be empty."
+        )
+    _warn_if_of_larger_tiles(table, names, rows)
+    return rows, column.header
+
+
+def _warn_if_of_larger_tiles(table: Table, names: Sequence[str], named: Collection[int]) -> None:
+    """A tile is named by its corner alone, which a tile of half its size has too."""
+    endings = [_CORNER.search(name) for name in names]
+    if not all(endings):
+        return
+    corners = np.array([["0", *found[1].split("_")][-3:] for found in endings if found], int)
+    ours = corners[list(named)]
+    steps, our_steps = np.gcd.reduce(corners), np.gcd.reduce(ours)
+    varying = np.ptp(ours, axis=0) > 0
+    chance = np.prod(steps[varying] / our_steps[varying]) ** len(ours)
+    if chance < _UNLIKELY:
+        warnings.warn(
+            f"{table.path} names only tiles that are {our_steps[varying].max()} voxels apart, so "
+            "its labels may be those of larger tiles. Check that `tile` is the one they are for.",
+            stacklevel=2,
+        )
+
+
+def _columns(
+    table: Table, names: Sequence[str], targets: Collection[int], stack: bool
+) -> list["_Column"]:
+    finder, columns = Finder(names), []
+    from_one = Finder([str(int(name) + 1) for name in names]) if stack else finder
+    for position, header in enumerate(table.header):
+        # A table of labels has dozens of columns, which take long to try and name nothing.
+        if position not in targets and (header == "sample" or not table.is_of_labels):
+            cells = [row[position] for row in table.rows]
+            stems = set(map(_stem, cells))
+            from_zero = "0" in stems or stems == set(names) or table.is_of_labels
+            find = finder if from_zero else from_one
+            columns.append(_Column(position, header, cells, find, [find(cell) for cell in cells]))
+    return columns
+
+
+class Finder:
+    """The samples that a cell may mean: s3, S3.tif, scans/s3 and 3 all find s3_mask.tif."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._exact = {printable(name): [index] for index, name in enumerate(names)}
+        self._whole: dict[str, list[int]] = defaultdict(list)
+        self._partial: dict[str, list[int]] = defaultdict(list)
+        stems = [_stem(folded(name)) for name in names]
+        for index, (stem, number) in enumerate(zip(stems, _own_numbers(stems), strict=True)):
+            for spelling in {folded(names[index]), stem}:
+                self._whole[spelling].append(index)
+            for spelling in {number, *(stem[: end.start()] for end in re.finditer("[_. -]", stem))}:
+                self._partial[spelling].append(index)
+
+    def __call__(self, text: str) -> list[int]:
+        parts = folded(text).replace("\\", "/").split("/")
+        endings = ["/".join(parts[start:]) for start in range(len(parts))]
+        # Our own tables put a quote before a name that a spreadsheet would run as a formula.
+        ways = [self._exact.get(text), self._exact.get(text.removeprefix("'"))]
+        ways += map(self._whole.get, [*endings, *map(_stem, endings)])
+        ways.append(self._partial.get(_stem(parts[-1])) if text else None)
+        return next(filter(None, ways), [])
+
+
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are no UTF-8, which a table spells out."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _stem(name: str) -> str:
+    stem = _SUFFIX.sub("", name)
+    return whole[1] if (whole := _WHOLE.fullmatch(stem)) else stem
+
+
+def _own_numbers(stems: list[str]) -> list[str]:
+    """The one number in which the names differ, if there is just one."""
+    numbers = [tuple(map(_stem, re.findall("[0-9]+", stem))) for stem in stems]
+    alike = len(set(map(len, numbers))) == 1
+    varying = [group for group in zip(*numbers, strict=False) if alike and len(set(group)) > 1]
+    return list(varying[0]) if len(varying) == 1 else [""] * len(stems)
+
+
+@dataclass(frozen=True)
+class _Column:
+    position: int
+    header: str
+    cells: list[str]
+    find: Finder
+    found: list[list[int]]
+
+    @property
+    def says_names(self) -> bool:
+        return bool(_NAME_HEADER.fullmatch(self.header))
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(_WHOLE.fullmatch(cell) for cell in self.cells if cell)
+
+    @property
+    def counts_rows(self) -> bool:
+        numbers = [int(_stem(cell)) if cell else -9 for cell in self.cells]
+        return numbers in (list(range(start, start + len(numbers))) for start in (0, 1))
+
+    @property
+    def share_named(self) -> float:
+        named = {found[0] for found in self.found if len(found) == 1}
+        return len(named) / min(len(self.cells), len(self.find.names))
+
+
+def _of_names(columns: list[_Column], stack: bool) -> _Column | None:
+    worded = [column for column in columns if not column.is_numeric]
+    likely = [c for c in worded if c.share_named >= 0.5 and (c.says_names or not stack)]
+    return max(likely, key=lambda column: (column.share_named, column.says_names), default=None)
+
+
+def _of_numbers(table: Table, columns: list[_Column], stack: bool) -> _Column | None:
+    """Numbers may as well count the rows, or be measurements, so the header has a say."""
+    numeric = [c for c in columns if c.is_numeric and any(c.cells) and not c.counts_rows]
+    named = [column for column in numeric if column.says_names and column.share_named]
+    counters = [c for c in numeric if _COUNTER_HEADER.fullmatch(c.header) and c.share_named > 0.7]
+    chosen = named or counters
+    doubtful = chosen or [column for column in numeric if column.share_named == 1]
+    if len({tuple(column.cells) for column in doubtful}) > bool(chosen):
+        raise InputError(
+            f"{table.path}: the numbers in {some([repr(column.header) for column in doubtful])} "
+            "could say which sample each row is. Call the one that does 'sample', and remove "
+            "any other."
+        )
+    # Names that fit no file are a mistake, unless the samples have none.
+    unfit = [c for c in columns if c.says_names and any(c.cells) and not stack]
+    unfit = [c for c in unfit if not (c.is_numeric and c.counts_rows)]
+    return next(iter(chosen or unfit), None)
+
+
+def _warn_if_out_of_step(table: Table, column: _Column) -> None:
+    """Numbers 1 to N are taken to count the rows, but the files' own may have a gap."""
+    names = column.find.names
+    for index, (cell, found) in enumerate(zip(column.cells, column.found, strict=True)):
+        if len(found) == 1 and found != [index]:
+            warnings.warn(
+                f"{table.path} is paired by order, since '{column.header}' only counts its rows. "
+                f"So {column.header} {cell} goes with {names[index]}, not {names[found[0]]}. "
+                "Check that, or add a column 'name' with each sample's name.",
+                stacklevel=2,
+            )
+            return
+
+
+def _by_name(table: Table, position: int, find: Finder) -> dict[int, Row]:
+    paired: dict[int, Row] = {}
+    for row in table.rows:
+        found, start = find(row[position]), f"{table.path}, {row.place}"
+        if not found:
+            if any(find(other[position]) for other in table.rows):
+                remedy = "Correct or remove that row"
+            elif _CORNER.search(row[position]) and "@" not in find.names[0]:
+                remedy = "That names a tile, so give the `tile` that the table was made with"
+            else:
+                remedy = "No row fits, so use those names"
+            raise NoSuchSample(
+                f"{start}: '{table.header[position]}' holds {row[position]!r}, but no sample has "
+                f"that name. The samples are {some(find.names)}. {remedy}."
+            )
+        if len(found) > 1:
+            either = some([find.names[index] for index in found])
+            raise InputError(f"{start}: {row[position]!r} could be {either}. Give the whole name.")
+        if found[0] in paired:
+            earlier = paired[found[0]].place
+            raise InputError(f"{start} repeats the name {row[position]!r} of {earlier}. Keep one.")
+        paired[found[0]] = row
+    return paired

@@ -1,0 +1,267 @@
+"""From the values that a file stores to phase indices 0, 1, …"""
+
+import math
+import re
+import reprlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mkscale.errors import InputError
+from mkscale.io.options import Reading
+from mkscale.io.pairing import Finder
+from mkscale.io.source import Source, is_outside
+from mkscale.io.tables import NoSuchColumn, Table, folded, read_table
+from mkscale.io.text import number_in
+from mkscale.io.tiling import Piece
+from mkscale.progress import with_progress
+
+# The phase of each grain, for structures that hold grain numbers.
+
+
+Phase = float | str
+
+_GRAIN_HEADER = r"(grain|feature|particle|material|label|)s?[ _-]?(id|no\.?|number|index|)s?"
+# What spreadsheets, pandas, R and databases write for a missing value. Na is sodium.
+_MISSING = re.compile(r"|#[A-Z]\S*|(?i:nan|n/a|null)|<?NA>?")
+_FILE_HEADER = r"(file|scan|sample|structure|image)[ _-]?(name)?"
+
+
+@dataclass(frozen=True)
+class Grains:
+    """Those of one structure, or of all."""
+
+    numbers: np.ndarray  # sorted
+    indices: np.ndarray  # of each one's phase
+
+    @classmethod
+    def of(cls, phase_of: Mapping[float, Phase], phases: Sequence[Phase]) -> "Grains":
+        numbers = sorted(phase_of)
+        indices = [phases.index(phase_of[number]) for number in numbers]
+        return cls(np.array(numbers), np.array(indices, np.uint8))
+
+    def look_up(self, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each voxel's phase index, and whether its grain is listed."""
+        places = np.searchsorted(self.numbers, stored).clip(max=len(self.numbers) - 1)
+        return self.indices[places], self.numbers[places] == stored
+
+
+def from_mapping(given: Mapping[Any, Any]) -> dict[float, Phase]:
+    phase_of = {number_in(str(grain)): _phase(str(phase)) for grain, phase in given.items()}
+    if not phase_of or any(map(math.isnan, phase_of)):
+        raise InputError("`phases` must map each grain's number to its phase, as in {1: 0, 2: 1}.")
+    for grain, phase in given.items():
+        if phase is None or _MISSING.fullmatch(str(phase)):
+            raise InputError(f"`phases` maps grain {grain} to {phase!r}. Give it a phase.")
+    return phase_of
+
+
+def from_table(path: Path, labels: Sequence[str]) -> dict[str, dict[float, Phase]]:
+    """By the label of each structure, or under "" if the table holds for all of them."""
+    table, phase = _table_with_phases(path)
+    candidates = _columns(table, "grain") or _columns(table, _GRAIN_HEADER)
+    if len(candidates) != 1:
+        raise InputError(
+            f"{path} has no column 'grain'. Give that name to the one with the files' numbers."
+        )
+    grain = candidates[0]
+    file, find = next(iter(_columns(table, _FILE_HEADER)), None), Finder(labels)
+    found: dict[str, dict[float, Phase]] = defaultdict(dict)
+    for row in table.rows:
+        if math.isnan(number := number_in(row[grain])) or _MISSING.fullmatch(row[phase]):
+            raise InputError(f"{path}, {row.place} needs a grain's number and its phase.")
+        owners = [""] if file is None else [labels[index] for index in find(row[file])]
+        if len(owners) > 1:
+            raise InputError(f"{path}, {row.place} fits several files. Give the whole name.")
+        for owner in owners:
+            if found[owner].setdefault(number, _phase(row[phase])) != _phase(row[phase]):
+                raise InputError(
+                    f"{path}, {row.place} gives grain {row[grain]} a second phase. If the grains "
+                    "are of several structures, add a column 'file'."
+                )
+    for label in [] if "" in found else labels:
+        if label not in found:
+            raise InputError(f"{path} lists no grain of {label}. Add its rows.")
+    return found
+
+
+def _table_with_phases(path: Path) -> tuple[Table, int]:
+    for header in ("phase", "phases"):
+        with suppress(NoSuchColumn):
+            table = read_table(path, header)
+            return table, table.header.index(header)
+    raise InputError(f"{path} has no column 'phase'. `phases` needs the columns grain and phase.")
+
+
+def _columns(table: Table, form: str) -> list[int]:
+    return [at for at, header in enumerate(table.header) if header and re.fullmatch(form, header)]
+
+
+def _phase(text: str) -> Phase:
+    """A phase is a number or a name."""
+    if math.isnan(number := number_in(text)):
+        return folded(text).rstrip(".")
+    return int(number) if number.is_integer() else number
+
+
+_MOST_FOUND = 16
+_MOST_LISTED = 256
+
+
+class NotPhases(InputError):
+    """The stored values are grey levels or grain numbers, and the user must say which."""
+
+
+@dataclass(frozen=True)
+class PhaseMap:
+    values: list[Any]  # the stored value of each phase, or what a table of grains calls it
+    threshold: float | None = None
+    remedy: str = "Add it to `phases`, or set `threshold` instead."
+    grains: Mapping[str, Grains] = field(default_factory=dict)  # by structure, or "" for all
+
+    @classmethod
+    def of(cls, source: Source, reading: Reading, known: Sequence[Phase] = ()) -> "PhaseMap":
+        """A table of grains keeps to the order of the `known` phases, if there are any."""
+        if reading.threshold is not None:
+            return cls([0, 1], reading.threshold)
+        refuse_lossy(source)
+        if reading.grain_table:
+            labels = [one.label for one in source.arrangements]
+            return cls._of_grains(from_table(reading.grain_table, labels), known)
+        if isinstance(reading.phases, Mapping):
+            return cls._of_grains({"": from_mapping(reading.phases)}, known)
+        if reading.phases is None:
+            return cls(_distinct_values(source, reading.outside))
+        if reading.outside in (listed := _checked(reading.phases)):
+            raise InputError(f"`phases` lists {reading.outside:g}, which `outside` marks. Drop it.")
+        return cls(listed)
+
+    @classmethod
+    def _of_grains(
+        cls, tables: Mapping[str, Mapping[float, Phase]], known: Sequence[Phase]
+    ) -> "PhaseMap":
+        named = {phase for table in tables.values() for phase in table.values()}
+        values = list(known) or sorted(named, key=lambda phase: (isinstance(phase, str), phase))
+        for phase in named - set(values):
+            raise InputError(f"`phases` names the phase {phase!r}, but the model has {values}.")
+        if len(values) > _MOST_LISTED:
+            raise InputError(f"`phases` names {len(values)} phases. The limit is {_MOST_LISTED}.")
+        return cls(values, grains={name: Grains.of(one, values) for name, one in tables.items()})
+
+    @property
+    def description(self) -> str:
+        if self.threshold is not None:
+            return f"phase 1 above {self.threshold:g}"
+        listed = f"phases {', '.join(map(str, self.values))}"
+        return f"{listed}, by grain" if self.grains else listed
+
+    def indices(self, piece: Piece, outside: float | None = None) -> np.ndarray:
+        """Given a value for `outside`, they are a flat array of the other voxels."""
+        indices, known = self.look_up(stored := _finite(piece, outside), piece.label)
+        if known.all():
+            return indices
+        start = f"{piece.array.name} holds the value {_plain(stored[~known][0])}"
+        if self.grains:
+            raise InputError(
+                f"{start}, a grain that has no phase in `phases`. Add it, or set `outside` to it."
+            )
+        raise InputError(f"{start}, which is not among the phases {self.values}. {self.remedy}")
+
+    def look_up(self, stored: np.ndarray, label: str) -> tuple[np.ndarray, Any]:
+        """Each voxel's phase index, and whether it has one."""
+        if self.threshold is not None:
+            return (stored > self.threshold).view(np.uint8), np.True_
+        if self.grains:
+            return self.grains["" if "" in self.grains else label].look_up(stored)
+        indices, known = np.zeros(stored.shape, np.uint8), np.zeros(stored.shape, bool)
+        for index, value in enumerate(self.values):
+            mask = stored == value
+            np.maximum(indices, mask * np.uint8(index), out=indices)
+            known |= mask
+        return indices, known
+
+
+def refuse_lossy(source: Source) -> None:
+    for array in source.listing.arrays.values():
+        if array.is_lossy:
+            raise NotPhases(
+                f"{array.name} is a JPEG, which blurs phases into grey levels. Set `threshold`."
+            )
+
+
+def volume_fractions(x: np.ndarray, phases: int) -> np.ndarray:
+    counts = [[np.count_nonzero(sample == phase) for phase in range(phases)] for sample in x]
+    return np.array(counts) / x[0].size
+
+
+def _checked(phases: Any) -> list[float]:
+    listed = np.asarray(phases)
+    numbers = listed.ndim == 1 and listed.dtype.kind in "buif" and np.isfinite(listed).all()
+    if not (numbers and 0 < len(set(listed)) == len(listed) <= _MOST_LISTED):
+        raise InputError(
+            f"`phases` must list up to {_MOST_LISTED} different numbers, or name a table of "
+            f"grains, not {reprlib.repr(phases)}."
+        )
+    return [_plain(value) for value in listed]
+
+
+def _distinct_values(source: Source, outside: float | None) -> list[float]:
+    found: set[float] = set()
+    for piece in with_progress(source.pieces, "Finding the phases"):
+        stored = _finite(piece, outside)
+        if sum(np.count_nonzero(stored == value) for value in found) == stored.size:
+            continue  # much quicker than sorting
+        distinct = np.unique(stored)
+        found |= set(map(_plain, distinct[: _MOST_FOUND + 1]))
+        if len(found) > _MOST_FOUND:
+            raise NotPhases(
+                f"{source.name} holds at least {max(len(found), len(distinct))} distinct values, "
+                f"from {min(found)} to {max(*found, _plain(distinct[-1]))}: "
+                + _likely_kind(piece.read())
+            )
+    return sorted(found)
+
+
+def _likely_kind(stored: np.ndarray) -> str:
+    mapping = "map the grains to phases: give `phases` a table with the columns grain and phase"
+    if _look_like_grains(stored):
+        return f"grain numbers, it seems. If so, {mapping}. For grey levels, set `threshold`."
+    return (
+        "grey levels rather than phases. Set `threshold` to split them in two, or list the values "
+        f"in `phases`. If they are grain numbers, {mapping}."
+    )
+
+
+def _look_like_grains(stored: np.ndarray) -> bool:
+    """Tell whether most values are whole numbers that fill patches.
+
+    Each value has one vote, since a smoothed edge has many values but few pixels.
+    """
+    values, codes, counts = np.unique(stored, return_inverse=True, return_counts=True)
+    here = codes[..., 1:, 1:]
+    in_patch = (here == codes[..., :-1, 1:]) & (here == codes[..., 1:, :-1])
+    fills_patches = np.bincount(here[in_patch], minlength=len(values)) >= counts / 4
+    return bool(np.mean(fills_patches & (values == values.round())) > 0.5)
+
+
+def _plain(value: np.generic) -> float:
+    """0.1 is one value, whether a file holds it in float32 or in float64."""
+    return int(value.item()) if float(value.item()).is_integer() else float(str(value))
+
+
+def _finite(piece: Piece, outside: float | None) -> np.ndarray:
+    stored = piece.read()
+    if outside is not None:
+        stored = stored[~is_outside(stored, outside)]
+    if stored.dtype.kind == "f" and not np.isfinite(stored).all():
+        found = "NaN" if np.isnan(stored).any() else "an infinite value"
+        raise InputError(
+            f"{piece.array.name} holds {found}, which is no phase and which `threshold` cannot "
+            "place. Replace those voxels, or if NaN is not specimen, set `outside` to nan."
+        )
+    return stored

@@ -1,0 +1,179 @@
+"""Tables as people save them: CSV, TSV or xlsx, perhaps with a title and blank rows."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+from mkscale.errors import InputError
+from mkscale.io.formats.base import chunks_of, reading
+from mkscale.io.text import in_plain_form, read_text
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+_MOST_BYTES = 2**28
+_MOST_CELLS = 20_000_000  # with those that only pad a row up to its last
+_MOST_ELEMENTS = 2_500_000
+_MOST_SHEET_ROWS = 2**20
+# Below its table of grains, DREAM.3D lists each one's neighbours under this header.
+_DREAM3D_LISTS = ("Feature_ID", "NumNeighbors")
+
+
+class NoSuchColumn(InputError):
+    """A caller may try another name for it."""
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str  # such as "line 3"
+    cells: list[str]
+
+    def __getitem__(self, position: int) -> str:
+        return self.cells[position].strip() if position < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    titles: list[str]
+    rows: list[Row]
+    delimiter: str | None  # a workbook has none
+
+    @cached_property
+    def header(self) -> list[str]:
+        return list(map(folded, self.titles))
+
+    @property
+    def is_of_labels(self) -> bool:
+        """Whether `mkscale label` wrote it."""
+        return {"sample", "fraction0", "converged"} <= set(self.header)
+
+    def position(self, column: str) -> int:
+        return self.header.index(folded(column))
+
+    def numbers(self, position: int, *, counts: bool = False) -> list[str]:
+        """Return a column's cells in plain form, or refuse a number that has two readings."""
+        # A workbook's numbers have no spelling, so its text says nothing of other columns.
+        cells = (cell.strip() for row in self.rows for cell in row.cells if self.delimiter)
+        return in_plain_form(
+            [row[position] for row in self.rows],
+            lambda index: f"{self.path}, {self.rows[index].place}",
+            beside=cells,
+            semicolons=self.delimiter == ";" and len(self.header) > 1,
+            counts=counts,
+        )
+
+
+def folded(text: str) -> str:
+    """Without differences of case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+
+
+def read_table(path: Path, column: str, *others: str) -> Table:
+    """Its header has `column` as a cell with a number below, since a title may have it too."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Paths start from the working folder.")
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{path} is over {_MOST_BYTES // 2**20} MiB. Keep only two columns.")
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} cannot be read. Save it as .xlsx or CSV.")
+    workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+    readings = list(_sheets(path) if workbook else _splittings(path))
+    found = [table for reading in readings if (table := _under_header(path, *reading, column))]
+    if any(rows and rows[0].cells[:3] == ["tile", "size", "quantity"] for _, rows in readings):
+        raise InputError(
+            f"{path} compares tile sizes, and holds no labels. Those of each size are beside it, "
+            f"with names such as {path.stem}-32x32x32{path.suffix}."
+        )
+    if not found:
+        rows = [row for _, rows in readings for row in rows[:10]]
+        widest = max(rows, key=lambda row: sum(map(bool, row.cells)), default=Row("", []))
+        seen = f"It has {', '.join(filter(None, widest.cells))[:300]}." if rows else "It is empty."
+        raise NoSuchColumn(f"{path} has no column '{column}'. {seen}")
+    if workbook and len(found := [table for table in found if table.rows] or found[:1]) > 1:
+        raise InputError(f"{path} has the column '{column}' on several sheets. Keep it on one.")
+    table = max(found, key=lambda table: sum(map(bool, table.header)))
+    for name in (column, *others):
+        if folded(name) not in table.header:
+            seen = ", ".join(filter(None, table.header))[:300]
+            raise NoSuchColumn(f"{path} has no column '{name}' beside '{column}'. It has {seen}.")
+        if table.header.count(folded(name)) > 1:
+            raise InputError(f"{path} has the column '{name}' twice. Rename one.")
+    for row in table.rows if table.delimiter else []:
+        if any(cell.strip() for cell in row.cells[len(table.header) :]):
+            raise InputError(
+                f"{path}, {row.place} has more cells than the header. "
+                f"Put quotes around any value that contains {table.delimiter!r}."
+            )
+    return table
+
+
+def _under_header(path: Path, delimiter: str | None, rows: list[Row], column: str) -> Table | None:
+    wanted = folded(column)
+    headers = [index for index, row in enumerate(rows[:100]) if wanted in map(folded, row.cells)]
+    if not headers:
+        return None
+
+    def has_number_below(index: int) -> bool:
+        position = list(map(folded, rows[index].cells)).index(wanted)
+        below = "".join(row[position] for row in rows[index + 1 : index + 2])
+        return bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", below))
+
+    widest = max(headers, key=lambda index: sum(map(bool, rows[index].cells)))
+    index = next(filter(has_number_below, headers), widest)
+    body = takewhile(lambda row: (row[0], row[1]) != _DREAM3D_LISTS, rows[index + 1 :])
+    return Table(path, list(rows[index].cells), list(body), delimiter)
+
+
+def _splittings(path: Path) -> Iterator[tuple[str | None, list[Row]]]:
+    text = read_text(path)
+    for delimiter in ";\t,|":
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [Row(f"line {reader.line_num}", row) for row in reader if "".join(row).strip()]
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: {error}. Check quotes.") from None
+        yield delimiter, rows
+
+
+def _check_workbook_size(path: Path) -> None:
+    """Count a workbook's XML elements, which is far quicker than openpyxl's reading of them."""
+    size = elements = 0
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            for chunk in chunks_of(archive.open(name)) if name.endswith(".xml") else ():
+                size += len(chunk)
+                elements += chunk.count(b"<") - chunk.count(b"</")
+                if size > _MOST_BYTES or elements > _MOST_ELEMENTS:
+                    raise InputError(
+                        f"{path} is past the limit for a workbook: {_MOST_BYTES // 2**20} MiB or "
+                        f"{_MOST_ELEMENTS:,} elements of XML, which is about a million cells, "
+                        "empty ones too. Save the sheet as CSV."
+                    )
+
+
+def _sheets(path: Path) -> Iterator[tuple[str | None, list[Row]]]:
+    import openpyxl
+
+    cells = 0
+    with reading(str(path)), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        _check_workbook_size(path)
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # some programs declare too few rows
+            rows = []
+            for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+                if number > _MOST_SHEET_ROWS:
+                    raise ValueError(f"a sheet goes past Excel's last row, {_MOST_SHEET_ROWS:,}")
+                if (cells := cells + len(values)) > _MOST_CELLS:
+                    raise InputError(f"{path} has over {_MOST_CELLS:,} cells. Keep two columns.")
+                texts = ["" if value is None else str(value) for value in values]
+                if "".join(texts).strip():
+                    rows.append(Row(f"sheet '{sheet.title}', row {number}", texts))
+            yield None, rows

@@ -1,0 +1,336 @@
+"""The whole pipeline as a scikit-learn regressor."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from mkscale import __version__
+from mkscale.compute.arrays import Array, as_structures, computed, map_samples
+from mkscale.compute.backend import Grid
+from mkscale.compute.devices import device_for
+from mkscale.errors import InputError
+from mkscale.model.design import Design, check_terms, warn_of_unused
+from mkscale.model.features import Encoded, Encoder
+from mkscale.model.pca import TwoPointPCA, tagged_for_structures
+from mkscale.model.pca_solver import FeatureMatrix
+from mkscale.model.persistence import read_model, write_model
+from mkscale.model.regression import Prediction, Regression, checked_level
+from mkscale.model.response import Response
+from mkscale.model.two_point import Correlations, count_phases
+from mkscale.model.validation import (
+    accuracy,
+    calibration_folds,
+    cross_validated_baseline,
+    first_twins,
+    random_ranks,
+    weakness,
+)
+from mkscale.progress import with_progress
+from mkscale.spacing import Sizes, Spacing
+
+# A model's targets, and a scored regression for each.
+
+
+class Labels(NamedTuple):
+    values: np.ndarray  # shaped (samples, targets)
+    names: list[str]
+    shape: tuple[int, ...]  # of one sample's targets, as they were given
+
+    @classmethod
+    def checked(cls, y: Array, samples: int) -> Self:
+        """A data frame's columns keep their names. One column counts as plain numbers."""
+        if y is None:
+            raise InputError("PropertyModel requires y to be passed, but the target y is None.")
+        try:
+            values = computed(y).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"y must hold numbers: {error}.") from None
+        if values.shape[:1] != (samples,) or not values.size:
+            raise InputError(
+                f"y must hold a number or a row for each of the {samples} samples, "
+                f"but its shape is {values.shape}."
+            )
+        if samples < 2:
+            raise InputError("There is only 1 sample, but a fit needs at least 2.")
+        for index in np.argwhere(~np.isfinite(values)).tolist():
+            raise InputError(f"y{index} is {values[*index]}. Label that sample or leave it out.")
+        shape = () if values.shape[1:] == (1,) else values.shape[1:]
+        places = ["_".join(map(str, ["y", *index])) for index in np.ndindex(shape)]
+        names = list(map(str, getattr(y, "columns", places)))
+        return cls(values.reshape(samples, -1), names, shape)
+
+
+def fit_targets(
+    design: Design, inputs: np.ndarray, fractions: np.ndarray, targets: Labels, ranks: np.ndarray
+) -> tuple[tuple[Regression, ...], list[dict[str, Any]]]:
+    """Each target's regression, and its scores in cross-validation beside the baseline's."""
+    folds = calibration_folds(ranks, np.column_stack([inputs, fractions]))
+    tested = np.concatenate([fold.test for fold in folds])
+    regressions, scores = [], []
+    done: dict[bytes, tuple[Regression, np.ndarray]] = {}  # A symmetric tensor repeats itself.
+    columns = list(zip(targets.names, targets.values.T, strict=True))
+    for name, y in with_progress(columns, "Fitting") if len(columns) > 1 else columns:
+        if (key := y.tobytes()) not in done:
+            done[key] = Regression.fit(design.fit, inputs, y, folds)
+        regression, unseen = done[key]
+        _, alone = cross_validated_baseline(fractions, y, folds)
+        regressions.append(regression)
+        scores.append(
+            {
+                "name": name,
+                "range": [float(y.min()), float(y.max())],
+                "cross_validated": accuracy(y[tested], unseen),
+                "cross_validated_baseline": accuracy(y[tested], alone),
+            }
+        )
+    return tuple(regressions), scores
+
+
+# The features of the training samples, with the encoder that gives those of new ones.
+
+
+class TrainingSet(NamedTuple):
+    encoder: Encoder
+    encoded: Encoded
+    fractions: np.ndarray  # for the baseline
+    phases: int
+    grid: Grid
+    pca: TwoPointPCA | None = None
+
+    @classmethod
+    def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
+        """It fits the `pca`."""
+        scores, overview = pca._fit_matrix(matrix), matrix.overview
+        encoded = Encoded(scores, np.column_stack([scores, overview.sizes]))
+        return cls(
+            pca._projection, encoded, overview.fractions, overview.phases, matrix.shape[1:], pca
+        )
+
+    @classmethod
+    def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
+        table = computed(map_samples(response.on(device_for(x, device)), x, (len(response.names),)))
+        if not first_twins(table).any():
+            raise InputError("All samples have identical response features. Use more varied ones.")
+        encoded, fractions = Encoded(table, response.places(table)), response.fractions(table)
+        return cls(response, encoded, fractions, response.phases, x.shape[1:])
+
+
+# Whether a model that was fitted on one kind of voxel may be used on another.
+
+
+def check_voxels(fitted: Spacing | None, found: Spacing | None, subject: str) -> None:
+    """Statistics count in voxels, so another shape is another structure to the model."""
+    if fitted and found:
+        both = f"{subject} has voxels of {found}, but the model was fitted on {fitted}"
+        if not found.has_shape_of(fitted):
+            raise InputError(
+                f"{both}, which is another aspect ratio. Resample it, or fit a model on such "
+                "voxels. If that size is wrong, correct it with `spacing`."
+            )
+        if not found.has_size_of(fitted):
+            problem = f"{both}. The predictions hold only if the property does not depend on scale."
+            warnings.warn(problem, stacklevel=3)
+    elif fitted and not fitted.is_cubic:
+        warnings.warn(
+            f"{subject} states no voxel size, and the model was fitted on {fitted}, which are not "
+            "cubes. Give the size in `spacing`, so that it can be checked.",
+            stacklevel=3,
+        )
+    elif found and not found.is_cubic:
+        warnings.warn(
+            f"{subject} has voxels of {found}, which are not cubes, and the model does not know "
+            "the spacing that it was fitted on. Its predictions hold only for that aspect ratio.",
+            stacklevel=3,
+        )
+
+
+class PropertyModel(RegressorMixin, BaseEstimator):
+    """Predicts properties from structures, with calibrated intervals.
+
+    The default is the classic pipeline: two-point statistics, exact PCA and polynomial least
+    squares. `PropertyModel(features="response", regressor="gp")` is far more accurate on real
+    structures, and predicts on any grid.
+
+    `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). `y` has a number,
+    a row or a tensor for each sample, and so have the predictions. A Dask array gives lazy ones.
+
+    Parameters
+    ----------
+    n_components : how many PCA scores the regressor gets. A polynomial in response features gets
+        as many directions of partial least squares, and a Gaussian process gets all features.
+    degree : the total degree of the polynomial
+    features : "two_point" for `TwoPointPCA`, or "response" for `ResponseFeatures`
+    regressor : "polynomial", or "gp" for a Gaussian process, which keeps positive targets positive
+    logarithm : whether the polynomial keeps them positive too, by fitting their logarithm
+    steps : as in `ResponseFeatures`
+    correlations, periodic, cutoff, tol, max_iter, random_state : as in `TwoPointPCA`
+    memory_limit, device : likewise
+
+    Attributes
+    ----------
+    pca_ : the fitted `TwoPointPCA`, or None with response features
+    phases_ : the value that stands for each phase in a file
+    spacing_ : the size of the voxels that it was fitted on, or None
+    training_ : a dict that says what the model was trained on, and how well it scored
+    """
+
+    def __init__(
+        self,
+        n_components: int = 3,
+        degree: int = 4,
+        *,
+        features: str = "two_point",
+        regressor: str = "polynomial",
+        logarithm: bool = False,
+        steps: int = 3,
+        correlations: Correlations = ((0, 0),),
+        periodic: bool = True,
+        cutoff: int | None = None,
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        random_state: int | np.random.RandomState | None = 0,
+        memory_limit: int | str | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.degree = degree
+        self.features = features
+        self.regressor = regressor
+        self.logarithm = logarithm
+        self.steps = steps
+        self.correlations = correlations
+        self.periodic = periodic
+        self.cutoff = cutoff
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.memory_limit = memory_limit
+        self.device = device
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = tagged_for_structures(super().__sklearn_tags__())
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(
+        self,
+        x: Array,
+        y: Array,
+        *,
+        phases: Sequence[float] | None = None,
+        spacing: Sizes | None = None,
+    ) -> Self:
+        """`phases` and `spacing` are those of `read_structures`. New files are held to them."""
+        x = as_structures(x)
+        voxel, targets = _spacing(spacing, x), Labels.checked(y, x.shape[0])
+        check_terms(self._design(), x.shape[0])
+        warn_of_unused(self.get_params(deep=False), PropertyModel().get_params(deep=False))
+        if self.features == "response":
+            count = count_phases(x) if phases is None else np.size(phases)
+            response = Response.checked(x.ndim - 1, count, self.steps, voxel)
+            training = TrainingSet.of_response(response, x, self.device)
+        else:
+            pca = self._new_pca()
+            training = TrainingSet.of_statistics(pca, pca._feature_matrix(x))
+        return self._fit_set(training, targets, phases, voxel)
+
+    def predict(self, x: Array, *, spacing: Sizes | None = None) -> Array:
+        """A `spacing` of another aspect ratio than the model's is refused."""
+        x, prediction = self._prepared(x, spacing)
+        return map_samples(prediction, x, prediction.shape)
+
+    def predict_interval(
+        self, x: Array, level: float = 0.9, *, spacing: Sizes | None = None
+    ) -> tuple[Array, Array]:
+        """The ends (low, high) of intervals that hold that share of samples like the training ones.
+
+        They are calibrated on the errors of cross-validation.
+        """
+        x, prediction = self._prepared(x, spacing)
+        if not prediction.has_intervals:
+            raise InputError("This model was saved without intervals. Fit it again to get them.")
+        table = prediction.estimates(x, checked_level(level))
+        return table[:, 1, ...], table[:, 2, ...]
+
+    def score(self, x: Array, y: Array, sample_weight: Array = None) -> float:
+        """R², wherever `x` and `y` are. Of several targets, it is the mean."""
+        measured, predicted = (
+            np.reshape(v, (len(v), -1)) for v in map(computed, (y, self.predict(x)))
+        )
+        weights = None if sample_weight is None else computed(sample_weight)
+        return float(r2_score(measured, predicted, sample_weight=weights))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a versioned file, free of pickles, for `load_model` and `mkscale predict`."""
+        check_is_fitted(self)
+        write_model(self, Path(path).expanduser())
+
+    def _design(self) -> Design:
+        return Design(**{field.name: getattr(self, field.name) for field in fields(Design)})
+
+    def _new_pca(self) -> TwoPointPCA:
+        settings = {name: getattr(self, name) for name in TwoPointPCA().get_params()}
+        # Scores stay arrays even where scikit-learn is set to make data frames.
+        return TwoPointPCA(**settings).set_output(transform="default")
+
+    def _fit_set(
+        self,
+        training: TrainingSet,
+        targets: Labels,
+        phases: Sequence[float] | None,
+        spacing: Spacing | None,
+        ranks: np.ndarray | None = None,
+    ) -> Self:
+        """The second half of `fit`. The `ranks` make the folds, as in `folds.py`."""
+        values = np.asarray(range(training.phases) if phases is None else phases).ravel().tolist()
+        if len(values) < training.phases:
+            raise InputError(f"phases lists {values}, but x holds the index {training.phases - 1}.")
+        inputs, places = training.encoded
+        ranks = random_ranks(len(inputs)) if ranks is None else ranks
+        regressions, scores = fit_targets(
+            self._design(), inputs, training.fractions, targets, ranks
+        )
+        limits = np.stack([places.min(axis=0), places.max(axis=0)])
+        self._prediction = Prediction(
+            training.encoder, regressions, targets.shape, len(values), limits
+        )
+        self.pca_, self.phases_, self.spacing_ = training.pca, values, spacing
+        self.training_: dict[str, Any] = {
+            "samples": len(inputs),
+            "grid": list(training.grid),
+            "target_range": scores[0]["range"],
+            "scores": scores,
+            "mkscale": __version__,
+        }
+        return self
+
+    def _prepared(self, x: Array, spacing: Sizes | None) -> tuple[Array, Prediction]:
+        """The checked structures, and the model for their grid and device."""
+        check_is_fitted(self)
+        x = as_structures(x)
+        prediction = self._prediction.for_grid(x.shape[1:]).on(device_for(x, self.device))
+        if spacing is not None:
+            check_voxels(self.spacing_, _spacing(spacing, x), "x")
+        if problem := weakness(self.training_["scores"]):
+            warnings.warn(problem, stacklevel=3)
+        return x, prediction
+
+
+def load_model(path: str | os.PathLike[str]) -> PropertyModel:
+    """The model that `PropertyModel.save` or `mkscale fit` wrote. Loading it runs no code."""
+    model = PropertyModel()
+    read_model(model, Path(path).expanduser())
+    return model
+
+
+def _spacing(given: Sizes | None, x: Array) -> Spacing | None:
+    return None if given is None else Spacing.given(given).for_grid(x.ndim - 1)

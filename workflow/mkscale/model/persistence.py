@@ -1,0 +1,284 @@
+"""A fitted `PropertyModel` as an .npz file of plain arrays, with a JSON header among them."""
+
+import json
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from mkscale.errors import InputError
+from mkscale.files import check_format, format_header, replacing
+from mkscale.model.features import Encoder, Projection, Vectors, features_for
+from mkscale.model.gaussian_process import Covariance, GaussianProcess
+from mkscale.model.pca import TwoPointPCA
+from mkscale.model.polynomial import Polynomial, Warp
+from mkscale.model.regression import Prediction, Regression, Regressor
+from mkscale.model.response import Response
+from mkscale.model.two_point import Statistics
+from mkscale.model.validation import weakness
+from mkscale.spacing import Spacing
+
+# A model's encoder and regressions as plain values and arrays, and back again.
+
+
+Parts = tuple[dict[str, Any], dict[str, np.ndarray]]  # values for the header, and arrays
+
+_PCA_ARRAYS = ["components_", "mean_", "singular_values_", "explained_variance_"]
+_PCA_ARRAYS += ["explained_variance_ratio_"]
+_DIVISORS = ("scale", "lengths")
+_PCA_VALUES = ["n_components_", "n_samples_", "n_iter_", "converged_"]
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Those of a file whose names end in `suffix`."""
+
+    stored: Mapping[str, np.ndarray]
+    suffix: str = ""
+
+    def __contains__(self, name: str) -> bool:
+        return name + self.suffix in self.stored
+
+    def checked(self, name: str, *shape: int | None) -> np.ndarray:
+        """An axis of the size None may have any."""
+        values = self.stored[name + self.suffix]
+        fits = values.ndim == len(shape) and all(
+            wanted in (None, size) for wanted, size in zip(shape, values.shape, strict=True)
+        )
+        is_usable = np.isfinite(values) & ((values > 0) | (name not in _DIVISORS))
+        if not (fits and is_usable.all()):
+            raise ValueError(f"its array {name}{self.suffix} does not fit its header")
+        return values
+
+
+def pca_parts(pca: TwoPointPCA) -> Parts:
+    projection = pca._projection
+    values = {
+        "statistics": vars(projection.features.statistics),
+        "pca": {name: getattr(pca, name) for name in _PCA_VALUES},
+    }
+    return values, {
+        **{name.removesuffix("_"): getattr(pca, name) for name in _PCA_ARRAYS},
+        "mean_levels": projection.mean.levels,
+        "mean_detail": projection.mean.detail,
+        "component_levels": projection.components.levels,
+        "component_detail": projection.components.detail,
+    }
+
+
+def restore_pca(pca: TwoPointPCA, header: Mapping[str, Any], arrays: Arrays) -> None:
+    features = features_for(Statistics.checked(**header["statistics"]))
+    count, levels = header["pca"]["n_components_"], len(features.statistics.correlations)
+    for name in _PCA_VALUES:
+        setattr(pca, name, header["pca"][name])
+    for name in _PCA_ARRAYS:
+        setattr(pca, name, arrays.stored[name.removesuffix("_")])
+    array = arrays.checked
+    pca._projection = Projection(
+        features,
+        Vectors(array("mean_levels", levels), array("mean_detail", features.width)),
+        Vectors(
+            array("component_levels", count, levels),
+            array("component_detail", count, features.width),
+        ),
+    )
+
+
+def response_parts(response: Response) -> Parts:
+    values = {name: getattr(response, name) for name in ("dims", "phases", "steps")}
+    return {"response": values | {"spacing": response.sides}}, {}
+
+
+def regression_parts(regression: Regression) -> Parts:
+    regressor = regression.regressor
+    values: dict[str, Any] = {"warp": asdict(regressor.warp), "is_positive": regression.is_positive}
+    values["widest"] = regression.widest
+    arrays = {"centre": regressor.centre, "scale": regressor.scale, "misses": regression.misses}
+    if isinstance(regressor, GaussianProcess):
+        values |= {"regressor": "gp", "mean": regressor.mean, "amplitude": regressor.amplitude}
+        arrays |= {"anchors": regressor.anchors, "weights": regressor.weights}
+        return values, arrays | vars(regressor.covariance)
+    values |= {"regressor": "polynomial", "degree": regressor.degree}
+    arrays |= {"coefficients": regressor.coefficients, "whitening": regressor.whitening}
+    if regressor.directions is not None:
+        arrays["directions"] = regressor.directions
+    return values, arrays
+
+
+def restored_regression(values: Mapping[str, Any], arrays: Arrays, inputs: int) -> Regression:
+    restore = {"polynomial": _polynomial, "gp": _gaussian_process}[values["regressor"]]
+    regressor: Regressor = restore(values, arrays, inputs)
+    misses = arrays.checked("misses", None)
+    return Regression(regressor, misses, bool(values["is_positive"]), values.get("widest"))
+
+
+def _polynomial(values: Mapping[str, Any], arrays: Arrays, inputs: int) -> Regressor:
+    array, degree = arrays.checked, values["degree"]
+    directions = array("directions", inputs, None) if "directions" in arrays else None
+    count = inputs if directions is None else directions.shape[1]
+    terms = math.comb(count + degree, degree)
+    return Polynomial(
+        warp=Warp(**values["warp"]),
+        degree=degree,
+        directions=directions,
+        centre=array("centre", count),
+        scale=array("scale", count),
+        coefficients=array("coefficients", terms),
+        whitening=array("whitening", terms, None),
+    )
+
+
+def _gaussian_process(values: Mapping[str, Any], arrays: Arrays, inputs: int) -> Regressor:
+    array = arrays.checked
+    anchors = array("anchors", None, inputs)
+    return GaussianProcess(
+        warp=Warp(**values["warp"]),
+        centre=array("centre", inputs),
+        scale=array("scale", inputs),
+        covariance=Covariance(array("lengths", inputs), array("noise", inputs + 1)),
+        anchors=anchors,
+        weights=array("weights", len(anchors)),
+        mean=float(values["mean"]),
+        amplitude=float(values["amplitude"]),
+    )
+
+
+_REMEDY = "Name a file that `mkscale fit` or PropertyModel.save wrote."
+_MOST_GROWTH = 2**26
+_DAMAGE: tuple[type[Exception], ...] = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+    EOFError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def write_model(model: Any, path: Path) -> None:
+    prediction, settings = model._prediction, model.get_params(deep=False)
+    del settings["device"]  # the machine that loads it may have no GPU
+    if not isinstance(settings["random_state"], Integral):
+        settings["random_state"] = None
+    # The parts are as fitted, whatever set_params has done since.
+    if model.pca_ is None:
+        encoder, arrays = response_parts(prediction.encoder)
+    else:
+        encoder, arrays = pca_parts(model.pca_)
+    regressions = []
+    for index, regression in enumerate(prediction.regressions):
+        values, own = regression_parts(regression)
+        regressions.append(values)
+        arrays |= {name + _suffix(index): array for name, array in own.items()}
+    header = {
+        **format_header("model"),
+        "settings": settings,
+        **encoder,
+        "regressions": regressions,
+        "target_shape": prediction.shape,
+        "phases": model.phases_,
+        "spacing": model.spacing_ and {"sizes": model.spacing_, "unit": model.spacing_.unit},
+        "training": model.training_,
+    }
+    text = json.dumps(header, default=lambda value: np.asarray(value).tolist(), allow_nan=False)
+    arrays |= {"header": np.frombuffer(text.encode(), np.uint8), "limits": prediction.limits}
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def read_model(model: Any, path: Path) -> None:
+    """Fill an unfitted model."""
+    try:
+        with path.open("rb") as file:
+            if file.read(2) != b"PK":
+                raise InputError(f"{path} is not an mkscale model file. {_REMEDY}")
+            _check_sizes(file, path)
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as arrays:
+                header = json.loads(arrays["header"].tobytes())
+                check_format(header, "model", path, _REMEDY)
+                stored = dict(arrays)
+        if header["format_version"] == 1:
+            _upgrade(header, stored)
+        _restore(model, header, Arrays(stored))
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except _DAMAGE as error:
+        raise InputError(f"{path} is damaged ({error}). Copy or fit it again.") from None
+
+
+def _check_sizes(file: IO[bytes], path: Path) -> None:
+    """Check what the arrays claim, since NumPy allocates that before it reads a value."""
+    with zipfile.ZipFile(file) as archive:
+        if not {"header.npy", "limits.npy"} <= set(archive.namelist()):
+            raise InputError(f"{path} is not an mkscale model file. {_REMEDY}")
+        unpacked = sum(entry.file_size for entry in archive.infolist())
+        if unpacked > path.stat().st_size + _MOST_GROWTH:
+            raise InputError(
+                f"{path} would unpack to {unpacked / 2**20:,.0f} MiB, but the limit is "
+                f"{_MOST_GROWTH // 2**20} MiB more than its size. mkscale compresses no model, "
+                "so use the file as it was saved."
+            )
+        for entry in archive.infolist():
+            with archive.open(entry) as member:
+                np.lib.format.read_magic(member)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+                size = member.tell() + math.prod(shape) * dtype.itemsize
+            if size != entry.file_size and not dtype.hasobject:  # NumPy refuses a pickle.
+                raise ValueError(f"the header of {entry.filename} does not fit its length")
+
+
+def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Version 1 has one polynomial, and nothing to make intervals from."""
+    training = header["training"]
+    polynomial = {"regressor": "polynomial", "degree": header["degree"], "warp": {}}
+    header["regressions"] = [polynomial | {"is_positive": training["target_range"][0] > 0}]
+    header["target_shape"] = []
+    scores = {
+        key: training[key] for key in ("held_out", "volume_fraction_alone") if key in training
+    }
+    training["scores"] = [
+        {"name": training.get("column", "y"), "range": training["target_range"], **scores}
+    ]
+    arrays |= {"misses": np.empty(0), "whitening": np.empty((len(arrays["coefficients"]), 0))}
+
+
+def _restore(model: Any, header: dict[str, Any], arrays: Arrays) -> None:
+    settings = header["settings"]
+    model.set_params(**settings | {"correlations": tuple(map(tuple, settings["correlations"]))})
+    model.phases_, model.training_ = list(header["phases"]), dict(header["training"])
+    model.spacing_ = header.get("spacing") and Spacing(**header["spacing"])
+    encoder: Encoder
+    if "response" in header:
+        model.pca_, encoder = None, (response := Response.checked(**header["response"]))
+        inputs, places = len(response.names), 2 * len(response.described)
+    else:
+        restore_pca(pca := model._new_pca(), header, arrays)
+        model.pca_, encoder = pca, pca._projection
+        inputs, places = pca.n_components_, pca.n_components_ + 1
+    regressions = tuple(
+        restored_regression(values, Arrays(arrays.stored, _suffix(index)), inputs)
+        for index, values in enumerate(header["regressions"])
+    )
+    shape, limits = tuple(header["target_shape"]), arrays.checked("limits", 2, places)
+    if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
+        raise ValueError("its targets do not fit its header")
+    weakness(model.training_["scores"])  # Every use reads them, so damage should show now.
+    model._prediction = Prediction(encoder, regressions, shape, len(model.phases_), limits)
+
+
+def _suffix(target: int) -> str:
+    return f"_{target}" if target else ""

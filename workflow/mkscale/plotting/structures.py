@@ -1,0 +1,99 @@
+"""Pictures of structures: slices of a scan or a map, and a property against the tiles' size."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from mkscale.io.structures import Section
+from mkscale.plotting.style import RC_PARAMS, caption, count_axis, look, panel_grid, save
+
+# Slices of a scan for `mkscale info`, or of a map for `mkscale predict`.
+
+
+_OUTSIDE = "#f2c4c4"
+_MOST_PIXELS, _MOST_IN_LEGEND = 1500, 16
+
+
+def save_sections(
+    path: Path,
+    sections: Sequence[Section],
+    phases: Sequence[str] | None,
+    quantity: str | None = None,
+) -> None:
+    """Without the names of `phases`, the values are of that `quantity`, or else grey levels."""
+    if phases:
+        colours = matplotlib.colormaps["viridis"](np.linspace(0, 1, len(phases)))
+        palette, limits = ListedColormap(colours), (-0.5, len(phases) - 0.5)
+        patches = [Patch(color=c, label=name) for c, name in zip(colours, phases, strict=True)]
+    else:
+        values = np.concatenate([section.values.compressed() for section in sections])
+        palette, patches = matplotlib.colormaps["magma" if quantity else "gray"], []  # type: ignore[assignment]
+        limits = (float(values.min()), float(values.max())) if values.size else (0, 1)
+    if any(np.ma.is_masked(section.values) for section in sections):
+        patches.insert(0, Patch(color=_OUTSIDE, label="outside"))
+    with matplotlib.rc_context(RC_PARAMS):
+        figure = Figure((max(5.2, 3.6 * len(sections)), 4.2), layout="constrained")
+        for index, section in enumerate(sections):
+            axes = figure.add_subplot(1, len(sections), index + 1)
+            step = math.ceil(max(section.values.shape) / _MOST_PIXELS)
+            (top, left), (height, width) = section.corner, section.extent
+            image = axes.imshow(
+                section.values[::step, ::step],
+                palette.with_extremes(bad=_OUTSIDE),
+                clim=limits,
+                extent=(left, left + width, top + height, top),
+                interpolation="nearest",
+            )
+            title = textwrap.fill(section.title, 45)
+            axes.set(title=title, ylabel=section.axes[0], xlabel=section.axes[1])
+        if not phases:
+            figure.colorbar(image, ax=figure.axes, label=quantity or "stored value", shrink=0.8)
+        if patches:
+            figure.legend(handles=patches[:_MOST_IN_LEGEND], loc="outside lower center", ncols=4)
+        save(figure, path)
+
+
+# The figure of `mkscale label` that shows whether a tile is representative.
+
+
+_SHIFT = 0.025  # between the quantities' error bars, which would hide each other
+
+
+def save_tile_sizes(path: Path, summary: pd.DataFrame, names: Sequence[str], title: str) -> None:
+    """`summary` is from `labelling.tile_sizes`, and `names` are the quantities to draw."""
+    with matplotlib.rc_context(RC_PARAMS):
+        figure, (means, spreads) = panel_grid(2)
+        for index, name in enumerate(names):
+            rows = summary[summary["quantity"] == name]
+            shifted = rows["size"] * (1 + _SHIFT * (index - (len(names) - 1) / 2))
+            means.errorbar(shifted, rows["mean"], rows["std"], label=name, **look(index))
+            spreads.plot(rows["size"], 100 * rows["spread"], label=name, **look(index))
+        for axes in (means, spreads):
+            count_axis(axes, "Edge of a tile (voxels)", summary["size"].round(1), log=True)
+        means.set_ylabel("Mean ± standard deviation")
+        spreads.set_ylabel("Standard deviation (% of the mean)")
+        spreads.set_ylim(bottom=0)
+        spreads.legend(ncols=2 if len(names) > 3 else 1)
+        notes = _notes(summary[summary["quantity"].isin(names)])
+        caption(figure, f"{title} against the size of the tiles", notes)
+        save(figure, path)
+
+
+def _notes(drawn: pd.DataFrame) -> list[str]:
+    totals = (drawn["samples"] + drawn["left_out"]).groupby(drawn["tile"], sort=False).max()
+    counts = ", ".join(f"{count:,} of {tile}" for tile, count in totals.items())
+    notes = [
+        f"Tiles: {counts.replace('x', '×')}.",
+        "A size is representative once the mean has settled and the spread is small enough.",
+    ]
+    if left_out := drawn["left_out"].sum():
+        notes.append(f"Left out, as infinite or not converged: {left_out:,} values.")
+    return notes

@@ -1,0 +1,261 @@
+"""What a study found, and how sure that is. The terminal and the report say the same."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from mkscale.study.analysis import advice as wording
+from mkscale.study.analysis.advice import (
+    Advice,
+    Question,
+    advice_for,
+    fallback_margin,
+    measured_ties,
+    nearest_cells,
+)
+from mkscale.study.analysis.columns import (
+    DISTURBED,
+    cause_of_poor_accuracy,
+    engine_pairs,
+    has_usual_params,
+    pipeline_in_words,
+    r2_text,
+    setting_in_words,
+)
+from mkscale.study.analysis.comparison import LEAST_CHANGE, MORE_MEMORY, cheapest, difference
+from mkscale.study.analysis.scaling import ScalingModel
+from mkscale.study.analysis.tables import NOISY
+from mkscale.study.records import CONFIDENCE
+
+_EQUAL_R2 = 0.01
+_STAGE_ORDER = {"fit": 0, "predict": 1, "pca": 2}
+_WORK = {"fit": "fit", "predict": "predict", "pca": "take the PCA of"}
+
+
+@dataclass(frozen=True)
+class Bar:
+    """One value behind a conclusion, with the ends of its interval if it has one."""
+
+    label: str
+    text: str
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def reach(self) -> float:
+        return self.high or self.value
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    answer: str  # It holds no timing, so that an unchanged study repeats it word for word.
+    evidence: str
+    sureness: str
+    bars: list[Bar]
+
+
+def conclusions(
+    summary: pd.DataFrame, models: list[ScalingModel]
+) -> dict[str, Iterator[Conclusion]]:
+    """By topic, with the weightiest first. Each is worked out only when it is asked for."""
+    timed = summary[summary["status"] == "ok"]
+    return {
+        "Setting": filter(None, (_best_setting(model, timed) for model in models)),
+        "Engines": _engines(timed),
+        "Accuracy": _accuracies(timed),
+    }
+
+
+def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None:
+    advice = advice_for(model, Question(int(model.cells["samples"].max())))
+    cells = nearest_cells(model.measured, advice.samples)
+    if advice.seconds is None or (len(cells) == 1 and advice.was_run):
+        return None
+    work = f"{_WORK[model.settings['stage']]} {advice.samples:,} samples"
+    named = wording.subject(_telling(model.settings, timed))
+    answer = f"To {work}{f' ({named})' if named else ''}, use {setting_in_words(vars(advice))}."
+    best = cheapest(measured_ties(model, cells))
+    if not advice.was_run:
+        return _forecast_setting(answer, advice, best)
+    other = _rival(model, cells, best)
+    found = difference(best, other, fallback := fallback_margin(model, cells))
+    ours, theirs = _seconds(best), f"{setting_in_words(other)} ({_seconds(other)})"
+    reason = "" if other["workers"] < best["workers"] else ", so the cheaper is advised"
+    evidence = {
+        "slower": f"That took {ours}: {found['ratio']:.2f}× as fast as {theirs}.",
+        "unknown": f"That took {ours}, against {theirs}.",
+    }.get(found["verdict"], f"That took {ours}: a tie with {theirs}{reason}.")
+    ties = [tie for tie in advice.ties if any(tie[name] != other[name] for name in tie)]
+    also = f" It {'also ' * (found['verdict'] == 'tie')}ties with {wording.listed(ties)}."
+    bars = [_time_bar(setting_in_words(cell), cell) for cell in (best, other)]
+    sureness = _sureness(found, disturbed=best["disturbed"] or other["disturbed"])
+    if fallback:
+        error = f"the model's margin of error of {model.time.error:.0%}"
+        sureness = f"Not sure: each ran once, so this goes by {error}."
+    return Conclusion(answer, evidence + also * bool(ties), sureness, bars)
+
+
+def _telling(settings: dict[str, Any], timed: pd.DataFrame) -> dict[str, Any]:
+    """The settings that tell these cells from the study's others."""
+    varied = (name for name in settings if timed[name].nunique(dropna=False) > 1)
+    return {name: settings[name] for name in varied if name != "stage"}
+
+
+def _rival(model: ScalingModel, cells: pd.DataFrame, best: pd.Series) -> pd.Series:
+    """The best with the fewest workers. If that is `best` itself, the best with the most."""
+    others = cells.drop(index=best.name)
+    counts = others["workers"]
+    count = counts.min() if counts.min() < best["workers"] else counts.max()
+    return cheapest(measured_ties(model, others[counts == count]))
+
+
+def _forecast_setting(answer: str, advice: Advice, best: pd.Series) -> Conclusion:
+    assert advice.seconds is not None
+    evidence = (
+        f"That was not run. The model forecasts {advice.seconds:.3g} s, where the best that was "
+        f"run, {setting_in_words(best)}, took {_seconds(best)}."
+    )
+    label, text = f"{setting_in_words(vars(advice))} (forecast)", f"{advice.seconds:.3g} s"
+    forecast = Bar(label, text, advice.seconds, advice.seconds_low, advice.seconds_high)
+    bars = [forecast, _time_bar(setting_in_words(best), best)]
+    return Conclusion(answer, evidence, f"A forecast: {advice.basis}.", bars)
+
+
+def _engines(timed: pd.DataFrame) -> Iterator[Conclusion]:
+    """Each two pipelines, for each stage and place, on the largest setting that both ran."""
+    largest: dict[tuple[str, ...], pd.DataFrame] = {}
+    places = [name for name in ("dataset", "site", "cpu_model") if timed[name].nunique() > 1]
+    for pair in sorted(engine_pairs(timed), key=_weight):
+        first, other = pair.iloc[0], pair.iloc[1]
+        on = f" on {', '.join(map(str, first[places]))}" if places else ""
+        key = (f"In {first['stage']}{on}", *map(pipeline_in_words, (first, other)))
+        largest.setdefault(key, pair)
+    for (where, *_), pair in largest.items():
+        yield _engine_against_engine(pair, where)
+
+
+def _weight(pair: pd.DataFrame) -> tuple[int, ...]:
+    first = pair.iloc[0]
+    moved = int((~has_usual_params(pair["cell"])).sum())
+    return (
+        _STAGE_ORDER[first["stage"]],
+        moved,
+        -first["samples"],
+        -first["workers"],
+        -first["chunks"],
+    )
+
+
+def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
+    found = difference(pair.iloc[0], pair.iloc[1])
+    if found["verdict"] != "tie" and found["ratio"] < 1:
+        pair = pair[::-1]
+        found = difference(pair.iloc[0], pair.iloc[1])
+    one, other = pair.iloc[0], pair.iloc[1]
+    name, rival = pipeline_in_words(one), pipeline_in_words(other)
+    memory = float(other["peak_memory_bytes"] / one["peak_memory_bytes"])
+    speed = {"slower": "is faster than", "tie": "ties in time with"}
+    claims = [
+        f"{name} {speed.get(found['verdict'], 'was faster, in one run, than')} {rival}",
+        f"needs {_amount(memory, MORE_MEMORY, 'less', 'about as much', 'more')} memory",
+    ]
+    evidence = (
+        f"With {one['samples']:,} samples, {setting_in_words(one)}, {rival} took "
+        f"{found['ratio']:.3g}× the time and {memory:.2g}× the memory."
+    )
+    if pair["r2_volume_fraction"].notna().all():
+        claims.append(f"is {_accuracy(one['r2'], other['r2'])} accurate")
+        evidence += f" Its R² is {r2_text(other['r2'])}, against {r2_text(one['r2'])}."
+    answer = f"{where}, {', '.join(claims[:-1])} and {claims[-1]}."
+    bars = [_time_bar(name, one), _time_bar(rival, other)]
+    evidence = f"{evidence} {cause_of_poor_accuracy(pair)}".strip()
+    disturbed = pair["flag"].str.contains(DISTURBED, na=False).any()
+    return Conclusion(answer, evidence, _sureness(found, disturbed=bool(disturbed)), bars)
+
+
+def _accuracies(timed: pd.DataFrame) -> Iterator[Conclusion]:
+    for dataset, cells in timed.dropna(subset="r2").groupby("dataset", sort=False):
+        # Rounding lets the first of the cells that fit the same model speak for them all.
+        best = cells.iloc[cells["r2"].round(4).argmax()]
+        r2, alone, name = best["r2"], best["r2_volume_fraction"], pipeline_in_words(best)
+        how = {"more": "better than", "less": "worse than"}.get(_accuracy(r2, alone), "much like")
+        yield Conclusion(
+            f"The best model of {dataset} predicts {how} the volume fraction alone.",
+            f"Trained on {best['samples']:,} samples, {name} has a held-out R² of {r2_text(r2)}, "
+            f"against {r2_text(alone)}. {cause_of_poor_accuracy(best.to_frame().T)}".strip(),
+            "Both are scored on the same held-out samples. Another split would give other values, "
+            f"so R² within {_EQUAL_R2} counts as equal.",
+            [
+                Bar(label, f"R² {r2_text(value)}", max(0, value))
+                for label, value in ((name, r2), ("volume fraction alone", alone))
+            ],
+        )
+
+
+def _amount(ratio: float, limit: float, above: str, between: str, below: str) -> str:
+    return above if ratio > limit else below if ratio < 1 / limit else between
+
+
+def _accuracy(r2: float, other: float) -> str:
+    """Predictions that are not finite have no R², which is worse than any."""
+    if pd.isna(r2) != pd.isna(other):
+        return "less" if pd.isna(r2) else "more"
+    return "more" if r2 > other + _EQUAL_R2 else "less" if r2 < other - _EQUAL_R2 else "about as"
+
+
+def _sureness(found: pd.Series, *, disturbed: bool) -> str:
+    if found["verdict"] == "unknown":
+        return "Not sure: each ran once, so the noise is unknown. Give their sweep more repeats."
+    interval = (
+        f"the {CONFIDENCE:.0%} interval of the ratio of their times is "
+        f"{found['low']:.3g} to {found['high']:.3g}"
+    )
+    if disturbed:
+        return f"Not sure: {interval}, but other work disturbed the timing."
+    if found["verdict"] != "tie":
+        return f"Sure: {interval}."
+    if found["low"] <= 1 <= found["high"]:
+        return f"A tie: {interval}, which holds 1."
+    return f"A tie: {interval}, but a change under {LEAST_CHANGE:.0%} does not count."
+
+
+def _seconds(cell: pd.Series) -> str:
+    return f"{cell['median_seconds']:.3g} s"
+
+
+def _time_bar(label: str, cell: pd.Series) -> Bar:
+    ends = cell[["seconds_low", "seconds_high"]].dropna().tolist()
+    return Bar(label, _seconds(cell), cell["median_seconds"], *ends)
+
+
+# What a reader should know of a study's timings before relying on them.
+
+
+def cautions(cells: pd.DataFrame) -> Iterator[str]:
+    """`cells` is the summary, with the columns of the traces."""
+    timed = cells[cells["status"] == "ok"]
+    for (engine, flag), flagged in timed.groupby(["engine", "flag"]):
+        yield f"Flagged: {len(flagged)} of the {engine!s} cells ({flag!s})."
+    if noisy := int((timed["variation"] > NOISY).sum()):
+        yield (
+            f"Noisy: the repeats of {noisy} of the {len(timed)} timed cells vary by more than "
+            f"{NOISY:.0%}. The conclusions allow for that; repeat_until or an exclusive node helps."
+        )
+    if len(fits := timed[(timed["stage"] == "fit") & (timed["regressor"] == "gp")]):
+        yield _outside_the_workers(fits)
+
+
+def _outside_the_workers(fits: pd.DataFrame) -> str:
+    """A trace ends with its last task, so no diagnosis can name this cause."""
+    said = "The client fits the Gaussian process after the last task, so no worker speeds it up."
+    largest = fits[fits["samples"] == fits["samples"].max()]
+    rest = (largest["median_seconds"] - largest["makespan"]).dropna()
+    if rest.empty or rest.median() <= 0:
+        return said
+    return (
+        f"{said} About {rest.median():.2g} s of a fit of {largest['samples'].max():,} samples "
+        "lie outside its trace."
+    )

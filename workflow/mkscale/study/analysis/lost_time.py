@@ -1,0 +1,343 @@
+"""Where a traced run lost time, and why."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linprog
+from scipy.sparse import coo_array
+
+from mkscale.study.analysis.columns import DISTURBED, counted, settings_in
+from mkscale.study.analysis.traces import Trace, read_trace
+from mkscale.study.layout import Layout
+
+# What every thread did in every moment of the makespan.
+
+
+PARTS = {
+    "computing": "computing",
+    "transfers": "waiting for transfers",
+    "nothing_ready": "idle, nothing ready",
+    "work_ready": "idle, work ready",
+    "late_start": "late start",
+}
+
+
+@dataclass(frozen=True)
+class Account:
+    seconds: dict[str, float]  # of threads, for each of PARTS; together threads × makespan
+    idleness: pd.Series  # per cent, by worker
+    standstill: float  # the seconds in which no task ran or was ready
+
+
+def open_at(times: np.ndarray, starts: Any, ends: Any) -> np.ndarray:
+    """How many of the intervals hold each of the times."""
+    return np.searchsorted(np.sort(starts), times, "right") - np.searchsorted(
+        np.sort(ends), times, "right"
+    )
+
+
+def account(trace: Trace) -> Account:
+    """Of the idle threads, only as many as there are ready tasks count as having work ready."""
+    tasks, span = trace.tasks, trace.makespan
+    ran, fetched = (dict(list(table.groupby("worker"))) for table in (tasks, trace.transfers))
+    changes, idleness = [], {}
+    for name in trace.workers.index:
+        worker = trace.workers.loc[name]
+        times, states = _states(
+            worker, ran.get(name, tasks[:0]), fetched.get(name, tasks[:0]), span
+        )
+        busy = states[0] @ np.diff(times, append=span)
+        idleness[name] = 100 * (1 - busy / (worker["threads"] * span)) if span else 0.0
+        changes.append(np.vstack([times, np.diff(states, prepend=0)]))
+    ready_at = tasks["ready"].clip(lower=0).to_numpy()
+    changes.append(np.vstack([ready_at, np.zeros((5, len(tasks)))]))
+    merged = np.hstack(changes)
+    times, *deltas = merged[:, np.argsort(merged[0], kind="stable")]
+    running, fetching, absent, fresh, idle = np.cumsum(deltas, axis=1)
+    ready = open_at(times, ready_at, tasks["start"])
+    unclaimed = np.maximum(ready - fetching, 0)
+    late = np.minimum(fresh, unclaimed)
+    passed_over = np.minimum(idle, unclaimed - late)
+    threads = [running, fetching, fresh + idle - late - passed_over, passed_over, absent + late]
+    lengths = np.diff(times, append=span)
+    seconds = {part: float(count @ lengths) for part, count in zip(PARTS, threads, strict=True)}
+    return Account(seconds, pd.Series(idleness), float(((running + ready) == 0) @ lengths))
+
+
+def _states(
+    worker: Any, tasks: pd.DataFrame, transfers: pd.DataFrame, span: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """From each time on: the threads that run, fetch, have not joined, have not begun, or idle."""
+    first = tasks["start"].min()  # NaN if it ran nothing
+    joined = np.nan_to_num(np.fmin(worker["joined"], first) if pd.notna(worker["joined"]) else 0)
+    edges: list[Any] = [
+        tasks["start"],
+        tasks["end"],
+        transfers["start"],
+        transfers["end"],
+        [0, joined],
+    ]
+    times = np.unique(np.clip(np.concatenate(edges), 0, span))
+    threads = worker["threads"]
+    running = np.minimum(open_at(times, tasks["start"], tasks["end"]), threads)
+    absent = threads * (times < joined)
+    free = threads - running - absent
+    fetching = np.minimum(open_at(times, transfers["start"], transfers["end"]), free)
+    fresh = (free - fetching) * (times < first)
+    return times, np.array([running, fetching, absent, fresh, free - fetching - fresh], float)
+
+
+# The main cause of a run's lost time, in a sentence, with what to try.
+
+
+_LEAST_LOSS = 0.15  # of all threads' time
+_SHORT_TASK_SECONDS = 0.01  # Dask needs some milliseconds for each
+
+
+class Diagnosis(NamedTuple):
+    cause: str
+    sentence: str
+
+
+def diagnose(
+    trace: Trace, account: Account, chunks: int | None = None, slowdown: float | None = None
+) -> Diagnosis:
+    """`slowdown` is the tasks' seconds against those of the same work on one worker."""
+    losses = dict(account.seconds)
+    whole, computing = sum(losses.values()) or 1, losses.pop("computing")
+    losses["slower_tasks"] = computing * max(0, 1 - 1 / slowdown) if slowdown else 0
+    main = max(losses, key=losses.__getitem__)
+    lost = f"{losses[main] / whole:.0%} of the time"
+    if sum(losses.values()) < _LEAST_LOSS * whole:
+        return Diagnosis(
+            "none",
+            f"The workers computed for {computing / whole:.0%} of the time, so little was lost.",
+        )
+    if main == "slower_tasks":
+        return Diagnosis(
+            main,
+            f"The same tasks took {slowdown:.2f}× as long as on one worker. The workers compete "
+            "for memory or cores: try fewer on a node, or exclusive nodes.",
+        )
+    if main == "late_start":
+        firsts = trace.tasks.groupby("worker")["start"].min().reindex(trace.workers.index)
+        begun = firsts.fillna(trace.workers["joined"].clip(upper=trace.makespan))
+        return Diagnosis(
+            main,
+            f"Worker {begun.idxmax()} started {begun.max():.3g} s late, and late starts took "
+            f"{lost}. Wait for all workers, and warm them up, before the work begins.",
+        )
+    if main == "transfers":
+        moved = f"{trace.transfers['bytes'].sum() / 1e6:,.0f} MB"
+        advice = "Try fewer workers with more threads, or a faster interface."
+        return Diagnosis(main, f"Waiting for transfers of {moved} took {lost}. {advice}")
+    if main == "nothing_ready":
+        return _why_nothing_was_ready(trace, account, chunks, lost)
+    if (typical := trace.tasks["seconds"].median()) < _SHORT_TASK_SECONDS:
+        return Diagnosis(
+            "short_tasks",
+            f"Tasks of about {1000 * typical:.2g} ms are too short for Dask, and handing them out "
+            f"took {lost}. Use fewer chunks, or more samples.",
+        )
+    if trace.threads == 1 or computing < 0.5 * trace.makespan:  # so none was busy instead
+        advice = "Look for a busy scheduler, or for results that are slow to load or to send."
+        return Diagnosis("dispatch", f"Ready tasks were not started for {lost}. {advice}")
+    return Diagnosis(
+        "placement",
+        f"Ready tasks waited for busy workers while others idled, for {lost}. Try work stealing, "
+        "another worker saturation, or more chunks.",
+    )
+
+
+def _why_nothing_was_ready(
+    trace: Trace, account: Account, chunks: int | None, lost: str
+) -> Diagnosis:
+    tasks, threads, loss = trace.tasks, trace.threads, account.seconds["nothing_ready"]
+    kinds = tasks.groupby("kind")["seconds"]
+    heaviest = str(kinds.sum().idxmax())
+    count = chunks or int(kinds.size()[heaviest])
+    pieces = _counted(count, "chunk" if chunks else f"'{heaviest}' task")
+    hands = _counted(threads, "worker" if threads == len(trace.workers) else "thread")
+    alike = tasks.groupby(["kind", "resource"])["seconds"]
+    excess = tasks["seconds"] - alike.transform("quantile", 0.5, "lower")
+    own = set(tasks.index[tasks["kind"] == heaviest])
+    chained = not chunks and 2 * sum(not own.isdisjoint(trace.parents[row]) for row in own) >= count
+    slowest = tasks.iloc[int(excess.argmax())]
+    waves = -(-count // threads)
+    # The thread-seconds that each explanation would account for.
+    explained = {
+        "few_chunks": max(0, threads - count) * trace.makespan,
+        "slow_task": excess.max() * (threads - 1) * (2 * excess.max() > slowest["seconds"]),
+        "uneven_chunks": (count > threads)
+        * (waves * threads - count)
+        * kinds.sum()[heaviest]
+        / count,
+        "client": account.standstill * threads,
+        "dependencies": math.inf if chained else loss / 3,
+    }
+    cause = max(explained, key=explained.__getitem__)
+    sentences = {
+        "few_chunks": f"{pieces} cannot occupy {hands}. Use at least {threads}, or fewer workers.",
+        "slow_task": (
+            f"One slow task, {slowest['key']}, took {slowest['seconds']:.3g} s where its kind "
+            f"takes {slowest['seconds'] - excess.max():.3g} s, and the others waited for it. "
+            "Look at its data and its node, or use smaller chunks."
+        ),
+        "uneven_chunks": f"{pieces} do not divide evenly among {hands}. Try {waves * threads}.",
+        "client": (
+            f"No task was ready or running for {account.standstill / trace.makespan:.0%} of the "
+            "time, while the client and the scheduler prepared the next step. The work is too "
+            f"small for that cost: use more samples{', or fewer workers' * (threads > 1)}."
+        ),
+        "dependencies": (
+            f"Workers waited for each other's results for {lost}. More will not help; use fewer, "
+            "or more samples."
+        ),
+    }
+    return Diagnosis(cause, sentences[cause])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+# Bounds on a run's makespan, and its unusual tasks.
+
+
+def area_bound(trace: Trace) -> tuple[float, pd.DataFrame]:
+    """The least time in which the tasks fit, if they may be divided freely between resources.
+
+    Also each kind's `actual` and `ideal` share on each resource. A kind can go only where it was
+    seen, since its duration elsewhere is unknown.
+    """
+    split = (
+        trace.tasks.groupby(["kind", "resource"])["seconds"].agg(["mean", "count"]).reset_index()
+    )
+    counts = split.groupby("kind")["count"].transform("sum")
+    threads = trace.workers.groupby("resource")["threads"].sum()
+    whole = (split["mean"] * counts).to_numpy()  # a kind's seconds if all of it ran there
+    unit = whole.max() or 1
+    loads = [(split["resource"] == name) * whole / unit / count for name, count in threads.items()]
+    codes, names = pd.factorize(split["kind"])
+    kinds = coo_array((np.ones(len(split)), (codes, split.index)), (len(names), len(split) + 1))
+    solution = linprog(
+        np.append(np.zeros(len(split)), 1),  # the shares, and then the time
+        A_ub=np.column_stack([loads, -np.ones(len(loads))]),
+        b_ub=np.zeros(len(loads)),
+        A_eq=kinds,
+        b_eq=np.ones(len(names)),
+    ).x
+    shares = split[["kind", "resource"]].assign(actual=split["count"] / counts, ideal=solution[:-1])
+    return float(max(np.dot(load, solution[:-1]) for load in loads) * unit), shares
+
+
+def critical_path(trace: Trace) -> tuple[float, list[int]]:
+    """The longest chain of dependencies: its seconds, and its tasks' rows from the first."""
+    lengths: list[float] = trace.tasks["seconds"].tolist()
+    before: dict[int, int] = {}
+    for row in trace.order:
+        if parents := trace.parents[row]:
+            before[row] = max(parents, key=lengths.__getitem__)
+            lengths[row] += lengths[before[row]]
+    chain = [int(np.argmax(lengths))]
+    while chain[-1] in before:
+        chain.append(before[chain[-1]])
+    return lengths[chain[0]], chain[::-1]
+
+
+def outliers(trace: Trace) -> pd.Series:
+    """Whether each task is longer than Q3 + 1.5 IQR of its kind and resource."""
+    alike = trace.tasks.groupby(["kind", "resource"])["seconds"]
+    low, high = (alike.transform("quantile", share) for share in (0.25, 0.75))
+    return trace.tasks["seconds"] > high + 1.5 * (high - low) + trace.rounding
+
+
+# What changed between two traced runs of the same work, on fewer threads and on more.
+
+
+_NEARLY_IDEAL = 0.1  # of the makespan
+_CAUSES = {
+    "computing": "the same tasks ran slower side by side",
+    "transfers": "the workers waited for transfers",
+    "standstill": "the client's own steps between tasks did not get shorter",
+    "nothing_ready": "some workers had no task ready while others computed",
+    "work_ready": "ready tasks waited to be started",
+    "late_start": "workers started late",
+}
+
+
+class Run(NamedTuple):
+    name: str  # such as "1 worker"
+    threads: int
+    makespan: float
+    account: Account
+
+
+def what_changed(before: Run, after: Run) -> str:
+    """Ideally, every part of the threads' time would stay as it was, and be shared by more."""
+    ideal = before.makespan * before.threads / after.threads
+    said = (
+        f"This trace took {after.makespan:.3g} s, against {before.makespan:.3g} s on {before.name} "
+        f"and {ideal:.3g} s if the work were shared perfectly"
+    )
+    if after.makespan - ideal < _NEARLY_IDEAL * after.makespan:
+        return f"{said}, so the added threads were well used."
+    old, new = _parts(before), _parts(after)
+    added = {part: (new[part] - old[part]) / after.threads for part in new}
+    main = max(added, key=added.__getitem__)
+    return f"{said}. The main loss, of {added[main]:.2g} s, is that {_CAUSES[main]}."
+
+
+def _parts(run: Run) -> dict[str, float]:
+    """The threads' seconds. The time in which all stood still counts apart."""
+    parts = dict(run.account.seconds)
+    parts["standstill"] = min(parts["nothing_ready"], run.account.standstill * run.threads)
+    parts["nothing_ready"] -= parts["standstill"]
+    return parts
+
+
+# traces.csv: a row for each traced cell, with its bounds, its lost time and the main cause.
+
+
+_COLUMNS = ["cell", "tasks", "makespan", "area_bound", "critical_path", "outliers", *PARTS]
+_COLUMNS += ["task_slowdown", "cause", "diagnosis"]
+_SIZES = ["workers", "threads", "nodes", "gpus"]
+
+
+def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    timed = summary[summary["status"] == "ok"].sort_values(["workers", "threads"])
+    rows = []
+    for _, alike in timed.groupby(settings_in(timed, *_SIZES), dropna=False):
+        alone = None  # the tasks' seconds on one worker of one thread, which comes first
+        first: tuple[Run, str] | None = None  # the run on the fewest threads, and its cause
+        for cell in alike.to_dict("records"):
+            if not (path := layout.trace(cell["cell"]) / "tasks.csv").exists():
+                continue
+            trace = read_trace(path)
+            spent = account(trace)
+            busy, whole = spent.seconds["computing"], sum(spent.seconds.values())
+            alone = busy if trace.threads == 1 else alone
+            slowdown = busy / alone if alone else None
+            bounds = [trace.makespan, area_bound(trace)[0], critical_path(trace)[0]]
+            shares = [seconds / whole for seconds in spent.seconds.values()]
+            cause, sentence = diagnose(trace, spent, cell["chunks"], slowdown)
+            run = Run(_name(cell), trace.threads, trace.makespan, spent)
+            first = first or (run, cause)
+            if run.threads > first[0].threads:
+                # The client's steps take as long on any number of workers, which is no news.
+                news = "" if cause in ("none", "client", first[1]) else f" {sentence}"
+                sentence = what_changed(first[0], run) + news
+            if DISTURBED in str(cell["flag"]):
+                sentence += " Other work disturbed this cell, which may be the real cause."
+            verdict = cause, sentence
+            counts = len(trace.tasks), int(outliers(trace).sum())
+            rows.append([cell["cell"], counts[0], *bounds, counts[1], *shares, slowdown, *verdict])
+    return summary[["cell"]].merge(pd.DataFrame(rows, columns=_COLUMNS).astype({"cell": str}))
+
+
+def _name(cell: dict[Any, Any]) -> str:
+    threads = f" of {cell['threads']} threads" if cell["threads"] > 1 else ""
+    return counted(cell["workers"], "workers") + threads

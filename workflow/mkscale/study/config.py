@@ -1,0 +1,374 @@
+"""The config's keys, types and defaults. config/README.md describes them for users."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
+
+from mkscale.errors import InputError
+from mkscale.physics.properties import MATERIAL_KEYS, components, diagonal
+from mkscale.spacing import Spacing
+from mkscale.study.axes import BUILT_IN, split_factory
+from mkscale.study.schema import (
+    Axis,
+    Command,
+    Count,
+    Index,
+    KeyProblem,
+    Location,
+    Megabytes,
+    Minutes,
+    Number,
+    Seconds,
+    Section,
+    Size,
+    Text,
+    listed,
+)
+from mkscale.study.units import duration_in_seconds, share
+
+# The config's `engines`, and the `params` that they and the sweeps give.
+
+
+def checked_params(params: dict[str, Any]) -> dict[str, Any]:
+    for name, value in params.items():
+        if not (name.isascii() and name.isidentifier()):
+            raise KeyProblem(name, "cannot name an argument. Use letters, digits and _")
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError):
+            raise KeyProblem(name, f"cannot be {value!r}. Put it in quotes") from None
+    return json.loads(json.dumps(params))  # as a job will get them
+
+
+def _factory(text: str) -> str:
+    if text not in BUILT_IN and not split_factory(text):
+        raise ValueError(
+            f"is {text!r}, but should be a file and a name in it, such as pipelines/mine.py:build, "
+            f"or package.module:name, or {' or '.join(BUILT_IN)}"
+        )
+    return text
+
+
+class Engine(Section):
+    factory: Annotated[Location, AfterValidator(_factory)]
+    params: Annotated[dict[Text, Any], AfterValidator(checked_params)] = {}
+    python: Location | None = None
+    conda: Location | None = None
+    memory: Megabytes | None = None
+    walltime: Minutes | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.python and self.conda:
+            raise KeyProblem("python", "and conda exclude each other. Remove one")
+        return self
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the factory is the user's."""
+        return self.factory not in BUILT_IN
+
+
+# The config's `sweeps`: their axes, and how often their cells are repeated.
+
+
+def _saturation(value: object) -> str:
+    """One spelling for each, so that 2 and 2.0 name the same cell."""
+    with suppress(ValueError):
+        if (number := float(str(value).replace(".inf", "inf"))) >= 0.01:
+            return f"{number:g}" if number < 1e5 else "inf"
+    raise ValueError(f"must be a number such as 1.1, or inf, not {value!r}")
+
+
+class Axes(Section):
+    """As an `exclude` entry, it matches the cells that agree on every key it gives."""
+
+    dataset: Axis[Text] = []
+    stage: Axis[Literal["pca", "fit", "predict"]] = ["fit"]
+    engine: Axis[Text] = ["spectral"]
+    samples: Axis[Count] = []
+    samples_per_worker: Axis[Count] = []
+    chunks: Axis[Count] = []
+    chunks_per_worker: Axis[Count] = []
+    workers: Axis[Count] = [1]
+    threads: Axis[Count] = [1]
+    device: Axis[Literal["cpu", "gpu"]] = ["cpu"]
+    nodes: Axis[Count] = [1]
+    gpus: Axis[Count] = [1]
+    layout: Axis[Literal["rechunked", "stored"]] = ["rechunked"]
+    memory_limit: Axis[Size] = [None]
+    worker_saturation: Axis[Annotated[str, BeforeValidator(_saturation)]] = ["1.1"]
+    work_stealing: Axis[bool] = [True]
+    params: Annotated[dict[Text, Axis[Any]], AfterValidator(checked_params)] = {}
+
+    def matches(self, point: Mapping[str, Any]) -> bool:
+        """Whether a cell's axes agree with every key that this entry gives."""
+        shares = {f"{n}_per_worker": point[n] / point["workers"] for n in ("samples", "chunks")}
+        values = {**point, **shares}
+        axes, params = self.model_fields_set - {"params"}, point.get("params") or {}
+        return all(values[axis] in getattr(self, axis) for axis in axes) and all(
+            name in params and params[name] in allowed for name, allowed in self.params.items()
+        )
+
+
+class Precision(Section):
+    """Repeating goes on until the interval is `within` a share of the median, or for a time."""
+
+    within: Annotated[Number, BeforeValidator(share), Field(gt=0, lt=1)]
+    or_after: Annotated[float, BeforeValidator(duration_in_seconds)]
+
+
+class Sweep(Axes):
+    name: Text | None = None
+    exclude: Annotated[list[Axes], BeforeValidator(listed)] = []
+    repeats: Count = 5
+    repeat_until: Precision | None = None
+    timeout: Seconds = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.dataset:
+            raise KeyProblem("dataset", "is missing")
+        self._one_of("samples", "samples_per_worker")
+        self._one_of("chunks", "chunks_per_worker")
+        if not all(entry.model_fields_set - {"params"} or entry.params for entry in self.exclude):
+            raise KeyProblem("exclude", "has an empty entry, which would exclude every cell")
+        if self.repeat_until and self.timeout and self.repeat_until.or_after >= self.timeout:
+            problem = "must be less than timeout, which would discard the repeats"
+            raise KeyProblem("repeat_until.or_after", problem)
+        return self
+
+
+_MOST_SAMPLES = 10_000_000
+_LONGEST_SIDE = 512  # of a cube; another grid may have as many voxels
+
+
+def _within_limit(grid: list[int]) -> list[int]:
+    if math.prod(grid) > _LONGEST_SIDE**3:
+        raise ValueError(f"is {grid}, but a sample can have at most {_LONGEST_SIDE}³ voxels")
+    return grid
+
+
+def _not_local(name: str) -> str:
+    if name.lower() == "local":
+        raise ValueError("cannot be 'local', which is for runs without a queue")
+    return name
+
+
+def _spacing(value: object) -> str:
+    try:
+        return str(Spacing.given(value))
+    except InputError as error:
+        raise ValueError(str(error).removeprefix("`spacing` ")) from None
+
+
+def _phases(value: Any) -> list[float] | dict[str, str] | str | None:
+    """A mapping of grains, or the path of their table, is checked where it is read."""
+    if isinstance(value, Mapping):
+        return {str(grain): str(phase) for grain, phase in value.items()}
+    if isinstance(value, str):
+        return str(Path(value).expanduser())
+    try:
+        return _PHASE_LIST.validate_python(value)
+    except ValidationError:
+        problem = "must list 1 to 256 numbers, or name a table of grains"
+        raise ValueError(f"{problem}, not {value!r}") from None
+
+
+def _outside(value: Any) -> float | str | None:
+    """JSON has no NaN, so that stays text."""
+    if str(value).lower() in ("nan", ".nan"):
+        return "nan"
+    try:
+        return _NUMBER.validate_python(value)
+    except ValidationError:
+        raise ValueError(f"must be a number or nan, not {value!r}") from None
+
+
+_NUMBER: TypeAdapter[Any] = TypeAdapter(Number | None)
+_PHASE_LIST: TypeAdapter[Any] = TypeAdapter(
+    Annotated[list[Number], Field(min_length=1, max_length=256)] | None
+)
+READING_KEYS = ("key", "shape", "tile", "threshold", "phases", "spacing", "dtype", "outside")
+Grid = Annotated[list[Count], Field(min_length=2, max_length=3)]
+SiteName = Annotated[Text, Field(max_length=40), AfterValidator(_not_local)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+
+
+class Synthesis(Section):
+    samples: Annotated[Count, Field(le=_MOST_SAMPLES)]
+    shape: Annotated[Grid, AfterValidator(_within_limit)] = [51, 51, 51]
+    seed: Index = 0
+    volume_fraction: Annotated[list[Share], Field(min_length=2, max_length=2)] = [0.25, 0.75]
+    family: Literal["blobs", "particles", "fibres", "bicontinuous", "shells", "mixed"] = "blobs"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.volume_fraction[0] > self.volume_fraction[1]:
+            raise KeyProblem("volume_fraction", "must give the lower end first")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Any) -> dict[str, Any]:
+        """The default family is left out, so that a study without the key stays current."""
+        unset = {"family"} if self.family == "blobs" else set()
+        return {key: value for key, value in dump(self).items() if key not in unset}
+
+
+class Target(Section):
+    property: Literal["stiffness", "conductivity", "tortuosity"] | None = None
+    young: list[Annotated[Number, Field(ge=0)]] = [2.4, 120.0]
+    poisson: list[Annotated[Number, Field(gt=-1, lt=0.5)]] = [0.3, 0.3]
+    conductivity: Annotated[list[Annotated[Number, Field(ge=0)]], Field(min_length=2)] = [1.0, 50.0]
+    phase: Index | None = None
+    axis: Index = 0
+    component: Text | None = None
+    key: Text | None = None
+    table: Location | None = None
+    column: Text | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._one_of("property", "key", "table")
+        self._only_with(
+            "property", "young", "poisson", "conductivity", "phase", "axis", "component"
+        )
+        for name, keys in MATERIAL_KEYS.items():
+            for key in self._given(*keys) if name != self.property else []:
+                raise KeyProblem(key, f"applies only to the property {name}. Remove it")
+        for key in ("young", "conductivity"):
+            if not any(getattr(self, key)):
+                raise KeyProblem(key, "must have a value above 0")
+        if self.property == "tortuosity" and self.phase is None:
+            raise KeyProblem("phase", "is missing. Give the index of the phase that conducts")
+        if self.component and self._given("axis"):
+            raise KeyProblem("axis", "and component exclude each other. Remove one")
+        self._only_with("table", "column")
+        if self.table and not self.column:
+            raise KeyProblem("column", "is missing. Name the table's column of targets")
+        if len(self.young) < 2 or len(self.young) != len(self.poisson):
+            raise KeyProblem("young", "and poisson must each list one value for every phase")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Any) -> dict[str, Any]:
+        """These keys count only if they are set, so that a study without them stays current."""
+        unset = {key for key in ("phase", "component") if getattr(self, key) is None}
+        return {key: value for key, value in dump(self).items() if key not in unset}
+
+    def quantity(self) -> str:
+        """The name of what is solved for, such as C11."""
+        return self.component or diagonal(str(self.property), self.axis + 1)
+
+    def load_cases(self, dims: int) -> list[int]:
+        return components(str(self.property), dims)[self.quantity()]
+
+
+class Dataset(Section):
+    synthesize: Synthesis | None = None
+    source: Location | None = None
+    key: Text | None = None
+    shape: Grid | None = None
+    tile: Grid | None = None
+    threshold: Number | None = None
+    phases: Annotated[Any, AfterValidator(_phases)] = None
+    spacing: Annotated[str, BeforeValidator(_spacing)] | None = None
+    dtype: Text | None = None
+    outside: Annotated[Any, AfterValidator(_outside)] = None
+    target: Target | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._one_of("synthesize", "source")
+        self._only_with("source", *READING_KEYS)
+        if self.phases and self.threshold is not None:
+            raise KeyProblem("phases", "and threshold exclude each other. Remove one")
+        if isinstance(self.phases, list) and len(set(self.phases)) < len(self.phases):
+            raise KeyProblem("phases", "lists a value twice")
+        if self.synthesize and self.target and self.target.key:
+            raise KeyProblem("target.key", "names an array in source, but there is no source")
+        return self
+
+    @property
+    def target_keys(self) -> list[str]:
+        """The arrays in the source that hold targets, and so not the structures."""
+        target = self.target or Target.model_construct()
+        in_source = Path(target.table or "").resolve() == Path(self.source or "").resolve()
+        name = target.column if in_source else target.key
+        return [name] if name else []
+
+
+class Model(Section):
+    features: Literal["two_point", "response"] = "two_point"
+    regressor: Literal["polynomial", "gp"] = "polynomial"
+    n_components: Count = 3
+    degree: Index = 4
+    correlations: Annotated[list[tuple[Index, Index]], Field(min_length=1)] = [(0, 0)]
+    periodic: bool = True
+    cutoff: Index | None = None
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Any) -> dict[str, Any]:
+        """These keys count only if they are changed, so that a study without them stays current."""
+        unset = {"features", "regressor"} - set(self.changed)
+        return {key: value for key, value in dump(self).items() if key not in unset}
+
+    @property
+    def changed(self) -> list[str]:
+        """The keys that are not at their defaults."""
+        fields = Model.model_fields
+        return [key for key in fields if getattr(self, key) != fields[key].default]
+
+    @property
+    def has_pca(self) -> bool:
+        return self.features == "two_point"
+
+    @property
+    def is_polynomial(self) -> bool:
+        return self.regressor == "polynomial"
+
+    @property
+    def terms(self) -> int:
+        """How many coefficients the polynomial has."""
+        return math.comb(self.n_components + self.degree, self.degree)
+
+
+class Config(Section):
+    datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]
+    sweeps: Annotated[list[Sweep], Field(min_length=1)]
+    results_dir: Location = "results"
+    holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.2
+    model: Model = Model()
+    engines: dict[Text, Engine] = {}
+    trace: bool = True
+    tls: bool = True
+    dashboard: bool = False
+    gpu_wrapper: Command = []
+    site: SiteName | None = None
+    user: Any = Field(None, exclude=True)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if reserved := re.search(r"[{}]|<[a-z]\w*>", self.results_dir):
+            problem = f"cannot hold {reserved[0]}, which Snakemake reserves. Choose another name"
+            raise KeyProblem("results_dir", problem)
+        if self.results_dir.removeprefix("./").startswith("-"):
+            raise KeyProblem("results_dir", "would pass for an option. Drop the leading -")
+        for name in self.engines:
+            if name.lower() in BUILT_IN:
+                raise KeyProblem(f"engines.{name}", "is one of mkscale's. Choose another name")
+        return self

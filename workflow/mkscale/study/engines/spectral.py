@@ -1,0 +1,69 @@
+"""mkscale's own engine: `PropertyModel`, with any of its features and regressors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask
+import numpy as np
+
+from mkscale.compute.arrays import Array
+from mkscale.model.estimator import Labels, PropertyModel, TrainingSet
+from mkscale.model.pca_solver import FeatureMatrix
+from mkscale.study.engines.base import EngineWithPca
+
+
+class SpectralEngine(EngineWithPca):
+    takes_packed = True
+
+    def __init__(
+        self,
+        model: Mapping[str, Any],
+        phases: int,
+        device: str = "cpu",
+        spacing: Sequence[float] | None = None,
+    ) -> None:
+        self._model = PropertyModel(**model, device=device)
+        self._phases, self._spacing = range(phases), spacing
+        self._pca = self._model._new_pca() if self._model.features == "two_point" else None
+
+    def features(self, x: Array) -> FeatureMatrix:
+        assert self._pca  # Planning skips stage pca otherwise.
+        return self._pca._feature_matrix(x)
+
+    def fit_pca(self, features: FeatureMatrix) -> None:
+        assert self._pca
+        self._training = TrainingSet.of_statistics(self._pca, features)
+
+    def fit_regression(self, y: np.ndarray) -> None:
+        self._model._fit_set(self._training, Labels.checked(y, len(y)), self._phases, None)
+
+    def fit(self, x: Array, y: np.ndarray) -> None:
+        self._pca = self._model.fit(x, y, phases=self._phases, spacing=self._spacing).pca_
+
+    def settle(self) -> None:
+        """A fitted model holds nothing on the cluster."""
+
+    def predict(self, x: Array) -> np.ndarray:
+        return _gathered(self._model.predict(x))
+
+    def evaluate(self, x: Array) -> tuple[np.ndarray | None, np.ndarray | None]:
+        if self._pca is None:
+            return None, self.predict(x)
+        scores, fitted = _gathered(self._pca.transform(x)), hasattr(self._model, "pca_")
+        return scores, self._model._prediction.regressions[0](scores) if fitted else None
+
+    @property
+    def singular_values(self) -> np.ndarray | None:
+        return self._pca.singular_values_ if self._pca else None
+
+    @property
+    def converged(self) -> bool | None:
+        return self._pca.converged_ if self._pca else None
+
+
+def _gathered(lazy: Array) -> np.ndarray:
+    """`compute` would join the blocks on a worker, which would first import `dask.array`."""
+    return np.concatenate(dask.compute(*lazy.to_delayed().ravel(), optimize_graph=False))
+
+
+ENGINE = SpectralEngine

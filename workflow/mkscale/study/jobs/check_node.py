@@ -1,0 +1,111 @@
+"""A tiny job that checks a node or an engine, so that a fault shows once and not in every cell."""
+
+import argparse
+import importlib
+import json
+import platform
+import socket
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mkscale.compute.machine import granted
+from mkscale.errors import MkscaleError
+from mkscale.study.axes import BUILT_IN, make_importable
+from mkscale.study.engines.factory import new_model
+from mkscale.study.machine import OPTIONAL_PACKAGES
+from mkscale.study.measure.pool import find_program
+
+_PACKAGES = ["cryptography.x509", "dask.array", "distributed", "numpy", "pandas", "psutil"]
+_PACKAGES += ["threadpoolctl", "zarr"]
+_OF_OURS = ["llvmlite.binding", "platformdirs", "scipy.fft", "sklearn"]
+
+
+def packages_of(factory: str) -> list[str]:
+    ours = _OF_OURS if factory in BUILT_IN else []
+    return [*_PACKAGES, *ours, *OPTIONAL_PACKAGES.get(factory, ())]
+
+
+def import_faults(packages: Iterable[str]) -> Iterator[str]:
+    for package in packages:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                importlib.import_module(package)
+        except Exception as error:  # a binary built for another machine can raise anything
+            yield f"{package} ({' '.join(str(error).split())[:200]})"
+
+
+def kernel_fault() -> str | None:
+    """Compile and run a few kernels on the first GPU, and return what went wrong."""
+    from mkscale.compute.cuda.backend import Cuda  # it needs NumPy
+
+    try:
+        with Cuda().working():
+            return None
+    except MkscaleError as error:
+        return str(error)
+
+
+def _check(given: argparse.Namespace) -> str:
+    where = f"{sys.executable} (Python {platform.python_version()}) on {socket.gethostname()}"
+    kind = given.engine["factory"] if given.engine else given.name.rpartition("_")[2]
+    on_gpu = kind == "gpu"
+    if on_gpu and (problem := granted().problem):
+        raise MkscaleError(
+            f"GPU cells cannot run with {where}: {problem}. Check gpu_queue and setup."
+        )
+    if problems := " ".join(_launch_faults(given)):
+        raise MkscaleError(problems)
+    packages = [*packages_of("spectral"), "array_api_compat.cupy"] if on_gpu else packages_of(kind)
+    if faults := list(import_faults(packages)):
+        setting = "its python or conda" if given.engine else "setup or python in site.yaml"
+        raise MkscaleError(
+            f"{where} cannot import {', '.join(faults)}. "
+            f"Install what is missing, or change {setting}."
+        )
+    if on_gpu and (fault := kernel_fault()):
+        raise MkscaleError(f"GPU cells cannot run with {where}: {fault}")
+    if given.engine and kind not in BUILT_IN:
+        _try_factory(given.engine)
+    models = [gpu["model"] for gpu in granted().devices] if on_gpu else []
+    return f"{where} has {' and '.join(['every package', *models])}"
+
+
+def _launch_faults(given: argparse.Namespace) -> Iterator[str]:
+    """Yield each fault, since finding the next one would take another wait in the queue."""
+    if given.launcher:
+        try:
+            find_program(given.launcher)
+        except MkscaleError as error:
+            yield str(error)
+    if given.interface:
+        from mkscale.study.measure.network import reachable_address  # it needs psutil
+
+        try:
+            reachable_address(given.interface)
+        except MkscaleError as error:
+            yield str(error)
+
+
+def _try_factory(engine: dict[str, Any]) -> None:
+    make_importable(engine["factory"])
+    for params in engine["params"]:
+        new_model(engine["factory"], params)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", help="the site, _, and then an engine or gpu")
+    parser.add_argument("passed", type=Path, help="the file to write if all is well")
+    parser.add_argument("--launcher", help="a program that must be there")
+    parser.add_argument("--interface", help="a network interface that must be there")
+    parser.add_argument("--engine", type=json.loads, help="its name, factory and params, as JSON")
+    arguments = parser.parse_args()
+    try:
+        print(_check(arguments))
+    except MkscaleError as error:
+        subject = f"engines.{arguments.engine['name']}: " if arguments.engine else ""
+        sys.exit(f"Error: {subject}{error}")
+    arguments.passed.touch()

@@ -1,0 +1,52 @@
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from mkscale.errors import InputError
+from mkscale.files import naming, overlaps
+from mkscale.io.options import Reading
+from mkscale.io.phases import PhaseMap
+from mkscale.io.source import Source, open_source, within_specimen
+from mkscale.io.store import write_dataset
+from mkscale.progress import with_progress
+from mkscale.study.jobs.runner import run_job
+from mkscale.study.layout import Spec
+from mkscale.study.provenance import content_hash
+
+
+def source_of(spec: Spec) -> Source:
+    reading, ignored = Reading.of(spec), [Path(spec["table"])] if spec["table"] else []
+    path = Path(spec["source"])
+    source = open_source(path, reading, other_keys=spec["other_keys"], ignored=ignored)
+    return within_specimen(source, reading.outside)
+
+
+def ingest(spec: Spec, header: Path) -> None:
+    """Copy a user's structures into a zarr store."""
+    source, reading, store = source_of(spec), Reading.of(spec), header.parent
+    paths = [*source.paths, *filter(None, [reading.grain_table])]
+    for file in paths:
+        if overlaps(file, store):
+            raise InputError(f"The output {store} would overwrite its input {file}.")
+    if content_hash(paths) != spec["content"]:
+        raise InputError(f"{spec['source']} has changed since this run began. Run again.")
+    phases = PhaseMap.of(source, reading)
+    samples, grid = source.samples, source.grid
+    store.parent.mkdir(parents=True, exist_ok=True)
+    # Shuffling straight from the source would decode each of its chunks again and again.
+    with naming(store.parent), tempfile.TemporaryFile(dir=store.parent) as scratch:
+        for piece in with_progress(source.pieces, "Reading"):
+            scratch.write(phases.indices(piece).tobytes())
+        scratch.flush()
+
+        def samples_at(rows: np.ndarray) -> np.ndarray:
+            # Mapped anew each time, so that what was read leaves memory.
+            return np.memmap(scratch, np.uint8, "r", shape=(samples, *grid))[rows]
+
+        attributes = {"phases": phases.values, "categories": ["all samples"]}
+        write_dataset(store, samples_at, grid, np.zeros(samples, int), attributes)
+
+
+if __name__ == "__main__":
+    run_job(ingest, [], ["header"])

@@ -1,0 +1,33 @@
+from importlib import import_module
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from mkscale.plotting.style import RC_PARAMS, caption, save
+from mkscale.study.figures import DRAWERS
+from mkscale.study.jobs.runner import run_job
+from mkscale.study.layout import Spec
+from mkscale.study.report.panels import NothingToDraw, Results, untimed_note
+
+
+def draw(spec: Spec) -> Figure:
+    results, (module, function, *arguments) = Results(spec), DRAWERS[spec["kind"]]
+    drawer = getattr(import_module(f"mkscale.study.report.figures.{module}"), function)
+    try:
+        return drawer(*arguments, results)
+    except NothingToDraw:
+        figure = Figure((6, 2), layout="constrained")
+        figure.text(0.5, 0.45, "Too few comparable cells have a result.", ha="center")
+        caption(figure, results.title(spec["kind"]), [untimed_note(results.cells)])
+        return figure
+
+
+def plot(spec: Spec, png: Path, pdf: Path) -> None:
+    """Draw one figure, as PNG and as PDF."""
+    with matplotlib.rc_context(RC_PARAMS):
+        save(draw(spec), png, pdf)
+
+
+if __name__ == "__main__":
+    run_job(plot, ["structures"], ["png", "pdf"])

@@ -1,0 +1,90 @@
+"""What every rule's job shares: its command line, its checks and its stamp."""
+
+import argparse
+import gc
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mkscale.errors import InputError, MkscaleError, describe_os_error
+from mkscale.study.layout import RESULTS_VARIABLE, Layout, Spec, only_writer
+from mkscale.study.provenance import Code, Settings, Stamps, digest
+
+
+def run_job(work: Callable[..., None], inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Call `work` with the job's spec and its outputs."""
+    parser = argparse.ArgumentParser(
+        description=work.__doc__, epilog="The workflow runs this; `mkscale run -np` shows how."
+    )
+    parser.add_argument("settings", type=json.loads, help="all that shapes the result, as JSON")
+    parser.add_argument("code", type=json.loads, help="a hash of each file of its code, as JSON")
+    parser.add_argument("options", type=json.loads, nargs="?", help="what else it needs, as JSON")
+    for name in inputs:
+        parser.add_argument(f"--{name}", type=Path, nargs="*", default=[], help="to read")
+    for name in outputs:
+        parser.add_argument(f"--{name}", type=Path, required=True, help="to write")
+    given = vars(parser.parse_args())
+    gc.freeze()  # so that no collection, nor the exit, has to walk through all that was imported
+    try:
+        run_stamped(
+            work,
+            Layout(Path(os.environ.get(RESULTS_VARIABLE, "results"))),
+            given["settings"],
+            given["code"],
+            given["options"],
+            {name: given[name] for name in inputs},
+            [given[name] for name in outputs],
+        )
+    except MkscaleError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if not (problem := describe_os_error(error)):
+            raise
+        sys.exit(f"Error: {problem}")
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")
+
+
+def run_stamped(
+    work: Callable[..., None],
+    layout: Layout,
+    settings: Settings,
+    code: Code,
+    options: Spec | None,
+    inputs: dict[str, list[Path]],
+    outputs: list[Path],
+) -> None:
+    paths = [path for group in inputs.values() for path in group]
+    with only_writer(layout.lock(outputs[0])) as waited:
+        stamps = Stamps(layout)
+        stamp = stamps.new(settings, code, paths)
+        if waited and stamps.read(outputs[0]) == stamp and all(map(Path.exists, outputs)):
+            return
+        _check_inputs(stamps, paths, (options or {}).get("expected", {}))
+        # The stamp vouches for the outputs, so it goes first and comes back last.
+        stamps.remove(outputs[0])
+        spec = settings | (options or {}) | {"fingerprint": stamp.fingerprint}
+        spec |= {"code_hash": digest(code), "results": str(layout.root)}
+        spec["inputs"] = {name: list(map(str, group)) for name, group in inputs.items() if group}
+        work(spec, *outputs)
+        if Stamps(layout).new(settings, code, paths) != stamp:
+            raise InputError("Another job replaced an input while this one read it. Run again.")
+        stamps.write(outputs[0], stamp)
+
+
+def _check_inputs(stamps: Stamps, paths: list[Path], expected: dict[str, Settings]) -> None:
+    """`expected` has some of the settings that certain files must have been made with."""
+    for path in paths:
+        stamp = stamps.read(path) if path.is_relative_to(stamps.layout.root) else None
+        if stamp and (remade := stamps.remade_inputs(stamp)):
+            raise InputError(
+                f"{remade[0]} after {path}, so they do not belong together. Run again."
+            )
+    for name, wanted in expected.items():
+        stamp = stamps.read(Path(name))
+        if stamp and (other := stamp.changed_settings(stamp.settings | wanted)):
+            raise InputError(
+                f"{name} is of other settings: {other[0]}. Run again, without --rerun-triggers."
+            )

@@ -1,0 +1,35 @@
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mkscale.compute.machine import Team, default_threads
+from mkscale.io.store import write_dataset
+from mkscale.study.jobs.runner import run_job
+from mkscale.study.layout import Spec
+from mkscale.synthesis import Synthesizer
+
+
+def synthesize(spec: Spec, header: Path) -> None:
+    """Synthesise a dataset into a zarr store."""
+    family = spec.get("family", "blobs")
+    maker = Synthesizer(tuple(spec["shape"]), spec["seed"], tuple(spec["volume_fraction"]), family)
+    categories = np.array([maker.category(index) for index in range(spec["samples"])])
+    attributes = {"phases": [0, 1], "categories": maker.category_names}
+    with Team(default_threads()) as team:
+        samples_at = partial(_made_together, maker, team)
+        write_dataset(header.parent, samples_at, maker.shape, categories, attributes)
+
+
+def _made_together(maker: Synthesizer, team: Team, rows: np.ndarray) -> np.ndarray:
+    structures = np.empty((len(rows), *maker.shape), np.uint8)
+
+    def make(_: int, start: int, stop: int) -> None:
+        structures[start:stop] = maker.make(rows[start:stop].tolist())
+
+    team.share(len(rows), make)
+    return structures
+
+
+if __name__ == "__main__":
+    run_job(synthesize, [], ["header"])

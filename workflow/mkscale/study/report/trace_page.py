@@ -1,0 +1,196 @@
+"""A trace as trace.js draws it: compressed JSON, with fewer tasks if it would be too large."""
+
+import base64
+import gzip
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, product
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from mkscale.files import replacing
+from mkscale.study.analysis.lost_time import account, area_bound, critical_path, open_at, outliers
+from mkscale.study.analysis.traces import Trace, lanes
+
+_BINS = 240
+_FEWEST_TASKS, _MOST_COLOURS = 50, 80
+_FIRST_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]  # Okabe and Ito
+_SENSITIVITY = [3, 4, 2]  # of the eye to red, green and blue
+
+
+@dataclass(frozen=True)
+class ShownTrace:
+    label: str
+    side: str  # "first" or "second", if the page opens with it there
+    timed: str  # what the timed runs of the same work took, if there were any
+    kinds: pd.Series  # the seconds of each
+    packed: str
+
+
+def shown_trace(
+    trace: Trace,
+    diagnosis: str,
+    *,
+    label: str,
+    side: str,
+    timed: str = "",
+    most_bytes: float = np.inf,
+) -> ShownTrace:
+    kinds = trace.tasks.groupby("kind")["seconds"].sum()
+    return ShownTrace(label, side, timed, kinds, _packed(trace, diagnosis, most_bytes))
+
+
+def kind_colours(traces: Sequence[ShownTrace]) -> list[tuple[str, str]]:
+    """One for each kind on the whole page. The kinds that took longest get the clearest."""
+    if not traces:
+        return []
+    seconds = pd.concat([trace.kinds for trace in traces]).groupby(level=0).sum()
+    kinds = seconds.sort_values(ascending=False, kind="stable").index
+    return list(zip(kinds, cycle(_distinct_colours(min(len(kinds), _MOST_COLOURS)))))
+
+
+def _distinct_colours(count: int) -> list[str]:
+    """After the first few, each is as far as it can be from all before it."""
+    pool = np.array(list(product(range(0, 256, 17), repeat=3)))
+    brightness = pool @ [0.3, 0.59, 0.11]
+    pool = pool[(brightness > 70) & (brightness < 200)]  # They show on white and on black.
+    chosen = [np.array(list(bytes.fromhex(colour[1:]))) for colour in _FIRST_COLOURS]
+    while len(chosen) < count:
+        distances = ((pool[:, None] - chosen) ** 2 @ _SENSITIVITY).min(axis=1)
+        chosen.append(pool[distances.argmax()])
+    return [f"#{bytes(colour.tolist()).hex()}" for colour in chosen]
+
+
+def _packed(trace: Trace, diagnosis: str, most_bytes: float) -> str:
+    length, chain = critical_path(trace)
+    tasks = trace.tasks.assign(lane=lanes(trace.tasks), outlier=outliers(trace))
+    needed = (tasks.groupby("worker")["lane"].max() + 1).reindex(trace.workers.index, fill_value=1)
+    heights = np.maximum(trace.workers["threads"], needed)
+    workers = trace.workers.assign(first=heights.cumsum() - heights, lanes=heights)
+    workers = workers.assign(idleness=account(trace).idleness.round(1))
+    tasks["lane"] += tasks["worker"].map(workers["first"])
+    bound, split = area_bound(trace)
+    shared = {
+        "diagnosis": diagnosis,
+        "bounds": {"makespan": trace.makespan, "area bound": bound, "critical path": length},
+        "workers": workers.reset_index()[["worker", "node", "first", "lanes", "idleness"]].to_dict(
+            "records"
+        ),
+        "split": split.round(3).to_dict("records") if split["resource"].nunique() > 1 else [],
+        "series": _series(trace),
+        "count": len(tasks),
+    }
+    # The critical path is kept first, and then the longest tasks.
+    ranked = np.lexsort([-tasks["seconds"].to_numpy(), ~tasks.index.isin(chain)])
+    count = len(tasks)
+    while True:
+        content = shared | _tasks(trace, tasks, np.sort(ranked[:count]), chain)
+        text = json.dumps(content, separators=(",", ":"))
+        packed = base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+        if len(packed) <= most_bytes or count <= _FEWEST_TASKS:
+            return packed
+        count = max(_FEWEST_TASKS, int(0.85 * count * most_bytes / len(packed)))
+
+
+def _tasks(trace: Trace, tasks: pd.DataFrame, rows: np.ndarray, chain: list[int]) -> dict[str, Any]:
+    kept, places = tasks.iloc[rows], {row: place for place, row in enumerate(rows.tolist())}
+    kinds = pd.Categorical(kept["kind"])
+
+    def microseconds(seconds: pd.Series) -> list[int]:
+        return (1e6 * seconds).round().astype(int).tolist()
+
+    return {
+        "kinds": kinds.categories.tolist(),
+        "kind": kinds.codes.tolist(),
+        "key": [re.sub(r"([0-9a-f]{6})[0-9a-f-]{20,}", r"\1…", key) for key in kept["key"]],
+        "lane": kept["lane"].tolist(),
+        "start": microseconds(kept["start"]),
+        "length": microseconds(kept["seconds"]),
+        "queued": microseconds(kept["start"] - kept["ready"]),
+        # As distances back, which compress well.
+        "parents": [
+            [places[row] - places[p] for p in trace.parents[row] if p in places] for row in places
+        ],
+        "outliers": np.flatnonzero(kept["outlier"]).tolist(),
+        "chain": [places[row] for row in chain if row in places],
+    }
+
+
+def _series(trace: Trace) -> dict[str, Any]:
+    tasks, transfers = trace.tasks, trace.transfers
+    edges = np.linspace(0, trace.makespan or 1, _BINS + 1)
+    middles = (edges[1:] + edges[:-1]) / 2
+    memory = [
+        np.interp(middles, own["time"], own["bytes"]) for _, own in trace.memory.groupby("worker")
+    ]
+    passes = tasks.dropna(subset="pass").groupby("pass").agg({"start": "min", "end": "max"})
+    series = {
+        "submitted": open_at(middles, tasks["submitted"], tasks["end"]),
+        "ready": open_at(middles, tasks["ready"], tasks["start"]),
+        "gflops": _rates(edges, tasks, "flops") / 1e9,
+        "bandwidth": _rates(edges, transfers, "bytes") / 1e6,
+        "memory": np.sum(memory, axis=0) / 1e9 if memory else [],
+    }
+    rounded = {name: [float(f"{value:.3g}") for value in values] for name, values in series.items()}
+    return {**rounded, "passes": passes.reset_index().round(6).to_numpy().tolist()}
+
+
+def _rates(edges: np.ndarray, spans: pd.DataFrame, column: str) -> np.ndarray:
+    """In each bin, with every amount spread evenly over its span. Empty if none is known."""
+    spans = spans.dropna(subset=column)
+    if spans.empty:
+        return np.empty(0)
+    starts = spans["start"].to_numpy()
+    ends = np.maximum(spans["end"].to_numpy(), starts + 1e-6)
+    rates, times = spans[column].to_numpy() / (ends - starts), np.concatenate([starts, ends])
+    order = np.argsort(times)
+    levels = np.cumsum(np.concatenate([rates, -rates])[order])
+    totals = np.concatenate([[0], np.cumsum(levels[:-1] * np.diff(times[order]))])
+    amounts = np.diff(np.interp(edges, times[order], totals))
+    return np.where(amounts > 1e-9 * totals[-1], amounts, 0) / np.diff(edges)
+
+
+# One HTML file that needs no network.
+
+
+_FOLDER = Path(__file__).with_name("templates")
+
+
+def write_page(
+    path: Path,
+    template: str = "page.html",
+    scripts: Sequence[str] = (),
+    *,
+    traces: Sequence[ShownTrace],
+    **content: Any,
+) -> None:
+    """The scripts of the traces are added to `scripts` if there are any."""
+    from plotly.offline import get_plotlyjs
+
+    texts = [get_plotlyjs(), _asset("trace.js"), _asset("trace_view.js")] if traces else []
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template(template).render(
+        style=Markup(_asset("page.css")),
+        scripts=list(map(Markup, [*map(_asset, scripts), *texts])),
+        traces=traces,
+        colours=kind_colours(traces),
+        **content,
+    )
+    with replacing(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _asset(name: str) -> str:
+    return (_FOLDER / name).read_text("utf-8")

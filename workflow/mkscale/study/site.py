@@ -1,0 +1,193 @@
+"""A cluster's settings: the site.yaml of a profile. docs/sites.md describes them for users."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from mkscale.errors import InputError
+from mkscale.study.config import Axes, SiteName
+from mkscale.study.schema import (
+    Axis,
+    Command,
+    ConfigError,
+    KeyProblem,
+    Location,
+    Megabytes,
+    Minutes,
+    Seconds,
+    Section,
+    Text,
+    listed,
+    param_value,
+    read_yaml_tree,
+)
+
+PLACEHOLDERS = ("nodes", "cores", "gpus", "memory_mb", "memory_mb_per_core")
+_PLACEHOLDER = re.compile(r"\{(\w*)\}")
+_ONLY_FOR = {
+    "group": ("pbs", "sge"),
+    "patience": ("pbs", "sge"),
+    "select": ("pbs",),
+    "use_select": ("pbs",),
+    "parallel_environment": ("sge",),
+    "multi_node_environment": ("sge",),
+}
+# Each starts one process on every node of the job, free to use all of that node's cores.
+_LAUNCHERS = {
+    "slurm": "srun --nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 --whole --cpu-bind=none "
+    "--kill-on-bad-exit=1",
+    "pbs": "pbsdsh --",
+    "sge": "mpirun -np {nodes} --map-by ppr:1:node --bind-to none",
+}
+
+
+def _known_placeholders(text: str) -> str:
+    for name in set(_PLACEHOLDER.findall(text)) - set(PLACEHOLDERS):
+        known = ", ".join(f"{{{known}}}" for known in PLACEHOLDERS)
+        raise ValueError(f"has {{{name}}}, but only these are filled in: {known}")
+    return text
+
+
+def filled_in(words: Iterable[str], nodes: int, cores: int, gpus: int, memory_mb: int) -> list[str]:
+    sizes = nodes, cores, gpus, memory_mb, -(-memory_mb // cores)
+    values = dict(zip(PLACEHOLDERS, sizes, strict=True))
+    return [_PLACEHOLDER.sub(lambda found: str(values[found[1]]), word) for word in words]
+
+
+Lines = Annotated[list[str], BeforeValidator(listed)]
+Words = Annotated[Command, AfterValidator(lambda words: list(map(_known_placeholders, words)))]
+Template = Annotated[Text, AfterValidator(_known_placeholders)]
+QueuedRule = Literal[
+    "synthesize", "ingest", "label", "rechunk", "reference", "check", "run_cpu", "run_gpu"
+]
+
+
+class Override(Section):
+    rule: Axis[QueuedRule] = []
+    cells: Axes | None = None
+    memory: Megabytes | None = None
+    walltime: Minutes | None = None
+    queue: Text | None = None
+    flags: Words | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self._given("memory", "walltime", "queue", "flags"):
+            raise ValueError("changes nothing. Give it memory, walltime, queue or flags")
+        return self
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"rule", "cells"}, exclude_none=True)
+
+    def covers(self, rule: str) -> bool:
+        return rule in self.rule or not self.rule
+
+
+class Site(Section):
+    scheduler: Annotated[Literal["slurm", "pbs", "sge"], BeforeValidator(lambda v: str(v).lower())]
+    name: SiteName
+    account: Text | None = None
+    group: Text | None = None
+    queue: Text | None = None
+    gpu_queue: Text | None = None
+    setup: Lines = []
+    python: Annotated[Location, AfterValidator(os.path.expandvars)] | None = None
+    exclusive: bool = False
+    request_memory: bool = True
+    request_gpus: bool = True
+    max_memory: Megabytes | None = None
+    max_walltime: Minutes | None = None
+    flags: Words = []
+    gpu_flags: Words = []
+    select: Template | None = None
+    use_select: bool = True
+    parallel_environment: Template | None = None
+    multi_node_environment: Template | None = None
+    launcher: Words = []
+    interface: Text | None = None
+    startup_timeout: Seconds = 300.0
+    patience: Seconds = 6 * 3600.0
+    overrides: Annotated[list[Override], BeforeValidator(listed)] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key in self._given(*_ONLY_FOR):
+            if self.scheduler not in _ONLY_FOR[key]:
+                raise KeyProblem(key, f"applies only to {' and '.join(_ONLY_FOR[key])}. Remove it")
+        if any("{memory_mb" in word for word in self.launcher):
+            raise KeyProblem("launcher", "can have only {nodes}, {cores} and {gpus} filled in")
+        if self.select and not self.use_select:
+            raise KeyProblem("select", "needs use_select. Ask for that under flags instead")
+        return self
+
+    @classmethod
+    def of_executor(cls, executor: str, name: str | None) -> Self:
+        """All that is known of a cluster whose profile has no site.yaml."""
+        scheduler = "slurm" if executor == "slurm" else "unknown"
+        return cls.model_construct(scheduler=scheduler, name=name or executor)
+
+    @property
+    def spans_nodes(self) -> bool:
+        return bool(self.launcher) or self.scheduler in _LAUNCHERS
+
+    def launch(self, nodes: int, cores: int, gpus: int) -> dict[str, Any]:
+        """What a job needs to know to reach its other nodes."""
+        words = self.launcher or _LAUNCHERS[self.scheduler].split()
+        return {
+            "command": filled_in(words, nodes, cores, gpus, 0),
+            "interface": self.interface,
+            "startup_timeout": self.startup_timeout,
+        }
+
+    def overrides_for(self, rule: str, axes: Mapping[str, Any] | None) -> dict[str, Any]:
+        """What the entries that match a rule, and a cell's axes, set. Later ones win."""
+        changes: dict[str, Any] = {}
+        for entry in self.overrides:
+            if entry.covers(rule) and (entry.cells is None or (axes and entry.cells.matches(axes))):
+                changes |= entry.changes
+        return changes
+
+    @property
+    def all_flags(self) -> list[str]:
+        overridden = [flag for entry in self.overrides for flag in entry.flags or []]
+        return [*self.flags, *self.gpu_flags, *overridden]
+
+    def queue_for(self, gpus: int) -> str | None:
+        return self.gpu_queue if gpus and self.gpu_queue else self.queue
+
+    def flags_for(self, gpus: int, instead: list[str] | None = None) -> list[str]:
+        return [*(self.flags if instead is None else instead), *(self.gpu_flags if gpus else [])]
+
+
+def read_site(path: Path) -> Site:
+    try:
+        return Site.parse(site_as_typed(path))
+    except ConfigError as error:
+        lines = [f"{path}: {line}" for line in str(error).splitlines()]
+        raise InputError("\n".join(lines)) from None
+
+
+def site_as_typed(path: Path) -> dict[str, Any]:
+    given = _as_text(read_yaml_tree(path, "scheduler and name"))
+    # A key without a value has its default.
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _as_text(node: yaml.Node, *, is_param: bool = False) -> Any:
+    """YAML's own types would turn the account 0123 into 83, and the queue `on` into True."""
+    if isinstance(node, yaml.MappingNode):
+        return {
+            str(key.value): _as_text(value, is_param=is_param or key.value == "params")
+            for key, value in node.value
+        }
+    if isinstance(node, yaml.SequenceNode):
+        return [_as_text(item, is_param=is_param) for item in node.value]
+    if node.tag.endswith(":null"):
+        return None
+    return param_value(node) if is_param else node.value or None
