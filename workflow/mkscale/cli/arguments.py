@@ -143,3 +143,36 @@ def add_computing(parser: argparse.ArgumentParser) -> Any:
     place = "gpu needs CuPy (default: %(default)s)"
     group.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help=place)
     return group
+
+
+FILE: dict[str, Any] = {"type": path, "metavar": "FILE"}
+RUNS = "a study's runs.csv, or any table with the columns samples, chunks, workers and seconds"
+
+
+def add_where(parser: Any) -> None:
+    rows = "use only the rows with this value, such as layout=stored; can be repeated"
+    parser.add_argument(
+        "--where",
+        type=condition,
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help=rows,
+    )
+
+
+def add_model_and_source(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=path, metavar="MODEL", help="a file that `mkscale fit` wrote")
+    add("source", type=path, metavar="SOURCE", help=SOURCE)
+
+
+def add_targets(parser: argparse.ArgumentParser, column: str, needs_column: bool) -> None:
+    add = parser.add_argument
+    table = (
+        "CSV, TSV or xlsx, whose rows pair with files by a name column, or else by order; "
+        "or an HDF5, npz or MATLAB file"
+    )
+    add("--targets", type=path, required=True, metavar="TABLE", help=table)
+    add("--column", action="append", required=needs_column, metavar="NAME", help=column)
+    add("--labelled-only", action="store_true", help="leave out the samples that have no label")

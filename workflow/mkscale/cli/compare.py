@@ -1,16 +1,33 @@
 """`mkscale compare`."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 import numpy as np
 import pandas as pd
 
+from mkscale.cli import arguments
 from mkscale.errors import InputError
 from mkscale.study.analysis.comparison import REGRESSIONS, compared, matching_keys
 from mkscale.study.analysis.scaling import SIZES
 from mkscale.study.analysis.timings import as_far_as_shared, read_timings
 from mkscale.study.records import CONFIDENCE
+
+DESCRIPTION = """\
+Match the cells of two studies, and give each ratio of times an interval.
+The exit status is 1 if a cell is slower, less accurate or no longer finishes, and 2
+for bad input."""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("old", type=arguments.path, metavar="OLDarguments.RUNS_CSV", help=arguments.RUNS)
+    add("new", type=arguments.path, metavar="NEWarguments.RUNS_CSV", help="likewise")
+    least = "smaller changes are not flagged, however sure (default: %(default)s)"
+    add("--threshold", type=arguments.per_cent, default=10, metavar="PER_CENT", help=least)
+    arguments.add_where(parser)
+    add("--json", action="store_true", help="print JSON, with null for what cannot be known")
+
 
 _NUMBERS = ["seconds_old", "seconds_new", "ratio", "ratio_low", "ratio_high", "memory_ratio"]
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
@@ -32,6 +33,21 @@ from mkscale.study.schedulers.slurm import Slurm
 from mkscale.study.schedulers.submission import SCHEDULERS
 from mkscale.study.site import Site, read_site
 from mkscale.study.units import duration_in_seconds
+
+DESCRIPTION = """\
+Check that a study can run from the current folder, and say what to fix.
+The exit status is 1 if something must be fixed."""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--profile", help="also check this cluster, such as profiles/slurm")
+    parser.add_argument(
+        "--submit", action="store_true", help="also run one tiny job, which checks a compute node"
+    )
+    parser.add_argument(
+        "--wait", default="15m", metavar="TIME", help="then cancel that job (default: %(default)s)"
+    )
+
 
 # One line of the doctor's report.
 
@@ -218,7 +234,8 @@ def gpus() -> Iterator[Finding]:
         yield Finding(Level.FIX, "GPU", fault)
 
 
-def doctor(profile: str | None, *, submit: bool, wait: str) -> int:
+def doctor(given: Namespace) -> int:
+    profile, submit, wait = given.profile, given.submit, given.wait
     if submit and not profile:
         raise InputError("--submit needs a cluster. Add --profile, such as profiles/slurm.")
     try:

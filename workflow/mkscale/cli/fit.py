@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mkscale.cli import arguments
 from mkscale.cli.computing import computing_on, pass_over_samples
 from mkscale.cli.labelled import checked_fractions, keys_of_targets, labelled
 from mkscale.cli.model_words import Line, design_in_words, score_lines, settings_of
@@ -42,6 +43,70 @@ from mkscale.model.validation import Fold, folds_of, weakness
 from mkscale.plotting.fit_page import FitContent, TargetResult, write_fit_page
 from mkscale.plotting.parity import Parity, save_parities
 from mkscale.progress import with_progress
+
+DESCRIPTION = """\
+Choose a model by cross-validation, and score it on held-out samples.
+Then fit it on all samples, and save it."""
+EXAMPLES = """\
+examples:
+  mkscale fit scans/ --targets lab.xlsx --column modulus -o modulus.model --html modulus.html
+  mkscale fit plates.npz --key x --shape 51,51 --targets plates.npz --column y -o plates.model
+  mkscale fit scan.tif --tile 32,32,32 --targets k.csv --column k11 --column k22 \\
+      --labelled-only --holdout-by region -o k.model
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=arguments.path, metavar="SOURCE", help=arguments.SOURCE)
+    arguments.add_targets(
+        parser, "the table's column or the array to predict; repeat it for several", True
+    )
+    add(
+        "-o",
+        "--output",
+        type=arguments.path,
+        required=True,
+        metavar="MODEL",
+        help="the file to write",
+    )
+    add("--plot", **arguments.FILE, help="the parity plot (default: beside MODEL)")
+    add(
+        "--html",
+        **arguments.FILE,
+        help="also write a page with the learning curve and the worst samples",
+    )
+    arguments.add_force(parser)
+    arguments.add_reading(parser)
+
+    left_open = (
+        "Cross-validation chooses what you leave open. But --components, --degree and --cv\n"
+        "ask for a polynomial in two-point statistics, unless these options say otherwise."
+    )
+    add = parser.add_argument_group("the model", left_open).add_argument
+    add("--features", choices=["two_point", "response"], help="response sees what is connected")
+    add("--regressor", choices=["polynomial", "gp"], help="gp is a Gaussian process")
+    several: dict[str, Any] = {"metavar": "N[,N...]"}
+    add("--components", type=arguments.wholes(1), **several, help="with --degree alone, it is 3")
+    add("--degree", type=arguments.wholes(0), **several, help="with --components alone, up to 4")
+    add("--cv", action="store_true", help="choose among 1 to 10 components and degrees 1 to 4")
+    pairs = "pairs of phase indices, such as 0,0 0,1 (default: 0,0, or all of a,a for 3 or more)"
+    add("--correlations", type=arguments.wholes(0, 2), nargs="+", metavar="A,B", help=pairs)
+    add("--cutoff", type=int, metavar="N", help="the largest shift of the two-point statistics")
+    inside = "count only the pairs inside a sample"
+    add("--no-periodic", dest="periodic", action="store_false", help=inside)
+
+    add = parser.add_argument_group("scoring").add_argument
+    share = "the share kept for scoring (default: %(default)s)"
+    add("--holdout", type=arguments.number, default=0.2, metavar="SHARE", help=share)
+    whole = (
+        "hold out whole files, or a slab of each scan, since neighbouring tiles flatter one "
+        "another (default: %(default)s)"
+    )
+    add("--holdout-by", choices=["sample", "file", "region"], default="sample", help=whole)
+    limit = "such as 4GB; features beyond it go to scratch files (default: all memory)"
+    arguments.add_computing(parser).add_argument("--memory-limit", metavar="SIZE", help=limit)
+
 
 # The designs that the options of `mkscale fit` leave open.
 

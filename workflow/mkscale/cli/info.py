@@ -1,13 +1,14 @@
 """`mkscale info`."""
 
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from mkscale.cli import arguments
 from mkscale.cli.model_words import score_lines, settings_of
 from mkscale.cli.outputs import check_outputs, say
 from mkscale.errors import InputError
@@ -23,6 +24,27 @@ from mkscale.io.tiling import VolumeOrStack, spelled
 from mkscale.model.estimator import load_model
 from mkscale.model.validation import weakness
 from mkscale.progress import with_progress
+
+DESCRIPTION = """\
+Show the samples, axes, spacing and phases that `fit` would read with these
+options, and the files it would pass over. For a model, show its training and scores."""
+EXAMPLES = """\
+examples:
+  mkscale info scans/
+  mkscale info slices/ --shape 900,1024,1024 --threshold 100 --plot look.png
+  mkscale info core.raw --shape 400,400,400 --dtype uint16 --tile 50,50,50 --outside 65535
+  mkscale info modulus.model
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "path", type=arguments.path, metavar="PATH", help=f"a model; or {arguments.SOURCE}"
+    )
+    picture = "draw three slices, as .png, .pdf or .svg"
+    parser.add_argument("-o", "--plot", type=arguments.path, metavar="FILE", help=picture)
+    arguments.add_force(parser)
+    arguments.add_reading(parser)
 
 
 def info(given: Namespace) -> int:

@@ -1,12 +1,22 @@
 """`mkscale init`."""
 
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from mkscale.files import replacing
 from mkscale.snakemake_api import WORKFLOW
 
+DESCRIPTION = "Write an editable config/ and profiles/. Files that exist are kept."
 
-def init(folder: Path) -> int:
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: here"
+    )
+
+
+def init(given: Namespace) -> int:
+    folder: Path = given.folder
     for top in ("config", "examples", "profiles"):
         files = (path for path in (WORKFLOW / top).rglob("*") if path.is_file())
         for source in sorted(path for path in files if path.suffix != ".pyc"):

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from mkscale.cli import arguments
 from mkscale.cli.computing import cluster_at, describe_place, local_cores, scheduler_named
 from mkscale.cli.outputs import check_outputs, say
 from mkscale.compute.devices import Cuda
@@ -41,6 +42,65 @@ from mkscale.labelling.table import (
 )
 from mkscale.physics.properties import MATERIAL_KEYS, diagonal, load_cases, phase_index
 from mkscale.physics.solver import grid_axes
+
+DESCRIPTION = """\
+Solve for a property of each sample, and write the table that `fit` takes.
+It saves as it goes, and the same command resumes a run that was stopped."""
+EXAMPLES = """\
+examples:
+  mkscale label scans/ --property stiffness --young 2.4,120 --poisson 0.35,0.2 -o stiffness.csv
+  mkscale label scan.tif --tile 32,32,32 --property conductivity --conductivity 1,0 -o k.csv
+  mkscale label scan.tif --tile 32,32,32 --tile 64,64,64 --property tortuosity --phase 0 -o tau.csv
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=arguments.path, metavar="SOURCE", help=arguments.SOURCE)
+    add("--property", choices=list(MATERIAL_KEYS), required=True, help="what to solve for")
+    add(
+        "-o",
+        "--output",
+        type=arguments.path,
+        required=True,
+        metavar="CSV",
+        help="the file to write",
+    )
+    fields = "also save each sample's local stress or flux there, for ParaView"
+    add("--fields", type=arguments.path, metavar="DIR", help=fields)
+    figure = "with several tile sizes, the figure (default: beside CSV)"
+    add("--plot", type=arguments.path, metavar="FILE", help=figure)
+    arguments.add_force(parser)
+
+    order = "Phases are numbered from 0 in the order of their stored values, or of --phases."
+    add = parser.add_argument_group("materials", order).add_argument
+    each: dict[str, Any] = {"type": arguments.numbers, "metavar": "A,B,..."}
+    add("--young", **each, help="for stiffness: each phase's Young's modulus; 0 for a void")
+    add("--poisson", **each, help="each phase's Poisson's ratio, or one for all (default: 0.3)")
+    add("--conductivity", **each, help="for conductivity: that of each phase; 0 for an insulator")
+    add(
+        "--phase",
+        type=arguments.number,
+        metavar="N",
+        help="for tortuosity: the phase that conducts",
+    )
+
+    fitting = "Then give `fit` the option --labelled-only."
+    add = parser.add_argument_group("labelling only some samples", fitting).add_argument
+    region = "only the tiles wholly inside these ranges of voxels along z, y, x, such as 0:128,:,:"
+    add("--region", type=arguments.region, metavar="RANGES", help=region)
+    some = "only a fixed random choice of N; a larger N includes it, and resumes the table"
+    add("--samples", type=arguments.count, metavar="N", help=some)
+
+    add = parser.add_argument_group("solving").add_argument
+    axes = "load only these grid axes, counted from 0; axis 0 gives C11, k11 or tau1 (default: all)"
+    add("--axis", type=arguments.wholes(0), action="extend", metavar="N[,N...]", help=axes)
+    add("--tol", type=arguments.number, metavar="SHARE", help="the relative error (default: 1e-4)")
+    limit = "a sample that needs more iterations is marked as not converged (default: 10000)"
+    add("--max-iter", type=arguments.count, metavar="N", help=limit)
+    arguments.add_reading(parser, several_tiles=True)
+    arguments.add_computing(parser)
+
 
 # What `mkscale label` writes, and what it says of that.
 

@@ -1,12 +1,13 @@
 """`mkscale predict`."""
 
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from mkscale.cli import arguments
 from mkscale.cli.new_samples import Estimates, NewSamples, level_of, model_of, target_names
 from mkscale.cli.outputs import check_outputs
 from mkscale.csv_files import write_table
@@ -17,6 +18,41 @@ from mkscale.io.maps import describe_map, map_sections, require_mappable, write_
 from mkscale.io.outputs import FIGURE, MAP, MAP_SUFFIXES, PREDICTIONS
 from mkscale.io.pairing import printable
 from mkscale.io.source import Source
+
+DESCRIPTION = """\
+Write the columns sample, prediction, extrapolated (True outside the training range),
+and the interval as low and high. Tiles also get their first voxel, as z, y and x.
+An output that ends in .tif is a map of one scan, which Fiji opens at its scale.
+The model remembers its voxels and how its files were read."""
+EXAMPLES = """\
+examples:
+  mkscale predict modulus.model new-scans/ -o predictions.csv
+  mkscale predict k.model scan.tif --stride 16 -o map.tif
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    arguments.add_model_and_source(parser)
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        **arguments.FILE,
+        required=True,
+        help="the table (.csv) or map (.tif) to write",
+    )
+    add("--plot", **arguments.FILE, help="also draw a map's first target, as .png, .pdf or .svg")
+    stride = (
+        "the voxels from one tile to the next, for all axes or for each (default: the tile). "
+        "With this or a map, --tile defaults to the model's grid"
+    )
+    add("--stride", type=arguments.wholes(1, 1, 2, 3), metavar="A[,B[,C]]", help=stride)
+    level = "that the intervals hold (default: 0.9). With this, a map has them as channels too"
+    add("--level", type=arguments.number, metavar="SHARE", help=f"the share of samples {level}")
+    arguments.add_force(parser)
+    arguments.add_reading(parser)
+    arguments.add_computing(parser)
+
 
 _WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods"}
 _PICTURES_AND_ARRAYS = {*READERS, ".gif", ".webp", ".svg", ".pdf", ".eps", ".vtk", ".mrc", ".nc"}

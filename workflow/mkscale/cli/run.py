@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import ArgumentParser
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,28 @@ from snakemake.cli import get_argument_parser, main
 from mkscale.errors import InputError
 from mkscale.snakemake_api import WORKFLOW, profile_folder
 from mkscale.study.schema import check_config_file
+
+DESCRIPTION = "Run a study in the current folder, or what is left of it."
+EXAMPLES = """\
+The study is config/config.yaml, or the built-in quick study if there is no such file.
+All cores are used unless --cores says otherwise. Every argument goes to Snakemake:
+
+  mkscale run -n                        list what would run
+  mkscale run --configfile mine.yaml    run another study
+  mkscale run --cores 4                 use four cores, and skip cells that need more
+  mkscale run results/cells/CELL/record.json
+                                        run one cell; a figure works likewise
+  mkscale run --profile profiles/slurm  send each job to the queue; or pbs, or sge.
+                                        Add -n to see every request first
+  mkscale run --config model.degree=2   change one key of the config
+  mkscale run --touch                   keep the results after a harmless edit
+  mkscale run -p                        show Snakemake's own log and each command
+  mkscale run --sdm conda               run each job in its conda environment
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "mkscale run [SNAKEMAKE ARGUMENTS]"
 
 
 def run(arguments: list[str]) -> None:

@@ -1,7 +1,7 @@
 """`mkscale score`."""
 
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mkscale.cli import arguments
 from mkscale.cli.labelled import keys_of_targets, labelled
 from mkscale.cli.model_words import error_lines, in_words, settings_of
 from mkscale.cli.new_samples import NewSamples, level_of, model_of, target_names
@@ -20,6 +21,27 @@ from mkscale.io.source import Source
 from mkscale.io.tables import folded
 from mkscale.model.validation import accuracy, coverage
 from mkscale.plotting.parity import Parity, save_parities
+
+DESCRIPTION = "Print a saved model's error on new samples, and how many its intervals hold."
+EXAMPLES = """\
+examples:
+  mkscale score modulus.model new-scans/ --targets new-lab.xlsx --plot check.png
+  mkscale score k.model scan.tif --tile 32,32,32 --targets other-half.csv --labelled-only
+"""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    arguments.add_model_and_source(parser)
+    arguments.add_targets(
+        parser, "for each of the model's targets, its column (default: as in fit)", False
+    )
+    add = parser.add_argument
+    add("--plot", **arguments.FILE, help="draw the parity plot, as .png, .pdf or .svg")
+    level = "the share of samples that the intervals should hold (default: 0.9)"
+    add("--level", type=arguments.number, metavar="SHARE", help=level)
+    arguments.add_force(parser)
+    arguments.add_reading(parser)
+    arguments.add_computing(parser)
 
 
 def score(given: Namespace) -> int:

@@ -2,10 +2,11 @@
 
 import json
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from mkscale.cli import arguments
 from mkscale.cli.outputs import check_outputs
 from mkscale.errors import InputError
 from mkscale.io.outputs import CHROME_TRACE, TRACE_PAGE
@@ -18,6 +19,20 @@ from mkscale.study.analysis.lost_time import (
     outliers,
 )
 from mkscale.study.analysis.traces import Trace, read_trace, write_chrome
+
+DESCRIPTION = "Analyse what mkscale.trace(client) saved, or a cell's trace folder."
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    tasks = "with the columns key, kind, worker, resource, start, end and depends_on; or its folder"
+    add("tasks", type=arguments.path, metavar="TASKS_CSV", help=tasks)
+    add("--json", action="store_true", help="print JSON")
+    add("--html", type=arguments.path, metavar="FILE", help="also draw it, in an interactive page")
+    add("--beside", type=arguments.path, metavar="TASKS_CSV", help="a second run for that page")
+    add("--chrome", type=arguments.path, metavar="FILE", help="also export it as JSON for Perfetto")
+    arguments.add_force(parser)
+
 
 _MOST_SHOWN = 12
 
