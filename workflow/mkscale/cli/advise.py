@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, fields
+from typing import Any
 
 from mkscale.cli import arguments
 from mkscale.errors import InputError
@@ -26,7 +27,8 @@ examples:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add, count = parser.add_argument, {"type": arguments.count, "metavar": "N"}
+    add = parser.add_argument
+    count: dict[str, Any] = {"type": arguments.count, "metavar": "N"}
     add("runs", type=arguments.path, metavar="RUNS_CSV", help=arguments.RUNS)
     add("--samples", **count, required=True, help="the size to forecast")
     add("--chunks", **count, help="default: the best")
