@@ -1,13 +1,29 @@
 """The arguments that several commands share, and the types of their values."""
 
 import argparse
-import math
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-# The types of the commands' arguments: each turns a word into its value, or refuses it.
+from mkscale.io.options import ReadOptions
+from mkscale.options import BOOLEAN, Options, parse_number, parse_numbers, parse_wholes
+
+
+def in_units(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Make an argument's type of a function, so that argparse prints its ValueError."""
+
+    def checked(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return checked
+
+
+number, numbers = in_units(parse_number), in_units(parse_numbers)
 
 
 def path(text: str) -> Path:
@@ -16,13 +32,8 @@ def path(text: str) -> Path:
 
 def wholes(least: int, *counts: int) -> Callable[[str], list[int]]:
     def parse(text: str) -> list[int]:
-        words = re.split(r"\s*[,x×]\s*|\s+", text.strip("()[] "))
-        values = [int(word) for word in words if word.isdecimal()]
-        if (
-            len(values) < len(words)
-            or min(values) < least
-            or len(values) not in (counts or [len(values)])
-        ):
+        values = in_units(parse_wholes)(text)
+        if min(values) < least or (counts and len(values) not in counts):
             amount = " or ".join(map(str, counts))
             raise argparse.ArgumentTypeError(
                 f"needs {amount or 'one or more'} whole numbers of at least {least}, separated by "
@@ -68,42 +79,6 @@ def condition(text: str) -> tuple[str, str]:
     return name.strip().lower().replace(" ", "_"), value.strip()
 
 
-def in_units(parse: Callable[[str], float]) -> Callable[[str], float]:
-    def checked(text: str) -> float:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return checked
-
-
-def number(text: str) -> float:
-    try:
-        if math.isfinite(value := float(text)):
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
-
-
-def number_or_nan(text: str) -> float:
-    return math.nan if text.lower() == "nan" else number(text)
-
-
-def numbers_or_path(text: str) -> list[float] | Path:
-    if re.search(r"\.[A-Za-z]{2}", text):  # It has a suffix.
-        return path(text)
-    return numbers(text)
-
-
-def numbers(text: str) -> list[float]:
-    return [number(word) for word in text.strip("()[] ").split(",")]
-
-
-# The arguments that several commands share.
-
-
 SOURCE = (
     "a file, a folder or a quoted pattern: TIFF, PNG, BMP, JPEG, raw, NRRD, MetaImage, NIfTI, "
     ".vti, NumPy, zarr, HDF5, DREAM.3D, MATLAB or text"
@@ -115,25 +90,32 @@ def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help=anyway)
 
 
+def add_options(group: Any, options: type[Options], **otherwise: dict[str, Any] | None) -> None:
+    """Add a flag for each option. One that is not given is None, so that it takes its default.
+
+    `otherwise` has, by an option's name, other keywords for `add_argument` and perhaps another
+    "flag"; or None, to leave the option out.
+    """
+    for option in fields(options):
+        if (changes := otherwise.get(option.name, {})) is None:
+            continue
+        kind, flag = option.metadata["kind"], option.name.replace("_", "-")
+        keywords = {"flag": f"--{flag}", "type": in_units(kind.parse), "metavar": kind.metavar}
+        if kind is BOOLEAN:
+            flag = f"--no-{flag}" if option.default else f"--{flag}"
+            keywords = {"flag": flag, "action": "store_const", "const": not option.default}
+        keywords |= {"dest": option.name, "help": option.metadata["help"], **changes}
+        group.add_argument(keywords.pop("flag"), **keywords)
+
+
 def add_reading(parser: argparse.ArgumentParser, *, several_tiles: bool = False) -> None:
-    add = parser.add_argument_group("reading").add_argument
-    grid: dict[str, Any] = {"type": wholes(1, 2, 3), "metavar": "A,B[,C]"}
-    shape = "one structure's grid: for a stack of images, a folder of slices, .raw or flat rows"
-    add("--shape", **grid, help=shape)
-    add("--key", metavar="NAME", help="the array, in a file that holds several; or channel=N")
-    add("--dtype", metavar="TYPE", help="of a .raw file, such as uint16 or '>u2' (default: uint8)")
-    tile = "cut each structure into samples of this shape"
-    if several_tiles:
-        add("--tile", **grid, action="append", help=f"{tile}; repeat it to compare sizes")
-    else:
-        add("--tile", **grid, help=tile)
-    add("--threshold", type=number, metavar="VALUE", help="values above it become phase 1")
-    listed = "the stored value of each phase, such as 0,255; or a table of grain and phase"
-    add("--phases", type=numbers_or_path, metavar="VALUES", help=listed)
-    voxel = "the voxel's size along z, y and x, such as 50,10,10nm (default: the file's)"
-    add("--spacing", metavar="SIZES", help=voxel)
-    outside = "the stored value that marks what is not specimen; tiles that touch it are dropped"
-    add("--outside", type=number_or_nan, metavar="VALUE", help=outside)
+    repeated: dict[str, Any] = {
+        "action": "append",
+        "help": "cut each structure into samples of this shape; repeat it to compare sizes",
+    }
+    add_options(
+        parser.add_argument_group("reading"), ReadOptions, tile=repeated if several_tiles else {}
+    )
 
 
 def add_computing(parser: argparse.ArgumentParser) -> Any:

@@ -4,16 +4,14 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
-from numbers import Integral, Real
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from mkscale.errors import InputError
+from mkscale.options import GRID, NAME, NUMBER, Kind, OptionError, Options, option, parse_numbers
 from mkscale.spacing import Spacing
 
 Grid = tuple[int, ...]
@@ -21,27 +19,83 @@ Grid = tuple[int, ...]
 Phases = Sequence[float] | Mapping[Any, Any] | str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class Reading:
-    key: str | None = None
-    shape: Grid | None = None
-    tile: Grid | None = None
-    threshold: float | None = None
-    phases: Phases | None = None
-    spacing: Spacing | None = None
-    dtype: str | None = None
-    outside: float | None = None
+def _parse_phases(text: str) -> list[float] | Path:
+    path = Path(text).expanduser()
+    return path if re.search(r"\.[A-Za-z]{2}", text) or path.is_file() else parse_numbers(text)
 
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        """Checks the options among `given`, which may hold other things too."""
-        options = {field.name: given.get(field.name) for field in fields(cls)}
-        options = {name: value for name, value in options.items() if value is not None}
-        if {"threshold", "phases"} <= options.keys():
-            raise InputError("`threshold` and `phases` exclude each other. Give only one.")
-        for name in options.keys() & _CHECKS.keys():
-            options[name] = _CHECKS[name](name, options[name])
-        return cls(**options)
+
+def _phases(value: Any) -> Phases:
+    # A pandas Series with a named index, as `set_index("grain")` gives, is a mapping.
+    return value.to_dict() if getattr(getattr(value, "index", None), "name", None) else value
+
+
+def _dtype(value: Any) -> str:
+    import numpy as np  # `--help` loads this module, and should be quick.
+
+    # NumPy takes these C names for 64 bits, which is seldom what a scanner's log means.
+    if str(value) not in ("float", "int", "uint", "long"):
+        with suppress(TypeError, ValueError, SyntaxError):
+            if np.dtype(value).kind in "buif":
+                return str(np.dtype(value))
+    raise ValueError(
+        f"must be a type with its size, such as uint16 or float32, not {value!r}. "
+        "For big-endian 16 bits, write '>u2'"
+    )
+
+
+def _or_nan(convert: Callable[[Any], float]) -> Callable[[Any], float]:
+    return lambda value: math.nan if str(value).lower() in ("nan", ".nan") else convert(value)
+
+
+@dataclass(frozen=True)
+class ReadOptions(Options):
+    """How to read a source. Each field is an argument, a flag and a key of a dataset."""
+
+    key: str | None = option(None, NAME, "the array, in a file that holds several; or channel=N")
+    shape: Grid | None = option(
+        None,
+        GRID,
+        "one structure's grid: for a stack of images, a folder of slices, .raw or flat rows",
+    )
+    tile: Grid | None = option(None, GRID, "cut each structure into samples of this shape")
+    threshold: float | None = option(None, NUMBER, "values above it become phase 1")
+    phases: Phases | None = option(
+        None,
+        Kind(_phases, _parse_phases, "VALUES"),
+        "the stored value of each phase, such as 0,255; or a table of grain and phase",
+    )
+    spacing: Spacing | None = option(
+        None,
+        Kind(Spacing.given, metavar="SIZES"),
+        "the voxel's size along z, y and x, such as 50,10,10nm (default: the file's)",
+    )
+    dtype: str | None = option(
+        None,
+        Kind(_dtype, metavar="TYPE"),
+        "of a .raw file, such as uint16 or '>u2' (default: uint8)",
+    )
+    outside: float | None = option(
+        None,
+        Kind(_or_nan(NUMBER.check), _or_nan(NUMBER.parse)),
+        "the stored value that marks what is not specimen; tiles that touch it are dropped",
+    )
+
+    def check(self) -> None:
+        if self.threshold is not None and self.phases is not None:
+            raise OptionError("threshold", "and `phases` exclude each other. Give only one")
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the options as a job gets them, from which `of` makes them again."""
+        plain = {name: list(v) if isinstance(v, tuple) else v for name, v in vars(self).items()}
+        if isinstance(self.phases, Mapping):
+            plain["phases"] = {str(grain): str(phase) for grain, phase in self.phases.items()}
+        elif self.grain_table:
+            plain["phases"] = str(self.grain_table)
+        if self.spacing:
+            plain["spacing"] = str(self.spacing)
+        if self.outside is not None and math.isnan(self.outside):
+            plain["outside"] = "nan"
+        return plain
 
     @property
     def grain_table(self) -> Path | None:
@@ -49,48 +103,7 @@ class Reading:
         return Path(str(self.phases)).expanduser() if is_path else None
 
 
-def _grid(name: str, grid: Any) -> Grid:
-    sizes = tuple(grid) if isinstance(grid, Collection) else ()
-    if len(sizes) not in (2, 3) or not all(isinstance(n, Integral) and int(n) > 0 for n in sizes):
-        raise InputError(f"`{name}` must be two or three positive whole numbers, not {grid!r}.")
-    return tuple(map(int, sizes))
-
-
-def _number(name: str, value: Any) -> float:
-    if name == "outside" and str(value).lower() == "nan":
-        return math.nan
-    if not (isinstance(value, Real) and math.isfinite(value)):
-        raise InputError(f"`{name}` must be a number, not {value!r}.")
-    return float(value)
-
-
-def _phases(_name: str, value: Any) -> Phases:
-    """A pandas Series with a named index, as `set_index("grain")` gives, is a mapping."""
-    return value.to_dict() if getattr(getattr(value, "index", None), "name", None) else value
-
-
-def _dtype(name: str, value: Any) -> str:
-    # NumPy takes these C names for 64 bits, which is seldom what a scanner's log means.
-    if str(value) not in ("float", "int", "uint", "long"):
-        with suppress(TypeError, ValueError, SyntaxError):
-            if np.dtype(value).kind in "buif":
-                return str(np.dtype(value))
-    raise InputError(
-        f"`{name}` must be a type with its size, such as uint16 or float32, not {value!r}. "
-        "For big-endian 16 bits, write '>u2'."
-    )
-
-
-_CHECKS: dict[str, Any] = {
-    "key": lambda _, value: str(value),
-    "shape": _grid,
-    "tile": _grid,
-    "threshold": _number,
-    "phases": _phases,
-    "spacing": lambda _, value: Spacing.given(value),
-    "dtype": _dtype,
-    "outside": _number,
-}
+Reading = ReadOptions
 
 
 # What the user has said of the array that is wanted from a file.

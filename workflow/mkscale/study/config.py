@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from mkscale.errors import InputError
+from mkscale.io.options import ReadOptions
 from mkscale.physics.properties import MATERIAL_KEYS, components, diagonal
 from mkscale.spacing import Spacing
 from mkscale.study.axes import BUILT_IN, split_factory
@@ -302,6 +303,10 @@ class Dataset(Section):
         if self.synthesize and self.target and self.target.key:
             raise KeyProblem("target.key", "names an array in source, but there is no source")
         return self
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions.of(self.model_dump())
 
     @property
     def target_keys(self) -> list[str]:
