@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkscale.compute import stopwatch
-from mkscale.compute.arrays import Array, check_phase_indices, is_cupy, is_on_device, to_host
+from mkscale.compute.arrays import (
+    Array,
+    check_phase_indices,
+    is_cupy,
+    is_dask,
+    is_on_device,
+    to_host,
+)
+from mkscale.compute.dask_internals import empty_block
 from mkscale.errors import InputError
 
 # Any device, through nothing but the array API standard.
@@ -151,6 +159,25 @@ class Device:
         for axis, size, side in zip(axes, grid, window, strict=True):
             values = xp.take(values, self.constant(_places, size, side), axis=axis)
         return values + mean
+
+
+def device_for(x: Array, wanted: str | Device | None = None) -> Device:
+    """Return the device that `x` is on, unless another is `wanted`."""
+    from mkscale.compute.cuda.backend import Cuda
+    from mkscale.compute.host import Host
+
+    if isinstance(wanted, Device):
+        return wanted
+    if wanted not in (None, "cpu", "gpu"):
+        raise InputError(f"`device` must be 'cpu', 'gpu' or None, not {wanted!r}.")
+    sample = empty_block(x) if is_dask(x) else x
+    if wanted == "cpu" and is_on_device(sample):
+        raise InputError("x is not on the CPU, but device is 'cpu'. Move x, or drop device.")
+    if is_cupy(sample):
+        return Cuda(index=None if is_dask(x) else sample.device.id)
+    if is_on_device(sample):
+        return Device(sample.__array_namespace__().__name__, sample.device)
+    return Cuda() if wanted == "gpu" else Host()
 
 
 def weighted(values: Array, weights: Array | None) -> Array:

@@ -18,7 +18,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from mkscale.compute.dask_internals import machine_memory
 from mkscale.errors import MkscaleError
@@ -163,9 +163,14 @@ def physical_cores(cpus: Path = Path("/sys/devices/system/cpu")) -> int:
     return len({_text(cpus / f"cpu{n}/topology/thread_siblings_list") or n for n in threads})
 
 
+def local_cores() -> int:
+    """Return the cores that a command may fill, also within a PBS or Grid Engine job."""
+    return min([usable_cores(), *batch_cores()])
+
+
 def default_threads() -> int:
     """All cores, unless told otherwise as Snakemake, Dask and job scripts tell any library."""
-    return max(1, min([usable_cores(), *batch_cores(), *_counts("OMP_NUM_THREADS")]))
+    return max(1, min([local_cores(), *_counts("OMP_NUM_THREADS")]))
 
 
 def batch_cores() -> list[int]:
@@ -260,8 +265,27 @@ class Team:
 
 
 PROCESS_BYTES = 200e6
+# From this size on, one sample keeps all cores busy.
+LARGE_VOXELS = 2**20
+# For each kind of work: the voxels of a sample below which it takes no less time, and the voxels
+# of all samples below which processes take longer to start than they save.
+_PROCESS_THRESHOLDS = {"solves": (2**11, 2**20), "features": (2**13, 2**27)}
 _T = TypeVar("_T")
 _helpers: "list[ProcessPool]" = []
+
+
+def processes_pay(work: Literal["solves", "features"], samples: int, voxels: int) -> bool:
+    """Return whether processes beat threads on that many samples, each with that many voxels.
+
+    Small samples spend much of their time in Python, where threads would take turns.
+    """
+    least_each, least_in_all = _PROCESS_THRESHOLDS[work]
+    return voxels < LARGE_VOXELS and samples * max(voxels, least_each) >= least_in_all
+
+
+def workers_that_fit(bytes_each: float = PROCESS_BYTES) -> int:
+    """Return how many workers have a core, and room for a process and `bytes_each` more."""
+    return max(1, min(local_cores(), int(free_memory() / (bytes_each + PROCESS_BYTES))))
 
 
 class ProcessPool:

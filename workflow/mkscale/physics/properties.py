@@ -1,63 +1,245 @@
-"""The names of what can be solved for. Planning needs them, so this imports no solver.
+"""The properties that can be solved for, with one record for each in `PROPERTIES`.
+
+The flags of `mkscale label`, a study's `target` and the labelling all read these records.
+Planning and `--help` import this module, so it loads a solver only when asked for one.
 
 Load cases are numbered as the entries of a tensor are: from 1, where 1 is grid axis 0.
 """
 
-from collections.abc import Iterable, Sequence
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations_with_replacement, permutations
+from typing import TYPE_CHECKING, Any
 
-from mkscale.errors import InputError
+from mkscale.errors import InputError, require_whole
 
-# What describes the phases, for each property.
-MATERIAL_KEYS = {
-    "stiffness": ("young", "poisson"),
-    "conductivity": ("conductivity",),
-    "tortuosity": ("phase",),
-}
-# The grid axes of each strain.
+if TYPE_CHECKING:
+    from mkscale.physics.solver import Solver
+
+Constants = Mapping[str, Any]  # the values of a property's constants, by name
+Components = dict[str, list[int]]  # the load cases that each quantity needs
+
+# The two grid axes of each strain, by its number in Voigt's order.
 VOIGT = {1: (0, 0), 2: (1, 1), 3: (2, 2), 4: (1, 2), 5: (0, 2), 6: (0, 1)}
 
 
-def load_cases(property: str, axes: Iterable[int]) -> list[int]:
-    """Those along the grid `axes`, and for stiffness also the shear of each pair of them."""
-    chosen = set(axes)
-    if property == "stiffness":
-        return [case for case, pair in VOIGT.items() if set(pair) <= chosen]
-    return [axis + 1 for axis in sorted(chosen)]
+@dataclass(frozen=True, kw_only=True)
+class PerPhase:
+    """A material constant with a value for each phase, such as Young's modulus."""
+
+    name: str
+    symbol: str
+    help: str
+    default: tuple[float, ...]  # in a study
+    for_all: float | None = None  # If set, one value may serve all phases, and this is its default.
+    between: tuple[float, float] | None = None  # Without this range, it is positive, or 0.
+    zero: str = "voids"  # what a 0 stands for
+
+    def checked(self, value: Any) -> list[float]:
+        """Return the values as a list, or refuse them."""
+        import numpy as np
+
+        try:
+            values = np.asarray(value, float)
+        except (TypeError, ValueError):
+            values = np.empty(0)
+        if values.ndim != 1 or not values.size or not np.isfinite(values).all():
+            rule = "list one value per phase"
+        elif self.between:
+            low, high = self.between
+            if low < values.min() and values.max() < high:
+                return values.tolist()
+            rule = f"lie between {low:g} and {high:g}"
+        elif values.min() < 0:
+            rule = f"be positive, or 0 for {self.zero}"
+        elif not values.any():
+            rule = "have a value above 0"
+        else:
+            return values.tolist()
+        raise InputError(f"`{self.name}` must {rule}, not {value!r}.")
+
+    def require_phases(self, value: Sequence[float], stored: Sequence[object], name: str) -> None:
+        """Refuse a list that is too short for the phases with these stored values."""
+        if len(value) < len(stored):
+            raise InputError(
+                f"{name} lists {len(value)} values, but there are {len(stored)} phases."
+            )
+
+    def describe(self, value: Sequence[float], phase: int) -> str:
+        return f"{self.symbol} = {value[phase]:g}"
 
 
-def diagonal(property: str, case: int) -> str:
-    """The name of what one load case gives by itself."""
-    if property == "tortuosity":
-        return f"tau{case}"
-    return f"{'C' if property == 'stiffness' else 'k'}{case}{case}"
+@dataclass(frozen=True, kw_only=True)
+class PhaseIndex:
+    """A constant that picks the phase that conducts."""
+
+    name: str
+    help: str
+    default: None = None
+    for_all: None = None
+
+    def checked(self, value: Any) -> int:
+        """Return the index, or refuse it."""
+        return require_whole(f"`{self.name}`", value, 0)
+
+    def require_phases(self, value: float, stored: Sequence[object], name: str) -> None:
+        """Refuse what is no index, such as one of the phases' `stored` values."""
+        if value in range(len(stored)):
+            return
+        problem = f"{name} is {value:g}, but the phases are numbered 0 to {len(stored) - 1}."
+        if value in stored:
+            index = stored.index(value)
+            raise InputError(f"{problem} For the stored value {value:g}, give {index}.")
+        raise InputError(f"{problem} They are stored as {', '.join(map(str, stored))}.")
+
+    def describe(self, value: int, phase: int) -> str:
+        return "conducts" if phase == value else "blocks"
 
 
-def components(property: str, dims: int) -> dict[str, list[int]]:
-    """Each quantity of a property, with the load cases that it needs."""
-    cases = load_cases(property, range(dims))
-    if property == "tortuosity":
-        return {f"{name}{case}": [case] for name in ("tau", "diffusivity") for case in cases}
-    entries = {f"{i}{j}": sorted({i, j}) for i, j in combinations_with_replacement(cases, 2)}
-    if property == "conductivity":
-        return {f"k{index}": needed for index, needed in entries.items()} | {"k_mean": cases}
-    derived = [modulus(case) for case in cases]
-    derived += [f"nu{i}{j}" for i, j in permutations(cases[:dims], 2)]
-    named = {f"C{index}": needed for index, needed in entries.items()}
-    return named | dict.fromkeys([*derived, "bulk", "shear"], cases)
+@dataclass(frozen=True, kw_only=True)
+class Property:
+    """All that is known of a property without loading its solver."""
+
+    name: str
+    solver_class: str  # as module:class
+    constants: tuple[PerPhase | PhaseIndex, ...]
+    quantities: Callable[[list[int], int], Components]  # from all load cases, and the dimensions
+    diagonal_name: str  # of the quantity that load case {0} gives by itself
+    has_shears: bool = False  # whether each pair of axes is a load case too
+    unit: Callable[[str], str | None] = lambda _: None  # of a quantity, for a figure's axis
+    no_value: str = "Sample {sample} has no {name}."  # why a study cannot take it as a target
+
+    def solver(self, dims: int, constants: Constants, **settings: Any) -> "Solver":
+        """Load and return the solver for labels. `settings` are the keywords of `Solver`."""
+        return pkgutil.resolve_name(self.solver_class)(dims, constants, **settings)
+
+    def checked(self, constants: Constants) -> dict[str, Any]:
+        """Return this property's constants as plain numbers, or refuse them."""
+        checked = {one.name: one.checked(constants[one.name]) for one in self.constants}
+        lists = {name: value for name, value in checked.items() if isinstance(value, list)}
+        if len(set(map(len, lists.values()))) > 1:
+            raise InputError(
+                f"{' and '.join(f'`{name}`' for name in lists)} must each list one value per "
+                f"phase, not {' and '.join(repr(constants[name]) for name in lists)}."
+            )
+        return checked
+
+    def require_phases(self, constants: Constants, stored: Sequence[object], prefix: str) -> None:
+        """Refuse constants that do not suit the phases. `prefix` goes before a name in errors."""
+        for one in self.constants:
+            one.require_phases(constants[one.name], stored, prefix + one.name)
+
+    def load_cases(self, dims: int, axes: Sequence[int] | None = None) -> list[int]:
+        """Return the load cases along the grid `axes`, or along all of them."""
+        for axis in axes or ():
+            if require_whole("`axis`", axis, 0) >= dims:
+                raise InputError(
+                    f"`axis` is {axis}, but the grid has only the axes 0 to {dims - 1}."
+                )
+        chosen = set(axes or range(dims))
+        cases = [case for case, pair in VOIGT.items() if set(pair) <= chosen]
+        return cases if self.has_shears else [case for case in cases if case <= dims]
+
+    def components(self, dims: int) -> Components:
+        """Return the name of each quantity, with the load cases that it needs."""
+        return self.quantities(self.load_cases(dims), dims)
+
+    def diagonal(self, case: int) -> str:
+        """Return the name of the quantity that one load case gives by itself, such as C11."""
+        return self.diagonal_name.format(case)
+
+    def why_no_value(self, name: str, sample: object) -> str:
+        """Return the error for a sample whose quantity `name` is infinite or undefined."""
+        return self.no_value.format(name=name, sample=sample, case=name[-1])
 
 
-def modulus(case: int) -> str:
-    """The name of Young's modulus or the shear modulus for a load case."""
+def modulus_name(case: int) -> str:
+    """Return the name of Young's modulus or of the shear modulus for a load case."""
     i, j = VOIGT[case]
     return f"E{case}" if i == j else f"G{i + 1}{j + 1}"
 
 
+def _entries(symbol: str, cases: list[int]) -> Components:
+    return {f"{symbol}{i}{j}": sorted({i, j}) for i, j in combinations_with_replacement(cases, 2)}
+
+
+def _stiffness_quantities(cases: list[int], dims: int) -> Components:
+    ratios = [f"nu{i}{j}" for i, j in permutations(cases[:dims], 2)]
+    derived = [*map(modulus_name, cases), *ratios, "bulk", "shear"]
+    return _entries("C", cases) | dict.fromkeys(derived, cases)
+
+
+STIFFNESS = Property(
+    name="stiffness",
+    solver_class="mkscale.physics.stiffness:ModuliSolver",
+    constants=(
+        PerPhase(
+            name="young",
+            symbol="E",
+            help="each phase's Young's modulus; 0 for a void",
+            default=(2.4, 120.0),
+        ),
+        PerPhase(
+            name="poisson",
+            symbol="nu",
+            help="each phase's Poisson's ratio",
+            default=(0.3, 0.3),
+            for_all=0.3,
+            between=(-1, 0.5),
+        ),
+    ),
+    quantities=_stiffness_quantities,
+    diagonal_name="C{0}{0}",
+    has_shears=True,
+    unit=lambda name: None if name.startswith("nu") else "units of Young's modulus",
+    no_value="Sample {sample} is not held together along an axis, so it has no {name}. "
+    "Use larger samples, or a modulus as the target's component.",
+)
+CONDUCTIVITY = Property(
+    name="conductivity",
+    solver_class="mkscale.physics.conductivity:ConductivitySolver",
+    constants=(
+        PerPhase(
+            name="conductivity",
+            symbol="k",
+            help="that of each phase; 0 for an insulator",
+            default=(1.0, 50.0),
+            zero="pores",
+        ),
+    ),
+    quantities=lambda cases, _: _entries("k", cases) | {"k_mean": cases},
+    diagonal_name="k{0}{0}",
+)
+TORTUOSITY = Property(
+    name="tortuosity",
+    solver_class="mkscale.physics.tortuosity:TortuositySolver",
+    constants=(PhaseIndex(name="phase", help="the index of the phase that conducts"),),
+    quantities=lambda cases, _: {
+        f"{name}{case}": [case] for name in ("tau", "diffusivity") for case in cases
+    },
+    diagonal_name="tau{0}",
+    no_value="No path crosses sample {sample}, so its {name} is infinite and no model can fit it. "
+    "Use larger samples, or the target's component diffusivity{case}, which is 0 there.",
+)
+PROPERTIES = {one.name: one for one in (STIFFNESS, CONDUCTIVITY, TORTUOSITY)}
+
+MATERIAL_KEYS = {name: tuple(c.name for c in one.constants) for name, one in PROPERTIES.items()}
+modulus = modulus_name
+
+
+def load_cases(property: str, axes: Any) -> list[int]:
+    return PROPERTIES[property].load_cases(3, list(axes))
+
+
+def diagonal(property: str, case: int) -> str:
+    return PROPERTIES[property].diagonal(case)
+
+
+def components(property: str, dims: int) -> Components:
+    return PROPERTIES[property].components(dims)
+
+
 def phase_index(phase: float, stored: Sequence[object], name: str = "`phase`") -> int:
-    """`stored` has each phase's value in the files, which is easily taken for its index."""
-    if phase in range(len(stored)):
-        return int(phase)
-    problem = f"{name} is {phase:g}, but the phases are numbered 0 to {len(stored) - 1}."
-    if phase in stored:
-        raise InputError(f"{problem} For the stored value {phase:g}, give {stored.index(phase)}.")
-    raise InputError(f"{problem} They are stored as {', '.join(map(str, stored))}.")
+    PhaseIndex(name="phase", help="").require_phases(phase, stored, name)
+    return int(phase)
