@@ -8,19 +8,9 @@ from mkscale.files import replacing
 
 PARAM = "param_"  # starts the column of each axis under `params`
 _TEXT = [
-    "cell",
-    "engine",
-    "dataset",
-    "site",
-    "cpu_model",
-    "gpu_model",
-    "node",
-    "memory_limit",
-    "reason",
-    "flag",
-    "sweeps",
+    *("cell", "engine", "dataset", "site", "sweeps", "memory_limit", "worker_saturation"),
+    *("cpu_model", "gpu_model", "node", "reason", "flag", "diagnosis"),
 ]
-_TEXT += ["diagnosis", "worker_saturation"]
 _WRITTEN_TEXT = [*_TEXT, "sample", "key", "kind", "depends_on"]
 # A spreadsheet would run a cell that starts like this as a formula. A leading quote stops it.
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -45,7 +35,7 @@ def read_table(path: Path) -> pd.DataFrame:
 
 
 def _guarded(column: str) -> str:
-    """A param may be a negative number, which is no formula."""
+    """Return the pattern of the cells to guard. A negative number in a param is no formula."""
     spared = r"(?!-[\d.]+(?:e[-+]?\d+)?$)" if column.startswith(PARAM) else ""
     return f"^{spared}({_FORMULA})"
 

@@ -7,19 +7,19 @@ from numbers import Integral
 
 
 class MkscaleError(Exception):
-    """Something that the user can put right."""
+    """A fault that the user can put right."""
 
 
 class InputError(MkscaleError, ValueError):
-    """A setting, array or file is wrong."""
+    """A wrong setting, array or file."""
 
 
 class ConvergenceError(MkscaleError, RuntimeError):
-    """A solver stopped short of its tolerance."""
+    """A solver's failure to reach its tolerance."""
 
 
 def describe_os_error(error: OSError) -> str | None:
-    """The place and the cause, unless the error is of no file."""
+    """Return the place and the cause of an error, or None if it concerns no file."""
     if error.filename is not None:
         return f"{error.filename}: {error.strerror}."
     # Results and outputs are named as they are written, which leaves the temporary files.
@@ -29,7 +29,7 @@ def describe_os_error(error: OSError) -> str | None:
 
 
 def with_options(text: str) -> str:
-    """The library names its arguments in backticks. To a command they are options."""
+    """Turn the `arguments` that the library's messages name into a command's --options."""
     return re.sub(r"`(\w+)`", lambda found: f"--{found[1].replace('_', '-')}", text)
 
 

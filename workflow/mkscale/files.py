@@ -20,14 +20,11 @@ if TYPE_CHECKING:
     from filelock import SoftFileLease
 
 
-# Locks, writing that leaves nothing half done, and versioned JSON.
-
-
-FORMAT_VERSIONS = dict.fromkeys(["record", "reference", "run", "study", "targets", "trace"], 1)
-FORMAT_VERSIONS["labels"] = 2  # its derived columns meet `tol` too; it reads version 1
-FORMAT_VERSIONS["structures"] = 2  # it adds packed copies, and still reads version 1
-FORMAT_VERSIONS["model"] = 2  # it adds features, regressors and intervals, and reads version 1
-FORMAT_VERSIONS["stamp"] = 2  # version 1 was a bare fingerprint, which study/upgrade.py reads
+# The version in which each kind of file is written. Every earlier one is still read.
+FORMAT_VERSIONS = {
+    **dict.fromkeys(["record", "reference", "run", "study", "targets", "trace"], 1),
+    **dict.fromkeys(["labels", "model", "stamp", "structures"], 2),
+}
 
 _LEASE_SECONDS, _HEARTBEAT_SECONDS = 30, 1
 
@@ -132,7 +129,7 @@ def _clear_abandoned(folder: Path, prefix: str) -> None:
 
 
 def overlaps(one: Path, other: Path) -> bool:
-    """Whether the two paths are the same, or one lies inside the other."""
+    """Return whether two paths are the same, or one lies inside the other."""
     one, other = one.resolve(), other.resolve()
     return one.is_relative_to(other) or other.is_relative_to(one)
 
@@ -168,9 +165,6 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
         raise InputError(f"{path} is damaged ({error}). Delete it and run again.") from None
     check_format(content, kind, path)
     return content
-
-
-# Reading the end of a job's log.
 
 
 _TAIL_BYTES = 2**18  # after a scheduler's last words, Snakemake prints whole commands

@@ -40,7 +40,7 @@ class Spacing(tuple[float, ...]):
 
     @classmethod
     def given(cls, value: Any) -> Self:
-        """From an option, such as 0.5, (50, 10, 10), "50,10,10 nm" or ["1um", "500nm"]."""
+        """Read an option, such as 0.5, (50, 10, 10), "50,10,10 nm" or ["1um", "500nm"]."""
         if isinstance(value, cls):
             return value
         listed = isinstance(value, Iterable) and not isinstance(value, str)
@@ -59,7 +59,7 @@ class Spacing(tuple[float, ...]):
 
     @classmethod
     def stated(cls, sizes: Sequence[float], units: Sequence[str | None]) -> Self | None:
-        """From a file, with a unit for each axis. Ones without a unit are a writer's default."""
+        """Read a file's sizes and units. Sizes of 1 with no unit are only a writer's default."""
         named = [_unit(unit or "") for unit in units]
         if not _are_lengths(sizes) or (set(sizes) <= {1} and not any(named)):
             return None
@@ -69,7 +69,7 @@ class Spacing(tuple[float, ...]):
         return cls([float(f"{size:.7g}") for size in _in_last_unit(sizes, named)], named[-1])
 
     def for_grid(self, axes: int) -> "Spacing":
-        """One size stands for all axes."""
+        """Return a size for each of the axes. One size stands for all."""
         if len(self) not in (1, axes):
             raise InputError(
                 f"`spacing` gives {len(self)} sizes, but the grid has {axes} axes. "
@@ -95,7 +95,7 @@ class Spacing(tuple[float, ...]):
         return Spacing(ours / theirs for ours, theirs in zip(self, other, strict=True)).is_cubic
 
     def has_size_of(self, other: "Spacing") -> bool:
-        """Unless both units are known, the numbers are taken to be in the same one."""
+        """Compare the last sizes, which are taken to be in one unit unless both are known."""
         ours, _ = _in_last_unit([self[-1], other[-1]], [self.unit, other.unit])
         return math.isclose(ours, other[-1], rel_tol=_TOLERANCE)
 

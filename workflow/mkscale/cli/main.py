@@ -59,7 +59,7 @@ def _execute(given: argparse.Namespace) -> int:
 
 
 def _with_negative_values(arguments: list[str]) -> list[str]:
-    """argparse would take -1,0,1 or -3e38 for an option."""
+    """Join a flag to a value such as -1,0,1, which argparse would take for another flag."""
     joined: list[str] = []
     for word in arguments:
         if re.match(r"-\.?\d", word) and joined and re.fullmatch(r"--[a-z-]+", joined[-1]):

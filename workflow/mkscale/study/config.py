@@ -41,8 +41,6 @@ from mkscale.study.schema import (
 )
 from mkscale.study.units import duration_in_seconds, share
 
-# The config's `engines`, and the `params` that they and the sweeps give.
-
 
 def checked_params(params: dict[str, Any]) -> dict[str, Any]:
     for name, value in params.items():
@@ -84,11 +82,8 @@ class Engine(Section):
         return self.factory not in BUILT_IN
 
 
-# The config's `sweeps`: their axes, and how often their cells are repeated.
-
-
 def _saturation(value: object) -> str:
-    """One spelling for each, so that 2 and 2.0 name the same cell."""
+    """Return the one spelling of a number, so that 2 and 2.0 name the same cell."""
     with suppress(ValueError):
         if (number := float(str(value).replace(".inf", "inf"))) >= 0.01:
             return f"{number:g}" if number < 1e5 else "inf"
@@ -96,7 +91,7 @@ def _saturation(value: object) -> str:
 
 
 class Axes(Section):
-    """As an `exclude` entry, it matches the cells that agree on every key it gives."""
+    """The axes of a sweep, or of an entry of its `exclude`."""
 
     dataset: Axis[Text] = []
     stage: Axis[Literal["pca", "fit", "predict"]] = ["fit"]
@@ -117,7 +112,7 @@ class Axes(Section):
     params: Annotated[dict[Text, Axis[Any]], AfterValidator(checked_params)] = {}
 
     def matches(self, point: Mapping[str, Any]) -> bool:
-        """Whether a cell's axes agree with every key that this entry gives."""
+        """Return whether a cell's axes agree with every key that this entry gives."""
         shares = {f"{n}_per_worker": point[n] / point["workers"] for n in ("samples", "chunks")}
         values = {**point, **shares}
         axes, params = self.model_fields_set - {"params"}, point.get("params") or {}
@@ -127,7 +122,7 @@ class Axes(Section):
 
 
 class Precision(Section):
-    """Repeating goes on until the interval is `within` a share of the median, or for a time."""
+    """When repeating stops: once the interval is `within` a share of the median, or after a time."""
 
     within: Annotated[Number, BeforeValidator(share), Field(gt=0, lt=1)]
     or_after: Annotated[float, BeforeValidator(duration_in_seconds)]

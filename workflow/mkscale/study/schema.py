@@ -1,4 +1,4 @@
-"""Typed settings whose errors name the key at fault."""
+"""Reading a YAML file into typed settings, with errors that name the line or the key at fault."""
 
 import difflib
 import json
@@ -135,9 +135,6 @@ def _explain(given: Any, fault: Mapping[str, Any]) -> str:
     return f"{path.removeprefix('.') or 'the config'} {problem}" + "." * (problem[-1] not in ".?")
 
 
-# What Snakemake does not tell of a YAML file: its faults, and which values are in quotes.
-
-
 _DEEPEST, _MOST_VALUES = 50, 1_000_000
 _TEXT_KEYS = {"column", "dataset", "key", "name", "results_dir", "site", "source", "table"}
 _NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
@@ -147,7 +144,7 @@ Keys = tuple[str, ...]
 
 
 def read_yaml_tree(path: Path, keys: str = "datasets and sweeps") -> yaml.MappingNode:
-    """The file's nodes, once they are known to be a mapping that can hold `keys`."""
+    """Return the nodes of a YAML file, which must be a mapping. `keys` says of what."""
     try:
         text = path.read_text(encoding="utf-8")
     except UnicodeError:
@@ -181,7 +178,7 @@ def read_yaml_tree(path: Path, keys: str = "datasets and sweeps") -> yaml.Mappin
 
 
 def check_config_file(path: Path) -> yaml.MappingNode:
-    """Also refuse what YAML would read otherwise than it was typed."""
+    """Read a config file, and refuse the numbers that YAML reads otherwise than they are typed."""
     for within, node in _walk(top := read_yaml_tree(path)):
         if node.tag not in _NUMBER_TAGS or within[0] == "user":
             continue
@@ -217,7 +214,7 @@ def scalar_nodes(node: yaml.Node) -> Any:
 
 
 def _walk(node: yaml.Node, within: Keys = ()) -> Iterator[tuple[Keys, yaml.Node]]:
-    """Every value, with the keys that lead to it. An item of a list has the empty key."""
+    """Yield every value with the keys that lead to it. An item of a list has the empty key."""
     yield within, node
     if isinstance(node, yaml.MappingNode):
         for key, value in node.value:
@@ -228,7 +225,7 @@ def _walk(node: yaml.Node, within: Keys = ()) -> Iterator[tuple[Keys, yaml.Node]
 
 
 def _refuse_repeated_keys(path: Path, node: yaml.Node) -> None:
-    """YAML keeps only the last, which would drop a sweep or a dataset without a word."""
+    # YAML keeps only the last, which would drop a sweep or a dataset without a word.
     seen = set()
     for key, _ in node.value if isinstance(node, yaml.MappingNode) else []:
         if str(key.value) in seen:

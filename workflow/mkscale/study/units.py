@@ -19,14 +19,14 @@ def size_in_bytes(value: object, *, binary: bool = False) -> int:
 
 
 def canonical_size(value: object) -> str:
-    """One spelling for each size, so that 1GB and 1000 MB name the same cell."""
+    """Return the one spelling of a size, so that 1GB and 1000 MB name the same cell."""
     size = size_in_bytes(value)
     spellings = [f"{size // unit}{name}" for name, unit in _SIZES.items() if size % unit == 0]
     return min(spellings, key=len)
 
 
 def scheduler_megabytes(value: object) -> int:
-    """To every scheduler, 1GB is 1024 of these."""
+    """Return a size in a scheduler's megabytes, of which 1GB has 1024."""
     return math.ceil(size_in_bytes(value, binary=True) / 2**20)
 
 
@@ -49,7 +49,7 @@ def duration_in_seconds(value: object) -> float:
 
 
 def walltime_in_minutes(value: object) -> int:
-    """A bare number or 30:00 is refused, since each scheduler reads it in another way."""
+    """Read a walltime. A bare number or 30:00 is refused, since schedulers differ on it."""
     text = str(value).strip()
     if parts := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
         days, hours, minutes, seconds = (int(part or 0) for part in parts.groups())
@@ -61,5 +61,5 @@ def walltime_in_minutes(value: object) -> int:
 
 
 def clock_time(minutes: int) -> str:
-    """Hours run past 24, since PBS and Grid Engine know no days."""
+    """Write minutes as HH:MM:SS. Hours run past 24, since PBS and Grid Engine know no days."""
     return f"{minutes // 60:02}:{minutes % 60:02}:00"
