@@ -1,15 +1,117 @@
-"""What a model's settings allow, for the library and for planning, which must load no NumPy."""
+"""The settings that define a model, and the registries of its features and regressors.
+
+Planning a study and `--help` load this module, so it imports nothing heavy, not even NumPy.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from mkscale.options import BOOLEAN, Kind, OptionError, Options, one_of, option, parse_wholes, whole
+
+if TYPE_CHECKING:
+    from mkscale.model.regression import Regressor
 
 # A polynomial with more terms than samples is only warned of, up to this many.
 MOST_SURPLUS_TERMS = 20_000
 MOST_ANCHORS = 2000  # With more samples than this, a Gaussian process is sparse.
+_MOST_STEPS = 12  # Rounding grows with each step, and first shows in very dilute samples.
+
+
+class RegressorEntry(NamedTuple):
+    """What can be known of a regressor without importing it."""
+
+    path: str  # of its class, within this package
+    settings: tuple[str, ...] = ()  # those that it uses and another regressor may not
+
+    def load(self) -> "type[Regressor]":
+        module, name = self.path.split(".")
+        return getattr(import_module(f"mkscale.model.{module}"), name)
+
+
+# Where several do equally well, the search takes the earliest.
+REGRESSORS = {
+    "polynomial": RegressorEntry("polynomial.Polynomial", ("degree", "n_components")),
+    "gp": RegressorEntry("gaussian_process.GaussianProcess"),
+}
+# The arguments of `PropertyModel` that each kind of features uses.
+FEATURES = {
+    "two_point": ("correlations", "periodic", "cutoff", "tol", "max_iter", "n_components"),
+    "response": ("steps",),
+}
+
+
+def _check_pairs(value: Any) -> tuple[tuple[int, int], ...]:
+    index = whole(0).check
+    try:
+        pairs = tuple((index(a), index(b)) for a, b in value)
+    except (TypeError, ValueError):
+        pairs = ()
+    if not pairs:
+        raise ValueError(
+            f"must list pairs of phase indices, such as [(0, 0), (0, 1)], not {value!r}"
+        )
+    return pairs
+
+
+@dataclass(frozen=True)
+class ModelSpec(Options):
+    """What a model is, for `PropertyModel`, `mkscale fit` and the `model` of a study's config."""
+
+    n_components: int = option(3, whole(1), "how many components the regressor gets")
+    degree: int = option(4, whole(0), "the total degree of the polynomial")
+    features: str = option("two_point", one_of(*FEATURES), "response sees what is connected")
+    regressor: str = option("polynomial", one_of(*REGRESSORS), "gp is a Gaussian process")
+    logarithm: bool = option(False, BOOLEAN, "fit the polynomial to the targets' logarithm")
+    steps: int = option(3, whole(1), "the Lanczos steps of the response features")
+    correlations: tuple[tuple[int, int], ...] = option(
+        ((0, 0),),
+        Kind(_check_pairs, lambda text: list(map(parse_wholes, text.split())), "A,B"),
+        "pairs of phase indices, such as 0,0 0,1",
+    )
+    periodic: bool = option(True, BOOLEAN, "if off, only the pairs inside a sample count")
+    cutoff: int | None = option(None, whole(0), "the largest shift of the two-point statistics")
+
+    @classmethod
+    def checked(cls, **arguments: Any) -> Self:
+        """Check a Python call's arguments, in which None does not stand for the default."""
+        for field in fields(cls):
+            if field.default is not None and arguments.get(field.name, field.default) is None:
+                raise OptionError(field.name, f"cannot be None. Its default is {field.default}")
+        return cls.of(arguments)
+
+    def check(self) -> None:
+        if self.steps > _MOST_STEPS:
+            raise OptionError("steps", f"can be at most {_MOST_STEPS}, not {self.steps}")
+
+    @property
+    def changed(self) -> list[str]:
+        """The names of the settings that are not at their defaults."""
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]
+
+    @property
+    def unused(self) -> list[str]:
+        """The names of the settings that have no effect with these features and this regressor."""
+        used = {*FEATURES[self.features], *REGRESSORS[self.regressor].settings}
+        listed = [*FEATURES.values(), *(entry.settings for entry in REGRESSORS.values())]
+        return list(dict.fromkeys(name for names in listed for name in names if name not in used))
+
+    @property
+    def has_pca(self) -> bool:
+        return self.features == "two_point"
+
+    @property
+    def terms(self) -> int:
+        """The number of coefficients, which a fit needs as many samples for. 0 without a degree."""
+        if "degree" in self.unused:
+            return 0
+        return math.comb(self.n_components + self.degree, self.degree)
+
+    @property
+    def regressor_class(self) -> "type[Regressor]":
+        return REGRESSORS[self.regressor].load()
 
 
 def unused_settings(features: str, regressor: str) -> list[str]:
-    """The arguments of `PropertyModel` that have no effect in this combination."""
-    unused = ["steps"]
-    if features == "response":
-        unused = ["correlations", "periodic", "cutoff", "tol", "max_iter"]
-    if regressor == "gp":
-        unused += ["degree", "n_components"] if features == "response" else ["degree"]
-    return unused
+    return ModelSpec(features=features, regressor=regressor).unused
