@@ -1,3 +1,5 @@
+"""The job that draws one figure."""
+
 from importlib import import_module
 from pathlib import Path
 
@@ -5,17 +7,18 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from mkscale.plotting.style import RC_PARAMS, caption, save
-from mkscale.study.figures import DRAWERS
+from mkscale.study.figures import KINDS
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec
 from mkscale.study.report.panels import NothingToDraw, Results, untimed_note
 
 
 def draw(spec: Spec) -> Figure:
-    results, (module, function, *arguments) = Results(spec), DRAWERS[spec["kind"]]
+    """Return the figure that its kind's drawer makes, or one that says why there is none."""
+    results, (module, function) = Results(spec), KINDS[spec["kind"]].drawer.split(".")
     drawer = getattr(import_module(f"mkscale.study.report.figures.{module}"), function)
     try:
-        return drawer(*arguments, results)
+        return drawer(results)
     except NothingToDraw:
         figure = Figure((6, 2), layout="constrained")
         figure.text(0.5, 0.45, "Too few comparable cells have a result.", ha="center")

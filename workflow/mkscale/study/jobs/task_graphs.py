@@ -1,5 +1,6 @@
+from mkscale.study.figures import TASK_GRAPHS
+from mkscale.study.jobs.plot import plot
 from mkscale.study.jobs.runner import run_job
-from mkscale.study.report.figures.task_graphs import draw_task_graphs
 
 if __name__ == "__main__":
-    run_job(draw_task_graphs, [], ["png", "pdf"])
+    run_job(lambda spec, *paths: plot(spec | {"kind": TASK_GRAPHS}, *paths), [], ["png", "pdf"])

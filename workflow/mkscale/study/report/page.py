@@ -49,7 +49,7 @@ from mkscale.study.analysis.scaling import (
 from mkscale.study.analysis.tables import NOISY
 from mkscale.study.analysis.traces import read_trace
 from mkscale.study.axes import OWN
-from mkscale.study.figures import caption_of
+from mkscale.study.figures import KINDS, declaration_of
 from mkscale.study.layout import Layout, Spec
 from mkscale.study.records import CONFIDENCE
 from mkscale.study.report.trace_page import ShownTrace, shown_trace, write_page
@@ -213,21 +213,6 @@ def scaling_tables(scaling: pd.DataFrame) -> Iterator[dict[str, Any]]:
 
 _FIGURE_BYTES = 5e6
 _MOST_MAIN = 3
-# Each section's kinds. One figure of each in the first list is in view, and the rest are folded.
-_SECTIONS = {
-    "request": ([], ["model"]),
-    "workers": (
-        ["strong-scaling", "speedup-gpus", "chunks-per-worker"],
-        [
-            *("weak-scaling", "speedup-workers", "speedup-sharing", "speedup-chunks"),
-            *("time-grid", "memory-chunks", "accuracy-chunks", "devices", "layouts", "shapes"),
-        ],
-    ),
-    "pipelines": (["engines", "trade-offs", "params", "parity"], ["scores"]),
-    "traces": ([], ["lost-time", "copying", "task-graphs"]),
-    "provenance": ([], ["structures"]),
-}
-_WITH_COLOUR_SCALE = ("structures", "time-grid")
 
 
 @dataclass(frozen=True)
@@ -241,22 +226,15 @@ class Picture:
 
 def pictures_by_section(names: list[str], layout: Layout) -> dict[str, list[Picture]]:
     drawn = [name for name in names if layout.figure(name).exists()]
-    by_kind = defaultdict(list)
-    for name in sorted(drawn, key=lambda name: not name.endswith("_fit")):
-        by_kind[name.partition("_")[0]].append(name)
-    sections = {}
-    for section, (main, others) in _SECTIONS.items():
-        in_view = [name for kind in main for name in by_kind[kind][:1]][:_MOST_MAIN]
-        sections[section] = [
-            Picture(
-                caption_of(name),
-                *_image(layout.figure(name), _FIGURE_BYTES / len(drawn)),
-                is_main=name in in_view,
-                true_colours=kind in _WITH_COLOUR_SCALE,
-            )
-            for kind in [*main, *others]
-            for name in by_kind[kind]
-        ]
+    drawn.sort(key=lambda name: not name.endswith("_fit"))
+    sections: dict[str, list[Picture]] = defaultdict(list)
+    for kind in KINDS.values():
+        shown = sections[kind.section]
+        for index, name in enumerate(name for name in drawn if declaration_of(name) is kind):
+            has_room = sum(picture.is_main for picture in shown) < _MOST_MAIN
+            image = _image(layout.figure(name), _FIGURE_BYTES / len(drawn))
+            is_main = kind.in_view and index == 0 and has_room
+            shown.append(Picture(kind.caption, *image, is_main, kind.true_colours))
     return sections
 
 

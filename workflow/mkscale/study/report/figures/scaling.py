@@ -27,7 +27,7 @@ from mkscale.study.report.panels import Lines, Results
 _MOST_LINES, _MOST_MODELS = 4, 3
 
 
-def model_over_measurements(results: Results) -> Figure:
+def scaling_model(results: Results) -> Figure:
     models = [model for model in models_of(results.runs) if len(model.cells) > 2]
     count, models = len(models), sorted(models, key=lambda model: -len(model.cells))[:_MOST_MODELS]
     if not models:
@@ -103,6 +103,30 @@ def _along(axes: Axes, model: ScalingModel, curve: Curve, axis: str, unit: float
 
 
 # Speed-up against workers and against chunks.
+
+
+def speedup_by_workers(results: Results) -> Figure:
+    return speedup_against("workers", results)
+
+
+def speedup_by_chunks(results: Results) -> Figure:
+    return speedup_against("chunks", results)
+
+
+def speedup_by_gpus(results: Results) -> Figure:
+    return speedup_by_gpu("gpus", results)
+
+
+def speedup_by_sharing(results: Results) -> Figure:
+    return speedup_by_gpu("workers", results)
+
+
+def strong_scaling(results: Results) -> Figure:
+    return scaling("strong", results)
+
+
+def weak_scaling(results: Results) -> Figure:
+    return scaling("weak", results)
 
 
 def speedup_by_gpu(axis: str, results: Results) -> Figure:

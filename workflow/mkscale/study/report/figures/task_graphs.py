@@ -1,10 +1,8 @@
 """The graphs come from the engine's own calls, on a few tiny samples."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,8 +11,8 @@ from mkscale.compute.devices import Host
 from mkscale.compute.placement import Placement, Step
 from mkscale.model.pca_solver import FeatureMatrix, Wanted
 from mkscale.model.two_point import Statistics
-from mkscale.plotting.style import RC_PARAMS, caption, look, save
-from mkscale.study.layout import Spec
+from mkscale.plotting.style import caption, look
+from mkscale.study.report.panels import Results
 from mkscale.synthesis import synthesize
 
 # Task graphs in layers from left to right, with no Graphviz.
@@ -87,20 +85,19 @@ def pipeline_graph(chunks: int) -> list[Node]:
     return matrix._on.nodes
 
 
-def draw_task_graphs(spec: Spec, png: Path, pdf: Path) -> None:
+def task_graphs(results: Results) -> Figure:
     """Draw the spectral engine's task graph for 1 and for 20 chunks."""
     graphs = {chunks: pipeline_graph(chunks) for chunks in (1, 20)}
     kinds = list(dict.fromkeys(node.kind for node in graphs[20]))
-    with matplotlib.rc_context(RC_PARAMS):
-        figure = Figure((9, 7), layout="constrained")
-        for axes, chunks in zip(figure.subplots(2, height_ratios=[1, 3]), graphs, strict=True):
-            draw_graph(axes, graphs[chunks], kinds)
-            axes.set_title("1 chunk" if chunks == 1 else f"{chunks} chunks on {_WORKERS} workers")
-        note = (
-            "Results flow to the right, and pale ones stay in place. The client waits after "
-            "featurize, describe and finish. Join gathers a sketch of the features, from which "
-            "guess and correct find the components. From combine to project is one pass over all "
-            "features; more follow only if these two fall short."
-        )
-        caption(figure, "Task graphs of the spectral engine's fit", [note])
-        save(figure, png, pdf)
+    figure = Figure((9, 7), layout="constrained")
+    for axes, chunks in zip(figure.subplots(2, height_ratios=[1, 3]), graphs, strict=True):
+        draw_graph(axes, graphs[chunks], kinds)
+        axes.set_title("1 chunk" if chunks == 1 else f"{chunks} chunks on {_WORKERS} workers")
+    note = (
+        "Results flow to the right, and pale ones stay in place. The client waits after "
+        "featurize, describe and finish. Join gathers a sketch of the features, from which "
+        "guess and correct find the components. From combine to project is one pass over all "
+        "features; more follow only if these two fall short."
+    )
+    caption(figure, "Task graphs of the spectral engine's fit", [note])
+    return figure
