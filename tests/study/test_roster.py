@@ -62,7 +62,9 @@ def test_stale_and_missing_cells_are_named_and_never_pass_for_new(monkeypatch):
     timed(small_study(SWEEP), CLUSTER)
     study = Study(small_study({"workers": 1}, {"workers": 4, "repeats": 2}, {"workers": 8}))
     real = provenance.hash_of
-    monkeypatch.setattr(provenance, "hash_of", lambda file: real(file) + "x" * ("krylov" in file))
+    monkeypatch.setattr(
+        provenance, "hash_of", lambda file: real(file) + "x" * ("pca_solver" in file)
+    )
     assert [row[2:] for row in rows(study, may_redraw=True)] == [
         ("ok", "stale: model/pca_solver.py changed"),
         ("ok", "stale: repeats changed from 1 to 2"),

@@ -16,7 +16,7 @@ from mkscale.study.layout import CACHE
 from mkscale.study.plan import Plan, not_in_study
 from mkscale.study.provenance import Stamps, digest
 from mkscale.study.recipes import cell_settings
-from mkscale.study.records import Entry, Outcome, outcome_of
+from mkscale.study.records import CellResult, Entry, read_study, result_of
 
 _MOST_NAMED = 10
 
@@ -27,7 +27,7 @@ class Roster:
         self._plan, self._stamps, self.lenient = plan, Stamps(plan.layout), lenient
         self._earlier: dict[str, Entry] = {}
         with suppress(InputError):
-            cells = read_json(plan.layout.study, "study")["cells"]
+            cells = read_study(plan.layout.study)["cells"]
             self._earlier = {entry["cell"]: entry for entry in cells}
         self._recorded_sites = self._sites_with_records()
         self.redraws = may_redraw and bool(self._recorded_sites - {"local"})
@@ -46,15 +46,15 @@ class Roster:
         for name, entry in self._earlier.items():
             if self.redraws or entry["axes"]["site"] != plan.site:
                 entries.setdefault(
-                    name, {"params": {}, **entry, "settings": None, "checks": [], "awaited": False}
+                    name, {**entry, "settings": None, "checks": [], "awaited": False}
                 )
         return list(entries.values())
 
     @cached_property
-    def untouched(self) -> list[Outcome]:
+    def untouched(self) -> list[CellResult]:
         """The cells that this run does not time."""
         entries = [entry for entry in self.entries if not entry["awaited"]]
-        return [outcome_of(entry, self._stamps, lenient=self.lenient) for entry in entries]
+        return [result_of(entry, self._stamps, lenient=self.lenient) for entry in entries]
 
     @cached_property
     def kept(self) -> list[str]:
@@ -105,7 +105,7 @@ class Roster:
     def is_current(self, cell: str) -> bool:
         """Whether this site's cell has a record that the run would leave as it is."""
         entry = {**self._entry(self._plan.requests[cell]), "awaited": True}
-        outcome = outcome_of(entry, self._stamps, lenient=self.lenient)
+        outcome = result_of(entry, self._stamps, lenient=self.lenient)
         return outcome.record is not None and (self.lenient or not outcome.stale)
 
     def figure(self, name: str) -> Figure:
