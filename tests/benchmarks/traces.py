@@ -18,8 +18,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from in_process import Study
 from large_traces import write_layered_trace
+from mkscale.study.jobs.page import write_report
 from mkscale.study.jobs.plot import plot
-from mkscale.study.report.page import write_report
 from studies import small_study
 from tables import build_tables, made_up_record
 

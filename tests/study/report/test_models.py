@@ -10,8 +10,8 @@ from commands import run
 from in_process import Study
 from mkscale.cli.main import main
 from mkscale.plotting.style import RC_PARAMS
+from mkscale.study.jobs.page import write_report
 from mkscale.study.jobs.plot import draw
-from mkscale.study.report.page import write_report
 from simulated import grid, simulated_runs
 from studies import small_study
 from tables import build_tables, made_up_record

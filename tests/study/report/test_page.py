@@ -10,7 +10,7 @@ import pytest
 
 from in_process import Study
 from large_traces import write_layered_trace
-from mkscale.study.report import page as page_job
+from mkscale.study.jobs import page as page_job
 from mkscale.study.report.figures.task_graphs import pipeline_graph
 from studies import Project, needs_two_cores, small_study
 from tables import build_tables, made_up_record

@@ -18,8 +18,8 @@ from in_process import Study
 from large_traces import write_layered_trace
 from mkscale.study.analysis.advice import Question, advice_for
 from mkscale.study.analysis.scaling import ScalingModel
+from mkscale.study.jobs.page import forecast_data, write_report
 from mkscale.study.layout import Layout
-from mkscale.study.report.page import forecast_data, write_report
 from mkscale.study.snakemake_api.execution import closing_summary
 from simulated import completed, grid, simulated_runs, true_memory, true_seconds
 from studies import small_study

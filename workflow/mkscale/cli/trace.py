@@ -1,7 +1,6 @@
 """`mkscale trace`."""
 
 import json
-import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,10 @@ from mkscale.io.outputs import CHROME_TRACE, TRACE_PAGE
 from mkscale.study.analysis.lost_time import (
     PARTS,
     account,
-    area_bound,
-    critical_path,
     diagnose,
-    outliers,
+    measures,
 )
-from mkscale.study.analysis.traces import Trace, read_trace, write_chrome
+from mkscale.study.analysis.traces import read_trace, write_chrome
 
 DESCRIPTION = "Analyse what mkscale.trace(client) saved, or a cell's trace folder."
 
@@ -61,28 +58,6 @@ def trace(given: Namespace) -> int:
         with TRACE_PAGE.saving(given.html) as path:
             write_page(path, title=f"Trace of {given.tasks}", traces=shown)
     return 0
-
-
-def measures(trace: Trace) -> dict[str, Any]:
-    spent, (bound, split), (length, chain) = account(trace), area_bound(trace), critical_path(trace)
-    keys = trace.tasks["key"]
-    if trace.tasks["seconds"].sum() > 1.01 * spent.seconds["computing"]:
-        warnings.warn(
-            "A worker runs more tasks at once than it has threads, so the area bound is too high. "
-            "Give its threads in workers.csv. Tasks that secede or use worker_client do this too.",
-            stacklevel=1,
-        )
-    return {
-        "makespan": trace.makespan,
-        "area_bound": bound,
-        "critical_path": length,
-        "idleness": spent.idleness.to_dict(),
-        "outliers": keys[outliers(trace)].tolist(),
-        "critical_tasks": keys.iloc[chain].tolist(),
-        "split": split.to_dict("records"),
-        "thread_seconds": spent.seconds,
-        "diagnosis": diagnose(trace, spent).sentence,
-    }
 
 
 def _in_words(found: dict[str, Any]) -> str:

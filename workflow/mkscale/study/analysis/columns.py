@@ -108,3 +108,14 @@ def _pairs(alike: pd.DataFrame) -> Iterator[pd.DataFrame]:
         agrees |= is_usual & is_usual[first]
         for other in alike.index[agrees & ~is_first]:
             yield alike.loc[[first, other]]
+
+
+NOISY = 0.1  # the variation of repeats above which a cell is marked
+
+
+def series_settings(table: pd.DataFrame) -> list[str]:
+    """What the cells of one model, or of one series, share."""
+    return settings_in(table, *SIZES, "nodes")
+
+
+SIZES = ["samples", "chunks", "workers"]

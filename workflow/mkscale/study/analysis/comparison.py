@@ -256,3 +256,28 @@ def best_trade_offs(cells: pd.DataFrame) -> pd.DataFrame:
 def _is_faster(cell: pd.Series, other: pd.Series) -> bool:
     found = difference(other, cell)
     return found["verdict"] == "faster" or (found["verdict"] == "unknown" and found["ratio"] < 1)
+
+
+def speedups(summary: pd.DataFrame, axis: str) -> pd.DataFrame:
+    """Each timed cell against the one that has the least of `axis` and is otherwise the same."""
+    timed = summary[summary["status"] == "ok"].sort_values(axis)
+    others = settings_in(summary, axis)
+    # One cell alone says nothing of speed-up, unless it is the natural baseline.
+    alone = timed.groupby(others, dropna=False)["cell"].transform("size") == 1
+    timed = timed[~alone | (timed[axis] == 1)]
+    times = ["median_seconds", "best_seconds", "seconds_low", "seconds_high"]
+    baseline = timed.groupby(others, dropna=False)[["cell", axis, *times]].transform(
+        "first", skipna=False
+    )
+    compared = timed["cell"] != baseline["cell"]
+    return pd.DataFrame(
+        {
+            "speedup": baseline["median_seconds"] / timed["median_seconds"],
+            "speedup_low": (baseline["seconds_low"] / timed["seconds_high"]).where(compared, 1.0),
+            "speedup_high": (baseline["seconds_high"] / timed["seconds_low"]).where(compared, 1.0),
+            "best_speedup": baseline["best_seconds"] / timed["best_seconds"],
+            f"baseline_{axis}": baseline[axis].astype(
+                "Int64" if summary[axis].dtype.kind == "i" else float
+            ),
+        }
+    )

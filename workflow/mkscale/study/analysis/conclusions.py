@@ -17,6 +17,7 @@ from mkscale.study.analysis.advice import (
 )
 from mkscale.study.analysis.columns import (
     DISTURBED,
+    NOISY,
     cause_of_poor_accuracy,
     engine_pairs,
     has_usual_params,
@@ -26,7 +27,6 @@ from mkscale.study.analysis.columns import (
 )
 from mkscale.study.analysis.comparison import LEAST_CHANGE, MORE_MEMORY, cheapest, difference
 from mkscale.study.analysis.scaling import ScalingModel
-from mkscale.study.analysis.tables import NOISY
 from mkscale.study.records import CONFIDENCE
 
 _EQUAL_R2 = 0.01

@@ -9,8 +9,31 @@ from typing import Any
 import pandas as pd
 
 from mkscale.csv_files import PARAM
-from mkscale.study.analysis.columns import DISTURBED, SETTINGS, USUAL_MODEL, params_in, settings_in
-from mkscale.study.analysis.comparison import timings_by
+from mkscale.study.analysis.columns import (
+    DISTURBED,
+    NOISY,
+    SETTINGS,
+    SIZES,
+    USUAL_MODEL,
+    counted,
+    params_in,
+    series_settings,
+    settings_in,
+)
+from mkscale.study.analysis.comparison import cheapest, speedups, tied_with_fastest, timings_by
+from mkscale.study.analysis.lost_time import (
+    PARTS,
+    Run,
+    account,
+    area_bound,
+    critical_path,
+    diagnose,
+    outliers,
+    what_changed,
+)
+from mkscale.study.analysis.scaling import models_of
+from mkscale.study.analysis.traces import read_trace
+from mkscale.study.layout import Layout
 from mkscale.study.records import Outcome, Record, is_within
 
 # runs.csv: a row for each repeat, and one for each cell that has no timing.
@@ -129,9 +152,6 @@ def _flags_of_repeat(repeat: Mapping[str, Any]) -> Iterator[str]:
 # summary.csv: a row for each cell, with medians, intervals and speed-ups.
 
 
-NOISY = 0.1  # the variation of repeats above which a cell is marked
-
-
 def summary_table(runs: pd.DataFrame) -> pd.DataFrame:
     cells = runs.groupby("cell", sort=False)
     summary = cells[[*SETTINGS, "status", "reason"]].first()
@@ -155,31 +175,6 @@ def summary_table(runs: pd.DataFrame) -> pd.DataFrame:
     return summary.join(rest.join(cells[["hosts", "mps", "sweeps"]].first()).join(later), on="cell")
 
 
-def speedups(summary: pd.DataFrame, axis: str) -> pd.DataFrame:
-    """Each timed cell against the one that has the least of `axis` and is otherwise the same."""
-    timed = summary[summary["status"] == "ok"].sort_values(axis)
-    others = settings_in(summary, axis)
-    # One cell alone says nothing of speed-up, unless it is the natural baseline.
-    alone = timed.groupby(others, dropna=False)["cell"].transform("size") == 1
-    timed = timed[~alone | (timed[axis] == 1)]
-    times = ["median_seconds", "best_seconds", "seconds_low", "seconds_high"]
-    baseline = timed.groupby(others, dropna=False)[["cell", axis, *times]].transform(
-        "first", skipna=False
-    )
-    compared = timed["cell"] != baseline["cell"]
-    return pd.DataFrame(
-        {
-            "speedup": baseline["median_seconds"] / timed["median_seconds"],
-            "speedup_low": (baseline["seconds_low"] / timed["seconds_high"]).where(compared, 1.0),
-            "speedup_high": (baseline["seconds_high"] / timed["seconds_low"]).where(compared, 1.0),
-            "best_speedup": baseline["best_seconds"] / timed["best_seconds"],
-            f"baseline_{axis}": baseline[axis].astype(
-                "Int64" if summary[axis].dtype.kind == "i" else float
-            ),
-        }
-    )
-
-
 def _any_flags(flags: pd.Series) -> str | None:
     return "; ".join(sorted({flag for text in flags.dropna() for flag in text.split("; ")})) or None
 
@@ -200,3 +195,101 @@ def profile_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
             place = {"cell": cell["cell"], "worker": number, "node": worker["node"], "gpu": gpu}
             rows += [place | section for section in worker["profile"]]
     return pd.DataFrame(rows, columns=_PROFILE_COLUMNS)
+
+
+# scaling.csv, with strong and weak scaling, and model.csv.
+
+
+_SERIES = [name for name in SETTINGS if name not in (*SIZES, "nodes")]
+_SCALING = ["scaling", "series", "cell", *_SERIES, "nodes", "workers", "cores", "samples", "chunks"]
+_SCALING += ["median_seconds", "seconds_low", "seconds_high", "confidence", "speedup"]
+_SCALING += ["ideal_speedup", "efficiency", "core_hours", "peak_memory_bytes", "flag"]
+_MODEL = [*_SERIES, "measure", "cells", "median_error", "worst_error", "term", "coefficient"]
+
+
+def scaling_table(summary: pd.DataFrame) -> pd.DataFrame:
+    """Each count of workers and nodes stands with the chunks that would be advised for it."""
+    timed = summary[summary["status"] == "ok"]
+    series: list[pd.DataFrame] = []
+    sizes = {"strong": timed["samples"], "weak": timed["samples"] / timed["workers"]}
+    for scaling, size in sizes.items():
+        for _, cells in timed.assign(size=size).groupby(
+            [*series_settings(timed), "size"], dropna=False
+        ):
+            if cells["workers"].nunique() > 1:
+                counts = cells.groupby(["workers", "nodes"])
+                rows = [cheapest(tied_with_fastest(alike)).name for _, alike in counts]
+                best = _against_first(cells.loc[rows])
+                series.append(best.assign(scaling=scaling, series=len(series) + 1))
+    columns = [*_SCALING, *params_in(summary)]
+    return pd.concat(series)[columns] if series else pd.DataFrame(columns=columns)
+
+
+def _against_first(cells: pd.DataFrame) -> pd.DataFrame:
+    """Speed is samples in a second, so the speed-up of weak scaling is the scaled one."""
+    speed, cores = cells["samples"] / cells["median_seconds"], cells["workers"] * cells["threads"]
+    speedup, ideal = speed / speed.iloc[0], cores / cores.iloc[0]
+    return cells.assign(
+        cores=cores,
+        speedup=speedup,
+        ideal_speedup=ideal,
+        efficiency=speedup / ideal,
+        core_hours=cores * cells["median_seconds"] / 3600,
+    )
+
+
+def model_table(runs: pd.DataFrame) -> pd.DataFrame:
+    rows = [
+        model.settings
+        | {"measure": measure, "cells": len(curve.cells), "term": term, "coefficient": value}
+        | {"median_error": curve.median_error, "worst_error": curve.worst_error}
+        for model in models_of(runs)
+        for measure, curve in {"seconds": model.time, "peak_memory_bytes": model.memory}.items()
+        if curve
+        for term, value in curve.coefficients.items()
+    ]
+    return pd.DataFrame(rows, columns=[*_MODEL, *params_in(runs)])
+
+
+# traces.csv: a row for each traced cell, with its bounds, its lost time and the main cause.
+
+
+_TRACE_COLUMNS = ["cell", "tasks", "makespan", "area_bound", "critical_path", "outliers", *PARTS]
+_TRACE_COLUMNS += ["task_slowdown", "cause", "diagnosis"]
+_SIZES = ["workers", "threads", "nodes", "gpus"]
+
+
+def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    timed = summary[summary["status"] == "ok"].sort_values(["workers", "threads"])
+    rows = []
+    for _, alike in timed.groupby(settings_in(timed, *_SIZES), dropna=False):
+        alone = None  # the tasks' seconds on one worker of one thread, which comes first
+        first: tuple[Run, str] | None = None  # the run on the fewest threads, and its cause
+        for cell in alike.to_dict("records"):
+            if not (path := layout.trace(cell["cell"]) / "tasks.csv").exists():
+                continue
+            trace = read_trace(path)
+            spent = account(trace)
+            busy, whole = spent.seconds["computing"], sum(spent.seconds.values())
+            alone = busy if trace.threads == 1 else alone
+            slowdown = busy / alone if alone else None
+            bounds = [trace.makespan, area_bound(trace)[0], critical_path(trace)[0]]
+            shares = [seconds / whole for seconds in spent.seconds.values()]
+            cause, sentence = diagnose(trace, spent, cell["chunks"], slowdown)
+            run = Run(_name(cell), trace.threads, trace.makespan, spent)
+            first = first or (run, cause)
+            if run.threads > first[0].threads:
+                # The client's steps take as long on any number of workers, which is no news.
+                news = "" if cause in ("none", "client", first[1]) else f" {sentence}"
+                sentence = what_changed(first[0], run) + news
+            if DISTURBED in str(cell["flag"]):
+                sentence += " Other work disturbed this cell, which may be the real cause."
+            verdict = cause, sentence
+            counts = len(trace.tasks), int(outliers(trace).sum())
+            rows.append([cell["cell"], counts[0], *bounds, counts[1], *shares, slowdown, *verdict])
+    return summary[["cell"]].merge(pd.DataFrame(rows, columns=_TRACE_COLUMNS).astype({"cell": str}))
+
+
+def _name(cell: dict[Any, Any]) -> str:
+    threads = f" of {cell['threads']} threads" if cell["threads"] > 1 else ""
+    return counted(cell["workers"], "workers") + threads

@@ -2,9 +2,14 @@ from pathlib import Path
 
 from mkscale.csv_files import write_table
 from mkscale.files import read_json, write_json
-from mkscale.study.analysis.lost_time import traces_table
-from mkscale.study.analysis.scaling import model_table, scaling_table
-from mkscale.study.analysis.tables import profile_table, runs_table, summary_table
+from mkscale.study.analysis.tables import (
+    model_table,
+    profile_table,
+    runs_table,
+    scaling_table,
+    summary_table,
+    traces_table,
+)
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Layout, Spec
 from mkscale.study.provenance import Stamps

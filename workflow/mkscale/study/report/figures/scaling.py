@@ -8,6 +8,7 @@ from matplotlib.ticker import PercentFormatter
 
 from mkscale.plotting.style import caption, count_axis, legend_above, log_scale, look, panel_grid
 from mkscale.study.analysis.advice import subject
+from mkscale.study.analysis.comparison import speedups
 from mkscale.study.analysis.scaling import (
     CONFIDENCE,
     SIZES,
@@ -16,7 +17,6 @@ from mkscale.study.analysis.scaling import (
     models_of,
     series_settings,
 )
-from mkscale.study.analysis.tables import speedups
 from mkscale.study.report import panels
 from mkscale.study.report import panels as facets
 from mkscale.study.report.panels import Lines, Results
