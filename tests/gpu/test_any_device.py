@@ -12,11 +12,11 @@ import mkscale
 from mkscale import PropertyModel, TwoPointPCA
 from mkscale.compute import stopwatch
 from mkscale.compute.arrays import to_host
-from mkscale.compute.devices import Device
+from mkscale.compute.backend import Device
 from mkscale.errors import ConvergenceError
-from mkscale.physics.conductivity import conductivity_solver
+from mkscale.physics.conductivity import ConductivitySolver
 from mkscale.physics.solver import Watcher
-from mkscale.physics.tortuosity import tortuosity_solver
+from mkscale.physics.tortuosity import TortuositySolver
 from mkscale.study.engines.spectral import SpectralEngine
 from oracles import counted_statistics, dense_pca, random_structures
 
@@ -102,8 +102,8 @@ def test_a_batch_is_solved_there_as_each_sample_is_on_the_host(solve, monkeypatc
 def test_a_sample_that_does_not_converge_spoils_no_other_of_its_batch():
     x = np.stack([X[0], np.ones_like(X[0]), X[1]])
     for solver in (
-        conductivity_solver(3, [1, 99], max_iter=2),
-        tortuosity_solver(3, 1, max_iter=2),
+        ConductivitySolver(3, {"conductivity": [1, 99]}, max_iter=2),
+        TortuositySolver(3, {"phase": 1}, max_iter=2),
     ):
         first, uniform, last = solver.solve_on(DEVICE, x)
         assert type(first) is type(last) is ConvergenceError
@@ -111,7 +111,10 @@ def test_a_sample_that_does_not_converge_spoils_no_other_of_its_batch():
 
 
 def test_each_sample_of_a_batch_gets_its_own_fields_and_progress():
-    for solver in (conductivity_solver(3, [1, 9], tol=1e-8), tortuosity_solver(3, 1, tol=1e-10)):
+    for solver in (
+        ConductivitySolver(3, {"conductivity": [1, 9]}, tol=1e-8),
+        TortuositySolver(3, {"phase": 1}, tol=1e-10),
+    ):
         fields, shares, alone = [{}, {}, {}], [[], [], []], {}
         watchers = [Watcher(s.append, f.__setitem__) for s, f in zip(shares, fields, strict=True)]
         solver.solve_on(DEVICE, X[:3], watchers)

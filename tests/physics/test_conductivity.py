@@ -61,7 +61,7 @@ def test_a_sample_of_only_pores():
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [([1], "phase 1"), ([-1, 1], "positive"), ([0, 0], "positive"), (5, "one value per phase")],
+    [([1], "phase 1"), ([-1, 1], "positive"), ([0, 0], "above 0"), (5, "one value per phase")],
 )
 def test_refuses(values, message):
     with pytest.raises(ValueError, match=message):

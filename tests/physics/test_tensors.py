@@ -7,9 +7,9 @@ import pytest
 
 import mkscale
 from mkscale import conductivity_tensor, stiffness_tensor, synthesize
-from mkscale.physics.conductivity import conductivity_solver
+from mkscale.physics.conductivity import ConductivitySolver
 from mkscale.physics.solver import Watcher
-from mkscale.physics.stiffness import stiffness_solver
+from mkscale.physics.stiffness import StiffnessSolver
 from oracles import (
     finite_element_conductivity,
     finite_element_stiffness,
@@ -152,8 +152,8 @@ def test_dask_input_gives_dask_output():
 def test_the_fields_average_to_the_tensor(grid):
     (x,), dims = synthesize(1, shape=grid), len(grid)
     for solver in (
-        stiffness_solver(dims, **MATERIAL, tol=1e-10),
-        conductivity_solver(dims, [0, 3], tol=1e-10),
+        StiffnessSolver(dims, MATERIAL, tol=1e-10),
+        ConductivitySolver(dims, {"conductivity": [0, 3]}, tol=1e-10),
     ):
         fields, shares = {}, []
         tensor = solver.solve(x, Watcher(shares.append, fields.__setitem__))

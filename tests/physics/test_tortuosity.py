@@ -15,7 +15,7 @@ from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics import solver as solvers
 from mkscale.physics.pores import multigrid, plain
 from mkscale.physics.solver import Watcher
-from mkscale.physics.tortuosity import tortuosity_solver
+from mkscale.physics.tortuosity import TortuositySolver
 
 
 @pytest.fixture(params=["tuned", "plain"])
@@ -123,7 +123,9 @@ def test_no_path_gives_inf(pores):
 def test_every_axis_is_within_tol_of_a_direct_solve(grid, sides, either_path):
     pores, spacing = noise(grid, 0.75), sides[: len(grid)]
     exact = [by_direct_solve(pores, axis, spacing) for axis in range(len(grid))]
-    assert_within(1e-4, tortuosity_solver(len(grid), 1, spacing=spacing).solve(pores), exact)
+    assert_within(
+        1e-4, TortuositySolver(len(grid), {"phase": 1}, spacing=spacing).solve(pores), exact
+    )
 
 
 HARD = {
@@ -160,7 +162,7 @@ def test_tol_holds_in_the_plain_code_too(pores, monkeypatch):
 
 def test_the_tuned_flux_is_the_plain_one_and_its_mean_is_the_diffusivity(monkeypatch):
     pores, fields = noise((20, 23, 18), 0.6), []
-    solver = tortuosity_solver(3, 1, [2, 0], spacing=(2, 1, 1.3), tol=1e-9)
+    solver = TortuositySolver(3, {"phase": 1}, [2, 0], spacing=(2, 1, 1.3), tol=1e-9)
     for is_plain in "01":
         monkeypatch.setenv("MKSCALE_PLAIN", is_plain)
         shares, fluxes = [], {}
@@ -168,7 +170,7 @@ def test_the_tuned_flux_is_the_plain_one_and_its_mean_is_the_diffusivity(monkeyp
         assert shares == sorted(shares)
         assert 0 <= shares[0] < 0.5
         assert shares[-1] == 1
-        means = [fluxes[case][axis].mean() for case, axis in enumerate(solver.axes)]
+        means = [fluxes[case][axis].mean() for case, axis in enumerate([0, 2])]
         assert means == pytest.approx(pores.mean() / found, 1e-4)
         fields.append(np.stack([fluxes[0], fluxes[1]]))
     assert (fields[0].dtype, fields[0].shape) == (np.float32, (2, 3, *pores.shape))
@@ -178,7 +180,7 @@ def test_the_tuned_flux_is_the_plain_one_and_its_mean_is_the_diffusivity(monkeyp
 
 def test_the_flux_follows_a_dog_leg_and_is_0_without_a_path():
     fluxes, pores = {}, drawn("o...", "ooo.", "..o.")
-    tortuosity_solver(2, 1).solve(pores, Watcher(field=fluxes.__setitem__))
+    TortuositySolver(2, {"phase": 1}).solve(pores, Watcher(field=fluxes.__setitem__))
     along = [[1, 0, 0, 0], [0.5, 0, 0.5, 0], [0, 0, 1, 0]]
     across = [[0, 0, 0, 0], [0.5, 1, 0.5, 0], [0, 0, 0, 0]]
     np.testing.assert_allclose(fluxes[0], 3 / 5 * np.array([along, across]), atol=1e-3)
@@ -192,7 +194,7 @@ def test_the_electrode_has_taufactors_figure(data_folder):
 
 def test_threads_do_not_change_a_digit(monkeypatch):
     monkeypatch.setattr(solvers, "LARGE_VOXELS", 1)
-    pores, solver = noise((60, 60, 60), 0.85), tortuosity_solver(3, 1, [0])
+    pores, solver = noise((60, 60, 60), 0.85), TortuositySolver(3, {"phase": 1}, [0])
     assert len({solver.solve(pores, threads=threads)[0] for threads in (1, 2, 5)}) == 1
 
 
@@ -208,7 +210,7 @@ def test_threads_do_not_change_a_digit(monkeypatch):
     ],
 )
 def test_the_estimate_of_memory_is_above_the_peak_and_near_it(grid, spacing, share, fields):
-    pores, solver = noise(grid, share), tortuosity_solver(len(grid), 1, [0], spacing)
+    pores, solver = noise(grid, share), TortuositySolver(len(grid), {"phase": 1}, [0], spacing)
     solver.solve(pores[:4])
     tracemalloc.start()
     try:
@@ -224,7 +226,8 @@ def test_dask_stays_lazy_and_a_solver_can_be_sent():
     lazy = tortuosity(da.from_array(x, chunks=(2, 4, 9)), phase=1, axis=1)
     assert isinstance(lazy, da.Array)
     assert list(lazy.compute()) == list(tortuosity(x, phase=1, axis=1))
-    assert pickle.loads(pickle.dumps(solver := tortuosity_solver(2, 1))) == solver
+    solver = TortuositySolver(2, {"phase": 1})
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(solver))(x), solver(x))
 
 
 def test_the_plain_code_runs_on_any_device():
@@ -285,4 +288,4 @@ def test_a_tile_may_lack_the_phase_unless_indices_and_stored_values_are_mixed_up
 
 
 def test_the_commands_solver_trusts_a_phase_that_one_of_many_samples_lacks():
-    assert tortuosity_solver(2, 0, [0]).solve(np.full((3, 3), 39)).tolist() == [np.inf]
+    assert TortuositySolver(2, {"phase": 0}, [0]).solve(np.full((3, 3), 39)).tolist() == [np.inf]

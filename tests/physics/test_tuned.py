@@ -14,10 +14,10 @@ from mkscale import conductivity_tensor, effective_stiffness, stiffness_tensor, 
 from mkscale.compute.kernels.fourier import hartley
 from mkscale.compute.machine import Team
 from mkscale.physics import periodic, solver, tuned
-from mkscale.physics.conductivity import conductivity_solver
+from mkscale.physics.conductivity import ConductivitySolver
 from mkscale.physics.plain import PlainProblem
 from mkscale.physics.solver import Watcher
-from mkscale.physics.stiffness import stiffness_solver
+from mkscale.physics.stiffness import StiffnessSolver
 from oracles import random_structures
 
 MATERIAL = {"young": [2.4, 120], "poisson": [0.3, 0.3]}
@@ -59,8 +59,8 @@ def test_each_step_equals_the_plain_one(grid, dtype, lanes, values, monkeypatch)
     x, dims = random_structures(1, grid, phases=len(values)), len(grid)
     poisson, spacing = np.linspace(0.1, 0.4, len(values)), (1, 2.5, 2)[:dims]
     for one in (
-        stiffness_solver(dims, values, poisson, spacing=spacing),
-        conductivity_solver(dims, values),
+        StiffnessSolver(dims, {"young": values, "poisson": poisson}, spacing=spacing),
+        ConductivitySolver(dims, {"conductivity": values}),
     ):
         given, load = (one.material, one.steps, dtype), one.loads[-1]
         numbers, forces = two_iterations(PlainProblem(array_api_strict.asarray(x), *given), load)
@@ -75,7 +75,7 @@ def test_whole_solves_equal_the_plain_ones(values, tol, monkeypatch):
     x = synthesize(1, shape=GRID, volume_fraction=(0.8, 0.8))
 
     def tensors():
-        stiffness = stiffness_solver(3, values, [0.3, 0.2], [0, 2], tol=tol)(x)
+        stiffness = StiffnessSolver(3, {"young": values, "poisson": [0.3, 0.2]}, [0, 2], tol=tol)(x)
         return stiffness, conductivity_tensor(x, conductivity=values, tol=tol)
 
     found = tensors()
@@ -95,7 +95,7 @@ def test_a_thin_path_between_voids_is_solved_to_tol():
 
 
 def test_neither_threads_nor_a_temporary_file_change_the_answer(monkeypatch):
-    (x,), stiffness = synthesize(1, shape=GRID), stiffness_solver(3, **MATERIAL)
+    (x,), stiffness = synthesize(1, shape=GRID), StiffnessSolver(3, MATERIAL)
     small, sizes = stiffness.solve(x), []
     monkeypatch.setattr(solver, "LARGE_VOXELS", x.size)
     monkeypatch.setattr(periodic, "IN_MEMORY_BYTES", 20 * x.size)
@@ -108,7 +108,10 @@ def test_neither_threads_nor_a_temporary_file_change_the_answer(monkeypatch):
 
 def test_large_samples_of_one_thread_each_are_solved_side_by_side(monkeypatch):
     monkeypatch.setattr(solver, "LARGE_VOXELS", 1)
-    one, both = conductivity_solver(2, [1, 2], [0]), threading.Barrier(2, timeout=30)
+    one, both = (
+        ConductivitySolver(2, {"conductivity": [1, 2]}, [0]),
+        threading.Barrier(2, timeout=30),
+    )
     watcher = Watcher(field=lambda *_: both.wait())
     with ThreadPoolExecutor(2) as pool:
         found = pool.map(lambda n: one.solve(np.full((3, 3), n), watcher, threads=1), (0, 1))
@@ -120,8 +123,8 @@ def test_large_samples_of_one_thread_each_are_solved_side_by_side(monkeypatch):
 @pytest.mark.parametrize(
     "one",
     [
-        stiffness_solver(3, **MATERIAL, axes=[0, 1], tol=0.5),
-        conductivity_solver(3, [1, 900], tol=0.9),
+        StiffnessSolver(3, MATERIAL, axes=[0, 1], tol=0.5),
+        ConductivitySolver(3, {"conductivity": [1, 900]}, tol=0.9),
     ],
     ids=["stiffness", "conductivity"],
 )

@@ -29,7 +29,6 @@ from mkscale.io.options import Grid, Reading
 from mkscale.io.outputs import FIGURE, TILE_SIZES, Kind
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source, open_source, within_specimen
-from mkscale.labelling.problem import Problem, problem_type
 from mkscale.labelling.run import Campaign
 from mkscale.labelling.table import (
     LABELS,
@@ -40,8 +39,8 @@ from mkscale.labelling.table import (
     tile_name,
     within_region,
 )
-from mkscale.physics.properties import MATERIAL_KEYS, diagonal, load_cases, phase_index
-from mkscale.physics.solver import grid_axes
+from mkscale.physics.properties import MATERIAL_KEYS, PROPERTIES, diagonal, phase_index
+from mkscale.physics.solver import Solver
 
 DESCRIPTION = """\
 Solve for a property of each sample, and write the table that `fit` takes.
@@ -174,7 +173,7 @@ def report_table(table: LabelTable, fields: Path | None) -> None:
     if failed := list(compress(table.names, ~table.converged)):
         warnings.warn(
             f"{len(failed):,} of {len(table.names):,} samples did not converge within "
-            f"{table.problem.solver.max_iter:,} iterations: {some(failed)}. Their rows have no "
+            f"{table.solver.max_iter:,} iterations: {some(failed)}. Their rows have no "
             "values, and False under 'converged'. A higher `max_iter` solves only those again; "
             "if that does not help, raise `tol`.",
             stacklevel=1,
@@ -188,12 +187,14 @@ def report_sizes(tables: list[LabelTable], output: Path, plot: Path) -> None:
     with TILE_SIZES.saving(output) as path:
         write_table(summary, path)
     with FIGURE.saving(plot) as path:
-        save_tile_sizes(path, summary, _diagonal(tables[0]), tables[0].problem.name.capitalize())
+        save_tile_sizes(
+            path, summary, _diagonal(tables[0]), tables[0].solver.record.name.capitalize()
+        )
     say("Saved", f"{output} and {plot}, with the mean and spread against size")
 
 
 def _diagonal(table: LabelTable) -> list[str]:
-    return [diagonal(table.problem.name, case) for case in table.problem.cases]
+    return [diagonal(table.solver.record.name, case) for case in table.solver.cases]
 
 
 def _in_words(values: np.ndarray) -> str:
@@ -282,18 +283,18 @@ def label(given: Namespace) -> int:
     phases = _phases(
         wholes, reading
     )  # The chosen samples may lack one, which would shift the rest.
-    problem = _problem(given, sources[0], phases)
+    solver = _problem(given, sources[0], phases)
     for source in sources:
         voxels = f"; voxels of {source.spacing}" if source.spacing else ""
         say("Samples", source.description + voxels)
-    for index, line in enumerate(describe_material(problem.material, phases)):
+    for index, line in enumerate(describe_material(solver.constants, phases)):
         say(f"Phase {index}", line)
 
     with outputs.locked():
         campaigns = []
         for source in sources:
             inventory = _inventory(source, phases)
-            table = LabelTable(outputs.table(source.grid), problem, inventory, force=given.force)
+            table = LabelTable(outputs.table(source.grid), solver, inventory, force=given.force)
             campaigns.append(Campaign(table, outputs.fields(source.grid), gpu, force=given.force))
         with cluster_at(given.scheduler) as client, threadpool_limits(1), _terminating_gently():
             for campaign in campaigns:
@@ -335,12 +336,13 @@ def _phases(sources: list[Source], reading: Reading) -> PhaseMap:
     return PhaseMap(sorted({v for source in sources for v in PhaseMap.of(source, reading).values}))
 
 
-def _problem(given: Namespace, source: Source, phases: PhaseMap) -> Problem:
+def _problem(given: Namespace, source: Source, phases: PhaseMap) -> Solver:
     dims = len(source.grid)
-    cases = load_cases(given.property, grid_axes(dims, given.axis))
     settings = {"spacing": source.spacing, "tol": given.tol, "max_iter": given.max_iter}
     settings = {name: value for name, value in settings.items() if value is not None}
-    return problem_type(given.property)(dims, cases, material_of(given, phases), **settings)
+    return PROPERTIES[given.property].solver(
+        dims, material_of(given, phases), axes=given.axis, **settings
+    )
 
 
 def _inventory(source: Source, phases: PhaseMap) -> Inventory:

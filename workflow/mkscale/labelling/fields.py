@@ -15,7 +15,7 @@ import numpy as np
 
 from mkscale.files import replacing
 from mkscale.io.outputs import FIELD_MARK, field_token
-from mkscale.labelling.problem import Problem
+from mkscale.physics.solver import Solver
 
 # Writing VTK's image data, which ParaView opens. It is XML followed by the bare values.
 
@@ -94,18 +94,18 @@ class FieldFile:
 
     @contextmanager
     def writing(
-        self, problem: Problem, structure: np.ndarray
+        self, solver: Solver, structure: np.ndarray
     ) -> Iterator[Callable[[int, np.ndarray], None]]:
         """Yield a watcher's `field`. The file appears only if the block ends well."""
-        names = [problem.field_name(case) for case in problem.cases]
-        arrays = {"phase": ("u1", 1)} | dict.fromkeys(names, ("<f4", problem.field_components))
+        names = [solver.field_name(case) for case in solver.cases]
+        arrays = {"phase": ("u1", 1)} | dict.fromkeys(names, ("<f4", solver.field_components))
         note = f"{FIELD_MARK} {self.token}"
         with replacing(self.path) as partial, partial.open("wb") as file:
             writer = VtiWriter(file, structure.shape, self.origin, self.spacing, arrays, note)
             writer.write("phase", [structure])
 
             def write(index: int, field: np.ndarray) -> None:
-                writer.write(names[index], problem.field_for_vtk(field, structure))
+                writer.write(names[index], solver.field_for_vtk(field, structure))
 
             yield write
 

@@ -18,13 +18,12 @@ import numpy as np
 from tqdm import tqdm
 
 from mkscale.compute.backend import Device, Grid
-from mkscale.compute.machine import PROCESS_BYTES, ProcessPool, free_memory
+from mkscale.compute.machine import LARGE_VOXELS, PROCESS_BYTES, ProcessPool, free_memory
 from mkscale.errors import ConvergenceError, InputError, MkscaleError
 from mkscale.io.outputs import FIELD
 from mkscale.labelling.fields import FieldFile, are_current, field_file
-from mkscale.labelling.problem import Problem
 from mkscale.labelling.table import LabelTable
-from mkscale.physics.solver import LARGE_VOXELS, Watcher, result_of
+from mkscale.physics.solver import Solver, Watcher, result_of
 from mkscale.progress import bar_options
 
 # What a thread, a process or a Dask worker does with a few samples.
@@ -43,8 +42,8 @@ class Sample(NamedTuple):
 class Batch:
     """It is no container, so that Dask sends it as it is."""
 
-    def __init__(self, problem: Problem, samples: list[Sample], gpu: Device | None = None) -> None:
-        self.problem, self.samples, self.gpu = problem, samples, gpu
+    def __init__(self, solver: Solver, samples: list[Sample], gpu: Device | None = None) -> None:
+        self.solver, self.samples, self.gpu = solver, samples, gpu
 
     def solve(self, threads: int, progress: Progress | None = None) -> Outcomes:
         """`progress` gets a sample's row, and the share of it that is done."""
@@ -54,7 +53,7 @@ class Batch:
         for sample in self.samples:
             try:
                 with self._watching(sample, progress) as watcher:
-                    result = self.problem.solver.solve(sample.structure, watcher, threads)
+                    result = self.solver.solve(sample.structure, watcher, threads)
                 outcomes[sample.row] = result
             except ConvergenceError:
                 outcomes[sample.row] = None
@@ -69,7 +68,7 @@ class Batch:
                 for own, sample in zip(files, self.samples, strict=True)
             ]
             structures = np.stack([sample.structure for sample in self.samples])
-            found = self.problem.solver.solve_on(gpu, structures, watchers)
+            found = self.solver.solve_on(gpu, structures, watchers)
             for own, sample, outcome in zip(files, self.samples, found, strict=True):
                 outcomes[sample.row] = None
                 # An error within a sample's block discards its file.
@@ -80,7 +79,7 @@ class Batch:
     @contextmanager
     def _watching(self, sample: Sample, progress: Progress | None) -> Iterator[Watcher]:
         row, structure, file = sample
-        with file.writing(self.problem, structure) if file else nullcontext() as field:
+        with file.writing(self.solver, structure) if file else nullcontext() as field:
             yield Watcher(partial(progress, row) if progress else None, field)
 
 
@@ -261,7 +260,7 @@ class Campaign:
             FIELD.require_replaceable(file.path)
         if fields:
             self.wanted |= ~are_current(self._files) & table.converged
-        solver, fractions = table.problem.solver, table.inventory.fractions
+        solver, fractions = table.solver, table.inventory.fractions
         share = 1 if solver.only_phase is None else fractions[:, solver.only_phase].max()
         self._sample: dict[str, Any] = {"fields": bool(fields), "share": share}
         self._bytes_each = 1 if gpu else solver.bytes_needed(self._grid, **self._sample)
@@ -272,7 +271,7 @@ class Campaign:
         if client:
             require_cluster_memory(client, self._grid, self._bytes_each)
         else:
-            self.table.problem.solver.require_memory(self._grid, **self._sample)
+            self.table.solver.require_memory(self._grid, **self._sample)
 
     def run(self, client: Any, cores: int) -> None:
         """On the cluster of a Dask `client`, or else on this machine's `cores`."""
@@ -324,7 +323,7 @@ class Campaign:
         )
         while taken := list(islice(samples, max(1, self._batch_size(pool, count)))):
             count -= len(taken)
-            yield Batch(self.table.problem, taken, self._gpu)
+            yield Batch(self.table.solver, taken, self._gpu)
 
     def _batch_size(self, pool: Pool, left: int) -> int:
         voxels = math.prod(self._grid)

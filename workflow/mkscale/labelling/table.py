@@ -26,8 +26,8 @@ from mkscale.io.pairing import printable
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source
 from mkscale.io.tiling import Arrangement, spelled
-from mkscale.labelling.problem import Problem, fractions_of
 from mkscale.physics.properties import components
+from mkscale.physics.solver import Solver, fractions_of
 from mkscale.progress import with_progress
 
 # What one reading of a source tells of its samples, before any is solved.
@@ -90,11 +90,11 @@ class LabelTable:
     """A table that starts from what an earlier run saved. `force` lets it drop other labels."""
 
     def __init__(
-        self, path: Path, problem: Problem, inventory: Inventory, force: bool = False
+        self, path: Path, solver: Solver, inventory: Inventory, force: bool = False
     ) -> None:
-        self.path, self.problem, self.inventory = path, problem, inventory
+        self.path, self.solver, self.inventory = path, solver, inventory
         self.names = inventory.source.names
-        self.results = np.full((len(self.names), *problem.result_shape), np.nan)
+        self.results = np.full((len(self.names), *solver.result_shape), np.nan)
         # The `max_iter` with which each sample was tried, or 0.
         self._allowed = np.zeros(len(self.names), np.int64)
         # The checksums of the table as it was found, and as this run last wrote it.
@@ -105,13 +105,13 @@ class LabelTable:
     @property
     def settings(self) -> dict[str, Any]:
         """All that shapes a result but the sample itself, by the name of its option."""
-        problem, steps = self.problem, self.problem.solver.steps
+        solver, steps = self.solver, self.solver.steps
         return {
-            "property": problem.name,
-            **problem.material,
-            "axis": [case - 1 for case in problem.cases if case <= problem.dims],
-            "spacing": [round(step, 9) for step in steps or [1] * problem.dims],
-            "tol": problem.tol,
+            "property": solver.record.name,
+            **solver.constants,
+            "axis": [case - 1 for case in solver.cases if case <= solver.dims],
+            "spacing": [round(step, 9) for step in steps or [1] * solver.dims],
+            "tol": solver.tol,
         }
 
     @property
@@ -125,18 +125,18 @@ class LabelTable:
     @property
     def pending(self) -> np.ndarray:
         """With no more iterations than before, a sample would only fail again."""
-        return ~self.converged & (self._allowed < self.problem.solver.max_iter)
+        return ~self.converged & (self._allowed < self.solver.max_iter)
 
     def record(self, row: int, result: np.ndarray | None) -> None:
         """None stands for a sample that did not converge."""
         if result is not None:
             self.results[row] = result
-        self._allowed[row] = min(self.problem.solver.max_iter, 2**62)
+        self._allowed[row] = min(self.solver.max_iter, 2**62)
 
     def quantities(self) -> pd.DataFrame:
         """A row for each sample, which is empty unless it has converged."""
         rows = np.flatnonzero(self.converged)
-        columns = self.problem.columns(self.results[rows], self.inventory.fractions[rows])
+        columns = self.solver.columns(self.results[rows], self.inventory.fractions[rows])
         return pd.DataFrame(columns, index=rows).reindex(range(len(self.names)))
 
     @property
@@ -191,7 +191,7 @@ class LabelTable:
                     self._allowed[row] = saved["allowed"][found]
             if header["format_version"] == 1:  # Only the tensor's own entries met `tol`.
                 rows = np.flatnonzero(self.converged)
-                rough = rows[self.problem.need_finer_tol(self.results[rows])]
+                rough = rows[self.solver.need_finer_tol(self.results[rows])]
                 self.results[rough], self._allowed[rough] = np.nan, 0
 
     def _require_same_work(self, header: dict[str, Any], saved: dict[str, np.ndarray]) -> None:
@@ -311,9 +311,9 @@ def summarize(tables: Sequence[LabelTable]) -> pd.DataFrame:
     """A row for each size and quantity. A value that is missing or infinite is left out."""
     rows = []
     for table in tables:
-        grid, problem = table.inventory.source.grid, table.problem
+        grid, solver = table.inventory.source.grid, table.solver
         size = round(math.prod(grid) ** (1 / len(grid)), 6)
-        columns = table.quantities().filter(list(components(problem.name, problem.dims)))
+        columns = table.quantities().filter(list(components(solver.record.name, solver.dims)))
         for name, column in columns.items():
             values = column[np.isfinite(column)]
             mean, std = values.mean(), values.std()

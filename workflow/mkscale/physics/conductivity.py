@@ -1,13 +1,16 @@
-"""Effective conductivity of periodic structures with isotropic phases."""
+"""The effective conductivity of periodic structures, for heat, charge and diffusion alike."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
 
 from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
-from mkscale.errors import InputError
-from mkscale.physics import solver as checks
-from mkscale.physics.periodic import PeriodicSolver
-from mkscale.physics.plain import Material, Rows
+from mkscale.physics.periodic import PeriodicSolver, bounds, extremes
+from mkscale.physics.plain import Load, Material, Rows
+from mkscale.physics.properties import CONDUCTIVITY, Constants
+from mkscale.physics.solver import Columns
 from mkscale.spacing import Sizes
 
 
@@ -20,21 +23,37 @@ def effective_conductivity(
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
-    """The conductivity of each periodic structure along `axis`, in the units of `conductivity`.
-
-    It serves for heat, charge and diffusion alike.
+    """Return the conductivity of each periodic structure along one axis, such as k11.
 
     Parameters
     ----------
-    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
-    conductivity : one value for each phase; 0 for a pore
-    axis : the grid axis of the mean gradient
-    spacing : the voxel's size along each grid axis, if it is no cube
-    tol : the relative error against the exact solution on this grid
-    max_iter : a sample that needs more iterations raises a `RuntimeError`
+    x : NumPy, Dask or CuPy array
+        The phase indices, shaped (samples, *grid).
+    conductivity : sequence of float
+        One value for each phase; 0 for a pore.
+    axis : int
+        The grid axis of the mean gradient.
+    spacing : sequence of float, optional
+        The voxel's size along each grid axis, if it is no cube.
+    tol : float
+        The relative error against the exact solution on this grid.
+    max_iter : int
+        A load case that needs more iterations raises a `RuntimeError`.
+
+    Returns
+    -------
+    array of the same kind as `x`, shaped (samples,)
+        The conductivity, in the units of `conductivity`.
+
+    Examples
+    --------
+    >>> layers = np.array([[[0, 0], [1, 1]]])
+    >>> effective_conductivity(layers, conductivity=[1, 3]).round(3)
+    array([1.5])
     """
     warn_of_lone_cube(x := as_structures(x))
-    solver = conductivity_solver(x.ndim - 1, conductivity, [axis], spacing, tol, max_iter)
+    constants = {"conductivity": conductivity}
+    solver = ConductivitySolver(x.ndim - 1, constants, [axis], spacing, tol, max_iter)
     return map_samples(solver, x, (1, 1))[:, 0, 0]
 
 
@@ -46,38 +65,58 @@ def conductivity_tensor(
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
-    """The conductivity tensor of each periodic structure, in the units of `conductivity`.
-
-    It is shaped (samples, d, d), with a row and a column for each of the grid's d axes.
+    """Return the conductivity tensor of each periodic structure.
 
     Parameters
     ----------
-    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
-    conductivity : one value for each phase; 0 for a pore
-    spacing : the voxel's size along each grid axis, if it is no cube
-    tol : kij is within tol × √(kii kjj) of the exact solution on this grid
-    max_iter : a load case that needs more iterations raises a `RuntimeError`
+    x : NumPy, Dask or CuPy array
+        The phase indices, shaped (samples, *grid).
+    conductivity : sequence of float
+        One value for each phase; 0 for a pore.
+    spacing : sequence of float, optional
+        The voxel's size along each grid axis, if it is no cube.
+    tol : float
+        kij is within tol × √(kii kjj) of the exact solution on this grid.
+    max_iter : int
+        A load case that needs more iterations raises a `RuntimeError`.
+
+    Returns
+    -------
+    array of the same kind as `x`, shaped (samples, d, d)
+        The tensors in the units of `conductivity`, with a row and a column for each grid axis.
+
+    Examples
+    --------
+    >>> layers = np.array([[[0, 0], [1, 1]]])
+    >>> conductivity_tensor(layers, conductivity=[1, 3])[0].diagonal().round(3)
+    array([1.5, 2. ])
     """
     warn_of_lone_cube(x := as_structures(x))
-    solver = conductivity_solver(x.ndim - 1, conductivity, None, spacing, tol, max_iter)
-    return map_samples(solver, x, (len(solver.loads),) * 2)
+    constants = {"conductivity": conductivity}
+    solver = ConductivitySolver(x.ndim - 1, constants, None, spacing, tol, max_iter)
+    return map_samples(solver, x, solver.result_shape)
 
 
-def conductivity_solver(
-    dims: int,
-    conductivity: Sequence[float],
-    axes: Sequence[int] | None = None,
-    spacing: Sizes | None = None,
-    tol: float = 1e-4,
-    max_iter: int = 10_000,
-) -> PeriodicSolver:
-    """Its load cases are a mean gradient along each of the `axes`."""
-    return PeriodicSolver(
-        material=conductor(conductivity),
-        loads=tuple((0, axis) for axis in checks.grid_axes(dims, axes)),
-        field_entries=tuple((0, axis) for axis in range(dims)),
-        **checks.settings(dims, spacing, tol, max_iter),
-    )
+class ConductivitySolver(PeriodicSolver):
+    """The solver of the conductivity tensor. Its load cases are a mean gradient along each axis."""
+
+    record = CONDUCTIVITY
+    trial_constants: ClassVar[Constants] = {"conductivity": [1, 2]}
+
+    def load(self, case: int) -> Load:
+        return 0, case - 1
+
+    @cached_property
+    def material(self) -> Material:
+        return conductor(self.constants["conductivity"])
+
+    def columns(self, results: np.ndarray, fractions: np.ndarray) -> Columns:
+        columns = self.entries("k", results)
+        if self.has_all_cases:
+            columns["k_mean"] = results.trace(axis1=1, axis2=2) / self.dims
+        values = np.array(self.constants["conductivity"])
+        shifts = (self.dims - 1) * extremes(fractions, values)
+        return columns | bounds("k", fractions, values, shifts)
 
 
 def ohms_law(constants: Sequence[Any], gradient: Rows) -> Rows:
@@ -85,9 +124,8 @@ def ohms_law(constants: Sequence[Any], gradient: Rows) -> Rows:
 
 
 def conductor(conductivity: Sequence[float]) -> Material:
-    values = checks.per_phase("conductivity", conductivity)
-    if (values < 0).any() or not values.any():
-        raise InputError(f"`conductivity` must be positive, or 0 for pores, not {conductivity!r}.")
+    """Return the material whose phases have these conductivities."""
+    values = np.array(conductivity, float)
     unit, least = float(values.max()), float(values[values > 0].min())
     return Material(
         law=ohms_law,
@@ -97,5 +135,4 @@ def conductor(conductivity: Sequence[float]) -> Material:
         coupling=0,
         softest=least / unit,
         contrast=unit / least,
-        listed_in="`conductivity` lists",
     )

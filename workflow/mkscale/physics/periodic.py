@@ -1,9 +1,13 @@
-"""An effective tensor of a periodic structure, from one solve for each load case."""
+"""The solver that stiffness and conductivity share: a periodic tensor, by one solve a load case.
+
+`PeriodicSolver` sets up a problem (`plain.py` or `tuned.py`), and `minimize.py` iterates on it.
+"""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING
 
@@ -16,64 +20,14 @@ from mkscale.compute.machine import Team
 from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics.minimize import Descent, minimize_energies
 from mkscale.physics.plain import Balance, Load, Material, PlainProblem
-from mkscale.physics.solver import Outcome, Solver, Steps, Watcher
+from mkscale.physics.solver import Attempt, Columns, Solver, Steps, Watcher
 
 if TYPE_CHECKING:
     from mkscale.physics.tuned import TunedProblem
 
     Problem = PlainProblem | TunedProblem
 
-
-# The solutions of earlier load cases, which the off-diagonal entries need.
-
-
-IN_MEMORY_BYTES = 2**26
-
-
-class Shelf:
-    """One sample's. Large ones go to a file, so a tensor takes no more memory than one entry."""
-
-    def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
-        self._types: list[np.dtype] = []
-
-    def add(self, solution: np.ndarray) -> None:
-        for component in solution[0]:
-            self._file.write(np.ascontiguousarray(component).data)
-        self._types.append(solution.dtype)
-
-    def work_of(self, forces: np.ndarray) -> list[list[float]]:
-        """The product of these forces with each solution. It leaves the file at its end."""
-        self._file.seek(0)
-        components = np.unstack(forces, axis=1)
-        return [
-            [sum(dots(self._next(one, dtype), one)[0] for one in components)]
-            for dtype in self._types
-        ]
-
-    def _next(self, like: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return np.frombuffer(self._file.read(like.size * dtype.itemsize), dtype).reshape(like.shape)
-
-    def close(self) -> None:
-        self._file.close()
-
-
-class DeviceShelf:
-    """For a batch, which is sized so that its device has room for them."""
-
-    def __init__(self) -> None:
-        self._solutions: list[Array] = []
-
-    def add(self, solution: Array) -> None:
-        self._solutions.append(solution)
-
-    def work_of(self, forces: Array) -> list[list[float]]:
-        return [dots(solution, forces) for solution in self._solutions]
-
-    def close(self) -> None:
-        self._solutions.clear()
-
-
+IN_MEMORY_BYTES = 2**26  # of the solutions of earlier load cases
 _TUNED_VOXELS = 256  # Smaller samples are not worth compiling for.
 _TUNED_PHASES = 256  # The kernels keep a phase in a byte.
 # Beyond this ratio, float32 rounding in the strong phase would swamp the weak one.
@@ -89,60 +43,43 @@ _DRIFT = 1e-6
 _SLOWEST_MODE = 1e-7
 
 
-@dataclass(frozen=True, kw_only=True)
 class PeriodicSolver(Solver):
-    """A sample's result has a row and a column for each of the `loads`."""
+    """A solver whose result for a sample has a row and a column for each load case."""
 
-    material: Material
-    loads: tuple[Load, ...]
-    field_entries: tuple[Load, ...]  # of the stress, as a watcher gets them
+    @property
+    @abstractmethod
+    def material(self) -> Material: ...
 
-    def require_phases(self, count: int) -> None:
-        if count > (listed := self.material.constants.shape[1]):
+    @abstractmethod
+    def load(self, case: int) -> Load:
+        """Return the entry of the mean gradient that a load case sets to 1."""
+
+    @property
+    def loads(self) -> list[Load]:
+        return list(map(self.load, self.cases))
+
+    @property
+    def entry_tol(self) -> float:
+        """The relative error to which the tensor's entries are solved."""
+        return self.tol
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return len(self.cases), len(self.cases)
+
+    @property
+    def phase_count(self) -> int:
+        return self.material.constants.shape[1]
+
+    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Attempt]:
+        if (highest := int(namespace_of(structures).max(structures))) >= self.phase_count:
             raise InputError(
-                f"The structures hold phase {count - 1}, but {self.material.listed_in} only "
-                f"{listed} values. Give one for each phase from 0. For stored values such as 0 "
-                "and 255, read_structures gives the indices."
+                f"The structures hold phase {highest}, but `{self.record.constants[0].name}` lists "
+                f"only {self.phase_count} values. Give one for each phase from 0. For stored "
+                "values such as 0 and 255, read_structures gives the indices."
             )
-
-    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
-        """The counts of plain arrays are rounded up from traced peaks."""
-        size, components, voxels = self._value_size, self.material.components, math.prod(grid)
-        shelved = (len(self.loads) - 1) * components * size * voxels
-        # One component at a time is copied to the shelf or from it.
-        kept = min(shelved, IN_MEMORY_BYTES) + size * voxels if shelved else 0
-        if not _is_tuned(grid, self.material):
-            return kept + self._plain_bytes * voxels
-        from mkscale.physics.tuned import bytes_held
-
-        for_fields = (6 * components + 2) * size * voxels if fields else 0
-        return kept + bytes_held(grid, components, size) + for_fields
-
-    @property
-    def batch_bytes(self) -> int:
-        return self._plain_bytes + len(self.loads) * self.material.components * self._value_size
-
-    @property
-    def subject(self) -> str:
-        return "conductivity" if self.material.components == 1 else "stiffness"
-
-    def _for_trial(self) -> tuple[Solver, tuple[int, int]]:
-        constants = np.tile([1.0, 2.0], (len(self.material.constants), 1))
-        mild = replace(self.material, constants=constants, coupling=0.5, softest=0.1, contrast=10)
-        return replace(self, material=mild, steps=None, tol=1e-4, max_iter=1000), (0, 1)
-
-    @property
-    def _plain_bytes(self) -> int:
-        return (14 * self.material.components + 10) * self._value_size
-
-    @property
-    def _value_size(self) -> int:
-        return 4 if self._starts_in_float32 and not self.material.has_voids else 8
-
-    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Outcome]:
-        self.require_phases(int(namespace_of(structures).max(structures)) + 1)
         failures: dict[int, ConvergenceError] = {}
-        with closing(DeviceShelf() if is_on_device(structures) else Shelf()) as earlier:
+        with closing(_EarlierSolutions()) as earlier:
             tensors = self._energies(structures, watchers, team, earlier, failures)
         carries = tensors.diagonal(axis1=1, axis2=2) > 0
         tensors *= self.material.unit / math.prod(structures.shape[1:])
@@ -154,40 +91,40 @@ class PeriodicSolver(Solver):
         structures: Array,
         watchers: Sequence[Watcher],
         team: Team,
-        earlier: Shelf | DeviceShelf,
+        earlier: "_EarlierSolutions",
         failures: dict[int, ConvergenceError],
     ) -> np.ndarray:
-        """The mutual energy of each pair of load cases, summed over each sample's voxels."""
+        """Return the mutual energy of each pair of load cases, summed over a sample's voxels."""
         dtype = np.float32 if self._starts_in_float32 else np.float64
         problem = new_problem(structures, self.material, self.steps, dtype, team)
-        tensors = np.zeros((len(watchers), len(self.loads), len(self.loads)))
-        for case in range(len(self.loads)):
-            while not (balance := self._settle(problem, case, watchers, failures)):
+        tensors = np.zeros((len(watchers), *self.result_shape))
+        for index in range(len(self.cases)):
+            while not (balance := self._minimize(problem, index, watchers, failures)):
                 del problem  # There may be no room for both.
                 problem = new_problem(structures, self.material, self.steps, np.float64, team)
             if len(failures) == len(watchers):
                 break
-            tensors[:, case, case] = balance.energy
+            tensors[:, index, index] = balance.energy
             for other, work in enumerate(earlier.work_of(balance.forces)):
                 # The mean stress has an error of first order, which the forces' work cancels.
                 entry = balance.stress[:, *self.loads[other]] + work
-                tensors[:, case, other] = tensors[:, other, case] = entry
+                tensors[:, index, other] = tensors[:, other, index] = entry
             if any(watcher.field for watcher in watchers):
-                self._tell_fields(structures, problem.solution, case, watchers)
-            if case < len(self.loads) - 1:
+                self._report_fields(structures, problem.solution, index, watchers)
+            if index < len(self.cases) - 1:
                 earlier.add(problem.solution)
             del balance  # It holds on to the problem's vectors.
         return tensors
 
-    def _settle(
+    def _minimize(
         self,
         problem: "Problem",
-        case: int,
+        index: int,
         watchers: Sequence[Watcher],
         failures: dict[int, ConvergenceError],
     ) -> Balance | None:
-        """The solutions' balance, or None if a structure proves too soft for float32."""
-        search, at_rest = problem.start(self.loads[case])
+        """Solve one load case, or return None if a structure proves too soft for float32."""
+        search, at_rest = problem.start(self.loads[index])
         lowest, too_soft = self.material.softest, None
         # No arrangement of the phases is softer than this share of the energy at rest.
         negligible = 1 / (2 * self.material.contrast)
@@ -200,10 +137,10 @@ class PeriodicSolver(Solver):
             Descent(
                 energy=energy * (1 - _DRIFT),
                 lowest_eigenvalue=lowest,
-                tol=self.tol,
+                tol=self.entry_tol,
                 max_iter=0 if sample in failures else self.max_iter,
                 negligible=negligible * energy,
-                progress=watcher.progress_of(case, len(self.loads)),
+                progress=watcher.progress_of(index, len(self.cases)),
             )
             for sample, (energy, watcher) in enumerate(zip(at_rest, watchers, strict=True))
         ]
@@ -212,39 +149,109 @@ class PeriodicSolver(Solver):
         for sample, descent in enumerate(descents):
             if descent.failure:
                 failures.setdefault(sample, descent.failure)
-        balance = problem.balance(self.loads[case])
-        balance.energy[balance.energy <= self.tol * negligible * np.array(at_rest)] = 0
+        balance = problem.balance(self.loads[index])
+        balance.energy[balance.energy <= self.entry_tol * negligible * np.array(at_rest)] = 0
         return balance
+
+    def _report_fields(
+        self, structures: Array, solution: Array, index: int, watchers: Sequence[Watcher]
+    ) -> None:
+        dtype = np.float32 if _is_float32(solution) else np.float64
+        problem = PlainProblem(structures, self.material, self.steps, dtype)
+        stresses = to_host(problem.stress(solution, self.loads[index]))
+        loads = map(self.load, self.record.load_cases(self.dims))
+        entries = [row * self.dims + axis for row, axis in loads]
+        for watcher, stress in zip(watchers, stresses, strict=True):
+            field = np.stack([stress[entry] for entry in entries], dtype=np.float32)
+            field *= self.material.unit
+            if watcher.field:
+                watcher.field(index, field)
+
+    def entries(self, symbol: str, tensors: np.ndarray) -> Columns:
+        """Return the tensors' upper triangle as columns, such as C11 and C12."""
+        pairs = combinations_with_replacement(enumerate(self.cases), 2)
+        return {f"{symbol}{i}{j}": tensors[:, row, column] for (row, i), (column, j) in pairs}
 
     @property
     def _softest_in_float32(self) -> float:
-        """As a share of the energy at rest, for a structure with voids."""
-        return _FLOAT32_RESOLUTION * self.material.contrast / self.tol
+        """The least share of the energy at rest that float32 resolves, if there are voids."""
+        return _FLOAT32_RESOLUTION * self.material.contrast / self.entry_tol
 
     @property
     def _starts_in_float32(self) -> bool:
         if self.material.has_voids:
             return self._softest_in_float32 < 0.25  # Few would finish beyond that.
-        return self.material.contrast <= _FLOAT32_CONTRAST and self.tol >= 1e-5
+        return self.material.contrast <= _FLOAT32_CONTRAST and self.entry_tol >= 1e-5
 
-    def _tell_fields(
-        self, structures: Array, solution: Array, case: int, watchers: Sequence[Watcher]
-    ) -> None:
-        dtype, dims = np.float32 if _is_float32(solution) else np.float64, structures.ndim - 1
-        problem = PlainProblem(structures, self.material, self.steps, dtype)
-        stresses = to_host(problem.stress(solution, self.loads[case]))
-        for watcher, stress in zip(watchers, stresses, strict=True):
-            entries = [stress[row * dims + axis] for row, axis in self.field_entries]
-            field = np.stack(entries, dtype=np.float32)
-            field *= self.material.unit
-            if watcher.field:
-                watcher.field(case, field)
+    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
+        # The counts of arrays are rounded up from traced peaks.
+        size, components, voxels = self._value_size, self.material.components, math.prod(grid)
+        earlier = (len(self.cases) - 1) * components * size * voxels
+        # One component at a time is copied to their file or from it.
+        kept = min(earlier, IN_MEMORY_BYTES) + size * voxels if earlier else 0
+        if not _is_tuned(grid, self.material):
+            return kept + self._plain_bytes * voxels
+        from mkscale.physics.tuned import bytes_held
+
+        for_fields = (6 * components + 2) * size * voxels if fields else 0
+        return kept + bytes_held(grid, components, size) + for_fields
+
+    @property
+    def batch_bytes(self) -> int:
+        return self._plain_bytes + len(self.cases) * self.material.components * self._value_size
+
+    @property
+    def _plain_bytes(self) -> int:
+        return (14 * self.material.components + 10) * self._value_size
+
+    @property
+    def _value_size(self) -> int:
+        return 4 if self._starts_in_float32 and not self.material.has_voids else 8
+
+
+class _EarlierSolutions:
+    """The solutions of earlier load cases, which the off-diagonal entries need.
+
+    A device's batch is sized so that they stay there. On the CPU, large ones go to a file, so that
+    a tensor takes no more memory than one entry.
+    """
+
+    def __init__(self) -> None:
+        self._on_device: list[Array] = []
+        self._file = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
+        self._types: list[np.dtype] = []
+
+    def add(self, solution: Array) -> None:
+        if is_on_device(solution):
+            self._on_device.append(solution)
+            return
+        for component in solution[0]:
+            self._file.write(np.ascontiguousarray(component).data)
+        self._types.append(solution.dtype)
+
+    def work_of(self, forces: Array) -> list[list[float]]:
+        """Return the product of these forces with each solution, and leave the file at its end."""
+        if is_on_device(forces):
+            return [dots(solution, forces) for solution in self._on_device]
+        self._file.seek(0)
+        components = np.unstack(forces, axis=1)
+        return [
+            [sum(dots(self._next(one, dtype), one)[0] for one in components)]
+            for dtype in self._types
+        ]
+
+    def _next(self, like: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        return np.frombuffer(self._file.read(like.size * dtype.itemsize), dtype).reshape(like.shape)
+
+    def close(self) -> None:
+        self._on_device.clear()
+        self._file.close()
 
 
 def new_problem(
     structures: Array, material: Material, steps: Steps, dtype: type, team: Team
 ) -> "Problem":
-    """In compiled kernels where they pay, and otherwise in the structures' own library.
+    """Set up the problem in compiled kernels where they pay, or else in the structures' library.
 
     On the CPU, there must be only one structure.
     """
@@ -262,3 +269,24 @@ def _is_float32(values: Array) -> bool:
 def _is_tuned(grid: Grid, material: Material) -> bool:
     fits = material.constants.shape[1] <= _TUNED_PHASES
     return fits and math.prod(grid) >= _TUNED_VOXELS and kernels.are_usable()
+
+
+def bounds(name: str, fractions: np.ndarray, values: np.ndarray, shifts: np.ndarray) -> Columns:
+    """Return the Reuss, Hashin-Shtrikman and Voigt bounds on `name`, from the phases' `values`.
+
+    All but Voigt's are the harmonic mean of the shifted values, less the shift. `shifts` has each
+    sample's for the lower and for the upper bound, and `fractions` are shaped (samples, phases).
+    """
+    columns = {}
+    every_shift = {"reuss": np.zeros(len(fractions)), "hs_lower": shifts[0], "hs_upper": shifts[1]}
+    for kind, shift in every_shift.items():
+        with np.errstate(divide="ignore", invalid="ignore"):  # A void makes the mean 0.
+            terms = np.where(fractions > 0, fractions / (values + shift[:, None]), 0)
+        columns[f"{name}_{kind}"] = 1 / terms.sum(axis=1) - shift
+    return columns | {f"{name}_voigt": fractions @ values}
+
+
+def extremes(fractions: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the least and the greatest value of the phases in each sample, shaped (2, samples)."""
+    present = np.where(fractions > 0, values, np.nan)
+    return np.stack([np.nanmin(present, axis=1), np.nanmax(present, axis=1)])

@@ -43,7 +43,6 @@ class Material:
     coupling: float  # the share by which the reference yields less along a wave than across it
     softest: float  # the least modulus of any phase that is not void, over the reference's
     contrast: float  # between the moduli of those phases
-    listed_in: str  # the arguments that give the phases, for messages
 
     @property
     def has_voids(self) -> bool:

@@ -1,4 +1,4 @@
-"""What all solvers share: their settings, and how a sample gets its memory and cores."""
+"""The base of every property's solver: its settings, and how a sample gets memory and cores."""
 
 import math
 import os
@@ -8,90 +8,86 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from mkscale.compute.arrays import Array, check_phase_indices, is_on_device
-from mkscale.compute.backend import Device, Grid
-from mkscale.compute.devices import device_for
-from mkscale.compute.machine import Team, default_threads, free_memory
+from mkscale.compute.backend import Device, Grid, device_for
+from mkscale.compute.machine import LARGE_VOXELS, Team, default_threads, free_memory
 from mkscale.errors import ConvergenceError, InputError, require_whole
+from mkscale.physics.properties import Constants, Property
 from mkscale.spacing import Sizes, Spacing
 
 Steps = tuple[float, ...] | None  # a voxel's sides, of which the shortest is 1; None for a cube
-Outcome = np.ndarray | ConvergenceError  # of one sample
+Attempt = np.ndarray | ConvergenceError  # one sample's result, or why it has none
+Columns = dict[str, np.ndarray]  # Each has a value for every sample.
 
-# From here on a sample keeps all cores busy, so such samples take turns.
-LARGE_VOXELS = 2**20
-_all_cores = threading.Lock()
 _UNCHECKED_BYTES = 2**27  # Asking for the free memory would take longer than a small sample.
 _FEATURE_BYTES = 40  # A device sizes its batches for this much work on each voxel.
-
-
-def _renew_lock() -> None:
-    """A forked process lacks the thread that would release it."""
-    global _all_cores
-    _all_cores = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+_all_cores = threading.Lock()  # Large samples take turns.
 
 
 @dataclass(frozen=True)
 class Watcher:
-    """What a caller is told while a sample is solved. Load cases are counted from 0."""
+    """The callbacks that follow one sample's solve. They count its load cases from 0."""
 
     # It gets the share of the sample's work that is done, after each iteration.
     progress: Callable[[float], object] | None = None
     # It gets a load case's count, and its stress or flux as float32, shaped (components, *grid).
     field: Callable[[int, np.ndarray], object] | None = None
 
-    def progress_of(self, case: int, cases: int) -> Callable[[float], object]:
-        """For one load case to report its own share."""
-        return lambda share: self.progress and self.progress((case + share) / cases)
+    def progress_of(self, index: int, count: int) -> Callable[[float], object]:
+        """Return the callback to which one of `count` load cases reports its own share."""
+        return lambda share: self.progress and self.progress((index + share) / count)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Solver(ABC):
-    """A property with its materials and load cases. It holds no state, so Dask can send it."""
+    """A property with its constants and load cases. Solving changes nothing, so Dask can send it.
 
-    steps: Steps
-    tol: float
-    max_iter: int
+    The load cases are those along the grid `axes` (all by default), unless `cases` lists them.
+    """
+
+    record: ClassVar[Property]
+    trial_constants: ClassVar[Constants]  # for the phases 0 and 1, and sure to converge
+    field_components: ClassVar[int] = 3  # as `field_for_vtk` gives them
+
+    def __init__(
+        self,
+        dims: int,
+        constants: Constants,
+        axes: Sequence[int] | None = None,
+        spacing: Sizes | None = None,
+        tol: float = 1e-4,
+        max_iter: int = 10_000,
+        cases: Sequence[int] | None = None,
+    ) -> None:
+        self.dims, self.constants = dims, self.record.checked(constants)
+        self.cases = list(cases or self.record.load_cases(dims, axes))
+        if not (isinstance(tol, Real) and 0 < tol < 1):
+            raise InputError(f"`tol` must lie between 0 and 1, not {tol!r}.")
+        self.tol: float = tol
+        self.steps: Steps = voxel_steps(dims, spacing)
+        self.max_iter: int = require_whole("`max_iter`", max_iter, 1)
+
+    @property
+    def has_all_cases(self) -> bool:
+        return self.cases == self.record.load_cases(self.dims)
 
     def __call__(self, structures: Array) -> np.ndarray:
-        """The results, in NumPy, of solving where the structures are."""
+        """Solve the structures on the device where they are, and return the results in NumPy."""
         if not is_on_device(structures):
             return np.stack([self.solve(structure) for structure in structures])
         return np.stack(list(map(result_of, self.solve_on(device_for(structures), structures))))
 
-    def solve_on(
-        self, device: Device, structures: Array, watchers: Sequence[Watcher] | None = None
-    ) -> list[Outcome]:
-        """In batches, on a device other than the host."""
-        watchers, outcomes = watchers or [Watcher()] * structures.shape[0], []
-        voxels = math.prod(structures.shape[1:])
-        with device.working():
-            self._try_first(device, structures.ndim - 1)
-            size = device.batch_size(voxels * self.batch_bytes // _FEATURE_BYTES)
-            for rows, batch in device.batches(structures, size):
-                outcomes += self._solve(batch, watchers[rows], Team(1))
-        return outcomes
-
-    def _try_first(self, device: Device, dims: int) -> None:
-        solver, phases = self._for_trial()
-        tiny = np.where(np.random.default_rng(0).random((2, 6, 5, 7)[: 1 + dims]) < 0.7, *phases)
-
-        def work(device: Device) -> list[np.ndarray]:
-            return [solver(device.upload(tiny.astype(np.uint8)))]
-
-        device.try_first(f"{self.subject} in {dims}-D", work)
+    def label(self, structures: np.ndarray) -> Columns:
+        """Solve the structures, and return the columns of their labels."""
+        return self.columns(self(structures), fractions_of(structures, self.phase_count))
 
     def solve(
         self, structure: np.ndarray, watcher: Watcher | None = None, threads: int | None = None
     ) -> np.ndarray:
-        """The result for one sample. Only a large one uses several threads."""
+        """Solve one sample on the CPU. Only a large one uses several threads."""
         size = (threads or default_threads()) if structure.size >= LARGE_VOXELS else 1
         watcher = watcher or Watcher()
         with _all_cores if size > 1 else nullcontext(), Team(size) as team:
@@ -100,10 +96,23 @@ class Solver(ABC):
             check_phase_indices(structure)
             return result_of(*self._solve(structure[None], [watcher], team))
 
-    @property
-    def only_phase(self) -> int | None:
-        """The phase that has unknowns, if the others have none."""
-        return None
+    def solve_on(
+        self, device: Device, structures: Array, watchers: Sequence[Watcher] | None = None
+    ) -> list[Attempt]:
+        """Solve the structures in batches, on a device other than the CPU."""
+        watchers, attempts = watchers or [Watcher()] * structures.shape[0], []
+        voxels = math.prod(structures.shape[1:])
+        with device.working():
+            device.try_first(f"{self.record.name} in {self.dims}-D", self._solve_trial)
+            size = device.batch_size(voxels * self.batch_bytes // _FEATURE_BYTES)
+            for rows, batch in device.batches(structures, size):
+                attempts += self._solve(batch, watchers[rows], Team(1))
+        return attempts
+
+    def _solve_trial(self, device: Device) -> list[np.ndarray]:
+        solver = type(self)(self.dims, self.trial_constants, cases=self.cases)
+        tiny = np.random.default_rng(0).random((2, 6, 5, 7)[: 1 + self.dims]) >= 0.7
+        return [solver(device.upload(tiny.astype(np.uint8)))]
 
     def require_memory(self, grid: Grid, *, fields: bool = False, share: float = 1) -> None:
         needed = self.bytes_needed(grid, fields=fields, share=share)
@@ -115,67 +124,71 @@ class Solver(ABC):
             )
 
     @abstractmethod
-    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
-        """An estimate of the most that solving one sample holds at once.
+    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Attempt]:
+        """Solve a batch, which on the CPU has one sample."""
 
-        `share` is the volume fraction of the `only_phase`.
-        """
+    @abstractmethod
+    def columns(self, results: np.ndarray, fractions: np.ndarray) -> Columns:
+        """Return all that follows from the samples' results and their volume fractions."""
+
+    @abstractmethod
+    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
+        """Estimate one sample's peak memory. `share` is the volume fraction of `only_phase`."""
 
     @property
     @abstractmethod
     def batch_bytes(self) -> int:
-        """The same for each voxel of a batch on a device."""
+        """The peak memory for each voxel of a batch on a device."""
 
     @property
     @abstractmethod
-    def subject(self) -> str:
-        """The property, for messages."""
+    def result_shape(self) -> tuple[int, ...]:
+        """The shape of one sample's result."""
 
+    @property
     @abstractmethod
-    def _for_trial(self) -> tuple["Solver", tuple[int, int]]:
-        """A solver of this kind that is sure to converge, and two phases for it."""
+    def phase_count(self) -> int:
+        """The number of phases whose volume fractions `columns` needs."""
 
-    @abstractmethod
-    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Outcome]:
-        """On the host, the batch has one sample."""
+    @property
+    def only_phase(self) -> int | None:
+        """The phase that has unknowns, if the others have none."""
+        return None
 
+    def need_finer_tol(self, results: np.ndarray) -> np.ndarray:
+        """Return which results have a derived column that needs a tighter solve to meet `tol`."""
+        return np.zeros(len(results), bool)
 
-def result_of(outcome: Outcome) -> np.ndarray:
-    if isinstance(outcome, ConvergenceError):
-        raise outcome
-    return outcome
+    def field_name(self, case: int) -> str:
+        return f"flux_{case}"
 
-
-# What the solvers ask of their arguments.
-
-
-def per_phase(name: str, values: Sequence[float]) -> np.ndarray:
-    try:
-        listed = np.asarray(values, float)
-    except (TypeError, ValueError):
-        listed = np.empty(0)
-    if listed.ndim != 1 or not listed.size or not np.isfinite(listed).all():
-        raise InputError(f"`{name}` must list one value per phase, not {values!r}.")
-    return listed
+    def field_for_vtk(self, field: np.ndarray, structure: np.ndarray) -> list[np.ndarray]:
+        """Return a field's components in ParaView's order, in which x is the last grid axis."""
+        return [*field[::-1], np.zeros_like(field[0])][:3]
 
 
-def grid_axes(dims: int, axes: Sequence[int] | None) -> list[int]:
-    """The chosen axes, sorted and each only once. None stands for all."""
-    for axis in axes or ():
-        if require_whole("`axis`", axis, 0) >= dims:
-            raise InputError(f"`axis` is {axis}, but the grid has only the axes 0 to {dims - 1}.")
-    return sorted(set(map(int, axes or range(dims))))
+def result_of(attempt: Attempt) -> np.ndarray:
+    if isinstance(attempt, ConvergenceError):
+        raise attempt
+    return attempt
 
 
-def settings(dims: int, spacing: Sizes | None, tol: float, max_iter: int) -> dict[str, Any]:
-    """The arguments that every `Solver` takes."""
-    if not (isinstance(tol, Real) and 0 < tol < 1):
-        raise InputError(f"`tol` must lie between 0 and 1, not {tol!r}.")
-    steps = voxel_steps(dims, spacing)
-    return {"steps": steps, "tol": tol, "max_iter": require_whole("`max_iter`", max_iter, 1)}
-
-
-def voxel_steps(dims: int, spacing: Sizes | None) -> tuple[float, ...] | None:
-    """Only the proportions matter, since an effective property has no length in it."""
+def voxel_steps(dims: int, spacing: Sizes | None) -> Steps:
+    """Return a voxel's proportions, since an effective property has no length in it."""
     sides = Spacing.given(1 if spacing is None else spacing).for_grid(dims).proportions
     return None if max(sides) == 1 else tuple(sides)
+
+
+def fractions_of(structures: np.ndarray, phases: int) -> np.ndarray:
+    """Return the volume fractions, shaped (samples, phases)."""
+    flat = structures.reshape(len(structures), -1)
+    return np.stack([(flat == phase).mean(axis=1) for phase in range(phases)], axis=1)
+
+
+def _renew_lock() -> None:
+    global _all_cores
+    _all_cores = threading.Lock()
+
+
+# A forked process lacks the thread that would release the lock.
+os.register_at_fork(after_in_child=_renew_lock)

@@ -1,18 +1,32 @@
-"""Effective stiffness of periodic structures with isotropic phases."""
+"""The effective stiffness of periodic structures, and the moduli that follow from it."""
 
-import itertools
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from itertools import combinations_with_replacement, permutations
+from typing import Any, ClassVar
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
-from mkscale.errors import InputError
-from mkscale.physics import solver as checks
-from mkscale.physics.periodic import PeriodicSolver
-from mkscale.physics.plain import Material, Rows
-from mkscale.physics.properties import VOIGT, load_cases
+from mkscale.compute.arrays import (
+    Array,
+    as_structures,
+    is_on_device,
+    map_samples,
+    warn_of_lone_cube,
+)
+from mkscale.compute.backend import namespace_of
+from mkscale.compute.machine import Team
+from mkscale.physics.periodic import PeriodicSolver, bounds, extremes
+from mkscale.physics.plain import Load, Material, Rows
+from mkscale.physics.properties import STIFFNESS, VOIGT, Constants, modulus_name
+from mkscale.physics.solver import Attempt, Columns, Watcher
 from mkscale.spacing import Sizes
+
+_USUAL_GROWTH = 8  # It is 4.5 for a Poisson ratio of 0.3, so most samples are solved only once.
+_FINEST_TOL = 1e-12  # Rounding allows little more.
+# `tol` shrinks by at most this factor at a time, since a very small modulus may prove to be 0.
+_LARGEST_STEP = 1000
+_NEGLIGIBLE = 1e-6  # With voids, a strain that is so much softer than the phases' shear is free.
 
 
 def effective_stiffness(
@@ -25,19 +39,37 @@ def effective_stiffness(
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
-    """C11 of each periodic structure along `axis`, in the units of `young`; plane strain in 2-D.
+    """Return the stiffness of each periodic structure along one axis, such as C11.
 
     Parameters
     ----------
-    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
-    young, poisson : Young's modulus and Poisson's ratio of each phase. A void has the modulus 0.
-    axis : the grid axis that is stretched
-    spacing : the voxel's size along each grid axis, if it is no cube
-    tol : a bound on the relative error against the exact solution on this grid
-    max_iter : a sample that needs more iterations raises a `RuntimeError`
+    x : NumPy, Dask or CuPy array
+        The phase indices, shaped (samples, *grid).
+    young, poisson : sequence of float
+        Young's modulus and Poisson's ratio of each phase. A void has the modulus 0.
+    axis : int
+        The grid axis that is stretched. In 2-D, the strain is plane.
+    spacing : sequence of float, optional
+        The voxel's size along each grid axis, if it is no cube.
+    tol : float
+        The relative error against the exact solution on this grid.
+    max_iter : int
+        A load case that needs more iterations raises a `RuntimeError`.
+
+    Returns
+    -------
+    array of the same kind as `x`, shaped (samples,)
+        The stiffness, in the units of `young`.
+
+    Examples
+    --------
+    >>> layers = np.array([[[0, 0], [1, 1]]])
+    >>> effective_stiffness(layers, young=[1, 3], poisson=[0, 0]).round(3)
+    array([1.5])
     """
     warn_of_lone_cube(x := as_structures(x))
-    solver = stiffness_solver(x.ndim - 1, young, poisson, [axis], spacing, tol, max_iter)
+    constants = {"young": young, "poisson": poisson}
+    solver = StiffnessSolver(x.ndim - 1, constants, [axis], spacing, tol, max_iter)
     return map_samples(solver, x, (1, 1))[:, 0, 0]
 
 
@@ -50,97 +82,184 @@ def stiffness_tensor(
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
-    """The stiffness tensor of each periodic structure, in the units of `young`.
-
-    It is shaped (samples, 6, 6), in Voigt's order 11, 22, 33, 23, 13, 12, where 1 is grid axis 0.
-    Shear strains are the engineering ones, so C44 is a shear modulus. In 2-D it is for plane
-    strain, and shaped (samples, 3, 3) in the order 11, 22, 12.
+    """Return the stiffness tensor of each periodic structure.
 
     Parameters
     ----------
-    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
-    young, poisson : Young's modulus and Poisson's ratio of each phase. A void has the modulus 0.
-    spacing : the voxel's size along each grid axis, if it is no cube
-    tol : Cij is within tol × √(Cii Cjj) of the exact solution on this grid
-    max_iter : a load case that needs more iterations raises a `RuntimeError`
+    x : NumPy, Dask or CuPy array
+        The phase indices, shaped (samples, *grid).
+    young, poisson : sequence of float
+        Young's modulus and Poisson's ratio of each phase. A void has the modulus 0.
+    spacing : sequence of float, optional
+        The voxel's size along each grid axis, if it is no cube.
+    tol : float
+        Cij is within tol × √(Cii Cjj) of the exact solution on this grid.
+    max_iter : int
+        A load case that needs more iterations raises a `RuntimeError`.
+
+    Returns
+    -------
+    array of the same kind as `x`, shaped (samples, 6, 6)
+        The tensors in the units of `young`, in Voigt's order 11, 22, 33, 23, 13, 12, where 1 is
+        grid axis 0. Shear strains are the engineering ones, so C44 is a shear modulus. In 2-D
+        they are for plane strain, and shaped (samples, 3, 3) in the order 11, 22, 12.
+
+    Examples
+    --------
+    >>> layers = np.array([[[0, 0], [1, 1]]])
+    >>> stiffness_tensor(layers, young=[1, 3], poisson=[0, 0])[0].diagonal().round(3)
+    array([1.5 , 2.  , 0.75])
     """
     warn_of_lone_cube(x := as_structures(x))
-    solver = stiffness_solver(x.ndim - 1, young, poisson, None, spacing, tol, max_iter)
-    return map_samples(solver, x, (len(solver.loads),) * 2)
+    constants = {"young": young, "poisson": poisson}
+    solver = StiffnessSolver(x.ndim - 1, constants, None, spacing, tol, max_iter)
+    return map_samples(solver, x, solver.result_shape)
 
 
-def stiffness_solver(
-    dims: int,
-    young: Sequence[float],
-    poisson: Sequence[float],
-    axes: Sequence[int] | None = None,
-    spacing: Sizes | None = None,
-    tol: float = 1e-4,
-    max_iter: int = 10_000,
-) -> PeriodicSolver:
-    """Its load cases stretch each of the `axes`, and shear each pair of them, in Voigt's order."""
-    return PeriodicSolver(
-        material=_material(dims, young, poisson),
-        loads=tuple(VOIGT[case] for case in load_cases("stiffness", checks.grid_axes(dims, axes))),
-        field_entries=tuple(VOIGT[case] for case in load_cases("stiffness", range(dims))),
-        **checks.settings(dims, spacing, tol, max_iter),
-    )
+class StiffnessSolver(PeriodicSolver):
+    """The solver of the stiffness tensor. Its load cases stretch each axis, and shear each pair."""
+
+    record = STIFFNESS
+    trial_constants: ClassVar[Constants] = {"young": [1, 2], "poisson": [0.3, 0.3]}
+    field_components = 6
+
+    def load(self, case: int) -> Load:
+        return VOIGT[case]
+
+    @property
+    def _young_and_poisson(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.constants["young"]), np.array(self.constants["poisson"])
+
+    @cached_property
+    def material(self) -> Material:
+        young, poisson = self._young_and_poisson
+        shear = young / (2 * (1 + poisson))
+        lame = 2 * shear * poisson / (1 - 2 * poisson)
+        # The reference lies halfway between the solid phases, and its shear modulus is the unit.
+        solids = np.stack([lame + 2 * shear / self.dims, shear])[:, young > 0]
+        least, most = solids.min(axis=1), solids.max(axis=1)
+        bulk, unit = reference = np.sqrt(least * most)
+        return Material(
+            law=hookes_law,
+            components=self.dims,
+            constants=np.stack([lame, shear]) / unit,
+            unit=float(unit),
+            coupling=float(1 - 1 / (bulk / unit + 2 - 2 / self.dims)),
+            softest=float(min(least / reference)),
+            contrast=float(most.max() / least.min()),
+        )
+
+    @property
+    def _noise(self) -> float:
+        """The share of the entries below which a strain's energy counts as none."""
+        young, poisson = self._young_and_poisson
+        return 0 if young.all() else _NEGLIGIBLE * min(1, 1 - 2 * poisson.max())
+
+    def columns(self, results: np.ndarray, fractions: np.ndarray) -> Columns:
+        columns = self.entries("C", results)
+        phases = bulk_and_shear(*self._young_and_poisson, self.dims)
+        on_bulk, on_shear = elastic_bounds(fractions, *phases, self.dims)
+        # The inverse of a part of the tensor would give the moduli of a clamped sample.
+        if not self.has_all_cases:
+            return columns | on_bulk | on_shear
+        moduli, ratios = engineering_constants(results, self._noise)
+        columns |= dict(zip(map(modulus_name, self.cases), moduli.T, strict=True))
+        for i, j in permutations(range(self.dims), 2):
+            columns[f"nu{i + 1}{j + 1}"] = ratios[:, i, j]
+        bulk, shear = isotropic_part(results, self.dims)
+        return {**columns, "bulk": bulk, **on_bulk, "shear": shear, **on_shear}
+
+    def field_name(self, case: int) -> str:
+        i, j = VOIGT[case]
+        return f"stress_{i + 1}{j + 1}"
+
+    def field_for_vtk(self, field: np.ndarray, structure: np.ndarray) -> list[np.ndarray]:
+        if self.dims == 3:
+            zz, yy, xx, xy, xz, yz = field
+        else:
+            yy, xx, xy = field
+            zz = np.take(self.constants["poisson"], structure) * (xx + yy)  # for plane strain
+            yz = xz = np.zeros_like(xy)
+        return [xx, yy, zz, xy, yz, xz]
+
+
+class ModuliSolver(StiffnessSolver):
+    """The solver of labels, whose moduli and Poisson ratios must meet `tol` as the entries do.
+
+    Inverting the tensor magnifies its error, so a sample is solved again where that shows.
+    """
+
+    @cached_property
+    def entry_tol(self) -> float:
+        if not self.has_all_cases:
+            return self.tol
+        return min(self.tol, max(self.tol / _USUAL_GROWTH, _FINEST_TOL))
+
+    def need_finer_tol(self, results: np.ndarray) -> np.ndarray:
+        return self._tol_needed(results) < self.entry_tol
+
+    def _tol_needed(self, tensors: np.ndarray) -> np.ndarray:
+        if not self.has_all_cases:
+            return np.full(len(tensors), self.tol)
+        growth = error_growth(tensors, self.dims, self._noise)
+        return np.maximum(self.tol / np.maximum(growth, 1), _FINEST_TOL)
+
+    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Attempt]:
+        attempts = super()._solve(structures, watchers, team)
+        latest, tol = dict(enumerate(attempts)), self.entry_tol
+        while needs := {
+            row: need
+            for row, tensor in latest.items()
+            if isinstance(tensor, np.ndarray) and (need := self._tol_needed(tensor[None])[0]) < tol
+        }:
+            tol = max(min(needs.values()) / 2, tol / _LARGEST_STEP)
+            finer = StiffnessSolver(self.dims, self.constants, None, self.steps, tol, self.max_iter)
+            if not is_on_device(structures):
+                finer.require_memory(structures.shape[1:])
+            again = namespace_of(structures).stack([structures[row, ...] for row in needs])
+            # The fields are written already.
+            found = finer._solve(again, [Watcher(watchers[row].progress) for row in needs], team)
+            latest = dict(zip(needs, found, strict=True))
+            for row, attempt in latest.items():
+                attempts[row] = attempt
+        return attempts
 
 
 def hookes_law(constants: Sequence[Any], gradient: Rows) -> Rows:
     (lame, shear), axes = constants, range(len(gradient))
     pressure = lame * sum((gradient[i][i] for i in axes[1:]), start=gradient[0][0])
     stress = [list(row) for row in gradient]
-    for i, j in itertools.combinations_with_replacement(axes, 2):
+    for i, j in combinations_with_replacement(axes, 2):
         entry = shear * (gradient[i][j] + gradient[j][i])
         stress[i][j] = stress[j][i] = entry + pressure if i == j else entry
     return stress
 
 
-def _material(dims: int, young: Sequence[float], poisson: Sequence[float]) -> Material:
-    moduli, ratios = checks.per_phase("young", young), checks.per_phase("poisson", poisson)
-    if moduli.shape != ratios.shape:
-        raise InputError(
-            f"`young` and `poisson` must each list one value per phase, not {young!r} and "
-            f"{poisson!r}."
-        )
-    if (moduli < 0).any() or not moduli.any():
-        raise InputError(f"`young` must be positive, or 0 for voids, not {young!r}.")
-    if not ((ratios > -1) & (ratios < 0.5)).all():
-        raise InputError(f"`poisson` must lie between -1 and 0.5, not {poisson!r}.")
-    shear = moduli / (2 * (1 + ratios))
-    lame = 2 * shear * ratios / (1 - 2 * ratios)
-    # The reference lies halfway between the solid phases, and its shear modulus is the unit.
-    solids = np.stack([lame + 2 * shear / dims, shear])[:, moduli > 0]
-    least, most = solids.min(axis=1), solids.max(axis=1)
-    bulk, unit = reference = np.sqrt(least * most)
-    return Material(
-        law=hookes_law,
-        components=dims,
-        constants=np.stack([lame, shear]) / unit,
-        unit=float(unit),
-        coupling=float(1 - 1 / (bulk / unit + 2 - 2 / dims)),
-        softest=float(min(least / reference)),
-        contrast=float(most.max() / least.min()),
-        listed_in="`young` and `poisson` list",
-    )
-
-
-# The constants that engineers quote, from stiffness tensors in Voigt's order.
-#
-# `tensors` is shaped (samples, 6, 6), or (samples, 3, 3) for plane strain.
-
-
 def bulk_and_shear(
     young: np.ndarray, poisson: np.ndarray, dims: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The moduli of isotropic phases. In 2-D the bulk modulus is that of plane strain."""
+    """Return the moduli of isotropic phases. In 2-D the bulk modulus is that of plane strain."""
     shear = young / (2 * (1 + poisson))
     return 2 * shear * (poisson / (1 - 2 * poisson) + 1 / dims), shear
 
 
+def elastic_bounds(
+    fractions: np.ndarray, bulk: np.ndarray, shear: np.ndarray, dims: int
+) -> tuple[Columns, Columns]:
+    """Return the bounds on the bulk modulus, and those on the shear modulus.
+
+    In Walpole's form, they hold even if one phase has the highest bulk modulus and another the
+    highest shear modulus.
+    """
+    k, g = extremes(fractions, bulk), extremes(fractions, shear)
+    for_bulk = 2 * (dims - 1) / dims * g
+    above, below = dims**2 * k + 2 * (dims + 1) * (dims - 2) * g, 2 * dims * (k + 2 * g)
+    for_shear = np.divide(g * above, below, out=np.zeros_like(g), where=below > 0)
+    return bounds("bulk", fractions, bulk, for_bulk), bounds("shear", fractions, shear, for_shear)
+
+
 def isotropic_part(tensors: np.ndarray, dims: int) -> tuple[np.ndarray, np.ndarray]:
-    """The bulk and shear moduli of each tensor's mean over all orientations."""
+    """Return the bulk and shear moduli of each tensor's mean over all orientations."""
     bulk = tensors[:, :dims, :dims].sum(axis=(1, 2)) / dims**2
     diagonal = tensors.diagonal(axis1=1, axis2=2)
     trace = diagonal[:, :dims].sum(axis=1) + 2 * diagonal[:, dims:].sum(axis=1)
@@ -148,7 +267,7 @@ def isotropic_part(tensors: np.ndarray, dims: int) -> tuple[np.ndarray, np.ndarr
 
 
 def engineering_constants(tensors: np.ndarray, noise: float = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The modulus under each single stress, and [i, j]: -strain j / strain i under stress i.
+    """Return the modulus under each stress, and [i, j]: -strain j / strain i under stress i.
 
     Voids can leave a strain that costs no energy, or no more than the relative `noise` of the
     entries. A stress that would drive it has the modulus 0, and its ratios are NaN.
@@ -171,9 +290,8 @@ def error_growth(tensors: np.ndarray, dims: int, noise: float = 0) -> np.ndarray
     moduli, ratios = engineering_constants(tensors, noise)
     sizes = (np.abs(compliance) * roots[:, None, :]).sum(axis=2)  # of each stress's strain
     of_moduli = sizes**2 * moduli
-    of_ratios = (sizes * moduli)[:, :, None] * sizes[:, None, :] + abs(ratios) * of_moduli[
-        ..., None
-    ]
+    of_ratios = (sizes * moduli)[:, :, None] * sizes[:, None, :]
+    of_ratios += abs(ratios) * of_moduli[..., None]
     pairs = ~np.eye(dims, dtype=bool)
     bulk, shear = isotropic_part(tensors, dims)
     trace = diagonal[:, :dims].sum(axis=1) + 2 * diagonal[:, dims:].sum(axis=1)
@@ -184,7 +302,7 @@ def error_growth(tensors: np.ndarray, dims: int, noise: float = 0) -> np.ndarray
 
 
 def _compliance(tensors: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse without the free strains, and for each stress whether it would drive one."""
+    """Return the inverse without the free strains, and for each stress whether it drives one."""
     noise = max(noise, 1e-14)
     scale = np.sqrt(tensors.diagonal(axis1=1, axis2=2))
     scale = np.where(scale > 0, scale, 1)

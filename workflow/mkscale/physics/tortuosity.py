@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from scipy import ndimage
@@ -20,28 +20,11 @@ from mkscale.compute.arrays import (
 )
 from mkscale.compute.backend import Grid
 from mkscale.compute.machine import Team
-from mkscale.errors import ConvergenceError, InputError, require_whole
-from mkscale.physics import solver as checks
+from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics.pores import multigrid, plain
-from mkscale.physics.solver import Outcome, Solver, Watcher
+from mkscale.physics.properties import TORTUOSITY, Constants
+from mkscale.physics.solver import Attempt, Columns, Solver, Watcher
 from mkscale.spacing import Sizes
-
-# Which pores join the two end faces. No others carry any flux.
-
-
-def crossing_pores(pores: np.ndarray, axes: tuple[int, ...]) -> list[np.ndarray]:
-    """For each of the `axes`, a mask of the clusters that touch both of its end faces."""
-    clusters, count = ndimage.label(pores)
-    masks = []
-    for axis in axes:
-        touches = np.zeros((2, count + 1), bool)
-        for end in (0, -1):
-            touches[end, np.moveaxis(clusters, axis, 0)[end]] = True
-        crosses = touches[0] & touches[-1]
-        crosses[0] = False  # the other phases
-        masks.append(crosses[clusters])
-    return masks
-
 
 _STORED_VALUE = 32  # From here on, a number looks like a grey level and not like a phase index.
 
@@ -55,7 +38,7 @@ def tortuosity(
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
-    """The tortuosity factor of `phase` in each structure along `axis`; inf if no path crosses.
+    """Return the tortuosity factor of one phase in each structure, along one axis.
 
     It is the phase's volume fraction over its relative diffusivity, so straight channels have 1.
     As in TauFactor, the two end faces are held at fixed values, nothing flows through the sides,
@@ -63,61 +46,78 @@ def tortuosity(
 
     Parameters
     ----------
-    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
-    phase : the index of the phase that conducts
-    axis : the grid axis from one end face to the other
-    spacing : the voxel's size along each grid axis, if it is no cube
-    tol : the relative error against the exact solution on this grid
-    max_iter : a sample that needs more iterations raises a `RuntimeError`
+    x : NumPy, Dask or CuPy array
+        The phase indices, shaped (samples, *grid).
+    phase : int
+        The index of the phase that conducts.
+    axis : int
+        The grid axis from one end face to the other.
+    spacing : sequence of float, optional
+        The voxel's size along each grid axis, if it is no cube.
+    tol : float
+        The relative error against the exact solution on this grid.
+    max_iter : int
+        A load case that needs more iterations raises a `RuntimeError`.
+
+    Returns
+    -------
+    array of the same kind as `x`, shaped (samples,)
+        The tortuosity factor, which is inf where no path crosses.
+
+    Examples
+    --------
+    >>> straight, bent = [[1, 0], [1, 0], [1, 0]], [[1, 0], [1, 1], [0, 1]]
+    >>> tortuosity(np.array([straight, bent]), phase=1).round(2)
+    array([1.  , 1.78])
     """
     warn_of_lone_cube(x := as_structures(x))
-    solver = tortuosity_solver(x.ndim - 1, phase, [axis], spacing, tol, max_iter)
+    solver = TortuositySolver(x.ndim - 1, {"phase": phase}, [axis], spacing, tol, max_iter)
     return map_samples(partial(_tortuosities, solver), x, (1,))[:, 0]
 
 
-@dataclass(frozen=True, kw_only=True)
-class TortuositySolver(Solver):
-    """A sample's result has a tortuosity for each of the `axes`."""
+def _tortuosities(solver: "TortuositySolver", block: Array) -> np.ndarray:
+    """Solve a block. A tile may lack the phase, but not for a mix-up with stored values."""
+    structures, phase = to_host(block), solver.only_phase
+    for structure in (one for one in structures if not (one == phase).any()):
+        highest = structure.max()
+        is_mixed_up = highest > 0 and (phase < _STORED_VALUE) != (highest < _STORED_VALUE)
+        if is_mixed_up or (structure.dtype == bool and phase > 1):
+            raise InputError(
+                f"`phase` is {phase}, but a structure lacks it and holds values up to "
+                f"{highest:g}. Phases are counted 0, 1, … in the order of their stored values, "
+                "such as 0 and 255, and read_structures gives these indices."
+            )
+    return solver(block)
 
-    phase: int
-    axes: tuple[int, ...]
+
+class TortuositySolver(Solver):
+    """The solver of the tortuosity. Its load cases are diffusion along each axis."""
+
+    record = TORTUOSITY
+    trial_constants: ClassVar[Constants] = {"phase": 0}
+    batch_bytes = 160
 
     @property
     def only_phase(self) -> int:
-        return self.phase
-
-    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
-        """The sizes are rounded up from traced peaks, and take every pore for connected."""
-        # Voxels that are no cubes coarsen along fewer axes, so their coarse graphs are larger.
-        per_pore = 210 if self.steps else 145
-        per_voxel = share * per_pore if kernels.are_usable() else 210
-        if fields:
-            per_voxel = max(
-                per_voxel, 45 + 50 * share
-            )  # They are made once most of the graphs are freed.
-        padded = math.prod(count + 2 for count in grid)
-        return int(per_voxel * math.prod(grid)) + 20 * padded + 2**20
+        return self.constants["phase"]
 
     @property
-    def batch_bytes(self) -> int:
-        return 160
+    def phase_count(self) -> int:
+        return self.only_phase + 1
 
     @property
-    def subject(self) -> str:
-        return "tortuosity"
+    def result_shape(self) -> tuple[int, ...]:
+        return (len(self.cases),)
 
-    def _for_trial(self) -> tuple[Solver, tuple[int, int]]:
-        return replace(self, phase=1, steps=None, tol=1e-4, max_iter=1000), (1, 0)
-
-    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Outcome]:
-        pores = to_host(structures) == self.phase
-        crossing = [crossing_pores(one, self.axes) for one in pores]
-        results = np.full((len(pores), len(self.axes)), math.inf)
+    def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Attempt]:
+        pores, axes = to_host(structures) == self.only_phase, [case - 1 for case in self.cases]
+        crossing = [_crossing_pores(one, axes) for one in pores]
+        results = np.full((len(pores), len(axes)), math.inf)
         failures: dict[int, ConvergenceError] = {}
-        for case, axis in enumerate(self.axes):
-            progress = [_rising(one.progress_of(case, len(self.axes))) for one in watchers]
-            wanted = [n for n, own in enumerate(crossing) if own[case].any() and n not in failures]
-            paths, reports = [crossing[n][case] for n in wanted], [progress[n] for n in wanted]
+        for index, axis in enumerate(axes):
+            progress = [_rising(one.progress_of(index, len(axes))) for one in watchers]
+            wanted = [n for n, own in enumerate(crossing) if own[index].any() and n not in failures]
+            paths, reports = [crossing[n][index] for n in wanted], [progress[n] for n in wanted]
             solved = dict(
                 zip(wanted, self._conduct(paths, axis, structures, reports, team), strict=True)
             )
@@ -126,10 +126,10 @@ class TortuositySolver(Solver):
                 if isinstance(total, ConvergenceError):
                     failures[sample] = total
                 elif total:
-                    results[sample, case] = np.count_nonzero(pores[sample]) / total
+                    results[sample, index] = np.count_nonzero(pores[sample]) / total
                 progress[sample](1)
                 if watcher.field and sample not in failures:
-                    watcher.field(case, flux())
+                    watcher.field(index, flux())
                 del flux  # It holds on to the solver's graphs.
         return [failures.get(sample, result) for sample, result in enumerate(results)]
 
@@ -141,7 +141,7 @@ class TortuositySolver(Solver):
         progress: list[Callable[[float], object]],
         team: Team,
     ) -> list[tuple[float | ConvergenceError, Callable[[], np.ndarray]]]:
-        """Each sample's summed flux under a unit mean gradient, and a function for the field."""
+        """Return each sample's summed flux under a unit mean gradient, and its field's maker."""
         if not paths:
             return []
         order = [axis, *(other for other in range(paths[0].ndim) if other != axis)]
@@ -166,44 +166,45 @@ class TortuositySolver(Solver):
             for sample, one in enumerate(dissipations)
         ]
 
+    def columns(self, results: np.ndarray, fractions: np.ndarray) -> Columns:
+        porosity = fractions[:, self.only_phase, None]
+        return {
+            f"{name}{case}": values[:, index]
+            for name, values in {"tau": results, "diffusivity": porosity / results}.items()
+            for index, case in enumerate(self.cases)
+        }
+
+    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
+        # The sizes are rounded up from traced peaks, and take every pore for connected.
+        # Voxels that are no cubes coarsen along fewer axes, so their coarse graphs are larger.
+        per_pore = 210 if self.steps else 145
+        per_voxel = share * per_pore if kernels.are_usable() else 210
+        if fields:  # They are made once most of the graphs are freed.
+            per_voxel = max(per_voxel, 45 + 50 * share)
+        padded = math.prod(count + 2 for count in grid)
+        return int(per_voxel * math.prod(grid)) + 20 * padded + 2**20
+
 
 def _no_flux(grid: Grid) -> np.ndarray:
     return np.zeros((len(grid), *grid), np.float32)
 
 
-def _tortuosities(solver: TortuositySolver, block: Array) -> np.ndarray:
-    """A tile may lack the phase, but not because indices and stored values were mixed up."""
-    structures, phase = to_host(block), solver.phase
-    for structure in (one for one in structures if not (one == phase).any()):
-        highest = structure.max()
-        is_mixed_up = highest > 0 and (phase < _STORED_VALUE) != (highest < _STORED_VALUE)
-        if is_mixed_up or (structure.dtype == bool and phase > 1):
-            raise InputError(
-                f"`phase` is {phase}, but a structure lacks it and holds values up to "
-                f"{highest:g}. Phases are counted 0, 1, … in the order of their stored values, "
-                "such as 0 and 255, and read_structures gives these indices."
-            )
-    return solver(block)
-
-
-def tortuosity_solver(
-    dims: int,
-    phase: int,
-    axes: Sequence[int] | None = None,
-    spacing: Sizes | None = None,
-    tol: float = 1e-4,
-    max_iter: int = 10_000,
-) -> TortuositySolver:
-    """Its load cases are diffusion along each of the `axes`."""
-    return TortuositySolver(
-        phase=require_whole("`phase`", phase, 0),
-        axes=tuple(checks.grid_axes(dims, axes)),
-        **checks.settings(dims, spacing, tol, max_iter),
-    )
+def _crossing_pores(pores: np.ndarray, axes: list[int]) -> list[np.ndarray]:
+    """Return for each axis a mask of the clusters that join its end faces. No others conduct."""
+    clusters, count = ndimage.label(pores)
+    masks = []
+    for axis in axes:
+        touches = np.zeros((2, count + 1), bool)
+        for end in (0, -1):
+            touches[end, np.moveaxis(clusters, axis, 0)[end]] = True
+        crosses = touches[0] & touches[-1]
+        crosses[0] = False  # the other phases
+        masks.append(crosses[clusters])
+    return masks
 
 
 def _rising(progress: Callable[[float], object]) -> Callable[[float], object]:
-    """The error does not fall in every iteration, but a progress bar should never go back."""
+    """Wrap `progress` so that it never goes back, though the error rises in some iterations."""
     most = 0.0
 
     def report(share: float) -> None:
