@@ -28,7 +28,7 @@ _TIMING = ("study/jobs/run_cell.py", "study/measure/", "study/engines/base.py", 
 _ENGINES = {
     "study.engines.spectral": ("study/engines/spectral.py", "model/", "compute/"),
     "study.engines.pymks": ("study/engines/pymks.py",),
-    "study.engines.own": ("study/engines/own.py", "study/engines/factory.py"),
+    "study.engines.own": ("study/engines/own.py",),
 }
 _TABLES = ("study/jobs/aggregate.py", "study/analysis/", "study/records.py")
 _REPORT = ("study/report/", "study/analysis/", "plotting/")
@@ -86,7 +86,7 @@ def rechunk(samples: int, chunks: int) -> Recipe:
 
 
 def reference(info: DatasetInfo, model: Model, samples: int) -> Recipe:
-    settings = {"samples": samples, "held_out": info.held_out, "model": model.model_dump()}
+    settings = {"samples": samples, "held_out": info.held_out, "model": dict(vars(model))}
     return Recipe(settings, code_of("study/jobs/reference.py", *_STORE))
 
 
@@ -167,7 +167,7 @@ def _expected_inputs(request: Request, settings: Settings, layout: Layout) -> di
     """A record claims these settings, and so its inputs must have them."""
     cell, pipeline = request.cell, request.pipeline
     name, dataset = slug(cell.dataset), settings["dataset"]
-    reference = {"held_out": settings["held_out"], "model": pipeline.reference.model_dump()}
+    reference = {"held_out": settings["held_out"], "model": dict(vars(pipeline.reference))}
     expected = {
         layout.structures(name): dataset["structures"],
         layout.reference(name, cell.samples, pipeline.variant): reference,
