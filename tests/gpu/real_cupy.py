@@ -21,7 +21,7 @@ from mkscale.compute.cuda.backend import let_cupy_travel
 from mkscale.compute.cuda.kernels import Kernel, traced
 from mkscale.physics import minimize, plain
 from mkscale.physics.conductivity import ohms_law
-from mkscale.physics.pores import plain as pores
+from mkscale.physics import tortuosity as pores
 from mkscale.physics.stiffness import hookes_law
 
 PACKAGES = Path(__file__).parents[2] / "workflow"

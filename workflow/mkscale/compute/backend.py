@@ -26,6 +26,7 @@ from mkscale.errors import InputError
 
 
 Grid = tuple[int, ...]
+Fields = Sequence[Array]  # each shaped (sample, *grid), or a stand-in while a kernel is traced
 
 
 def spans(count: int, step: int) -> list[slice]:

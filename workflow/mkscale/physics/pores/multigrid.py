@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +20,6 @@ from mkscale.compute.machine import Team
 from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics.pores import network as strips
 from mkscale.physics.pores.network import Graph, Matrix, Network, Voxels
-from mkscale.physics.pores.plain import Solution
 
 # The preconditioner: a sweep over each network, and a correction from the next coarser one.
 
@@ -135,6 +135,9 @@ def _all_links(voxels: Voxels, network: Network) -> strips.Sparse:
     return sparse.csr_array((ones, neighbours, starts), shape=(count, count))
 
 
+# Each sample's least dissipation, and a function that returns the potentials on the grid.
+Solution = tuple[list[float | ConvergenceError], Callable[[], Any]]
+
 _RED, _BLACK = 0, 1
 _MOST_PORES = 340_000_000  # SciPy's graph search counts their links in 32 bits.
 _ROUNDING = 1e-30  # A smaller share of the dissipation is no change in a float64 potential.
@@ -159,7 +162,7 @@ def solve(
     diffusion = _Diffusion(voxels, sides)
     dissipation = diffusion.minimize(tol, max_iter, progress[0])
     potentials = diffusion.potentials()
-    return Solution([dissipation], lambda: voxels.on_grid(*potentials)[None])
+    return [dissipation], lambda: voxels.on_grid(*potentials)[None]
 
 
 class _Diffusion:
