@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import mkscale
 from mkscale.compute import machine, stopwatch
 from mkscale.compute.arrays import to_host
-from mkscale.compute.devices import Cuda
+from mkscale.compute.cuda.backend import Cuda
 
 GOAL = 3
 MATERIALS = {"young": [2.4, 120], "poisson": [0.3, 0.3]}

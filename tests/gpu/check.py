@@ -24,7 +24,8 @@ warnings.filterwarnings("ignore", "LLVM cannot be used")
 import mkscale  # noqa: E402
 from mkscale.compute import machine  # noqa: E402
 from mkscale.compute.arrays import is_cupy, to_host  # noqa: E402
-from mkscale.compute.devices import Cuda, Host  # noqa: E402
+from mkscale.compute.cuda.backend import Cuda  # noqa: E402
+from mkscale.compute.host import Host  # noqa: E402
 from mkscale.compute.packing import Packed, pack  # noqa: E402
 from mkscale.compute.placement import Placement, place  # noqa: E402
 from mkscale.model.pca_solver import FeatureMatrix, decompose, signed_components  # noqa: E402
@@ -170,7 +171,7 @@ def main():
     parser.add_argument("--size", type=int, default=25, help="about that of each 3-D grid's axes")
     parser.add_argument("--no-study", action="store_true", help="skip what needs several workers")
     options = parser.parse_args()
-    if (found := machine.find()).problem:
+    if (found := machine.find_gpus()).problem:
         sys.exit(f"Nothing was checked: {found.problem}.")
     if missing := ", ".join(import_faults(["array_api_compat", "scipy.fft"])):
         sys.exit(f"Nothing was checked: Python cannot import {missing}. Install that.")

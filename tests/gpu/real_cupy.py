@@ -20,8 +20,8 @@ from mkscale.compute.cuda import kernels
 from mkscale.compute.cuda.backend import let_cupy_travel
 from mkscale.compute.cuda.kernels import Kernel, traced
 from mkscale.physics import minimize, plain
-from mkscale.physics.conductivity import ohms_law
 from mkscale.physics import tortuosity as pores
+from mkscale.physics.conductivity import ohms_law
 from mkscale.physics.stiffness import hookes_law
 
 PACKAGES = Path(__file__).parents[2] / "workflow"
@@ -60,10 +60,10 @@ def in_new_process(code):
 def test_a_gpu_is_accepted_with_cuda_from_pip():
     code = """if True:
         import cupy
-        from mkscale.compute import gpus
+        from mkscale.compute import machine
         cupy.cuda.runtime.getDeviceCount = lambda: 1
-        gpus.describe = lambda index: {}
-        print(gpus.find().problem, cupy.cuda.cufft.getVersion() > 0)
+        machine.describe = lambda index: {}
+        print(machine.find_gpus().problem, cupy.cuda.cufft.getVersion() > 0)
     """
     assert in_new_process(code) == "None True\n"
 

@@ -1,10 +1,8 @@
 """Which GPUs a run has, and who gets which."""
 
-import json
 import os
-import subprocess
-import sys
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,8 +13,8 @@ from mkscale.errors import MkscaleError
 
 
 def found_with(environment):
-    command = [sys.executable, "-c", "from mkscale.compute import gpus; gpus.print_found()"]
-    return Gpus(**json.loads(subprocess.check_output(command, env=os.environ | environment)))
+    with patch.dict(os.environ, environment):
+        return granted.__wrapped__()
 
 
 @pytest.mark.parametrize(

@@ -233,7 +233,9 @@ def test_dask_stays_lazy_and_a_solver_can_be_sent():
 def test_the_plain_code_runs_on_any_device():
     pores, device = chambers((7, 4, 3), 3), array_api_strict.Device("device1")
     there = array_api_strict.asarray(pores, device=device)
-    (dissipation,), potentials = solve_plainly(there[None, ...], [1, 2, 1], tol=1e-6, max_iter=999, progress=[float])
+    (dissipation,), potentials = solve_plainly(
+        there[None, ...], [1, 2, 1], tol=1e-6, max_iter=999, progress=[float]
+    )
     expected = by_direct_solve(pores, 0, (1, 2, 1))
     assert pores.sum() / dissipation / 7**2 == pytest.approx(expected)
     assert potentials().device == device

@@ -1,4 +1,4 @@
-"""What every public function does with `x`: check it, and keep a Dask array lazy."""
+"""The arrays that public functions take: checking and moving them, and keeping Dask lazy."""
 
 import sys
 import warnings
@@ -21,7 +21,7 @@ def is_cupy(x: object) -> bool:
 
 
 def is_on_device(x: object) -> bool:
-    """Whether `x` is computed on in its own library, and not as a NumPy array."""
+    """Return whether `x` is computed on in its own library, and not as a NumPy array."""
     if isinstance(x, np.ndarray | np.generic):
         return False
     immutable = type(x).__module__.startswith("jax")
@@ -35,14 +35,16 @@ def to_host(x: Array) -> np.ndarray:
 
 
 def computed(x: Array) -> np.ndarray:
-    """`x` as a NumPy array, wherever it is and whether or not it is lazy."""
+    """Return `x` as a NumPy array, wherever it is and whether or not it is lazy."""
     return to_host(x.compute() if is_dask(x) else x)
 
 
 def placed_like(values: Array, x: Array) -> Array:
-    """`values` in the library of `x`, and on its device."""
-    if is_on_device(values) or not is_on_device(x):
-        return values if is_on_device(x) else to_host(values)
+    """Return `values` in the library of `x`, and on its device."""
+    if not is_on_device(x):
+        return to_host(values)
+    if is_on_device(values):
+        return values
     if is_cupy(x):
         with sys.modules["cupy"].cuda.Device(x.device.id):
             return sys.modules["cupy"].asarray(values)
@@ -50,7 +52,7 @@ def placed_like(values: Array, x: Array) -> Array:
 
 
 def as_structures(x: Array) -> Array:
-    """`x` as a (samples, *grid) array whose blocks hold whole samples."""
+    """Check `x`, and return it as a (samples, *grid) array whose blocks hold whole samples."""
     if isinstance(x, np.ma.MaskedArray) and x.mask.any():
         raise InputError(
             "x is a masked array, whose mask would be lost. Fill it, or for two_point, pass "
@@ -79,7 +81,7 @@ def as_structures(x: Array) -> Array:
 
 
 def warn_of_lone_cube(x: Array) -> None:
-    """For the public functions, which cannot tell it from a stack of as many square images."""
+    """Warn of a cube, which a public function cannot tell from a stack of as many squares."""
     if x.ndim == 3 and len(set(x.shape)) == 1 and x.shape[0] > 1:
         warnings.warn(
             f"x has the shape {x.shape}, so it is taken as {x.shape[0]} samples in 2-D. If it is "
@@ -135,12 +137,12 @@ def map_samples(
 
 
 def _unpadded(nested: Any) -> Array:
-    """Dask wraps a block in a list for each axis that is dropped."""
+    """Drop the padding axes of a block, which Dask wraps in a list for each of them."""
     return _unpadded(nested[0])[..., 0] if isinstance(nested, list) else nested
 
 
 def _for_tasks(function: Callable[[np.ndarray], np.ndarray], x: Array) -> Any:
-    """A fitted model is large, so tasks share it under one key and each worker fetches it once.
+    """Return `function` as one key that tasks share, so a worker fetches a large model once.
 
     But Dask sends up to two tasks for each thread to the worker that holds their input, and
     leaves the other workers idle. So few tasks each get a copy instead.

@@ -1,4 +1,8 @@
-"""A device, and arithmetic on its fields, through nothing but the array API standard."""
+"""A device, and arithmetic on its arrays, through nothing but the array API standard.
+
+`host.py` tunes a `Device` for the CPU, and `cuda/` for a GPU. An array of fields is shaped
+(sample, field, *grid).
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -22,19 +26,31 @@ from mkscale.compute.arrays import (
 from mkscale.compute.dask_internals import empty_block
 from mkscale.errors import InputError
 
-# Any device, through nothing but the array API standard.
-
-
 Grid = tuple[int, ...]
 Fields = Sequence[Array]  # each shaped (sample, *grid), or a stand-in while a kernel is traced
 
 
-def spans(count: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+def device_for(x: Array, wanted: "str | Device | None" = None) -> "Device":
+    """Return the device that `x` is on, unless another is `wanted`."""
+    from mkscale.compute.cuda.backend import Cuda  # Both import this module.
+    from mkscale.compute.host import Host
+
+    if isinstance(wanted, Device):
+        return wanted
+    if wanted not in (None, "cpu", "gpu"):
+        raise InputError(f"`device` must be 'cpu', 'gpu' or None, not {wanted!r}.")
+    sample = empty_block(x) if is_dask(x) else x
+    if wanted == "cpu" and is_on_device(sample):
+        raise InputError("x is not on the CPU, but device is 'cpu'. Move x, or drop device.")
+    if is_cupy(sample):
+        return Cuda(index=None if is_dask(x) else sample.device.id)
+    if is_on_device(sample):
+        return Device(sample.__array_namespace__().__name__, sample.device)
+    return Cuda() if wanted == "gpu" else Host()
 
 
 class Masks(NamedTuple):
-    """Where a batch of samples has each of some phases."""
+    """The places where a batch of samples has each of some phases."""
 
     by_phase: dict[int, Array]  # as booleans, or as zeros and ones
     counts: Array  # of their voxels, as float64, shaped (sample, phase)
@@ -43,7 +59,7 @@ class Masks(NamedTuple):
 
 @dataclass(frozen=True)
 class Device:
-    """It names its library and holds no state, so that Dask can send it to a worker."""
+    """A place to compute. It names its library and holds no state, so Dask can send it."""
 
     library: str
     handle: Any = None  # the library's own name for the device
@@ -57,25 +73,25 @@ class Device:
         return self.xp.fft
 
     def working(self) -> AbstractContextManager[object]:
-        """Surrounds all use of the device. Its work is finished on leaving."""
+        """Return the context for all use of the device, whose work is finished on leaving it."""
         return nullcontext()
 
     def try_first(self, subject: str, work: Callable[["Device"], Sequence[np.ndarray]]) -> None:
-        """A GPU raises an error, at the first call, unless `work` gives there what the CPU does."""
+        """Refuse a GPU, at the first call, unless `work` gives there what the CPU does."""
 
     def timed(self, section: str) -> AbstractContextManager[object]:
         return stopwatch.timed(section)
 
     def batch_size(self, voxels: int) -> int:
-        """How many samples to transform at once, if each has that many voxels in all."""
+        """Return how many samples to transform at once, if each has that many voxels in all."""
         return max(1, 2**22 // voxels)
 
     def batch_multiple(self, grid: Grid, padded: Grid) -> int:
-        """How many samples the transform takes side by side."""
+        """Return how many samples the transform takes side by side."""
         return 1
 
     def tile_values(self) -> int:
-        """Float32 sums run over one tile and then add up in float64. It also bounds a copy."""
+        """Return the most values to copy at once, or to sum in float32 before float64."""
         return 2**23
 
     def has_room(self, size: int) -> bool:
@@ -100,11 +116,11 @@ class Device:
             return to_host(values)
 
     def constant(self, make: Callable[..., np.ndarray], *arguments: Any) -> Array:
-        """`make(*arguments)`, sent up once."""
+        """Return `make(*arguments)`, which is uploaded only once."""
         return uploaded_once(self, make, *arguments)
 
     def batches(self, samples: Array, size: int) -> Iterator[tuple[slice, Array]]:
-        """Checked phase indices on the device. A batch is valid until the next."""
+        """Yield checked phase indices on the device. A batch is valid until the next."""
         for rows in spans(samples.shape[0], size):
             yield rows, self.upload(as_bytes(samples[rows, ...]))
 
@@ -114,17 +130,17 @@ class Device:
         return Masks(by_phase, counts, xp.reshape(xp.max(batch), (1,)))
 
     def count(self, masks: Array) -> Array:
-        """Of the true voxels in each sample, as float64."""
+        """Count the true voxels in each sample, as float64."""
         return self.cast(self.xp.count_nonzero(masks, axis=_axes(masks)), np.float64)
 
     def squares(self, rows: Array) -> Array:
-        """Summed along each row. CuPy has no `vecdot` but a slow matrix product."""
+        """Sum the squares along each row. CuPy has no `vecdot` but a slow matrix product."""
         return self.xp.sum(rows * rows, axis=-1)
 
     def centre(self, rows: Array, offset: Array, out: Array, total: Array) -> Array:
         """Write `rows - offset` to `out`, and add them all to `total`, which is float64.
 
-        It gives each row's sum of squares before and after, as two columns of float64.
+        Return each row's sum of squares before and after, as two columns of float64.
         """
         out[...] = rows - offset
         total += self.cast(self.xp.sum(out, axis=0), np.float64)
@@ -149,7 +165,7 @@ class Device:
         return weighted(real * real + imaginary * imaginary, weights)
 
     def inverse(self, spectra: Array, grid: Grid, window: Grid) -> Array:
-        """`irfftn`, with zero shift at index `size // 2` of the window. It may change `spectra`."""
+        """Return `irfftn` in a window, with zero shift at `size // 2`. `spectra` may change."""
         xp, axes = self.xp, _axes(spectra)
         # The mean is most of each value, and its rounding would reach half a pair of voxels.
         origin = (slice(None), *(slice(1) for _ in grid))
@@ -162,27 +178,12 @@ class Device:
         return values + mean
 
 
-def device_for(x: Array, wanted: str | Device | None = None) -> Device:
-    """Return the device that `x` is on, unless another is `wanted`."""
-    from mkscale.compute.cuda.backend import Cuda
-    from mkscale.compute.host import Host
-
-    if isinstance(wanted, Device):
-        return wanted
-    if wanted not in (None, "cpu", "gpu"):
-        raise InputError(f"`device` must be 'cpu', 'gpu' or None, not {wanted!r}.")
-    sample = empty_block(x) if is_dask(x) else x
-    if wanted == "cpu" and is_on_device(sample):
-        raise InputError("x is not on the CPU, but device is 'cpu'. Move x, or drop device.")
-    if is_cupy(sample):
-        return Cuda(index=None if is_dask(x) else sample.device.id)
-    if is_on_device(sample):
-        return Device(sample.__array_namespace__().__name__, sample.device)
-    return Cuda() if wanted == "gpu" else Host()
+def spans(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def weighted(values: Array, weights: Array | None) -> Array:
-    """It changes `values`."""
+    """Multiply `values` in place by the weights, if there are any."""
     if weights is not None:
         values *= weights
     return values
@@ -194,7 +195,7 @@ def uploaded_once(device: Device, make: Callable[..., np.ndarray], *arguments: A
 
 
 def as_bytes(samples: Array) -> Array:
-    """Phase indices as uint8, in the library and on the device where they are."""
+    """Return phase indices as uint8, in the library and on the device where they are."""
     if str(samples.dtype).endswith("uint8"):
         return samples if is_on_device(samples) else np.asarray(samples)
     xp = namespace_of(samples)
@@ -222,19 +223,15 @@ def _places(size: int, side: int) -> np.ndarray:
     return (np.arange(side) - side // 2) % size
 
 
-# Arithmetic on the fields of a batch of samples, in any library of the array API standard.
-#
-# An array of fields is shaped (sample, field, *grid). With CuPy, each step is one fused kernel.
-
-
 class Pointwise:
     """A function from lists of fields to a list of fields, applied to arrays of them.
 
     It may add, subtract and multiply, divide by a number, and call `rolled`. The first array
     gives the result its samples, grid and type. Another may have one sample, or one voxel.
+    With CuPy, the function becomes one fused kernel.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Array]]) -> None:
+    def __init__(self, function: Callable[..., Fields]) -> None:
         self._function = function
         self._kernels: dict[Any, Any] = {}
 
@@ -255,14 +252,14 @@ class Pointwise:
 
 
 def rolled(field: Array, shift: int, axis: int) -> Array:
-    """The `axis` must count from the end, since a field may have any axes before its grid."""
+    """Roll a field along `axis`, which counts from the end, since any axes may precede the grid."""
     if hasattr(field, "rolled"):
         return field.rolled(shift, axis)
     return namespace_of(field).roll(field, shift, axis=axis)
 
 
 def dots(one: Array, other: Array) -> list[float]:
-    """For each sample. It avoids BLAS, whose threads would fight with Dask's."""
+    """Return each sample's dot product. This avoids BLAS, whose threads would fight with Dask's."""
     xp, samples = namespace_of(one), one.shape[0]
     if xp is np:  # This makes no array of the products.
         parts = np.einsum("...i,...i", one, other)
@@ -279,13 +276,13 @@ def dots(one: Array, other: Array) -> list[float]:
 
 
 def sums(values: Array, kept_axes: int = 1) -> np.ndarray:
-    """Over all but the first axes, in float64 and on the host."""
+    """Sum over all but the first axes, in float64, and return the sums on the host."""
     xp, axes = namespace_of(values), tuple(range(kept_axes, values.ndim))
     return to_host(xp.sum(values, axis=axes, dtype=xp.float64))
 
 
 def as_fields(numbers: Sequence[Sequence[float]], like: Array) -> Array:
-    """A row of numbers for each sample, or one for all, as fields of one voxel."""
+    """Turn a row of numbers for each sample, or one for all, into fields of one voxel."""
     xp = namespace_of(like)
     values = xp.asarray(np.asarray(numbers, _type_of(like)), device=like.device)
     return xp.reshape(values, (*values.shape, *[1] * (like.ndim - 2)))

@@ -10,12 +10,12 @@ from typing import Any
 
 
 def empty_block(x: Any) -> Any:
-    """An array without values, of the same library and on the same device as the blocks of `x`."""
+    """Return an array without values, in the library and on the device of the blocks of `x`."""
     return x._meta
 
 
 def array_of_blocks(read: Callable[..., Any], name: str, chunks: Any, meta: Any) -> Any:
-    """A Dask array whose blocks are `read(block_id)`.
+    """Return a Dask array whose blocks are `read(block_id)`.
 
     As a blockwise layer it fuses with what follows, so raw samples never travel. Made by hand, it
     spares the workers `dask.array`, whose imports can take 100 MB.
@@ -30,7 +30,7 @@ def array_of_blocks(read: Callable[..., Any], name: str, chunks: Any, meta: Any)
 
 
 def cluster_of(x: Any) -> Any:
-    """The distributed client that would compute the Dask array `x`, or None."""
+    """Return the distributed client that would compute the Dask array `x`, or None."""
     from dask.base import get_scheduler
 
     owner = getattr(get_scheduler(collections=[x]), "__self__", None)
@@ -38,14 +38,14 @@ def cluster_of(x: Any) -> Any:
 
 
 def machine_memory() -> int:
-    """It knows of control groups."""
+    """Return the machine's memory, or its control group's if that is less."""
     from distributed.system import MEMORY_LIMIT
 
     return MEMORY_LIMIT
 
 
 class WithoutHttp:
-    """A scheduler or worker with this as its first base opens no HTTP port."""
+    """A first base class that keeps a scheduler or a worker from opening an HTTP port."""
 
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -60,7 +60,7 @@ def tasks_run(dask_worker: Any) -> int:
 
 
 def describe_scheduling(dask_scheduler: Any) -> dict[str, Any]:
-    """What is in force, where Dask's config would only repeat what was asked for."""
+    """Return the settings in force, where Dask's config would only repeat what was asked for."""
     return {
         "worker_saturation": f"{dask_scheduler.WORKER_SATURATION:g}",
         "work_stealing": "stealing" in dask_scheduler.extensions,
@@ -76,7 +76,7 @@ def _task_keys(dask_scheduler: Any) -> list[Any]:
 
 
 def forget_stranded(keys: list[Any], dask_scheduler: Any) -> None:
-    """Graphs that share keys can leave tasks behind that nobody wants (dask/dask#9888)."""
+    """Forget tasks that nobody wants, which graphs that share keys can leave (dask/dask#9888)."""
     tasks = [dask_scheduler.tasks[key] for key in keys if key in dask_scheduler.tasks]
     if not any(task.who_wants for task in tasks):
         for task in tasks:
@@ -91,12 +91,12 @@ def forget_stranded(keys: list[Any], dask_scheduler: Any) -> None:
 
 
 def unreleased_keys(client: Any) -> set[Any]:
-    """What the client has let go of, though the scheduler has not yet heard."""
+    """Return the keys that the client has let go of, though the scheduler has not yet heard."""
     return client.run_on_scheduler(_wanted_keys, client.id) - set(client.futures)
 
 
 def has_pending_work(client: Any) -> bool:
-    """Whether any future of the client's is still being computed."""
+    """Return whether any future of the client's is still being computed."""
     return any(state.status == "pending" for state in list(client.futures.values()))
 
 
@@ -105,7 +105,7 @@ def _wanted_keys(client_id: str, dask_scheduler: Any) -> set[Any]:
 
 
 def now() -> float:
-    """By the clock with which Dask times tasks."""
+    """Return the time by the clock with which Dask times tasks."""
     from distributed import metrics
 
     return metrics.time()
@@ -116,12 +116,12 @@ def serve_clock(scheduler: Any) -> None:
 
 
 async def scheduler_clock(worker: Any) -> float:
-    """It needs `serve_clock`."""
+    """Return the scheduler's time, once `serve_clock` has run there."""
     return await worker.scheduler.mkscale_clock()
 
 
 def set_clock_offset(worker: Any, offset: float) -> None:
-    """Dask adds this to a task's times, until the next heartbeat brings its own estimate."""
+    """Set what Dask adds to a task's times, until the next heartbeat brings its own estimate."""
     worker.scheduler_delay = offset
 
 
@@ -134,18 +134,18 @@ def remove_worker_plugin(scheduler: Any, name: str) -> None:
 
 
 def workers_of(scheduler: Any) -> dict[str, Any]:
-    """Each has `host`, `nthreads` and `resources`."""
+    """Return the workers by address. Each has `host`, `nthreads` and `resources`."""
     return scheduler.workers
 
 
 def describe_task(scheduler: Any, key: Any) -> tuple[str, list[Any], dict[str, Any]]:
-    """Its kind, the keys that it depends on, and its annotations."""
+    """Return a task's kind, the keys that it depends on, and its annotations."""
     task = scheduler.tasks[key]
     return task.prefix.name, [other.key for other in task.dependencies], task.annotations or {}
 
 
 def reported_run(details: dict[str, Any]) -> dict[str, Any] | None:
-    """The run that ended with a transition on the scheduler, if one did."""
+    """Return the run that ended with a transition on the scheduler, if one did."""
     run = _last_run(details.get("startstops"))
     return run and run | {"worker": details["worker"], "bytes": details.get("nbytes")}
 
@@ -184,7 +184,7 @@ def unwatch_transfers(worker: Any, name: str) -> None:
 
 
 class _Tap(deque):
-    """A worker keeps only its last thousand transfers."""
+    """A log of transfers that tells listeners of each, since a worker keeps only a thousand."""
 
     def __init__(self, log: deque) -> None:
         super().__init__(log, log.maxlen)

@@ -1,4 +1,7 @@
-"""The cores, memory and GPUs that this process may use, and its threads and processes on them."""
+"""The cores, memory and GPUs that this process may use, and its threads and processes on them.
+
+Planning and a node's check import this, so it needs only the standard library.
+"""
 
 import itertools
 import json
@@ -14,7 +17,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -23,26 +26,215 @@ from typing import Any, Literal, Self, TypeVar
 from mkscale.compute.dask_internals import machine_memory
 from mkscale.errors import MkscaleError
 
-# The GPUs that this process may use.
-
-
+PROCESS_BYTES = 200e6
+# From this size on, one sample keeps all cores busy.
+LARGE_VOXELS = 2**20
+# For each kind of work: the voxels of a sample below which it takes no less time, and the voxels
+# of all samples below which processes take longer to start than they save.
+_PROCESS_THRESHOLDS = {"solves": (2**11, 2**20), "features": (2**13, 2**27)}
+# The grids for whose Fourier transform a kernel is compiled. A smaller one is not worth it, and
+# eight larger ones take too much memory.
+COMPILED_VOXELS = range(2**12, 2**21 + 1)
 NO_CUPY = "CuPy is not installed (extra 'gpu')"
 _COMPUTE_MODES = ["default", "exclusive_thread", "prohibited", "exclusive_process"]
 _PROBE_SECONDS = 120
+_T = TypeVar("_T")
+_helpers: "list[ProcessPool]" = []
+
+
+def usable_cores() -> int:
+    """Return the cores that affinity, a CPU quota and Slurm's allocation leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = cpu_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
+    return min([cores or 1, *quotas, *_counts("SLURM_CPUS_ON_NODE")])
+
+
+def physical_cores(cpus: Path = Path("/sys/devices/system/cpu")) -> int:
+    """Return how many cores lie behind the hardware threads that this process may use."""
+    if not hasattr(os, "sched_getaffinity"):
+        return usable_cores()
+    threads = os.sched_getaffinity(0)
+    return len({_text(cpus / f"cpu{n}/topology/thread_siblings_list") or n for n in threads})
+
+
+def local_cores() -> int:
+    """Return the cores that a command may fill, also within a PBS or Grid Engine job."""
+    return min([usable_cores(), *batch_cores()])
+
+
+def default_threads() -> int:
+    """Return all cores, unless Snakemake, Dask or a job script has set OMP_NUM_THREADS lower."""
+    return max(1, min([local_cores(), *_counts("OMP_NUM_THREADS")]))
+
+
+def batch_cores() -> list[int]:
+    """Return the cores that an enclosing PBS or Grid Engine job states, and need not enforce.
+
+    mkscale's own jobs ignore this, since it can be less than the request that they made.
+    """
+    jobs = {"PBS_JOBID": "NCPUS", "JOB_ID": "NSLOTS"}
+    return [count for job, name in jobs.items() if job in os.environ for count in _counts(name)]
+
+
+def _counts(variable: str) -> list[int]:
+    value = os.environ.get(variable, "")
+    return [int(value)] if value.isdigit() else []
+
+
+def cpu_quotas(root: Path, membership: Path) -> list[int]:
+    """Return the whole cores that each control group of this process grants, in v1 or v2."""
+    limits = []
+    for line in ["0::/", *_text(membership).splitlines()]:
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:
+                limits.append(_text(root / folder / "cpu.max").split())
+            elif "cpu" in controllers.split(","):
+                names = "cpu.cfs_quota_us", "cpu.cfs_period_us"
+                limits.append([_text(root / "cpu" / folder / name).strip() for name in names])
+    return [
+        max(1, math.floor(int(limit[0]) / int(limit[1])))
+        for limit in limits
+        if len(limit) == 2 and limit[0].isdigit()
+    ]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def free_memory() -> int:
+    """Return the bytes left within the limits of the machine, a control group and `ulimit -v`."""
+    import psutil  # Small samples are solved without it.
+
+    used = psutil.Process().memory_info()
+    room = [psutil.virtual_memory().available, machine_memory() - used.rss]
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        room.append(limit - used.vms)
+    return max(0, min(room))
+
+
+def processes_pay(work: Literal["solves", "features"], samples: int, voxels: int) -> bool:
+    """Return whether processes beat threads on that many samples, each with that many voxels.
+
+    Small samples spend much of their time in Python, where threads would take turns.
+    """
+    least_each, least_in_all = _PROCESS_THRESHOLDS[work]
+    return voxels < LARGE_VOXELS and samples * max(voxels, least_each) >= least_in_all
+
+
+def workers_that_fit(bytes_each: float = PROCESS_BYTES) -> int:
+    """Return how many workers have a core, and room for a process and `bytes_each` more."""
+    return max(1, min(local_cores(), int(free_memory() / (bytes_each + PROCESS_BYTES))))
+
+
+class Team:
+    """Threads that share a loop within a `with` block. The work must let go of the GIL."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._pool = ThreadPoolExecutor(size)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
+
+    def job(self, count: int, prepare: Callable[[int], Callable[..., None]]) -> Callable[[], None]:
+        """Return a loop to run often. `prepare(member)` gives a member's `work(start, stop)`."""
+        works = [prepare(member) for member in range(self.size)]
+        if self.size == 1:
+            return partial(works[0], 0, count)
+        return partial(self.share, count, lambda member, *span: works[member](*span))
+
+    def share(self, count: int, work: Callable[[int, int, int], object]) -> None:
+        """Call `work(member, start, stop)` for parts of `range(count)`, none of them empty."""
+        parts = min(self.size, count)
+        spans = itertools.pairwise(count * part // parts for part in range(parts + 1))
+        own, *others = [(member, *span) for member, span in enumerate(spans)]
+        futures = [self._pool.submit(work, *other) for other in others]
+        work(*own)
+        for future in futures:
+            future.result()
+
+
+class ProcessPool:
+    """A pool of processes that start when needed, and end with this one, however it ends."""
+
+    def __init__(self, count: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._lifeline, self._held_end = context.Pipe(duplex=False)
+        self._executor = ProcessPoolExecutor(count, context, _start_process, (self._lifeline,))
+
+    def submit(self, function: Callable[..., _T], *arguments: Any) -> Future[_T]:
+        # A process that starts here inherits the mask, and so leaves Ctrl-C to this one.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return self._executor.submit(function, *arguments)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def close(self) -> None:
+        """End the processes, and give up what is under way."""
+        self._held_end.close()
+        self._executor.shutdown()
+        self._lifeline.close()
+
+
+@contextmanager
+def helped_by_processes(count: int) -> Iterator[None]:
+    """Give `handed_off` that many processes within the block."""
+    with closing(ProcessPool(count)) as pool:
+        _helpers.append(pool)
+        try:
+            yield
+        finally:
+            _helpers.remove(pool)
+
+
+def handed_off(function: Callable[..., _T], *arguments: Any) -> _T:
+    """Return `function(*arguments)`, from another process if there are any to help."""
+    if not _helpers:
+        return function(*arguments)
+    try:
+        return _helpers[-1].submit(function, *arguments).result()
+    except BrokenProcessPool:
+        raise MkscaleError(
+            "A worker was killed, probably for lack of memory. Free some, or use fewer cores."
+        ) from None
+
+
+def _start_process(lifeline: Connection) -> None:
+    """Make a worker end when the lifeline's other end closes, as it does even after SIGKILL."""
+    from threadpoolctl import threadpool_limits
+
+    def follow() -> None:
+        with suppress(EOFError):
+            lifeline.recv()
+        os._exit(0)
+
+    threading.Thread(target=follow, daemon=True).start()
+    threadpool_limits(1)
 
 
 @dataclass(frozen=True)
 class Gpus:
-    """Each device has its `id` in CUDA_VISIBLE_DEVICES, and what `describe` gives."""
+    """The GPUs that a process may use."""
 
+    # Each has its `id` in CUDA_VISIBLE_DEVICES, and what `describe` returns.
     devices: list[dict[str, Any]] = field(default_factory=list)
     problem: str | None = None  # why there is none
     mps: bool = False
 
     def obstacle(self, count: int, workers: int) -> str | None:
-        """Why these cannot give `count` GPUs to that many workers."""
+        """Return why these cannot give `count` GPUs to that many workers, if they cannot."""
         if len(self.devices) < count:
-            wanted = f"needs {count} GPU{'s' * (count > 1)}"
+            wanted = "needs 1 GPU" if count == 1 else f"needs {count} GPUs"
             return f"{wanted}, but {self.problem or f'this run has {len(self.devices)}'}"
         for index, device in enumerate(self.devices[:count]):
             mode, sharing = str(device["compute_mode"]), len(range(index, workers, count))
@@ -55,7 +247,7 @@ class Gpus:
         return None
 
     def shared_out(self, count: int, workers: int) -> list[dict[str, str]]:
-        """Each worker's environment: its GPU, and its share of that GPU's memory."""
+        """Return each worker's environment: its GPU, and its share of that GPU's memory."""
         return [
             {
                 "CUDA_VISIBLE_DEVICES": self.devices[worker % count]["id"],
@@ -67,9 +259,12 @@ class Gpus:
 
 @cache
 def granted() -> Gpus:
-    """Asked in another process, so that this one neither loads CUDA nor holds on to a GPU."""
+    """Ask another process for the GPUs, so that this one neither loads CUDA nor holds one."""
     package = str(Path(__file__).parents[2])
-    code = f"import sys; sys.path.append({package!r}); import {__name__} as g; g.print_found()"
+    code = (
+        f"import json, sys; sys.path.append({package!r}); from {__name__} import find_gpus; "
+        "print(json.dumps(vars(find_gpus())))"
+    )
     try:
         command = [sys.executable, "-P", "-c", code]
         done = subprocess.run(command, capture_output=True, timeout=_PROBE_SECONDS, check=True)
@@ -78,12 +273,8 @@ def granted() -> Gpus:
         return Gpus(problem="asking CUDA for its devices crashed or hung")
 
 
-def print_found() -> None:
-    print(json.dumps(asdict(find())))
-
-
-def find() -> Gpus:
-    """It makes no CUDA context, which an exclusive GPU has only one of."""
+def find_gpus() -> Gpus:
+    """Find the GPUs without making a CUDA context, of which an exclusive GPU has only one."""
     try:
         import cupy
 
@@ -105,7 +296,7 @@ def find() -> Gpus:
 
 
 def load_libraries() -> None:
-    """Counting GPUs needs only the driver, but the work needs these of CUDA's libraries too."""
+    """Load those of CUDA's libraries that the work needs. Counting GPUs needs only the driver."""
     # Only this form of import lets CuPy find the libraries where pip has put them.
     from cupy.cuda import cublas, cufft, cusolver, nvrtc  # noqa: F401
 
@@ -140,208 +331,6 @@ def _from_nvml(bus: str) -> dict[str, str | None]:
 
 
 def _mps_is_on() -> bool:
-    """A client finds MPS by its control socket, which a stopped daemon removes."""
+    # A client finds MPS by its control socket, which a stopped daemon removes.
     folder = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
     return os.path.exists(Path(folder, "control"))  # noqa: PTH110 (Path raises if it may not look)
-
-
-# How many cores this process may use.
-
-
-def usable_cores() -> int:
-    """The cores that affinity, a CPU quota and Slurm's allocation leave to this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = cpu_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
-    return min([cores or 1, *quotas, *_counts("SLURM_CPUS_ON_NODE")])
-
-
-def physical_cores(cpus: Path = Path("/sys/devices/system/cpu")) -> int:
-    """How many cores lie behind the CPUs that this process may use, each a hardware thread."""
-    if not hasattr(os, "sched_getaffinity"):
-        return usable_cores()
-    threads = os.sched_getaffinity(0)
-    return len({_text(cpus / f"cpu{n}/topology/thread_siblings_list") or n for n in threads})
-
-
-def local_cores() -> int:
-    """Return the cores that a command may fill, also within a PBS or Grid Engine job."""
-    return min([usable_cores(), *batch_cores()])
-
-
-def default_threads() -> int:
-    """All cores, unless told otherwise as Snakemake, Dask and job scripts tell any library."""
-    return max(1, min([local_cores(), *_counts("OMP_NUM_THREADS")]))
-
-
-def batch_cores() -> list[int]:
-    """What an enclosing PBS or Grid Engine job says it has, which neither need enforce.
-
-    mkscale's own jobs ignore this, since it can be less than the request that they made.
-    """
-    jobs = {"PBS_JOBID": "NCPUS", "JOB_ID": "NSLOTS"}
-    return [count for job, name in jobs.items() if job in os.environ for count in _counts(name)]
-
-
-def _counts(variable: str) -> list[int]:
-    value = os.environ.get(variable, "")
-    return [int(value)] if value.isdigit() else []
-
-
-def cpu_quotas(root: Path, membership: Path) -> list[int]:
-    """The whole cores granted by each of this process's control groups, of version 1 or 2."""
-    limits = []
-    for line in ["0::/", *_text(membership).splitlines()]:
-        _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            if not controllers:
-                limits.append(_text(root / folder / "cpu.max").split())
-            elif "cpu" in controllers.split(","):
-                names = "cpu.cfs_quota_us", "cpu.cfs_period_us"
-                limits.append([_text(root / "cpu" / folder / name).strip() for name in names])
-    return [
-        max(1, math.floor(int(limit[0]) / int(limit[1])))
-        for limit in limits
-        if len(limit) == 2 and limit[0].isdigit()
-    ]
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
-
-
-# How much more memory this process can have.
-
-
-def free_memory() -> int:
-    """In bytes, within the limits of the machine, of a control group and of `ulimit -v`."""
-    import psutil  # Small samples are solved without it.
-
-    used = psutil.Process().memory_info()
-    room = [psutil.virtual_memory().available, machine_memory() - used.rss]
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        room.append(limit - used.vms)
-    return max(0, min(room))
-
-
-# Sharing one loop among threads. It pays only for work that lets go of the GIL.
-
-
-class Team:
-    """Threads that last as long as the `with` block."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._pool = ThreadPoolExecutor(size)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._pool.shutdown()
-
-    def job(self, count: int, prepare: Callable[[int], Callable[..., None]]) -> Callable[[], None]:
-        """A loop to run many times. `prepare(member)` gives that member's `work(start, stop)`."""
-        works = [prepare(member) for member in range(self.size)]
-        if self.size == 1:
-            return partial(works[0], 0, count)
-        return partial(self.share, count, lambda member, *span: works[member](*span))
-
-    def share(self, count: int, work: Callable[[int, int, int], object]) -> None:
-        """Call `work(member, start, stop)` for parts of `range(count)`, none of them empty."""
-        parts = min(self.size, count)
-        spans = itertools.pairwise(count * part // parts for part in range(parts + 1))
-        own, *others = [(member, *span) for member, span in enumerate(spans)]
-        futures = [self._pool.submit(work, *other) for other in others]
-        work(*own)
-        for future in futures:
-            future.result()
-
-
-# Processes for work that spends so much time in Python that threads would take turns.
-
-
-PROCESS_BYTES = 200e6
-# From this size on, one sample keeps all cores busy.
-LARGE_VOXELS = 2**20
-# For each kind of work: the voxels of a sample below which it takes no less time, and the voxels
-# of all samples below which processes take longer to start than they save.
-_PROCESS_THRESHOLDS = {"solves": (2**11, 2**20), "features": (2**13, 2**27)}
-_T = TypeVar("_T")
-_helpers: "list[ProcessPool]" = []
-
-
-def processes_pay(work: Literal["solves", "features"], samples: int, voxels: int) -> bool:
-    """Return whether processes beat threads on that many samples, each with that many voxels.
-
-    Small samples spend much of their time in Python, where threads would take turns.
-    """
-    least_each, least_in_all = _PROCESS_THRESHOLDS[work]
-    return voxels < LARGE_VOXELS and samples * max(voxels, least_each) >= least_in_all
-
-
-def workers_that_fit(bytes_each: float = PROCESS_BYTES) -> int:
-    """Return how many workers have a core, and room for a process and `bytes_each` more."""
-    return max(1, min(local_cores(), int(free_memory() / (bytes_each + PROCESS_BYTES))))
-
-
-class ProcessPool:
-    """Its processes start as they are needed, and end with this one, however that ends."""
-
-    def __init__(self, count: int) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._lifeline, self._held_end = context.Pipe(duplex=False)
-        self._executor = ProcessPoolExecutor(count, context, _start_process, (self._lifeline,))
-
-    def submit(self, function: Callable[..., _T], *arguments: Any) -> Future[_T]:
-        # A process that starts here inherits the mask, and so leaves Ctrl-C to this one.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            return self._executor.submit(function, *arguments)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    def close(self) -> None:
-        """Whatever is under way is given up."""
-        self._held_end.close()
-        self._executor.shutdown()
-        self._lifeline.close()
-
-
-@contextmanager
-def helped_by_processes(count: int) -> Iterator[None]:
-    """Within this, `handed_off` has that many."""
-    with closing(ProcessPool(count)) as pool:
-        _helpers.append(pool)
-        try:
-            yield
-        finally:
-            _helpers.remove(pool)
-
-
-def handed_off(function: Callable[..., _T], *arguments: Any) -> _T:
-    """`function(*arguments)`, in another process if there are any to help."""
-    if not _helpers:
-        return function(*arguments)
-    try:
-        return _helpers[-1].submit(function, *arguments).result()
-    except BrokenProcessPool:
-        raise MkscaleError(
-            "A worker was killed, probably for lack of memory. Free some, or use fewer cores."
-        ) from None
-
-
-def _start_process(lifeline: Connection) -> None:
-    """It ends when the other end of the lifeline closes, as it does even after SIGKILL."""
-    from threadpoolctl import threadpool_limits
-
-    def follow() -> None:
-        with suppress(EOFError):
-            lifeline.recv()
-        os._exit(0)
-
-    threading.Thread(target=follow, daemon=True).start()
-    threadpool_limits(1)

@@ -15,7 +15,7 @@ def planes_for(phases: int) -> int:
 
 
 def pack(samples: np.ndarray, planes: int) -> np.ndarray:
-    """Shaped (samples, planes, bytes), with the lowest bit's plane first."""
+    """Return the samples' bits, shaped (samples, planes, bytes), with the lowest plane first."""
     flat = samples.reshape(len(samples), -1)
     if planes == 1:
         return np.packbits(flat, axis=1)[:, None]
@@ -33,7 +33,7 @@ class Packed:
     @classmethod
     @timed("read")
     def of(cls, samples: np.ndarray, team: Team) -> Self:
-        """With as few planes as these samples need."""
+        """Pack the samples in as few planes as they need."""
         highest: list[int] = []
         team.share(len(samples), lambda _, *span: highest.append(int(samples[slice(*span)].max())))
         planes = planes_for(max(highest) + 1)

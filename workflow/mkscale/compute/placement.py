@@ -1,4 +1,4 @@
-"""Where work on blocks of samples runs: in this process, or on the workers of a Dask cluster.
+"""The place where work on blocks of samples runs: this process, or a Dask cluster's workers.
 
 A caller writes its steps once. Here each runs as it is called; on a cluster each becomes a task,
 and nothing runs until `submit`.
@@ -20,14 +20,14 @@ _FAN_IN = 8
 
 
 class Placement:
-    """Blocks in this process. A step's arguments may hold the outcomes of earlier steps."""
+    """Blocks in this process. A step's arguments may hold the results of earlier steps."""
 
     is_remote = False
 
     def __init__(
         self, blocks: Sequence[Any], sizes: Sequence[int], groups: list[list[int]] | None = None
     ) -> None:
-        """One task handles all the blocks of a group."""
+        # One task handles all the blocks of a group.
         self._groups = groups or [list(range(len(blocks)))]
         self._blocks = blocks
         rows = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
@@ -35,24 +35,20 @@ class Placement:
         self.passes = 0  # begun in this fit, for traces
 
     def call(self, step: Step, *args: Any, near: int = 0) -> Any:
-        """`step(*args)`, where that group's blocks are."""
+        """Run `step(*args)` where the blocks of the group `near` are."""
         return step(*args)
 
     def each(self, step: Step, *args: Any, own: Sequence[Any] | None = None) -> list[Any]:
-        """`step(blocks, *args)` for each group, and last its entry of `own`, if that is given."""
-        return [
-            self.call(
-                step,
-                [self._blocks[index] for index in group],
-                *args,
-                *([] if own is None else [own[number]]),
-                near=number,
-            )
-            for number, group in enumerate(self._groups)
-        ]
+        """Run `step(blocks, *args)` for each group, with its entry of `own` as a last argument."""
+        results = []
+        for number, group in enumerate(self._groups):
+            given = args if own is None else (*args, own[number])
+            blocks = [self._blocks[index] for index in group]
+            results.append(self.call(step, blocks, *given, near=number))
+        return results
 
     def fold(self, step: Step, parts: list[Any], *args: Any) -> Any:
-        """The groups' parts as one, by a tree of `step(some_parts, is_last, *args)`."""
+        """Combine the groups' parts by a tree of `step(some_parts, is_last, *args)`."""
         spacing = 1
         while len(parts) > 1:
             is_last = len(parts) <= _FAN_IN
@@ -63,19 +59,19 @@ class Placement:
             spacing *= _FAN_IN
         return parts[0]
 
-    def submit(self, *outcomes: Any) -> list[Any]:
-        """Handles that keep these outcomes where they are, for `gather` and for later steps."""
-        return list(outcomes)
+    def submit(self, *results: Any) -> list[Any]:
+        """Return handles that keep these results in place, for `gather` and for later steps."""
+        return list(results)
 
     def gather(self, handle: Any) -> Any:
         return handle
 
-    def compute(self, outcome: Any) -> Any:
-        return self.gather(*self.submit(outcome))
+    def compute(self, result: Any) -> Any:
+        return self.gather(*self.submit(result))
 
 
 class ClusterPlacement(Placement):
-    """Blocks stay where Dask made them, in a group for each thread."""
+    """Blocks that stay on the workers where Dask made them, in a group for each thread."""
 
     is_remote = True
 
@@ -102,7 +98,7 @@ class ClusterPlacement(Placement):
         self._passes: dict[str, int] = {}
 
     def call(self, step: Step, *args: Any, near: int = 0) -> Any:
-        """`dask.delayed` would do, but on 48 workers it takes longer than the passes."""
+        # `dask.delayed` would do, but on 48 workers it takes longer than the passes.
         from dask.task_spec import List, Task, TaskRef
 
         key = f"{step.__name__}-{uuid.uuid4().hex}"
@@ -111,7 +107,7 @@ class ClusterPlacement(Placement):
         self._workers[key], self._passes[key] = self._homes[near], self.passes
         return TaskRef(key)
 
-    def submit(self, *outcomes: Any) -> list[Any]:
+    def submit(self, *results: Any) -> list[Any]:
         import dask
         from dask.delayed import Delayed
         from dask.highlevelgraph import HighLevelGraph
@@ -120,8 +116,8 @@ class ClusterPlacement(Placement):
         self._tasks, self._workers, self._passes = {}, {}, {}
         # A spilled block looks small, and Dask would rather move it than the other arguments.
         with dask.annotate(workers=workers.get, allow_other_workers=True, pca_pass=passes.get):
-            graph = HighLevelGraph.from_collections(name := outcomes[0].key, tasks)
-        wanted = [Delayed(outcome.key, graph, layer=name) for outcome in outcomes]
+            graph = HighLevelGraph.from_collections(name := results[0].key, tasks)
+        wanted = [Delayed(result.key, graph, layer=name) for result in results]
         return self._client.compute(wanted, optimize_graph=False)
 
     def gather(self, handle: Any) -> Any:
@@ -129,7 +125,7 @@ class ClusterPlacement(Placement):
 
 
 def least_worker_memory(x: Array) -> int | None:
-    """The lowest limit among the workers that would compute `x`, if any has one."""
+    """Return the lowest limit among the workers that would compute `x`, if any has one."""
     if not (client := is_dask(x) and cluster_of(x)):
         return None
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
@@ -137,7 +133,7 @@ def least_worker_memory(x: Array) -> int | None:
 
 
 def place(x: Array, make_block: Step, *args: Any) -> Placement:
-    """`make_block(chunk, *args)` for each chunk of `x`, by the scheduler that `x` would use."""
+    """Run `make_block(chunk, *args)` on each chunk of `x`, by the scheduler that `x` would use."""
     if not is_dask(x):
         return Placement([make_block(x, *args)], x.shape[:1])
     import dask

@@ -1,4 +1,4 @@
-"""Where a process's time goes. Nothing is noted between `stop` and the next `start`."""
+"""A process's time in each section of its work. Only `start` turns the timing on."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ def start() -> None:
 
 
 def stop() -> dict[str, list[float]]:
-    """The seconds of each call, by section."""
+    """Stop timing, and return the seconds of each call, by section."""
     global _notes
     notes, _notes = _notes or [], None
     calls: dict[str, list[float]] = {section: [] for section in SECTIONS}

@@ -1,1 +1,1 @@
-"""Effective properties of periodic structures."""
+"""The properties of a structure and their solvers. `properties.py` lists them."""

@@ -9,21 +9,37 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.backend import Pointwise, as_fields, dots, namespace_of
+from mkscale.compute.backend import Fields, Pointwise, as_fields, dots, namespace_of
 from mkscale.errors import ConvergenceError
 
 Operator = Callable[[Array], Array]
 Numbers = Sequence[float]  # one for each sample
 
 
+def minimize_energies(
+    search: "Search", descents: Sequence["Descent"], least: Numbers | None = None
+) -> bool:
+    """Take the search to the minima, or return False at an energy under its `least`."""
+    for descent, size in zip(descents, search.precondition(), strict=True):
+        descent.begin(size)
+    while not all(descent.is_over for descent in descents):
+        curvatures = search.turn([descent.keep for descent in descents])
+        search.advance(list(map(Descent.step, descents, curvatures)))
+        for descent, size in zip(descents, search.precondition(), strict=True):
+            descent.go_on(size)
+        if least and any(one.energy < own for one, own in zip(descents, least, strict=True)):
+            return False
+    return True
+
+
 class Search(Protocol):
     """The vectors of one solve, and the three things that an iteration does to them."""
 
     def precondition(self) -> Numbers:
-        """Precondition the residual, and give its product with the residual."""
+        """Precondition the residual, and return the result's product with the residual."""
 
     def turn(self, keep: Numbers) -> Numbers:
-        """Make that, plus `keep` times the old direction, the direction. Give its energy."""
+        """Take that, plus `keep` times the old direction, as the direction; return its energy."""
 
     def advance(self, step: Numbers) -> None:
         """Move the solution along the direction, and update the residual."""
@@ -48,16 +64,15 @@ class Descent:
     failure: ConvergenceError | None = None
 
     def begin(self, size: float) -> None:
-        """`size` is from `precondition`, here and below."""
-        self._floor = (
-            0.99 * self.lowest_eigenvalue
-        )  # The recurrence is unstable at the value itself.
+        """Start from the `size` that `Search.precondition` returns."""
+        # The recurrence is unstable at the value itself.
+        self._floor = 0.99 * self.lowest_eigenvalue
         self._size, self._radau, self._iteration, self.keep = size, 1 / self._floor, 0, 0.0
         self._first_bound = self._radau * size
         self._judge()
 
     def step(self, curvature: float) -> float:
-        """It is 0 once the descent is over, so that the solution stays."""
+        """Return the length of the next step, which is 0 once the descent is over."""
         if not (self.is_over or curvature > 0):
             self._fail()
         self._step = 0 if self.is_over else self._size / curvature
@@ -93,29 +108,13 @@ class Descent:
         )
 
 
-def minimize_energies(
-    search: Search, descents: Sequence[Descent], least: Numbers | None = None
-) -> bool:
-    """It leaves the search at the minima, or gives False at an energy under its `least`."""
-    for descent, size in zip(descents, search.precondition(), strict=True):
-        descent.begin(size)
-    while not all(descent.is_over for descent in descents):
-        curvatures = search.turn([descent.keep for descent in descents])
-        search.advance(list(map(Descent.step, descents, curvatures)))
-        for descent, size in zip(descents, search.precondition(), strict=True):
-            descent.go_on(size)
-        if least and any(one.energy < own for one, own in zip(descents, least, strict=True)):
-            return False
-    return True
-
-
 @Pointwise
-def _plus(one: Sequence[Array], other: Sequence[Array], factor: Sequence[Array]) -> list[Array]:
+def _plus(one: Fields, other: Fields, factor: Fields) -> Fields:
     return [a + factor[0] * b for a, b in zip(one, other, strict=True)]
 
 
 class PlainSearch:
-    """A search in any library of the array API standard, on arrays of `fields`."""
+    """A search in any library of the array API standard."""
 
     def __init__(self, operator: Operator, preconditioner: Operator, load: Array) -> None:
         self._operator, self._preconditioner = operator, preconditioner

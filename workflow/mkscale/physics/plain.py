@@ -2,6 +2,9 @@
 
 It solves a batch of structures on a GPU. On the CPU it is the reference for `tuned.py`, and takes
 its place where compiling is not possible or no gain.
+
+The words serve for elasticity and conduction alike. For conduction, read potential for
+displacement, flux for stress, and sources for forces.
 """
 
 import math
@@ -15,18 +18,13 @@ import numpy as np
 import scipy  # It loads `fft` on first use, which most jobs never make.
 
 from mkscale.compute.arrays import Array, is_cupy, placed_like
-from mkscale.compute.backend import Grid, Pointwise, as_fields, namespace_of, rolled, sums
+from mkscale.compute.backend import Fields, Grid, Pointwise, as_fields, namespace_of, rolled, sums
 from mkscale.physics.minimize import Numbers, PlainSearch
 from mkscale.physics.solver import Steps
 
-# The phases of a periodic problem, in words that serve for elasticity and conduction alike.
-#
-# For conduction, read potential for displacement, flux for stress, and sources for forces.
-
-
-# It is indexed by component and then by axis. Its entries are arrays, or a kernel's vectors.
+# A gradient or a stress, by component and then by axis, in arrays or in a kernel's vectors.
 Rows = list[list[Any]]
-# From a voxel's constants and its displacement's gradient, it gives the stress.
+# A function from a voxel's constants and its displacement's gradient to the stress.
 Law = Callable[[Sequence[Any], Rows], Rows]
 # The component and the axis whose mean gradient is 1.
 Load = tuple[int, int]
@@ -34,7 +32,7 @@ Load = tuple[int, int]
 
 @dataclass(frozen=True)
 class Material:
-    """Its constants are relative to a uniform reference material, which is the preconditioner."""
+    """The phases' constants, relative to the uniform reference material of the preconditioner."""
 
     law: Law
     components: int  # of the displacement
@@ -50,67 +48,15 @@ class Material:
 
 
 class Balance(NamedTuple):
-    """What the displacements of a batch of samples cause under a load."""
+    """The energy, stress and forces that a batch's displacements cause under a load."""
 
     energy: np.ndarray  # stress times strain, summed over the voxels
     stress: np.ndarray  # likewise summed, and shaped (sample, component, axis)
     forces: Array  # on the corners; they vanish for the exact solution
 
 
-# Willot's finite differences on a periodic grid.
-#
-# Values sit on voxel corners. A derivative at a voxel's centre is the difference along one axis,
-# averaged over the others, which equals a trilinear element with one integration point.
-
-
-def gradient(field: Array, dims: int, steps: Steps) -> list[Array]:
-    """The derivative along each axis. Averages are left as sums, which only rescales `field`."""
-    summed = field
-    derivatives: list[Array] = []
-    for axis in range(-dims, 0):
-        derivatives = [part + rolled(part, -1, axis) for part in derivatives]
-        ahead = rolled(summed, -1, axis)
-        derivatives.append(ahead - summed)
-        if axis < -1:
-            summed = ahead + summed
-    return _per_step(derivatives, steps)
-
-
-def gradient_transposed(parts: Sequence[Array], steps: Steps) -> Array:
-    """The adjoint of `gradient`: minus the divergence."""
-    dims = len(parts)
-    *parts, last = _per_step(parts, steps)
-    total = rolled(last, 1, -1) - last
-    for axis in reversed(range(-dims, -1)):
-        *parts, last = [part + rolled(part, 1, axis + 1) for part in parts]
-        total = total - last + rolled(total + last, 1, axis)
-    return total
-
-
-def wave_factors(grid: Grid, steps: Steps) -> list[np.ndarray]:
-    """`gradient` multiplies a wave by a product with one factor from each axis, and by a phase.
-
-    An axis's factors are shaped (derivative, frequency), in the order of `fftfreq`.
-    """
-    factors = []
-    for axis, size in enumerate(grid):
-        frequencies = np.fft.fftfreq(size)
-        # It is exactly zero at an even axis's highest frequency, where the cosine only rounds to 0.
-        summed = np.where(abs(frequencies) < 0.5 - 1e-9, 2 * np.cos(math.pi * frequencies), 0)
-        difference = 2 * np.sin(math.pi * frequencies) / (steps[axis] if steps else 1)
-        factors.append(np.stack([difference if n == axis else summed for n in range(len(grid))]))
-    return factors
-
-
-def _per_step(parts: Sequence[Array], steps: Steps) -> list[Array]:
-    return [part / step for part, step in zip(parts, steps, strict=True)] if steps else list(parts)
-
-
-Fields = Sequence[Array]
-
-
 class PlainProblem:
-    """Displacements and forces are shaped (sample, component, *grid)."""
+    """A batch of structures, whose displacements and forces are (sample, component, *grid)."""
 
     def __init__(self, structures: Array, material: Material, steps: Steps, dtype: type) -> None:
         self._xp, self._dims = namespace_of(structures), structures.ndim - 1
@@ -131,7 +77,7 @@ class PlainProblem:
         return self._search.solution
 
     def start(self, load: Load) -> tuple[PlainSearch, Numbers]:
-        """A search for the displacements under that load, and the energies that it starts from."""
+        """Return a search for the displacements under that load, and its starting energies."""
         xp, like = self._xp, self._constants
         shape = (like.shape[0], self._material.components, *like.shape[2:])
         at_rest = self._balance(xp.zeros(shape, dtype=like.dtype, device=like.device), load)
@@ -139,11 +85,11 @@ class PlainProblem:
         return self._search, at_rest.energy.tolist()
 
     def balance(self, load: Load) -> Balance:
-        """What the search's solution causes."""
+        """Return the balance of the search's solution."""
         return self._balance(self.solution, load)
 
     def stress(self, displacement: Array, load: Load) -> Array:
-        """Its fields are ordered by component, and then by axis."""
+        """Return the stress, with its fields ordered by component and then by axis."""
         return self._operators.stress(displacement, self._constants, self._mean_gradient(load))
 
     @cached_property
@@ -167,7 +113,7 @@ class PlainProblem:
 
 
 class _Operators:
-    """Each takes a displacement, the constants, and perhaps a mean gradient to add."""
+    """The functions of a displacement, the constants, and perhaps a mean gradient to add."""
 
     def __init__(self, law: Law, dims: int, steps: Steps) -> None:
         def gradient_and_stress(
@@ -196,11 +142,59 @@ class _Operators:
 _operators = lru_cache(maxsize=8)(_Operators)  # They keep their kernels.
 
 
+def gradient(field: Array, dims: int, steps: Steps) -> list[Array]:
+    """Return the derivative along each axis of a periodic grid, by Willot's finite differences.
+
+    Values sit on voxel corners. A derivative at a voxel's centre is the difference along one axis,
+    averaged over the others, which equals a trilinear element with one integration point. The
+    averages are left as sums, which only rescales `field`.
+    """
+    summed = field
+    derivatives: list[Array] = []
+    for axis in range(-dims, 0):
+        derivatives = [part + rolled(part, -1, axis) for part in derivatives]
+        ahead = rolled(summed, -1, axis)
+        derivatives.append(ahead - summed)
+        if axis < -1:
+            summed = ahead + summed
+    return _per_step(derivatives, steps)
+
+
+def gradient_transposed(parts: Sequence[Array], steps: Steps) -> Array:
+    """Return the adjoint of `gradient`: minus the divergence."""
+    dims = len(parts)
+    *parts, last = _per_step(parts, steps)
+    total = rolled(last, 1, -1) - last
+    for axis in reversed(range(-dims, -1)):
+        *parts, last = [part + rolled(part, 1, axis + 1) for part in parts]
+        total = total - last + rolled(total + last, 1, axis)
+    return total
+
+
+def wave_factors(grid: Grid, steps: Steps) -> list[np.ndarray]:
+    """Return each axis's factor of what `gradient` multiplies a wave by, apart from a phase.
+
+    An axis's factors are shaped (derivative, frequency), in the order of `fftfreq`.
+    """
+    factors = []
+    for axis, size in enumerate(grid):
+        frequencies = np.fft.fftfreq(size)
+        # It is exactly zero at an even axis's highest frequency, where the cosine only rounds to 0.
+        summed = np.where(abs(frequencies) < 0.5 - 1e-9, 2 * np.cos(math.pi * frequencies), 0)
+        difference = 2 * np.sin(math.pi * frequencies) / (steps[axis] if steps else 1)
+        factors.append(np.stack([difference if n == axis else summed for n in range(len(grid))]))
+    return factors
+
+
+def _per_step(parts: Sequence[Array], steps: Steps) -> list[Array]:
+    return [part / step for part, step in zip(parts, steps, strict=True)] if steps else list(parts)
+
+
 class Green:
-    """From forces to displacements in the reference material, by FFT."""
+    """The Green's operator: the reference material's displacements under forces, by FFT."""
 
     def __init__(self, grid: Grid, steps: Steps, coupling: float, like: Array) -> None:
-        """It works on arrays of fields of the same library, device and type as `like`."""
+        """Prepare for arrays of fields of the same library, device and type as `like`."""
         xp = namespace_of(like)
         self._fft, self._grid = _fft_for(like), tuple(grid)
         factors = wave_factors(grid, steps)
@@ -231,7 +225,7 @@ def _fft_for(values: Array) -> Any:
 
 
 def yielding(forces: Fields, wave: Fields, compliance: Any, coupling: Any) -> list[Any]:
-    """The reference material's response to one wave of forces, where `compliance` is 1/|wave|²."""
+    """Return the reference's response to one wave of forces, where `compliance` is 1/|wave|²."""
     if len(forces) == 1:
         return [forces[0] * compliance]
     first, *rest = (force * part for force, part in zip(forces, wave, strict=True))

@@ -1,4 +1,8 @@
-"""The tortuosity factor of one phase, as TauFactor defines it."""
+"""The tortuosity factor of one phase, as TauFactor defines it.
+
+The phase conducts between two end faces that are held at the potentials 0 and 1. On the CPU,
+`pores/multigrid.py` solves that. `solve_plainly` is its reference, and solves batches on a GPU.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -223,7 +227,11 @@ def solve_plainly(
     max_iter: int,
     progress: Sequence[Callable[[float], object]],
 ) -> multigrid.Solution:
-    """Each sample's least dissipation, to `tol`. Every pore must reach an end face."""
+    """Find each sample's least dissipation to `tol`, by finite volumes in any array library.
+
+    `pores` are shaped (sample, *grid), and each must reach an end face. The end faces are those of
+    the grid's first axis, and `sides` are a voxel's.
+    """
     xp, length = namespace_of(pores), pores.shape[1]
     ones = xp.astype(pores, xp.float64)[:, None, ...]
     layers = np.arange(length).reshape(-1, *[1] * (pores.ndim - 2))
@@ -255,7 +263,7 @@ def solve_plainly(
 
 
 def _links(ones: Array, axis: int) -> Array:
-    """1 where a pore is followed by another along that axis of the grid."""
+    """Return 1 where a pore is followed by another along that axis of the grid."""
     size = ones.shape[2 + axis]
     inner = (np.arange(size) < size - 1).astype(float).reshape(-1, *[1] * (ones.ndim - 3 - axis))
     return ones * rolled(ones, -1, axis + 2 - ones.ndim) * placed_like(inner, ones)
@@ -287,7 +295,7 @@ def _dissipation(potential: Fields, links: Fields, near: Fields, far: Fields) ->
 
 
 def _centre_slope(pores: np.ndarray, potential: np.ndarray, axis: int, side: float) -> np.ndarray:
-    """One sample's slope along `axis` at the voxels' centres, in the type of `potential`."""
+    """Return one sample's slope along `axis` at the voxels' centres."""
     pores, potential = (np.moveaxis(values, axis, 0) for values in (pores, potential))
     faces = np.zeros((len(pores) + 1, *pores.shape[1:]), potential.dtype)
     faces[1:-1] = np.diff(potential, axis=0) * (pores[1:] & pores[:-1])

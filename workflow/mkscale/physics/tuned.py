@@ -88,7 +88,7 @@ class TunedProblem:
 
 
 def bytes_held(grid: Grid, components: int, size: int) -> int:
-    """The memory of a problem whose values have that size."""
+    """Return the memory of a problem whose values have that size."""
     layout = Layout(grid, components, widest_lanes())
     per_voxel = 4 * components * size + 1  # for the four vectors, and the phase
     if size == 8:
@@ -102,7 +102,7 @@ def bytes_held(grid: Grid, components: int, size: int) -> int:
 def _preconditioner(
     field: np.ndarray, layout: Layout, material: Material, steps: Steps, team: Team
 ) -> Callable[[], float]:
-    """A `Filter`, or where an axis is too long for one, the same by SciPy's FFT."""
+    """Return a `Filter`, or where an axis is too long for one, the same by SciPy's FFT."""
     if all(map(fourier.suits_line, layout.grid)):
         factors = plain.wave_factors(layout.grid, steps)
         return Filter(field, layout, factors, yielding, material.coupling, team)

@@ -22,92 +22,6 @@ from mkscale.compute.machine import Team, default_threads
 from mkscale.compute.packing import Packed
 from mkscale.errors import ConvergenceError, MkscaleError
 
-# CuPy arrays travel pickled.
-#
-# Dask's own way needs RMM or numba.cuda, which may be missing, or crash with a newer driver or
-# NumPy.
-
-
-def let_cupy_travel() -> None:
-    """Prepare a process that may have to send a CuPy array. Receiving one needs nothing."""
-    if sys.modules.get("distributed"):
-        from distributed.protocol import dask_deserialize, dask_serialize
-
-        # Dask would import its own way on meeting any of CuPy's types, and may have done so.
-        for dispatch in (dask_serialize, dask_deserialize):
-            dispatch.register_lazy("cupy", _register)
-        if "cupy" in sys.modules:
-            _register()
-
-
-def let_cupy_travel_on(client: Any) -> None:
-    """A worker can be asked for a block of the user's before it has run any task of ours."""
-    let_cupy_travel()
-    if client and not client.asynchronous:
-        client.run(let_cupy_travel)
-
-
-def _register() -> None:
-    import cupy
-    from distributed.protocol import dask_deserialize, dask_serialize
-
-    dask_serialize.register(cupy.ndarray, _decline)
-    dask_deserialize.register(cupy.ndarray, _receive)
-
-
-def _decline(array: Any) -> NoReturn:
-    raise NotImplementedError  # Dask then tries its next serialiser, which is pickle.
-
-
-def _receive(header: dict[str, Any], frames: list[Any]) -> Any:
-    """Rebuild an array that an unprepared process has sent in Dask's own way."""
-    import cupy
-
-    layout = {"shape": header["shape"], "dtype": header["typestr"], "strides": header["strides"]}
-    return cupy.asarray(np.ndarray(buffer=frames[0], **layout))
-
-
-# A tiny problem on a GPU and on the CPU, so that a broken set-up cannot give wrong results.
-
-
-_TOLERANCE = 1e-3  # of an answer's largest value
-
-
-def require_agreement(
-    subject: str, work: Callable[[Device], Sequence[np.ndarray]], device: Device
-) -> None:
-    expected = work(Host())
-    with suppress(ConvergenceError):
-        if all(_is_close(*pair) for pair in zip(work(device), expected, strict=True)):
-            return
-    raise MkscaleError(
-        f"The GPU and the CPU disagree on the {subject} of a tiny test problem, so the GPU is not "
-        "used. Check that CuPy, CUDA and the driver suit each other, or use the `device` cpu."
-    )
-
-
-def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
-    scale = np.max(abs(expected), where=np.isfinite(expected), initial=0)
-    return np.allclose(found, expected, rtol=0, atol=_TOLERANCE * scale)
-
-
-def statistics(device: Device) -> list[np.ndarray]:
-    """It takes a few samples through each step of a fit."""
-    xp, grid = device.xp, (5, 4, 7)
-    rng = np.random.default_rng(0)
-    weights = device.upload(rng.random((5, 4, 4), np.float32))
-    for _, batch in device.batches(rng.integers(0, 3, (3, *grid), np.uint8), 3):
-        masks = device.masks(batch, [1])
-    power = device.power(masks.by_phase[1], grid, weights=weights)
-    rows, centred = xp.reshape(power, (3, -1)), device.empty(3, 80)
-    total = device.upload(np.zeros(80))
-    squares = device.centre(rows, rows[0, :], centred, total)
-    found = [masks.counts, xp.max(masks.highest), centred, total, squares]
-    found += [device.projections(centred, rows), device.inverse(power, grid, grid)]
-    found.append(xp.abs(xp.linalg.qr(device.cast(rows.T, np.float64))[1]))
-    return [device.download(values) for values in found]
-
-
 # A mask in float32, its spectrum, cuFFT's work area, the squares and the features.
 _WORK_BYTES_PER_VOXEL = 40
 _MOST_BATCH_VOXELS = 2**26  # enough to fill a GPU, and few enough that the host packs meanwhile
@@ -115,6 +29,7 @@ _MOST_TILE_VALUES = 2**28
 _MOST_PLANS = 8  # a full and a last batch, forward and back, for features and for a solver
 _MOST_PACKERS = 8  # threads; more would wait for the memory
 _WORK_SHARE = 0.25  # of the memory, which features leave free
+_TOLERANCE = 1e-3  # of an answer's largest value, between the GPU and the CPU
 
 # One task at a time: batches are sized to the free memory, and events time a whole stream.
 _turn = threading.RLock()
@@ -123,21 +38,10 @@ _staged: list[tuple[Any, np.ndarray]] = []  # a copy's event, and the memory tha
 _tried: set[tuple[int, str]] = set()
 
 
-@cache
-def _cupy() -> Any:
-    if problem := machine.find().problem:
-        raise MkscaleError(
-            f"The device is 'gpu', but {problem}. mkscale does not fall back. On "
-            f"{platform.node()}, it needs a GPU and CuPy (pip install 'cupy-cuda12x[ctk]'); or "
-            "use the `device` cpu."
-        )
-    import cupy
-
-    return cupy
-
-
 @dataclass(frozen=True)
 class Cuda(Device):
+    """One GPU. Use it only within `working`."""
+
     library: str = "array_api_compat.cupy"
     index: int | None = None  # None is the current GPU, such as the only one that a worker sees
 
@@ -179,7 +83,7 @@ class Cuda(Device):
     def _try_the_gpu(self) -> None:
         """Compile and run the first kernels, which is where a faulty installation shows."""
         try:
-            self.try_first("two-point statistics", statistics)
+            self.try_first("two-point statistics", _trial_statistics)
         except (MkscaleError, MemoryError):
             raise
         except Exception as error:  # CuPy's errors share no class
@@ -194,7 +98,7 @@ class Cuda(Device):
             return
         _tried.add(key)  # The work may come back here.
         try:
-            require_agreement(subject, work, Cuda(index=self.index))
+            _require_agreement(subject, work, Cuda(index=self.index))
         except BaseException:
             _tried.remove(key)
             raise
@@ -218,7 +122,7 @@ class Cuda(Device):
         stopwatch.note(section, seconds)
 
     def upload(self, values: Array) -> Array:
-        """Through pinned memory, so that the copy holds up no thread, and is timed alone."""
+        # Pinned memory lets the copy hold up no thread, and be timed alone.
         if is_on_device(values):
             return values
         cupy = _cupy()
@@ -244,7 +148,7 @@ class Cuda(Device):
         return staged.copy()
 
     def batch_size(self, voxels: int) -> int:
-        """A power of two, so that few plans are made as the free memory changes."""
+        # It is a power of two, so that few plans are made as the free memory changes.
         most = min(_MOST_BATCH_VOXELS, self._memory()[0] // (2 * _WORK_BYTES_PER_VOXEL))
         return 1 << max(1, most // voxels).bit_length() - 1
 
@@ -256,7 +160,7 @@ class Cuda(Device):
         return size <= free - _WORK_SHARE * total
 
     def _memory(self) -> tuple[int, int]:
-        """The free and the total bytes, within the limit of CuPy's pool if it has one."""
+        """Return the free and the total bytes, within the limit of CuPy's pool if it has one."""
         cupy = _cupy()
         pool = cupy.get_default_memory_pool()
         free, total = cupy.cuda.runtime.memGetInfo()
@@ -264,7 +168,7 @@ class Cuda(Device):
         return min(free + pool.free_bytes(), limit - pool.used_bytes()), min(limit, total)
 
     def batches(self, samples: Array, size: int) -> Iterator[tuple[slice, Array]]:
-        """They go up as bits. The host packs one batch while the GPU works on the one before."""
+        # Samples go up as bits. The host packs one batch while the GPU works on the one before.
         if is_on_device(samples):
             yield from super().batches(samples, size)
             return
@@ -306,6 +210,19 @@ class Cuda(Device):
         return self.xp.sum(squares, axis=2)
 
 
+@cache
+def _cupy() -> Any:
+    if problem := machine.find_gpus().problem:
+        raise MkscaleError(
+            f"The device is 'gpu', but {problem}. mkscale does not fall back. On "
+            f"{platform.node()}, it needs a GPU and CuPy (pip install 'cupy-cuda12x[ctk]'); or "
+            "use the `device` cpu."
+        )
+    import cupy
+
+    return cupy
+
+
 def _pinned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     import cupyx
 
@@ -324,5 +241,84 @@ def _nvtx_range(nvtx: Any, name: str) -> Iterator[None]:
 
 
 def pool_bytes() -> int:
-    """The pool keeps what it once needed, so this is its peak."""
+    """Return the peak of CuPy's memory pool, which keeps what it once needed."""
     return int(_cupy().get_default_memory_pool().total_bytes())
+
+
+def _require_agreement(
+    subject: str, work: Callable[[Device], Sequence[np.ndarray]], device: Device
+) -> None:
+    """Do tiny `work` on a GPU and on the CPU, so that a broken set-up gives no wrong results."""
+    expected = work(Host())
+    with suppress(ConvergenceError):
+        if all(_is_close(*pair) for pair in zip(work(device), expected, strict=True)):
+            return
+    raise MkscaleError(
+        f"The GPU and the CPU disagree on the {subject} of a tiny test problem, so the GPU is not "
+        "used. Check that CuPy, CUDA and the driver suit each other, or use the `device` cpu."
+    )
+
+
+def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
+    scale = np.max(abs(expected), where=np.isfinite(expected), initial=0)
+    return np.allclose(found, expected, rtol=0, atol=_TOLERANCE * scale)
+
+
+def _trial_statistics(device: Device) -> list[np.ndarray]:
+    """Take a few samples through each step of a fit."""
+    xp, grid = device.xp, (5, 4, 7)
+    rng = np.random.default_rng(0)
+    weights = device.upload(rng.random((5, 4, 4), np.float32))
+    for _, batch in device.batches(rng.integers(0, 3, (3, *grid), np.uint8), 3):
+        masks = device.masks(batch, [1])
+    power = device.power(masks.by_phase[1], grid, weights=weights)
+    rows, centred = xp.reshape(power, (3, -1)), device.empty(3, 80)
+    total = device.upload(np.zeros(80))
+    squares = device.centre(rows, rows[0, :], centred, total)
+    found = [masks.counts, xp.max(masks.highest), centred, total, squares]
+    found += [device.projections(centred, rows), device.inverse(power, grid, grid)]
+    found.append(xp.abs(xp.linalg.qr(device.cast(rows.T, np.float64))[1]))
+    return [device.download(values) for values in found]
+
+
+def let_cupy_travel() -> None:
+    """Make this process send CuPy arrays pickled. Receiving one needs nothing.
+
+    Dask's own way needs RMM or numba.cuda, which may be missing, or crash with a newer driver or
+    NumPy.
+    """
+    if sys.modules.get("distributed"):
+        from distributed.protocol import dask_deserialize, dask_serialize
+
+        # Dask would import its own way on meeting any of CuPy's types, and may have done so.
+        for dispatch in (dask_serialize, dask_deserialize):
+            dispatch.register_lazy("cupy", _register)
+        if "cupy" in sys.modules:
+            _register()
+
+
+def let_cupy_travel_on(client: Any) -> None:
+    """Prepare the workers too, which may send a user's block before they run any task of ours."""
+    let_cupy_travel()
+    if client and not client.asynchronous:
+        client.run(let_cupy_travel)
+
+
+def _register() -> None:
+    import cupy
+    from distributed.protocol import dask_deserialize, dask_serialize
+
+    dask_serialize.register(cupy.ndarray, _decline)
+    dask_deserialize.register(cupy.ndarray, _receive)
+
+
+def _decline(array: Any) -> NoReturn:
+    raise NotImplementedError  # Dask then tries its next serialiser, which is pickle.
+
+
+def _receive(header: dict[str, Any], frames: list[Any]) -> Any:
+    """Rebuild an array that an unprepared process has sent in Dask's own way."""
+    import cupy
+
+    layout = {"shape": header["shape"], "dtype": header["typestr"], "strides": header["strides"]}
+    return cupy.asarray(np.ndarray(buffer=frames[0], **layout))

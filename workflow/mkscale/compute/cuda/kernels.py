@@ -1,4 +1,8 @@
-"""CUDA kernels: launching them, fusing array code into one, and the steps around cuFFT."""
+"""CUDA kernels: the steps around cuFFT, which pass over their arrays once, and fused array code.
+
+No thread sees another's work, so the tests can run the same text on the host. A sum is left in
+parts, a few dozen values each, which keeps float32 exact enough and the order of additions fixed.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,12 +14,15 @@ import numpy as np
 
 from mkscale.compute.arrays import Array
 
-# A CUDA kernel as a piece of C++ that runs once for each row and column.
-#
-# No thread sees another's work, so the tests can run the same text on the host. A sum is left in
-# parts, a few dozen values each, which keeps float32 exact enough and the order of additions fixed.
+Offset = tuple[int, ...]
+Shape = tuple[int, ...]
 
-
+_TYPES = {
+    "float32": "float",
+    "float64": "double",
+    "complex64": "complex<float>",
+    "complex128": "complex<double>",
+}
 _THREADS = 256
 _MOST_ROWS = 65_535  # of CUDA's grid
 _VALUES_IN_PART = 32
@@ -35,7 +42,10 @@ extern "C" __global__ void {name}(long long rows, long long columns, {parameters
 
 @dataclass(frozen=True)
 class Kernel:
-    """Nothing checks an index. Whole numbers are `long long`, and outputs must be contiguous."""
+    """A piece of C++ that runs once for each row and column.
+
+    Nothing checks an index. Whole numbers are `long long`, and outputs must be contiguous.
+    """
 
     name: str
     parameters: str
@@ -66,11 +76,8 @@ class Kernel:
 
 
 def parts_of(width: int) -> int:
-    """Into how many parts the sum of a row is split."""
+    """Return into how many parts the sum of a row is split."""
     return math.ceil(width / _VALUES_IN_PART)
-
-
-# The steps around cuFFT, each of which reads and writes its arrays only once.
 
 
 # A column is a voxel.
@@ -158,33 +165,43 @@ DOT = Kernel(
 DOUBLE_DOT = replace(DOT, real="double")
 
 
-# Turning array code into one CUDA kernel.
-#
-# The function runs once on `Field`s in place of arrays. They note each operation, and then write
-# the arithmetic that one voxel of each result needs. So the GPU runs the very code that the CPU's
-# plain solvers do, but keeps every intermediate value in registers.
+def traced(
+    function: Callable[..., Sequence[Any]], arguments: Sequence[tuple[Shape, str]]
+) -> tuple[Kernel, int]:
+    """Return a `Pointwise` function's kernel for these shapes and types, and its count of fields.
 
-
-Offset = tuple[int, ...]
-Shape = tuple[int, ...]
-Function = Callable[..., Sequence[Array]]
-
-_TYPES = {
-    "float32": "float",
-    "float64": "double",
-    "complex64": "complex<float>",
-    "complex128": "complex<double>",
-}
+    The function runs once on `Field`s in place of arrays. They note each operation, and then write
+    the arithmetic that one voxel of each result needs. So the GPU runs the very code that the CPU's
+    plain solvers do, but keeps every intermediate value in registers. A row is a sample, and a
+    column a voxel.
+    """
+    (_, _, *grid), kind = arguments[0]
+    names: dict[str, str] = {}
+    given = [_fields(f"a{n}", shape, names) for n, (shape, _) in enumerate(arguments)]
+    results = [field.at((0,) * len(grid)) for field in function(*given)]
+    lines = [
+        f"const int i{axis} = int(column) / {math.prod(grid[axis + 1 :])} % {size};"
+        for axis, size in enumerate(grid)
+    ]
+    lines += [f"const auto {name} = {expression};" for expression, name in names.items()]
+    lines += [
+        f"out[(row * {len(results)} + {n}) * columns + column] = {name};"
+        for n, name in enumerate(results)
+    ]
+    inputs = [f"const {_TYPES[one]}* __restrict__ a{n}" for n, (_, one) in enumerate(arguments)]
+    parameters = ", ".join([*inputs, f"{_TYPES[kind]}* __restrict__ out"])
+    real = "float" if "float" in _TYPES[kind] else "double"
+    return Kernel("fused", parameters, "\n".join(lines), real), len(results)
 
 
 class Field:
-    """`write(offset)` gives C++ for its value at that offset from the kernel's own voxel."""
+    """A traced array. `write(offset)` gives C++ for its value that far from the kernel's voxel."""
 
     def __init__(self, names: dict[str, str], write: Callable[[Offset], str]) -> None:
         self._names, self._write = names, cache(write)
 
     def at(self, offset: Offset) -> str:
-        """The name of a variable. Equal expressions share one."""
+        """Return the name of the variable with that value. Equal expressions share one."""
         expression = self._write(offset)
         return self._names.setdefault(expression, f"v{len(self._names)}")
 
@@ -209,30 +226,6 @@ class Field:
 
     def __truediv__(self, number: float) -> "Field":
         return self._with("{} * {}", 1 / number)
-
-
-def traced(function: Function, arguments: Sequence[tuple[Shape, str]]) -> tuple[Kernel, int]:
-    """Its kernel for arrays of these shapes and types, and the number of fields that it gives.
-
-    The arrays are as `fields.Pointwise` takes them. A row is a sample, and a column a voxel.
-    """
-    (_, _, *grid), kind = arguments[0]
-    names: dict[str, str] = {}
-    given = [_fields(f"a{n}", shape, names) for n, (shape, _) in enumerate(arguments)]
-    results = [field.at((0,) * len(grid)) for field in function(*given)]
-    lines = [
-        f"const int i{axis} = int(column) / {math.prod(grid[axis + 1 :])} % {size};"
-        for axis, size in enumerate(grid)
-    ]
-    lines += [f"const auto {name} = {expression};" for expression, name in names.items()]
-    lines += [
-        f"out[(row * {len(results)} + {n}) * columns + column] = {name};"
-        for n, name in enumerate(results)
-    ]
-    inputs = [f"const {_TYPES[one]}* __restrict__ a{n}" for n, (_, one) in enumerate(arguments)]
-    parameters = ", ".join([*inputs, f"{_TYPES[kind]}* __restrict__ out"])
-    real = "float" if "float" in _TYPES[kind] else "double"
-    return Kernel("fused", parameters, "\n".join(lines), real), len(results)
 
 
 def _fields(array: str, shape: Shape, names: dict[str, str]) -> list[Field]:

@@ -10,7 +10,7 @@ from functools import cache
 
 
 def are_usable() -> bool:
-    """If not, plain array code does the same work more slowly."""
+    """Return whether to compile. If not, plain array code does the same work more slowly."""
     return os.environ.get("MKSCALE_PLAIN", "") in ("", "0") and _llvm_works()
 
 

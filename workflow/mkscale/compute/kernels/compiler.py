@@ -1,4 +1,4 @@
-"""Writing a vector loop in Python, and having LLVM compile it.
+"""The compiler of vector loops that are written in Python, by LLVM, with a cache on disk.
 
 A kernel's Python runs once. `for i in code.range(n)` writes a loop into the kernel, while a plain
 Python loop is unrolled there. Nothing checks an index, so a kernel's caller checks its arrays.
@@ -23,73 +23,6 @@ from platformdirs import user_cache_path
 
 from mkscale.files import replacing
 
-# From LLVM's text to code that this processor runs, by way of a cache on disk.
-
-
-_MOST_FILES = 500
-_CHECKSUM_BYTES = 32
-
-
-def loaded(text: str, symbols: Mapping[str, int]) -> Any:
-    """An engine that holds the code. `symbols` has the addresses of the functions that it calls."""
-    target = binding.Target.from_triple(_triple())
-    machine = target.create_target_machine(binding.get_host_cpu_name(), features(), jit=True)
-    path = _cache_file(text)
-    if not (code := _read(path)):
-        module = binding.parse_assembly(text)
-        module.data_layout = str(machine.target_data)
-        _write(path, code := machine.emit_object(module))
-    for name, address in symbols.items():
-        binding.add_symbol(name, address)
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return engine
-
-
-@cache
-def features() -> str:
-    try:
-        return binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # On some systems, LLVM knows only the processor's name.
-        return ""
-
-
-@cache
-def _triple() -> str:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.get_process_triple()
-
-
-def _cache_file(text: str) -> Path:
-    """The nodes of a cluster may share a home folder, and differ in all of these."""
-    compiler = [llvmlite.__version__, str(binding.llvm_version_info)]
-    key = "\n".join([*compiler, _triple(), binding.get_host_cpu_name(), features(), text])
-    return user_cache_path("mkscale") / "kernels" / hashlib.sha256(key.encode()).hexdigest()
-
-
-def _read(path: Path) -> bytes | None:
-    """Damaged code would crash the process, and another user's could do anything."""
-    with suppress(OSError), path.open("rb") as file:
-        checksum, code = file.read(_CHECKSUM_BYTES), file.read()
-        is_own = os.fstat(file.fileno()).st_uid == os.getuid()
-        if is_own and hashlib.sha256(code).digest() == checksum:
-            return code
-    return None
-
-
-def _write(path: Path, code: bytes) -> None:
-    """Where the cache cannot be written, each process compiles for itself."""
-    with suppress(OSError):
-        with replacing(path) as partial:
-            partial.touch(0o600)
-            partial.write_bytes(hashlib.sha256(code).digest() + code)
-        files = sorted(path.parent.glob("[!.]*"), key=os.path.getmtime)
-        for old in files[:-_MOST_FILES]:
-            old.unlink()
-
-
 LANES = 8  # unless a kernel asks for another width
 _INDEX, _POINTER = ir.IntType(64), ir.PointerType()
 _ELEMENTS = {
@@ -99,6 +32,9 @@ _ELEMENTS = {
     np.float64: ir.DoubleType(),
 }
 _MOST_CHOICES = 4  # Beyond this, a table is read one lane at a time.
+_CACHE_LINE = 64
+_MOST_FILES = 500  # in the cache
+_CHECKSUM_BYTES = 32
 _compiling = threading.RLock()
 # A forked process would otherwise wait for a thread that it lacks.
 os.register_at_fork(
@@ -106,6 +42,37 @@ os.register_at_fork(
 )
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+
+
+def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> "Kernel":
+    """Compile `write(code, *arguments)` for contiguous arrays of those types, or for `int`."""
+    module = ir.Module()
+    signature = ir.FunctionType(ir.VoidType(), [_INDEX if k is int else _POINTER for k in kinds])
+    function = ir.Function(module, signature, "kernel")
+    function.attributes.alignstack = 64  # Otherwise, spilled vectors straddle lines of the cache.
+    builder = ir.IRBuilder(function.append_basic_block())
+    arguments = [
+        Value(builder, raw) if kind is int else Memory(builder, raw, _ELEMENTS[kind], lanes)
+        for kind, raw in zip(kinds, function.args, strict=True)
+    ]
+    write(code := Code(builder), *arguments)
+    builder.ret_void()
+    with _compiling:
+        symbols = {name: callee.address for name, callee in code.callees.items()}
+        engine = _loaded(str(module), symbols)
+        address = engine.get_function_address("kernel")
+    return Kernel(kinds, address, (engine, *code.callees.values()))
+
+
+def remembered(make: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Cache what `make` compiles, and have other threads wait for it rather than compile too."""
+    cached: Any = lru_cache(maxsize=32)(make)
+
+    def once(*arguments: _P.args, **options: _P.kwargs) -> _T:
+        with _compiling:
+            return cached(*arguments, **options)
+
+    return once
 
 
 @dataclass(frozen=True)
@@ -136,7 +103,7 @@ class Value:
         return self + other * -1
 
     def __mul__(self, other: "Value | float") -> "Value":
-        """LLVM may not drop a product with zero, since the other factor could be infinite."""
+        # LLVM may not drop a product with zero, since the other factor could be infinite.
         if self._is_zero or other == 0:
             return Value(self.builder, self.raw.type(None))
         return self if other == 1 else self._with("mul", other)
@@ -159,14 +126,14 @@ class Value:
         return Value(self.builder, self.builder.select(holds, self.raw, limit))
 
     def inverse(self) -> "Value":
-        """It is 0 for 0."""
+        """Return 1 over each lane, or 0 for 0."""
         builder, zero = self.builder, self.raw.type(None)
         quotient = builder.fdiv(self.raw.type(1.0), self.raw)
         is_zero = builder.fcmp_ordered("==", self.raw, zero)
         return Value(builder, builder.select(is_zero, zero, quotient))
 
     def lanes(self, order: Sequence[int], more: "Value | None" = None) -> "Value":
-        """Picked from this vector, and then from `more`."""
+        """Return the lanes at these places, which count through this vector and then `more`."""
         picks = ir.VectorType(ir.IntType(32), len(order))(list(order))
         return Value(self.builder, self.builder.shuffle_vector(self.raw, (more or self).raw, picks))
 
@@ -192,7 +159,7 @@ class Memory:
         return Memory(self.builder, moved, self.element, self.width)
 
     def load(self) -> Value:
-        """Booleans come as floats."""
+        """Load a vector. Booleans come as floats."""
         vector = self._read(self.width)
         if isinstance(self.element, ir.IntType):
             set_ = self.builder.icmp_unsigned("!=", vector, vector.type(None))
@@ -203,12 +170,12 @@ class Memory:
         return self.builder.load(self.raw, typ=ir.VectorType(self.element, count), align=1)
 
     def index(self) -> Value:
-        """This one element, as an index."""
+        """Load this one element as an index."""
         single = self.builder.load(self.raw, typ=self.element)
         return Value(self.builder, self.builder.zext(single, _INDEX))
 
     def look_up(self, table: "Memory", size: int) -> Value:
-        """The entries of a table of that size, at a vector of these bytes."""
+        """Load the entries of a table of that size, at a vector of these bytes."""
         builder, found = self.builder, table.repeated()
         if size > _MOST_CHOICES:
             for lane in range(self.width):
@@ -218,15 +185,13 @@ class Memory:
         whole = ir.IntType(32 if table.element == ir.FloatType() else 64)
         keys = builder.zext(self._read(self.width), ir.VectorType(whole, self.width))
         for key in range(1, size):
-            chosen, entry = (
-                builder.icmp_signed("==", keys, keys.type(key)),
-                (table + key).repeated(),
-            )
+            chosen = builder.icmp_signed("==", keys, keys.type(key))
+            entry = (table + key).repeated()
             found = Value(builder, builder.select(chosen, entry.raw, found.raw))
         return found
 
     def repeated(self) -> Value:
-        """This one element, in every lane."""
+        """Load this one element into every lane."""
         return Value(self.builder, self._read(1)).lanes([0] * self.width)
 
     def prefetch(self, count: int) -> None:
@@ -248,12 +213,14 @@ class Memory:
 
 
 class Code:
+    """The body of a kernel, into which these methods write loops and calls."""
+
     def __init__(self, builder: Any) -> None:
         self._builder = builder
         self.callees: dict[str, Kernel] = {}
 
     def range(self, stop: Value | int, step: int = 1) -> Iterator[Value]:
-        """It runs at least once."""
+        """Write a loop, which runs at least once."""
         builder, before = self._builder, self._builder.block
         builder.branch(body := builder.append_basic_block())
         builder.position_at_end(body)
@@ -270,7 +237,7 @@ class Code:
             yield index + start
 
     def call(self, kernel: "Kernel", *arguments: Memory | Value | int) -> None:
-        """The callee goes by a name, since its address would differ in the next process."""
+        # The callee goes by a name, since its address would differ in the next process.
         builder, name = self._builder, f"mkscale_callee_{len(self.callees)}"
         self.callees[name] = kernel
         raw = [_INDEX(one) if isinstance(one, int) else one.raw for one in arguments]
@@ -278,14 +245,14 @@ class Code:
         builder.call(ir.Function(builder.module, signature, name), raw)
 
     def blocks(self, stop: int, size: int) -> Iterator[Value]:
-        """The starts of whole blocks. The last overlaps the one before, if it has to."""
+        """Loop over the starts of whole blocks. The last may overlap the one before."""
         for start in self.range(stop, size):
             yield start.at_most(stop - size)
 
     def sums(
         self, count: Value | int, terms: Callable[[Value], Iterable[Value]], step: int = 1
     ) -> list[Value]:
-        """Each term, summed over a loop. They come one at a time, to take few registers."""
+        """Sum each term over a loop. They come one at a time, to take few registers."""
         builder, before, sums = self._builder, self._builder.block, []
         for index in self.range(count, step):
             for term in terms(index):
@@ -310,7 +277,7 @@ class Kernel:
         self.on(*arguments)()
 
     def on(self, *first: Any) -> Callable[..., None]:
-        """With its first arguments checked once, and kept alive. The rest must be whole numbers."""
+        """Bind the first arguments, check them and keep them alive. The rest must be `int`."""
         pairs = zip(self.kinds, first, strict=False)
         checked = [one if kind is int else _address(one, kind) for kind, one in pairs]
         # An address takes 64 bits, as a whole number does.
@@ -325,64 +292,27 @@ def _address(array: np.ndarray, kind: type) -> int:
     return array.ctypes.data
 
 
-def compiled(write: Callable[..., None], *kinds: type, lanes: int = LANES) -> Kernel:
-    """`write(code, *arguments)` as a function of contiguous arrays of those types, or of `int`."""
-    module = ir.Module()
-    signature = ir.FunctionType(ir.VoidType(), [_INDEX if k is int else _POINTER for k in kinds])
-    function = ir.Function(module, signature, "kernel")
-    function.attributes.alignstack = 64  # Otherwise, spilled vectors straddle lines of the cache.
-    builder = ir.IRBuilder(function.append_basic_block())
-    arguments = [
-        Value(builder, raw) if kind is int else Memory(builder, raw, _ELEMENTS[kind], lanes)
-        for kind, raw in zip(kinds, function.args, strict=True)
-    ]
-    write(code := Code(builder), *arguments)
-    builder.ret_void()
-    with _compiling:
-        symbols = {name: callee.address for name, callee in code.callees.items()}
-        engine = loaded(str(module), symbols)
-        address = engine.get_function_address("kernel")
-    return Kernel(kinds, address, (engine, *code.callees.values()))
-
-
-def remembered(make: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Keeps what `make` compiles, and has other threads wait for it rather than compile it too."""
-    cached: Any = lru_cache(maxsize=32)(make)
-
-    def once(*arguments: _P.args, **options: _P.kwargs) -> _T:
-        with _compiling:
-            return cached(*arguments, **options)
-
-    return once
-
-
 def widest_lanes() -> int:
-    """How many float32 values this processor takes at once. Narrower ones use pairs of vectors."""
-    return 16 if "+avx512f" in features() else LANES
-
-
-# Laying out data for the processor's vectors.
-
-
-_CACHE_LINE = 64
+    """Return how many float32 values this processor takes at once, but at least `LANES`."""
+    return 16 if "+avx512f" in _features() else LANES
 
 
 def aligned(
     shape: tuple[int, ...], dtype: type, make: Callable[..., np.ndarray] = np.zeros
 ) -> np.ndarray:
-    """An array, none of whose vectors straddles two lines of the cache."""
+    """Return an array, none of whose vectors straddles two lines of the cache."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = make(size + _CACHE_LINE, np.uint8)
     return room[-room.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
 def padded(size: int, lanes: int) -> int:
-    """Rounded up to whole vectors."""
+    """Round a size up to whole vectors."""
     return size + -size % lanes
 
 
 def transposed(rows: list[Value]) -> list[Value]:
-    """As many vectors as they have lanes, by swapping the corners of ever smaller squares."""
+    """Transpose as many vectors as they have lanes, by swapping corners of ever smaller squares."""
     count = len(rows)
     bit = count // 2
     while bit:
@@ -398,3 +328,63 @@ def transposed(rows: list[Value]) -> list[Value]:
 def dot(one: list[Value], other: list[Value]) -> Value:
     first, *rest = (a * b for a, b in zip(one, other, strict=True))
     return sum(rest, first)
+
+
+def _loaded(text: str, symbols: Mapping[str, int]) -> Any:
+    """Return an engine that holds the code. `symbols` has the addresses of its callees."""
+    target = binding.Target.from_triple(_triple())
+    machine = target.create_target_machine(binding.get_host_cpu_name(), _features(), jit=True)
+    path = _cache_file(text)
+    if not (code := _read(path)):
+        module = binding.parse_assembly(text)
+        module.data_layout = str(machine.target_data)
+        _write(path, code := machine.emit_object(module))
+    for name, address in symbols.items():
+        binding.add_symbol(name, address)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
+@cache
+def _features() -> str:
+    try:
+        return binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # On some systems, LLVM knows only the processor's name.
+        return ""
+
+
+@cache
+def _triple() -> str:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.get_process_triple()
+
+
+def _cache_file(text: str) -> Path:
+    # The nodes of a cluster may share a home folder, and differ in all of these.
+    compiler = [llvmlite.__version__, str(binding.llvm_version_info)]
+    key = "\n".join([*compiler, _triple(), binding.get_host_cpu_name(), _features(), text])
+    return user_cache_path("mkscale") / "kernels" / hashlib.sha256(key.encode()).hexdigest()
+
+
+def _read(path: Path) -> bytes | None:
+    # Damaged code would crash the process, and another user's could do anything.
+    with suppress(OSError), path.open("rb") as file:
+        checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+        is_own = os.fstat(file.fileno()).st_uid == os.getuid()
+        if is_own and hashlib.sha256(code).digest() == checksum:
+            return code
+    return None
+
+
+def _write(path: Path, code: bytes) -> None:
+    # Where the cache cannot be written, each process compiles for itself.
+    with suppress(OSError):
+        with replacing(path) as partial:
+            partial.touch(0o600)
+            partial.write_bytes(hashlib.sha256(code).digest() + code)
+        files = sorted(path.parent.glob("[!.]*"), key=os.path.getmtime)
+        for old in files[:-_MOST_FILES]:
+            old.unlink()

@@ -1,7 +1,10 @@
-"""Fourier and Hartley transforms, with a line or a sample in each vector lane."""
+"""Fourier and Hartley transforms, with a line or a sample in each lane of a vector.
+
+Every step is then the same for all lanes, so no size is awkward. Hartley's transform projects on
+cos + sin. So it is real, works in place, and is its own inverse but for a factor of the length.
+"""
 
 import cmath
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,58 +25,12 @@ from mkscale.compute.kernels.compiler import (
     transposed,
 )
 
-# The Fourier transform of one real line, unrolled, with another line in each lane.
-
-
 Complex = tuple[Value, Value]
+Grid = tuple[int, ...]
+Signs = tuple[int, ...]
 
-
-def half_spectrum(values: Sequence[Value]) -> list[Complex]:
-    """By Cooley and Tukey's splitting, down to prime lengths."""
-    size, zero = len(values), values[0] * 0
-    factor = next((n for n in range(2, size) if size % n == 0), None)
-    if factor is None:
-        return _folded_sums(values)
-    shorter, parts = size // factor, [half_spectrum(values[n::factor]) for n in range(factor)]
-    spectrum = []
-    for frequency in range(size // 2 + 1):
-        own, real, imaginary = frequency % shorter, zero, zero
-        for shift, part in enumerate(parts):
-            a, b = part[min(own, shorter - own)]
-            b, turn = b * (1 if 2 * own <= shorter else -1), _turn(shift * frequency, size)
-            real = real + a * turn.real - b * turn.imag
-            imaginary = imaginary + a * turn.imag + b * turn.real
-        spectrum.append((real, imaginary))
-    return spectrum
-
-
-def _folded_sums(values: Sequence[Value]) -> list[Complex]:
-    """Cosines see only a signal's even part, and sines only its odd part."""
-    size = len(values)
-    places = range(1, size // 2 + 1)
-    even = {n: values[n] + values[-n] if 2 * n < size else values[n] for n in places}
-    odd = {n: values[n] - values[-n] for n in places}
-    return [
-        (
-            sum((even[n] * _turn(n * frequency, size).real for n in places), values[0]),
-            sum((odd[n] * _turn(n * frequency, size).imag for n in places), values[0] * 0),
-        )
-        for frequency in range(size // 2 + 1)
-    ]
-
-
-def _turn(steps: int, size: int) -> complex:
-    """Rounded, so that what is 0 or 1 costs no product."""
-    exact = cmath.exp(-2j * math.pi * (steps % size) / size)
-    return complex(round(exact.real, 12), round(exact.imag, 12))
-
-
-# The Hartley transform of many lines in place, with a line in each lane.
-#
-# It projects on cos + sin. So it is real, keeps the layout of its input, and is its own inverse
-# but for a factor of the line's length.
-
-
+_LONGEST_BY_MATRIX = 256  # SciPy is as quick on a longer axis that has no small factors.
+_ROWS = 4
 _LONGEST_UNROLLED = 48  # A line is split in two factors of at most this.
 _LARGEST_PRIME = 23  # With few parts, a longer factor is quicker as a matrix product.
 _LONGEST_LINE = 512  # Beyond this, a library's FFT is far quicker.
@@ -82,10 +39,11 @@ _FREQUENCIES, _VECTORS = 3, 2  # With cosines and sines, that many sums fit the 
 
 @dataclass(frozen=True, eq=False)
 class Hartley:
-    """Its kernel takes (values, table, scratch, stride, slab, across, start, stop).
+    """The Hartley transform of many lines of one length.
 
-    A line's points lie `stride` apart. `across` vectors of lines lie side by side, and then come
-    as many again, `slab` further on. Those vectors from `start` to `stop` are transformed.
+    Its kernel takes (values, table, scratch, stride, slab, across, start, stop). A line's points
+    lie `stride` apart. `across` vectors of lines lie side by side, and then come as many again,
+    `slab` further on. Those vectors from `start` to `stop` are transformed.
     """
 
     kernel: Kernel
@@ -94,12 +52,7 @@ class Hartley:
 
 
 def suits_line(size: int) -> bool:
-    return size <= _LONGEST_LINE or is_split(size)
-
-
-def is_split(size: int) -> bool:
-    """If not, a line costs in proportion to the square of its size."""
-    return _parts(size) is not None
+    return size <= _LONGEST_LINE or _parts(size) is not None
 
 
 @remembered
@@ -134,7 +87,7 @@ def hartley(size: int, lanes: int) -> Hartley:
 
 
 def _parts(size: int) -> int | None:
-    """Into how many shorter lines an FFT splits a line, if one pays."""
+    """Return into how many lines an FFT splits one, or None if a matrix product is quicker."""
     parts = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
     return parts if size // parts <= (_LONGEST_UNROLLED if parts > 3 else _LARGEST_PRIME) else None
 
@@ -142,11 +95,11 @@ def _parts(size: int) -> int | None:
 def _by_fft(
     code: Code, size: int, parts: int, line: Memory, stride: Value, table: Memory, spectra: Memory
 ) -> None:
-    """By one step of Cooley and Tukey's splitting, so that each half fits the registers."""
+    """Transform a line by one step of Cooley and Tukey's, so that each half fits the registers."""
     length, lanes = size // parts, spectra.width
     for first in code.range(parts):
         values = [(line + first * stride + stride * (n * parts)).load() for n in range(length)]
-        for k, pair in enumerate(half_spectrum(values)):
+        for k, pair in enumerate(_half_spectrum(values)):
             for n, value in enumerate(pair):
                 (spectra + (first * 2 + (k * 2 * parts + n)) * lanes).store(value)
     for frequency in code.range(length // 2 + 1):
@@ -158,7 +111,7 @@ def _by_fft(
             differences.append(real * a - imaginary * b)
             sums.append(real * b + imaginary * a)
         # Together these give a frequency and its opposite.
-        halves = half_spectrum(differences), half_spectrum(sums)
+        halves = _half_spectrum(differences), _half_spectrum(sums)
         for n in range(parts):
             (u, u_odd), (v, v_odd) = (half[min(n, parts - n)] for half in halves)
             sign, own = 1 if 2 * n <= parts else -1, frequency + n * length
@@ -167,8 +120,48 @@ def _by_fft(
             (line + (opposite if n else opposite % size) * stride).store(v + u_odd * sign)
 
 
+def _half_spectrum(values: Sequence[Value]) -> list[Complex]:
+    """Unroll a real line's Fourier transform, by Cooley and Tukey's splitting down to primes."""
+    size, zero = len(values), values[0] * 0
+    factor = next((n for n in range(2, size) if size % n == 0), None)
+    if factor is None:
+        return _folded_sums(values)
+    shorter, parts = size // factor, [_half_spectrum(values[n::factor]) for n in range(factor)]
+    spectrum = []
+    for frequency in range(size // 2 + 1):
+        own, real, imaginary = frequency % shorter, zero, zero
+        for shift, part in enumerate(parts):
+            a, b = part[min(own, shorter - own)]
+            b, turn = b * (1 if 2 * own <= shorter else -1), _turn(shift * frequency, size)
+            real = real + a * turn.real - b * turn.imag
+            imaginary = imaginary + a * turn.imag + b * turn.real
+        spectrum.append((real, imaginary))
+    return spectrum
+
+
+def _folded_sums(values: Sequence[Value]) -> list[Complex]:
+    """Transform by direct sums. Cosines see only the even part, and sines only the odd part."""
+    size = len(values)
+    places = range(1, size // 2 + 1)
+    even = {n: values[n] + values[-n] if 2 * n < size else values[n] for n in places}
+    odd = {n: values[n] - values[-n] for n in places}
+    return [
+        (
+            sum((even[n] * _turn(n * frequency, size).real for n in places), values[0]),
+            sum((odd[n] * _turn(n * frequency, size).imag for n in places), values[0] * 0),
+        )
+        for frequency in range(size // 2 + 1)
+    ]
+
+
+def _turn(steps: int, size: int) -> complex:
+    """Return a root of unity, rounded so that what is 0 or 1 costs no product."""
+    exact = cmath.exp(-2j * math.pi * (steps % size) / size)
+    return complex(round(exact.real, 12), round(exact.imag, 12))
+
+
 def _twiddles(size: int, parts: int) -> np.ndarray:
-    """Shaped (frequency, part, 2). They also turn real and imaginary parts into Hartley's."""
+    """Return twiddles, as (frequency, part, 2), that also turn complex values into Hartley's."""
     angles = 2 * np.pi / size * np.outer(range(size // parts // 2 + 1), range(parts))
     return np.stack([np.cos(angles) + np.sin(angles), np.cos(angles) - np.sin(angles)], axis=-1)
 
@@ -176,7 +169,7 @@ def _twiddles(size: int, parts: int) -> np.ndarray:
 def _by_matrix(
     code: Code, size: int, lines: list[Memory], stride: Value, matrix: Memory, folded: Memory
 ) -> None:
-    """Cosines see only a line's even part and sines only its odd part, which halves the work."""
+    """Transform lines by a matrix. Folding them into even and odd parts halves the work."""
     half, lanes = size // 2 + 1, folded.width
 
     def mirrored(line: Memory, point: Value) -> tuple[Memory, Memory]:
@@ -200,16 +193,15 @@ def _by_matrix(
     for first in code.range(half, _FREQUENCIES):
         sums = code.sums(half, partial(terms, matrix + first * (2 * half)))
         cosines, sines = sums[: len(sums) // 2], sums[len(sums) // 2 :]
-        for (n, line), a, b in zip(
-            product(range(_FREQUENCIES), lines), cosines, sines, strict=True
-        ):
+        places = product(range(_FREQUENCIES), lines)
+        for (n, line), a, b in zip(places, cosines, sines, strict=True):
             positive, negative = mirrored(line, (first + n).at_most(half - 1))
             positive.store(a + b)
             negative.store(a - b)
 
 
 def _matrix(size: int) -> np.ndarray:
-    """In the order of its use: (group of frequencies, point, cosine or sine, frequency)."""
+    """Return the matrix, shaped (group of frequencies, point, cosine or sine, frequency)."""
     points = np.arange(size // 2 + 1)
     frequencies = np.minimum(points[::_FREQUENCIES, None] + range(_FREQUENCIES), points[-1])
     angles = 2 * np.pi / size * frequencies[:, None] * points[:, None]
@@ -218,27 +210,17 @@ def _matrix(size: int) -> np.ndarray:
     return np.stack([np.cos(angles) * shares, np.sin(angles)], axis=2)
 
 
-# The Fourier transform of masks, with a sample in each lane of the processor's vectors.
-#
-# Every step is then the same for all lanes, so no size is awkward. Each axis gets a Hartley
-# transform, which is real. A frequency is put together at the end, from the values at its eight
-# mirror images.
-
-
-Grid = tuple[int, ...]
-Signs = tuple[int, ...]
-
-_LONGEST_BY_MATRIX = 256  # SciPy is as quick on a longer axis that has no small factors.
-_ROWS = 4
-
-
 def suits(grid: Grid) -> bool:
     fills_vector = grid[-1] // 2 + 1 >= LANES
-    return fills_vector and all(n <= _LONGEST_BY_MATRIX or is_split(n) for n in grid)
+    return fills_vector and all(n <= _LONGEST_BY_MATRIX or _parts(n) for n in grid)
 
 
 def transform(masks: np.ndarray, *, squared: bool) -> np.ndarray:
-    """`rfftn` of each mask, or its power, on a 2-D or 3-D grid that `suits`."""
+    """Return `rfftn` of each mask, or its power, on a 2-D or 3-D grid that `suits`.
+
+    Each axis gets a Hartley transform. A frequency is put together at the end, from the values at
+    its eight mirror images.
+    """
     count, grid = len(masks), masks.shape[1:]
     assert suits(grid)
     if count % LANES:
@@ -257,7 +239,7 @@ def transform(masks: np.ndarray, *, squared: bool) -> np.ndarray:
 
 
 def _row(size: int) -> int:
-    """An odd count of vectors keeps the rows from competing for the same places in the cache."""
+    # An odd count of vectors keeps the rows from competing for the same places in the cache.
     return (size | 1) * LANES
 
 
@@ -276,7 +258,7 @@ def _write(
     scratch: Memory,
     *tables: Memory,
 ) -> None:
-    """`volume` has axis 1 first. It is written once and read once, a plane at a time."""
+    # `volume` has axis 1 first. It is written once and read once, a plane at a time.
     n0, n1, n2 = grid
     row, slab = _row(n2), n0 * _row(n2)
 
@@ -303,7 +285,7 @@ def _write(
 
 
 def _spread(code: Code, start: Memory, grid: Grid, row: Memory) -> None:
-    """One row of every mask, as a vector for each voxel."""
+    """Store one row of every mask, as a vector for each voxel."""
     for first in code.blocks(grid[2], LANES):
         rows = [(start + first + sample * math.prod(grid)).load() for sample in range(LANES)]
         for step, voxel in enumerate(transposed(rows)):
@@ -313,10 +295,10 @@ def _spread(code: Code, start: Memory, grid: Grid, row: Memory) -> None:
 def _put_together(
     code: Code, grid: Grid, squared: bool, volume: Memory, k1: Value, out: Memory
 ) -> None:
-    """The spectrum at both signs of the frequencies along axes 0 and 1."""
+    """Store the spectrum at both signs of the frequencies along axes 0 and 1."""
     n0, n1, n2 = grid
     h2, floats, row = n2 // 2 + 1, 1 if squared else 2, _row(n2)
-    quadrants = list(itertools.product((1, -1), (1, -1) if n1 > 1 else (1,)))
+    quadrants = list(product((1, -1), (1, -1) if n1 > 1 else (1,)))
     for k0 in code.range(n0 // 2 + 1):
         places = {(a, b): (_signed(k0, a, n0), _signed(k1, b, n1)) for a, b in quadrants}
         rows = {signs: volume + (i1 * n0 + i0) * row for signs, (i0, i1) in places.items()}
@@ -326,14 +308,11 @@ def _put_together(
             found: dict[Signs, list[Value]] = {signs: [] for signs in quadrants}
             for step in range(LANES // floats):
                 ends = {1: k2 + step, -1: k2 * -1 + (n2 - step) if step else _signed(k2, -1, n2)}
-                waves = _whole_waves(
-                    {
-                        (*signs, sign): (start + i2 * LANES).load()
-                        for (signs, start), (sign, i2) in itertools.product(
-                            rows.items(), ends.items()
-                        )
-                    }
-                )
+                mirrored: dict[Signs, Value] = {
+                    (*signs, sign): (start + i2 * LANES).load()
+                    for (signs, start), (sign, i2) in product(rows.items(), ends.items())
+                }
+                waves = _whole_waves(mirrored)
                 for a, b in quadrants:
                     own, other = waves[a, b, 1], waves[-a, -b if n1 > 1 else b, -1]
                     parts = [own * own + other * other] if squared else [own + other, other - own]
@@ -345,7 +324,7 @@ def _put_together(
 
 
 def _whole_waves(mirrored: dict[Signs, Value]) -> dict[Signs, Value]:
-    """From products of cas(k x) along each axis to cas of their sum, where cas is cos + sin."""
+    """Turn products of cas(k x) along each axis into cas of their sum, where cas is cos + sin."""
 
     def half_sum(parity: int) -> Value:
         first, *rest = (value for signs, value in mirrored.items() if math.prod(signs) == parity)

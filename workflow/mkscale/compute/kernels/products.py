@@ -1,4 +1,4 @@
-"""Products of long float32 rows with a few vectors, at about the speed of reading the rows."""
+"""Products and centring of long float32 rows, at about the speed of reading them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -20,32 +20,48 @@ from mkscale.compute.kernels.compiler import (
 _VECTORS, _ACROSS = 4, 3  # a block of sums that fits the registers
 _STREAMS = 6  # rows that are read side by side
 _STRIP = 8192  # columns, so that the vectors' part of them stays in the cache
+_SUMS_ACROSS = 2  # vectors with sums of their own, so that no addition waits for another
+_STEP = _SUMS_ACROSS * LANES
 
 
 def add_combinations(total: np.ndarray, weights: np.ndarray, rows: np.ndarray) -> None:
-    """`total += weights.T @ rows`, where `total` is float64."""
+    """Add `weights.T @ rows` to `total`, which is float64."""
     (count, width), vectors = rows.shape, weights.shape[1]
     assert rows.shape == (max(1, len(weights)), total.shape[1])
     assert len(total) == vectors
-    strips, strip = strips_of(width, _ACROSS * LANES)
+    strips, strip = _strips_of(width, _ACROSS * LANES)
     sums = np.zeros((vectors, strip), np.float32)
     _combining(width, vectors)(total, sums, np.ascontiguousarray(weights), rows, count)
     total[:, strips * strip :] += weights.T @ rows[:, strips * strip :]
 
 
 def projections(rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """`rows @ directions.T`, as float64."""
+    """Return `rows @ directions.T`, as float64."""
     (count, width), vectors = rows.shape, len(directions)
     assert rows.shape == (max(1, count), directions.shape[1])
-    strips, strip = strips_of(width, LANES)
+    strips, strip = _strips_of(width, LANES)
     lanes = np.zeros((count + _ACROSS, vectors, LANES))  # with room for a last, repeated row
     _projecting(width, vectors)(lanes, np.ascontiguousarray(directions), rows, count)
     rest = rows[:, strips * strip :] @ directions[:, strips * strip :].T
     return lanes[:count].sum(axis=-1) + rest
 
 
-def strips_of(width: int, multiple: int) -> tuple[int, int]:
-    """Their count and width. They leave a few columns over."""
+def centre(rows: np.ndarray, offset: np.ndarray, out: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """Store the rows less an offset, and take their sums on the way, as `Device.centre` does."""
+    count, width = rows.shape
+    assert out.shape == (max(1, count), *offset.shape) == (count, *total.shape) == rows.shape
+    strips, strip = _strips_of(width, _STEP)
+    lanes, sums = np.zeros((count, 2, LANES)), np.zeros(strip, np.float32)
+    _centring(width)(np.ascontiguousarray(rows), offset, out, total, lanes, sums, count)
+    rest = np.s_[..., strips * strip :]
+    out[rest] = rows[rest] - offset[rest]
+    total[rest] += out[rest].sum(axis=0)
+    ends = np.stack([rows[rest], out[rest]], axis=1)
+    return lanes.sum(axis=-1) + np.vecdot(ends, ends)
+
+
+def _strips_of(width: int, multiple: int) -> tuple[int, int]:
+    """Return the count and the width of the strips, which leave a few columns over."""
     assert width >= multiple
     count = math.ceil(width / _STRIP)
     return count, width // count // multiple * multiple
@@ -57,7 +73,7 @@ def _groups(vectors: int) -> list[range]:
 
 @remembered
 def _combining(width: int, vectors: int) -> Callable[..., None]:
-    strips, strip = strips_of(width, _ACROSS * LANES)
+    strips, strip = _strips_of(width, _ACROSS * LANES)
     offsets = range(0, _ACROSS * LANES, LANES)
 
     def terms(weights: Memory, rows: Memory, group: range, row: Value) -> Iterator[Value]:
@@ -92,7 +108,7 @@ def _combining(width: int, vectors: int) -> Callable[..., None]:
 
 @remembered
 def _projecting(width: int, vectors: int) -> Callable[..., None]:
-    strips, strip = strips_of(width, LANES)
+    strips, strip = _strips_of(width, LANES)
 
     def terms(directions: list[Memory], rows: list[Memory], column: Value) -> Iterator[Value]:
         values = [(row + column).load() for row in rows]
@@ -109,38 +125,16 @@ def _projecting(width: int, vectors: int) -> Callable[..., None]:
                 for group in _groups(vectors):
                     others = [directions + start + vector * width for vector in group]
                     sums = code.sums(strip, partial(terms, others, own), LANES)
-                    for (vector, n), found in zip(
-                        product(group, range(_ACROSS)), sums, strict=True
-                    ):
+                    places = product(group, range(_ACROSS))
+                    for (vector, n), found in zip(places, sums, strict=True):
                         (lanes + ((first + n) * vectors + vector) * LANES).add(found)
 
     return compiled(write, np.float64, np.float32, np.float32, int)
 
 
-# Storing long float32 rows less an offset, and taking their sums on the way.
-
-
-_SUMS_ACROSS = 2  # Each vector has sums of its own, so that no addition waits for the one before.
-_STEP = _SUMS_ACROSS * LANES
-
-
-def centre(rows: np.ndarray, offset: np.ndarray, out: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """As `Device.centre`."""
-    count, width = rows.shape
-    assert out.shape == (max(1, count), *offset.shape) == (count, *total.shape) == rows.shape
-    strips, strip = strips_of(width, _STEP)
-    lanes, sums = np.zeros((count, 2, LANES)), np.zeros(strip, np.float32)
-    _kernel(width)(np.ascontiguousarray(rows), offset, out, total, lanes, sums, count)
-    rest = np.s_[..., strips * strip :]
-    out[rest] = rows[rest] - offset[rest]
-    total[rest] += out[rest].sum(axis=0)
-    ends = np.stack([rows[rest], out[rest]], axis=1)
-    return lanes.sum(axis=-1) + np.vecdot(ends, ends)
-
-
 @remembered
-def _kernel(width: int) -> Kernel:
-    strips, strip = strips_of(width, _STEP)
+def _centring(width: int) -> Kernel:
+    strips, strip = _strips_of(width, _STEP)
 
     def write(
         code: Code,

@@ -24,14 +24,18 @@ from mkscale.compute.kernels.compiler import (
 from mkscale.compute.kernels.fourier import Hartley, hartley
 from mkscale.compute.machine import Team
 
-# How the solvers' kernels keep a field in memory.
+Rows = list[list[Value]]  # by component, and then by axis
+# It gets a wave's amplitudes, its vector, 1/|vector|² and a constant, and gives the new amplitudes.
+Response = Callable[[list[Value], list[Value], Value, Value], list[Value]]
+
+_VECTORS = 2  # of rows, which a filter turns into columns together
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Components of planes of rows, each row padded to whole vectors. In 2-D a plane is one row.
+    """A field in memory: components of planes of rows, each row padded to whole vectors.
 
-    Every kernel reads and writes this, so nothing is rearranged between iterations.
+    In 2-D a plane is one row. Every kernel uses this, so nothing is rearranged between iterations.
     """
 
     grid: tuple[int, ...]
@@ -49,30 +53,25 @@ class Layout:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """Between components, planes and rows, in values."""
+        """The distances between components, planes and rows, in values."""
         return tuple(math.prod(self.shape[axis:]) for axis in (1, 2, 3))
 
     def lanes_of(self, dtype: type) -> int:
         return self.lanes * 4 // np.dtype(dtype).itemsize
 
     def voxels(self, field: np.ndarray) -> np.ndarray:
-        """A view without the padding, shaped (component, *grid)."""
+        """Return a view without the padding, shaped (component, *grid)."""
         inner = field[:, :, : self.rows, : self.grid[-1]]
         return inner if len(self.grid) == 3 else inner[:, :, 0]
 
 
-# Willot's gradient, a material law and the divergence, in one pass over a periodic grid.
-#
-# A row of voxels gets its stress from the corners around it. That stress then pushes on those
-# corners, and what belongs to the next row or the next plane waits in a small scratch array.
-
-
-Rows = list[list[Value]]  # by component, and then by axis
-
-
 @dataclass(frozen=True)
 class Stencil:
-    """All that one such kernel is compiled for."""
+    """Willot's gradient, a material law and the divergence, in one pass over a periodic grid.
+
+    A row of voxels gets its stress from the corners around it. That stress then pushes on those
+    corners, and what belongs to the next row or the next plane waits in a small scratch array.
+    """
 
     layout: Layout
     law: Callable[[Sequence[Value], Rows], Rows]
@@ -90,9 +89,9 @@ class Stencil:
         table: np.ndarray,
         load: np.ndarray,
     ) -> Callable[..., list[float]]:
-        """It fills `forces`. It gives the energy, and under a load each entry of the stress.
+        """Return a function that fills `forces`, and sums the energy and, if loaded, the stress.
 
-        Given a count, it adds up only so many of those.
+        Given a count, the function returns only so many of those sums.
         """
         kernel, sums = _kernel(self), aligned(self.sums_shape, self.dtype)
         scratch = aligned((team.size, *self.scratch_shape), self.dtype)
@@ -115,16 +114,13 @@ class Stencil:
 
     @property
     def sums_shape(self) -> tuple[int, ...]:
-        """Each row has sums of its own, so that they do not depend on the threads."""
-        return (
-            1 + self.entries if self.is_loaded else 1,
-            self.layout.grid[0] * self.layout.rows,
-            self.lanes,
-        )
+        # Each row has sums of its own, so that they do not depend on the threads.
+        count = 1 + self.entries if self.is_loaded else 1
+        return count, self.layout.grid[0] * self.layout.rows, self.lanes
 
     @property
     def scratch_shape(self) -> tuple[int, ...]:
-        """It holds a row of stress, what waits for the next row, and for the next plane."""
+        """Room for a row of stress, and for what waits for the next row and the next plane."""
         return self.entries + self.layout.components * (self.layout.rows + 3), self.layout.shape[-1]
 
 
@@ -151,10 +147,8 @@ class _Writer:
     load: Memory
 
     def planes(self, start: Value, stop: Value) -> None:
-        """The plane and the row before the first only fill the scratch.
-
-        Their other results land on the first one's, which then overwrites them.
-        """
+        # The plane and the row before the first only fill the scratch. Their other results land
+        # on the first one's, which then overwrites them.
         layout = self.stencil.layout
         (_, plane_stride, row_stride), planes, rows = layout.strides, layout.grid[0], layout.rows
         sideways = len(layout.grid) - 2  # In 2-D there is no neighbouring row.
@@ -192,7 +186,7 @@ class _Writer:
             (self.sums + (number + n * rows) * lanes).store(total)
 
     def _gradient(self, corners: list[Value], column: Value | int, inside: int | None) -> Rows:
-        """In a row's last vector, only so many lanes are `inside`, and then the row starts over."""
+        # In a row's last vector, only so many lanes are `inside`, and then the row starts over.
         layout, lanes, gradient = self.stencil.layout, self.stencil.lanes, []
         for component in range(layout.components):
             values = []
@@ -273,7 +267,7 @@ class _Writer:
 
 
 def _derivatives(corners: list[Value]) -> list[Value]:
-    """From the differences along a voxel's diagonals. The corners are in C's order."""
+    """Return a voxel's derivatives, from its diagonals. The corners are in C's order."""
     if len(corners) == 4:
         a, b = corners[3] - corners[0], corners[2] - corners[1]
         return [a + b, a - b]
@@ -283,7 +277,7 @@ def _derivatives(corners: list[Value]) -> list[Value]:
 
 
 def _exchange(waiting: Memory, own: Value, for_next: Value) -> Value:
-    """Adds what the neighbour before has left, and leaves the next one its share."""
+    """Add what the neighbour before has left, and leave the next one its share."""
     total = own + waiting.load()
     waiting.store(for_next)
     return total
@@ -293,17 +287,8 @@ def _flat(rows: Rows) -> list[Value]:
     return [entry for row in rows for entry in row]
 
 
-# Transforming a field, changing each of its waves, and transforming it back, all in place.
-
-
-# It gets a wave's amplitudes, its vector, 1/|vector|² and a constant, and gives the new amplitudes.
-Response = Callable[[list[Value], list[Value], Value, Value], list[Value]]
-
-_VECTORS = 2  # of rows, which are turned into columns together
-
-
 class Filter:
-    """It works on one float32 field, and multiplies it by the number of voxels too.
+    """A change of each wave of one float32 field, in place, times the number of voxels.
 
     A wave's vector is a product of the `factors` of each axis, which are shaped (entry, frequency).
     Entry a must be odd in the frequency along axis a, and even in the others. Reading component a
@@ -352,14 +337,14 @@ class Filter:
         self._passes, self._products = [*reversed(outer), along_rows, *outer], products[:count]
 
     def __call__(self) -> float:
-        """Gives the product of the field before with the field after."""
+        """Filter the field, and return the product of the field before with the field after."""
         for one_pass in self._passes:
             one_pass()
         return float(self._products.sum(dtype=np.float64))
 
 
 def _row_starts(layout: Layout, frequencies: Sequence[np.ndarray]) -> np.ndarray:
-    """Shaped (component, row)."""
+    """Return where each row starts, shaped (component, row)."""
     starts = np.zeros((layout.components, len(frequencies[0])), np.int64)
     for component, axis in itertools.product(range(layout.components), range(len(frequencies))):
         own = frequencies[axis] * _sign(layout, component, axis) % layout.grid[axis]
@@ -393,7 +378,7 @@ def _write_rows(
     start: Value,
     stop: Value,
 ) -> None:
-    """A strip of rows goes to the `panel` as columns, and stays there until it is finished."""
+    """Filter along the last axis. A strip of rows stays in `panel`, as columns, until finished."""
     lanes, size, dims = layout.lanes, layout.grid[-1], len(layout.grid)
     strip, across = _VECTORS * lanes, _VECTORS * layout.components
     rows, stride = padded(math.prod(layout.grid[:-1]), strip), across * lanes
@@ -437,12 +422,9 @@ def _write_rows(
         copy(index * strip, to_panel=False)
 
 
-# The updates of conjugate gradients, each in one pass over the vectors.
-
-
 @remembered
 def turning(dtype: type, lanes: int) -> Kernel:
-    """`direction = weights[0] * improved + weights[1] * direction`, where `improved` is float32."""
+    """Compile `direction = weights[0] * improved + weights[1] * direction`."""
 
     def write(
         code: Code, direction: Memory, improved: Memory, weights: Memory, start: Value, stop: Value
@@ -457,7 +439,7 @@ def turning(dtype: type, lanes: int) -> Kernel:
 
 @remembered
 def advancing(dtype: type, lanes: int) -> Kernel:
-    """`solution += step * direction` and `residual -= step * response`, with a float32 copy."""
+    """Compile `solution += step * direction; residual -= step * response`, with a float32 copy."""
 
     def write(
         code: Code,

@@ -1,1 +1,1 @@
-"""Diffusion through one phase, between two end faces that are held at the potentials 0 and 1."""
+"""The multigrid solver of the tortuosity, which works on the pores alone."""

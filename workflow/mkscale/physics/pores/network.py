@@ -1,4 +1,8 @@
-"""The pores as networks of conductances, from the voxels to ever coarser graphs."""
+"""The pores as networks of conductances, from the voxels to ever coarser graphs.
+
+Long vectors and sparse matrices are worked on in strips that fit the cache and that threads share.
+The strips do not depend on the number of threads, so neither does the rounding.
+"""
 
 import itertools
 import math
@@ -14,18 +18,13 @@ from scipy.sparse import csgraph
 from mkscale.compute.backend import spans
 from mkscale.compute.machine import Team
 
-# Long vectors and sparse matrices, worked on in strips that fit the cache and that threads share.
-#
-# The strips do not depend on the number of threads, so neither does the rounding.
-
-
 STRIP = 2**16
 Sparse = Any  # one of SciPy's sparse arrays
 Result = TypeVar("Result")
 
 
 def for_strips(team: Team, count: int, work: Callable[[slice], Result]) -> list[Result]:
-    """What `work` gives for each strip of `range(count)`."""
+    """Return what `work` gives for each strip of `range(count)`."""
     if count <= STRIP:
         return [work(slice(0, count))]
     strips, results = spans(count, STRIP), {}
@@ -39,12 +38,12 @@ def for_strips(team: Team, count: int, work: Callable[[slice], Result]) -> list[
 
 
 def dot(team: Team, one: np.ndarray, other: np.ndarray) -> float:
-    """It avoids BLAS, whose threads would fight with ours."""
+    # BLAS's threads would fight with ours.
     return float(sum(for_strips(team, len(one), lambda at: np.einsum("i,i", one[at], other[at]))))
 
 
 def add(team: Team, total: np.ndarray, factor: float, values: np.ndarray) -> None:
-    """`total += factor * values`"""
+    """Add `factor * values` to `total`."""
 
     def work(at: slice) -> None:
         total[at] += factor * values[at]
@@ -71,7 +70,7 @@ class Matrix:
         whole, (rows, columns) = whole.tocsr(), whole.shape
 
         def strip(at: slice) -> Sparse:
-            """SciPy's own slicing would look at every entry."""
+            # SciPy's own slicing would look at every entry.
             starts = whole.indptr[at.start : at.stop + 1]
             own = slice(starts[0], starts[-1])
             entries = whole.data[own], whole.indices[own], starts - starts[0]
@@ -86,7 +85,7 @@ class Matrix:
         scale: np.ndarray | None = None,
         out: np.ndarray | None = None,
     ) -> np.ndarray:
-        """`(matrix @ vector + plus) * scale`. A long result goes into `out`, if that is given."""
+        """Return `(matrix @ vector + plus) * scale`, in `out` if it is long and that is given."""
 
         def part(at: slice) -> np.ndarray:
             values = self.strips[at.start // STRIP] @ vector
@@ -103,12 +102,6 @@ class Matrix:
         return result
 
 
-# A network of conductances whose nodes are red or black, like the squares of a chessboard.
-#
-# Links join only nodes of different colours. So the red potentials follow from the black ones, and
-# a solver has only half of the nodes to find.
-
-
 @dataclass(frozen=True)
 class Colour:
     """The nodes of one colour."""
@@ -119,12 +112,18 @@ class Colour:
     def balanced(
         self, others: np.ndarray, load: np.ndarray | None = None, out: np.ndarray | None = None
     ) -> np.ndarray:
-        """The potentials at which as much leaves each node as enters it, `load` included."""
+        """Return the potentials at which as much leaves each node as enters it, with `load`."""
         return self.links.times(others, plus=load, scale=self.compliance, out=out)
 
 
 @dataclass(frozen=True)
 class Network:
+    """Conductances between nodes that are red or black, like the squares of a chessboard.
+
+    Links join only nodes of different colours. So the red potentials follow from the black ones,
+    and a solver has only half of the nodes to find.
+    """
+
     red: Colour
     black: Colour
     black_total: np.ndarray  # all that each black node conducts
@@ -136,7 +135,7 @@ class Network:
         return np.empty(self.red.links.rows)
 
     def inflow(self, black: np.ndarray) -> np.ndarray:
-        """The net flow into the black nodes at these potentials, once the red ones are balanced."""
+        """Return the net flow into the black nodes, once the red ones are balanced."""
         flow = self.black.links.times(self.red.balanced(black, out=self.spare_red))
 
         def subtract_outflow(at: slice) -> None:
@@ -168,26 +167,26 @@ class Network:
             yield step**2 * curvature
 
 
-# Ever coarser graphs of the pores. A node is a connected piece of a block of voxels.
-#
-# Pores that are close but not joined stay apart, so a coarse graph winds as the channels do. Links
-# join only blocks that share a face, so a chessboard's colours still fit.
-
-
 def block_shape(sides: Sequence[float], grid: Sequence[int]) -> list[int]:
-    """Long sides are not doubled until the others catch up, since their links are weak."""
+    """Return how many cells to merge along each axis. Long sides, with weak links, wait."""
     cells = list(zip(sides, grid, strict=True))
     shortest = min((side for side, count in cells if count > 1), default=0)
     return [2 if count > 1 and side < 1.5 * shortest else 1 for side, count in cells]
 
 
 def summed_links(one: np.ndarray, other: np.ndarray, weights: np.ndarray, count: int) -> Sparse:
-    """A matrix of `count` nodes, in which parallel links are one."""
+    """Return a matrix of `count` nodes, in which parallel links are one."""
     return sparse.csr_array((weights, (one, other)), shape=(count, count)).tocoo(copy=False)
 
 
 @dataclass(frozen=True)
 class Graph:
+    """A coarse graph of the pores, in which a node is a connected piece of a block of voxels.
+
+    Pores that are close but not joined stay apart, so the graph winds as the channels do. Links
+    join only blocks that share a face, so a chessboard's colours still fit.
+    """
+
     links: Sparse  # each once, from the lower block to the higher
     to_ends: np.ndarray  # each node's conductance to the end faces
     places: list[np.ndarray]  # for each axis, the index of each node's block
@@ -198,7 +197,7 @@ class Graph:
         return len(self.to_ends)
 
     def size_to_factorize(self) -> float:
-        """It is loops that make a factorization dear, and winding channels have few."""
+        # Loops make a factorization dear, and winding channels have few.
         return max(self.links.nnz - len(self), len(self) / 20)
 
     def _growth(self) -> list[int]:
@@ -206,11 +205,11 @@ class Graph:
         return block_shape(list(self.sides * self.block), grid)
 
     def is_before_weak_links(self) -> bool:
-        """Whether the next graph is the first to merge nodes across much weaker links."""
+        """Return whether the next graph is the first to merge across much weaker links."""
         return bool(self.block.max() >= 4 and (self.block < self._growth()).any())
 
     def coarser(self) -> tuple["Graph", np.ndarray]:
-        """The graph of larger blocks, and which of its nodes each of ours becomes."""
+        """Return the graph of larger blocks, and which of its nodes each of ours becomes."""
         growth = self._growth()
         places = [place >> (size - 1) for place, size in zip(self.places, growth, strict=True)]
         one, other, weights = self.links.row, self.links.col, self.links.data
@@ -231,35 +230,33 @@ class Graph:
         ), merged
 
     def totals(self) -> np.ndarray:
-        """All that each node conducts."""
+        """Return all that each node conducts."""
         ones = np.ones(len(self))
         return self.to_ends + self.links @ ones + self.links.T @ ones
 
     def network(self, team: Team) -> tuple[Network, np.ndarray]:
-        """The same links by colour, and each node's rank there, where the red ones come first."""
+        """Return the same links by colour, and each node's position there, red ones first."""
         is_red = _are_red(self.places)
         order, reds = np.argsort(~is_red, kind="stable"), np.count_nonzero(is_red)
-        ranks = np.empty(len(self), np.int32)
-        ranks[order] = np.arange(len(self))
-        ends = ranks[self.links.row], ranks[self.links.col]
+        positions = np.empty(len(self), np.int32)
+        positions[order] = np.arange(len(self))
+        ends = positions[self.links.row], positions[self.links.col]
         pairs = np.minimum(*ends), np.maximum(*ends) - np.int32(reds)
         links = sparse.csr_array((self.links.data, pairs), shape=(reds, len(self) - reds))
         red_total, black_total = np.split(self.totals()[order], [reds])
         red = Colour(Matrix.of(links, team), 1 / red_total)
         black = Colour(Matrix.of(links.T, team), 1 / black_total)
-        return Network(red, black, black_total, team), ranks
+        return Network(red, black, black_total, team), positions
 
 
 def _are_red(places: list[np.ndarray]) -> np.ndarray:
     return sum(places[1:], places[0]) & 1 == 0
 
 
-# The pore voxels as a network. Their regular grid makes it far leaner than a general graph.
-
-
 class Voxels:
-    """The nodes of each colour are counted from 1. Node 0 stands for any solid voxel, and stays 0.
+    """The pore voxels as a network, which their regular grid makes far leaner than a graph.
 
+    The nodes of each colour are counted from 1. Node 0 stands for any solid voxel, and stays 0.
     So every node has two links along each axis, and all nodes share one list of conductances.
     """
 
@@ -273,26 +270,26 @@ class Voxels:
         self._places = [self._places_of(colour) for colour in (0, 1)]
 
     def _places_of(self, colour: int) -> np.ndarray:
-        """Its nodes' indices in the flattened array. Node 0 is the last voxel, which is solid."""
+        """Return a colour's indices in the flattened array. Node 0 is the last voxel, a solid."""
         found = np.flatnonzero(self._pores.ravel()[colour::2].copy())
         found *= 2
         found += colour
         return np.concatenate([[-1], found], dtype=np.int32 if self._pores.size < 2**31 else int)
 
     def on_end(self, colour: int, end: int) -> slice:
-        """The nodes that touch the first end face, or the second."""
+        """Return the nodes that touch the first end face, or the second."""
         layer, index = self._pores[0].size, end * (self._grid[0] - 1)
         places = self._places[colour]
         return slice(*places.searchsorted(np.array([index, index + 1], places.dtype) * layer))
 
     def load(self, colour: int) -> np.ndarray:
-        """What flows from the second end face into nodes at the potential 0."""
+        """Return what flows from the second end face into nodes at the potential 0."""
         load = np.zeros(len(self._places[colour]))
         load[self.on_end(colour, 1)] = 2 * self._weights[0]
         return load
 
     def ramp(self, colour: int) -> np.ndarray:
-        """The potentials that straight channels would have."""
+        """Return the potentials that straight channels would have."""
         ramp = (self._places[colour] // self._pores[0].size + 0.5) / self._grid[0]
         ramp[0] = 0
         return ramp
@@ -337,7 +334,7 @@ class Voxels:
         return Colour(links, compliance), total
 
     def coarser(self) -> tuple[Graph, np.ndarray]:
-        """The graph of the blocks' pieces, and which of its nodes each red node from 1 becomes."""
+        """Return the graph of the blocks' pieces, and the node there of each red node from 1."""
         block = block_shape(self._sides, self._grid)
         pieces, places = _pieces(self._pores, block)
         count = len(places[0])
@@ -355,7 +352,7 @@ class Voxels:
 
 
 def _pieces(pores: np.ndarray, block: list[int]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Each voxel's piece, which is negative in the solid, and each piece's block."""
+    """Return each voxel's piece, which is negative in the solid, and each piece's block."""
     corners = [
         tuple(slice(start, -1, size) for start, size in zip(corner, block, strict=True))
         for corner in itertools.product(*map(range, block))
@@ -376,7 +373,7 @@ def _pieces(pores: np.ndarray, block: list[int]) -> tuple[np.ndarray, list[np.nd
 
 @cache
 def _pieces_of_patterns(block: tuple[int, ...]) -> np.ndarray:
-    """The piece of each corner, for each pattern of pores. In the solid it is far below 0."""
+    """Return each corner's piece for each pattern of pores. In the solid it is far below 0."""
     corners = math.prod(block)
     patterns = np.arange(2**corners)[:, None] >> np.arange(corners) & 1
     labels = np.stack([ndimage.label(one.reshape(block))[0].ravel() for one in patterns], axis=1)
