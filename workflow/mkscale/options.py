@@ -44,7 +44,7 @@ class Options:
 
     @classmethod
     def kinds(cls) -> dict[str, Kind]:
-        return {option.name: option.metadata["kind"] for option in fields(cls)}
+        return {one.name: one.metadata["kind"] for one in fields(cls) if one.metadata}
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

@@ -97,7 +97,7 @@ def add_options(group: Any, options: type[Options], **otherwise: dict[str, Any] 
     "flag"; or None, to leave the option out.
     """
     for option in fields(options):
-        if (changes := otherwise.get(option.name, {})) is None:
+        if (changes := otherwise.get(option.name, {})) is None or not option.metadata:
             continue
         kind, flag = option.metadata["kind"], option.name.replace("_", "-")
         keywords = {"flag": f"--{flag}", "type": in_units(kind.parse), "metavar": kind.metavar}

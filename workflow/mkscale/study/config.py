@@ -12,20 +12,23 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    TypeAdapter,
-    ValidationError,
+    ValidationInfo,
+    create_model,
+    field_validator,
     model_serializer,
     model_validator,
 )
 
 from mkscale.errors import InputError
 from mkscale.io.options import ReadOptions
-from mkscale.physics.properties import MATERIAL_KEYS, components, diagonal
-from mkscale.spacing import Spacing
+from mkscale.model.spec import ModelSpec
+from mkscale.options import one_of
+from mkscale.physics.properties import PROPERTIES, Property
 from mkscale.study.axes import BUILT_IN, split_factory
 from mkscale.study.schema import (
     Axis,
     Command,
+    ConfigError,
     Count,
     Index,
     KeyProblem,
@@ -37,7 +40,9 @@ from mkscale.study.schema import (
     Section,
     Size,
     Text,
+    as_numbers,
     listed,
+    parse_options,
 )
 from mkscale.study.units import duration_in_seconds, share
 
@@ -122,7 +127,7 @@ class Axes(Section):
 
 
 class Precision(Section):
-    """When repeating stops: once the interval is `within` a share of the median, or after a time."""
+    """When repeating stops: with an interval `within` a share of the median, or after a time."""
 
     within: Annotated[Number, BeforeValidator(share), Field(gt=0, lt=1)]
     or_after: Annotated[float, BeforeValidator(duration_in_seconds)]
@@ -165,41 +170,7 @@ def _not_local(name: str) -> str:
     return name
 
 
-def _spacing(value: object) -> str:
-    try:
-        return str(Spacing.given(value))
-    except InputError as error:
-        raise ValueError(str(error).removeprefix("`spacing` ")) from None
-
-
-def _phases(value: Any) -> list[float] | dict[str, str] | str | None:
-    """A mapping of grains, or the path of their table, is checked where it is read."""
-    if isinstance(value, Mapping):
-        return {str(grain): str(phase) for grain, phase in value.items()}
-    if isinstance(value, str):
-        return str(Path(value).expanduser())
-    try:
-        return _PHASE_LIST.validate_python(value)
-    except ValidationError:
-        problem = "must list 1 to 256 numbers, or name a table of grains"
-        raise ValueError(f"{problem}, not {value!r}") from None
-
-
-def _outside(value: Any) -> float | str | None:
-    """JSON has no NaN, so that stays text."""
-    if str(value).lower() in ("nan", ".nan"):
-        return "nan"
-    try:
-        return _NUMBER.validate_python(value)
-    except ValidationError:
-        raise ValueError(f"must be a number or nan, not {value!r}") from None
-
-
-_NUMBER: TypeAdapter[Any] = TypeAdapter(Number | None)
-_PHASE_LIST: TypeAdapter[Any] = TypeAdapter(
-    Annotated[list[Number], Field(min_length=1, max_length=256)] | None
-)
-READING_KEYS = ("key", "shape", "tile", "threshold", "phases", "spacing", "dtype", "outside")
+READING_KEYS = tuple(ReadOptions.kinds())
 Grid = Annotated[list[Count], Field(min_length=2, max_length=3)]
 SiteName = Annotated[Text, Field(max_length=40), AfterValidator(_not_local)]
 Share = Annotated[Number, Field(ge=0, le=1)]
@@ -225,40 +196,68 @@ class Synthesis(Section):
         return {key: value for key, value in dump(self).items() if key not in unset}
 
 
-class Target(Section):
-    property: Literal["stiffness", "conductivity", "tortuosity"] | None = None
-    young: list[Annotated[Number, Field(ge=0)]] = [2.4, 120.0]
-    poisson: list[Annotated[Number, Field(gt=-1, lt=0.5)]] = [0.3, 0.3]
-    conductivity: Annotated[list[Annotated[Number, Field(ge=0)]], Field(min_length=2)] = [1.0, 50.0]
-    phase: Index | None = None
+# The library declares these keys: the constants of each property, and the options for reading.
+_CONSTANTS = {one.name: one for known in PROPERTIES.values() for one in known.constants}
+
+
+def _section(defaults: Mapping[str, Any]) -> Any:
+    keys: dict[str, Any] = {key: (Any, default) for key, default in defaults.items()}
+    return create_model("Keys", __base__=Section, **keys)
+
+
+_Constants = _section({key: as_numbers(one.default) for key, one in _CONSTANTS.items()})
+_Reading = _section(dict.fromkeys(READING_KEYS))
+
+
+class Target(_Constants):  # type: ignore[misc, valid-type]
+    """What a dataset's model predicts: a solved property, an array or a table's column."""
+
+    property: Annotated[str, AfterValidator(one_of(*PROPERTIES).check)] | None = None
     axis: Index = 0
     component: Text | None = None
     key: Text | None = None
     table: Location | None = None
     column: Text | None = None
 
+    @field_validator(*_CONSTANTS)
+    @classmethod
+    def _check_constant(cls, value: Any, info: ValidationInfo) -> Any:
+        try:
+            return (
+                value
+                if value is None
+                else _CONSTANTS[str(info.field_name)].checked(as_numbers(value))
+            )
+        except InputError as error:
+            raise ValueError(str(KeyProblem.of("", error))) from None
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._one_of("property", "key", "table")
-        self._only_with(
-            "property", "young", "poisson", "conductivity", "phase", "axis", "component"
-        )
-        for name, keys in MATERIAL_KEYS.items():
-            for key in self._given(*keys) if name != self.property else []:
-                raise KeyProblem(key, f"applies only to the property {name}. Remove it")
-        for key in ("young", "conductivity"):
-            if not any(getattr(self, key)):
-                raise KeyProblem(key, "must have a value above 0")
-        if self.property == "tortuosity" and self.phase is None:
-            raise KeyProblem("phase", "is missing. Give the index of the phase that conducts")
+        self._only_with("property", *_CONSTANTS, "axis", "component")
+        self._only_with("table", "column")
         if self.component and self._given("axis"):
             raise KeyProblem("axis", "and component exclude each other. Remove one")
-        self._only_with("table", "column")
         if self.table and not self.column:
             raise KeyProblem("column", "is missing. Name the table's column of targets")
-        if len(self.young) < 2 or len(self.young) != len(self.poisson):
-            raise KeyProblem("young", "and poisson must each list one value for every phase")
+        if self.property:
+            self._check_constants(PROPERTIES[self.property])
         return self
+
+    def _check_constants(self, solved: Property) -> None:
+        own = [one.name for one in solved.constants]
+        for other in PROPERTIES.values():
+            for key in self._given(*(one.name for one in other.constants if one.name not in own)):
+                raise KeyProblem(key, f"applies only to the property {other.name}. Remove it")
+        for one in solved.constants:
+            if (value := getattr(self, one.name)) is None:
+                raise KeyProblem(one.name, f"is missing. Give {one.help}")
+            if isinstance(value, list) and len(value) < 2:
+                raise KeyProblem(one.name, "must list one value for every phase")
+        try:
+            solved.checked(vars(self))
+        except InputError as error:
+            raise KeyProblem.of("property", error) from None
 
     @model_serializer(mode="wrap")
     def _dump(self, dump: Any) -> dict[str, Any]:
@@ -267,41 +266,39 @@ class Target(Section):
         return {key: value for key, value in dump(self).items() if key not in unset}
 
     def quantity(self) -> str:
-        """The name of what is solved for, such as C11."""
-        return self.component or diagonal(str(self.property), self.axis + 1)
+        """Return the name of what is solved for, such as C11."""
+        return self.component or PROPERTIES[str(self.property)].diagonal(self.axis + 1)
 
     def load_cases(self, dims: int) -> list[int]:
-        return components(str(self.property), dims)[self.quantity()]
+        return PROPERTIES[str(self.property)].components(dims)[self.quantity()]
 
 
-class Dataset(Section):
+class Dataset(_Reading):  # type: ignore[misc, valid-type]
+    """Structures, synthetic or read from a source, and perhaps their target."""
+
     synthesize: Synthesis | None = None
     source: Location | None = None
-    key: Text | None = None
-    shape: Grid | None = None
-    tile: Grid | None = None
-    threshold: Number | None = None
-    phases: Annotated[Any, AfterValidator(_phases)] = None
-    spacing: Annotated[str, BeforeValidator(_spacing)] | None = None
-    dtype: Text | None = None
-    outside: Annotated[Any, AfterValidator(_outside)] = None
     target: Target | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_reading(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        reading = parse_options(ReadOptions, {key: given.get(key) for key in READING_KEYS})
+        return {**given, **reading.as_json()}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._one_of("synthesize", "source")
         self._only_with("source", *READING_KEYS)
-        if self.phases and self.threshold is not None:
-            raise KeyProblem("phases", "and threshold exclude each other. Remove one")
-        if isinstance(self.phases, list) and len(set(self.phases)) < len(self.phases):
-            raise KeyProblem("phases", "lists a value twice")
         if self.synthesize and self.target and self.target.key:
             raise KeyProblem("target.key", "names an array in source, but there is no source")
         return self
 
     @property
     def reading(self) -> ReadOptions:
-        return ReadOptions.of(self.model_dump())
+        return ReadOptions.of(vars(self))
 
     @property
     def target_keys(self) -> list[str]:
@@ -320,11 +317,13 @@ class Model(Section):
     correlations: Annotated[list[tuple[Index, Index]], Field(min_length=1)] = [(0, 0)]
     periodic: bool = True
     cutoff: Index | None = None
+    logarithm: bool = False
+    steps: Count = 3
 
     @model_serializer(mode="wrap")
     def _dump(self, dump: Any) -> dict[str, Any]:
         """These keys count only if they are changed, so that a study without them stays current."""
-        unset = {"features", "regressor"} - set(self.changed)
+        unset = {"features", "regressor", "logarithm", "steps"} - set(self.changed)
         return {key: value for key, value in dump(self).items() if key not in unset}
 
     @property
@@ -347,7 +346,17 @@ class Model(Section):
         return math.comb(self.n_components + self.degree, self.degree)
 
 
+def parse_model(given: Mapping[str, Any]) -> ModelSpec:
+    """Read the keys of a `model`, as an engine's or a sweep's params give them."""
+    try:
+        return parse_options(ModelSpec, given)
+    except KeyProblem as problem:
+        raise ConfigError(f"{problem.key} {str(problem).removesuffix('.')}.") from None
+
+
 class Config(Section):
+    """A whole study."""
+
     datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]
     sweeps: Annotated[list[Sweep], Field(min_length=1)]
     results_dir: Location = "results"

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from mkscale.errors import InputError
+from mkscale.options import Options
 from mkscale.study.units import (
     canonical_size,
     duration_in_seconds,
@@ -35,9 +36,19 @@ class ConfigError(InputError):
 
 
 class KeyProblem(ValueError):
+    """A fault of one key of a section. `problem` completes a sentence that starts with the key."""
+
     def __init__(self, key: object, problem: str) -> None:
         super().__init__(problem)
         self.key = str(key)
+
+    @classmethod
+    def of(cls, key: str, error: ValueError) -> Self:
+        """Restate an error of the library, which may start with its own `key`."""
+        problem = str(error)
+        if named := re.match(r"`(\w+)` ", problem):
+            key, problem = named[1], problem[named.end() :]
+        return cls(key, problem.replace("`", ""))
 
 
 def _not_boolean(value: object) -> object:
@@ -58,6 +69,7 @@ def _split(lines: list[str]) -> list[str]:
 
 
 T = TypeVar("T")
+OptionsT = TypeVar("OptionsT", bound=Options)
 # Numbers may come as text, since that is how `--config` passes nested ones.
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
 Index = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
@@ -75,20 +87,14 @@ Axis = Annotated[list[T], BeforeValidator(listed), Field(min_length=1)]
 
 
 class Section(BaseModel):
+    """A mapping in a YAML file, which refuses the keys that it does not declare."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            raise ValueError(f"must hold keys and values, not {given!r}")
-        for key in given:
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0.7)
-                known = ", ".join(cls.model_fields)
-                hint = f"Did you mean '{close[0]}'?" if close else f"The keys here are {known}."
-                raise KeyProblem(key, f"is not a known key. {hint}")
-        return given
+        return _with_known_keys(given, cls.model_fields)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
@@ -113,6 +119,44 @@ class Section(BaseModel):
                 raise KeyProblem(key, f"applies only with {owner}. Remove it")
 
 
+def parse_options(options: type[OptionsT], given: Any) -> OptionsT:
+    """Read a set of the library's options from its keys in a config."""
+    kinds, values = options.kinds(), {}
+    for key, value in _with_known_keys(given, options.kinds()).items():
+        try:
+            values[key] = kinds[key].parse(value) if isinstance(value, str) else as_numbers(value)
+        except ValueError as error:
+            raise KeyProblem.of(key, error) from None
+    try:
+        return options.of(values)
+    except InputError as error:
+        raise KeyProblem.of("", error) from None
+
+
+def as_numbers(value: Any) -> Any:
+    """Turn text that spells a number into that number, within lists too."""
+    if isinstance(value, list | tuple):
+        return list(map(as_numbers, value))
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    return value
+
+
+def _with_known_keys(given: Any, known: Collection[str]) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"must hold keys and values, not {given!r}")
+    for key in given:
+        if key not in known:
+            close = difflib.get_close_matches(str(key).lower(), known, 1, 0.7)
+            hint = (
+                f"Did you mean '{close[0]}'?" if close else f"The keys here are {', '.join(known)}."
+            )
+            raise KeyProblem(key, f"is not a known key. {hint}")
+    return given
+
+
 def _explain(given: Any, fault: Mapping[str, Any]) -> str:
     path = ""
     for step in fault["loc"]:
@@ -132,7 +176,9 @@ def _explain(given: Any, fault: Mapping[str, Any]) -> str:
     else:
         wanted = fault["msg"].split(", unable")[0].split(", got")[0].split(" after validation")[0]
         problem = f"is {fault['input']!r}, but should {wanted.partition(' should ')[2] or wanted}"
-    return f"{path.removeprefix('.') or 'the config'} {problem}" + "." * (problem[-1] not in ".?")
+    if not problem.endswith((".", "?")):
+        problem += "."
+    return f"{path.removeprefix('.') or 'the config'} {problem}"
 
 
 _DEEPEST, _MOST_VALUES = 50, 1_000_000
