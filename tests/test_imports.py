@@ -80,6 +80,7 @@ def environment(name):
 @pytest.mark.parametrize("name", ["cpu", "gpu", pytest.param("pymks", marks=needs_pymks)])
 def test_each_jobs_imports_are_in_its_environment_file(name):
     started = [*PACKAGE.glob("study/jobs/*.py"), *PACKAGE.glob("study/report/figures/*.py")]
+    started += PACKAGE.glob("io/formats/*.py")
     modules = [str(path.relative_to(PACKAGE).with_suffix("")) for path in started]
     engine = "study.engines.pymks" if name == "pymks" else "study.engines.spectral"
     files = imported_files(*modules, "study.engines.own", engine)
