@@ -8,10 +8,10 @@ import tifffile
 import saving
 from commands import run
 from mkscale import PropertyModel, synthesize
+from mkscale.io.inspection import sections_of
 from mkscale.io.options import Reading
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import survey
-from mkscale.io.structures import sections_of
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -9,8 +9,7 @@ import tifffile
 from mkscale.errors import InputError
 from mkscale.io.options import Reading
 from mkscale.io.phases import PhaseMap
-from mkscale.io.source import open_source, within_specimen
-from mkscale.io.structures import lazy_indices
+from mkscale.io.source import lazy_indices, open_source, within_specimen
 
 VOLUME = np.arange(11 * 9 * 13, dtype=np.uint16).reshape(11, 9, 13)
 

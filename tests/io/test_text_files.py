@@ -5,7 +5,7 @@ import pytest
 
 from mkscale.errors import InputError
 from mkscale.io.formats.text import starts_with_words
-from mkscale.io.text import decode, read_text
+from mkscale.io.tables import decode, read_text
 
 WESTERN = ["0123456789", "01,;\t\r\n", "abc XYZ\n", "äöüßéçñ", "µ°±²×€‰–", "Ã©Â"]
 ALPHABETS = [*WESTERN, "λΩ導熱率жук😀", ["# coding: cp1252\n", "# coding: utf-8\n"]]

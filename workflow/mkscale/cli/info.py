@@ -14,12 +14,12 @@ from mkscale.cli.outputs import check_outputs, say
 from mkscale.errors import InputError
 from mkscale.io.formats import suffix_of
 from mkscale.io.formats.base import AXIS_NAMES
+from mkscale.io.inspection import in_slices, sections_of
 from mkscale.io.listing import count_passed_over, some, strays
 from mkscale.io.options import Reading
 from mkscale.io.outputs import FIGURE, is_model
 from mkscale.io.phases import NotPhases, PhaseMap
 from mkscale.io.source import NoSampleInside, Source, survey, within_specimen
-from mkscale.io.structures import in_slices, sections_of
 from mkscale.io.tiling import VolumeOrStack, spelled
 from mkscale.model.estimator import load_model
 from mkscale.model.validation import weakness

@@ -11,9 +11,9 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.files import replacing
+from mkscale.io.inspection import Section
 from mkscale.io.outputs import MAP_MARK
 from mkscale.io.source import Source
-from mkscale.io.structures import Section
 from mkscale.io.tiling import Tiling, spelled
 from mkscale.spacing import Spacing
 

@@ -5,18 +5,20 @@ that file, as after a copy, it is known by a mark in its first bytes.
 """
 
 import hashlib
+import os
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from mkscale.errors import InputError
-from mkscale.files import replacing
+from mkscale.files import overlaps, replacing
 
 PLOT_ENDING = "-parity.png"  # of what `mkscale fit` draws
+_PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 MAP_SUFFIXES = (".tif", ".tiff")
 FIELD_MARK = "mkscale field"  # It stands in a comment at the head of the file, before a token.
 MAP_MARK = "mkscale", "map"  # It is a key and its value in ImageJ's description.
@@ -134,3 +136,26 @@ def _head(path: Path) -> bytes:
         return b""
     with path.open("rb") as file:
         return file.read(1024)
+
+
+def check_outputs(
+    outputs: Sequence[tuple[Path | None, Kind]], inputs: Sequence[Path | None], *, force: bool
+) -> None:
+    """Refuse a bad output before the work starts, so that a mistake costs no time and no file."""
+    taken = list(filter(None, inputs))
+    for output, kind in outputs:
+        if not output:
+            continue
+        if kind is FIGURE and output.suffix.lower() not in _PLOT_SUFFIXES:
+            raise InputError(f"`plot` must end in {' or '.join(_PLOT_SUFFIXES)}, unlike {output}.")
+        if output.exists() and not output.is_file():
+            raise InputError(f"The output {output} is a folder or a device. Name a file.")
+        for other in taken:
+            if overlaps(output, other):
+                raise InputError(f"The output {output} would overwrite {other}. Name another.")
+        folder = next(parent for parent in output.absolute().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"The output {output} cannot be written in {folder}. Name another.")
+        if not force:
+            kind.require_replaceable(output)
+        taken.append(output)

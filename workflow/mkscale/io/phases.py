@@ -8,18 +8,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.io.options import Reading
 from mkscale.io.pairing import Finder
-from mkscale.io.source import Source, is_outside
-from mkscale.io.tables import NoSuchColumn, Table, folded, read_table
-from mkscale.io.text import number_in
+from mkscale.io.tables import NoSuchColumn, Table, folded, number_in, read_table
 from mkscale.io.tiling import Piece
 from mkscale.progress import with_progress
+
+if TYPE_CHECKING:
+    from mkscale.io.source import Source
 
 # The phase of each grain, for structures that hold grain numbers.
 
@@ -125,7 +126,7 @@ class PhaseMap:
     grains: Mapping[str, Grains] = field(default_factory=dict)  # by structure, or "" for all
 
     @classmethod
-    def of(cls, source: Source, reading: Reading, known: Sequence[Phase] = ()) -> "PhaseMap":
+    def of(cls, source: "Source", reading: Reading, known: Sequence[Phase] = ()) -> "PhaseMap":
         """A table of grains keeps to the order of the `known` phases, if there are any."""
         if reading.threshold is not None:
             return cls([0, 1], reading.threshold)
@@ -186,7 +187,7 @@ class PhaseMap:
         return indices, known
 
 
-def refuse_lossy(source: Source) -> None:
+def refuse_lossy(source: "Source") -> None:
     for array in source.listing.arrays.values():
         if array.is_lossy:
             raise NotPhases(
@@ -210,7 +211,7 @@ def _checked(phases: Any) -> list[float]:
     return [_plain(value) for value in listed]
 
 
-def _distinct_values(source: Source, outside: float | None) -> list[float]:
+def _distinct_values(source: "Source", outside: float | None) -> list[float]:
     found: set[float] = set()
     for piece in with_progress(source.pieces, "Finding the phases"):
         stored = _finite(piece, outside)
@@ -265,3 +266,7 @@ def _finite(piece: Piece, outside: float | None) -> np.ndarray:
             "place. Replace those voxels, or if NaN is not specimen, set `outside` to nan."
         )
     return stored
+
+
+def is_outside(stored: np.ndarray, outside: float) -> np.ndarray:
+    return np.isnan(stored) if math.isnan(outside) else stored == outside

@@ -21,8 +21,7 @@ from mkscale.io.listing import counters, disputed, some, warn_of_absent_chunks
 from mkscale.io.options import Choice
 from mkscale.io.pairing import NoSuchSample, may_name_samples, named_rows, paired_rows
 from mkscale.io.source import Source
-from mkscale.io.tables import WORKBOOK_SUFFIXES, Row, Table, folded, read_table
-from mkscale.io.text import number_in
+from mkscale.io.tables import WORKBOOK_SUFFIXES, Row, Table, folded, number_in, read_table
 
 # An array of targets as a table, if an array beside it says which sample each belongs to.
 

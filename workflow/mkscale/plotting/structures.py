@@ -12,7 +12,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mkscale.io.structures import Section
+from mkscale.io.inspection import Section
 from mkscale.plotting.style import RC_PARAMS, caption, count_axis, look, panel_grid, save
 
 # Slices of a scan for `mkscale info`, or of a map for `mkscale predict`.

@@ -24,7 +24,7 @@ from mkscale.io.formats.base import (
     require_bytes,
 )
 from mkscale.io.options import Choice
-from mkscale.io.text import decode
+from mkscale.io.tables import decode
 
 _CODECS: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
 _TEXT = ("ascii", "text", "txt")

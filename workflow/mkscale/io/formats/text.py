@@ -9,7 +9,7 @@ import numpy as np
 from mkscale.errors import InputError
 from mkscale.io.formats.base import SourceArray, at_once, decoded
 from mkscale.io.options import Choice
-from mkscale.io.text import decode, in_plain_form, read_text
+from mkscale.io.tables import decode, in_plain_form, read_text
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".dat")
 _MOST_BYTES = 2**28
