@@ -8,9 +8,8 @@ import tifffile
 import saving
 from commands import run
 from mkscale import PropertyModel, synthesize
-from mkscale.io.inspection import sections_of
-from mkscale.io.options import Reading
-from mkscale.io.phases import PhaseMap
+from mkscale.io.inspection import first_slices
+from mkscale.io.options import ReadOptions
 from mkscale.io.source import survey
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -63,11 +62,11 @@ def test_what_fit_would_refuse_is_shown_with_the_option_that_it_needs(monkeypatc
 def test_the_slices_go_through_the_middle_of_the_first_volume(stored, monkeypatch):
     monkeypatch.setattr("mkscale.io.tiling.PIECE_VOXELS", 400)
     tifffile.imwrite("a.tif", 7 * stored)
-    source = survey(Path("a.tif"), reading := Reading.of({"spacing": (3, 2, 1)}))
-    sections = sections_of(source, PhaseMap.of(source, reading), None)
-    for section, plane in zip(sections, [X[0, 4], X[0, :, 5], X[0, :, :, 6]], strict=True):
-        np.testing.assert_array_equal(section.values, plane)
-    assert [section.extent for section in sections] == [(20, 12), (24, 12), (24, 20)]
+    source = survey(Path("a.tif"), ReadOptions.of({"spacing": (3, 2, 1)}))
+    slices = first_slices(source, source.phase_map)
+    for one, plane in zip(slices, [X[0, 4], X[0, :, 5], X[0, :, :, 6]], strict=True):
+        np.testing.assert_array_equal(one.values, plane)
+    assert [one.extent for one in slices] == [(20, 12), (24, 12), (24, 20)]
 
 
 def test_a_model():
@@ -140,7 +139,7 @@ def test_the_shape_that_it_suggests_leaves_out_a_preview_of_the_slices_size():
     assert "--shape 7,10,12" in run("info", "scan")
     assert "preview.tif (not named as the slices are)" in run("info", "scan", "--shape=7,10,12")
     with pytest.warns(UserWarning, match=r"Check preview\.tif"):
-        survey(Path("scan"), Reading(shape=(8, 10, 12)))
+        survey(Path("scan"), ReadOptions(shape=(8, 10, 12)))
 
 
 def test_an_archive_whose_list_of_files_is_damaged():

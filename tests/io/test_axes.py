@@ -15,8 +15,8 @@ from PIL import Image
 import saving
 from mkscale import read_structures
 from mkscale.errors import InputError
-from mkscale.io.formats import open_array
-from mkscale.io.options import Choice
+from mkscale.io.options import Expected, ReadOptions
+from mkscale.io.source import open_source
 from oracles import random_structures
 from saving import assert_reads
 
@@ -276,5 +276,5 @@ def test_one_colour_is_picked_by_the_key_or_as_the_model_had_it(name):
     red, green, blue = 255 * VOLUME[:3]
     Image.fromarray(np.stack([red, green, blue], axis=-1)).save(name)
     assert_reads(name, VOLUME[None, 1], key="channel=1")
-    remembered = open_array(Path(name), Choice(fallback="channel=2"))
-    np.testing.assert_array_equal(remembered.rows(0, 8), blue)
+    remembered = open_source(Path(name), ReadOptions(), expected=Expected(key="channel=2"))
+    np.testing.assert_array_equal(remembered.pieces[0].read(), blue[None])

@@ -13,7 +13,7 @@ from PIL import Image
 import saving
 from mkscale import read_structures
 from mkscale.errors import InputError
-from mkscale.io.listing import counters, disputed
+from mkscale.io.listing import order_dispute, series_numbers
 from oracles import random_structures
 from saving import assert_reads
 
@@ -138,8 +138,8 @@ def test_a_number_after_a_dot_is_no_suffix_of_a_folder():
     save_slices("run.2")
     save_slices("run.10", OTHER)
     names = assert_reads("*/*.png", np.stack([VOLUME, OTHER]), shape=VOLUME.shape).names
-    assert disputed(names) is None
-    assert counters(names) == [2, 10]
+    assert order_dispute(names) is None
+    assert series_numbers(names) == [2, 10]
 
 
 def test_a_file_that_another_links_to_is_still_a_structure():

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 from mkscale.errors import InputError
 from mkscale.io.maps import require_mappable, write_map
-from mkscale.io.options import Reading
+from mkscale.io.options import ReadOptions
 from mkscale.io.source import open_source
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 def scan(folder, shape, stride=None, **options):
     np.save(folder / "scan.npy", np.zeros(shape, np.uint8))
-    return open_source(folder / "scan.npy", Reading.of(options), stride=stride)
+    return open_source(folder / "scan.npy", ReadOptions.of(options), stride=stride)
 
 
 @pytest.mark.parametrize("counts", [(2, 5, 3), (3, 2, 4), (2, 3, 1), (1, 1, 1), (1, 2, 3), (4, 1)])
@@ -60,7 +60,7 @@ def test_each_pixel_lies_at_the_middle_of_its_tile(tmp_path, spacing, voxel, uni
     for index, number in np.ndenumerate(numbers):
         middle = source.corners[int(number)] + np.divide((1, *tile)[-3:], 2)
         assert (np.add(index, 0.5) - origin) * size == pytest.approx(middle * voxel, 1e-7, 0)
-    again = open_source(tmp_path / "map.tif", Reading())
+    again = open_source(tmp_path / "map.tif", ReadOptions())
     assert (again.grid, again.spacing.unit) == (numbers.shape, unit)
     assert tuple(again.spacing) == pytest.approx(np.multiply(voxel, (3, 2, 7)), 1e-6, 0)
 

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mkscale.errors import InputError
-from mkscale.io.options import Reading
+from mkscale.io.options import ReadOptions
 from mkscale.io.source import open_source
 from mkscale.io.targets import Samples, read_columns, read_targets
 
@@ -126,7 +126,7 @@ def test_several_targets_in_the_structures_own_file(tmp_path, name):
     np.savez(tmp_path / "data.npz", **arrays)
     with h5py.File(tmp_path / "data.h5", "w") as file:
         file.update(arrays)
-    source = open_source(tmp_path / name, Reading(shape=(4, 4)), other_keys=["a", "b"])
+    source = open_source(tmp_path / name, ReadOptions(shape=(4, 4)), other_keys=["a", "b"])
     found = read_columns(tmp_path / name, ["a", "b"], Samples.of(source), labelled_only=True)
     assert_array_equal(found.values, [[1, 4], [2, NAN], [3, 6]])
 

@@ -9,7 +9,6 @@ from mkscale import TwoPointPCA
 from mkscale.compute.host import Host
 from mkscale.errors import InputError
 from mkscale.io import store as store_module
-from mkscale.io import store as zarr_chunks
 from mkscale.io.store import Store, rechunk, write_dataset
 from oracles import random_structures
 
@@ -19,7 +18,7 @@ PHASES = {"phases": [0, 1, 2]}
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(store_module, "_CHUNK_VOXELS", 130 * 20)
+    monkeypatch.setattr(store_module, "STORED_CHUNK_VOXELS", 130 * 20)
     sorted_categories = np.arange(len(X)) * 4 // len(X)
     write_dataset(tmp_path / "a.zarr", X.__getitem__, (4, 5), sorted_categories, PHASES)
     return Store(tmp_path / "a.zarr")
@@ -52,8 +51,8 @@ def test_regrouping_gives_the_chunks_and_decodes_each_stored_one_once(
     blocks = [block.compute() for block in lazy.to_delayed().ravel()]
     np.testing.assert_array_equal(np.concatenate(blocks), expected)
     assert list(lazy.chunks[0]) == list(map(len, blocks)) == rows
-    spy = mock.Mock(wraps=zarr_chunks.read_region)
-    monkeypatch.setattr(zarr_chunks, "read_region", spy)
+    spy = mock.Mock(wraps=store_module.read_region)
+    monkeypatch.setattr(store_module, "read_region", spy)
     monkeypatch.setattr(Host, "batch_size", lambda *_: 9)
     found = TwoPointPCA().fit(lazy).singular_values_
     np.testing.assert_allclose(found, TwoPointPCA().fit(expected).singular_values_, 1e-6)

@@ -1,4 +1,4 @@
-"""A value for each tile of one scan, as a TIFF that ImageJ shows at the scan's scale."""
+"""Maps: a value for each tile of one scan, as a TIFF that ImageJ shows at the scan's scale."""
 
 import warnings
 from collections.abc import Mapping
@@ -11,10 +11,10 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.files import replacing
-from mkscale.io.inspection import Section
+from mkscale.io.inspection import Slice
 from mkscale.io.outputs import MAP_MARK
 from mkscale.io.source import Source
-from mkscale.io.tiling import Tiling, spelled
+from mkscale.io.tiling import Scan, spelled
 from mkscale.spacing import Spacing
 
 _MOST_IN_FRACTION = 2**31 - 1  # A TIFF's resolution is a ratio of two 32-bit numbers.
@@ -22,9 +22,9 @@ _SHOWN_PERCENTILES = (1, 99)  # A few wild values must not wash out the rest.
 
 
 def require_mappable(source: Source) -> None:
-    """Before the work, so that a mistake costs no time."""
-    first = source.arrangements[0]
-    if (count := sum(one.count for one in source.arrangements)) > 1:
+    """Refuse a source that can have no map, before the work starts."""
+    first = source.scans[0]
+    if (count := sum(scan.structures for scan in source.scans)) > 1:
         stacking = ""
         if len(first.grid) == 2:
             stacking = f" If they are its slices, set `shape` to {spelled((count, *first.grid))}."
@@ -44,18 +44,18 @@ def require_mappable(source: Source) -> None:
 
 
 def write_map(path: Path, source: Source, layers: Mapping[str, np.ndarray]) -> None:
-    """Each layer has a value for each sample, and becomes a channel of that name."""
+    """Write a map. Each layer has a value for each sample, and becomes a channel of its name."""
     import tifffile
 
-    tiling, pixel = _tiling(source), _pixel(source)
-    depth, height, width = (1, *tiling.counts)[-3:]
+    scan, pixel = source.scans[0], _pixel(source)
+    depth, height, width = (1, *scan.tiles_by_axis)[-3:]
     channels = np.stack([_on_tiles(source, values) for values in layers.values()])
     ranges = [_display_range(channel) for channel in channels]
     metadata = {
         MAP_MARK[0]: MAP_MARK[1],
         "axes": "ZCYXS",  # Without S, tifffile would take a width of 1 for one colour.
         "mode": "grayscale",  # One layer is shown at a time, and not an overlay of all.
-        **_calibration(tiling, pixel),
+        **_calibration(scan, pixel),
         "min": ranges[0][0],
         "max": ranges[0][1],
         "Labels": list(layers) * depth,
@@ -74,13 +74,13 @@ def write_map(path: Path, source: Source, layers: Mapping[str, np.ndarray]) -> N
         )
 
 
-def map_sections(source: Source, values: np.ndarray) -> list[Section]:
-    """The map of an image, or the middle plane along each axis, in the scan's coordinates."""
-    tiling, pixel = _tiling(source), _pixel(source)
+def map_slices(source: Source, values: np.ndarray) -> list[Slice]:
+    """Return an image's map, or a volume's middle slices, in the scan's coordinates."""
+    scan, pixel = source.scans[0], _pixel(source)
     image, unit = np.ma.masked_invalid(_on_tiles(source, values)), pixel.unit or "units"
-    sizes, names = np.multiply(tiling.counts, pixel), "zyx"[-image.ndim :]
-    starts = (np.divide(tiling.tile, tiling.stride) - 1) / 2 * pixel
-    sections = []
+    sizes, names = np.multiply(scan.tiles_by_axis, pixel), "zyx"[-image.ndim :]
+    starts = (np.divide(scan.tile, scan.stride) - 1) / 2 * pixel
+    slices = []
     for down, across in reversed(list(combinations(range(image.ndim), 2))):
         title, plane = "", image
         for axis in set(range(image.ndim)) - {down, across}:
@@ -88,42 +88,41 @@ def map_sections(source: Source, values: np.ndarray) -> list[Section]:
             title = f"{names[axis]} = {starts[axis] + (middle + 0.5) * pixel[axis]:.4g} {unit}"
         labels = f"{names[down]} ({unit})", f"{names[across]} ({unit})"
         extent, corner = (sizes[down], sizes[across]), (starts[down], starts[across])
-        sections.append(Section(title, plane, labels, extent, corner))
-    return sections
+        slices.append(Slice(title, plane, labels, extent, corner))
+    return slices
+
+
+map_sections = map_slices
 
 
 def describe_map(source: Source) -> str:
-    return f"{'×'.join(map(str, _tiling(source).counts))} pixels of {_pixel(source)}"
+    return f"{'×'.join(map(str, source.scans[0].tiles_by_axis))} pixels of {_pixel(source)}"
 
 
 def _on_tiles(source: Source, values: np.ndarray) -> np.ndarray:
-    """NaN stands for a tile that is dropped."""
-    tiling = _tiling(source)
-    image = np.full(tiling.count, np.nan, np.float32)
+    """Arrange the samples' values as their tiles lie, with NaN for a tile that is dropped."""
+    scan = source.scans[0]
+    image = np.full(scan.tiles, np.nan, np.float32)
     image[slice(None) if source.kept is None else source.kept] = values
-    return image.reshape(tiling.counts)
-
-
-def _tiling(source: Source) -> Tiling:
-    return source.tiling(source.arrangements[0])
+    return image.reshape(scan.tiles_by_axis)
 
 
 def _pixel(source: Source) -> Spacing:
-    """The size of the map's pixel along each of the scan's axes."""
-    stride = _tiling(source).stride
+    """Return the size of the map's pixel along each of the scan's axes."""
+    stride = source.scans[0].stride
     voxel = source.scan_spacing or source.spacing or Spacing([1, 1], "voxels")
     sizes = (voxel[-1], *voxel)[-len(stride) :]
     return Spacing((float(f"{size:.12g}") for size in np.multiply(sizes, stride)), voxel.unit)
 
 
-def _calibration(tiling: Tiling, pixel: Spacing) -> dict[str, Any]:
+def _calibration(scan: Scan, pixel: Spacing) -> dict[str, Any]:
     # The description is ASCII, and only some versions of tifffile escape other letters.
     unit = (pixel.unit or "unknown").replace("µ", "u").replace("Å", "angstrom")
     notes: dict[str, Any] = {"unit": unit.encode("ascii", "replace").decode()}
     if len(pixel) == 3:
         notes["spacing"] = pixel[0]
     # ImageJ has pixel i begin at (i - origin) pixels, and its middle is to be the tile's.
-    for axis, side, step in zip("xyz", tiling.tile[::-1], tiling.stride[::-1], strict=False):
+    for axis, side, step in zip("xyz", scan.tile[::-1], scan.stride[::-1], strict=False):
         notes[f"{axis}origin"] = (step - side) / (2 * step)
     return notes
 

@@ -6,13 +6,19 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from mkscale.errors import InputError
+from mkscale.io.formats import format_of
 from mkscale.options import GRID, NAME, NUMBER, Kind, OptionError, Options, option, parse_numbers
 from mkscale.spacing import Spacing
+
+PIECE_VOXELS = 2**22  # about so many are read at a time
+MOST_BYTES_AT_ONCE = 2**32
+_MOST_KEYS_SHOWN = 20
+_PICK = re.compile(r"(?:^|[,/]) *(channel|time) *= *(\d+)")
 
 Grid = tuple[int, ...]
 # The stored value of each phase; or each grain's phase, as a mapping or in a table.
@@ -48,6 +54,16 @@ def _or_nan(convert: Callable[[Any], float]) -> Callable[[Any], float]:
 
 
 @dataclass(frozen=True)
+class Expected:
+    """How a model's training samples were read. It decides only what the options leave open."""
+
+    grid: Grid = ()
+    flat: bool = False
+    key: str | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
 class ReadOptions(Options):
     """How to read a source. Each field is an argument, a flag and a key of a dataset."""
 
@@ -79,6 +95,9 @@ class ReadOptions(Options):
         Kind(_or_nan(NUMBER.check), _or_nan(NUMBER.parse)),
         "the stored value that marks what is not specimen; tiles that touch it are dropped",
     )
+    # No user gives these two. They are what the caller of `open_source` knows.
+    other_keys: Collection[str] = field(default=(), repr=False)  # arrays that hold something else
+    expected: Expected = field(default=Expected(), repr=False)
 
     def check(self) -> None:
         if self.threshold is not None and self.phases is not None:
@@ -86,7 +105,8 @@ class ReadOptions(Options):
 
     def as_json(self) -> dict[str, Any]:
         """Return the options as a job gets them, from which `of` makes them again."""
-        plain = {name: list(v) if isinstance(v, tuple) else v for name, v in vars(self).items()}
+        given = {name: getattr(self, name) for name in self.kinds()}
+        plain = {name: list(v) if isinstance(v, tuple) else v for name, v in given.items()}
         if isinstance(self.phases, Mapping):
             plain["phases"] = {str(grain): str(phase) for grain, phase in self.phases.items()}
         elif self.grain_table:
@@ -102,40 +122,30 @@ class ReadOptions(Options):
         is_path = isinstance(self.phases, str | os.PathLike)
         return Path(str(self.phases)).expanduser() if is_path else None
 
+    @property
+    def structure_shape(self) -> Grid | None:
+        """The `shape`, unless it only repeats the `tile`."""
+        return None if self.shape == self.tile else self.shape
 
-Reading = ReadOptions
+    @property
+    def known_shape(self) -> Grid:
+        """The `shape`, or else the grid that a model expects of an uncut structure."""
+        return self.shape or (() if self.tile else self.expected.grid)
 
-
-# What the user has said of the array that is wanted from a file.
-
-
-_MOST_KEYS_SHOWN = 20
-_PICK = re.compile(r"(?:^|[,/]) *(channel|time) *= *(\d+)")
-
-
-@dataclass(frozen=True)
-class Choice:
-    key: str | None = None
-    others: Collection[str] = ()  # known to hold something else
-    fallback: str | None = None  # taken, if it is there, where a key would be needed
-    shape: tuple[int, ...] | None = None
-    usual_shape: tuple[int, ...] | None = None  # taken where a shape would be needed
-    dtype: str | None = None
-
-    def among(self, path: Path, keys: Sequence[str], spare: Sequence[str] = ()) -> str:
-        """A `spare` array, such as a link or a coarser copy, counts only if no other does."""
-        found = self.found_in(keys) or self.found_in(spare)
+    def choose_key(self, path: Path, keys: Sequence[str], spare: Sequence[str] = ()) -> str:
+        """Return which of a file's arrays to read. A `spare` one counts only if no other does."""
+        found = self.fitting_keys(keys) or self.fitting_keys(spare)
         if len(found) == 1:
-            if self.key is None and self.without_picks().fallback and not self._usual(found):
+            remembered = self.key is None and _without_picks(self.expected.key)
+            if remembered and not self._expected_keys(found):
                 warnings.warn(
-                    f"The model was fitted on the array '{self.fallback}', but '{found[0]}' is "
+                    f"The model was fitted on the array '{self.expected.key}', but '{found[0]}' is "
                     "read in its place. If that holds the same phases, set `key` to it.",
                     stacklevel=2,
                 )
             return found[0]
         if not (keys or spare):
-            is_matlab = path.suffix.lower() == ".mat"
-            hint = " Cells, structs and sparse arrays are not read." * is_matlab
+            hint = f" {skipped} are not read." if (skipped := format_of(path).skips) else ""
             raise InputError(f"{path} holds no array of numbers.{hint}")
         shown = found or [*keys, *spare]
         more = ", among others" if len(shown) > _MOST_KEYS_SHOWN else ""
@@ -145,33 +155,44 @@ class Choice:
             f"{problem}Set `key` to one of them."
         )
 
-    def found_in(self, keys: Sequence[str]) -> list[str]:
+    def fitting_keys(self, keys: Sequence[str]) -> list[str]:
+        """Return those of a file's keys that may be the one that is wanted."""
         if self.key is not None:
-            return _named(self.key, keys)
-        taken = {name for other in self.others for name in _named(other, keys)}
+            return keys_named(self.key, keys)
+        taken = {name for other in self.other_keys for name in keys_named(other, keys)}
         found = [name for name in keys if name not in taken]
-        return self._usual(found) or found
+        return self._expected_keys(found) or found
 
-    def _usual(self, keys: Sequence[str]) -> list[str]:
-        whole, array = self.fallback, self.without_picks().fallback
-        return (whole and _named(whole, keys)) or (_named(array, keys) if array else [])
+    def _expected_keys(self, keys: Sequence[str]) -> list[str]:
+        key = self.expected.key
+        return keys_named(key, keys) or keys_named(_without_picks(key), keys)
 
     def refuse_key(self, path: Path) -> None:
+        """Refuse a `key` for a file that is a single array."""
         if self.key is not None:
             raise InputError(f"{path} is a single array, so it has no key '{self.key}'.")
 
-    def without_picks(self) -> "Choice":
-        """In a file that states its axes, a key may end in channel=1 or time=0."""
-        key, fallback = (_PICK.sub("", text or "") or None for text in (self.key, self.fallback))
-        return replace(self, key=key, fallback=fallback)
+    def without_picks(self) -> Self:
+        """Return the options with keys that only name an array, without channel=1 or time=0."""
+        expected = replace(self.expected, key=_without_picks(self.expected.key))
+        return replace(self, key=_without_picks(self.key), expected=expected)
+
+
+Reading = ReadOptions
 
 
 def picks_in(key: str | None) -> dict[str, int]:
-    """The position that a key asks for on each axis, by the axis's letter."""
+    """Return the position that a key picks on each axis, such as {"c": 1} for channel=1."""
     return {word[0]: int(number) for word, number in _PICK.findall(key or "")}
 
 
-def _named(key: str, keys: Sequence[str]) -> list[str]:
-    """By its whole path, or else by the end of it."""
-    key = key.strip("/")
-    return [key] if key in keys else [name for name in keys if name.endswith(f"/{key}")]
+def _without_picks(key: str | None) -> str | None:
+    return _PICK.sub("", key or "") or None
+
+
+def keys_named(name: str | None, keys: Sequence[str]) -> list[str]:
+    """Return the key whose whole path is `name`, or else those whose paths end in it."""
+    if not name:
+        return []
+    name = name.strip("/")
+    return [name] if name in keys else [key for key in keys if key.endswith(f"/{name}")]

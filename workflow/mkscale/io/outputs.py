@@ -1,4 +1,4 @@
-"""How to tell what mkscale's commands wrote: only that may be replaced, and it is no structure.
+"""The outputs of mkscale's commands. Only these may be replaced, and none is read as a structure.
 
 An output is known by the checksum in a hidden file beside it, which also shows an edit. Without
 that file, as after a copy, it is known by a mark in its first bytes.
@@ -25,7 +25,7 @@ MAP_MARK = "mkscale", "map"  # It is a key and its value in ImageJ's description
 
 
 @dataclass(frozen=True)
-class Kind:
+class OutputKind:
     """A kind of output, such as a map. `mark` is a pattern that is found in its first bytes."""
 
     name: str
@@ -69,7 +69,10 @@ class Kind:
                 note.write_text("\n".join(lines))
 
 
-class _Model(Kind):
+Kind = OutputKind
+
+
+class _Model(OutputKind):
     def is_marked(self, path: Path) -> bool:
         try:
             with zipfile.ZipFile(path) as archive:
@@ -80,66 +83,25 @@ class _Model(Kind):
 
 # Nobody edits a model, and fields are many, so these two are known by their marks alone.
 MODEL = _Model("model")
-FIELD = Kind("file of fields", rf"<!-- {FIELD_MARK} (\w+) -->")
-FIGURE = Kind("figure", r"Software\0mkscale")
-MAP = Kind("map", r"\n{}={}\n".format(*MAP_MARK))
-PREDICTIONS = Kind(
+FIELD = OutputKind("file of fields", rf"<!-- {FIELD_MARK} (\w+) -->")
+FIGURE = OutputKind("figure", r"Software\0mkscale")
+MAP = OutputKind("map", r"\n{}={}\n".format(*MAP_MARK))
+PREDICTIONS = OutputKind(
     "table of predictions",
     r"\Asample,(prediction[^,]*,)+extrapolated(,low[^,]*,high[^,\n]*)*(,[zyx])*\n",
 )
-TILE_SIZES = Kind("table of tile sizes", r"\Atile,size,quantity,samples,left_out,mean,std,spread\n")
-FIT_PAGE = Kind("page of a fit", r'href="data:,">\n<title>Model ')
-TRACE_PAGE = Kind("page of a trace", r'initial-scale=1">\n<title>Trace of ')
-CHROME_TRACE = Kind("trace", r'\A{"traceEvents": \[{"ph": "M", "name": "process_name", "pid": 1,')
-
-
-def is_model(path: Path) -> bool:
-    """Return whether a file is meant as a model, even if it is damaged."""
-    return path.suffix == ".model" or MODEL.is_marked(path)
-
-
-def is_own_output(path: Path) -> bool:
-    if path.is_dir():
-        first = next(chain(path.glob("[!.]*.vti"), path.glob("[0-9]*x*/[!.]*.vti")), None)
-        return bool(first and FIELD.is_marked(first))
-    if path.suffix.lower() == ".png":
-        return FIGURE.is_marked(path) or path.name.endswith(PLOT_ENDING)
-    if path.suffix.lower() in MAP_SUFFIXES:
-        return MAP.is_marked(path)
-    if path.suffix == ".vti":
-        return FIELD.is_marked(path)
-    return progress_file(path).exists() and _head(path).startswith(b"sample,")
-
-
-def progress_file(table: Path) -> Path:
-    """Where `mkscale label` keeps what it needs to resume a table."""
-    return table.with_name(f".{table.name}.mkscale")
-
-
-def field_token(path: Path) -> str | None:
-    """None unless `mkscale label` wrote this file of fields."""
-    found = re.search(FIELD.mark.encode(), _head(path))
-    return found[1].decode() if found else None
-
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _checksum_file(path: Path) -> Path:
-    return path.with_name(f".{path.name}.checksum")
-
-
-def _head(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(1024)
+TILE_SIZES = OutputKind(
+    "table of tile sizes", r"\Atile,size,quantity,samples,left_out,mean,std,spread\n"
+)
+FIT_PAGE = OutputKind("page of a fit", r'href="data:,">\n<title>Model ')
+TRACE_PAGE = OutputKind("page of a trace", r'initial-scale=1">\n<title>Trace of ')
+CHROME_TRACE = OutputKind(
+    "trace", r'\A{"traceEvents": \[{"ph": "M", "name": "process_name", "pid": 1,'
+)
 
 
 def check_outputs(
-    outputs: Sequence[tuple[Path | None, Kind]], inputs: Sequence[Path | None], *, force: bool
+    outputs: Sequence[tuple[Path | None, OutputKind]], inputs: Sequence[Path | None], *, force: bool
 ) -> None:
     """Refuse a bad output before the work starts, so that a mistake costs no time and no file."""
     taken = list(filter(None, inputs))
@@ -159,3 +121,49 @@ def check_outputs(
         if not force:
             kind.require_replaceable(output)
         taken.append(output)
+
+
+def is_model(path: Path) -> bool:
+    """Return whether a file is meant as a model, even if it is damaged."""
+    return path.suffix == ".model" or MODEL.is_marked(path)
+
+
+def is_own_output(path: Path) -> bool:
+    """Tell whether a command wrote this file or folder, which is then no structure."""
+    if path.is_dir():
+        first = next(chain(path.glob("[!.]*.vti"), path.glob("[0-9]*x*/[!.]*.vti")), None)
+        return bool(first and FIELD.is_marked(first))
+    if path.suffix.lower() == ".png":
+        return FIGURE.is_marked(path) or path.name.endswith(PLOT_ENDING)
+    if path.suffix.lower() in MAP_SUFFIXES:
+        return MAP.is_marked(path)
+    if path.suffix == ".vti":
+        return FIELD.is_marked(path)
+    return progress_file(path).exists() and _head(path).startswith(b"sample,")
+
+
+def progress_file(table: Path) -> Path:
+    """Return where `mkscale label` keeps what it needs to resume a table."""
+    return table.with_name(f".{table.name}.mkscale")
+
+
+def field_token(path: Path) -> str | None:
+    """Return the token in a file of fields, or None unless `mkscale label` wrote the file."""
+    found = re.search(FIELD.mark.encode(), _head(path))
+    return found[1].decode() if found else None
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.checksum")
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(1024)

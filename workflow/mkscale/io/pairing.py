@@ -1,4 +1,4 @@
-"""Which row of a table belongs to which sample."""
+"""Pairing the rows of a table with the samples: by name, by number or by order."""
 
 import re
 import warnings
@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.io.formats import SUFFIX_PATTERN
-from mkscale.io.listing import some
-from mkscale.io.tables import Row, Table, folded
+from mkscale.io.listing import SUFFIX_PATTERN, some
+from mkscale.io.tables import Table, TableRow, folded
 
 _COUNTER = r"(id|no\.?|nr\.?|number|index|#)"
 _THING = r"(file|image|scan|sample|structure|specimen|tile|slice)s?"
@@ -24,24 +23,25 @@ _UNLIKELY = 1e-4
 
 
 def may_name_samples(header: str) -> bool:
+    """Tell whether a header, such as 'file' or 'id', suggests a column of samples' names."""
     return bool(_NAME_HEADER.fullmatch(header) or re.fullmatch(f"{_COUNTER}s?", header))
 
 
 class NoSuchSample(InputError):
-    """The row may be that of a sample which was dropped."""
+    """A row that names no sample, perhaps because that sample was dropped."""
 
 
 def paired_rows(
     table: Table, names: Sequence[str], targets: Collection[int], stack: bool
-) -> tuple[dict[int, Row], str | None]:
-    """For a table with as many rows as samples: the row of each, and the name column's header.
+) -> tuple[dict[int, TableRow], str | None]:
+    """Pair a table that has a row for each sample. Return the rows, and the header that pairs them.
 
-    Without such a column, they pair by order. The samples of a `stack` have no names, only their
-    places in it.
+    Without a column of names, the header is None and they pair by order. The samples of a `stack`
+    have no names, only their places in it.
     """
     columns = _columns(table, names, targets, stack)
-    if column := _of_names(columns, stack) or _of_numbers(table, columns, stack):
-        return _by_name(table, column.position, column.find), column.header
+    if column := _column_of_names(columns, stack) or _column_of_numbers(table, columns, stack):
+        return _by_name(table, column), column.header
     for column in columns:
         if column.says_names and column.is_numeric:
             _warn_if_out_of_step(table, column)
@@ -50,18 +50,18 @@ def paired_rows(
 
 def named_rows(
     table: Table, names: Sequence[str], targets: Collection[int], stack: bool
-) -> tuple[dict[int, Row], str | None]:
-    """Likewise for a table of only some samples, which has no pairs unless a column names them."""
+) -> tuple[dict[int, TableRow], str | None]:
+    """Pair a table of only some samples as `paired_rows` does, but never by order."""
     columns = _columns(table, names, targets, stack) if table.rows else []
     # Among many numbered samples, a few whole numbers of any meaning would find some.
     columns = [c for c in columns if not c.is_numeric or may_name_samples(c.header)]
-    column = _of_names(columns, stack) or _of_numbers(table, columns, stack)
+    column = _column_of_names(columns, stack) or _column_of_numbers(table, columns, stack)
     # Here 1, 2, 3 under 'sample' cannot stand for an order, so they are names.
     column = column or next((c for c in columns if c.says_names and c.share_named), None)
     if not column:
         return {}, None
-    rows = _by_name(table, column.position, column.find)
-    if stack and column.find.names != names and len(names) - 1 not in rows:
+    rows = _by_name(table, column)
+    if stack and column.names != names and len(names) - 1 not in rows:
         raise InputError(
             f"{table.path}: the numbers in '{column.header}' could count the samples from 0 or "
             f"from 1. Add a row for sample 0 if they count from 0, or else for {len(names)}. Its "
@@ -72,7 +72,7 @@ def named_rows(
 
 
 def _warn_if_of_larger_tiles(table: Table, names: Sequence[str], named: Collection[int]) -> None:
-    """A tile is named by its corner alone, which a tile of half its size has too."""
+    # A tile is named by its corner alone, which a tile of half its size has too.
     endings = [_CORNER.search(name) for name in names]
     if not all(endings):
         return
@@ -92,8 +92,8 @@ def _warn_if_of_larger_tiles(table: Table, names: Sequence[str], named: Collecti
 def _columns(
     table: Table, names: Sequence[str], targets: Collection[int], stack: bool
 ) -> list["_Column"]:
-    finder, columns = Finder(names), []
-    from_one = Finder([str(int(name) + 1) for name in names]) if stack else finder
+    finder, columns = SampleFinder(names), []
+    from_one = SampleFinder([str(int(name) + 1) for name in names]) if stack else finder
     for position, header in enumerate(table.header):
         # A table of labels has dozens of columns, which take long to try and name nothing.
         if position not in targets and (header == "sample" or not table.is_of_labels):
@@ -101,12 +101,12 @@ def _columns(
             stems = set(map(_stem, cells))
             from_zero = "0" in stems or stems == set(names) or table.is_of_labels
             find = finder if from_zero else from_one
-            columns.append(_Column(position, header, cells, find, [find(cell) for cell in cells]))
+            columns.append(_Column(header, cells, find.names, [find(cell) for cell in cells]))
     return columns
 
 
-class Finder:
-    """The samples that a cell may mean: s3, S3.tif, scans/s3 and 3 all find s3_mask.tif."""
+class SampleFinder:
+    """A search for the samples that a cell may mean: s3, S3.tif and 3 all find s3_mask.tif."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
@@ -131,7 +131,7 @@ class Finder:
 
 
 def printable(name: str) -> str:
-    """A file's name may hold bytes that are no UTF-8, which a table spells out."""
+    """Return a file's name as a table holds it, with bytes that are no UTF-8 spelled out."""
     return name.encode(errors="backslashreplace").decode()
 
 
@@ -141,7 +141,7 @@ def _stem(name: str) -> str:
 
 
 def _own_numbers(stems: list[str]) -> list[str]:
-    """The one number in which the names differ, if there is just one."""
+    """Return the one number in which the names differ, or empty texts if there is not just one."""
     numbers = [tuple(map(_stem, re.findall("[0-9]+", stem))) for stem in stems]
     alike = len(set(map(len, numbers))) == 1
     varying = [group for group in zip(*numbers, strict=False) if alike and len(set(group)) > 1]
@@ -150,11 +150,10 @@ def _own_numbers(stems: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class _Column:
-    position: int
     header: str
     cells: list[str]
-    find: Finder
-    found: list[list[int]]
+    names: Sequence[str]  # of the samples, which in a stack may count from 1
+    found: list[list[int]]  # the samples that each cell may mean
 
     @property
     def says_names(self) -> bool:
@@ -172,17 +171,17 @@ class _Column:
     @property
     def share_named(self) -> float:
         named = {found[0] for found in self.found if len(found) == 1}
-        return len(named) / min(len(self.cells), len(self.find.names))
+        return len(named) / min(len(self.cells), len(self.names))
 
 
-def _of_names(columns: list[_Column], stack: bool) -> _Column | None:
+def _column_of_names(columns: list[_Column], stack: bool) -> _Column | None:
     worded = [column for column in columns if not column.is_numeric]
     likely = [c for c in worded if c.share_named >= 0.5 and (c.says_names or not stack)]
     return max(likely, key=lambda column: (column.share_named, column.says_names), default=None)
 
 
-def _of_numbers(table: Table, columns: list[_Column], stack: bool) -> _Column | None:
-    """Numbers may as well count the rows, or be measurements, so the header has a say."""
+def _column_of_numbers(table: Table, columns: list[_Column], stack: bool) -> _Column | None:
+    # Numbers may as well count the rows, or be measurements, so the header has a say.
     numeric = [c for c in columns if c.is_numeric and any(c.cells) and not c.counts_rows]
     named = [column for column in numeric if column.says_names and column.share_named]
     counters = [c for c in numeric if _COUNTER_HEADER.fullmatch(c.header) and c.share_named > 0.7]
@@ -201,8 +200,8 @@ def _of_numbers(table: Table, columns: list[_Column], stack: bool) -> _Column | 
 
 
 def _warn_if_out_of_step(table: Table, column: _Column) -> None:
-    """Numbers 1 to N are taken to count the rows, but the files' own may have a gap."""
-    names = column.find.names
+    # Numbers 1 to N are taken to count the rows, but the files' own may have a gap.
+    names = column.names
     for index, (cell, found) in enumerate(zip(column.cells, column.found, strict=True)):
         if len(found) == 1 and found != [index]:
             warnings.warn(
@@ -214,26 +213,26 @@ def _warn_if_out_of_step(table: Table, column: _Column) -> None:
             return
 
 
-def _by_name(table: Table, position: int, find: Finder) -> dict[int, Row]:
-    paired: dict[int, Row] = {}
-    for row in table.rows:
-        found, start = find(row[position]), f"{table.path}, {row.place}"
+def _by_name(table: Table, column: _Column) -> dict[int, TableRow]:
+    paired: dict[int, TableRow] = {}
+    for row, cell, found in zip(table.rows, column.cells, column.found, strict=True):
+        start, names = f"{table.path}, {row.place}", column.names
         if not found:
-            if any(find(other[position]) for other in table.rows):
+            if any(column.found):
                 remedy = "Correct or remove that row"
-            elif _CORNER.search(row[position]) and "@" not in find.names[0]:
+            elif _CORNER.search(cell) and "@" not in names[0]:
                 remedy = "That names a tile, so give the `tile` that the table was made with"
             else:
                 remedy = "No row fits, so use those names"
             raise NoSuchSample(
-                f"{start}: '{table.header[position]}' holds {row[position]!r}, but no sample has "
-                f"that name. The samples are {some(find.names)}. {remedy}."
+                f"{start}: '{column.header}' holds {cell!r}, but no sample has "
+                f"that name. The samples are {some(names)}. {remedy}."
             )
         if len(found) > 1:
-            either = some([find.names[index] for index in found])
-            raise InputError(f"{start}: {row[position]!r} could be {either}. Give the whole name.")
+            either = some([names[index] for index in found])
+            raise InputError(f"{start}: {cell!r} could be {either}. Give the whole name.")
         if found[0] in paired:
             earlier = paired[found[0]].place
-            raise InputError(f"{start} repeats the name {row[position]!r} of {earlier}. Keep one.")
+            raise InputError(f"{start} repeats the name {cell!r} of {earlier}. Keep one.")
         paired[found[0]] = row
     return paired

@@ -1,4 +1,4 @@
-"""From the values that a file stores to phase indices 0, 1, …"""
+"""The map from the values that a file stores, or from its grain numbers, to phase indices."""
 
 import math
 import re
@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.io.options import Reading
-from mkscale.io.pairing import Finder
+from mkscale.io.formats import format_of
+from mkscale.io.pairing import SampleFinder
 from mkscale.io.tables import NoSuchColumn, Table, folded, number_in, read_table
 from mkscale.io.tiling import Piece
 from mkscale.progress import with_progress
@@ -22,124 +22,46 @@ from mkscale.progress import with_progress
 if TYPE_CHECKING:
     from mkscale.io.source import Source
 
-# The phase of each grain, for structures that hold grain numbers.
-
-
 Phase = float | str
 
 _GRAIN_HEADER = r"(grain|feature|particle|material|label|)s?[ _-]?(id|no\.?|number|index|)s?"
 # What spreadsheets, pandas, R and databases write for a missing value. Na is sodium.
 _MISSING = re.compile(r"|#[A-Z]\S*|(?i:nan|n/a|null)|<?NA>?")
 _FILE_HEADER = r"(file|scan|sample|structure|image)[ _-]?(name)?"
-
-
-@dataclass(frozen=True)
-class Grains:
-    """Those of one structure, or of all."""
-
-    numbers: np.ndarray  # sorted
-    indices: np.ndarray  # of each one's phase
-
-    @classmethod
-    def of(cls, phase_of: Mapping[float, Phase], phases: Sequence[Phase]) -> "Grains":
-        numbers = sorted(phase_of)
-        indices = [phases.index(phase_of[number]) for number in numbers]
-        return cls(np.array(numbers), np.array(indices, np.uint8))
-
-    def look_up(self, stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each voxel's phase index, and whether its grain is listed."""
-        places = np.searchsorted(self.numbers, stored).clip(max=len(self.numbers) - 1)
-        return self.indices[places], self.numbers[places] == stored
-
-
-def from_mapping(given: Mapping[Any, Any]) -> dict[float, Phase]:
-    phase_of = {number_in(str(grain)): _phase(str(phase)) for grain, phase in given.items()}
-    if not phase_of or any(map(math.isnan, phase_of)):
-        raise InputError("`phases` must map each grain's number to its phase, as in {1: 0, 2: 1}.")
-    for grain, phase in given.items():
-        if phase is None or _MISSING.fullmatch(str(phase)):
-            raise InputError(f"`phases` maps grain {grain} to {phase!r}. Give it a phase.")
-    return phase_of
-
-
-def from_table(path: Path, labels: Sequence[str]) -> dict[str, dict[float, Phase]]:
-    """By the label of each structure, or under "" if the table holds for all of them."""
-    table, phase = _table_with_phases(path)
-    candidates = _columns(table, "grain") or _columns(table, _GRAIN_HEADER)
-    if len(candidates) != 1:
-        raise InputError(
-            f"{path} has no column 'grain'. Give that name to the one with the files' numbers."
-        )
-    grain = candidates[0]
-    file, find = next(iter(_columns(table, _FILE_HEADER)), None), Finder(labels)
-    found: dict[str, dict[float, Phase]] = defaultdict(dict)
-    for row in table.rows:
-        if math.isnan(number := number_in(row[grain])) or _MISSING.fullmatch(row[phase]):
-            raise InputError(f"{path}, {row.place} needs a grain's number and its phase.")
-        owners = [""] if file is None else [labels[index] for index in find(row[file])]
-        if len(owners) > 1:
-            raise InputError(f"{path}, {row.place} fits several files. Give the whole name.")
-        for owner in owners:
-            if found[owner].setdefault(number, _phase(row[phase])) != _phase(row[phase]):
-                raise InputError(
-                    f"{path}, {row.place} gives grain {row[grain]} a second phase. If the grains "
-                    "are of several structures, add a column 'file'."
-                )
-    for label in [] if "" in found else labels:
-        if label not in found:
-            raise InputError(f"{path} lists no grain of {label}. Add its rows.")
-    return found
-
-
-def _table_with_phases(path: Path) -> tuple[Table, int]:
-    for header in ("phase", "phases"):
-        with suppress(NoSuchColumn):
-            table = read_table(path, header)
-            return table, table.header.index(header)
-    raise InputError(f"{path} has no column 'phase'. `phases` needs the columns grain and phase.")
-
-
-def _columns(table: Table, form: str) -> list[int]:
-    return [at for at, header in enumerate(table.header) if header and re.fullmatch(form, header)]
-
-
-def _phase(text: str) -> Phase:
-    """A phase is a number or a name."""
-    if math.isnan(number := number_in(text)):
-        return folded(text).rstrip(".")
-    return int(number) if number.is_integer() else number
-
-
 _MOST_FOUND = 16
 _MOST_LISTED = 256
 
 
 class NotPhases(InputError):
-    """The stored values are grey levels or grain numbers, and the user must say which."""
+    """Stored values that are grey levels or grain numbers, and the user must say which."""
 
 
 @dataclass(frozen=True)
 class PhaseMap:
+    """The phase index of each stored value: by a list of values, a threshold, or grains."""
+
     values: list[Any]  # the stored value of each phase, or what a table of grains calls it
     threshold: float | None = None
     remedy: str = "Add it to `phases`, or set `threshold` instead."
-    grains: Mapping[str, Grains] = field(default_factory=dict)  # by structure, or "" for all
+    # The sorted grain numbers and their phase indices, by each scan's label or by "" for all.
+    grains: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: "Source", reading: Reading, known: Sequence[Phase] = ()) -> "PhaseMap":
-        """A table of grains keeps to the order of the `known` phases, if there are any."""
-        if reading.threshold is not None:
-            return cls([0, 1], reading.threshold)
+    def of(cls, source: "Source", _old: object = None, known: Sequence[Phase] = ()) -> "PhaseMap":
+        """Find a source's phases. Grains keep to the order of any `known` ones."""
+        options = source.options
+        if options.threshold is not None:
+            return cls([0, 1], options.threshold)
         refuse_lossy(source)
-        if reading.grain_table:
-            labels = [one.label for one in source.arrangements]
-            return cls._of_grains(from_table(reading.grain_table, labels), known)
-        if isinstance(reading.phases, Mapping):
-            return cls._of_grains({"": from_mapping(reading.phases)}, known)
-        if reading.phases is None:
-            return cls(_distinct_values(source, reading.outside))
-        if reading.outside in (listed := _checked(reading.phases)):
-            raise InputError(f"`phases` lists {reading.outside:g}, which `outside` marks. Drop it.")
+        if options.grain_table:
+            labels = [scan.label for scan in source.scans]
+            return cls._of_grains(_grains_in_table(options.grain_table, labels), known)
+        if isinstance(options.phases, Mapping):
+            return cls._of_grains({"": _grains_in_mapping(options.phases)}, known)
+        if options.phases is None:
+            return cls(_distinct_values(source))
+        if options.outside in (listed := _checked(options.phases)):
+            raise InputError(f"`phases` lists {options.outside:g}, which `outside` marks. Drop it.")
         return cls(listed)
 
     @classmethod
@@ -152,7 +74,12 @@ class PhaseMap:
             raise InputError(f"`phases` names the phase {phase!r}, but the model has {values}.")
         if len(values) > _MOST_LISTED:
             raise InputError(f"`phases` names {len(values)} phases. The limit is {_MOST_LISTED}.")
-        return cls(values, grains={name: Grains.of(one, values) for name, one in tables.items()})
+        grains = {}
+        for label, phase_of in tables.items():
+            numbers = sorted(phase_of)
+            indices = [values.index(phase_of[number]) for number in numbers]
+            grains[label] = np.array(numbers), np.array(indices, np.uint8)
+        return cls(values, grains=grains)
 
     @property
     def description(self) -> str:
@@ -162,8 +89,8 @@ class PhaseMap:
         return f"{listed}, by grain" if self.grains else listed
 
     def indices(self, piece: Piece, outside: float | None = None) -> np.ndarray:
-        """Given a value for `outside`, they are a flat array of the other voxels."""
-        indices, known = self.look_up(stored := _finite(piece, outside), piece.label)
+        """Read a piece as phase indices. With `outside`, return the other voxels, flattened."""
+        indices, known = self.look_up(stored := _finite(piece, outside), piece.scan.label)
         if known.all():
             return indices
         start = f"{piece.array.name} holds the value {_plain(stored[~known][0])}"
@@ -174,11 +101,13 @@ class PhaseMap:
         raise InputError(f"{start}, which is not among the phases {self.values}. {self.remedy}")
 
     def look_up(self, stored: np.ndarray, label: str) -> tuple[np.ndarray, Any]:
-        """Each voxel's phase index, and whether it has one."""
+        """Return each voxel's phase index, and whether it has one."""
         if self.threshold is not None:
             return (stored > self.threshold).view(np.uint8), np.True_
         if self.grains:
-            return self.grains["" if "" in self.grains else label].look_up(stored)
+            numbers, indices = self.grains["" if "" in self.grains else label]
+            places = np.searchsorted(numbers, stored).clip(max=len(numbers) - 1)
+            return indices[places], numbers[places] == stored
         indices, known = np.zeros(stored.shape, np.uint8), np.zeros(stored.shape, bool)
         for index, value in enumerate(self.values):
             mask = stored == value
@@ -188,14 +117,20 @@ class PhaseMap:
 
 
 def refuse_lossy(source: "Source") -> None:
-    for array in source.listing.arrays.values():
-        if array.is_lossy:
+    for array in source.arrays.values():
+        if (kind := format_of(array.path)).lossy:
             raise NotPhases(
-                f"{array.name} is a JPEG, which blurs phases into grey levels. Set `threshold`."
+                f"{array.name} is a {kind.name}, which blurs phases into grey levels. "
+                "Set `threshold`."
             )
 
 
+def is_outside(stored: np.ndarray, outside: float) -> np.ndarray:
+    return np.isnan(stored) if math.isnan(outside) else stored == outside
+
+
 def volume_fractions(x: np.ndarray, phases: int) -> np.ndarray:
+    """Return the share of each phase in each sample, shaped (samples, phases)."""
     counts = [[np.count_nonzero(sample == phase) for phase in range(phases)] for sample in x]
     return np.array(counts) / x[0].size
 
@@ -211,10 +146,10 @@ def _checked(phases: Any) -> list[float]:
     return [_plain(value) for value in listed]
 
 
-def _distinct_values(source: "Source", outside: float | None) -> list[float]:
+def _distinct_values(source: "Source") -> list[float]:
     found: set[float] = set()
     for piece in with_progress(source.pieces, "Finding the phases"):
-        stored = _finite(piece, outside)
+        stored = _finite(piece, source.options.outside)
         if sum(np.count_nonzero(stored == value) for value in found) == stored.size:
             continue  # much quicker than sorting
         distinct = np.unique(stored)
@@ -251,7 +186,7 @@ def _look_like_grains(stored: np.ndarray) -> bool:
 
 
 def _plain(value: np.generic) -> float:
-    """0.1 is one value, whether a file holds it in float32 or in float64."""
+    """Return a Python number, so that 0.1 is one value in float32 and in float64."""
     return int(value.item()) if float(value.item()).is_integer() else float(str(value))
 
 
@@ -268,5 +203,59 @@ def _finite(piece: Piece, outside: float | None) -> np.ndarray:
     return stored
 
 
-def is_outside(stored: np.ndarray, outside: float) -> np.ndarray:
-    return np.isnan(stored) if math.isnan(outside) else stored == outside
+def _grains_in_mapping(given: Mapping[Any, Any]) -> dict[float, Phase]:
+    phase_of = {number_in(str(grain)): _phase(str(phase)) for grain, phase in given.items()}
+    if not phase_of or any(map(math.isnan, phase_of)):
+        raise InputError("`phases` must map each grain's number to its phase, as in {1: 0, 2: 1}.")
+    for grain, phase in given.items():
+        if phase is None or _MISSING.fullmatch(str(phase)):
+            raise InputError(f"`phases` maps grain {grain} to {phase!r}. Give it a phase.")
+    return phase_of
+
+
+def _grains_in_table(path: Path, labels: Sequence[str]) -> dict[str, dict[float, Phase]]:
+    """Return the phase of each grain, by each scan's label, or by "" if it holds for all."""
+    table, phase = _table_with_phases(path)
+    candidates = _columns(table, "grain") or _columns(table, _GRAIN_HEADER)
+    if len(candidates) != 1:
+        raise InputError(
+            f"{path} has no column 'grain'. Give that name to the one with the files' numbers."
+        )
+    grain = candidates[0]
+    file, find = next(iter(_columns(table, _FILE_HEADER)), None), SampleFinder(labels)
+    found: dict[str, dict[float, Phase]] = defaultdict(dict)
+    for row in table.rows:
+        if math.isnan(number := number_in(row[grain])) or _MISSING.fullmatch(row[phase]):
+            raise InputError(f"{path}, {row.place} needs a grain's number and its phase.")
+        owners = [""] if file is None else [labels[index] for index in find(row[file])]
+        if len(owners) > 1:
+            raise InputError(f"{path}, {row.place} fits several files. Give the whole name.")
+        for owner in owners:
+            if found[owner].setdefault(number, _phase(row[phase])) != _phase(row[phase]):
+                raise InputError(
+                    f"{path}, {row.place} gives grain {row[grain]} a second phase. If the grains "
+                    "are of several structures, add a column 'file'."
+                )
+    for label in [] if "" in found else labels:
+        if label not in found:
+            raise InputError(f"{path} lists no grain of {label}. Add its rows.")
+    return found
+
+
+def _table_with_phases(path: Path) -> tuple[Table, int]:
+    for header in ("phase", "phases"):
+        with suppress(NoSuchColumn):
+            table = read_table(path, header)
+            return table, table.header.index(header)
+    raise InputError(f"{path} has no column 'phase'. `phases` needs the columns grain and phase.")
+
+
+def _columns(table: Table, form: str) -> list[int]:
+    return [at for at, header in enumerate(table.header) if header and re.fullmatch(form, header)]
+
+
+def _phase(text: str) -> Phase:
+    """Return a phase's number, or else its name."""
+    if math.isnan(number := number_in(text)):
+        return folded(text).rstrip(".")
+    return int(number) if number.is_integer() else number

@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, cast
@@ -24,85 +25,14 @@ from mkscale.compute.packing import Packed, pack, planes_for
 from mkscale.compute.stopwatch import timed
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, replacing
+from mkscale.io import STORED_CHUNK_VOXELS
 
-# Reading our own stores without zarr's habit of passing off a missing chunk as zeros.
-
-
-@dataclass(frozen=True)
-class Undecoded:
-    """Consecutive rows of an array, which stay on disk when sliced, until NumPy asks for them.
-
-    Slices share the chunk that was decoded last, so taking them in turn decodes each chunk once.
-    """
-
-    array: Any
-    rows: range
-    remedy: str
-    last: dict[int, np.ndarray] = field(default_factory=dict)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self), *self.array.shape[1:])
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: slice | tuple[slice, Any]) -> "Undecoded":
-        """Only the first axis may be sliced."""
-        return replace(self, rows=self.rows[index[0] if isinstance(index, tuple) else index])
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        start, stop, size = self.rows.start, self.rows.stop, self.array.chunks[0]
-        parts = [
-            self._chunk(first)[max(start - first, 0) : stop - first]
-            for first in range(start - start % size, stop, size)
-        ]
-        return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts), dtype)
-
-    def _chunk(self, first: int) -> np.ndarray:
-        if first not in self.last:
-            self.last.clear()
-            with timed("read"):
-                span = slice(first, first + self.array.chunks[0])
-                self.last[first] = read_region(self.array, (span,), self.remedy)
-        return self.last[first]
-
-
-def read_region(array: Any, index: tuple[slice, ...], remedy: str) -> np.ndarray:
-    """`array[index]`, or an error that ends in `remedy` if a chunk is missing or damaged."""
-    folder = Path(array.store.root) / array.path
-    parts = (*index, *[slice(None)] * (array.ndim - len(index)))
-    spans = [part.indices(total) for total, part in zip(array.shape, parts, strict=True)]
-    chunks = (
-        range(start // size, -(-stop // size))
-        for (start, stop, _), size in zip(spans, array.chunks, strict=True)
-    )
-    for position in itertools.product(*chunks):
-        file = folder / array.metadata.encode_chunk_key(position)
-        if not file.is_file():
-            raise InputError(f"The chunk file {file} is missing. {remedy}")
-    try:
-        return np.asarray(array[index])
-    except MemoryError:
-        raise
-    except Exception as error:  # each codec has errors of its own
-        start, stop, _ = spans[0]
-        raise InputError(
-            f"{folder} has a damaged chunk in rows {start} to {stop - 1} ({error}). {remedy}"
-        ) from None
-
-
-_CHUNK_VOXELS = 2**23
 _EVERY_CHUNK = {"write_empty_chunks": True}  # so that a missing file always means damage
 _REMEDY = "Delete the store and run again to rebuild it."
 
 
 def even_rows(samples: int, chunks: int) -> list[int]:
-    """Exactly `chunks` sizes that differ by at most one."""
+    """Return exactly `chunks` sizes that differ by at most one."""
     if not 1 <= chunks <= samples:
         raise InputError(f"{samples} samples cannot fill {chunks} chunks.")
     size, longer = divmod(samples, chunks)
@@ -110,11 +40,13 @@ def even_rows(samples: int, chunks: int) -> list[int]:
 
 
 def shuffled_order(samples: int) -> np.ndarray:
-    """The order in which a dataset is stored, so that every prefix is a fair subset."""
+    """Return the order in which a dataset is stored, so that every prefix is a fair subset."""
     return np.random.RandomState(0).permutation(samples)  # this generator never changes
 
 
 class Store:
+    """A store that is open for reading."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -131,81 +63,136 @@ class Store:
         return sum(self.rows)
 
     def column(self, name: str) -> np.ndarray:
-        """A dataset's `sample` (its index in the source) or `category`, for every row."""
-        return read_region(self._group[name], (slice(len(self)),), _REMEDY)
+        """Return a dataset's `sample` (its index in the source) or `category`, for every row."""
+        return read_region(self._group[name], slice(len(self)))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        blocks = _Blocks(self._x, self.grid, self._spans(start, stop))
-        return np.concatenate([blocks((index,)) for index in range(len(blocks.spans))])
+        """Return the samples from `start` to `stop`."""
+        spans = self._spans(start, stop)
+        return np.concatenate([_read_span(self._x, self.grid, False, span) for span in spans])
 
     def lazy(
         self, start: int, stop: int, most_rows: int | None = None, *, packed: bool = False
     ) -> Array:
-        """A Dask array in the stored chunks, cut to `most_rows`. Its name is never the same.
+        """Return a Dask array in the stored chunks, cut to `most_rows`, under a new name.
 
         With `packed`, a rechunked copy's blocks are `Packed`, for a reader that takes a few
         samples at a time.
         """
         step = most_rows or max(self.rows)
         spans = [
-            (row, min(row + step, last))
-            for first, last in self._spans(start, stop)
-            for row in range(first, last, step)
+            slice(row, min(row + step, span.stop))
+            for span in self._spans(start, stop)
+            for row in range(span.start, span.stop, step)
         ]
-        return self._array(_Blocks(self._x, self.grid, spans, packed), spans)
+        return self._array(partial(_read_span, self._x, self.grid, packed), spans)
 
     def regrouped(self, rows: Sequence[int], *, piecemeal: bool = False) -> Array:
-        """A dataset's first samples as a Dask array with these chunks, each read by one task.
+        """Return a dataset's first samples as a Dask array whose chunks have these `rows`.
 
         With `piecemeal`, a block is decoded only as it is sliced, one stored chunk at a time.
         """
         self._spans(0, sum(rows))
-        spans = list(pairwise([0, *accumulate(rows)]))
-        return self._array(_Regrouping(self._x, spans, piecemeal), spans)
+        spans = [slice(*ends) for ends in pairwise([0, *accumulate(rows)])]
+        return self._array(partial(_regroup_span, self._x, piecemeal), spans)
 
-    def _array(self, read: Callable[..., Array], spans: list[tuple[int, int]]) -> Array:
+    def _array(self, read: Callable[[slice], Array], spans: list[slice]) -> Array:
         from mkscale.compute.dask_internals import array_of_blocks
 
-        chunks = (tuple(last - first for first, last in spans), *((size,) for size in self.grid))
-        meta = np.empty((0,) * len(chunks), "u1")
-        return array_of_blocks(read, f"read-{uuid.uuid4().hex}", chunks, meta)
+        chunks = (tuple(span.stop - span.start for span in spans), *((size,) for size in self.grid))
+        meta, name = np.empty((0,) * len(chunks), "u1"), f"read-{uuid.uuid4().hex}"
+        return array_of_blocks(partial(_read_block, read, spans), name, chunks, meta)
 
-    def _spans(self, start: int, stop: int) -> list[tuple[int, int]]:
-        """Where samples `start` to `stop` lie in the padded array, chunk by chunk."""
+    def _spans(self, start: int, stop: int) -> list[slice]:
+        """Return where samples `start` to `stop` lie in the padded array, chunk by chunk."""
         if not 0 <= start < stop <= len(self):
             raise InputError(f"{self.path} has {len(self)} samples, not {start} to {stop}.")
         spans = []
         for index, (first, last) in enumerate(pairwise([0, *accumulate(self.rows)])):
             if first < stop and start < last:
                 shift = index * self._x.chunks[0] - first
-                spans.append((max(first, start) + shift, min(last, stop) + shift))
+                spans.append(slice(max(first, start) + shift, min(last, stop) + shift))
         return spans
 
 
+def _read_block(
+    read: Callable[[slice], Array], spans: list[slice], block: tuple[int, ...]
+) -> Array:
+    return read(spans[block[0]])
+
+
+def _read_span(array: Any, grid: tuple[int, ...], packed: bool, span: slice) -> Array:
+    with timed("read"):
+        values = read_region(array, span)
+    if array.basename == "x":
+        return values
+    return Packed(values, grid) if packed else np.asarray(Packed(values, grid))
+
+
+def _regroup_span(array: Any, piecemeal: bool, span: slice) -> Array:
+    block = Undecoded(array, range(span.start, span.stop))
+    return block if piecemeal else np.asarray(block)
+
+
 @dataclass(frozen=True)
-class _Blocks:
+class Undecoded:
+    """Consecutive rows of an array, which stay on disk when sliced, until NumPy asks for them.
+
+    Slices share the chunk that was decoded last, so taking them in turn decodes each chunk once.
+    """
+
     array: Any
-    grid: tuple[int, ...]
-    spans: list[tuple[int, int]]
-    packed: bool = False
+    rows: range
+    last: dict[int, np.ndarray] = field(default_factory=dict)
 
-    def __call__(self, block_id: tuple[int, ...]) -> Array:
-        with timed("read"):
-            values = read_region(self.array, (slice(*self.spans[block_id[0]]),), _REMEDY)
-        if self.array.basename == "x":
-            return values
-        return Packed(values, self.grid) if self.packed else np.asarray(Packed(values, self.grid))
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.array.shape[1:])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: slice | tuple[slice, Any]) -> "Undecoded":
+        """Slice the first axis. No other may be sliced."""
+        return replace(self, rows=self.rows[index[0] if isinstance(index, tuple) else index])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        start, stop, size = self.rows.start, self.rows.stop, self.array.chunks[0]
+        parts = [
+            self._chunk(first)[max(start - first, 0) : stop - first]
+            for first in range(start - start % size, stop, size)
+        ]
+        return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts), dtype)
+
+    def _chunk(self, first: int) -> np.ndarray:
+        if first not in self.last:
+            self.last.clear()
+            with timed("read"):
+                span = slice(first, first + self.array.chunks[0])
+                self.last[first] = read_region(self.array, span)
+        return self.last[first]
 
 
-@dataclass(frozen=True)
-class _Regrouping:
-    array: Any
-    spans: list[tuple[int, int]]
-    piecemeal: bool
-
-    def __call__(self, block_id: tuple[int, ...]) -> Array:
-        block = Undecoded(self.array, range(*self.spans[block_id[0]]), _REMEDY)
-        return block if self.piecemeal else np.asarray(block)
+def read_region(array: Any, rows: slice) -> np.ndarray:
+    """Return `array[rows]`, or refuse a damaged chunk, or a missing one, which zarr reads as 0."""
+    folder, (start, stop, _) = Path(array.store.root) / array.path, rows.indices(array.shape[0])
+    along_rows = range(start // array.chunks[0], math.ceil(stop / array.chunks[0]))
+    for position in itertools.product(along_rows, *map(range, array.cdata_shape[1:])):
+        file = folder / array.metadata.encode_chunk_key(position)
+        if not file.is_file():
+            raise InputError(f"The chunk file {file} is missing. {_REMEDY}")
+    try:
+        return np.asarray(array[rows])
+    except MemoryError:
+        raise
+    except Exception as error:  # each codec has errors of its own
+        raise InputError(
+            f"{folder} has a damaged chunk in rows {start} to {stop - 1} ({error}). {_REMEDY}"
+        ) from None
 
 
 def write_dataset(
@@ -217,7 +204,7 @@ def write_dataset(
 ) -> None:
     """Store a dataset in shuffled order. `samples_at` and `categories` use the source's order."""
     order = shuffled_order(len(categories))
-    size = max(1, _CHUNK_VOXELS // math.prod(grid))
+    size = max(1, STORED_CHUNK_VOXELS // math.prod(grid))
     rows = [min(size, len(order) - start) for start in range(0, len(order), size)]
     # LZ4 reads twice as fast as zstd here.
     codecs = [BloscCodec(cname="lz4hc", clevel=5, shuffle="noshuffle"), Crc32cCodec()]
@@ -244,9 +231,9 @@ def rechunk(source: Store, path: Path, samples: int, chunks: int) -> None:
 
 @contextmanager
 def _new_store(path: Path, attributes: Mapping[str, Any], rows: list[int]) -> Iterator[Any]:
-    with replacing(path) as partial:
+    with replacing(path) as scratch:
         header = {**attributes, **format_header("structures"), "rows": rows}
-        yield zarr.create_group(partial, attributes=header)
+        yield zarr.create_group(scratch, attributes=header)
 
 
 def _fill(

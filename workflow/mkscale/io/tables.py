@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV, TSV or xlsx, perhaps with a title and blank rows."""
+"""Tables, text and numbers as people save them: with titles, in any encoding, with any marks."""
 
 import csv
 import io
@@ -26,14 +26,30 @@ _MOST_ELEMENTS = 2_500_000
 _MOST_SHEET_ROWS = 2**20
 # Below its table of grains, DREAM.3D lists each one's neighbours under this header.
 _DREAM3D_LISTS = ("Feature_ID", "NumNeighbors")
+# Latin-1 takes the five bytes that cp1252 lacks, so that a foreign remark spoils no numbers.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_CELL = r"(?<![^\t])[-+]?{}(?![^\t])"  # Tabs part the numbers in a line.
+_WHOLE = re.compile(_CELL.format(r"\d+"))
+_DECIMAL = re.compile(_CELL.format(r"\d*([,.])\d+(?:[eE][+-]?\d+)?"))
+_DOUBTFUL = re.compile(_CELL.format(r"[1-9]\d{0,2}([,.])\d{3}"))  # as 1,500
+# As 1 500, 1,500,000 or 1.500,25, which have only one reading.
+_GROUPED = re.compile(
+    _CELL.format(
+        r"[1-9]\d{0,2}(?![,.]\d{3}(?![,.]))([,.' \xa0\u202f])\d{3}(\1\d{3})*((?!\1)[,.]\d+)?"
+    )
+)
 
 
 class NoSuchColumn(InputError):
-    """A caller may try another name for it."""
+    """A column that is missing, for which a caller may try another name."""
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
+    """A row of a table. Indexing gives a cell's text, which is empty past the row's end."""
+
     place: str  # such as "line 3"
     cells: list[str]
 
@@ -41,20 +57,26 @@ class Row:
         return self.cells[position].strip() if position < len(self.cells) else ""
 
 
+Row = TableRow
+
+
 @dataclass(frozen=True)
 class Table:
+    """The rows of a table under its header, as text."""
+
     path: Path
     titles: list[str]
-    rows: list[Row]
+    rows: list[TableRow]
     delimiter: str | None  # a workbook has none
 
     @cached_property
     def header(self) -> list[str]:
+        """The titles, folded."""
         return list(map(folded, self.titles))
 
     @property
     def is_of_labels(self) -> bool:
-        """Whether `mkscale label` wrote it."""
+        """Whether `mkscale label` wrote the table."""
         return {"sample", "fraction0", "converged"} <= set(self.header)
 
     def position(self, column: str) -> int:
@@ -74,12 +96,12 @@ class Table:
 
 
 def folded(text: str) -> str:
-    """Without differences of case, spacing or Unicode form."""
+    """Return text without differences of case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def read_table(path: Path, column: str, *others: str) -> Table:
-    """Its header has `column` as a cell with a number below, since a title may have it too."""
+    """Read a CSV, TSV or xlsx table whose header has `column` and the `others`."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Paths start from the working folder.")
     if path.stat().st_size > _MOST_BYTES:
@@ -96,7 +118,7 @@ def read_table(path: Path, column: str, *others: str) -> Table:
         )
     if not found:
         rows = [row for _, rows in readings for row in rows[:10]]
-        widest = max(rows, key=lambda row: sum(map(bool, row.cells)), default=Row("", []))
+        widest = max(rows, key=lambda row: sum(map(bool, row.cells)), default=TableRow("", []))
         seen = f"It has {', '.join(filter(None, widest.cells))[:300]}." if rows else "It is empty."
         raise NoSuchColumn(f"{path} has no column '{column}'. {seen}")
     if workbook and len(found := [table for table in found if table.rows] or found[:1]) > 1:
@@ -117,7 +139,10 @@ def read_table(path: Path, column: str, *others: str) -> Table:
     return table
 
 
-def _under_header(path: Path, delimiter: str | None, rows: list[Row], column: str) -> Table | None:
+def _under_header(
+    path: Path, delimiter: str | None, rows: list[TableRow], column: str
+) -> Table | None:
+    """Return the table under the row that has `column`. A title may have that word too."""
     wanted = folded(column)
     headers = [index for index, row in enumerate(rows[:100]) if wanted in map(folded, row.cells)]
     if not headers:
@@ -134,13 +159,16 @@ def _under_header(path: Path, delimiter: str | None, rows: list[Row], column: st
     return Table(path, list(rows[index].cells), list(body), delimiter)
 
 
-def _splittings(path: Path) -> Iterator[tuple[str | None, list[Row]]]:
+def _splittings(path: Path) -> Iterator[tuple[str | None, list[TableRow]]]:
+    """Yield the rows of a text file as each delimiter would split them."""
     text = read_text(path)
     for delimiter in ";\t,|":
         lines = io.StringIO(text, newline="")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
-            rows = [Row(f"line {reader.line_num}", row) for row in reader if "".join(row).strip()]
+            rows = [
+                TableRow(f"line {reader.line_num}", row) for row in reader if "".join(row).strip()
+            ]
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}. Check quotes.") from None
         yield delimiter, rows
@@ -162,7 +190,7 @@ def _check_workbook_size(path: Path) -> None:
                     )
 
 
-def _sheets(path: Path) -> Iterator[tuple[str | None, list[Row]]]:
+def _sheets(path: Path) -> Iterator[tuple[str | None, list[TableRow]]]:
     import openpyxl
 
     cells = 0
@@ -178,24 +206,8 @@ def _sheets(path: Path) -> Iterator[tuple[str | None, list[Row]]]:
                     raise InputError(f"{path} has over {_MOST_CELLS:,} cells. Keep two columns.")
                 texts = ["" if value is None else str(value) for value in values]
                 if "".join(texts).strip():
-                    rows.append(Row(f"sheet '{sheet.title}', row {number}", texts))
+                    rows.append(TableRow(f"sheet '{sheet.title}', row {number}", texts))
             yield None, rows
-
-
-# Numbers as people write them in tables of targets and timings, and in grids.
-
-
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_CELL = r"(?<![^\t])[-+]?{}(?![^\t])"  # Tabs part the numbers in a line.
-_WHOLE = re.compile(_CELL.format(r"\d+"))
-_DECIMAL = re.compile(_CELL.format(r"\d*([,.])\d+(?:[eE][+-]?\d+)?"))
-_DOUBTFUL = re.compile(_CELL.format(r"[1-9]\d{0,2}([,.])\d{3}"))  # as 1,500
-# As 1 500, 1,500,000 or 1.500,25, which have only one reading.
-_GROUPED = re.compile(
-    _CELL.format(
-        r"[1-9]\d{0,2}(?![,.]\d{3}(?![,.]))([,.' \xa0\u202f])\d{3}(\1\d{3})*((?!\1)[,.]\d+)?"
-    )
-)
 
 
 def number_in(text: str) -> float:
@@ -268,14 +280,8 @@ def _decimal_marks(texts: Iterable[str], grouping: set[str]) -> set[str]:
     return seen | {"," if mark == "." else "." for mark in grouping}
 
 
-# Text in the encodings that editors and spreadsheets save.
-
-
-# Latin-1 takes the five bytes that cp1252 lacks, so that a foreign remark spoils no numbers.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
-
-
 def read_text(path: Path) -> str:
+    """Return a file's text, with plain minus signs and spaces."""
     try:
         text = decode(path.read_bytes())
     except OSError as error:
@@ -286,6 +292,6 @@ def read_text(path: Path) -> str:
 
 
 def decode(content: bytes) -> str:
-    """The first encoding that fits wins. Judging samples by their looks garbles short tables."""
+    """Decode with the first encoding that fits. Guessing by looks garbles short tables."""
     no_guessing: dict[str, Any] = {"steps": 1, "chunk_size": 0, "preemptive_behaviour": False}
     return str(from_bytes(content, cp_isolation=_ENCODINGS, **no_guessing).best())

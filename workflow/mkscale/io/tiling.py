@@ -1,226 +1,36 @@
-"""How the samples lie in one stored array: stacks, volumes and tiles."""
+"""How samples lie in a stored array (stacks, volumes, tiles), and the pieces that are read."""
 
 import math
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mkscale.errors import InputError
-from mkscale.io.formats.base import SourceArray, check_size, squeezed
-from mkscale.io.options import Grid
+from mkscale.io.formats.base import StoredArray, check_size, squeezed
+from mkscale.io.options import PIECE_VOXELS, Expected, Grid, ReadOptions
 from mkscale.spacing import Spacing
-
-# Where the tiles lie in one structure.
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """All three have the structure's axes."""
-
-    grid: Grid
-    tile: Grid
-    stride: Grid
-
-    @property
-    def counts(self) -> Grid:
-        """How many tiles fit along each axis."""
-        sizes = zip(self.grid, self.tile, self.stride, strict=True)
-        return tuple((size - side) // step + 1 for size, side, step in sizes)
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.counts)
-
-    @property
-    def covered(self) -> int:
-        """How many voxels lie in at least one tile."""
-        sizes = zip(self.counts, self.tile, self.stride, strict=True)
-        return math.prod((count - 1) * min(side, step) + side for count, side, step in sizes)
-
-    def corners(self) -> np.ndarray:
-        """The first voxel of each tile, shaped (tiles, axes)."""
-        return np.indices(self.counts).reshape(len(self.grid), -1).T * np.array(self.stride)
-
-    def view(self, structures: np.ndarray) -> np.ndarray:
-        """The tiles without a copy, shaped (structures, *counts, *tile)."""
-        windows = sliding_window_view(structures, (1, *self.tile)).squeeze(structures.ndim)
-        return windows[tuple(slice(None, None, step) for step in (1, *self.stride))]
-
-
-# The rows of an array that are read at once, and the samples that are cut from them.
-
 
 _READING = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Slab:
-    array: SourceArray = field(compare=False)
-    start: int
-    stop: int
-    tiling: Tiling  # of each structure in it, or of its part of one
-    structures: int
-    # By this, a worker knows the slab again when another of its pieces arrives.
-    token: uuid.UUID = field(default_factory=uuid.uuid4)
-
-    @property
-    def samples(self) -> int:
-        return self.structures * self.tiling.count
-
-    def tiles(self) -> np.ndarray:
-        values = self.array.rows(self.start, self.stop)
-        if self.array.is_matlab:  # MATLAB flattens with the first axis fastest.
-            return self.tiling.view(values.reshape(-1, *self.tiling.grid, order="F"))
-        return self.tiling.view(values.reshape(-1, *self.tiling.grid))
-
-
-@lru_cache(maxsize=3)  # Dask goes back and forth between neighbouring slabs.
-def _tiles_lately(slab: Slab) -> np.ndarray:
-    return slab.tiles()
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A run of a slab's tiles, which is all of them unless they are cut with a stride."""
-
-    label: str
-    slab: Slab
-    first: int
-    length: int
-    kept: np.ndarray | None = None  # for each of its tiles, if some are dropped
-
-    @property
-    def array(self) -> SourceArray:
-        return self.slab.array
-
-    @property
-    def samples(self) -> int:
-        return self.length if self.kept is None else int(np.count_nonzero(self.kept))
-
-    def read(self) -> np.ndarray:
-        """The stored values, shaped (samples, *tile)."""
-        slab = self.slab
-        if self.length < slab.samples:
-            with _READING:
-                tiles = _tiles_lately(slab)
-        elif self.kept is None:
-            return slab.tiles().reshape(-1, *slab.tiling.tile)
-        else:
-            tiles = slab.tiles()
-        chosen = np.arange(self.length) if self.kept is None else np.flatnonzero(self.kept)
-        return tiles[np.unravel_index(self.first + chosen, (slab.structures, *slab.tiling.counts))]
-
-
-# How the samples lie in one stored array, and the pieces in which they are read.
-
-
-PIECE_VOXELS = 2**22
-
-
 class TileTooLarge(InputError):
-    """The tile may be a default, and not the user's."""
-
-
-def spelled(grid: Sequence[int]) -> str:
-    """As the command line takes it."""
-    return ",".join(map(str, grid))
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    label: str  # which names its samples
-    array: SourceArray
-    grid: Grid  # of each structure
-    stacked: bool  # whether the first axis counts structures
-
-    @property
-    def count(self) -> int:
-        return self.array.shape[0] if self.stacked else 1
-
-    @property
-    def is_flat(self) -> bool:
-        return self.stacked and len(squeezed(self.array.shape[1:])) == 1
-
-    def spacing(self, axes: int) -> Spacing | None:
-        """Of the last `axes` axes, if the file states it and they are axes of the file too."""
-        stated, grid = self.array.spacing, squeezed(self.grid)
-        fits = stated and len(stated) >= axes and self.array.grid[-len(grid) :] == grid
-        return stated.last(axes) if stated and fits else None
-
-    def tiling(self, tile: Grid | None, stride: Grid | None = None) -> Tiling:
-        """Without a `stride`, each tile begins where the last one ends."""
-        tile = self._on_all_axes(tile) if tile else self.grid
-        if len(tile) > len(self.grid) or any(np.greater(tile, self.grid)):
-            raise TileTooLarge(
-                f"`tile` does not fit into the grid {spelled(self.grid)} of {self.array.name}. "
-                f"It is {spelled(tile)}. Give one with no more axes, and no longer sides."
-            )
-        if stride and len(stride) > len(self.grid):
-            raise InputError(
-                f"`stride` {spelled(stride)} has more axes than {self.array.name}, whose grid is "
-                f"{spelled(self.grid)}. Give one number for each axis, or one for all."
-            )
-        return Tiling(self.grid, tile, self._on_all_axes(stride) if stride else tile)
-
-    def _on_all_axes(self, sizes: Grid) -> Grid:
-        """A 2-D tile cuts every slice of a volume."""
-        return (1,) * (len(self.grid) - len(sizes)) + sizes
-
-    def pieces(self, tile: Grid | None, stride: Grid | None = None) -> Iterator[Piece]:
-        tiling = self.tiling(tile, stride)
-        for slab in self._slabs(tiling):
-            most = slab.samples
-            if tiling.stride != tiling.tile:  # Tiles that overlap hold far more than their slab.
-                most = max(1, PIECE_VOXELS // math.prod(tiling.tile))
-            for first in range(0, slab.samples, most):
-                yield Piece(self.label, slab, first, min(most, slab.samples - first))
-
-    def _slabs(self, tiling: Tiling) -> Iterator[Slab]:
-        array = self.array
-        rows, row_voxels = array.shape[0], math.prod(array.shape[1:])
-        is_split = not self.stacked and rows == self.grid[0] and array.shape[1:2] != (1,)
-        # A layer of tiles is so many rows thick, and the next one begins so many rows on.
-        thick = 1 if self.stacked else tiling.tile[0] if is_split else rows
-        apart = tiling.stride[0] if is_split else thick
-        # Stored chunks are decoded whole, so slabs are no smaller unless those are huge.
-        least = min(array.chunks[0] if array.chunks else 1, 16 * PIECE_VOXELS // row_voxels) or 1
-        each = max(1, least * max(1, PIECE_VOXELS // (least * row_voxels)) // apart)
-        shape = (min((each - 1) * apart + thick, rows), row_voxels)
-        check_size(f"A piece of {array.name}", shape, array.dtype, "Split it into smaller files.")
-        starts = range(0, rows - thick + 1, apart)
-        for first in range(0, len(starts), each):
-            layers = starts[first : first + each]
-            start, stop = layers[0], layers[-1] + thick
-            within = replace(tiling, grid=(stop - start, *self.grid[1:])) if is_split else tiling
-            yield Slab(array, start, stop, within, len(layers) if self.stacked else 1)
-
-
-# Whether an array is one structure or a stack of them, which its shape alone may not say.
-
-
-@dataclass(frozen=True)
-class Expected:
-    """How a model's training samples were read. It decides only what the options leave open."""
-
-    grid: Grid
-    flat: bool = False
-    key: str | None = None
-    dtype: str | None = None
+    """A tile that does not fit, which a caller explains otherwise if it was only a default."""
 
 
 class VolumeOrStack(InputError):
-    """A lone 3-D array is either, unless `shape` or `tile` says which."""
+    """A lone 3-D array that could be one volume or a stack of images."""
 
-    def __init__(self, array: SourceArray) -> None:
-        self.volume, last = array.shape, _counts_last(array)
-        self.image, count = (
-            (array.shape[:-1], array.shape[-1]) if last else (array.shape[1:], array.shape[0])
-        )
+    def __init__(self, array: StoredArray) -> None:
+        self.volume = array.shape
+        if _counts_last(array):
+            self.image, count = array.shape[:-1], array.shape[-1]
+        else:
+            self.image, count = array.shape[1:], array.shape[0]
         super().__init__(
             f"{array.name} has the shape {array.shape}, so it could be one volume or a stack of "
             f"{count} images. Set `shape` to {spelled(self.image)} for images, or to "
@@ -231,34 +41,162 @@ class VolumeOrStack(InputError):
         return InputError, (str(self),)
 
 
-def arranged(
-    label: str,
-    array: SourceArray,
-    shape: Grid | None,
-    tile: Grid | None,
-    expected: Expected | None,
-    *,
-    lone: bool,
-) -> Arrangement:
-    one = as_one(label, array, shape)
-    if shape:
-        found = _either(label, array, shape) if lone else one
-    elif not lone or array.is_structure:
-        found = one
-    elif expected and not tile and (fit := _either(label, array, expected.grid, expected.flat)):
-        found = fit
-    elif array.ndim == 3 and 1 not in array.shape and not tile:
-        if not expected:
-            raise VolumeOrStack(array)
-        found = one if len(expected.grid) == 3 else _as_stack(label, array, None)
-    elif array.ndim == 4 and array.shape[-1] > 1 and _counts_last(array):
-        raise InputError(
-            f"{array.name} has the shape {array.shape}, so its samples could lie along the last "
-            f"axis or the first. Set `shape` to {spelled(array.shape[:-1])} or "
-            f"{spelled(array.shape[1:])}."
-        )
-    else:
-        found = _as_stack(label, array, None) if array.ndim > 3 and array.shape[0] > 1 else one
+@dataclass(frozen=True)
+class Scan:
+    """A stored array as one structure or a stack of them, and the tiles that cut each."""
+
+    label: str  # which names its samples
+    array: StoredArray
+    grid: Grid  # of each structure
+    stacked: bool  # whether the array's first axis counts structures
+    # `tiled` sets these two, with as many axes as the grid.
+    tile: Grid = ()
+    stride: Grid = ()
+
+    def tiled(self, tile: Grid | None, stride: Grid | None = None) -> "Scan":
+        """Return the scan cut into tiles. By default a tile is the grid, and a stride the tile."""
+        axes, tile = len(self.grid), tile or self.grid
+        tile = (1,) * (axes - len(tile)) + tile  # A 2-D tile cuts every slice of a volume.
+        if len(tile) > axes or any(np.greater(tile, self.grid)):
+            raise TileTooLarge(
+                f"`tile` does not fit into the grid {spelled(self.grid)} of {self.array.name}. "
+                f"It is {spelled(tile)}. Give one with no more axes, and no longer sides."
+            )
+        stride = stride or tile
+        if len(stride) > axes:
+            raise InputError(
+                f"`stride` {spelled(stride)} has more axes than {self.array.name}, whose grid is "
+                f"{spelled(self.grid)}. Give one number for each axis, or one for all."
+            )
+        return replace(self, tile=tile, stride=(1,) * (axes - len(stride)) + stride)
+
+    @property
+    def structures(self) -> int:
+        return self.array.shape[0] if self.stacked else 1
+
+    @property
+    def is_flat(self) -> bool:
+        return self.stacked and len(squeezed(self.array.shape[1:])) == 1
+
+    @property
+    def tiles_by_axis(self) -> Grid:
+        sizes = zip(self.grid, self.tile, self.stride, strict=True)
+        return tuple((size - side) // step + 1 for size, side, step in sizes)
+
+    @property
+    def tiles(self) -> int:
+        """The number of tiles in each structure."""
+        return math.prod(self.tiles_by_axis)
+
+    @property
+    def covered(self) -> int:
+        """The number of each structure's voxels that lie in at least one tile."""
+        sizes = zip(self.tiles_by_axis, self.tile, self.stride, strict=True)
+        return math.prod((count - 1) * min(side, step) + side for count, side, step in sizes)
+
+    def corners(self) -> np.ndarray:
+        """Return the first voxel of each tile of a structure, shaped (tiles, axes)."""
+        return np.indices(self.tiles_by_axis).reshape(len(self.grid), -1).T * np.array(self.stride)
+
+    def spacing(self, axes: int) -> Spacing | None:
+        """Return the stated spacing of the last `axes` axes, if they are axes of the file too."""
+        stated, grid = self.array.spacing, squeezed(self.grid)
+        fits = stated and len(stated) >= axes and self.array.grid[-len(grid) :] == grid
+        return stated.last(axes) if stated and fits else None
+
+    def pieces(self) -> Iterator["Piece"]:
+        """Yield the samples in order, in pieces of about PIECE_VOXELS. Nothing is read yet."""
+        for slab, rows in self._slabs():
+            tiles = range(slab.tiles * (len(rows) if self.stacked else 1))
+            most = max(1, PIECE_VOXELS // math.prod(self.tile))
+            if self.stride == self.tile or len(tiles) <= most:
+                yield Piece(slab, rows, tiles)
+            else:  # Tiles that overlap hold far more voxels than their rows do.
+                token = uuid.uuid4()
+                for first in tiles[::most]:
+                    yield Piece(slab, rows, tiles[first : first + most], token)
+
+    def _slabs(self) -> Iterator[tuple["Scan", range]]:
+        """Yield the scan in slabs of whole layers of tiles, each with its rows of the array."""
+        array = self.array
+        rows, row_voxels = array.shape[0], math.prod(array.shape[1:])
+        is_split = not self.stacked and rows == self.grid[0] and array.shape[1:2] != (1,)
+        # A layer of tiles is so many rows thick, and the next one begins so many rows on.
+        if is_split:
+            thick, apart = self.tile[0], self.stride[0]
+        else:
+            thick = apart = 1 if self.stacked else rows
+        # Stored chunks are decoded whole, so slabs are no smaller unless those are huge.
+        least = min(array.chunks[0] if array.chunks else 1, 16 * PIECE_VOXELS // row_voxels) or 1
+        layers = max(1, least * max(1, PIECE_VOXELS // (least * row_voxels)) // apart)
+        shape = (min((layers - 1) * apart + thick, rows), row_voxels)
+        check_size(f"A piece of {array.name}", shape, array.dtype, "Split it into smaller files.")
+        starts = range(0, rows - thick + 1, apart)
+        for first in range(0, len(starts), layers):
+            span = range(starts[first], starts[first : first + layers][-1] + thick)
+            yield replace(self, grid=(len(span), *self.grid[1:])) if is_split else self, span
+
+
+Arrangement = Scan
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The samples of a scan that are read at once: some rows of its array, cut into tiles."""
+
+    scan: Scan  # If the rows are only part of a structure, its grid is that part.
+    rows: range
+    tiles: range  # among those in the rows; all of them, unless there is a stride
+    token: uuid.UUID | None = None  # which is the same for pieces that share their rows
+    kept: np.ndarray | None = None  # for each of `tiles`, if some are dropped
+
+    @property
+    def array(self) -> StoredArray:
+        return self.scan.array
+
+    @property
+    def samples(self) -> int:
+        return len(self.tiles) if self.kept is None else int(np.count_nonzero(self.kept))
+
+    def read(self) -> np.ndarray:
+        """Return the stored values, shaped (samples, *tile)."""
+        if self.token:
+            with _READING:
+                if not (held := _held_for(self.token)):
+                    held.append(self._all_tiles())
+                tiles = held[0]
+        elif self.kept is None:
+            return self._all_tiles().reshape(-1, *self.scan.tile)
+        else:
+            tiles = self._all_tiles()
+        chosen = np.arange(len(self.tiles)) if self.kept is None else np.flatnonzero(self.kept)
+        counts = tiles.shape[: -len(self.scan.tile)]
+        return tiles[np.unravel_index(self.tiles.start + chosen, counts)]
+
+    def _all_tiles(self) -> np.ndarray:
+        """Read the rows, and return a view of them shaped (structures, *tiles_by_axis, *tile)."""
+        scan, values = self.scan, self.array.rows(self.rows.start, self.rows.stop)
+        # MATLAB flattens with the first axis fastest.
+        structures = values.reshape(-1, *scan.grid, order="F" if self.array.is_matlab else "C")
+        windows = sliding_window_view(structures, (1, *scan.tile)).squeeze(structures.ndim)
+        return windows[tuple(slice(None, None, step) for step in (1, *scan.stride))]
+
+
+@lru_cache(maxsize=3)  # Dask goes back and forth between neighbouring slabs.
+def _held_for(_token: uuid.UUID) -> list[np.ndarray]:
+    """Return the list in which this process keeps a slab's tiles for its next piece."""
+    return []
+
+
+def scan_of(label: str, array: StoredArray, options: ReadOptions, *, lone: bool) -> Scan:
+    """Decide whether an array is one structure or a stack. Only a `lone` file may be a stack."""
+    shape, tile, expected = options.structure_shape, options.tile, options.expected
+    found = as_structure(label, array, shape)
+    if lone and shape:
+        found = found or _as_stack(label, array, shape)
+    elif lone and not array.is_structure:
+        found = _as_expected(label, array, expected) if expected.grid and not tile else None
+        found = found or _by_shape_alone(label, array, options)
     if found:
         return found
     start = f"{array.name} has the shape {array.shape}"
@@ -270,35 +208,56 @@ def arranged(
     raise InputError(f"{start}, which is no 2-D or 3-D grid. If it is flat, set `shape`.{among}")
 
 
-def as_one(label: str, array: SourceArray, shape: Grid | None) -> Arrangement | None:
+def _as_expected(label: str, array: StoredArray, expected: Expected) -> Scan | None:
+    one = as_structure(label, array, expected.grid)
+    return one or _as_stack(label, array, expected.grid, expected.flat)
+
+
+def _by_shape_alone(label: str, array: StoredArray, options: ReadOptions) -> Scan | None:
+    """Arrange a plain array, unless its shape has two readings."""
+    if array.ndim == 4 and array.shape[-1] > 1 and _counts_last(array):
+        raise InputError(
+            f"{array.name} has the shape {array.shape}, so its samples could lie along the last "
+            f"axis or the first. Set `shape` to {spelled(array.shape[:-1])} or "
+            f"{spelled(array.shape[1:])}."
+        )
+    stacked = array.ndim > 3 and array.shape[0] > 1
+    if array.ndim == 3 and 1 not in array.shape and not options.tile:
+        if not options.expected.grid:
+            raise VolumeOrStack(array)
+        stacked = len(options.expected.grid) == 2
+    return _as_stack(label, array, None) if stacked else as_structure(label, array, None)
+
+
+def as_structure(label: str, array: StoredArray, shape: Grid | None) -> Scan | None:
+    """Return the array as one structure of this shape, or None if it cannot be one."""
     if shape is None:
-        return Arrangement(label, array, array.grid, False) if len(array.grid) in (2, 3) else None
+        return Scan(label, array, array.grid, False) if len(array.grid) in (2, 3) else None
     ways = [squeezed(shape), (math.prod(shape),)]
     if array.is_structure and not array.is_image:  # Text has the slices one below the other.
         ways.append((math.prod(shape[:-1]), shape[-1]))
-    return Arrangement(label, array, shape, False) if array.grid in ways else None
+    return Scan(label, array, shape, False) if array.grid in ways else None
 
 
-def _as_stack(
-    label: str, array: SourceArray, shape: Grid | None, flat: bool = True
-) -> Arrangement | None:
+def _as_stack(label: str, array: StoredArray, shape: Grid | None, flat: bool = True) -> Scan | None:
     if shape is None:
         grid = squeezed(array.shape[1:])
-        return Arrangement(label, array, grid, True) if len(grid) in (2, 3) else None
+        return Scan(label, array, grid, True) if len(grid) in (2, 3) else None
     ways = [array]
     if array.is_matlab:  # Its users tend to count samples on the last axis.
         ways.append(array.transposed([array.ndim - 1, *range(array.ndim - 1)]))
     for way in ways:
         row = squeezed(way.shape[1:])
         if row == squeezed(shape) or (flat and not array.is_image and row == (math.prod(shape),)):
-            return Arrangement(label, way, shape, True)
+            return Scan(label, way, shape, True)
     return None
 
 
-def _either(label: str, array: SourceArray, shape: Grid, flat: bool = True) -> Arrangement | None:
-    return as_one(label, array, shape) or _as_stack(label, array, shape, flat)
-
-
-def _counts_last(array: SourceArray) -> bool:
-    """Whether it looks like MATLAB's habit: square or cubic samples, counted on the last axis."""
+def _counts_last(array: StoredArray) -> bool:
+    """Tell whether it follows MATLAB's habit: square or cubic samples along the last axis."""
     return array.is_matlab and len(set(array.shape[:-1])) == 1 and len(set(array.shape)) > 1
+
+
+def spelled(grid: Sequence[int]) -> str:
+    """Return a grid as the command line takes it."""
+    return ",".join(map(str, grid))

@@ -12,48 +12,43 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mkscale.io.inspection import Section
+from mkscale.io.inspection import Slice
 from mkscale.plotting.style import RC_PARAMS, caption, count_axis, look, panel_grid, save
-
-# Slices of a scan for `mkscale info`, or of a map for `mkscale predict`.
-
 
 _OUTSIDE = "#f2c4c4"
 _MOST_PIXELS, _MOST_IN_LEGEND = 1500, 16
+_SHIFT = 0.025  # between the quantities' error bars, which would hide each other
 
 
-def save_sections(
-    path: Path,
-    sections: Sequence[Section],
-    phases: Sequence[str] | None,
-    quantity: str | None = None,
+def save_slices(
+    path: Path, slices: Sequence[Slice], phases: Sequence[str] | None, quantity: str | None = None
 ) -> None:
-    """Without the names of `phases`, the values are of that `quantity`, or else grey levels."""
+    """Draw slices side by side: of the named `phases`, of a `quantity`, or else of grey levels."""
     if phases:
         colours = matplotlib.colormaps["viridis"](np.linspace(0, 1, len(phases)))
         palette, limits = ListedColormap(colours), (-0.5, len(phases) - 0.5)
         patches = [Patch(color=c, label=name) for c, name in zip(colours, phases, strict=True)]
     else:
-        values = np.concatenate([section.values.compressed() for section in sections])
+        values = np.concatenate([one.values.compressed() for one in slices])
         palette, patches = matplotlib.colormaps["magma" if quantity else "gray"], []  # type: ignore[assignment]
         limits = (float(values.min()), float(values.max())) if values.size else (0, 1)
-    if any(np.ma.is_masked(section.values) for section in sections):
+    if any(np.ma.is_masked(one.values) for one in slices):
         patches.insert(0, Patch(color=_OUTSIDE, label="outside"))
     with matplotlib.rc_context(RC_PARAMS):
-        figure = Figure((max(5.2, 3.6 * len(sections)), 4.2), layout="constrained")
-        for index, section in enumerate(sections):
-            axes = figure.add_subplot(1, len(sections), index + 1)
-            step = math.ceil(max(section.values.shape) / _MOST_PIXELS)
-            (top, left), (height, width) = section.corner, section.extent
+        figure = Figure((max(5.2, 3.6 * len(slices)), 4.2), layout="constrained")
+        for index, one in enumerate(slices):
+            axes = figure.add_subplot(1, len(slices), index + 1)
+            step = math.ceil(max(one.values.shape) / _MOST_PIXELS)
+            (top, left), (height, width) = one.corner, one.extent
             image = axes.imshow(
-                section.values[::step, ::step],
+                one.values[::step, ::step],
                 palette.with_extremes(bad=_OUTSIDE),
                 clim=limits,
                 extent=(left, left + width, top + height, top),
                 interpolation="nearest",
             )
-            title = textwrap.fill(section.title, 45)
-            axes.set(title=title, ylabel=section.axes[0], xlabel=section.axes[1])
+            title = textwrap.fill(one.title, 45)
+            axes.set(title=title, ylabel=one.axes[0], xlabel=one.axes[1])
         if not phases:
             figure.colorbar(image, ax=figure.axes, label=quantity or "stored value", shrink=0.8)
         if patches:
@@ -61,14 +56,11 @@ def save_sections(
         save(figure, path)
 
 
-# The figure of `mkscale label` that shows whether a tile is representative.
-
-
-_SHIFT = 0.025  # between the quantities' error bars, which would hide each other
+save_sections = save_slices
 
 
 def save_tile_sizes(path: Path, summary: pd.DataFrame, names: Sequence[str], title: str) -> None:
-    """`summary` is from `labelling.tile_sizes`, and `names` are the quantities to draw."""
+    """Draw the quantities `names` against the tiles' size, to show which is representative."""
     with matplotlib.rc_context(RC_PARAMS):
         figure, (means, spreads) = panel_grid(2)
         for index, name in enumerate(names):

@@ -1,74 +1,80 @@
-"""One array from a file of any format. Opening it reads as little as the format allows."""
+"""The registry of file formats. A format is one module of this package and one line of FORMATS.
 
-import re
+`--help` loads this module, so a reader is imported only when a file needs it.
+"""
+
 from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from typing import Any, Literal
 
-from mkscale.errors import InputError
-from mkscale.io.formats.base import SourceArray, reading
-from mkscale.io.formats.hdf5 import open_hdf5
-from mkscale.io.formats.images import JPEG_SUFFIXES, open_picture
-from mkscale.io.formats.matlab import open_matlab
-from mkscale.io.formats.metaimage import open_metaimage
-from mkscale.io.formats.nifti import open_nifti
-from mkscale.io.formats.nrrd import open_nrrd
-from mkscale.io.formats.numpy import open_npy, open_npz
-from mkscale.io.formats.raw import open_raw
-from mkscale.io.formats.text import TEXT_SUFFIXES, open_text
-from mkscale.io.formats.tiff import open_tiff
-from mkscale.io.formats.vti import open_vti
-from mkscale.io.formats.zarr import is_zarr, open_zarr
-from mkscale.io.options import Choice
 
-Reader = Callable[[Path, Choice], SourceArray]
+@dataclass(frozen=True)
+class Format:
+    """A file format, with all that the rest of mkscale needs to know about it."""
 
-# These hold any arrays, and so perhaps targets.
-ARRAY_FORMATS: dict[str, Reader] = {
-    ".npy": open_npy,
-    ".npz": open_npz,
-    ".zarr": open_zarr,
-    **dict.fromkeys([".h5", ".hdf5", ".hdf", ".dream3d"], open_hdf5),
-    ".mat": open_matlab,
-}
-# Beside files of the other formats, these are often previews or copies for another program.
-EXPORT_FORMATS: dict[str, Reader] = {
-    **dict.fromkeys(JPEG_SUFFIXES, open_picture),
-    ".raw": open_raw,
-    **dict.fromkeys([".nrrd", ".nhdr"], open_nrrd),
-    **dict.fromkeys([".mha", ".mhd"], open_metaimage),
-    **dict.fromkeys([".nii", ".nii.gz"], open_nifti),
-    ".vti": open_vti,
-}
-READERS: dict[str, Reader] = {
-    **dict.fromkeys([".tif", ".tiff"], open_tiff),
-    **dict.fromkeys([".png", ".bmp"], open_picture),
-    **EXPORT_FORMATS,
-    **ARRAY_FORMATS,
-    **dict.fromkeys(TEXT_SUFFIXES, open_text),
-}
-SUFFIX_PATTERN = f"({'|'.join(map(re.escape, READERS))})"
+    name: str  # for help and errors
+    suffixes: str  # separated by spaces
+    reader: str  # "module.function", which takes a path and ReadOptions and gives a StoredArray
+    holds: Literal["image", "text", "array", "arrays"] = "image"  # An array may hold targets too.
+    export: bool = False  # Beside other formats, its files are often previews or copies.
+    lossy: bool = False
+    bare: bool = False  # Its files do not state their type, so `dtype` does.
+    header: str | None = None  # the suffix of its files whose data lies in other files
+    folder: str = ""  # If it is stored as a folder, one of these files marks it.
+    names: str | None = None  # "module.function", which reads arrays that may name the samples
+    skips: str | None = None  # what its files may hold that is not read
+
+
+_HDF5: dict[str, Any] = {"holds": "arrays", "names": "hdf5.read_columns"}
+FORMATS = (
+    Format("TIFF", ".tif .tiff", "tiff.open_tiff"),
+    Format("PNG", ".png", "images.open_picture"),
+    Format("BMP", ".bmp", "images.open_picture"),
+    Format("JPEG", ".jpg .jpeg", "images.open_picture", export=True, lossy=True),
+    Format("raw", ".raw", "raw.open_raw", export=True, bare=True),
+    Format("NRRD", ".nrrd .nhdr", "nrrd.open_nrrd", export=True, header=".nhdr"),
+    Format("MetaImage", ".mha .mhd", "metaimage.open_metaimage", export=True, header=".mhd"),
+    Format("NIfTI", ".nii .nii.gz", "nifti.open_nifti", export=True),
+    Format(".vti", ".vti", "vti.open_vti", export=True),
+    Format("NumPy", ".npy", "numpy.open_npy", "array"),
+    Format("NumPy", ".npz", "numpy.open_npz", "arrays", names="numpy.read_columns"),
+    Format("zarr", ".zarr", "zarr.open_zarr", "arrays", folder="zarr.json .zarray .zgroup"),
+    Format("HDF5", ".h5 .hdf5 .hdf", "hdf5.open_hdf5", **_HDF5),
+    Format("DREAM.3D", ".dream3d", "hdf5.open_hdf5", **_HDF5),
+    Format("MATLAB", ".mat", "matlab.open_mat", "arrays", skips="Cells, structs and sparse arrays"),
+    Format("text", ".txt .csv .tsv .dat", "text.open_text", "text"),
+)
+_UNKNOWN = Format("unknown", "", "")
+
+SUFFIXES = {suffix: kind for kind in FORMATS for suffix in kind.suffixes.split()}
+TEXT_SUFFIXES = [suffix for suffix, kind in SUFFIXES.items() if kind.holds == "text"]
+FORMAT_NAMES = " or ".join(", ".join(dict.fromkeys(kind.name for kind in FORMATS)).rsplit(", ", 1))
+READERS = SUFFIXES
+_DOUBLE_SUFFIXES = [suffix for suffix in SUFFIXES if suffix.count(".") > 1]
 
 
 def suffix_of(path: Path) -> str:
-    if path.is_dir() and is_zarr(path):
-        return ".zarr"
-    return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
+    """Return the suffix that tells a path's format. A folder is known by what it holds."""
+    if path.is_dir():
+        for suffix, kind in SUFFIXES.items():
+            if any((path / name).exists() for name in kind.folder.split()):
+                return suffix
+    return next(filter(path.name.lower().endswith, _DOUBLE_SUFFIXES), path.suffix.lower())
 
 
-def open_array(path: Path, choice: Choice) -> SourceArray:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Paths start from the working folder.")
-    if suffix_of(path) not in READERS:
-        raise InputError(
-            f"{path} is of no known format ({' '.join(READERS)}). If it is bare values or HDF5, "
-            "give it the suffix .raw or .h5."
-        )
-    with reading(str(path)):
-        if path.is_file() and not path.stat().st_size:
-            raise ValueError("it is empty")
-        array = READERS[suffix_of(path)](path, choice)
-    if array.dtype.kind not in "buif" or not array.shape or 0 in array.shape:
-        raise InputError(
-            f"{array.name} holds no numbers: its type is {array.dtype} and its shape {array.shape}."
-        )
-    return array
+def format_of(path: Path) -> Format:
+    """Return a path's format, or one without a reader if it is not known."""
+    return SUFFIXES.get(suffix_of(path), _UNKNOWN)
+
+
+def holds_arrays(path: Path) -> bool:
+    """Tell whether a file holds plain arrays, and so perhaps targets."""
+    return format_of(path).holds in ("array", "arrays")
+
+
+def load_function(name: str) -> Callable[..., Any]:
+    """Import a function that FORMATS names."""
+    module, function = name.split(".")
+    return getattr(import_module(f"{__name__}.{module}"), function)

@@ -1,4 +1,9 @@
-"""What the formats share: an array that has been opened, but not read."""
+"""What the readers share: an array that is opened but not read, and the ways to make one.
+
+A reader checks a file's header and returns a StoredArray. Its `take` is a `Binary` if the values
+follow one another in the file, comes from `at_once` if they can only be decoded whole, or is a
+function of the reader's own. `by_axes` orders the axes of a file that states them.
+"""
 
 import errno
 import io
@@ -18,80 +23,70 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mkscale.errors import InputError
-from mkscale.io.options import Choice, picks_in
+from mkscale.io.formats import SUFFIXES, format_of, load_function
+from mkscale.io.options import MOST_BYTES_AT_ONCE, ReadOptions, picks_in
 from mkscale.spacing import Spacing
 
-# How a header would turn the stored grid in space. mkscale applies none of this, but says so.
-
-
+CHUNK_BYTES = 2**21
+MOST_IN_MEMORY = 2**27  # More is unpacked into a temporary file.
+# The axes end up in this order, so one of unknown meaning is depth if there is no z.
+AXIS_NAMES = {"t": "time", "?": "unnamed", "z": "z", "y": "y", "x": "x", "c": "channel"}
+AXIS_NAMES["s"] = "colour"
+_LUMA = (299, 587, 114)  # thousandths, as in ITU-R BT.601
 _MOST_COSINE = 0.02  # Axes within about a degree of square count as square.
-
-
-@dataclass(frozen=True)
-class Turn:
-    """It is empty for a grid that lies as it is stored."""
-
-    moves: tuple[tuple[str, str], ...] = ()  # such as ("x", "-y"), for a stored x along -y
-    slanted: bool = False
-
-    @classmethod
-    def of(cls, directions: ArrayLike) -> "Turn":
-        """From a row for each of the stored x, y and z, with its direction in space."""
-        rows = np.asarray(directions, float)[:3, :3]
-        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-        if not (np.isfinite(lengths).all() and lengths.all()):
-            return cls()
-        rows = rows / lengths
-        moves = []
-        for letter, row in zip("xyz", rows, strict=False):
-            nearest = abs(row).argmax()
-            along = ("-" if row[nearest] < 0 else "") + "xyz"[nearest]
-            if along != letter:
-                moves.append((letter, along))
-        return cls(tuple(moves), bool((abs(np.triu(rows @ rows.T, 1)) > _MOST_COSINE).any()))
-
-    @property
-    def only_flips(self) -> bool:
-        return not self.slanted and all(along == f"-{letter}" for letter, along in self.moves)
-
-    def __str__(self) -> str:
-        parts = [f"{letter} along {along}" for letter, along in self.moves]
-        if self.slanted:
-            parts.append("axes that are not at right angles")
-        return ", ".join(parts) or "no turn"
-
-
-MOST_BYTES_AT_ONCE = 2**32
-_LOADING = threading.Lock()
+_LOADING, _UNPACKING = threading.Lock(), threading.Lock()
 
 Index = tuple[slice, ...]  # It may leave out the last axes.
 Take = Callable[[Index], np.ndarray]
+AxisSizes = Mapping[str, tuple[float, str | None]]  # a voxel's size and unit, by the axis's letter
+
+
+def open_array(path: Path, options: ReadOptions) -> "StoredArray":
+    """Open a file of any format, reading as little as the format allows."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Paths start from the working folder.")
+    if not (reader := format_of(path).reader):
+        raise InputError(
+            f"{path} is of no known format ({' '.join(SUFFIXES)}). If it is bare values or HDF5, "
+            "give it the suffix .raw or .h5."
+        )
+    open_format = load_function(reader)
+    with reading(str(path)):
+        if path.is_file() and not path.stat().st_size:
+            raise ValueError("it is empty")
+        array = open_format(path, options)
+    if array.dtype.kind not in "buif" or not array.shape or 0 in array.shape:
+        raise InputError(
+            f"{array.name} holds no numbers: its type is {array.dtype} and its shape {array.shape}."
+        )
+    return replace(array, path=path)
 
 
 @dataclass(frozen=True)
-class SourceArray:
-    """`take` holds no open file, so that Dask can send it to its workers."""
+class StoredArray:
+    """An array in a file, which has been opened but not read."""
 
     name: str  # for messages
     shape: tuple[int, ...]
     dtype: np.dtype
-    take: Take
+    take: Take  # It holds no open file, so that Dask can send it to its workers.
     chunks: tuple[int, ...] | None = None
-    axes: str | None = None  # letters as in axes.py, if the file states them
+    axes: str | None = None  # letters of AXIS_NAMES, if the file states them
     spacing: Spacing | None = None  # of the last axes
-    turn: Turn | None = None  # if its format can state one
+    orientation: "Orientation | None" = None  # if its format can state one
     parts: tuple[Path, ...] = ()  # other files that hold its data
     unwritten: str | None = None  # what it lacks, which its library would fill in
     absent_chunks: int = 0  # which its format defines to hold the fill value
     is_structure: bool = False  # as an image is; a plain array may hold many
     is_image: bool = False  # so its rows are never flattened samples
     is_matlab: bool = False
-    is_lossy: bool = False
     inverted: bool = False  # shown with 0 as white
     is_calibrated: bool = False  # shown with other values than those stored
     colour_dtype: np.dtype | None = None  # of the stored colours, whose brightness is a float
+    path: Path = Path()  # of its file, which `open_array` fills in
 
     def rows(self, start: int, stop: int) -> np.ndarray:
+        """Read a range of positions along the first axis."""
         self.require_written()
         with reading(self.name):
             return np.asarray(self.take((slice(start, stop),)))
@@ -103,8 +98,8 @@ class SourceArray:
                 "phase, so save or copy it again, with all of its data."
             )
 
-    def transposed(self, order: Sequence[int], at: Mapping[int, int] = {}) -> "SourceArray":
-        """An axis that `order` leaves out is fixed `at` a position, or else at 0."""
+    def transposed(self, order: Sequence[int], at: Mapping[int, int] = {}) -> "StoredArray":
+        """Reorder the axes. One that `order` leaves out is fixed `at` a position, or else at 0."""
         fixed = tuple(slice(at.get(axis, 0), at.get(axis, 0) + 1) for axis in range(self.ndim))
         return replace(
             self,
@@ -113,8 +108,8 @@ class SourceArray:
             take=partial(_transposed, self.take, fixed, tuple(order)),
         )
 
-    def cropped(self, shape: tuple[int, ...]) -> "SourceArray":
-        """To the first positions along each axis."""
+    def cropped(self, shape: tuple[int, ...]) -> "StoredArray":
+        """Keep only the first positions along each axis."""
         return replace(self, shape=shape, take=partial(_cropped, self.take, shape))
 
     @property
@@ -150,11 +145,12 @@ def ranges(index: Index, shape: Sequence[int]) -> list[range]:
 
 
 class Unsuitable(Exception):
-    """A file is sound, but of no use as it is. The message says why, and what to do."""
+    """A file that is sound, but of no use as it is. The message says why, and what to do."""
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
+    """Turn whatever a library raises into an InputError that names the file and a remedy."""
     try:
         yield
     except (InputError, MemoryError, Warning):
@@ -180,6 +176,7 @@ def _remedy(error: Exception) -> str:
 
 
 def check_size(name: str, shape: Sequence[int], dtype: np.dtype, remedy: str) -> None:
+    """Refuse an array that is too large to be read at once."""
     size = math.prod(shape) * dtype.itemsize
     if size > MOST_BYTES_AT_ONCE:
         raise InputError(
@@ -189,7 +186,7 @@ def check_size(name: str, shape: Sequence[int], dtype: np.dtype, remedy: str) ->
 
 
 def at_once(load: Callable[..., np.ndarray], path: Path, *arguments: Hashable) -> Take:
-    """For a format that can only be decoded whole."""
+    """Return the `take` of a file that `load(path, *arguments)` can only decode whole."""
     return partial(_take_decoded, load, path.absolute(), arguments)
 
 
@@ -198,11 +195,11 @@ def _take_decoded(load: Any, path: Path, arguments: tuple[Hashable, ...], index:
 
 
 def decoded(load: Callable[..., Any], path: Path, *arguments: Hashable) -> Any:
-    """`load(path, *arguments)`, kept for the file's next piece if the file is large."""
+    """Return `load(path, *arguments)`, and keep it for the next piece if the file is large."""
     if path.stat().st_size < 2**16:
         return load(path, *arguments)
     with _LOADING:
-        return _latest(load, path, arguments, version_of(path))
+        return _latest(load, path, arguments, _version_of(path))
 
 
 @lru_cache(maxsize=1)
@@ -210,29 +207,51 @@ def _latest(load: Any, path: Path, arguments: tuple[Hashable, ...], _version: ob
     return load(path, *arguments)
 
 
-def version_of(path: Path) -> tuple[int, int]:
+def _version_of(path: Path) -> tuple[int, int]:
     stat = path.stat()
     return stat.st_size, stat.st_ctime_ns
 
 
-# An array whose file says what each axis is, put in the order samples, z, y, x.
+@dataclass(frozen=True)
+class Orientation:
+    """How a header would turn the stored grid in space. It is never applied, only reported."""
+
+    moves: tuple[tuple[str, str], ...] = ()  # such as ("x", "-y"), for a stored x along -y
+    slanted: bool = False
+
+    @classmethod
+    def of(cls, directions: ArrayLike) -> "Orientation":
+        """Make one from a row for each of the stored x, y and z, with its direction in space."""
+        rows = np.asarray(directions, float)[:3, :3]
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        if not (np.isfinite(lengths).all() and lengths.all()):
+            return cls()
+        rows = rows / lengths
+        moves = []
+        for letter, row in zip("xyz", rows, strict=False):
+            nearest = abs(row).argmax()
+            along = ("-" if row[nearest] < 0 else "") + "xyz"[nearest]
+            if along != letter:
+                moves.append((letter, along))
+        return cls(tuple(moves), bool((abs(np.triu(rows @ rows.T, 1)) > _MOST_COSINE).any()))
+
+    @property
+    def only_flips(self) -> bool:
+        return not self.slanted and all(along == f"-{letter}" for letter, along in self.moves)
+
+    def __str__(self) -> str:
+        parts = [f"{letter} along {along}" for letter, along in self.moves]
+        if self.slanted:
+            parts.append("axes that are not at right angles")
+        return ", ".join(parts) or "no turn"
 
 
-# The axes end up in this order, so one of unknown meaning is depth if there is no z.
-AXIS_NAMES = {"t": "time", "?": "unnamed", "z": "z", "y": "y", "x": "x", "c": "channel"}
-AXIS_NAMES["s"] = "colour"
-_LUMA = (299, 587, 114)  # thousandths, as in ITU-R BT.601
-
-AxisSizes = Mapping[
-    str, tuple[float, str | None]
-]  # a voxel's size and its unit, by the axis's letter
-
-
-def by_axes(array: SourceArray, axes: str, choice: Choice, sizes: AxisSizes) -> SourceArray:
+def by_axes(array: StoredArray, axes: str, options: ReadOptions, sizes: AxisSizes) -> StoredArray:
+    """Order an array as samples, z, y, x, given a letter of AXIS_NAMES for each of its axes."""
     lengths = dict(zip(axes, array.shape, strict=True))
     if axes.count("c") > 1:
         raise Unsuitable("several of its axes are neither space nor time. Save one volume of it")
-    picks = _picks(array.name, lengths, choice)
+    picks = _picks(array.name, lengths, options)
     long = {letter for letter in axes if lengths[letter] > 1 and letter not in picks}
     # A z of one slice says that the axis before it counts samples, and is not depth.
     wanted = {*long, *"?yx", *("z" if long & set("t?") else "")}
@@ -244,7 +263,7 @@ def by_axes(array: SourceArray, axes: str, choice: Choice, sizes: AxisSizes) -> 
         take, letters = partial(_brightness_of, array.take), letters[:-1]
         array = replace(array, colour_dtype=array.dtype)
         array = replace(array, shape=array.shape[:-1], dtype=np.dtype(float), take=take)
-    if letters == "tyx" and not choice.shape:
+    if letters == "tyx" and not options.shape:
         warnings.warn(
             f"{array.name} says that its first axis is time or the like, but it is read as "
             f"depth. Set `shape` to {array.shape[1]},{array.shape[2]} for images, or to "
@@ -256,7 +275,7 @@ def by_axes(array: SourceArray, axes: str, choice: Choice, sizes: AxisSizes) -> 
 
 
 def with_channels(labels: Sequence[object], shape: Sequence[int]) -> str | None:
-    """A plain array's labels as axes, if it has channels, which would else pass for samples."""
+    """Return a plain array's labels as axes, if it has channels that would pass for samples."""
     axes = "".join(str(label).lower() for label in labels)
     known = len(axes) == len(labels) == len(shape) > 3 and set("yxc") <= set(axes) <= set("tzyxc")
     # Its stored order already makes this a stack of images.
@@ -264,10 +283,10 @@ def with_channels(labels: Sequence[object], shape: Sequence[int]) -> str | None:
     return axes if known and not grey_images else None
 
 
-def _picks(name: str, lengths: Mapping[str, int], choice: Choice) -> dict[str, int]:
-    picks = picks_in(choice.key)
+def _picks(name: str, lengths: Mapping[str, int], options: ReadOptions) -> dict[str, int]:
+    picks = picks_in(options.key)
     if lengths.get("c", 1) > 1 and "c" not in picks:
-        if "c" not in (remembered := picks_in(choice.fallback)):
+        if "c" not in (remembered := picks_in(options.expected.key)):
             raise InputError(
                 f"{name} has {lengths['c']} channels. Set `key` to channel=0 or another, for the "
                 "one with the phases."
@@ -283,7 +302,7 @@ def _picks(name: str, lengths: Mapping[str, int], choice: Choice) -> dict[str, i
 
 
 def spacing_of(sizes: AxisSizes, lengths: Mapping[str, int]) -> Spacing | None:
-    """A slice keeps its thickness, which counts once it is stacked with others."""
+    """Return the grid's spacing. A slice keeps its thickness, which counts once it is stacked."""
     if not {"y", "x"} <= set(sizes):
         return None
     stated = [sizes[letter] for letter in "yx" if lengths.get(letter, 1) > 1]
@@ -299,7 +318,7 @@ def _brightness_of(take: Take, index: Index) -> np.ndarray:
 
 
 def brightness(pixels: np.ndarray) -> np.ndarray:
-    """From grey or colour channels on the last axis, perhaps with alpha. Grey keeps its level."""
+    """Return the grey levels of pixels whose last axis is grey or colour, perhaps with alpha."""
     if pixels.shape[-1] in (2, 4):
         if pixels[..., -1].min() != pixels[..., -1].max():
             raise Unsuitable("it is partly transparent, which is no phase. Give it a background")
@@ -309,24 +328,16 @@ def brightness(pixels: np.ndarray) -> np.ndarray:
     return pixels @ np.array(_LUMA, float) / 1000
 
 
-# Values that follow one another in a file, perhaps compressed, as most formats have them.
-
-
-CHUNK_BYTES = 2**21
-MOST_IN_MEMORY = 2**27  # More is unpacked into a temporary file.
-_UNPACKING = threading.Lock()
-
-
 @dataclass(frozen=True)
 class Binary:
-    """It is mapped anew for each read, so that what was read leaves memory."""
+    """The `take` of values that follow one another in a file, perhaps compressed."""
 
     path: Path
     shape: tuple[int, ...]
     dtype: np.dtype
-    offset: int = 0
+    offset: int = 0  # within the unpacked bytes
     order: Literal["C", "F"] = "C"
-    # It yields the unpacked bytes, given the path and these arguments. `offset` is within those.
+    # A function that yields the unpacked bytes, then its arguments after the path.
     unpacker: tuple[Any, ...] = ()
 
     def __call__(self, index: Index) -> np.ndarray:
@@ -335,11 +346,12 @@ class Binary:
         if self.end <= CHUNK_BYTES:
             return _unpack(self)(index)
         with _UNPACKING:
-            take = _unpacked_lately(self, version_of(self.path))
+            take = _unpacked_lately(self, _version_of(self.path))
         return take(index)
 
     def mapped(self, file: Any, index: Index) -> np.ndarray:
-        """Only a part is mapped, since some clusters limit the address space too."""
+        """Map a part of the file anew, so that what was read before leaves memory."""
+        # Only the rows that are wanted are mapped, since some clusters limit the address space.
         slowest = 0 if self.order == "C" else -1
         parts, shape = list(padded(index, len(self.shape))), list(self.shape)
         rows = range(shape[slowest])[parts[slowest]]
@@ -351,13 +363,14 @@ class Binary:
     def end(self) -> int:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
-    def as_array(self, name: str) -> SourceArray:
+    def as_array(self, name: str) -> StoredArray:
         if not self.unpacker:
             require_bytes(self.path, self.path.stat().st_size, self.end)
-        return SourceArray(name, self.shape, self.dtype, self)
+        return StoredArray(name, self.shape, self.dtype, self)
 
 
 def require_bytes(path: Path, found: int, wanted: int, *, exactly: bool = False) -> None:
+    """Refuse a file that is cut short, or with `exactly` one that is too long."""
     if found < wanted:
         raise ValueError(f"{path.name} is cut short, at {found:,} bytes of {wanted:,}")
     if exactly and found > wanted + len("\r\n"):
@@ -378,7 +391,7 @@ def _unpacked_lately(binary: Binary, _version: object) -> Take:
 
 
 def _unpack(binary: Binary) -> Take:
-    """A compressed stream cannot be entered in the middle. Reading all of it checks its sum."""
+    """Unpack a whole stream, which cannot be entered in the middle. That also checks its sum."""
     unpack, *arguments = binary.unpacker
     small = binary.end <= MOST_IN_MEMORY
     scratch = io.BytesIO() if small else tempfile.TemporaryFile()  # noqa: SIM115

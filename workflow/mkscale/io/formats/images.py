@@ -7,22 +7,21 @@ from typing import Any
 import numpy as np
 
 from mkscale.io.formats.base import (
-    SourceArray,
+    StoredArray,
     Unsuitable,
     at_once,
     brightness,
     by_axes,
     check_size,
 )
-from mkscale.io.options import Choice, picks_in
+from mkscale.io.options import ReadOptions, picks_in
 
-JPEG_SUFFIXES = (".jpg", ".jpeg")
 _GREY_TYPES = {"1": "u1", "L": "u1", "I;16": "u2"}
 _ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # in EXIF
 
 
-def open_picture(path: Path, choice: Choice) -> SourceArray:
-    choice.without_picks().refuse_key(path)
+def open_picture(path: Path, options: ReadOptions) -> StoredArray:
+    options.without_picks().refuse_key(path)
     with _open(path) as image:
         if getattr(image, "n_frames", 1) > 1:
             raise Unsuitable("it is an animation. Save its frames as a TIFF stack")
@@ -32,22 +31,16 @@ def open_picture(path: Path, choice: Choice) -> SourceArray:
         colours = np.dtype("u2" if _has_16_bit_colours(image) else "u1")
         bands = len(image.getbands()) if image.mode in ("RGB", "RGBA") else 0
     check_size(str(path), shape, dtype, "Save it as TIFF without compression, or in parts.")
-    array = SourceArray(
-        str(path),
-        shape,
-        dtype,
-        at_once(_grey, path),
-        is_lossy=path.suffix.lower() in JPEG_SUFFIXES,
-        inverted=inverted,
-        colour_dtype=colours if dtype == "f8" else None,
-    )
-    if bands and "c" in picks_in(choice.key) | picks_in(choice.fallback):
+    array = StoredArray(str(path), shape, dtype, at_once(_grey, path), inverted=inverted)
+    if dtype == "f8":
+        array = replace(array, colour_dtype=colours)
+    if bands and "c" in picks_in(options.key) | picks_in(options.expected.key):
         array = replace(array, shape=(*shape, bands), take=at_once(_load, path))
-    return by_axes(array, "yxc"[: array.ndim], choice, {})
+    return by_axes(array, "yxc"[: array.ndim], options, {})
 
 
 def _is_inverted(image: Any) -> bool:
-    """ImageJ's masks have this palette, and the same stored values as its TIFFs."""
+    """Tell whether it has the palette of ImageJ's masks, which store what its TIFFs do."""
     ramp = bytes(level for level in range(255, -1, -1) for _ in range(3))
     return image.mode == "P" and bytes(image.palette.palette) == ramp
 

@@ -5,26 +5,26 @@ from pathlib import Path
 
 import numpy as np
 
-from mkscale.io.formats.base import SourceArray, Unsuitable, at_once, check_size
+from mkscale.io.formats.base import StoredArray, Unsuitable, at_once, check_size
 from mkscale.io.formats.hdf5 import open_hdf5
-from mkscale.io.options import Choice
+from mkscale.io.options import ReadOptions
 
 _TYPES = {"double": "f8", "single": "f4", "logical": "u1"}
 _TYPES |= {name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")}
 
 
-def open_matlab(path: Path, choice: Choice) -> SourceArray:
+def open_mat(path: Path, options: ReadOptions) -> StoredArray:
     import h5py
 
     if h5py.is_hdf5(path):
-        return open_hdf5(path, choice)
+        return open_hdf5(path, options)
     listed = {key: (shape, kind) for key, shape, kind in _variables(path) if kind in _TYPES}
     listed.pop("__function_workspace__", None)  # MATLAB keeps its objects' contents in it.
-    key = choice.among(path, list(listed))
+    key = options.choose_key(path, list(listed))
     name, shape, dtype = f"'{key}' in {path}", listed[key][0], np.dtype(_TYPES[listed[key][1]])
     check_size(name, shape, dtype, "Save it with -v7.3, which can be read in parts.")
     take = at_once(_load, path, key)
-    return SourceArray(name, tuple(map(int, shape)), dtype, take, is_matlab=True)
+    return StoredArray(name, tuple(map(int, shape)), dtype, take, is_matlab=True)
 
 
 def _variables(path: Path) -> list[tuple[str, tuple[int, ...], str]]:

@@ -18,24 +18,24 @@ from mkscale.io.formats.base import (
     CHUNK_BYTES,
     Binary,
     Index,
-    SourceArray,
+    Orientation,
+    StoredArray,
     Take,
-    Turn,
     Unsuitable,
     by_axes,
     padded,
     require_bytes,
 )
-from mkscale.io.options import Choice
+from mkscale.io.options import ReadOptions
 
 _LAST_FIELD = re.compile(rb"^ElementDataFile *= *(.*?)\s*?(\n|\Z)", re.MULTILINE)
 _MOST_HEADER_BYTES = 2**20
 
 
-def open_metaimage(path: Path, choice: Choice) -> SourceArray:
+def open_metaimage(path: Path, options: ReadOptions) -> StoredArray:
     import SimpleITK
 
-    choice.without_picks().refuse_key(path)
+    options.without_picks().refuse_key(path)
     header, files, start = _where_the_data_is(path)
     for file in files:
         if not file.is_file():
@@ -61,13 +61,13 @@ def open_metaimage(path: Path, choice: Choice) -> SourceArray:
         take = partial(_take_slices, slices, shape)
     else:
         raise ValueError(f"it names {len(files)} files for {math.prod(shape[:-3])} slices")
-    turn = Turn.of(np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)).T)
+    orientation = Orientation.of(np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)).T)
     parts = tuple(file for file in files if file != path)
-    array = SourceArray(str(path), shape, dtype, take, parts=parts, turn=turn)
+    array = StoredArray(str(path), shape, dtype, take, parts=parts, orientation=orientation)
     sizes = {
         axis: (abs(size), None) for axis, size in zip("xyz", reader.GetSpacing(), strict=False)
     }
-    return by_axes(array, "??zyx"[-reader.GetDimension() :] + "c", choice, sizes)
+    return by_axes(array, "??zyx"[-reader.GetDimension() :] + "c", options, sizes)
 
 
 def _is_set(header: bytes, field: bytes) -> bool:
@@ -94,7 +94,7 @@ def _take_slices(slices: list[Binary], shape: tuple[int, ...], index: Index) -> 
 
 
 def _where_the_data_is(path: Path) -> tuple[bytes, list[Path], int]:
-    """The header, the files of data and where it starts in them. ITK tells none of these."""
+    """Return the header, the files of data and where it starts in them. ITK tells none."""
     with path.open("rb") as file:
         text = file.read(_MOST_HEADER_BYTES)
     if not (field := _LAST_FIELD.search(text)):

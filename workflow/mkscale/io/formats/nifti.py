@@ -12,22 +12,22 @@ import numpy as np
 from mkscale.io.formats.base import (
     Binary,
     Index,
-    SourceArray,
+    Orientation,
+    StoredArray,
     Take,
-    Turn,
     Unsuitable,
     by_axes,
     chunks_of,
 )
-from mkscale.io.options import Choice
+from mkscale.io.options import ReadOptions
 
 _UNITS = {1: "m", 2: "mm", 3: "µm"}
 
 
-def open_nifti(path: Path, choice: Choice) -> SourceArray:
+def open_nifti(path: Path, options: ReadOptions) -> StoredArray:
     import nibabel
 
-    choice.without_picks().refuse_key(path)
+    options.without_picks().refuse_key(path)
     image: Any = nibabel.load(path)
     if not isinstance(image, nibabel.Nifti1Pair):
         raise Unsuitable("it holds values on a surface, as CIFTI does. Export a grid of voxels")
@@ -41,9 +41,11 @@ def open_nifti(path: Path, choice: Choice) -> SourceArray:
         array = replace(array, dtype=np.dtype(float), take=take)
     # Without either form, nibabel makes up an affine that flips x.
     stated = image.header["sform_code"] or image.header["qform_code"]
-    array = replace(array, turn=Turn.of(image.affine.T[: array.ndim]) if stated else Turn())
+    array = replace(
+        array, orientation=Orientation.of(image.affine.T[: array.ndim]) if stated else Orientation()
+    )
     sizes = {axis: (size, unit) for axis, size in zip("xyz", _voxel(image), strict=False)}
-    return by_axes(array, "xyztc??"[: array.ndim], choice, sizes)
+    return by_axes(array, "xyztc??"[: array.ndim], options, sizes)
 
 
 def _voxel(image: Any) -> np.ndarray:

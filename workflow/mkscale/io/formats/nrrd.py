@@ -14,8 +14,8 @@ import numpy as np
 from mkscale.io.formats.base import (
     AxisSizes,
     Binary,
-    SourceArray,
-    Turn,
+    Orientation,
+    StoredArray,
     Unsuitable,
     at_once,
     by_axes,
@@ -23,7 +23,7 @@ from mkscale.io.formats.base import (
     chunks_of,
     require_bytes,
 )
-from mkscale.io.options import Choice
+from mkscale.io.options import ReadOptions
 from mkscale.io.tables import decode
 
 _CODECS: dict[str, Any] = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
@@ -41,8 +41,8 @@ _SIGNS_IN_LPS = {
 }
 
 
-def open_nrrd(path: Path, choice: Choice) -> SourceArray:
-    choice.without_picks().refuse_key(path)
+def open_nrrd(path: Path, options: ReadOptions) -> StoredArray:
+    options.without_picks().refuse_key(path)
     with path.open("rb") as file:
         fields, start = _header(file), file.tell()
     data = path
@@ -64,10 +64,12 @@ def open_nrrd(path: Path, choice: Choice) -> SourceArray:
         array = replace(binary, unpacker=(_stream, start, fields["encoding"])).as_array(str(path))
     else:
         check_size(str(path), shape, dtype, "Save it with the encoding raw or gzip.")
-        array = SourceArray(str(path), shape, dtype, at_once(_load, data, path.absolute()))
+        array = StoredArray(str(path), shape, dtype, at_once(_load, data, path.absolute()))
     axes = _axes(fields)
-    array = replace(array, parts=() if data == path else (data,), turn=_turn(fields, axes))
-    return by_axes(array, axes[::-1], choice, _sizes(fields, axes))
+    array = replace(
+        array, parts=() if data == path else (data,), orientation=_orientation(fields, axes)
+    )
+    return by_axes(array, axes[::-1], options, _sizes(fields, axes))
 
 
 def _header(file: IO[bytes]) -> dict[str, Any]:
@@ -93,7 +95,7 @@ def _plain_lines(file: IO[bytes]) -> Iterator[str]:
 
 
 def _dtype(fields: dict[str, Any]) -> np.dtype:
-    """pynrrd tells a type only by reading data, so it is given none."""
+    """Return the values' type. pynrrd tells it only by reading data, so it is given none."""
     import nrrd
 
     nothing = {"encoding": "raw", "dimension": 1, "sizes": np.array([0])}
@@ -103,7 +105,7 @@ def _dtype(fields: dict[str, Any]) -> np.dtype:
 
 
 def _axes(fields: dict[str, Any]) -> str:
-    """The fastest axis comes first. One that has no direction in space is no part of the grid."""
+    """Return the axes' letters, fastest first. One without a direction is not of the grid."""
     spatial, axes = iter("xyz"), ""
     for axis in range(fields["dimension"]):
         kind = fields["kinds"][axis] if "kinds" in fields else "domain"
@@ -139,13 +141,13 @@ def _spacings(fields: dict[str, Any]) -> np.ndarray:
     return np.where(np.isnan(spacings), extents / steps, spacings)
 
 
-def _turn(fields: dict[str, Any], axes: str) -> Turn:
+def _orientation(fields: dict[str, Any], axes: str) -> Orientation:
     if "spacedirections" not in fields:
-        return Turn()
+        return Orientation()
     directions = fields["spacedirections"][[letter in "xyz" for letter in axes]]
     # All files count in one space, that of ITK, so that their flips can be compared.
     signs = _SIGNS_IN_LPS.get(fields.get("space", "").removesuffix("-time"))
-    return Turn.of(directions[:, :3] * signs[: directions.shape[1]] if signs else directions)
+    return Orientation.of(directions[:, :3] * signs[: directions.shape[1]] if signs else directions)
 
 
 def _stream(path: Path, start: int, encoding: str) -> Iterator[bytes]:

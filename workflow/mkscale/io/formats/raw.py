@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.io.formats.base import Binary, SourceArray
-from mkscale.io.options import Choice
+from mkscale.io.formats.base import Binary, StoredArray
+from mkscale.io.options import ReadOptions
 
 _TYPES_BY_BYTES = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
 
 
-def open_raw(path: Path, choice: Choice) -> SourceArray:
-    """Its length must fit exactly, since nothing else can show that an option is wrong."""
-    choice.refuse_key(path)
-    size, dtype = path.stat().st_size, np.dtype(choice.dtype or np.uint8)
-    if not (given := choice.shape or choice.usual_shape):
+def open_raw(path: Path, options: ReadOptions) -> StoredArray:
+    """Open a file whose length must fit exactly, since nothing else can show a wrong option."""
+    options.refuse_key(path)
+    size, dtype = path.stat().st_size, np.dtype(options.dtype or options.expected.dtype or np.uint8)
+    if not (given := options.known_shape):
         raise InputError(
             f"{path} has {size:,} bytes and no header. Set `shape` to its z,y,x, in which x "
             "changes fastest, and `dtype` unless it is uint8."

@@ -7,25 +7,25 @@ from pathlib import Path
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.io.formats.base import SourceArray, at_once, decoded
-from mkscale.io.options import Choice
+from mkscale.io.formats import TEXT_SUFFIXES  # noqa: F401
+from mkscale.io.formats.base import StoredArray, at_once, decoded
+from mkscale.io.options import ReadOptions
 from mkscale.io.tables import decode, in_plain_form, read_text
 
-TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".dat")
 _MOST_BYTES = 2**28
 _COMMENT = re.compile(r"%|#(?!N/A|[A-Z/0]+[!?])")  # #DIV/0! is a spreadsheet's error
 
 
-def open_text(path: Path, choice: Choice) -> SourceArray:
-    choice.refuse_key(path)
+def open_text(path: Path, options: ReadOptions) -> StoredArray:
+    options.refuse_key(path)
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is over {_MOST_BYTES // 2**20} MiB of text. Save it as .npy.")
     grid = decoded(_load, path.absolute())
-    return SourceArray(str(path), grid.shape, grid.dtype, at_once(_load, path), is_structure=True)
+    return StoredArray(str(path), grid.shape, grid.dtype, at_once(_load, path), is_structure=True)
 
 
 def starts_with_words(path: Path) -> bool:
-    """As a table of targets or a note does, which may lie among the structures."""
+    """Tell a table of targets or a note, which may lie among the structures, from a grid."""
     with path.open("rb") as file:
         head = file.read(2**12) + file.readline(2**16)
     lines = _lines(decode(head + bytes(len(head) % 2)))  # A line's end has two bytes in UTF-16.

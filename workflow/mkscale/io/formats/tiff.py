@@ -1,4 +1,7 @@
-"""TIFF images and stacks, as tifffile's series and axes describe them."""
+"""TIFF images and stacks, in the dialects of ImageJ, OME and several microscopes.
+
+tifffile often takes a page's tags to be those of the first, so each page is checked by its own.
+"""
 
 import logging
 import math
@@ -21,18 +24,15 @@ from mkscale.io.formats.base import (
     AxisSizes,
     Binary,
     Index,
-    SourceArray,
-    Turn,
+    Orientation,
+    StoredArray,
     Unsuitable,
     by_axes,
     check_size,
     decoded,
     padded,
 )
-from mkscale.io.options import Choice, picks_in
-
-# What a TIFF's tags say of its axes and its voxels, in the dialects of its writers.
-
+from mkscale.io.options import ReadOptions, picks_in
 
 _MOST_CHANNELS = 4
 # Programs write these for a screen or a printer, whatever the picture shows.
@@ -48,10 +48,267 @@ _ORIENTATIONS = {
     7: [(0, -1), (-1, 0)],
     8: [(0, -1), (1, 0)],
 }
+_PLAIN = ("generic", "uniform")
+# People replace single pages in these kinds of series. Of a microscope's own, tifffile knows best.
+_EDITABLE = (*_PLAIN, "imagej", "ome", "shaped")
+_UNLIKE = (
+    "{} differs from the first in {}, though the description calls them alike. "
+    "Save all pages in one way"
+)
 
 
-def axes_of(name: str, series: Any, letters: str, shape: tuple[int, ...], choice: Choice) -> str:
-    """tifffile's letters as those of axes.py."""
+def open_tiff(path: Path, options: ReadOptions) -> StoredArray:
+    with _open(path) as file:
+        # tifffile sorts unlike pages into series in a time that grows with their count squared.
+        file.is_uniform = _is_uniform(file)
+        stacks = _stacks(file)
+        key = _chosen(path, stacks, options.without_picks())
+        name = str(path) if len(stacks) == 1 else f"Series {key} of {path}"
+        series, *appended = stacks[key]
+        if appended or (series.kind == "generic" and len(series) > 1 and len(stacks) > 1):
+            array = _of_pages(name, file, stacks[key])
+            letters = f"I{series.keyframe.axes}"
+        else:
+            array, letters = _of_series(name, file, series), series.axes
+        array = replace(
+            array,
+            inverted=_is_inverted(series.keyframe),
+            orientation=_orientation_of(series.keyframe),
+        )
+        array = replace(array, is_calibrated="cf" in (file.imagej_metadata or {}))
+        axes = _axes_of(name, series, letters, array.shape, options)
+        _check_pages(stacks[key], has_channels="c" in axes)
+        _warn_of_smaller_pages(name, series)
+        array = by_axes(array, axes, options, _voxel_sizes(series))
+        rows, wanted = _rows_above_data_bar(file), options.known_shape
+        if rows and wanted[-2:] != array.shape[-2:]:
+            array = array.cropped((*array.shape[:-2], rows, array.shape[-1]))
+        return array
+
+
+def _stacks(file: Any) -> dict[str, list[Any]]:
+    """Return the series by number, less thumbnails. Pages saved one by one make one stack."""
+    own = [series for series in file.series if _lies_in(file, series)] or file.series
+    largest = max(map(_pixels, own))
+    grouped = defaultdict(list)
+    for number, series in enumerate(own):
+        page = series.keyframe
+        loose = series.kind == "generic" or series.shape == page.shape
+        if _pixels(series) == largest or not page.is_reduced:
+            grouped[page.shape if loose else number].append(series)
+    return {str(file.series.index(group[0])): group for group in grouped.values()}
+
+
+def _lies_in(file: Any, series: Any) -> bool:
+    # Each file of an OME set also lists the images of the others.
+    return series.kind != "ome" or any(plane is None or plane.parent is file for plane in series)
+
+
+def _chosen(path: Path, stacks: dict[str, list[Any]], options: ReadOptions) -> str:
+    """Choose the first stack, unless another is as large or the options name one."""
+    sizes = {key: sum(map(_voxels, group)) for key, group in stacks.items()}
+    widest = max(_pixels(group[0]) for group in stacks.values())
+    first, *others = [key for key, size in sizes.items() if size >= widest / 2]
+    if options.key is not None or any(sizes[key] >= sizes[first] for key in others):
+        return options.choose_key(path, list(stacks))
+    if options.expected.key in others:
+        return options.expected.key
+    if others:
+        warnings.warn(
+            f"Only series {first} of {path} is read. For a smaller one, set `key` to "
+            f"{' or '.join(others)}.",
+            stacklevel=2,
+        )
+    return first
+
+
+def _pixels(series: Any) -> int:
+    return series.keyframe.imagelength * series.keyframe.imagewidth
+
+
+def _voxels(series: Any) -> int:
+    return series.size // series.keyframe.samplesperpixel
+
+
+def _of_series(name: str, file: Any, series: Any) -> StoredArray:
+    path, page, shape = Path(file.filehandle.path), series.keyframe, tuple(series.shape)
+    if page.parent is file and _is_one_block(series):
+        dtype = series.dtype.newbyteorder(file.byteorder)
+        return Binary(path, shape, dtype, series.dataoffset).as_array(name)
+    check_size(f"A page of {name}", page.shape, series.dtype, "Save it without compression.")
+    if any(plane is None for plane in series):
+        raise ValueError("planes that its metadata lists are missing")
+    # The axes that count pages come first.
+    counting = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) == page.size)
+    within, numbers = file.series.index(series), np.arange(len(series))
+    if series.kind in _PLAIN and not any(plane.is_subifd for plane in series):
+        # To find this series again, each piece would compare all pages of the file.
+        within, numbers = None, np.array([plane.index for plane in series])
+    take = partial(_take, path, within, numbers.reshape(shape[:counting]), shape[counting:])
+    parts = {Path(plane.parent.filehandle.path) for plane in series}
+    return StoredArray(name, shape, series.dtype, take, parts=tuple(sorted(parts - {path})))
+
+
+def _of_pages(name: str, file: Any, group: list[Any]) -> StoredArray:
+    page = group[0].keyframe
+    numbers = sorted(plane.index for series in group for plane in series)
+    for number in set(range(numbers[0], numbers[-1])) - set(numbers):
+        if not file.pages[number].aspage().is_reduced:
+            raise ValueError(f"its page {number + 1} differs in size or colours from the others")
+    check_size(f"A page of {name}", page.shape, page.dtype, "Save smaller pages.")
+    take = partial(_take, Path(file.filehandle.path), None, np.array(numbers), page.shape)
+    dtype = np.result_type(*(series.dtype for series in group))
+    return StoredArray(name, (len(numbers), *page.shape), dtype, take)
+
+
+def _take(
+    path: Path, series: int | None, numbers: np.ndarray, page: tuple[int, ...], index: Index
+) -> np.ndarray:
+    index = padded(index, numbers.ndim + len(page))
+    wanted = numbers[index[: numbers.ndim]]
+    keys = tuple(wanted.ravel().tolist())
+    # A large lone page is cut into several pieces, so it is kept between them.
+    pages = _pages(path, series, keys) if numbers.ndim else decoded(_pages, path, series, keys)
+    within = (*padded((), numbers.ndim), *index[numbers.ndim :])
+    return pages.reshape(*wanted.shape, *page)[within]
+
+
+def _pages(path: Path, series: int | None, keys: tuple[int, ...]) -> np.ndarray:
+    with _open(path) as file:
+        pages = file.pages if series is None else file.series[series]
+        planes = [pages[key] for key in keys]
+        for key, plane in zip(keys, planes, strict=True):
+            _require_whole(plane, key + 1)
+        if series is None or pages.kind in _EDITABLE:
+            return _decode_each(planes)
+        return file.asarray(key=keys, series=series, maxworkers=1)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    """Open a file, and raise what tifffile only logs, as it does for a stack that is cut short."""
+    import tifffile
+
+    faults: list[str] = []
+    thread = threading.get_ident()
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.thread != thread:
+            return True
+        # A bad tag of a microscope's own harms no pixel.
+        if "TiffTag" not in (message := record.getMessage()) and (
+            record.levelno >= logging.ERROR or "fail" in message or "missing" in message
+        ):
+            faults.append(message.rpartition("> ")[2].partition(". Missing data")[0])
+        return False
+
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(note)
+    try:
+        with tifffile.TiffFile(path) as file:
+            if not len(file.pages):
+                raise ValueError("it has no page")
+            # The program around us may have turned that log off.
+            file.filehandle.seek(file.pages.next_page_offset or 0)
+            if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
+                raise ValueError("its list of pages is cut short")
+            yield file
+    except RuntimeError as error:
+        if "incompatible keyframe" not in str(error):
+            raise
+        raise Unsuitable(_UNLIKE.format("a page", "size or layout")) from None
+    finally:
+        logger.removeFilter(note)
+    if faults:
+        raise ValueError(faults[0])
+
+
+def _is_uniform(file: Any) -> bool:
+    """Tell whether all pages are alike. tifffile compares only three with the first."""
+    if file.is_imagej or file.is_ome or file.is_shaped or not file.is_uniform:
+        return False
+    file.pages.cache = True  # Their tags are needed again.
+    return all(page.hash == file.pages.first.hash for page in _tagged(file.pages))
+
+
+def _is_one_block(series: Any) -> bool:
+    """Tell whether the pages' values follow one another without a gap."""
+    if series.dataoffset is None or series.is_multifile:
+        return False
+    last = series[-1]  # tifffile looks at only two pages, and a long tag between them misleads it.
+    return last.dataoffsets[0] == series.dataoffset + (len(series) - 1) * series.keyframe.nbytes
+
+
+def _check_pages(group: list[Any], *, has_channels: bool) -> None:
+    """Refuse or warn of unlike pages in the series that make one stack."""
+    usual, odd_pages = _traits(group[0].keyframe, has_channels), dict[str, str]()
+    for series in group:
+        # One block of values was written at once, so its pages are alike.
+        may_differ = series.kind in _EDITABLE and not _is_one_block(series)
+        for page in _tagged(series if may_differ else [series.keyframe]):
+            place = f"{page.index + 1} of {page.parent.filename}"
+            if (page.shape, page.dtype) != (series.keyframe.shape, series.keyframe.dtype):
+                raise Unsuitable(_UNLIKE.format(f"page {place}", "size or type"))
+            for trait, value in _traits(page, has_channels).items():
+                if value != usual[trait]:
+                    odd_pages.setdefault(trait, place)
+    for trait, place in odd_pages.items():
+        warnings.warn(
+            f"Page {place} differs from the first in {trait}. All are read as stored, so check "
+            "that they fit together, with the same value for each phase.",
+            stacklevel=2,
+        )
+
+
+def _warn_of_smaller_pages(name: str, series: Any) -> None:
+    # tifffile takes pages of a half, a third or a quarter of the size for a pyramid's.
+    for level in series.levels[1:]:
+        page = level.keyframe
+        if series.kind == "generic" and not (page.is_reduced or page.is_subifd):
+            warnings.warn(
+                f"Page {page.index + 1} of {name} is smaller than the first, so it and any like "
+                "it are left out as previews. If they are slices, resample them to one size.",
+                stacklevel=2,
+            )
+
+
+def _require_whole(plane: Any, number: int) -> None:
+    spans = list(zip(plane.dataoffsets, plane.databytecounts, strict=True))
+    if not all(map(all, spans)):
+        raise ValueError(f"part of its page {number} was never written")
+    if max(map(sum, spans)) > plane.parent.filehandle.size:
+        raise ValueError(f"it is cut short in its page {number}")
+
+
+def _decode_each(planes: Iterable[Any]) -> np.ndarray:
+    # A fault that tifffile logs in a thread of its own would not be traced to this file.
+    arrays = [page.asarray(maxworkers=1) for page in _tagged(planes)]
+    return np.stack(arrays) if len(arrays) > 1 else arrays[0]  # A lone page may be huge.
+
+
+def _traits(page: Any, has_channels: bool) -> dict[str, object]:
+    has_palette = page.photometric == 3 and not has_channels  # Channels have their own.
+    return {
+        "whether 0 is shown as white": _is_inverted(page),
+        "its palette": np.asarray(page.colormap).tolist() if has_palette else None,
+        "its type of values": page.dtype,
+        "its Orientation tag": _orientation_of(page),
+    }
+
+
+def _tagged(planes: Iterable[Any]) -> Iterator[Any]:
+    """Yield each page with its own tags, and keep its file open, even another of an OME set."""
+    for plane in planes:
+        handle = plane.parent.filehandle
+        with handle if handle.closed else nullcontext():
+            handle.open()
+            yield plane if plane.is_virtual else plane.aspage()
+
+
+def _axes_of(
+    name: str, series: Any, letters: str, shape: tuple[int, ...], options: ReadOptions
+) -> str:
+    """Translate tifffile's letters for the axes into those of AXIS_NAMES."""
     page = series.keyframe
     # Microscopes have axes of positions, angles and the like, which are no more depth than time is.
     other = "?" if "Z" in letters or series.kind == "shaped" else "c" if "T" in letters else "t"
@@ -59,13 +316,13 @@ def axes_of(name: str, series: Any, letters: str, shape: tuple[int, ...], choice
     axes = "".join(known.get(letter, other) for letter in letters)
     if "s" in axes and page.photometric not in (0, 1, 2) and page.compression != 7:  # 7 is JPEG.
         raise Unsuitable(f"its colours are {page.photometric.name}. Save it as grey or RGB")
-    if "c" in picks_in(choice.key) or ("s" in axes and "c" in picks_in(choice.fallback)):
+    if "c" in picks_in(options.key) or ("s" in axes and "c" in picks_in(options.expected.key)):
         return axes if "c" in axes else axes.replace("s", "c")
     long = [(letter, size) for letter, size in zip(axes, shape, strict=True) if size > 1]
-    if choice.shape == tuple(size for _, size in long) and axes.endswith("yxs"):
+    if options.shape == tuple(size for _, size in long) and axes.endswith("yxs"):
         return axes[:-3] + "?yx"  # tifffile takes a last axis of 3 or 4 for colours.
     if series.kind == "shaped" and axes.endswith("syx"):
-        if not (choice.shape or choice.usual_shape):
+        if not options.known_shape:
             warnings.warn(
                 f"{name} has {shape[-3]} planes of colour, but tifffile also saves slices so. "
                 f"They are read as slices: set `shape` to {','.join(map(str, shape[-3:]))} to "
@@ -75,35 +332,35 @@ def axes_of(name: str, series: Any, letters: str, shape: tuple[int, ...], choice
         return axes.replace("s", "?")
     if dict(long).get("s", 0) > _MOST_CHANNELS:
         return axes.replace("s", "c")
-    if "c" in dict(long) and _channels_are_depth(name, series, long, choice):
+    if "c" in dict(long) and _channels_are_depth(name, series, long, options):
         return axes.replace("z", "?").replace("c", "?")
     return axes
 
 
 def _channels_are_depth(
-    name: str, series: Any, long: list[tuple[str, int]], choice: Choice
+    name: str, series: Any, long: list[tuple[str, int]], options: ReadOptions
 ) -> bool:
-    """Given no axes, tifffile calls a volume's first axis channels in ImageJ and OME files."""
+    """Tell whether the channels are slices, which tifffile saves so if it is given no axes."""
     letters = "".join(letter for letter, _ in long).removesuffix("s")
     count, *page = grid = [size for _, size in long[letters.index("c") : len(letters)]]
-    if letters == "cyx" and (choice.shape or choice.usual_shape) == tuple(grid):
+    if letters == "cyx" and options.known_shape == tuple(grid):
         return True
-    if letters == "cyx" and choice.shape == tuple(page):
+    if letters == "cyx" and options.shape == tuple(page):
         return True
     named = _has_real_channels(series)
     if letters == "cyx" and (named or count <= _MOST_CHANNELS):
-        if "c" in picks_in(choice.fallback):
+        if "c" in picks_in(options.expected.key):
             return False
         raise InputError(
             f"{name} says that it has {count} channels. Set `key` to channel=0 or another, for the "
             f"one with the phases; or if they are slices, `shape` to {','.join(map(str, grid))}."
         )
-    stacked = choice.shape == tuple(grid) and letters.endswith("cyx") and count > _MOST_CHANNELS
+    stacked = options.shape == tuple(grid) and letters.endswith("cyx") and count > _MOST_CHANNELS
     return letters == "cyx" or (stacked and not named)
 
 
 def _has_real_channels(series: Any) -> bool:
-    """Channels that someone meant have names or colours."""
+    """Tell whether the channels have names or colours, as those that someone meant do."""
     notes = series.parent.imagej_metadata or {}
     # The mode "composite" proves nothing, since it is tifffile's default. ImageJ adds Ranges to it.
     if "LUTs" in notes or "Ranges" in notes or notes.get("mode") == "color":
@@ -111,26 +368,26 @@ def _has_real_channels(series: Any) -> bool:
     return any("Name" in channel.attrib for channel in _ome_pixels(series).findall("{*}Channel"))
 
 
-def is_inverted(page: Any) -> bool:
+def _is_inverted(page: Any) -> bool:
     if page.photometric == 3 and page.colormap is not None:  # It has a palette.
         red, green, blue = page.colormap
         return bool((red == green).all() and (red == blue).all() and red[0] == red.max() > 0)
     return page.photometric == 0
 
 
-def turn_of(page: Any) -> Turn:
+def _orientation_of(page: Any) -> Orientation:
     directions = _ORIENTATIONS.get(page.tags.valueof("Orientation"))
-    return Turn.of(directions) if directions else Turn()
+    return Orientation.of(directions) if directions else Orientation()
 
 
-def rows_above_data_bar(file: Any) -> int | None:
-    """An FEI microscope draws its settings and a scale bar below the rows that it scanned."""
+def _rows_above_data_bar(file: Any) -> int | None:
+    """Return how many rows an FEI microscope scanned, if it drew its settings below them."""
     image, page = (file.fei_metadata or {}).get("Image", {}), file.pages.first
     rows, columns = image.get("ResolutionY", 0), image.get("ResolutionX")
     return rows if columns == page.imagewidth and 0 < rows < page.imagelength else None
 
 
-def voxel_sizes(series: Any) -> AxisSizes:
+def _voxel_sizes(series: Any) -> AxisSizes:
     file, page = series.parent, series.keyframe
     if series.kind == "ome":
         pixels = _ome_pixels(series).attrib
@@ -149,7 +406,7 @@ def voxel_sizes(series: Any) -> AxisSizes:
 
 
 def _by_resolution(page: Any, notes: dict[str, Any]) -> AxisSizes:
-    """ImageJ's `notes` add the unit and the depth."""
+    """Return the voxel's size from the resolution. ImageJ's `notes` add the unit and the depth."""
     across, down = page.resolution
     # A script may have saved anything under these names.
     notes = {key: note for key, note in notes.items() if isinstance(note, str) or "unit" not in key}
@@ -182,259 +439,3 @@ def _ome_pixels(series: Any) -> ElementTree.Element:
         return ElementTree.Element("Pixels")
     images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")
     return images[file.series.index(series)]
-
-
-# A TIFF's pages by their own tags, which tifffile often takes to be those of the first.
-
-
-PLAIN = ("generic", "uniform")
-# People replace single pages in these kinds of series. Of a microscope's own, tifffile knows best.
-EDITABLE = (*PLAIN, "imagej", "ome", "shaped")
-UNLIKE = (
-    "{} differs from the first in {}, though the description calls them alike. "
-    "Save all pages in one way"
-)
-
-
-def is_uniform(file: Any) -> bool:
-    """tifffile's own answer compares only three pages with the first."""
-    if file.is_imagej or file.is_ome or file.is_shaped or not file.is_uniform:
-        return False
-    file.pages.cache = True  # Their tags are needed again.
-    return all(page.hash == file.pages.first.hash for page in _tagged(file.pages))
-
-
-def is_one_block(series: Any) -> bool:
-    """tifffile guesses that from the first two pages, which a long tag between them misleads."""
-    if series.dataoffset is None or series.is_multifile:
-        return False
-    last = series[-1]
-    return last.dataoffsets[0] == series.dataoffset + (len(series) - 1) * series.keyframe.nbytes
-
-
-def check_pages(group: list[Any], *, has_channels: bool) -> None:
-    """`group` has the series that make one stack."""
-    usual, odd_pages = _traits(group[0].keyframe, has_channels), dict[str, str]()
-    for series in group:
-        # One block of values was written at once, so its pages are alike.
-        may_differ = series.kind in EDITABLE and not is_one_block(series)
-        for page in _tagged(series if may_differ else [series.keyframe]):
-            place = f"{page.index + 1} of {page.parent.filename}"
-            if (page.shape, page.dtype) != (series.keyframe.shape, series.keyframe.dtype):
-                raise Unsuitable(UNLIKE.format(f"page {place}", "size or type"))
-            for trait, value in _traits(page, has_channels).items():
-                if value != usual[trait]:
-                    odd_pages.setdefault(trait, place)
-    for trait, place in odd_pages.items():
-        warnings.warn(
-            f"Page {place} differs from the first in {trait}. All are read as stored, so check "
-            "that they fit together, with the same value for each phase.",
-            stacklevel=2,
-        )
-
-
-def warn_of_smaller_pages(name: str, series: Any) -> None:
-    """tifffile takes pages of a half, a third or a quarter of the size for a pyramid's."""
-    for level in series.levels[1:]:
-        page = level.keyframe
-        if series.kind == "generic" and not (page.is_reduced or page.is_subifd):
-            warnings.warn(
-                f"Page {page.index + 1} of {name} is smaller than the first, so it and any like "
-                "it are left out as previews. If they are slices, resample them to one size.",
-                stacklevel=2,
-            )
-
-
-def require_whole(plane: Any, number: int) -> None:
-    spans = list(zip(plane.dataoffsets, plane.databytecounts, strict=True))
-    if not all(map(all, spans)):
-        raise ValueError(f"part of its page {number} was never written")
-    if max(map(sum, spans)) > plane.parent.filehandle.size:
-        raise ValueError(f"it is cut short in its page {number}")
-
-
-def decode_each(planes: Iterable[Any]) -> np.ndarray:
-    # A fault that tifffile logs in a thread of its own would not be traced to this file.
-    arrays = [page.asarray(maxworkers=1) for page in _tagged(planes)]
-    return np.stack(arrays) if len(arrays) > 1 else arrays[0]  # A lone page may be huge.
-
-
-def _traits(page: Any, has_channels: bool) -> dict[str, object]:
-    has_palette = page.photometric == 3 and not has_channels  # Channels have their own.
-    return {
-        "whether 0 is shown as white": is_inverted(page),
-        "its palette": np.asarray(page.colormap).tolist() if has_palette else None,
-        "its type of values": page.dtype,
-        "its Orientation tag": turn_of(page),
-    }
-
-
-def _tagged(planes: Iterable[Any]) -> Iterator[Any]:
-    """Until the next, each one's file is open, even if it is another of an OME set."""
-    for plane in planes:
-        handle = plane.parent.filehandle
-        with handle if handle.closed else nullcontext():
-            handle.open()
-            yield plane if plane.is_virtual else plane.aspage()
-
-
-def open_tiff(path: Path, choice: Choice) -> SourceArray:
-    with _open(path) as file:
-        # tifffile sorts unlike pages into series in a time that grows with their count squared.
-        file.is_uniform = is_uniform(file)
-        stacks = _stacks(file)
-        key = _chosen(path, stacks, choice.without_picks())
-        name = str(path) if len(stacks) == 1 else f"Series {key} of {path}"
-        series, *appended = stacks[key]
-        if appended or (series.kind == "generic" and len(series) > 1 and len(stacks) > 1):
-            array = _of_pages(name, file, stacks[key])
-            letters = f"I{series.keyframe.axes}"
-        else:
-            array, letters = _of_series(name, file, series), series.axes
-        array = replace(array, inverted=is_inverted(series.keyframe), turn=turn_of(series.keyframe))
-        array = replace(array, is_calibrated="cf" in (file.imagej_metadata or {}))
-        axes = axes_of(name, series, letters, array.shape, choice)
-        check_pages(stacks[key], has_channels="c" in axes)
-        warn_of_smaller_pages(name, series)
-        array = by_axes(array, axes, choice, voxel_sizes(series))
-        rows, wanted = rows_above_data_bar(file), choice.shape or choice.usual_shape or ()
-        if rows and wanted[-2:] != array.shape[-2:]:
-            array = array.cropped((*array.shape[:-2], rows, array.shape[-1]))
-        return array
-
-
-def _stacks(file: Any) -> dict[str, list[Any]]:
-    """The series by number, less thumbnails. Pages that were saved one at a time make one stack."""
-    own = [series for series in file.series if _lies_in(file, series)] or file.series
-    largest = max(map(_pixels, own))
-    grouped = defaultdict(list)
-    for number, series in enumerate(own):
-        page = series.keyframe
-        loose = series.kind == "generic" or series.shape == page.shape
-        if _pixels(series) == largest or not page.is_reduced:
-            grouped[page.shape if loose else number].append(series)
-    return {str(file.series.index(group[0])): group for group in grouped.values()}
-
-
-def _lies_in(file: Any, series: Any) -> bool:
-    """Each file of an OME set also lists the images of the others."""
-    return series.kind != "ome" or any(plane is None or plane.parent is file for plane in series)
-
-
-def _chosen(path: Path, stacks: dict[str, list[Any]], choice: Choice) -> str:
-    """The first, unless another is as large."""
-    sizes = {key: sum(map(_voxels, group)) for key, group in stacks.items()}
-    widest = max(_pixels(group[0]) for group in stacks.values())
-    first, *others = [key for key, size in sizes.items() if size >= widest / 2]
-    if choice.key is not None or any(sizes[key] >= sizes[first] for key in others):
-        return choice.among(path, list(stacks))
-    if choice.fallback in others:
-        return choice.fallback
-    if others:
-        warnings.warn(
-            f"Only series {first} of {path} is read. For a smaller one, set `key` to "
-            f"{' or '.join(others)}.",
-            stacklevel=2,
-        )
-    return first
-
-
-def _pixels(series: Any) -> int:
-    return series.keyframe.imagelength * series.keyframe.imagewidth
-
-
-def _voxels(series: Any) -> int:
-    return series.size // series.keyframe.samplesperpixel
-
-
-def _of_series(name: str, file: Any, series: Any) -> SourceArray:
-    path, page, shape = Path(file.filehandle.path), series.keyframe, tuple(series.shape)
-    if page.parent is file and is_one_block(series):
-        dtype = series.dtype.newbyteorder(file.byteorder)
-        return Binary(path, shape, dtype, series.dataoffset).as_array(name)
-    check_size(f"A page of {name}", page.shape, series.dtype, "Save it without compression.")
-    if any(plane is None for plane in series):
-        raise ValueError("planes that its metadata lists are missing")
-    # The axes that count pages come first.
-    counting = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) == page.size)
-    within, numbers = file.series.index(series), np.arange(len(series))
-    if series.kind in PLAIN and not any(plane.is_subifd for plane in series):
-        # To find this series again, each piece would compare all pages of the file.
-        within, numbers = None, np.array([plane.index for plane in series])
-    take = partial(_take, path, within, numbers.reshape(shape[:counting]), shape[counting:])
-    parts = {Path(plane.parent.filehandle.path) for plane in series}
-    return SourceArray(name, shape, series.dtype, take, parts=tuple(sorted(parts - {path})))
-
-
-def _of_pages(name: str, file: Any, group: list[Any]) -> SourceArray:
-    page = group[0].keyframe
-    numbers = sorted(plane.index for series in group for plane in series)
-    for number in set(range(numbers[0], numbers[-1])) - set(numbers):
-        if not file.pages[number].aspage().is_reduced:
-            raise ValueError(f"its page {number + 1} differs in size or colours from the others")
-    check_size(f"A page of {name}", page.shape, page.dtype, "Save smaller pages.")
-    take = partial(_take, Path(file.filehandle.path), None, np.array(numbers), page.shape)
-    dtype = np.result_type(*(series.dtype for series in group))
-    return SourceArray(name, (len(numbers), *page.shape), dtype, take)
-
-
-def _take(
-    path: Path, series: int | None, numbers: np.ndarray, page: tuple[int, ...], index: Index
-) -> np.ndarray:
-    index = padded(index, numbers.ndim + len(page))
-    wanted = numbers[index[: numbers.ndim]]
-    keys = tuple(wanted.ravel().tolist())
-    # A large lone page is cut into several pieces, so it is kept between them.
-    pages = _pages(path, series, keys) if numbers.ndim else decoded(_pages, path, series, keys)
-    within = (*padded((), numbers.ndim), *index[numbers.ndim :])
-    return pages.reshape(*wanted.shape, *page)[within]
-
-
-def _pages(path: Path, series: int | None, keys: tuple[int, ...]) -> np.ndarray:
-    with _open(path) as file:
-        pages = file.pages if series is None else file.series[series]
-        planes = [pages[key] for key in keys]
-        for key, plane in zip(keys, planes, strict=True):
-            require_whole(plane, key + 1)
-        if series is None or pages.kind in EDITABLE:
-            return decode_each(planes)
-        return file.asarray(key=keys, series=series, maxworkers=1)
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
-    """Of a stack that is cut short, tifffile only logs an error and gives the first pages."""
-    import tifffile
-
-    faults: list[str] = []
-    thread = threading.get_ident()
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.thread != thread:
-            return True
-        # A bad tag of a microscope's own harms no pixel.
-        if "TiffTag" not in (message := record.getMessage()) and (
-            record.levelno >= logging.ERROR or "fail" in message or "missing" in message
-        ):
-            faults.append(message.rpartition("> ")[2].partition(". Missing data")[0])
-        return False
-
-    logger = logging.getLogger("tifffile")
-    logger.addFilter(note)
-    try:
-        with tifffile.TiffFile(path) as file:
-            if not len(file.pages):
-                raise ValueError("it has no page")
-            # The program around us may have turned that log off.
-            file.filehandle.seek(file.pages.next_page_offset or 0)
-            if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
-                raise ValueError("its list of pages is cut short")
-            yield file
-    except RuntimeError as error:
-        if "incompatible keyframe" not in str(error):
-            raise
-        raise Unsuitable(UNLIKE.format("a page", "size or layout")) from None
-    finally:
-        logger.removeFilter(note)
-    if faults:
-        raise ValueError(faults[0])

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.io.formats.base import Index, SourceArray, Turn, by_axes, ranges
-from mkscale.io.options import Choice
+from mkscale.io.formats.base import Index, Orientation, StoredArray, by_axes, ranges
+from mkscale.io.options import ReadOptions
 
 
-def open_vti(path: Path, choice: Choice) -> SourceArray:
+def open_vti(path: Path, options: ReadOptions) -> StoredArray:
     reader = _reader(path)
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 100))
@@ -23,7 +23,7 @@ def open_vti(path: Path, choice: Choice) -> SourceArray:
         for number in range(getattr(reader, f"GetNumberOf{place}Arrays")())
         if (name := getattr(reader, f"Get{place}ArrayName")(number)) != "vtkGhostType"
     }
-    key = choice.without_picks().among(path, list(arrays))
+    key = options.without_picks().choose_key(path, list(arrays))
     place, name = arrays[key]
     grid = _grid(_whole_extent(reader), place)
     _require_filled(reader, place)
@@ -31,11 +31,11 @@ def open_vti(path: Path, choice: Choice) -> SourceArray:
     take = partial(_take, path.absolute(), place, name)
     facts, image = reader.GetOutputInformation(0), reader.GetOutput()
     spacing, directions = facts.Get(image.SPACING()), facts.Get(image.DIRECTION())
-    turn = Turn.of((np.reshape(directions, (3, 3)) * spacing).T)
+    orientation = Orientation.of((np.reshape(directions, (3, 3)) * spacing).T)
     shape = (*grid, corner.shape[-1])
-    array = SourceArray(f"'{key}' in {path}", shape, corner.dtype, take, turn=turn)
+    array = StoredArray(f"'{key}' in {path}", shape, corner.dtype, take, orientation=orientation)
     sizes = {axis: (abs(size), None) for axis, size in zip("xyz", spacing, strict=True)}
-    return by_axes(array, "zyxc", choice, sizes)
+    return by_axes(array, "zyxc", options, sizes)
 
 
 def _reader(path: Path) -> Any:
@@ -53,7 +53,7 @@ def _reader(path: Path) -> Any:
 
 
 def _run(reader: Any, step: Any, *arguments: Any) -> None:
-    """VTK raises no error. It tells its observers, and goes on with what it has."""
+    """Run a step, and raise its error. VTK only tells its observers, and goes on."""
     from vtkmodules.vtkCommonCore import vtkOutputWindow
 
     faults = []
@@ -67,7 +67,7 @@ def _run(reader: Any, step: Any, *arguments: Any) -> None:
 
 
 def _whole_extent(reader: Any) -> np.ndarray:
-    """The first and the last point along z, y and x."""
+    """Return the first and the last point along z, y and x."""
     extent = reader.GetOutputInformation(0).Get(reader.GetExecutive().WHOLE_EXTENT())
     return np.reshape(extent, (3, 2))[::-1]
 

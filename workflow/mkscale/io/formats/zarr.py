@@ -15,47 +15,44 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.files import format_header
+from mkscale.io.formats import SUFFIXES
 from mkscale.io.formats.base import (
     AxisSizes,
     Index,
-    SourceArray,
+    StoredArray,
     by_axes,
     check_size,
     require_bytes,
     with_channels,
 )
-from mkscale.io.options import Choice, picks_in
+from mkscale.io.options import ReadOptions, keys_named, picks_in
 
 _AXIS_TYPES = {"time": "t", "channel": "c"}
 
 
-def is_zarr(path: Path) -> bool:
-    return any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
-
-
-def open_zarr(path: Path, choice: Choice) -> SourceArray:
+def open_zarr(path: Path, options: ReadOptions) -> StoredArray:
     import zarr
 
     node: Any = zarr.open(path.absolute(), mode="r")
     name, place = str(path), path.absolute()
     if isinstance(node, zarr.Group):
-        key = _chosen(path, node, choice)
+        key = _chosen(path, node, options)
         node, name, place = node[key], f"'{key}' in {path}", place / key
     check_size(f"A chunk of {name}", node.chunks, node.dtype, "Save it in smaller chunks.")
     take, absent = partial(_take, node, place), _count_absent(name, node, place)
-    array = SourceArray(name, node.shape, node.dtype, take, node.chunks, absent_chunks=absent)
+    array = StoredArray(name, node.shape, node.dtype, take, node.chunks, absent_chunks=absent)
     labels = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
     axes = with_channels(labels or (), node.shape)
     image = _image_above(place) or ((axes, {}) if axes else None)
-    if not image and picks_in(choice.key) and not choice.found_in([place.as_posix()]):
+    if not image and picks_in(options.key) and not options.fitting_keys([place.as_posix()]):
         raise InputError(f"{name} does not say what its axes are. Give `key` its name alone.")
     if name == str(path):
-        (choice.without_picks() if image else choice).refuse_key(path)
-    return by_axes(array, image[0][-array.ndim :], choice, image[1]) if image else array
+        (options.without_picks() if image else options).refuse_key(path)
+    return by_axes(array, image[0][-array.ndim :], options, image[1]) if image else array
 
 
-def _chosen(path: Path, root: Any, choice: Choice) -> str:
-    """An OME image stands for its finest level, and can be named by its group."""
+def _chosen(path: Path, root: Any, options: ReadOptions) -> str:
+    """Choose an array. An OME image stands for its finest level, and its group can name it."""
     with warnings.catch_warnings(action="ignore"):  # zarr warns of each note among the arrays.
         nodes = {"": root, **dict(root.members(max_depth=None))}
     finest, coarser = {}, []
@@ -65,29 +62,31 @@ def _chosen(path: Path, root: Any, choice: Choice) -> str:
             coarser += rest
     keys = sorted(key for key, node in nodes.items() if hasattr(node, "shape"))
     if not finest:
-        return (choice if choice.found_in(keys) else choice.without_picks()).among(path, keys)
-    choice = choice.without_picks()
-    wanted = choice.key or choice.fallback
-    groups = Choice(wanted).found_in(list(finest)) if wanted and wanted not in keys else []
+        return (options if options.fitting_keys(keys) else options.without_picks()).choose_key(
+            path, keys
+        )
+    options = options.without_picks()
+    wanted = options.key or options.expected.key
+    groups = keys_named(wanted, list(finest)) if wanted not in keys else []
     if len(groups) == 1:
         return finest[groups[0]]
     for key in set(finest.values()) - set(keys):
         raise InputError(f"{path} lacks '{key}', the finest level of its image. Copy it again.")
-    return choice.among(path, [key for key in keys if key not in coarser], coarser)
+    return options.choose_key(path, [key for key in keys if key not in coarser], coarser)
 
 
 def _multiscales(node: Any) -> list[dict[str, Any]]:
-    """Other programs use these names too, for other things."""
+    """Return a group's OME images. Other programs use these names for other things."""
     notes = node.attrs["ome"] if isinstance(node.attrs.get("ome"), dict) else node.attrs
     images = notes.get("multiscales") or []
     return [image for image in images if isinstance(image, dict) and "datasets" in image]
 
 
 def _image_above(place: Path) -> tuple[str, AxisSizes] | None:
-    """The axes and voxel sizes of the array at `place`, if a group above lists it as a level."""
+    """Return the axes and voxel sizes of an array, if a group above lists it as a level."""
     import zarr
 
-    for folder in filter(is_zarr, place.parents[:2]):
+    for folder in filter(_is_zarr, place.parents[:2]):
         for image in _multiscales(zarr.open(folder, mode="r")):
             for level in image["datasets"]:
                 if folder / level["path"] == place:
@@ -143,11 +142,15 @@ def _count_absent(name: str, array: Any, place: Path) -> int:
     )
 
 
+def _is_zarr(folder: Path) -> bool:
+    return any((folder / name).exists() for name in SUFFIXES[".zarr"].folder.split())
+
+
 def _is_own_store(folder: Path) -> bool:
     import zarr
 
     own = format_header("structures")["format"]
-    return is_zarr(folder) and zarr.open(folder, mode="r").attrs.get("format") == own
+    return _is_zarr(folder) and zarr.open(folder, mode="r").attrs.get("format") == own
 
 
 def _chunk_counts(shape: Sequence[int], chunk: Sequence[int]) -> list[int]:
