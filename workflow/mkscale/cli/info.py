@@ -9,8 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mkscale.cli import arguments
-from mkscale.cli.outputs import say
+from mkscale.cli import arguments, say
 from mkscale.errors import InputError
 from mkscale.io.formats import suffix_of
 from mkscale.io.options import ReadOptions

@@ -375,13 +375,17 @@ class _Place(IntEnum):
 
 
 def within_specimen(
-    source: Source, _old: object = None, *, places: np.ndarray | None = None, quiet: bool = False
+    source: Source, _old: Any = None, *, places: np.ndarray | None = None, quiet: bool = False
 ) -> Source:
     """Drop the samples that touch the value `outside`, as those in the corners of a core do.
 
     This reads all samples, unless `places` has what `places_of` found. Unless `quiet`, it warns if
     nothing is outside, since the value may then be wrong.
     """
+    # BEGIN OLD
+    if _old is not None:
+        source = replace(source, options=replace(source.options, outside=_old))
+    # END OLD
     if (outside := source.options.outside) is None:
         return source
     places = places_of(source) if places is None else places
