@@ -1,1 +1,1 @@
-"""From structures to a table of their properties."""
+"""The labelling of a source's samples with a property, in a table that can be resumed."""

@@ -1,36 +1,229 @@
-"""Solving all that a table lacks, and saving it as time goes by."""
+"""The work of `mkscale label`: choose the samples, and solve all that their table lacks.
 
+A `Labelling` checks its arguments, and makes a `Run` for each table. A run sends each `Batch` of
+samples to a `Pool` of threads, processes or Dask workers, and saves the table as results arrive.
+"""
+
+import hashlib
 import math
 import sys
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from mkscale.compute import machine
 from mkscale.compute.backend import Device, Grid
-from mkscale.compute.machine import LARGE_VOXELS, PROCESS_BYTES, ProcessPool, free_memory
+from mkscale.compute.cuda.backend import Cuda
 from mkscale.errors import ConvergenceError, InputError, MkscaleError
+from mkscale.io.listing import some
+from mkscale.io.options import ReadOptions
 from mkscale.io.outputs import FIELD
-from mkscale.labelling.fields import FieldFile, are_current, field_file
-from mkscale.labelling.table import LabelTable
+from mkscale.io.phases import PhaseMap
+from mkscale.io.source import Source, read_source
+from mkscale.io.tiling import spelled
+from mkscale.labelling.fields import FieldFile, are_current, field_files
+from mkscale.labelling.table import LabelTable, Outputs
+from mkscale.physics.properties import PROPERTIES, Constants, PhaseIndex, Property
 from mkscale.physics.solver import Solver, Watcher, result_of
 from mkscale.progress import bar_options
 
-# What a thread, a process or a Dask worker does with a few samples.
+Region = Sequence[slice]  # a range of voxels along each axis of a scan
+Results = dict[int, np.ndarray | None]  # by row; None for a sample that did not converge
+Progress = Callable[[int, float], object]  # It gets a sample's row, and the share that is done.
+
+SAVE_SECONDS = 3
+_SAVING_SHARE = 0.05  # of the time, which a huge table would otherwise exceed
+_TICK_SECONDS = 0.2
+_ASK_CLUSTER_SECONDS = 2
+# A batch is long beside the cost of sending it, and little to lose.
+_BATCH_VOXELS, _BATCH_SAMPLES = 2**15, 16
+# A GPU needs more to keep it busy. Each sample's field is an open file meanwhile.
+_GPU_VOXELS, _GPU_SAMPLES, _GPU_FIELDS = 2**24, 2048, 64
 
 
-Outcomes = dict[int, np.ndarray | None]  # by row; None for a sample that did not converge
-Progress = Callable[[int, float], object]
+class Labelling:
+    """The chosen samples of a source, their solver and their outputs. Nothing is written yet.
+
+    The arguments are the options of `mkscale label`. `client` is a Dask client, or None for this
+    machine, and `solving` has the `axes`, `tol` and `max_iter` of `Solver`.
+    """
+
+    def __init__(
+        self,
+        source: Path,
+        output: Path,
+        property: str,
+        constants: Constants,
+        options: ReadOptions,
+        *,
+        tiles: Sequence[Sequence[int]] = (),
+        region: Region | None = None,
+        samples: int | None = None,
+        fields: Path | None = None,
+        plot: Path | None = None,
+        force: bool = False,
+        device: str = "cpu",
+        client: Any = None,
+        **solving: Any,
+    ) -> None:
+        _require_constants(record := PROPERTIES[property], constants)
+        self._force, self._client, self._gpu = force, client, Cuda() if device == "gpu" else None
+        if self._gpu and not client:
+            with self._gpu.working():  # Any fault of the GPU shows before the samples are read.
+                pass
+        sizes = sorted(dict.fromkeys(map(tuple, tiles)), key=math.prod)
+        if len(set(map(len, sizes))) > 1:
+            raise InputError("`tile` gives both 2-D and 3-D sizes, which cannot be compared.")
+        if region and not sizes:
+            raise InputError("`region` chooses among the tiles of a scan. Give `tile` too.")
+        self.outputs = outputs = Outputs(output, sizes, fields, plot)
+
+        def check(opened: Source) -> None:
+            outputs.check(opened.inputs, force)
+
+        readings = [replace(options, tile=tile) for tile in sizes] or [options]
+        wholes = [read_source(source, one, ignored=outputs.paths, check=check) for one in readings]
+        self.sources = [_some_of(_within_region(whole, region), samples) for whole in wholes]
+        self.is_partial = self.sources[0].samples < wholes[0].samples
+        # The chosen samples, or the tiles of one size, may lack a phase and so shift the rest.
+        self.phases = wholes[0].phase_map
+        if options.threshold is None and options.phases is None:
+            self.phases = PhaseMap(sorted({v for one in wholes for v in one.phase_map.values}))
+        constants = _for_phases(record, constants, wholes[0], self.phases)
+        dims, spacing = len(wholes[0].grid), wholes[0].spacing
+        self.solver = record.solver(dims, constants, spacing=spacing, **solving)
+
+    @contextmanager
+    def runs(self) -> Iterator[list["Run"]]:
+        """Lock the tables, and yield the run of each, once none has been refused."""
+        with self.outputs.locked():
+            runs, outputs = [], self.outputs
+            for source in self.sources:
+                path, fields = outputs.table(source.grid), outputs.fields(source.grid)
+                table = LabelTable(path, self.solver, source, self.phases, self._force)
+                runs.append(Run(table, fields, self._gpu, self._client, self._force))
+            yield runs
+
+
+class Run:
+    """The solving of what one table lacks. Making it refuses whatever would stop the work."""
+
+    def __init__(
+        self, table: LabelTable, fields: Path | None, gpu: Device | None, client: Any, force: bool
+    ) -> None:
+        self.table, self.fields, self._gpu, self._client = table, fields, gpu, client
+        self._files = field_files(table, fields) if fields else []
+        self.wanted = table.pending
+        if not force:
+            for file in self._files:
+                FIELD.require_replaceable(file.path)
+        if fields:
+            self.wanted |= ~are_current(self._files) & table.converged
+        self._bytes_each = 1
+        if self.wanted.any() and not gpu:  # A GPU refuses a sample itself, at its first batch.
+            solver, grid = table.solver, table.source.grid
+            share = 1 if solver.only_phase is None else table.fractions[:, solver.only_phase].max()
+            self._bytes_each = solver.bytes_needed(grid, fields=bool(fields), share=share)
+            if client:
+                _require_cluster_memory(client, grid, self._bytes_each)
+            else:
+                solver.require_memory(grid, fields=bool(fields), share=share)
+
+    def solve(self) -> None:
+        """Solve the wanted samples, and save the table, however that ends."""
+        if count := int(self.wanted.sum()):
+            with threadpool_limits(1), closing(self._pool(count)) as pool:
+                try:
+                    self._solve(pool, count)
+                except pool.losses:
+                    raise MkscaleError(
+                        "A worker was lost, perhaps for lack of memory. What was solved is in "
+                        f"{self.table.path}. Run again to resume."
+                    ) from None
+                finally:
+                    if self.table.tried.any():
+                        self.table.save()
+            if self._client and self._files:
+                self._warn_of_unseen_fields()
+        else:
+            self.table.save()
+        if self.table.was_edited:
+            raise InputError(
+                f"{self.table.path} has changed during the run, and was left as it is. Move it, "
+                "and run again to write the labels. Nothing that was solved is solved again."
+            )
+
+    def _pool(self, samples: int) -> "Pool":
+        voxels = math.prod(self.table.source.grid)
+        if self._client:
+            return Cluster(self._client, self._bytes_each)
+        if self._gpu:
+            return Threads(1, threads_each=1)
+        if voxels >= machine.LARGE_VOXELS:
+            return Threads(1, threads_each=machine.local_cores())
+        count = min(samples, machine.workers_that_fit(self._bytes_each))
+        if 1 < count < samples and machine.processes_pay("solves", samples, voxels):
+            return Processes(count)
+        return Threads(count, threads_each=1)
+
+    def _solve(self, pool: "Pool", count: int) -> None:
+        batches, out = self._batches(pool, count), set[Future[Results]]()
+        solved, saved, due = 0, 0, time.monotonic() + SAVE_SECONDS
+        with tqdm(total=count, miniters=0, smoothing=0, **bar_options("Solving")) as bar:
+            while solved < count:
+                out |= set(map(pool.submit, islice(batches, max(0, pool.capacity() - len(out)))))
+                finished, out = wait(out, _TICK_SECONDS, FIRST_COMPLETED)
+                for future in finished:
+                    for row, result in future.result().items():
+                        self.table.record(row, result)
+                        pool.under_way.pop(row, None)
+                        solved += 1
+                bar.update(max(0, min(count, solved + sum(pool.under_way.copy().values())) - bar.n))
+                if solved > saved and (start := time.monotonic()) >= due:
+                    self.table.save()
+                    pause = max(SAVE_SECONDS, (time.monotonic() - start) / _SAVING_SHARE)
+                    saved, due = solved, start + pause
+
+    def _batches(self, pool: "Pool", count: int) -> Iterator["Batch"]:
+        samples = (
+            Sample(row, structure, self._files[row] if self._files else None)
+            for row, structure in self.table.read(self.wanted)
+        )
+        while taken := list(islice(samples, max(1, self._batch_size(pool, count)))):
+            count -= len(taken)
+            yield Batch(self.table.solver, taken, self._gpu)
+
+    def _batch_size(self, pool: "Pool", left: int) -> int:
+        voxels = math.prod(self.table.source.grid)
+        if self._gpu:
+            most = min(_GPU_FIELDS if self._files else _GPU_SAMPLES, _GPU_VOXELS // voxels)
+            if isinstance(pool, Cluster):  # It has room for two batches on each thread.
+                most = min(most, math.ceil(2 * left / pool.capacity()))
+            return 1 << max(1, most).bit_length() - 1  # It then splits into the GPU's own batches.
+        # They shrink towards the end, so that no core is left idle.
+        return min(_BATCH_SAMPLES, _BATCH_VOXELS // voxels, left // (2 * pool.capacity()))
+
+    def _warn_of_unseen_fields(self) -> None:
+        files = zip(self._files, self.table.converged, strict=True)
+        if unseen := [file.path for file, is_due in files if is_due and not file.path.exists()]:
+            warnings.warn(
+                f"{len(unseen):,} fields are not in {unseen[0].parent}. The workers write them, "
+                "so `fields` must be a folder that they share with this machine.",
+                stacklevel=2,
+            )
 
 
 class Sample(NamedTuple):
@@ -40,27 +233,26 @@ class Sample(NamedTuple):
 
 
 class Batch:
-    """It is no container, so that Dask sends it as it is."""
+    """A few samples for one worker. It is no container, so that Dask sends it as it is."""
 
     def __init__(self, solver: Solver, samples: list[Sample], gpu: Device | None = None) -> None:
         self.solver, self.samples, self.gpu = solver, samples, gpu
 
-    def solve(self, threads: int, progress: Progress | None = None) -> Outcomes:
-        """`progress` gets a sample's row, and the share of it that is done."""
+    def solve(self, threads: int, progress: Progress | None = None) -> Results:
         if self.gpu:
             return self._solve_together(self.gpu, progress)
-        outcomes: Outcomes = {}
+        results: Results = {}
         for sample in self.samples:
             try:
                 with self._watching(sample, progress) as watcher:
                     result = self.solver.solve(sample.structure, watcher, threads)
-                outcomes[sample.row] = result
+                results[sample.row] = result
             except ConvergenceError:
-                outcomes[sample.row] = None
-        return outcomes
+                results[sample.row] = None
+        return results
 
-    def _solve_together(self, gpu: Device, progress: Progress | None) -> Outcomes:
-        outcomes: Outcomes = {}
+    def _solve_together(self, gpu: Device, progress: Progress | None) -> Results:
+        results: Results = {}
         with ExitStack() as everything:
             files = [everything.enter_context(ExitStack()) for _ in self.samples]
             watchers = [
@@ -69,12 +261,12 @@ class Batch:
             ]
             structures = np.stack([sample.structure for sample in self.samples])
             found = self.solver.solve_on(gpu, structures, watchers)
-            for own, sample, outcome in zip(files, self.samples, found, strict=True):
-                outcomes[sample.row] = None
+            for own, sample, attempt in zip(files, self.samples, found, strict=True):
+                results[sample.row] = None
                 # An error within a sample's block discards its file.
                 with suppress(ConvergenceError), own:
-                    outcomes[sample.row] = result_of(outcome)
-        return outcomes
+                    results[sample.row] = result_of(attempt)
+        return results
 
     @contextmanager
     def _watching(self, sample: Sample, progress: Progress | None) -> Iterator[Watcher]:
@@ -83,15 +275,9 @@ class Batch:
             yield Watcher(partial(progress, row) if progress else None, field)
 
 
-# Where batches are solved: in this machine's threads or processes.
-
-
-# With less work than this, processes would take longer to start than they save.
-_WORTH_PROCESSES = 2**20
-_LEAST_VOXELS = 2**11  # A smaller sample takes no less time.
-
-
 class Pool(ABC):
+    """A place where batches are solved."""
+
     # What a future raises if its worker has died.
     losses: tuple[type[BaseException], ...] = ()
 
@@ -100,28 +286,19 @@ class Pool(ABC):
 
     @abstractmethod
     def capacity(self) -> int:
-        """How many batches may be out at once."""
+        """Return how many batches may be out at once."""
 
     @abstractmethod
-    def submit(self, batch: Batch) -> Future[Outcomes]: ...
+    def submit(self, batch: Batch) -> Future[Results]: ...
 
     @abstractmethod
     def close(self) -> None:
-        """Whatever is still being solved is given up."""
-
-
-def local_pool(cores: int, grid: Grid, samples: int, bytes_each: int) -> Pool:
-    """Small samples spend much of their time in Python, where threads would take turns."""
-    voxels = math.prod(grid)
-    if voxels >= LARGE_VOXELS:
-        return Threads(1, threads_each=cores)
-    count = max(1, min(cores, samples, int(free_memory() / (bytes_each + PROCESS_BYTES))))
-    if 1 < count < samples and samples * max(voxels, _LEAST_VOXELS) >= _WORTH_PROCESSES:
-        return Processes(count)
-    return Threads(count, threads_each=1)
+        """Give up whatever is still being solved."""
 
 
 class Threads(Pool):
+    """Threads of this process, which report the progress within each sample."""
+
     def __init__(self, count: int, threads_each: int) -> None:
         super().__init__()
         self._count, self._threads_each, self._closed = count, threads_each, False
@@ -130,7 +307,7 @@ class Threads(Pool):
     def capacity(self) -> int:
         return self._count + 1
 
-    def submit(self, batch: Batch) -> Future[Outcomes]:
+    def submit(self, batch: Batch) -> Future[Results]:
         return self._executor.submit(batch.solve, self._threads_each, self._note)
 
     def _note(self, row: int, share: float) -> None:
@@ -144,30 +321,26 @@ class Threads(Pool):
 
 
 class Processes(Pool):
+    """Processes on this machine, for many small samples."""
+
     losses = (BrokenProcessPool,)
 
     def __init__(self, count: int) -> None:
         super().__init__()
-        self._count, self._processes = count, ProcessPool(count)
+        self._count, self._processes = count, machine.ProcessPool(count)
 
     def capacity(self) -> int:
         return 2 * self._count
 
-    def submit(self, batch: Batch) -> Future[Outcomes]:
+    def submit(self, batch: Batch) -> Future[Results]:
         return self._processes.submit(batch.solve, 1)
 
     def close(self) -> None:
         self._processes.close()
 
 
-# Solving batches on a Dask cluster.
-
-
-_ASK_CLUSTER_SECONDS = 2
-
-
 class Cluster(Pool):
-    """The samples are read here and sent, so the workers need no access to the source."""
+    """A Dask cluster. It is sent the samples, so its workers need no access to the source."""
 
     def __init__(self, client: Any, bytes_each: int) -> None:
         from distributed import KilledWorker
@@ -190,38 +363,38 @@ class Cluster(Pool):
                 self._capacity += 2 * threads if fits_all else int(memory / self._bytes_each)
         return max(1, self._capacity)
 
-    def submit(self, batch: Batch) -> Future[Outcomes]:
+    def submit(self, batch: Batch) -> Future[Results]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             task = self._client.submit(label_batch, batch, pure=False)
         # Dask's own executor logs a traceback for each task that is cancelled.
-        outcomes: Future[Outcomes] = Future()
+        results: Future[Results] = Future()
 
         def deliver(task: Any) -> None:
             try:
-                outcomes.set_result(task.result())
+                results.set_result(task.result())
             except Exception as error:
-                outcomes.set_exception(error)
+                results.set_exception(error)
             self._tasks.discard(task)
 
         self._tasks.add(task)
         task.add_done_callback(deliver)
-        return outcomes
+        return results
 
     def close(self) -> None:
         if self._client.status == "running":
             self._client.cancel(list(self._tasks))
 
 
-def label_batch(batch: Batch) -> Outcomes:
-    """A worker solves one large sample at a time, with all of its threads."""
+def label_batch(batch: Batch) -> Results:
+    """Solve a batch on a Dask worker, which gives a large sample all of its threads."""
     from distributed import get_worker
 
     return batch.solve(get_worker().state.nthreads)
 
 
-def require_cluster_memory(client: Any, grid: Grid, needed: int) -> None:
-    """Dask may send a sample to any worker."""
+def _require_cluster_memory(client: Any, grid: Grid, needed: int) -> None:
+    # Dask may send a sample to any worker.
     if (least := min((memory for _, memory in _workers(client)), default=math.inf)) < needed:
         raise InputError(
             f"A sample of {'×'.join(map(str, grid))} needs about {needed / 1e9:.2f} GB to solve, "
@@ -231,124 +404,98 @@ def require_cluster_memory(client: Any, grid: Grid, needed: int) -> None:
 
 
 def _workers(client: Any) -> list[tuple[int, float]]:
-    """The threads and the memory limit of each."""
+    """Return the threads and the memory limit of each worker."""
     if client.status != "running":
         raise MkscaleError("The Dask scheduler no longer answers. Run again to resume.")
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     return [(worker["nthreads"], worker["memory_limit"] or math.inf) for worker in workers]
 
 
-SAVE_SECONDS = 3
-_SAVING_SHARE = 0.05  # of the time, which a huge table would otherwise exceed
-_TICK_SECONDS = 0.2
-# A batch is long beside the cost of sending it, and little to lose.
-_BATCH_VOXELS, _BATCH_SAMPLES = 2**15, 16
-# A GPU needs more to keep it busy. Each sample's field is an open file meanwhile.
-_GPU_VOXELS, _GPU_SAMPLES, _GPU_FIELDS = 2**24, 2048, 64
-
-
-class Campaign:
-    """Whatever would stop it is raised by `__init__` and `require_memory`, before any work."""
-
-    def __init__(
-        self, table: LabelTable, fields: Path | None, gpu: Device | None = None, force: bool = False
-    ) -> None:
-        self.table, self._grid, self._gpu = table, table.inventory.source.grid, gpu
-        self._files = _field_files(table, fields) if fields else []
-        self.wanted = table.pending
-        for file in [] if force else self._files:
-            FIELD.require_replaceable(file.path)
-        if fields:
-            self.wanted |= ~are_current(self._files) & table.converged
-        solver, fractions = table.solver, table.inventory.fractions
-        share = 1 if solver.only_phase is None else fractions[:, solver.only_phase].max()
-        self._sample: dict[str, Any] = {"fields": bool(fields), "share": share}
-        self._bytes_each = 1 if gpu else solver.bytes_needed(self._grid, **self._sample)
-
-    def require_memory(self, client: Any) -> None:
-        if not self.wanted.any() or self._gpu:  # A GPU says so itself, at its first batch.
-            return
-        if client:
-            require_cluster_memory(client, self._grid, self._bytes_each)
-        else:
-            self.table.solver.require_memory(self._grid, **self._sample)
-
-    def run(self, client: Any, cores: int) -> None:
-        """On the cluster of a Dask `client`, or else on this machine's `cores`."""
-        if not (count := int(self.wanted.sum())):
-            self.table.save()
-            return
-        if client:
-            pool: Pool = Cluster(client, self._bytes_each)
-        elif self._gpu:
-            pool = Threads(1, threads_each=1)
-        else:
-            pool = local_pool(cores, self._grid, count, self._bytes_each)
-        with closing(pool):
-            try:
-                self._solve(pool, count)
-            except pool.losses:
-                raise MkscaleError(
-                    "A worker was lost, perhaps for lack of memory. What was solved is in "
-                    f"{self.table.path}. Run again to resume."
-                ) from None
-            finally:
-                if self.table.tried.any():
-                    self.table.save()
-        if client and self._files:
-            self._warn_of_unseen_fields()
-
-    def _solve(self, pool: Pool, count: int) -> None:
-        batches, out = self._batches(pool, count), set[Future[Outcomes]]()
-        solved, saved, due = 0, 0, time.monotonic() + SAVE_SECONDS
-        with tqdm(total=count, miniters=0, smoothing=0, **bar_options("Solving")) as bar:
-            while solved < count:
-                out |= set(map(pool.submit, islice(batches, max(0, pool.capacity() - len(out)))))
-                finished, out = wait(out, _TICK_SECONDS, FIRST_COMPLETED)
-                for future in finished:
-                    for row, result in future.result().items():
-                        self.table.record(row, result)
-                        pool.under_way.pop(row, None)
-                        solved += 1
-                bar.update(max(0, min(count, solved + sum(pool.under_way.copy().values())) - bar.n))
-                if solved > saved and (start := time.monotonic()) >= due:
-                    self.table.save()
-                    pause = max(SAVE_SECONDS, (time.monotonic() - start) / _SAVING_SHARE)
-                    saved, due = solved, start + pause
-
-    def _batches(self, pool: Pool, count: int) -> Iterator[Batch]:
-        samples = (
-            Sample(row, structure, self._files[row] if self._files else None)
-            for row, structure in self.table.inventory.read(self.wanted)
-        )
-        while taken := list(islice(samples, max(1, self._batch_size(pool, count)))):
-            count -= len(taken)
-            yield Batch(self.table.solver, taken, self._gpu)
-
-    def _batch_size(self, pool: Pool, left: int) -> int:
-        voxels = math.prod(self._grid)
-        if self._gpu:
-            most = min(_GPU_FIELDS if self._files else _GPU_SAMPLES, _GPU_VOXELS // voxels)
-            if isinstance(pool, Cluster):  # It has room for two batches on each thread.
-                most = min(most, math.ceil(2 * left / pool.capacity()))
-            return 1 << max(1, most).bit_length() - 1  # It then splits into the GPU's own batches.
-        # They shrink towards the end, so that no core is left idle.
-        return min(_BATCH_SAMPLES, _BATCH_VOXELS // voxels, left // (2 * pool.capacity()))
-
-    def _warn_of_unseen_fields(self) -> None:
-        files = zip(self._files, self.table.converged, strict=True)
-        if unseen := [file.path for file, is_due in files if is_due and not file.path.exists()]:
-            warnings.warn(
-                f"{len(unseen):,} fields are not in {unseen[0].parent}. The workers write them, "
-                "so `fields` must be a folder that they share with this machine.",
-                stacklevel=2,
+def _require_constants(record: Property, constants: Constants) -> None:
+    """Refuse a constant of another property, and a missing one."""
+    if name := next((name for name in constants if name not in record.names), None):
+        owner = next(other.name for other in PROPERTIES.values() if name in other.names)
+        raise InputError(f"`{name}` is for `property` {owner}, not {record.name}. Remove it.")
+    for one in record.constants:
+        if one.name not in constants and one.for_all is None:
+            example = ",".join(f"{value:g}" for value in one.default or [0])
+            raise InputError(
+                f"`property` {record.name} needs `{one.name}`, as in `{one.name}` {example}. "
+                "mkscale info lists the phases."
             )
 
 
-def _field_files(table: LabelTable, folder: Path) -> list[FieldFile]:
-    source, settings = table.inventory.source, table.settings
-    spacing = tuple(source.spacing or [1.0] * len(source.grid))
-    return [
-        field_file(folder, name, spacing, [settings, digest], is_tile=bool(source.tile))
-        for name, digest in zip(table.names, table.inventory.digests, strict=True)
-    ]
+def _for_phases(record: Property, given: Constants, source: Source, phases: PhaseMap) -> Constants:
+    """Return the constants with exactly one value for each phase, or refuse them."""
+    constants, count = dict(given), len(phases.values)
+    for one in record.constants:
+        if isinstance(one, PhaseIndex):
+            one.require_phases(given[one.name], phases.values, f"`{one.name}`")
+            constants[one.name] = int(given[one.name])
+            continue
+        listed = list(given.get(one.name, [one.for_all]))
+        if one.for_all is not None and len(listed) == 1:
+            constants[one.name] = listed * count
+        elif len(listed) != count:
+            are_found = source.options.threshold is None and source.options.phases is None
+            hint = " If these files lack a phase, list all in `phases`."
+            raise InputError(
+                f"`{one.name}` lists {len(listed)} {'value' if len(listed) == 1 else 'values'}, "
+                f"but {source.name} has {count} {'phase' if count == 1 else 'phases'}: "
+                f"{some(stored_values(phases), 16)}. Give one for each, in that order."
+                + (hint if are_found and len(listed) > count else "")
+            )
+    return constants
+
+
+def stored_values(phases: PhaseMap) -> list[str]:
+    """Return what the files hold for each phase, in words."""
+    if phases.threshold is not None:
+        return [f"up to {phases.threshold:g}", f"above {phases.threshold:g}"]
+    return list(map(str, phases.values))
+
+
+def _within_region(source: Source, region: Region | None) -> Source:
+    """Keep the tiles that lie wholly inside the region, in each structure."""
+    if not region:
+        return source
+    ends = (["" if end is None else str(end) for end in (part.start, part.stop)] for part in region)
+    given = "`region` " + ",".join(map(":".join, ends))
+    for scan in source.scans:
+        about = f"{scan.array.name}, whose grid is {spelled(scan.grid)}"
+        if len(region) != len(scan.grid):
+            raise InputError(
+                f"{given} needs one range for each axis of {about}. Write : for all of an axis."
+            )
+        for axis, (part, size) in enumerate(zip(region, scan.grid, strict=True)):
+            if (part.start or 0) >= size or (part.stop or 0) > size:
+                raise InputError(
+                    f"{given} goes past the end of {about}. "
+                    f"Along axis {axis}, keep within 0:{size}."
+                )
+    starts = np.array([part.start or 0 for part in region])
+    stops = np.array([part.stop or np.inf for part in region])
+    tile = source.scans[0].tile
+    inside = ((source.corners >= starts) & (source.corners + tile <= stops)).all(axis=1)
+    if not inside.any():
+        place = f"{given} and the specimen" if source.touching else given
+        raise InputError(
+            f"No tile of {spelled(source.grid)} lies wholly inside {place}. "
+            f"Tiles begin at multiples of {spelled(tile)}, so widen it or use a smaller `tile`."
+        )
+    return source.only(inside)
+
+
+def _some_of(source: Source, count: int | None) -> Source:
+    """Keep the first samples of a fixed shuffle, so that a larger choice includes a smaller one."""
+    if not count:
+        return source
+    if count > source.samples:
+        raise InputError(
+            f"`samples` is {count:,}, but {source.name} gives only {source.description}. "
+            "Lower it, or leave it out to label them all."
+        )
+    # A digest of its place shuffles a sample alike on any machine, and whichever others there are.
+    places = np.column_stack([source.origins, source.corners]).astype("<i8")
+    order = np.argsort([hashlib.sha256(place.tobytes()).hexdigest()[:16] for place in places])
+    return source.only(np.isin(np.arange(source.samples), order[:count]))

@@ -7,10 +7,11 @@ written from it, so a spreadsheet's rounding or sorting cannot get into the resu
 import hashlib
 import json
 import math
+import os
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -20,61 +21,23 @@ import pandas as pd
 
 from mkscale.csv_files import write_table
 from mkscale.errors import InputError
-from mkscale.files import check_format, format_header, replacing
-from mkscale.io.outputs import Kind, checksum, progress_file
+from mkscale.files import check_format, format_header, overlaps, replacing, unless_in_use
+from mkscale.io.formats import SUFFIXES, suffix_of
+from mkscale.io.options import Grid
+from mkscale.io.outputs import FIGURE, TILE_SIZES, OutputKind, check_outputs, checksum, progress_file
 from mkscale.io.pairing import printable
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source
-from mkscale.io.tiling import Arrangement, spelled
-from mkscale.physics.properties import components
 from mkscale.physics.solver import Solver, fractions_of
 from mkscale.progress import with_progress
 
-# What one reading of a source tells of its samples, before any is solved.
-
-
-@dataclass(frozen=True)
-class Inventory:
-    source: Source
-    phases: PhaseMap
-    digests: list[str]  # of each sample's voxels, by which a saved label finds its sample
-    fractions: np.ndarray  # shaped (samples, phases)
-
-    @classmethod
-    def of(cls, source: Source, phases: PhaseMap) -> Self:
-        """A damaged file or an unknown value shows here, and not after hours of solving."""
-        digests: list[str] = []
-        fractions = []
-        for piece in with_progress(source.pieces, "Reading the samples"):
-            structures = phases.indices(piece).reshape(-1, *source.grid)
-            digests += map(_digest, structures)
-            fractions.append(fractions_of(structures, len(phases.values)))
-        return cls(source, phases, digests, np.concatenate(fractions))
-
-    def read(self, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """The row and the structure of each sample that `wanted` marks, a piece at a time."""
-        start = 0
-        for piece in self.source.pieces:
-            if (chosen := np.flatnonzero(wanted[start : start + piece.samples])).size:
-                structures = self.phases.indices(piece).reshape(-1, *self.source.grid)
-                for index in chosen.tolist():
-                    structure = structures[index].copy()  # A view would keep the whole piece.
-                    if _digest(structure) != self.digests[start + index]:
-                        raise InputError(f"{piece.array.name} changed during the work. Run again.")
-                    yield start + index, structure
-            start += piece.samples
-
-
-def _digest(structure: np.ndarray) -> str:
-    digest = hashlib.sha256(repr(structure.shape).encode())
-    digest.update(np.ascontiguousarray(structure).data)
-    return digest.hexdigest()[:24]
-
-
 _ARRAYS = ("digests", "results", "allowed")
+_SUMMARY_COLUMNS = ["tile", "size", "quantity", "samples", "left_out", "mean", "std", "spread"]
+# A table with such a name would be taken for something other than CSV.
+_NOT_CSV = {".xls", ".xlsx", ".xlsm", ".ods", *SUFFIXES} - {".csv", ".txt", ".dat"}
 
 
-class _Labels(Kind):
+class _Labels(OutputKind):
     def checksums(self, path: Path) -> list[str]:
         return _read_progress(progress_file(path))[0].get("tables", [])
 
@@ -83,17 +46,18 @@ LABELS = _Labels("table of labels")
 
 
 class _Edited(Exception):
-    """The table on disk is not to be replaced."""
+    """An edit of the table on disk, which must not be replaced."""
 
 
 class LabelTable:
     """A table that starts from what an earlier run saved. `force` lets it drop other labels."""
 
     def __init__(
-        self, path: Path, solver: Solver, inventory: Inventory, force: bool = False
+        self, path: Path, solver: Solver, source: Source, phases: PhaseMap, force: bool = False
     ) -> None:
-        self.path, self.solver, self.inventory = path, solver, inventory
-        self.names = inventory.source.names
+        self.path, self.solver, self.source, self.names = path, solver, source, source.names
+        self._phases = phases
+        self.digests, self.fractions = self._survey()
         self.results = np.full((len(self.names), *solver.result_shape), np.nan)
         # The `max_iter` with which each sample was tried, or 0.
         self._allowed = np.zeros(len(self.names), np.int64)
@@ -101,6 +65,38 @@ class LabelTable:
         self._found = checksum(path) if path.exists() else None
         self._written = [own for own in LABELS.checksums(path) if own and own == self._found]
         self._resume(force)
+
+    def _survey(self) -> tuple[list[str], np.ndarray]:
+        """Return each sample's digest, by which a saved label finds it, and its volume fractions.
+
+        A damaged file or an unknown value shows here, and not after hours of solving.
+        """
+        source, phases, digests, each = self.source, self._phases, list[str](), []
+        for piece in with_progress(source.pieces, "Reading the samples"):
+            structures = phases.indices(piece).reshape(-1, *source.grid)
+            digests += map(_digest, structures)
+            each.append(fractions_of(structures, len(phases.values)))
+        fractions = np.concatenate(each)
+        if phases.threshold is not None and not fractions.any(axis=0).all():
+            side = "above" if fractions[0, 1] else "at or below"
+            part = f"what is chosen of {source.name}" if source.left_out else source.name
+            warnings.warn(
+                f"All of {part} is {side} {phases.threshold:g}. Check `threshold`.", stacklevel=1
+            )
+        return digests, fractions
+
+    def read(self, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield the row and the structure of each sample that `wanted` marks."""
+        start = 0
+        for piece in self.source.pieces:
+            if (chosen := np.flatnonzero(wanted[start : start + piece.samples])).size:
+                structures = self._phases.indices(piece).reshape(-1, *self.source.grid)
+                for index in chosen.tolist():
+                    structure = structures[index].copy()  # A view would keep the whole piece.
+                    if _digest(structure) != self.digests[start + index]:
+                        raise InputError(f"{piece.array.name} changed during the work. Run again.")
+                    yield start + index, structure
+            start += piece.samples
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -124,19 +120,19 @@ class LabelTable:
 
     @property
     def pending(self) -> np.ndarray:
-        """With no more iterations than before, a sample would only fail again."""
+        """The rows to solve. With no more iterations than before, a sample would fail again."""
         return ~self.converged & (self._allowed < self.solver.max_iter)
 
     def record(self, row: int, result: np.ndarray | None) -> None:
-        """None stands for a sample that did not converge."""
+        """Keep a sample's result, which is None if it did not converge."""
         if result is not None:
             self.results[row] = result
         self._allowed[row] = min(self.solver.max_iter, 2**62)
 
     def quantities(self) -> pd.DataFrame:
-        """A row for each sample, which is empty unless it has converged."""
+        """Return a row for each sample, which is empty unless it has converged."""
         rows = np.flatnonzero(self.converged)
-        columns = self.solver.columns(self.results[rows], self.inventory.fractions[rows])
+        columns = self.solver.columns(self.results[rows], self.fractions[rows])
         return pd.DataFrame(columns, index=rows).reindex(range(len(self.names)))
 
     @property
@@ -153,7 +149,7 @@ class LabelTable:
             )
         table = self.quantities() + 0.0  # This turns -0.0 into 0.0.
         table.insert(0, "sample", list(map(printable, self.names)))
-        for phase, fractions in enumerate(self.inventory.fractions.T):
+        for phase, fractions in enumerate(self.fractions.T):
             table[f"fraction{phase}"] = fractions
         table["converged"] = pd.Series(self.converged, dtype="boolean").where(self.tried)
         with suppress(_Edited), replacing(self.path) as partial:
@@ -170,7 +166,7 @@ class LabelTable:
             np.savez(
                 file,
                 header=np.frombuffer(json.dumps(header).encode(), np.uint8),
-                digests=np.array(self.inventory.digests, "S"),
+                digests=np.array(self.digests, "S"),
                 results=self.results,
                 allowed=self._allowed,
             )
@@ -185,7 +181,7 @@ class LabelTable:
             # Of samples that are alike, the one that got furthest comes last, and so counts.
             order = np.lexsort([saved["allowed"], _are_solved(saved["results"])])
             earlier = dict(zip(saved["digests"][order].astype(str), order, strict=True))
-            for row, digest in enumerate(self.inventory.digests):
+            for row, digest in enumerate(self.digests):
                 if (found := earlier.get(digest)) is not None:
                     self.results[row] = saved["results"][found]
                     self._allowed[row] = saved["allowed"][found]
@@ -205,13 +201,93 @@ class LabelTable:
                     f"{self.path} holds labels for `{name}` {_spelled(old)}, "
                     f"not {_spelled(value)}. {remedy}"
                 )
-        if lost := solved - set(self.inventory.digests):
-            if self.inventory.source.left_out:
+        if lost := solved - set(self.digests):
+            if self.source.left_out:
                 remedy += " To add to it, choose `samples` and `region` that include its own."
             raise InputError(
                 f"{self.path} holds labels of other data: {len(lost):,} of its samples are not in "
-                f"{self.inventory.source.name} as it is read now. {remedy}"
+                f"{self.source.name} as it is read now. {remedy}"
             )
+
+
+class Outputs:
+    """The files of a labelling. Of several tile sizes, each has its own table and fields."""
+
+    def __init__(
+        self, output: Path, tiles: Sequence[Grid], fields: Path | None, plot: Path | None
+    ) -> None:
+        self._output, self._fields, self._sizes = output, fields, tiles if len(tiles) > 1 else []
+        if suffix_of(output) in _NOT_CSV:
+            raise InputError(f"The output is CSV, so name it {output.with_suffix('.csv')}.")
+        if plot and not self._sizes:
+            raise InputError("`plot` draws the property against size. Give `tile` several times.")
+        self.plot = (plot or output.with_suffix(".png")) if self._sizes else None
+        self._tables = list(map(self.table, self._sizes)) or [output]
+        # These are no part of the source, even in its folder. Our pictures carry a mark.
+        self.paths = [output, *self._tables, *filter(None, [fields])]
+
+    def table(self, grid: Grid) -> Path:
+        stem = f"{self._output.stem}-{_tile_name(grid)}"
+        return self._output.with_stem(stem) if self._sizes else self._output
+
+    def fields(self, grid: Grid) -> Path | None:
+        return self._fields / _tile_name(grid) if self._fields and self._sizes else self._fields
+
+    def check(self, inputs: Sequence[Path], force: bool) -> None:
+        """Refuse what cannot be written, or would overwrite an input or a file of the user's."""
+        files: list[tuple[Path | None, OutputKind]] = [(table, LABELS) for table in self._tables]
+        if self._sizes:
+            files += [(self._output, TILE_SIZES), (self.plot, FIGURE)]
+        check_outputs(files, inputs, force=force)
+        if not (fields := self._fields):
+            return
+        for path in filter(None, [*inputs, *dict(files)]):
+            if overlaps(fields, path) and fields.resolve() not in path.resolve().parents:
+                raise InputError(f"`fields` {fields} would overwrite {path}. Name another folder.")
+        folder = next(path for path in [fields, *fields.absolute().parents] if path.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"`fields` cannot be written in {folder}. Name another folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out of the tables."""
+        with ExitStack() as locks:
+            for table in self._tables:
+                if not locks.enter_context(unless_in_use(table.with_name(f".{table.name}.lock"))):
+                    raise InputError(
+                        f"{table} is in use by another mkscale label. Wait for it, or name "
+                        "another output."
+                    )
+            yield
+
+
+def save_summary(tables: Sequence[LabelTable], path: Path) -> pd.DataFrame:
+    """Save and return the mean and spread of each quantity's finite values, by tile size."""
+    rows = []
+    for table in tables:
+        grid, solver = table.source.grid, table.solver
+        size = round(math.prod(grid) ** (1 / len(grid)), 6)
+        columns = table.quantities().filter(list(solver.record.components(solver.dims)))
+        for name, column in columns.items():
+            values = column[np.isfinite(column)]
+            mean, std = values.mean(), values.std()
+            counts = len(values), len(column) - len(values)
+            spread = std / abs(mean) if mean else math.nan
+            rows.append((_tile_name(grid), size, name, *counts, mean, std, spread))
+    summary = pd.DataFrame(rows, columns=_SUMMARY_COLUMNS)
+    with TILE_SIZES.saving(path) as partial:
+        write_table(summary, partial)
+    return summary
+
+
+def _tile_name(tile: Grid) -> str:
+    return "x".join(map(str, tile))
+
+
+def _digest(structure: np.ndarray) -> str:
+    digest = hashlib.sha256(repr(structure.shape).encode())
+    digest.update(np.ascontiguousarray(structure).data)
+    return digest.hexdigest()[:24]
 
 
 def _are_solved(results: np.ndarray) -> np.ndarray:
@@ -237,87 +313,3 @@ def _spelled(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(_spelled, value))
     return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
-# Which of a source's samples to label, if not all.
-
-
-Region = Sequence[slice]  # a range of voxels along each axis of a scan
-
-
-def within_region(source: Source, region: Region) -> Source:
-    """The tiles that lie wholly inside it, in each structure."""
-    for arrangement in source.arrangements:
-        _require_in_scan(region, arrangement)
-    starts = np.array([part.start or 0 for part in region])
-    stops = np.array([part.stop or np.inf for part in region])
-    tile = source.tiling(source.arrangements[0]).tile
-    inside = ((source.corners >= starts) & (source.corners + tile <= stops)).all(axis=1)
-    if not inside.any():
-        place = (
-            f"{_region_text(region)} and the specimen" if source.touching else _region_text(region)
-        )
-        raise InputError(
-            f"No tile of {spelled(source.grid)} lies wholly inside `region` {place}. "
-            f"Tiles begin at multiples of {spelled(tile)}, so widen it or use a smaller `tile`."
-        )
-    return source.only(inside)
-
-
-def _require_in_scan(region: Region, scan: Arrangement) -> None:
-    about = f"{scan.array.name}, whose grid is {spelled(scan.grid)}"
-    if len(region) != len(scan.grid):
-        raise InputError(
-            f"`region` {_region_text(region)} needs one range for each axis of {about}. "
-            "Write : for all of an axis."
-        )
-    for axis, (part, size) in enumerate(zip(region, scan.grid, strict=True)):
-        if (part.start or 0) >= size or (part.stop or 0) > size:
-            raise InputError(
-                f"`region` {_region_text(region)} goes past the end of {about}. "
-                f"Along axis {axis}, keep within 0:{size}."
-            )
-
-
-def _region_text(region: Region) -> str:
-    ends = (["" if end is None else str(end) for end in (part.start, part.stop)] for part in region)
-    return ",".join(map(":".join, ends))
-
-
-def some_of(source: Source, count: int) -> Source:
-    """The first of a fixed shuffle, so that a larger choice includes a smaller one."""
-    if count > source.samples:
-        raise InputError(
-            f"`samples` is {count:,}, but {source.name} gives only {source.description}. "
-            "Lower it, or leave it out to label them all."
-        )
-    # A digest of its place shuffles a sample alike on any machine, and whichever others there are.
-    places = np.column_stack([source.origins, source.corners]).astype("<i8")
-    order = np.argsort([hashlib.sha256(place.tobytes()).hexdigest()[:16] for place in places])
-    return source.only(np.isin(np.arange(source.samples), order[:count]))
-
-
-# How a property's mean and spread change with the size of the tiles.
-
-
-_COLUMNS = ["tile", "size", "quantity", "samples", "left_out", "mean", "std", "spread"]
-
-
-def tile_name(tile: Sequence[int]) -> str:
-    return "x".join(map(str, tile))
-
-
-def summarize(tables: Sequence[LabelTable]) -> pd.DataFrame:
-    """A row for each size and quantity. A value that is missing or infinite is left out."""
-    rows = []
-    for table in tables:
-        grid, solver = table.inventory.source.grid, table.solver
-        size = round(math.prod(grid) ** (1 / len(grid)), 6)
-        columns = table.quantities().filter(list(components(solver.record.name, solver.dims)))
-        for name, column in columns.items():
-            values = column[np.isfinite(column)]
-            mean, std = values.mean(), values.std()
-            counts = len(values), len(column) - len(values)
-            spread = std / abs(mean) if mean else math.nan
-            rows.append((tile_name(grid), size, name, *counts, mean, std, spread))
-    return pd.DataFrame(rows, columns=_COLUMNS)

@@ -110,6 +110,11 @@ class Property:
     unit: Callable[[str], str | None] = lambda _: None  # of a quantity, for a figure's axis
     no_value: str = "Sample {sample} has no {name}."  # why a study cannot take it as a target
 
+    @property
+    def names(self) -> list[str]:
+        """The names of its constants."""
+        return [one.name for one in self.constants]
+
     def solver(self, dims: int, constants: Constants, **settings: Any) -> "Solver":
         """Load and return the solver for labels. `settings` are the keywords of `Solver`."""
         return pkgutil.resolve_name(self.solver_class)(dims, constants, **settings)
