@@ -1,6 +1,8 @@
 """What `mkscale label` writes, and what `mkscale fit` makes of it."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +12,10 @@ import tifffile
 
 from commands import run
 from mkscale import conductivity_tensor, stiffness_tensor, synthesize
-from mkscale.io.options import Reading
-from mkscale.io.source import open_source, within_specimen
+from mkscale.io.options import ReadOptions
+from mkscale.io.source import open_source, read_source
 from mkscale.io.targets import Samples, read_targets
-from mkscale.physics.properties import components
+from mkscale.physics.properties import STIFFNESS
 from oracles import finite_element_stiffness
 
 pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::UserWarning")]
@@ -42,7 +44,7 @@ def test_stiffness_has_the_tensor_its_constants_and_bounds_around_them(grid):
     rows, columns = np.triu_indices(len(digits))
     names = [f"C{digits[i]}{digits[j]}" for i, j in zip(rows, columns, strict=True)]
     assert list(table)[: len(names) + 1] == ["sample", *names]
-    assert set(components("stiffness", len(grid))) < set(table)
+    assert set(STIFFNESS.components(len(grid))) < set(table)
     np.testing.assert_allclose(table[names], tensors[:, rows, columns], atol=1e-6)
     compliance = np.linalg.inv(tensors)
     np.testing.assert_allclose(table["E2"], 1 / compliance[:, 1, 1])
@@ -114,7 +116,7 @@ def test_labels_of_format_1_are_kept_but_for_those_that_miss_tol():
 def test_axes_limit_the_entries_and_leave_out_what_needs_all():
     layers = np.indices((1, 4, 3, 3))[1] % 2
     table, _ = label(*ELASTIC, "--axis=2", "--axis=0", x=layers)
-    solved = [name for name in table if name in components("stiffness", 3)]
+    solved = [name for name in table if name in STIFFNESS.components(3)]
     assert solved == ["C11", "C13", "C15", "C33", "C35", "C55"]
     assert table["C55"][0] == pytest.approx(2 / (2.6 / 2 + 2.6 / 30), 1e-4)
 
@@ -149,7 +151,7 @@ def test_fit_takes_the_table_from_among_the_scans_whatever_their_names():
         run("label", "scans", *HEAT, "-o", output, "--fields=scans/fields")
     assert len(list(Path("scans/fields").iterdir())) == 8
     assert "\n'=1+1.npy," in Path("scans/k.csv").read_text()
-    source = open_source(Path("scans"), Reading())
+    source = open_source(Path("scans"), ReadOptions())
     found = read_targets(Path("scans/k.csv"), "k22", Samples.of(source)).values
     order = [names.index(name.removesuffix(".npy")) for name in source.names]
     np.testing.assert_allclose(found, conductivity_tensor(X, conductivity=[1, 9])[order, 1, 1])
@@ -163,7 +165,7 @@ def test_a_numbered_stack_stays_paired_when_samples_touch_the_outside(dropped):
     with pytest.warns(UserWarning, match="touch the outside"):
         label(*HEAT, "--key=x", "--shape=7,9", "--outside=9", source="x.npz")
     with pytest.warns(UserWarning, match="touch the outside"):
-        source = within_specimen(open_source(Path("x.npz"), Reading("x", (7, 9))), 9)
+        source = read_source(Path("x.npz"), ReadOptions("x", (7, 9), outside=9))
     expected = conductivity_tensor(np.delete(x, dropped, 0), conductivity=[1, 9])[:, 0, 0]
     found = read_targets(Path("out.csv"), "k11", Samples.of(source)).values
     np.testing.assert_allclose(found, expected)
@@ -218,3 +220,12 @@ def test_refuses_before_any_work(options, message):
         label(*options, x=85 * X)
     assert {path.name for path in Path().iterdir()} == {"x.npy", *own}
     assert {Path(name).read_text() for name in own} == {"sample,k\n0,1\n"}
+
+
+def test_the_help_has_each_propertys_constants_and_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "mkscale", "label", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert {"--young", "--poisson", "--conductivity", "--phase"} < set(done.stdout.split())
+    loaded = set(done.stderr.split())
+    assert "mkscale.physics.properties" in loaded
+    assert not {"dask", "llvmlite", "numpy", "pandas", "scipy"} & loaded

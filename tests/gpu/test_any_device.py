@@ -154,6 +154,7 @@ def test_features_larger_than_the_device_go_up_in_every_pass(crossed, monkeypatc
     assert max(tile.size for tile in tiles) <= 5000
 
 
+@pytest.mark.parametrize("client", [2], indirect=True)
 def test_the_whole_engine_on_a_cluster(client):
     lazy, results = da.from_array(X, chunks=(25, -1, -1, -1)), []
     for device in (DEVICE, "cpu"):

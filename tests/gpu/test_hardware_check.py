@@ -27,8 +27,8 @@ def test_each_parts_result_survives_the_failure_of_others(hardware, monkeypatch,
     ]
     monkeypatch.setattr(hardware, "parts_for", lambda *_: parts)
     monkeypatch.setattr(hardware.gpus, "granted", lambda: Gpus(problem="of this test"))
-    monkeypatch.setattr(hardware, "SECONDS", 8)
-    monkeypatch.setattr(hardware, "LEAST_SECONDS", 1)
+    run = hardware.run  # Only the part that is stuck gets little time.
+    monkeypatch.setattr(hardware, "run", lambda own, time: run(own, 2 if stuck in own else time))
     monkeypatch.setattr(sys, "argv", ["", "-o", str(file := tmp_path / "found.md")])
     with pytest.raises(SystemExit, match="Not finished: B; C; D"):
         hardware.main()

@@ -14,7 +14,8 @@ from distributed import Client, get_task_stream
 
 from commands import run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
-from mkscale.labelling import run as pools
+from mkscale.io.options import ReadOptions
+from mkscale.labelling import run as labelling
 from mkscale.physics.periodic import PeriodicSolver
 from studies import ROOT, wait_until
 
@@ -54,7 +55,7 @@ def test_a_signal_saves_a_table_that_is_plainly_unfinished(stop, solves, monkeyp
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch:
-        patch.setattr(pools.Threads, "capacity", stopping)
+        patch.setattr(labelling.Threads, "capacity", stopping)
         with pytest.raises(SystemExit, match=r"Interrupted. k.csv has \d+ of 12 samples"):
             run(*LABEL)
     signal.signal(signal.SIGINT, before)
@@ -69,12 +70,13 @@ def test_a_signal_saves_a_table_that_is_plainly_unfinished(stop, solves, monkeyp
 
 _SLOWLY = """
 import time
-from mkscale.cli import label, main
-from mkscale.labelling import campaign, pools
+from mkscale.cli import main
+from mkscale.compute import machine
+from mkscale.labelling import run
 
-campaign.SAVE_SECONDS, pools._WORTH_PROCESSES, label.local_cores = 0, 0, lambda: 2
-save = campaign.LabelTable.save
-campaign.LabelTable.save = lambda table: (save(table), time.sleep(600))
+run.SAVE_SECONDS, machine.processes_pay, machine.local_cores = 0, lambda *_: True, lambda: 2
+save = run.LabelTable.save
+run.LabelTable.save = lambda table: (save(table), time.sleep(600))
 main.main()
 """
 
@@ -190,6 +192,14 @@ def test_only_new_samples_and_missing_fields_are_solved(solves):
         run(*LABEL, "--fields=fields", "--tol=0.01", "-o", "rough.csv")
 
 
+def test_the_library_labels_without_the_command():
+    given = Path("x.npy"), Path("k.csv"), "conductivity", {"conductivity": [1, 9]}
+    with labelling.Labelling(*given, ReadOptions(shape=(7, 9)), axes=[0]).runs() as (only,):
+        only.solve()
+    assert_finished()
+    assert "12 of 12 samples are done already" in run(*LABEL)
+
+
 def test_a_damaged_record_of_progress_costs_no_table():
     run(*LABEL)
     Path(".k.csv.mkscale").write_bytes(Path(".k.csv.mkscale").read_bytes()[:99])
@@ -199,10 +209,15 @@ def test_a_damaged_record_of_progress_costs_no_table():
 
 
 def test_memory_limits_the_samples_at_once_and_refuses_one_that_cannot_fit(solves, monkeypatch):
-    monkeypatch.setattr(pools, "free_memory", lambda: 7e9)
-    pool = pools.local_pool(64, (7, 9), 100, 2 * 10**9)
-    assert pool.capacity() == 3 + 1
-    pool.close()
+    counts, threads = [], labelling.ThreadPoolExecutor
+    monkeypatch.setattr(labelling, "ThreadPoolExecutor", lambda n: counts.append(n) or threads(n))
+    monkeypatch.setattr("mkscale.compute.machine.local_cores", lambda: 64)
+    for module in ("compute.machine", "physics.solver"):
+        monkeypatch.setattr(f"mkscale.{module}.free_memory", lambda: 7e9)
+    monkeypatch.setattr(PeriodicSolver, "bytes_needed", lambda *_, **__: 2 * 10**9)
+    run(*LABEL, "-o", "other.csv")
+    assert counts == [3]
+    solves.clear()
     monkeypatch.setattr(PeriodicSolver, "bytes_needed", lambda *_, **__: 10**15)
     with pytest.raises(SystemExit, match=r"needs about 1000000.00 GB.*--tile"):
         run(*LABEL)

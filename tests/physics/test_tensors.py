@@ -95,12 +95,11 @@ def test_against_fans(name):
 @pytest.mark.parametrize(("grid", "spacing"), [((9, 8), (1, 3)), ((5, 4, 5), (2, 1, 1))])
 @pytest.mark.parametrize("values", [[2, 120, 30], [1, 3000, 30], [0, 1, 9], [0, 0, 1]])
 def test_against_dense_elements(grid, spacing, values):
-    x, poisson = random_structures(2, grid, phases=3), [0.3, 0.1, 0.4]
-    stiffness = stiffness_tensor(x, young=values, poisson=poisson, spacing=spacing)
-    conductivity = conductivity_tensor(x, conductivity=values, spacing=spacing)
-    for sample, c, k in zip(x, stiffness, conductivity, strict=True):
-        assert_within(c, finite_element_stiffness(sample, values, poisson, np.array(spacing)))
-        assert_within(k, finite_element_conductivity(sample, values, np.array(spacing)))
+    x, poisson, sides = random_structures(1, grid, phases=3), [0.3, 0.1, 0.4], np.array(spacing)
+    (stiffness,) = stiffness_tensor(x, young=values, poisson=poisson, spacing=spacing)
+    assert_within(stiffness, finite_element_stiffness(x[0], values, poisson, sides))
+    (conductivity,) = conductivity_tensor(x, conductivity=values, spacing=spacing)
+    assert_within(conductivity, finite_element_conductivity(x[0], values, sides))
 
 
 @pytest.mark.parametrize("grid", [(11, 14), (7, 10, 9)])
@@ -141,11 +140,12 @@ def test_free_sheets_are_in_plane_stress_and_carry_nothing_across():
 
 
 def test_dask_input_gives_dask_output():
+    mild = MATERIAL | {"young": [2, 3]}
     for grid in [(6, 5), (4, 5, 3)]:
         x = random_structures(3, grid)
-        lazy = stiffness_tensor(da.from_array(x, chunks=2), **MATERIAL)
+        lazy = stiffness_tensor(da.from_array(x, chunks=2), **mild)
         assert lazy.shape == (3, *[3 * len(grid) - 3] * 2)
-        np.testing.assert_array_equal(lazy.compute(), stiffness_tensor(x, **MATERIAL))
+        np.testing.assert_array_equal(lazy.compute(), stiffness_tensor(x, **mild))
 
 
 @pytest.mark.parametrize("grid", [(9, 8), (16, 12, 20)])

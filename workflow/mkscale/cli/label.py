@@ -11,8 +11,7 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mkscale.cli import arguments
-from mkscale.cli.outputs import say
+from mkscale.cli import arguments, say
 from mkscale.io.options import ReadOptions
 from mkscale.physics.properties import PROPERTIES, PhaseIndex
 
