@@ -70,7 +70,7 @@ class FieldFile:
 
         With its place fixed at the start, no array has to wait in memory for another.
         """
-        sizes, tags, places = {}, [], {}
+        sizes, tags, places = dict[str, int](), [], {}
         for name, (dtype, components) in arrays.items():
             offset = sum(8 + size for size in sizes.values())
             tags.append(

@@ -12,9 +12,8 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,14 @@ from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, replacing, unless_in_use
 from mkscale.io.formats import SUFFIXES, suffix_of
 from mkscale.io.options import Grid
-from mkscale.io.outputs import FIGURE, TILE_SIZES, OutputKind, check_outputs, checksum, progress_file
+from mkscale.io.outputs import (
+    FIGURE,
+    TILE_SIZES,
+    OutputKind,
+    check_outputs,
+    checksum,
+    progress_file,
+)
 from mkscale.io.pairing import printable
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source
