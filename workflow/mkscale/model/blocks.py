@@ -1,5 +1,7 @@
 """A thread's own samples and their rows of features. Workers import this, so it is light."""
 
+from __future__ import annotations
+
 import sys
 import tempfile
 import threading
@@ -20,192 +22,15 @@ from mkscale.compute.stopwatch import note_flops
 from mkscale.errors import MkscaleError
 from mkscale.model.features import Features, sketched_columns
 
-# Rows of features: on their device while they fit, then in memory, then in a scratch file.
-
-
 # Dask starts its own spilling at this share of a worker's limit.
 _SHARE_OF_LIMIT = 0.6
 _PROCESS_BYTES = 200e6
 _CUDA_BYTES = 10**9  # a guess at what its libraries hold on the host
 _SMALL_BYTES = 2**26  # not worth finding the machine's limit for
-
-_held: "weakref.WeakSet[Rows]" = weakref.WeakSet()
+_held: weakref.WeakSet[Rows] = weakref.WeakSet()
 _deciding = threading.Lock()
 
-
-class Rows:
-    def __init__(self, device: Device, count: int, width: int) -> None:
-        self.count, self.width = count, width
-        self.host_bytes = 4 * count * width * isinstance(device, Host)
-        self._step = _tile_rows(device.tile_values(), width)
-        self._values = device.empty(count, width)
-
-    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
-        """A tile is valid until the next. Changes to it are kept only with `write`."""
-        for rows in spans(self.count, self._step):
-            yield rows, self._values[rows, :]
-
-
-def _tile_rows(values: int, width: int) -> int:
-    rows = max(1, values // width)
-    return rows - rows % 8 if rows > 8 else rows  # whole batches, for the CPU's transform
-
-
-class JoinedRows(Rows):
-    def __init__(self, parts: list[Rows]) -> None:
-        self.count, self.width = sum(part.count for part in parts), parts[0].width
-        self.host_bytes, self._parts = sum(part.host_bytes for part in parts), parts
-
-    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
-        return tiles_in_turn(self._parts, read=read, write=write)
-
-
-def tiles_in_turn(parts: list[Rows], **access: bool) -> Iterator[tuple[slice, Array]]:
-    """With their rows counted through all the parts."""
-    start = 0
-    for part in parts:
-        for rows, tile in part.tiles(**access):
-            yield slice(start + rows.start, start + rows.stop), tile
-        start += part.count
-
-
-class StagedRows(Rows):
-    """For a device without room: the host keeps them, and each pass sends them up again."""
-
-    def __init__(self, device: Device, kept: Rows) -> None:
-        self.count, self.width, self.host_bytes = kept.count, kept.width, kept.host_bytes
-        self._device, self._kept = device, kept
-        kept._step = min(kept._step, max(1, device.tile_values() // kept.width))
-
-    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
-        for rows, kept in self._kept.tiles(read=read, write=write):
-            tile = self._device.upload(kept) if read else self._device.empty(*kept.shape)
-            yield rows, tile
-            if write:
-                kept[:] = self._device.download(tile)
-
-
-class SpilledRows(Rows):
-    """The file has no name, so it goes with this object, however the process ends."""
-
-    _TILE_VALUES = 2**21  # stays in the processor's cache between reading and using
-
-    def __init__(self, count: int, width: int) -> None:
-        self.count, self.width, self.host_bytes = count, width, 0
-        self._step = _tile_rows(self._TILE_VALUES, width)
-        worker = _dask_worker()
-        self._folder = worker.local_directory if worker else tempfile.gettempdir()
-        with self._explaining():
-            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
-
-    def tiles(
-        self, *, read: bool = True, write: bool = False
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        # Read and not mapped, since mapped pages would count as this process's memory.
-        slices = spans(self.count, self._step)
-        buffer = np.empty((slices[0].stop, self.width), np.float32)
-        for rows in slices:
-            tile = buffer[: rows.stop - rows.start]
-            if read:
-                with self._at(rows.start) as file:
-                    file.readinto(tile.data)
-            yield rows, tile
-            if write:
-                with self._at(rows.start) as file:
-                    file.write(tile.data)
-                    file.flush()
-
-    @contextmanager
-    def _at(self, row: int) -> Iterator[Any]:
-        with self._lock, self._explaining():
-            self._file.seek(4 * row * self.width)
-            yield self._file
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise MkscaleError(
-                f"The features do not fit in memory, and {self._folder} cannot take them: "
-                f"{error.strerror}. Set TMPDIR to a disk with more room."
-            ) from None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Hold the rows only once, if Dask moves or spills their block after all."""
-        values = np.empty((self.count, self.width), np.float32)
-        with self._at(0) as file:
-            file.readinto(values.data)
-        return _spilled, (values,)
-
-
-def _spilled(values: np.ndarray) -> SpilledRows:
-    spilled = SpilledRows(*values.shape)
-    for rows, tile in spilled.tiles(read=False, write=True):
-        tile[:] = values[rows]
-    return spilled
-
-
-def new_rows(device: Device, count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
-    if isinstance(device, Host):
-        return _host_rows(count, width, input_bytes, limit)
-    parts: list[Rows] = []
-    with suppress(MemoryError):  # the free memory may be in pieces that are too small
-        for rows in spans(count, max(1, device.tile_values() // width)):
-            if not device.has_room(4 * (rows.stop - rows.start) * width):
-                break
-            parts.append(Rows(device, rows.stop - rows.start, width))
-    if rest := count - sum(part.count for part in parts):
-        kept = _host_rows(rest, width, input_bytes + _CUDA_BYTES // 2, limit)
-        parts.append(StagedRows(device, kept))
-    return JoinedRows(parts)
-
-
-def _host_rows(count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
-    """`limit` is for this process. Without one, it is the Dask worker's or else the machine's."""
-    worker = _dask_worker()
-    threads, worker_limit = threads_and_memory(worker) if worker else (1, None)
-    with _deciding:
-        features = 4 * count * width + sum(rows.host_bytes for rows in _held)
-        limit = limit or worker_limit
-        if not limit and features > _SMALL_BYTES:
-            with suppress(ImportError):
-                limit = machine_memory()
-        # Reading holds a chunk twice: decoded, and copied out.
-        if (
-            limit
-            and features + 2 * input_bytes * threads + _PROCESS_BYTES > _SHARE_OF_LIMIT * limit
-        ):
-            return SpilledRows(count, width)
-        _held.add(rows := Rows(Host(), count, width))
-        return rows
-
-
-def _dask_worker() -> Any:
-    if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):
-            return distributed.get_worker()
-    return None
-
-
-# What a thread does with its own samples, on any device. Workers import this, so it is light.
-
-
 _OFFSET_ROWS = 8
-
-
-class Summary(NamedTuple):
-    """The little of some samples that leaves their worker. The first four have a row each."""
-
-    levels: Array
-    sketch: Array  # a few columns of the detail
-    squares: Array  # the sum of the detail's squares, before centring
-    fractions: Array  # of the phases in the correlations
-    highest_phase: int
-    all_squares: float  # the sum of `squares`, more exactly
-    total: Array  # of the detail, in float64
 
 
 @dataclass(frozen=True)
@@ -222,6 +47,18 @@ class Block:
 
     def __sizeof__(self) -> int:
         return self.detail.host_bytes + 12 * self.detail.width
+
+
+class Summary(NamedTuple):
+    """The little of some samples that leaves their worker. The first four have a row each."""
+
+    levels: Array
+    sketch: Array  # a few columns of the detail
+    squares: Array  # the sum of the detail's squares, before centring
+    fractions: Array  # of the phases in the correlations
+    highest_phase: int
+    all_squares: float  # the sum of `squares`, more exactly
+    total: Array  # of the detail, in float64
 
 
 def featurize(
@@ -338,3 +175,160 @@ def _tiles(blocks: Sequence[Block], vectors: int) -> Iterator[tuple[slice, Array
     """For a product with that many vectors."""
     note_flops(2 * vectors * sum(block.detail.count * block.detail.width for block in blocks))
     return tiles_in_turn([block.detail for block in blocks])
+
+
+def new_rows(device: Device, count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
+    if isinstance(device, Host):
+        return _host_rows(count, width, input_bytes, limit)
+    parts: list[Rows] = []
+    with suppress(MemoryError):  # the free memory may be in pieces that are too small
+        for rows in spans(count, max(1, device.tile_values() // width)):
+            if not device.has_room(4 * (rows.stop - rows.start) * width):
+                break
+            parts.append(Rows(device, rows.stop - rows.start, width))
+    if rest := count - sum(part.count for part in parts):
+        kept = _host_rows(rest, width, input_bytes + _CUDA_BYTES // 2, limit)
+        parts.append(StagedRows(device, kept))
+    return JoinedRows(parts)
+
+
+def _host_rows(count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
+    """`limit` is for this process. Without one, it is the Dask worker's or else the machine's."""
+    worker = _dask_worker()
+    threads, worker_limit = threads_and_memory(worker) if worker else (1, None)
+    with _deciding:
+        features = 4 * count * width + sum(rows.host_bytes for rows in _held)
+        limit = limit or worker_limit
+        if not limit and features > _SMALL_BYTES:
+            with suppress(ImportError):
+                limit = machine_memory()
+        # Reading holds a chunk twice: decoded, and copied out.
+        if (
+            limit
+            and features + 2 * input_bytes * threads + _PROCESS_BYTES > _SHARE_OF_LIMIT * limit
+        ):
+            return SpilledRows(count, width)
+        _held.add(rows := Rows(Host(), count, width))
+        return rows
+
+
+class Rows:
+    def __init__(self, device: Device, count: int, width: int) -> None:
+        self.count, self.width = count, width
+        self.host_bytes = 4 * count * width * isinstance(device, Host)
+        self._step = _tile_rows(device.tile_values(), width)
+        self._values = device.empty(count, width)
+
+    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
+        """A tile is valid until the next. Changes to it are kept only with `write`."""
+        for rows in spans(self.count, self._step):
+            yield rows, self._values[rows, :]
+
+
+class JoinedRows(Rows):
+    def __init__(self, parts: list[Rows]) -> None:
+        self.count, self.width = sum(part.count for part in parts), parts[0].width
+        self.host_bytes, self._parts = sum(part.host_bytes for part in parts), parts
+
+    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
+        return tiles_in_turn(self._parts, read=read, write=write)
+
+
+def tiles_in_turn(parts: list[Rows], **access: bool) -> Iterator[tuple[slice, Array]]:
+    """With their rows counted through all the parts."""
+    start = 0
+    for part in parts:
+        for rows, tile in part.tiles(**access):
+            yield slice(start + rows.start, start + rows.stop), tile
+        start += part.count
+
+
+class StagedRows(Rows):
+    """For a device without room: the host keeps them, and each pass sends them up again."""
+
+    def __init__(self, device: Device, kept: Rows) -> None:
+        self.count, self.width, self.host_bytes = kept.count, kept.width, kept.host_bytes
+        self._device, self._kept = device, kept
+        kept._step = min(kept._step, max(1, device.tile_values() // kept.width))
+
+    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
+        for rows, kept in self._kept.tiles(read=read, write=write):
+            tile = self._device.upload(kept) if read else self._device.empty(*kept.shape)
+            yield rows, tile
+            if write:
+                kept[:] = self._device.download(tile)
+
+
+class SpilledRows(Rows):
+    """The file has no name, so it goes with this object, however the process ends."""
+
+    _TILE_VALUES = 2**21  # stays in the processor's cache between reading and using
+
+    def __init__(self, count: int, width: int) -> None:
+        self.count, self.width, self.host_bytes = count, width, 0
+        self._step = _tile_rows(self._TILE_VALUES, width)
+        worker = _dask_worker()
+        self._folder = worker.local_directory if worker else tempfile.gettempdir()
+        with self._explaining():
+            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def tiles(
+        self, *, read: bool = True, write: bool = False
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        # Read and not mapped, since mapped pages would count as this process's memory.
+        slices = spans(self.count, self._step)
+        buffer = np.empty((slices[0].stop, self.width), np.float32)
+        for rows in slices:
+            tile = buffer[: rows.stop - rows.start]
+            if read:
+                with self._at(rows.start) as file:
+                    file.readinto(tile.data)
+            yield rows, tile
+            if write:
+                with self._at(rows.start) as file:
+                    file.write(tile.data)
+                    file.flush()
+
+    @contextmanager
+    def _at(self, row: int) -> Iterator[Any]:
+        with self._lock, self._explaining():
+            self._file.seek(4 * row * self.width)
+            yield self._file
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise MkscaleError(
+                f"The features do not fit in memory, and {self._folder} cannot take them: "
+                f"{error.strerror}. Set TMPDIR to a disk with more room."
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Hold the rows only once, if Dask moves or spills their block after all."""
+        values = np.empty((self.count, self.width), np.float32)
+        with self._at(0) as file:
+            file.readinto(values.data)
+        return _spilled, (values,)
+
+
+def _spilled(values: np.ndarray) -> SpilledRows:
+    spilled = SpilledRows(*values.shape)
+    for rows, tile in spilled.tiles(read=False, write=True):
+        tile[:] = values[rows]
+    return spilled
+
+
+def _tile_rows(values: int, width: int) -> int:
+    rows = max(1, values // width)
+    return rows - rows % 8 if rows > 8 else rows  # whole batches, for the CPU's transform
+
+
+def _dask_worker() -> Any:
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.get_worker()
+    return None

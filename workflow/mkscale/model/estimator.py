@@ -1,5 +1,7 @@
 """The whole pipeline as a scikit-learn regressor."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Sequence
@@ -36,121 +38,6 @@ from mkscale.model.validation import (
 )
 from mkscale.progress import with_progress
 from mkscale.spacing import Sizes, Spacing
-
-# A model's targets, and a scored regression for each.
-
-
-class Labels(NamedTuple):
-    values: np.ndarray  # shaped (samples, targets)
-    names: list[str]
-    shape: tuple[int, ...]  # of one sample's targets, as they were given
-
-    @classmethod
-    def checked(cls, y: Array, samples: int) -> Self:
-        """A data frame's columns keep their names. One column counts as plain numbers."""
-        if y is None:
-            raise InputError("PropertyModel requires y to be passed, but the target y is None.")
-        try:
-            values = computed(y).astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"y must hold numbers: {error}.") from None
-        if values.shape[:1] != (samples,) or not values.size:
-            raise InputError(
-                f"y must hold a number or a row for each of the {samples} samples, "
-                f"but its shape is {values.shape}."
-            )
-        if samples < 2:
-            raise InputError("There is only 1 sample, but a fit needs at least 2.")
-        for index in np.argwhere(~np.isfinite(values)).tolist():
-            raise InputError(f"y{index} is {values[*index]}. Label that sample or leave it out.")
-        shape = () if values.shape[1:] == (1,) else values.shape[1:]
-        places = ["_".join(map(str, ["y", *index])) for index in np.ndindex(shape)]
-        names = list(map(str, getattr(y, "columns", places)))
-        return cls(values.reshape(samples, -1), names, shape)
-
-
-def fit_targets(
-    design: Design, inputs: np.ndarray, fractions: np.ndarray, targets: Labels, ranks: np.ndarray
-) -> tuple[tuple[Regression, ...], list[dict[str, Any]]]:
-    """Each target's regression, and its scores in cross-validation beside the baseline's."""
-    folds = calibration_folds(ranks, np.column_stack([inputs, fractions]))
-    tested = np.concatenate([fold.test for fold in folds])
-    regressions, scores = [], []
-    done: dict[bytes, tuple[Regression, np.ndarray]] = {}  # A symmetric tensor repeats itself.
-    columns = list(zip(targets.names, targets.values.T, strict=True))
-    for name, y in with_progress(columns, "Fitting") if len(columns) > 1 else columns:
-        if (key := y.tobytes()) not in done:
-            done[key] = Regression.fit(design.fit, inputs, y, folds)
-        regression, unseen = done[key]
-        _, alone = cross_validated_baseline(fractions, y, folds)
-        regressions.append(regression)
-        scores.append(
-            {
-                "name": name,
-                "range": [float(y.min()), float(y.max())],
-                "cross_validated": accuracy(y[tested], unseen),
-                "cross_validated_baseline": accuracy(y[tested], alone),
-            }
-        )
-    return tuple(regressions), scores
-
-
-# The features of the training samples, with the encoder that gives those of new ones.
-
-
-class TrainingSet(NamedTuple):
-    encoder: Encoder
-    encoded: Encoded
-    fractions: np.ndarray  # for the baseline
-    phases: int
-    grid: Grid
-    pca: TwoPointPCA | None = None
-
-    @classmethod
-    def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
-        """It fits the `pca`."""
-        scores, overview = pca._fit_matrix(matrix), matrix.overview
-        encoded = Encoded(scores, np.column_stack([scores, overview.sizes]))
-        return cls(
-            pca._projection, encoded, overview.fractions, overview.phases, matrix.shape[1:], pca
-        )
-
-    @classmethod
-    def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
-        table = computed(map_samples(response.on(device_for(x, device)), x, (len(response.names),)))
-        if not first_twins(table).any():
-            raise InputError("All samples have identical response features. Use more varied ones.")
-        encoded, fractions = Encoded(table, response.places(table)), response.fractions(table)
-        return cls(response, encoded, fractions, response.phases, x.shape[1:])
-
-
-# Whether a model that was fitted on one kind of voxel may be used on another.
-
-
-def check_voxels(fitted: Spacing | None, found: Spacing | None, subject: str) -> None:
-    """Statistics count in voxels, so another shape is another structure to the model."""
-    if fitted and found:
-        both = f"{subject} has voxels of {found}, but the model was fitted on {fitted}"
-        if not found.has_shape_of(fitted):
-            raise InputError(
-                f"{both}, which is another aspect ratio. Resample it, or fit a model on such "
-                "voxels. If that size is wrong, correct it with `spacing`."
-            )
-        if not found.has_size_of(fitted):
-            problem = f"{both}. The predictions hold only if the property does not depend on scale."
-            warnings.warn(problem, stacklevel=3)
-    elif fitted and not fitted.is_cubic:
-        warnings.warn(
-            f"{subject} states no voxel size, and the model was fitted on {fitted}, which are not "
-            "cubes. Give the size in `spacing`, so that it can be checked.",
-            stacklevel=3,
-        )
-    elif found and not found.is_cubic:
-        warnings.warn(
-            f"{subject} has voxels of {found}, which are not cubes, and the model does not know "
-            "the spacing that it was fitted on. Its predictions hold only for that aspect ratio.",
-            stacklevel=3,
-        )
 
 
 class PropertyModel(RegressorMixin, BaseEstimator):
@@ -330,6 +217,113 @@ def load_model(path: str | os.PathLike[str]) -> PropertyModel:
     model = PropertyModel()
     read_model(model, Path(path).expanduser())
     return model
+
+
+class Labels(NamedTuple):
+    values: np.ndarray  # shaped (samples, targets)
+    names: list[str]
+    shape: tuple[int, ...]  # of one sample's targets, as they were given
+
+    @classmethod
+    def checked(cls, y: Array, samples: int) -> Self:
+        """A data frame's columns keep their names. One column counts as plain numbers."""
+        if y is None:
+            raise InputError("PropertyModel requires y to be passed, but the target y is None.")
+        try:
+            values = computed(y).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"y must hold numbers: {error}.") from None
+        if values.shape[:1] != (samples,) or not values.size:
+            raise InputError(
+                f"y must hold a number or a row for each of the {samples} samples, "
+                f"but its shape is {values.shape}."
+            )
+        if samples < 2:
+            raise InputError("There is only 1 sample, but a fit needs at least 2.")
+        for index in np.argwhere(~np.isfinite(values)).tolist():
+            raise InputError(f"y{index} is {values[*index]}. Label that sample or leave it out.")
+        shape = () if values.shape[1:] == (1,) else values.shape[1:]
+        places = ["_".join(map(str, ["y", *index])) for index in np.ndindex(shape)]
+        names = list(map(str, getattr(y, "columns", places)))
+        return cls(values.reshape(samples, -1), names, shape)
+
+
+class TrainingSet(NamedTuple):
+    encoder: Encoder
+    encoded: Encoded
+    fractions: np.ndarray  # for the baseline
+    phases: int
+    grid: Grid
+    pca: TwoPointPCA | None = None
+
+    @classmethod
+    def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
+        """It fits the `pca`."""
+        scores, overview = pca._fit_matrix(matrix), matrix.overview
+        encoded = Encoded(scores, np.column_stack([scores, overview.sizes]))
+        return cls(
+            pca._projection, encoded, overview.fractions, overview.phases, matrix.shape[1:], pca
+        )
+
+    @classmethod
+    def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
+        table = computed(map_samples(response.on(device_for(x, device)), x, (len(response.names),)))
+        if not first_twins(table).any():
+            raise InputError("All samples have identical response features. Use more varied ones.")
+        encoded, fractions = Encoded(table, response.places(table)), response.fractions(table)
+        return cls(response, encoded, fractions, response.phases, x.shape[1:])
+
+
+def fit_targets(
+    design: Design, inputs: np.ndarray, fractions: np.ndarray, targets: Labels, ranks: np.ndarray
+) -> tuple[tuple[Regression, ...], list[dict[str, Any]]]:
+    """Each target's regression, and its scores in cross-validation beside the baseline's."""
+    folds = calibration_folds(ranks, np.column_stack([inputs, fractions]))
+    tested = np.concatenate([fold.test for fold in folds])
+    regressions, scores = [], []
+    done: dict[bytes, tuple[Regression, np.ndarray]] = {}  # A symmetric tensor repeats itself.
+    columns = list(zip(targets.names, targets.values.T, strict=True))
+    for name, y in with_progress(columns, "Fitting") if len(columns) > 1 else columns:
+        if (key := y.tobytes()) not in done:
+            done[key] = Regression.fit(design.fit, inputs, y, folds)
+        regression, unseen = done[key]
+        _, alone = cross_validated_baseline(fractions, y, folds)
+        regressions.append(regression)
+        scores.append(
+            {
+                "name": name,
+                "range": [float(y.min()), float(y.max())],
+                "cross_validated": accuracy(y[tested], unseen),
+                "cross_validated_baseline": accuracy(y[tested], alone),
+            }
+        )
+    return tuple(regressions), scores
+
+
+def check_voxels(fitted: Spacing | None, found: Spacing | None, subject: str) -> None:
+    """Statistics count in voxels, so another shape is another structure to the model."""
+    if fitted and found:
+        both = f"{subject} has voxels of {found}, but the model was fitted on {fitted}"
+        if not found.has_shape_of(fitted):
+            raise InputError(
+                f"{both}, which is another aspect ratio. Resample it, or fit a model on such "
+                "voxels. If that size is wrong, correct it with `spacing`."
+            )
+        if not found.has_size_of(fitted):
+            problem = f"{both}. The predictions hold only if the property does not depend on scale."
+            warnings.warn(problem, stacklevel=3)
+    elif fitted and not fitted.is_cubic:
+        warnings.warn(
+            f"{subject} states no voxel size, and the model was fitted on {fitted}, which are not "
+            "cubes. Give the size in `spacing`, so that it can be checked.",
+            stacklevel=3,
+        )
+    elif found and not found.is_cubic:
+        warnings.warn(
+            f"{subject} has voxels of {found}, which are not cubes, and the model does not know "
+            "the spacing that it was fitted on. Its predictions hold only for that aspect ratio.",
+            stacklevel=3,
+        )
 
 
 def _spacing(given: Sizes | None, x: Array) -> Spacing | None:

@@ -5,6 +5,8 @@ statistics' mean over all shifts, in float64. Its *detail* holds the rest, in fl
 follow the volume fraction and can dwarf the detail, which float32 would then round away.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -128,85 +130,6 @@ def sketched_columns(features: Features, count: int) -> np.ndarray:
     return np.sort(np.argsort(features.fineness(), kind="stable")[:count])
 
 
-def _wave_numbers(grid: Grid) -> np.ndarray:
-    """Of the flattened half spectrum, in periods for each voxel."""
-    along = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
-    return np.sqrt(sum(frequencies**2 for frequencies in np.ix_(*along))).ravel()
-
-
-@lru_cache(maxsize=8)
-def _count_long_waves(grid: Grid) -> int:
-    return int(np.count_nonzero(_wave_numbers(grid) <= _LONG_WAVES))
-
-
-@lru_cache(maxsize=8)
-def _weights(grid: Grid) -> np.ndarray:
-    weights = np.full((*grid[:-1], grid[-1] // 2 + 1), math.prod(grid) ** -1.5)
-    weights[..., 1 : (grid[-1] + 1) // 2] *= math.sqrt(2)  # these stand for their mirror images too
-    weights.flat[0] = 0  # the level holds the zero frequency
-    return weights.astype(np.float32)
-
-
-def _unweighting(grid: Grid) -> np.ndarray:
-    weights = _weights(grid)
-    return 1 / (math.prod(grid) * np.where(weights, weights, 1))
-
-
-def _add_levels(values: Array, levels: Array, device: Device) -> Array:
-    xp, (count, correlations) = device.xp, levels.shape
-    values = xp.reshape(values, (count, -1, correlations))
-    return xp.reshape(values + levels[:, None, :] / math.sqrt(values.shape[1]), (count, -1))
-
-
-# What both kinds of features give a regression, and what they ask of new structures.
-
-
-class Encoded(NamedTuple):
-    inputs: np.ndarray  # of the regression
-    places: np.ndarray  # A sample is extrapolated if one of these is outside its training range.
-
-
-class Encoder(Protocol):
-    """A fitted map from structures to a few numbers each."""
-
-    @property
-    def least_side(self) -> int | None:
-        """Of the other grids that it takes, or None if it takes only the training grid."""
-
-    def on(self, device: Device) -> Self: ...
-
-    def for_grid(self, grid: Grid) -> Self:
-        """The same map for structures of that grid."""
-
-    def encode(self, samples: Array, phases: int) -> Encoded:
-        """It refuses samples that hold more than that many phases."""
-
-
-def require_dimensions(grid: Grid, dims: int) -> None:
-    if len(grid) != dims:
-        lone = " Pass one structure as x[None]." if len(grid) < dims else ""
-        raise InputError(
-            f"x has the grid {grid}, but the model was fitted on {dims}-D samples.{lone}"
-        )
-
-
-def unknown_phase(highest: int, phases: int) -> str:
-    return (
-        f"x holds the phase index {highest}, but the model knows only 0 to {phases - 1}. "
-        "Read the structures with phases=model.phases_."
-    )
-
-
-# A fitted PCA as a function of structures. Dask workers import this, so it stays light.
-
-
-class Located(NamedTuple):
-    scores: np.ndarray
-    sizes: np.ndarray  # the length of each sample's detail, before centring
-    highest_phase: int
-    occur: list[bool]  # whether any pair of voxels has each correlation's phases
-
-
 @dataclass(frozen=True)
 class Projection:
     """Structures to PCA scores, a batch at a time, so that no features are kept."""
@@ -283,3 +206,76 @@ class Projection:
         return Located(
             scores, np.sqrt(squares), int(highest.max()), list(map(bool, abs(levels).sum(0)))
         )
+
+
+class Located(NamedTuple):
+    scores: np.ndarray
+    sizes: np.ndarray  # the length of each sample's detail, before centring
+    highest_phase: int
+    occur: list[bool]  # whether any pair of voxels has each correlation's phases
+
+
+class Encoded(NamedTuple):
+    inputs: np.ndarray  # of the regression
+    places: np.ndarray  # A sample is extrapolated if one of these is outside its training range.
+
+
+class Encoder(Protocol):
+    """A fitted map from structures to a few numbers each."""
+
+    @property
+    def least_side(self) -> int | None:
+        """Of the other grids that it takes, or None if it takes only the training grid."""
+
+    def on(self, device: Device) -> Self: ...
+
+    def for_grid(self, grid: Grid) -> Self:
+        """The same map for structures of that grid."""
+
+    def encode(self, samples: Array, phases: int) -> Encoded:
+        """It refuses samples that hold more than that many phases."""
+
+
+def require_dimensions(grid: Grid, dims: int) -> None:
+    if len(grid) != dims:
+        lone = " Pass one structure as x[None]." if len(grid) < dims else ""
+        raise InputError(
+            f"x has the grid {grid}, but the model was fitted on {dims}-D samples.{lone}"
+        )
+
+
+def unknown_phase(highest: int, phases: int) -> str:
+    return (
+        f"x holds the phase index {highest}, but the model knows only 0 to {phases - 1}. "
+        "Read the structures with phases=model.phases_."
+    )
+
+
+def _wave_numbers(grid: Grid) -> np.ndarray:
+    """Of the flattened half spectrum, in periods for each voxel."""
+    along = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
+    return np.sqrt(sum(frequencies**2 for frequencies in np.ix_(*along))).ravel()
+
+
+@lru_cache(maxsize=8)
+def _count_long_waves(grid: Grid) -> int:
+    return int(np.count_nonzero(_wave_numbers(grid) <= _LONG_WAVES))
+
+
+@lru_cache(maxsize=8)
+def _weights(grid: Grid) -> np.ndarray:
+    weights = np.full((*grid[:-1], grid[-1] // 2 + 1), math.prod(grid) ** -1.5)
+    weights[..., 1 : (grid[-1] + 1) // 2] *= math.sqrt(2)  # these stand for their mirror images too
+    weights.flat[0] = 0  # the level holds the zero frequency
+    return weights.astype(np.float32)
+
+
+def _unweighting(grid: Grid) -> np.ndarray:
+    weights = _weights(grid)
+    return 1 / (math.prod(grid) * np.where(weights, weights, 1))
+
+
+def _add_levels(values: Array, levels: Array, device: Device) -> Array:
+    xp, (count, correlations) = device.xp, levels.shape
+    values = xp.reshape(values, (count, -1, correlations))
+    return xp.reshape(values + levels[:, None, :] / math.sqrt(values.shape[1]), (count, -1))

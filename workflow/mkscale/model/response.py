@@ -1,5 +1,7 @@
 """Features that say how well each phase is connected. Workers import this, so it stays light."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections import Counter
@@ -28,106 +30,11 @@ if TYPE_CHECKING:
     from mkscale.physics.periodic import Problem
 
 
-# Which way a phase's interfaces face, and how fine they are, from its power spectrum.
-
-
 _ORDER = 4
 # The names of the means of these powers of the wave number. Together they tell the range of sizes.
 SIZES = {"wave_number": 1, "wave_number_squared": 2, "wave_length": -1}
 # Rounding leaves far less power for each voxel than this, and a single odd voxel gives about 1.
 _LEAST_POWER = 1e-2
-
-
-@cache
-def moment_axes(dims: int) -> list[tuple[int, ...]]:
-    """The axes of each second moment, and then of each fourth."""
-    return [
-        axes
-        for order in (2, _ORDER)
-        for axes in itertools.combinations_with_replacement(range(dims), order)
-    ]
-
-
-class Moments:
-    """Means over the power spectrum of masks on one grid."""
-
-    def __init__(self, grid: Grid, steps: Steps, device: Device) -> None:
-        self._grid, self._device = grid, device
-        half = grid[-1] // 2 + 1
-        factors = plain.wave_factors(grid, steps)
-        factors[-1] = factors[-1][:, :half]
-        frequencies = list(map(np.fft.fftfreq, grid, steps or [1] * len(grid)))
-        frequencies[-1] = frequencies[-1][:half]
-        squares: Array = sum(math.prod(_crossed(own)) ** 2 for own in zip(*factors, strict=True))
-        # Most frequencies of the last axis stand for their mirror images too. Waves that Willot's
-        # differences cannot see, the mean among them, count for nothing.
-        counts = np.where(2 * np.arange(half) % grid[-1], 2, 1).astype(np.float32) * (squares > 0)
-        lengths = 2 * math.pi * np.sqrt(sum(one**2 for one in _crossed(frequencies)))
-        lengths.flat[0] = 1
-        sizes = [np.ravel(counts * lengths**power) for power in SIZES.values()]
-        self._sizes = device.upload(np.stack(sizes, dtype=np.float32))
-        self._weights = device.upload(counts / np.where(squares > 0, squares, 1) ** 2)
-        # A product of four entries of the wave vector has one factor from each axis, which
-        # depends only on how many of the four are along that axis.
-        along = np.arange(_ORDER + 1)
-        *factors, last = (
-            factor[axis, :, None] ** along * factor[axis - 1, :, None] ** (_ORDER - along)
-            for axis, factor in enumerate(factors)
-        )
-        self._factors = [device.upload(factor) for factor in factors]
-        self._last_factor = device.upload(last.astype(np.float32))
-
-    def __call__(self, masks: Array) -> np.ndarray:
-        """Each mask's moments of the unit wave vector, and then the logarithms of its `SIZES`."""
-        device, xp, dims = self._device, self._device.xp, len(self._grid)
-        power = device.power(masks, self._grid)
-        # Each sample has products of its own, so that its rounding does not depend on the batch.
-        sizes = xp.reshape(power, (power.shape[0], 1, -1)) @ self._sizes.T
-        sizes = device.download(sizes)[:, 0]
-        power *= self._weights
-        table = device.cast(power @ self._last_factor, np.float64)
-        for axis, factor in enumerate(self._factors, 1):
-            table = xp.moveaxis(xp.tensordot(table, factor, axes=([axis], [0])), -1, axis)
-        sums = device.download(table).reshape(len(sizes), -1) @ _picking(dims)
-        total, found = sums[:, 0], np.c_[sums[:, 1:], sizes]
-        has_pattern = total > _LEAST_POWER * math.prod(self._grid)
-        found[has_pattern] /= total[has_pattern, None]
-        if not has_pattern.all():
-            isotropic = [_isotropic(axes, dims) for axes in moment_axes(dims)]
-            found[~has_pattern] = isotropic + [1] * len(SIZES)
-        found[:, -len(SIZES) :] = np.log(found[:, -len(SIZES) :])
-        return found
-
-
-@cache
-def _picking(dims: int) -> np.ndarray:
-    """It takes the total and each moment from a table by the power of each entry of the vector."""
-
-    def picked(axes: tuple[int, ...]) -> np.ndarray:
-        table = np.zeros((_ORDER + 1,) * dims)
-        if len(axes) < _ORDER:  # A unit vector's squares add up to 1.
-            return sum((picked((*axes, axis, axis)) for axis in range(dims)), table)
-        table[tuple(map(axes.count, range(dims)))] = 1
-        return table
-
-    return np.column_stack([picked(axes).ravel() for axes in [(), *moment_axes(dims)]])
-
-
-def _isotropic(axes: tuple[int, ...], dims: int) -> float:
-    """The moment if all directions are alike. It stands in where a mask has no pattern."""
-    pairings = math.prod({2: 1, 4: 3}.get(count, 0) for count in Counter(axes).values())
-    return pairings / (dims if len(axes) == 2 else dims * (dims + 2))
-
-
-def _crossed(along_axes: Iterable[np.ndarray]) -> tuple[np.ndarray, ...]:
-    return np.ix_(*(values.astype(np.float32) for values in along_axes))
-
-
-# The first Lanczos coefficients of ΓχΓ, whose spectrum gives the conductivity at any contrast.
-#
-# χ is a phase's indicator, and Γ projects onto gradient fields of zero mean. Conjugate gradients
-# are Lanczos's method in other words, so a few of the conductivity solver's steps give them.
-
 
 # The phase conducts 1 and the rest this much, which only shifts and scales the operator.
 _REST = 0.1
@@ -138,70 +45,6 @@ _LEAST_START, _LEAST_BETA = 1e-5, 1e-3
 _VANISHING = 1e-25  # Below this, float32's products underflow.
 # What stands for an alpha after that. It is the same for a phase and for its complement.
 _NEUTRAL_ALPHA = 0.5
-
-
-class Lanczos:
-    """It takes masks of one grid in turn, and reuses its vectors."""
-
-    def __init__(self, count: int, steps: Steps) -> None:
-        self._count, self._steps = count, steps
-        self._problem: Problem | None = None
-
-    def __call__(self, masks: Array) -> np.ndarray:
-        """Shaped (sample, axis, step, 2), with the pairs β₀, α₁ and β₁, α₂ and so on.
-
-        Along axis a it starts from Γ(χ eₐ), whose root mean square is β₀.
-        """
-        batches = [masks] if is_on_device(masks) else masks[:, None]
-        numbers = np.concatenate([self._iterations(batch) for batch in batches], axis=-1)
-        sizes, curvatures = numbers.transpose(2, 3, 0, 1)
-        # Whatever follows a β that is only rounding is left out below.
-        with np.errstate(all="ignore"):
-            steps, keeps = sizes / curvatures, sizes[..., 1:] / sizes[..., :-1]
-            first = np.sqrt(sizes[..., :1] / math.prod(masks.shape[1:]))
-            betas = np.concatenate([first, np.sqrt(keeps) / steps[..., :-1]], axis=-1) / _SPAN
-            carried = np.concatenate([0 * first, keeps / steps[..., :-1]], axis=-1)
-            alphas = (1 / steps + carried - _REST) / _SPAN
-        least = np.r_[_LEAST_START, np.full(self._count - 1, _LEAST_BETA)]
-        is_real = np.logical_and.accumulate(betas >= least, axis=-1)
-        return np.where(is_real[..., None], np.stack([betas, alphas], -1), [0, _NEUTRAL_ALPHA])
-
-    def _iterations(self, masks: Array) -> list[list[tuple[Numbers, Numbers]]]:
-        """For each axis and step, the residuals' sizes and the directions' energies."""
-        if self._problem:
-            self._problem.take(masks)
-        else:
-            self._problem = new_problem(masks, _MATERIAL, self._steps, np.float32, Team(1))
-        return [self._follow(self._problem.start((0, axis))[0]) for axis in range(masks.ndim - 1)]
-
-    def _follow(self, search: Search) -> list[tuple[Numbers, Numbers]]:
-        sizes = search.precondition()
-        found = [(sizes, search.turn([0] * len(sizes)))]
-        for _ in range(self._count - 1):
-            search.advance(_ratios(*found[-1]))
-            previous, sizes = sizes, search.precondition()
-            found.append((sizes, search.turn(_ratios(sizes, previous))))
-        return found
-
-
-def _ratios(above: Numbers, below: Numbers) -> Numbers:
-    return [a / b if min(a, b) > _VANISHING else 0 for a, b in zip(above, below, strict=True)]
-
-
-def conductivity_bounds(pairs: np.ndarray, fractions: np.ndarray, ratio: float) -> np.ndarray:
-    """Upper bounds before and after each step, where the phase conducts `ratio` and the rest 1.
-
-    They are the convergents of a continued fraction. `pairs` are shaped (..., step, 2).
-    """
-    change, pivot, weight = ratio - 1, np.ones(()), np.ones(())
-    bounds = [np.broadcast_to(1 + change * fractions, pairs.shape[:-2])]
-    for index in range(pairs.shape[-2]):
-        beta, alpha = change * pairs[..., index, 0], 1 + change * pairs[..., index, 1]
-        weight = weight * (beta / pivot) ** 2
-        pivot = alpha - beta**2 / pivot if index else alpha
-        bounds.append(bounds[-1] - weight / pivot)
-    return np.stack(bounds, axis=-1)
-
 
 # The phase's conductivity over that of the rest, for the bounds that are among the features.
 _RATIOS = {"weak": 1 / 50, "strong": 50}
@@ -315,3 +158,151 @@ class Response:
 def _kept_tools(response: Response, grid: Grid, thread: int) -> tuple[Moments, Lanczos]:
     """Making them takes half as long as a sample. Each thread needs vectors of its own."""
     return response.tools(grid)
+
+
+class Moments:
+    """Means over the power spectrum of masks on one grid."""
+
+    def __init__(self, grid: Grid, steps: Steps, device: Device) -> None:
+        self._grid, self._device = grid, device
+        half = grid[-1] // 2 + 1
+        factors = plain.wave_factors(grid, steps)
+        factors[-1] = factors[-1][:, :half]
+        frequencies = list(map(np.fft.fftfreq, grid, steps or [1] * len(grid)))
+        frequencies[-1] = frequencies[-1][:half]
+        squares: Array = sum(math.prod(_crossed(own)) ** 2 for own in zip(*factors, strict=True))
+        # Most frequencies of the last axis stand for their mirror images too. Waves that Willot's
+        # differences cannot see, the mean among them, count for nothing.
+        counts = np.where(2 * np.arange(half) % grid[-1], 2, 1).astype(np.float32) * (squares > 0)
+        lengths = 2 * math.pi * np.sqrt(sum(one**2 for one in _crossed(frequencies)))
+        lengths.flat[0] = 1
+        sizes = [np.ravel(counts * lengths**power) for power in SIZES.values()]
+        self._sizes = device.upload(np.stack(sizes, dtype=np.float32))
+        self._weights = device.upload(counts / np.where(squares > 0, squares, 1) ** 2)
+        # A product of four entries of the wave vector has one factor from each axis, which
+        # depends only on how many of the four are along that axis.
+        along = np.arange(_ORDER + 1)
+        *factors, last = (
+            factor[axis, :, None] ** along * factor[axis - 1, :, None] ** (_ORDER - along)
+            for axis, factor in enumerate(factors)
+        )
+        self._factors = [device.upload(factor) for factor in factors]
+        self._last_factor = device.upload(last.astype(np.float32))
+
+    def __call__(self, masks: Array) -> np.ndarray:
+        """Each mask's moments of the unit wave vector, and then the logarithms of its `SIZES`."""
+        device, xp, dims = self._device, self._device.xp, len(self._grid)
+        power = device.power(masks, self._grid)
+        # Each sample has products of its own, so that its rounding does not depend on the batch.
+        sizes = xp.reshape(power, (power.shape[0], 1, -1)) @ self._sizes.T
+        sizes = device.download(sizes)[:, 0]
+        power *= self._weights
+        table = device.cast(power @ self._last_factor, np.float64)
+        for axis, factor in enumerate(self._factors, 1):
+            table = xp.moveaxis(xp.tensordot(table, factor, axes=([axis], [0])), -1, axis)
+        sums = device.download(table).reshape(len(sizes), -1) @ _picking(dims)
+        total, found = sums[:, 0], np.c_[sums[:, 1:], sizes]
+        has_pattern = total > _LEAST_POWER * math.prod(self._grid)
+        found[has_pattern] /= total[has_pattern, None]
+        if not has_pattern.all():
+            isotropic = [_isotropic(axes, dims) for axes in moment_axes(dims)]
+            found[~has_pattern] = isotropic + [1] * len(SIZES)
+        found[:, -len(SIZES) :] = np.log(found[:, -len(SIZES) :])
+        return found
+
+
+@cache
+def moment_axes(dims: int) -> list[tuple[int, ...]]:
+    """The axes of each second moment, and then of each fourth."""
+    return [
+        axes
+        for order in (2, _ORDER)
+        for axes in itertools.combinations_with_replacement(range(dims), order)
+    ]
+
+
+@cache
+def _picking(dims: int) -> np.ndarray:
+    """It takes the total and each moment from a table by the power of each entry of the vector."""
+
+    def picked(axes: tuple[int, ...]) -> np.ndarray:
+        table = np.zeros((_ORDER + 1,) * dims)
+        if len(axes) < _ORDER:  # A unit vector's squares add up to 1.
+            return sum((picked((*axes, axis, axis)) for axis in range(dims)), table)
+        table[tuple(map(axes.count, range(dims)))] = 1
+        return table
+
+    return np.column_stack([picked(axes).ravel() for axes in [(), *moment_axes(dims)]])
+
+
+def _isotropic(axes: tuple[int, ...], dims: int) -> float:
+    """The moment if all directions are alike. It stands in where a mask has no pattern."""
+    pairings = math.prod({2: 1, 4: 3}.get(count, 0) for count in Counter(axes).values())
+    return pairings / (dims if len(axes) == 2 else dims * (dims + 2))
+
+
+def _crossed(along_axes: Iterable[np.ndarray]) -> tuple[np.ndarray, ...]:
+    return np.ix_(*(values.astype(np.float32) for values in along_axes))
+
+
+class Lanczos:
+    """It takes masks of one grid in turn, and reuses its vectors."""
+
+    def __init__(self, count: int, steps: Steps) -> None:
+        self._count, self._steps = count, steps
+        self._problem: Problem | None = None
+
+    def __call__(self, masks: Array) -> np.ndarray:
+        """Shaped (sample, axis, step, 2), with the pairs β₀, α₁ and β₁, α₂ and so on.
+
+        Along axis a it starts from Γ(χ eₐ), whose root mean square is β₀.
+        """
+        batches = [masks] if is_on_device(masks) else masks[:, None]
+        numbers = np.concatenate([self._iterations(batch) for batch in batches], axis=-1)
+        sizes, curvatures = numbers.transpose(2, 3, 0, 1)
+        # Whatever follows a β that is only rounding is left out below.
+        with np.errstate(all="ignore"):
+            steps, keeps = sizes / curvatures, sizes[..., 1:] / sizes[..., :-1]
+            first = np.sqrt(sizes[..., :1] / math.prod(masks.shape[1:]))
+            betas = np.concatenate([first, np.sqrt(keeps) / steps[..., :-1]], axis=-1) / _SPAN
+            carried = np.concatenate([0 * first, keeps / steps[..., :-1]], axis=-1)
+            alphas = (1 / steps + carried - _REST) / _SPAN
+        least = np.r_[_LEAST_START, np.full(self._count - 1, _LEAST_BETA)]
+        is_real = np.logical_and.accumulate(betas >= least, axis=-1)
+        return np.where(is_real[..., None], np.stack([betas, alphas], -1), [0, _NEUTRAL_ALPHA])
+
+    def _iterations(self, masks: Array) -> list[list[tuple[Numbers, Numbers]]]:
+        """For each axis and step, the residuals' sizes and the directions' energies."""
+        if self._problem:
+            self._problem.take(masks)
+        else:
+            self._problem = new_problem(masks, _MATERIAL, self._steps, np.float32, Team(1))
+        return [self._follow(self._problem.start((0, axis))[0]) for axis in range(masks.ndim - 1)]
+
+    def _follow(self, search: Search) -> list[tuple[Numbers, Numbers]]:
+        sizes = search.precondition()
+        found = [(sizes, search.turn([0] * len(sizes)))]
+        for _ in range(self._count - 1):
+            search.advance(_ratios(*found[-1]))
+            previous, sizes = sizes, search.precondition()
+            found.append((sizes, search.turn(_ratios(sizes, previous))))
+        return found
+
+
+def _ratios(above: Numbers, below: Numbers) -> Numbers:
+    return [a / b if min(a, b) > _VANISHING else 0 for a, b in zip(above, below, strict=True)]
+
+
+def conductivity_bounds(pairs: np.ndarray, fractions: np.ndarray, ratio: float) -> np.ndarray:
+    """Upper bounds before and after each step, where the phase conducts `ratio` and the rest 1.
+
+    They are the convergents of a continued fraction. `pairs` are shaped (..., step, 2).
+    """
+    change, pivot, weight = ratio - 1, np.ones(()), np.ones(())
+    bounds = [np.broadcast_to(1 + change * fractions, pairs.shape[:-2])]
+    for index in range(pairs.shape[-2]):
+        beta, alpha = change * pairs[..., index, 0], 1 + change * pairs[..., index, 1]
+        weight = weight * (beta / pivot) ** 2
+        pivot = alpha - beta**2 / pivot if index else alpha
+        bounds.append(bounds[-1] - weight / pivot)
+    return np.stack(bounds, axis=-1)

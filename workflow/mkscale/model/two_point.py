@@ -1,5 +1,7 @@
 """Two-point statistics in real space, of whole samples or within a mask."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -26,13 +28,46 @@ from mkscale.compute.devices import device_for
 from mkscale.compute.stopwatch import note_flops
 from mkscale.errors import InputError, require_whole
 
-# Two-point statistics in real space.
-
-
 Correlations = Sequence[Sequence[int]]
-
 # Up to here, a float32 transform is off by far less than half a pair, so rounding is exact.
 _FLOAT32_VOXELS = 2**18
+
+# Few structures have this many phases, and it is safe to say that none has the second number.
+_MANY_PHASES, _TOO_MANY_PHASES = 32, 64
+_REMEDY = (
+    "read_structures turns stored values and grey levels into indices; or for an array, pass "
+    "x > threshold."
+)
+
+
+def two_point(
+    x: Array,
+    *,
+    correlations: Correlations = ((0, 0),),
+    periodic: bool = True,
+    cutoff: int | None = None,
+    mask: Array | None = None,
+) -> Array:
+    """Two-point statistics, shaped (samples, *window, correlations).
+
+    The entry for phases (a, b) at shift r is the share of voxel pairs (s, s + r) with a at s
+    and b at s + r. Zero shift sits at index `size // 2` of each axis.
+
+    Parameters
+    ----------
+    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
+    correlations : pairs of phase indices
+    periodic : if False, only pairs that lie inside the grid count
+    cutoff : the largest shift. The window is `2 * cutoff + 1` on each axis, or else the grid.
+    mask : true inside the specimen, shaped as one sample or as `x`. Only pairs with both voxels
+        inside count, whatever `x` holds elsewhere. A shift that has no such pair gives NaN.
+    """
+    x = as_structures(x)
+    warn_of_lone_cube(x)
+    statistics = Statistics.checked(x.shape[1:], correlations, periodic, cutoff)
+    whole = not is_dask(x) or x.npartitions == 1
+    count = _TwoPoint(statistics, device_for(x), whole, masked=mask is not None)
+    return map_samples(count, x if mask is None else _with_mask(x, mask), statistics.shape)
 
 
 @dataclass(frozen=True)
@@ -47,7 +82,7 @@ class Statistics:
     @classmethod
     def checked(
         cls, grid: Sequence[int], correlations: Correlations, periodic: bool, cutoff: int | None
-    ) -> "Statistics":
+    ) -> Statistics:
         try:
             pairs = tuple(
                 (require_whole("a phase", a, 0), require_whole("a phase", b, 0))
@@ -138,24 +173,6 @@ class Statistics:
             yield device.cast(counts, np.float64)
 
 
-def _overlaps(grid: tuple[int, ...], window: tuple[int, ...]) -> np.ndarray:
-    """How many pairs lie inside the grid at each shift."""
-    sides = zip(grid, window, strict=True)
-    along = [size - abs(np.arange(side, dtype=float) - side // 2) for size, side in sides]
-    return reduce(np.multiply.outer, along)
-
-
-# Noticing that `x` holds a file's stored values, such as 0 and 255, and not phase indices.
-
-
-# Few structures have this many phases, and it is safe to say that none has the second number.
-_MANY_PHASES, _TOO_MANY_PHASES = 32, 64
-_REMEDY = (
-    "read_structures turns stored values and grey levels into indices; or for an array, pass "
-    "x > threshold."
-)
-
-
 def check_indices(
     correlations: Sequence[tuple[int, int]], occur: Sequence[bool], highest: int, *, whole: bool
 ) -> None:
@@ -205,63 +222,6 @@ def count_phases(x: Array) -> int:
     return max(2, int(highest) + 1)
 
 
-# The public function for two-point statistics, of whole samples or within a mask.
-
-
-def two_point(
-    x: Array,
-    *,
-    correlations: Correlations = ((0, 0),),
-    periodic: bool = True,
-    cutoff: int | None = None,
-    mask: Array | None = None,
-) -> Array:
-    """Two-point statistics, shaped (samples, *window, correlations).
-
-    The entry for phases (a, b) at shift r is the share of voxel pairs (s, s + r) with a at s
-    and b at s + r. Zero shift sits at index `size // 2` of each axis.
-
-    Parameters
-    ----------
-    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
-    correlations : pairs of phase indices
-    periodic : if False, only pairs that lie inside the grid count
-    cutoff : the largest shift. The window is `2 * cutoff + 1` on each axis, or else the grid.
-    mask : true inside the specimen, shaped as one sample or as `x`. Only pairs with both voxels
-        inside count, whatever `x` holds elsewhere. A shift that has no such pair gives NaN.
-    """
-    x = as_structures(x)
-    warn_of_lone_cube(x)
-    statistics = Statistics.checked(x.shape[1:], correlations, periodic, cutoff)
-    whole = not is_dask(x) or x.npartitions == 1
-    count = _TwoPoint(statistics, device_for(x), whole, masked=mask is not None)
-    return map_samples(count, x if mask is None else _with_mask(x, mask), statistics.shape)
-
-
-def _with_mask(x: Array, mask: Array) -> Array:
-    """Each sample is followed by its mask along the first axis, so that both reach one task."""
-    if not (is_dask(mask) or is_on_device(mask)):
-        mask = np.asarray(mask)
-    if mask.shape not in (x.shape, x.shape[1:], (1, *x.shape[1:])):
-        raise InputError(
-            f"mask has the shape {mask.shape}, but needs that of x, {x.shape}, or of one sample."
-        )
-    if not is_dask(x):
-        return _joined(x, placed_like(mask.compute() if is_dask(mask) else mask, x))
-    import dask.array as da
-
-    rows = x.chunks[0] if mask.shape == x.shape else 1
-    mask = da.asarray(mask).reshape(-1, *x.shape[1:]).rechunk((rows, *x.shape[1:]))
-    chunks = (x.chunks[0], (2 * x.shape[1],), *x.chunks[2:])
-    return da.map_blocks(_joined, x, mask, chunks=chunks, meta=_joined(*[empty_block(x)] * 2))
-
-
-def _joined(x: Array, mask: Array) -> Array:
-    xp = namespace_of(x)
-    inside = xp.broadcast_to(xp.astype(placed_like(mask, x), xp.bool), x.shape)
-    return xp.concat([xp.where(inside, x, xp.zeros_like(x)), xp.astype(inside, x.dtype)], axis=1)
-
-
 @dataclass(frozen=True)
 class _TwoPoint:
     statistics: Statistics
@@ -292,3 +252,34 @@ class _TwoPoint:
         pairs = xp.where(pairs > 0, pairs, xp.full_like(pairs, np.nan))
         masks = {phase: (samples == phase) & inside for phase in statistics.phases}
         return xp.stack([counts / pairs for counts in statistics.counts(masks, device)], axis=-1)
+
+
+def _with_mask(x: Array, mask: Array) -> Array:
+    """Each sample is followed by its mask along the first axis, so that both reach one task."""
+    if not (is_dask(mask) or is_on_device(mask)):
+        mask = np.asarray(mask)
+    if mask.shape not in (x.shape, x.shape[1:], (1, *x.shape[1:])):
+        raise InputError(
+            f"mask has the shape {mask.shape}, but needs that of x, {x.shape}, or of one sample."
+        )
+    if not is_dask(x):
+        return _joined(x, placed_like(mask.compute() if is_dask(mask) else mask, x))
+    import dask.array as da
+
+    rows = x.chunks[0] if mask.shape == x.shape else 1
+    mask = da.asarray(mask).reshape(-1, *x.shape[1:]).rechunk((rows, *x.shape[1:]))
+    chunks = (x.chunks[0], (2 * x.shape[1],), *x.chunks[2:])
+    return da.map_blocks(_joined, x, mask, chunks=chunks, meta=_joined(*[empty_block(x)] * 2))
+
+
+def _joined(x: Array, mask: Array) -> Array:
+    xp = namespace_of(x)
+    inside = xp.broadcast_to(xp.astype(placed_like(mask, x), xp.bool), x.shape)
+    return xp.concat([xp.where(inside, x, xp.zeros_like(x)), xp.astype(inside, x.dtype)], axis=1)
+
+
+def _overlaps(grid: tuple[int, ...], window: tuple[int, ...]) -> np.ndarray:
+    """How many pairs lie inside the grid at each shift."""
+    sides = zip(grid, window, strict=True)
+    along = [size - abs(np.arange(side, dtype=float) - side // 2) for size, side in sides]
+    return reduce(np.multiply.outer, along)

@@ -21,7 +21,20 @@ from mkscale.files import replacing
 from mkscale.plotting.parity import Parity, draw_parity, r2_in_words, thinning_note
 from mkscale.plotting.style import RC_PARAMS, count_axis, log_scale, look
 
-# What the page about a fitted model shows, as plain data.
+_FIRST_DRAWN, _WORST_DRAWN = 3, 3
+
+_DOTS_PER_INCH, _MOST_PIXELS, _MOST_STRETCH = 200, 320, 5
+
+MOST_ON_MAP = 2000
+_WIDTH = 3.8  # inches
+_WIDEST_LINEAR_RANGE = 8
+
+_COLOURS = colormaps["RdBu_r"]
+_MOST_CORRELATIONS, _LEAST_REACH = 3, 12
+
+_MOST_SHOWN, _MOST_SHADES = 6, 5
+
+__all__ = ["FitContent", "TargetResult", "write_fit_page"]
 
 
 @dataclass(frozen=True)
@@ -54,10 +67,41 @@ class FitContent:
     correlations: list[tuple[int, int]]
 
 
-# Each target's accuracy in words, and which targets get charts.
+def write_fit_page(content: FitContent, path: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    drawn = worth_drawing(content.targets)
+    with matplotlib.rc_context(RC_PARAMS):
+        page = environment.get_template("page.html").render(
+            content=content,
+            level=f"{100 * content.level:g}\N{NO-BREAK SPACE}%",
+            rows=[row(target) for target in content.targets],
+            parities=[parity(target, content.level) for target in drawn],
+            thinning=thinning_note(len(content.names)),
+            curves=learning_curves(content.curve_sizes, drawn),
+            maps=score_maps(content, drawn),
+            most_on_map=MOST_ON_MAP,
+            components=pictured(content),
+            colour_bar=colour_bar(),
+            misses=misses(content),
+            phases=phase_key(content.phases),
+        )
+    with replacing(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-_FIRST_DRAWN, _WORST_DRAWN = 3, 3
+def worth_drawing(targets: list[TargetResult]) -> list[TargetResult]:
+    """The first few, and the worst of the rest. Charts of all would be slow to make and to read."""
+
+    def r2(index: int) -> float:
+        value = targets[index].r2(targets[index].predicted)
+        return math.inf if value is None else value
+
+    worst = sorted(range(_FIRST_DRAWN, len(targets)), key=r2)[:_WORST_DRAWN]
+    return targets[:_FIRST_DRAWN] + [targets[index] for index in sorted(worst)]
 
 
 @dataclass(frozen=True)
@@ -96,23 +140,6 @@ def mean_size(target: TargetResult) -> float:
 
 def percent(share: float) -> str:
     return f"{100 * share:{'.2g' if share < 0.1 else ',.0f'}}\N{NO-BREAK SPACE}%"
-
-
-def worth_drawing(targets: list[TargetResult]) -> list[TargetResult]:
-    """The first few, and the worst of the rest. Charts of all would be slow to make and to read."""
-
-    def r2(index: int) -> float:
-        value = targets[index].r2(targets[index].predicted)
-        return math.inf if value is None else value
-
-    worst = sorted(range(_FIRST_DRAWN, len(targets)), key=r2)[:_WORST_DRAWN]
-    return targets[:_FIRST_DRAWN] + [targets[index] for index in sorted(worst)]
-
-
-# Pictures that live inside the page.
-
-
-_DOTS_PER_INCH, _MOST_PIXELS, _MOST_STRETCH = 200, 320, 5
 
 
 @dataclass(frozen=True)
@@ -160,14 +187,6 @@ def _uri(png: io.BytesIO) -> str:
     return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
 
-# The charts. Each is small, so that it stays legible on a phone.
-
-
-MOST_ON_MAP = 2000
-_WIDTH = 3.8  # inches
-_WIDEST_LINEAR_RANGE = 8
-
-
 def parity(target: TargetResult, level: float) -> Picture:
     figure, axes = _chart(width=2.8, height=2.8, below=1.2)
     draw_parity(axes, target, level)
@@ -176,14 +195,6 @@ def parity(target: TargetResult, level: float) -> Picture:
 
 def learning_curves(sizes: list[int], targets: list[TargetResult]) -> list[Picture]:
     return [_learning_curve(sizes, t) for t in targets if np.isfinite(t.curve).any()]
-
-
-def score_maps(content: FitContent, targets: list[TargetResult]) -> list[Picture]:
-    """A lone target gets every pair of components, and several get the first pair each."""
-    count = content.scores.shape[1]
-    views = list(combinations(range(count), min(2, count))) if count else []
-    views = views if len(targets) == 1 else views[:1]
-    return [_score_map(content, target, view) for target in targets for view in views]
 
 
 def _learning_curve(sizes: list[int], target: TargetResult) -> Picture:
@@ -224,6 +235,14 @@ def _error_axis(axes: Axes, limits: tuple[float, float]) -> None:
         axes.ticklabel_format(axis="y", scilimits=(-3, 4))
 
 
+def score_maps(content: FitContent, targets: list[TargetResult]) -> list[Picture]:
+    """A lone target gets every pair of components, and several get the first pair each."""
+    count = content.scores.shape[1]
+    views = list(combinations(range(count), min(2, count))) if count else []
+    views = views if len(targets) == 1 else views[:1]
+    return [_score_map(content, target, view) for target in targets for view in views]
+
+
 def _score_map(content: FitContent, target: TargetResult, view: tuple[int, ...]) -> Picture:
     figure, axes = _chart(width=2.8, height=2.5, below=1.05)
     shown = np.random.default_rng(0).permutation(len(content.scores))[:MOST_ON_MAP]
@@ -250,13 +269,6 @@ def _chart(width: float, height: float, below: float) -> tuple[Figure, Axes]:
     return figure, figure.add_axes((0.82 / _WIDTH, below / total, width / _WIDTH, height / total))
 
 
-# The principal components as pictures.
-
-
-_COLOURS = colormaps["RdBu_r"]
-_MOST_CORRELATIONS, _LEAST_REACH = 3, 12
-
-
 @dataclass(frozen=True)
 class Component:
     explained: str
@@ -266,11 +278,6 @@ class Component:
 
 def pictured(content: FitContent) -> list[Component]:
     return [_component(content, index) for index in range(len(content.components))]
-
-
-def colour_bar() -> str:
-    """The stops of a CSS gradient."""
-    return ", ".join(to_hex(_COLOURS(place)) for place in np.linspace(0, 1, 11))
 
 
 def _component(content: FitContent, index: int) -> Component:
@@ -300,10 +307,9 @@ def _near_zero_shift(weights: np.ndarray) -> np.ndarray:
     return weights[:, *(slice(max(0, middle - reach), middle + reach + 1) for middle in centre)]
 
 
-# The held-out samples that the model predicts worst.
-
-
-_MOST_SHOWN, _MOST_SHADES = 6, 5
+def colour_bar() -> str:
+    """The stops of a CSS gradient."""
+    return ", ".join(to_hex(_COLOURS(place)) for place in np.linspace(0, 1, 11))
 
 
 @dataclass(frozen=True)
@@ -322,11 +328,6 @@ def misses(content: FitContent) -> list[Miss]:
     errors = np.array([_relative_errors(target) for target in content.targets])
     worst = np.argsort(-errors.max(axis=0), kind="stable")[:_MOST_SHOWN].tolist()
     return [_miss(content, content.targets[errors[:, row].argmax()], row) for row in worst]
-
-
-def phase_key(phases: list[str]) -> list[tuple[str, str]]:
-    """Each phase's label and colour."""
-    return list(zip(phases, _colours(len(phases)), strict=True))
 
 
 def _relative_errors(target: TargetResult) -> np.ndarray:
@@ -356,38 +357,14 @@ def _digits(measured: float, predicted: float) -> int:
     return min(10, max(4, 2 + math.ceil(math.log10(abs(measured) / error))))
 
 
+def phase_key(phases: list[str]) -> list[tuple[str, str]]:
+    """Each phase's label and colour."""
+    return list(zip(phases, _colours(len(phases)), strict=True))
+
+
 def _colours(phases: int) -> list[str]:
     """Shades of one scale stay apart in grey print, but only a few of them."""
     if phases <= _MOST_SHADES:
         return [to_hex(colormaps["cividis"](place)) for place in np.linspace(0, 1, phases)]
     strong_then_pale = [*range(0, 20, 2), *range(1, 20, 2)]
     return [to_hex(colormaps["tab20"](strong_then_pale[index % 20])) for index in range(phases)]
-
-
-__all__ = ["FitContent", "TargetResult", "write_fit_page"]
-
-
-def write_fit_page(content: FitContent, path: Path) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    drawn = worth_drawing(content.targets)
-    with matplotlib.rc_context(RC_PARAMS):
-        page = environment.get_template("page.html").render(
-            content=content,
-            level=f"{100 * content.level:g}\N{NO-BREAK SPACE}%",
-            rows=[row(target) for target in content.targets],
-            parities=[parity(target, content.level) for target in drawn],
-            thinning=thinning_note(len(content.names)),
-            curves=learning_curves(content.curve_sizes, drawn),
-            maps=score_maps(content, drawn),
-            most_on_map=MOST_ON_MAP,
-            components=pictured(content),
-            colour_bar=colour_bar(),
-            misses=misses(content),
-            phases=phase_key(content.phases),
-        )
-    with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
