@@ -19,12 +19,13 @@ from threadpoolctl import threadpool_limits
 
 import mkscale
 from mkscale import PropertyModel, ResponseFeatures
-from mkscale.model.design import Design
 from mkscale.model.gaussian_process import GaussianProcess
-from mkscale.model.regression import Regression, predictions
-from mkscale.model.validation import calibration_folds, random_ranks
+from mkscale.model.regression import Regression
+from mkscale.model.spec import ModelSpec
+from mkscale.model.validation import calibration_folds, random_groups
 
 ELASTIC = {"young": [2.4, 120], "poisson": [0.3, 0.3]}
+GP = ModelSpec(regressor="gp")
 TRAINING, SPLITS = 400, 5
 MODELS = {
     "default": PropertyModel(),
@@ -151,7 +152,7 @@ def compare_with_scikit_learn(folder):
     inputs, y = ((inputs - inputs.mean(0)) / inputs.std(0))[:TRAINING], y[:TRAINING]
     kernel = 1.0 * Matern(np.full(inputs.shape[1], 10.0), nu=2.5) + WhiteKernel(1e-3)
     theirs = seconds(GaussianProcessRegressor(kernel, normalize_y=True).fit, inputs, np.log(y))
-    ours = seconds(GaussianProcess.fit, inputs, y)
+    ours = seconds(GaussianProcess.fit, inputs, y, GP)
     print(f"One Gaussian process on the plates: {ours:.2f} s; scikit-learn's: {theirs:.1f} s")
 
 
@@ -159,11 +160,11 @@ def many_samples():
     x = mkscale.synthesize(102_000, shape=(24, 24), family="mixed")
     inputs, y = ResponseFeatures().fit_transform(x), mkscale.effective_stiffness(x, **ELASTIC)
     for count in (2000, 100_000):
-        start, folds = time.perf_counter(), calibration_folds(random_ranks(count), inputs[:count])
-        fitted, _ = Regression.fit(Design(regressor="gp").fit, inputs[:count], y[:count], folds)
+        start, folds = time.perf_counter(), calibration_folds(random_groups(count), inputs[:count])
+        fitted, _ = Regression.fit(GP, inputs[:count], y[:count], folds)
         taken, measured = time.perf_counter() - start, y[-2000:]
         _, low, high, _ = fitted.estimates(inputs[-2000:], 0.9)
-        error = abs(predictions(fitted.regressor, inputs[-2000:]) - measured).mean() / y.mean()
+        error = abs(fitted(inputs[-2000:]) - measured).mean() / y.mean()
         held = np.mean((low <= measured) & (measured <= high))
         print(f"{count:,} samples: {taken:.0f} s; error {error:.2%}; held {held:.1%}", flush=True)
 

@@ -196,7 +196,8 @@ def test_score_on_new_labels_and_another_grid(recwarn):
 
 def test_processes_give_the_same_predictions(monkeypatch):
     BEST.fit(X[:60], K["kx"][:60]).save("k.model")
-    monkeypatch.setattr("mkscale.cli.computing._processes_for", lambda *_: 2)
+    monkeypatch.setattr("mkscale.cli.computing.processes_pay", lambda *_: True)
+    monkeypatch.setattr("mkscale.cli.computing.workers_that_fit", lambda: 2)
     expected = BEST.predict(X[100:])
     monkeypatch.setattr("mkscale.model.response.Moments", None)  # So this process cannot help.
     monkeypatch.setattr("mkscale.model.response._kept_tools", None)

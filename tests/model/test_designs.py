@@ -151,8 +151,8 @@ def test_a_model_that_loses_to_the_volume_fraction_warns_whenever_it_is_used(rec
     ("design", "message"),
     [
         ({"n_components": 12, "degree": 12}, "2704156 terms.*60 samples"),
-        ({"features": "responses"}, "features must be 'two_point' or 'response'"),
-        ({"regressor": "GP"}, "regressor must be 'polynomial' or 'gp'"),
+        ({"features": "responses"}, "features` must be 'two_point' or 'response'"),
+        ({"regressor": "GP"}, "regressor` must be 'polynomial' or 'gp'"),
     ],
 )
 def test_refuses(design, message):

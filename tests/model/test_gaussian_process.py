@@ -6,10 +6,14 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
 from mkscale.model.gaussian_process import Covariance, GaussianProcess, misfit
-from mkscale.model.polynomial import Warp
-from mkscale.model.regression import predictions
+from mkscale.model.regression import Warp
+from mkscale.model.spec import ModelSpec
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+def fit(inputs, y):
+    return GaussianProcess.fit(inputs, y, ModelSpec(regressor="gp"))
 
 
 def truth(inputs):
@@ -25,7 +29,7 @@ def drawn(count, noise=0.05, seed=0):
 
 def test_it_predicts_as_scikit_learn_does_with_the_same_kernel():
     (inputs, y), new = drawn(80), 1.2 * drawn(30, seed=1)[0]
-    ours = GaussianProcess.fit(inputs, y)
+    ours = fit(inputs, y)
     standard, new_standard = ((values - inputs.mean(0)) / inputs.std(0) for values in (inputs, new))
     kernel, noise = Matern(ours.covariance.lengths, nu=2.5), ours.covariance.noise_at
     theirs = GaussianProcessRegressor(kernel, alpha=noise(standard), optimizer=None)
@@ -61,18 +65,19 @@ def test_the_likelihood_is_the_normal_density_and_has_its_gradient():
 def test_it_finds_the_inputs_that_matter_and_where_the_noise_is():
     inputs, y = drawn(300, noise=0)
     y += 0.05 * np.exp(inputs[:, 2]) * np.random.default_rng(5).normal(size=300)
-    fitted, new = GaussianProcess.fit(inputs, y), drawn(200, seed=1)[0]
+    fitted, new = fit(inputs, y), drawn(200, seed=1)[0]
     assert fitted.covariance.lengths[2:].min() > 5 * fitted.covariance.lengths[:2].max()
     assert abs(fitted(new) - truth(new)).mean() < 0.02
     ratios = fitted.deviation(new) / (0.05 * np.exp(new[:, 2]))
     assert 0.7 < np.quantile(ratios, 0.1) < np.quantile(ratios, 0.9) < 1.6
 
 
-def test_a_sparse_fit_learns_from_all_samples():
+def test_a_sparse_fit_learns_from_all_samples(monkeypatch):
+    monkeypatch.setattr("mkscale.model.gaussian_process.MOST_ANCHORS", 100)
     (inputs, y), new = drawn(6000, noise=0.3), drawn(300, seed=1)[0]
     order = np.argsort(inputs[:, 0])  # Its anchors must not be the first few.
-    sparse = GaussianProcess.fit(inputs[order], y[order], most_anchors=100)
-    few = GaussianProcess.fit(inputs[:100], y[:100])
+    sparse = fit(inputs[order], y[order])
+    few = fit(inputs[:100], y[:100])
     assert len(sparse.anchors) == 100
     errors = [abs(fitted(new) - truth(new)).mean() for fitted in (sparse, few)]
     assert errors[0] < min(0.025, errors[1] / 3)
@@ -82,14 +87,14 @@ def test_a_sparse_fit_learns_from_all_samples():
 def test_positive_targets_stay_positive_in_any_unit(unit):
     (inputs, y), new = drawn(100), 3 * drawn(200, seed=1)[0]
     steep = np.maximum(y, 0) + 1e-4
-    plain, scaled = (predictions(GaussianProcess.fit(inputs, k * steep), new) for k in (1, unit))
+    plain, scaled = (fit(inputs, k * steep).predict(new) for k in (1, unit))
     assert scaled.min() > 0
     np.testing.assert_allclose(scaled / unit, plain, 0.05, 0.01)
 
 
 def test_zeros_do_not_turn_the_other_targets_into_noise():
     (inputs, y), new = drawn(200, noise=0), drawn(200, seed=1)[0]
-    found = predictions(GaussianProcess.fit(inputs, np.maximum(y, 0)), new)
+    found = fit(inputs, np.maximum(y, 0)).predict(new)
     assert found.min() == 0
     assert abs(found - np.maximum(truth(new), 0)).mean() < 0.03
 
@@ -98,5 +103,5 @@ def test_zeros_do_not_turn_the_other_targets_into_noise():
 def test_equal_targets_and_equal_inputs_give_that_target(value):
     inputs = drawn(20)[0]
     for fitted_on in inputs, np.ones_like(inputs), inputs[:1]:
-        fitted = GaussianProcess.fit(fitted_on, np.full(len(fitted_on), float(value)))
-        np.testing.assert_allclose(predictions(fitted, inputs), value, atol=1e-9)
+        fitted = fit(fitted_on, np.full(len(fitted_on), float(value)))
+        np.testing.assert_allclose(fitted.predict(inputs), value, atol=1e-9)

@@ -154,7 +154,7 @@ X = random_structures(2, (5, 6))
 @pytest.mark.parametrize(
     ("options", "fitted", "used", "message"),
     [
-        ({"steps": 0}, X, X, "steps must be a whole number"),
+        ({"steps": 0}, X, X, "steps` must be a whole number"),
         ({"steps": 99}, X, X, "at most 12"),
         ({"spacing": (1, 2, 3)}, X, X, "gives 3 sizes"),
         ({}, 255 * X, X, "255.*read_structures"),

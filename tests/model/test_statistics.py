@@ -92,9 +92,10 @@ def test_any_number_type_gives_the_same(dtype):
     ("x", "options", "message"),
     [
         (np.zeros((1, 9, 9)), {"cutoff": 7}, "largest cutoff is 4"),
-        (np.zeros((1, 9, 9)), {"cutoff": -1}, "cutoff must be"),
+        (np.zeros((1, 9, 9)), {"cutoff": -1}, "cutoff` must be"),
         (np.zeros((1, 9, 9)), {"correlations": (0, 0)}, "pairs of phase indices"),
-        (np.zeros((1, 9, 9)), {"periodic": "no"}, "periodic must be"),
+        (np.zeros((1, 9, 9)), {"periodic": "no"}, "periodic` must be"),
+        (np.zeros((1, 9, 9)), {"periodic": None}, "periodic` cannot be None"),
         (np.zeros((9, 81)), {}, r"\(samples, \*grid\)"),
         (np.full((1, 3, 3), 0.4), {}, "0.4.*threshold"),
         (np.full((1, 3, 3), np.nan), {}, "nan"),

@@ -10,10 +10,11 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
+from mkscale.model.validation import Evaluation
 from mkscale.plotting import fit_page
-from mkscale.plotting.fit_page import FitContent, TargetResult
+from mkscale.plotting.fit_page import FitContent
 from mkscale.plotting.fit_page import write_fit_page as write
-from mkscale.plotting.parity import Parity, draw_parity, save_parities
+from mkscale.plotting.parity import draw_parity, save_parities
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -26,8 +27,7 @@ def target(name="k", samples=20, noise=0.1, seed=0):
     measured = random.uniform(1, 3, samples)
     predicted = measured + noise * random.uniform(-1, 1, samples)
     low, high = predicted - 0.9 * noise, predicted + 0.9 * noise
-    curve = noise * np.array([[3, 4], [2, 1.5], [0.5, 0.5]])
-    return TargetResult(name, measured, predicted, low, high, np.full(samples, 2), measured, curve)
+    return Evaluation(name, measured, predicted, (low, high), np.full(samples, 2))
 
 
 def content(targets, grid=(8, 10), count=2, **changes):
@@ -44,6 +44,8 @@ def content(targets, grid=(8, 10), count=2, **changes):
         spacing=None,
         targets=targets,
         curve_sizes=[10, 20, 40],
+        curves=[np.array([[0.3, 0.4], [0.2, 0.15], [0.05, 0.05]])] * len(targets),
+        measured=np.column_stack([one.measured for one in targets]),
         scores=random.normal(size=(samples, count)),
         explained=np.array([0.7, 0.2, 0.05])[:count],
         components=random.normal(size=(count, *grid, 1)),
@@ -66,14 +68,14 @@ def test_the_worst_samples_are_the_worst_in_any_unit_and_only_they_are_read():
     small.predicted[[7, 3]] += [0.02, -0.01]
     large.predicted[11] = large.measured[11] + 30
     both = content([large, small], structure=lambda row: read.append(row) or np.zeros((2, 2)))
-    misses = fit_page.misses(both)
-    assert [(miss.name, miss.target, miss.is_inside) for miss in misses[:2]] == [
+    worst = fit_page.worst_samples(both)
+    assert [(one.name, one.target, one.is_inside) for one in worst[:2]] == [
         ("sample 7", "small", small.inside[7]),
         ("sample 3", "small", small.inside[3]),
     ]
-    assert (misses[2].name, misses[2].target) == ("sample 11", "large")
-    assert float(misses[2].predicted) - float(misses[2].measured) == pytest.approx(30, abs=0.01)
-    assert [f"sample {row}" for row in read] == [miss.name for miss in misses]
+    assert (worst[2].name, worst[2].target) == ("sample 11", "large")
+    assert float(worst[2].predicted) - float(worst[2].measured) == pytest.approx(30, abs=0.01)
+    assert [f"sample {row}" for row in read] == [one.name for one in worst]
     assert len(read) == 6
 
 
@@ -81,7 +83,7 @@ def test_the_worst_samples_are_the_worst_in_any_unit_and_only_they_are_read():
 def test_slices_are_central_to_scale_and_coloured_as_in_the_key(count):
     volume, phases = np.random.default_rng(0).integers(0, count, (4, 6, 8)), ["a"] * count
     shown = content([target()], structure=lambda _: volume, phases=phases, spacing=(3, 1, 1))
-    slices = fit_page.misses(shown)[0].slices
+    slices = fit_page.worst_samples(shown)[0].slices
     key = np.array([list(bytes.fromhex(colour[1:])) for _, colour in fit_page.phase_key(phases)])
     assert len(np.unique(key, axis=0)) == count
     for picture, plane in zip(slices, [volume[:, :, 4], volume[:, 3], volume[2]], strict=True):
@@ -93,7 +95,9 @@ def test_a_component_shows_its_strongest_correlations_around_zero_shift():
     weights = np.zeros((1, 200, 201, 4))
     weights[0, 100, 100] = [1, 0.01, -1, 0.5]
     pairs = [(0, 0), (1, 1), (0, 1), (1, 0)]
-    [component] = fit_page.pictured(content([target()], components=weights, correlations=pairs))
+    [component] = fit_page.component_pictures(
+        content([target()], components=weights, correlations=pairs)
+    )
     pictures = {label: pixels(slices[0]) for label, slices in component.correlations}
     assert list(pictures) == ["pore with itself", "pore with solid", "solid with pore"]
     assert component.reach == "±12"
@@ -101,32 +105,36 @@ def test_a_component_shows_its_strongest_correlations_around_zero_shift():
     assert pictures["pore with itself"][0, 0].min() > 240
 
 
-def test_the_legend_and_the_table_count_what_the_intervals_hold():
+def test_the_legend_and_the_table_count_what_the_intervals_hold(tmp_path):
     measured, predicted = np.array([1.0, 2, 3, 4]), np.array([1.0, 2, 3, 5])
     values = {"measured": measured, "predicted": predicted, "baseline": np.full(4, 2.5)}
-    result = replace(target(), low=predicted - 0.5, high=predicted + 0.5, **values)
+    result = replace(target(), interval=(predicted - 0.5, predicted + 0.5), **values)
     assert drawn(result)[1] == [
         "model: R² 0.8000, MAE 0.25",
         "volume fractions alone: R² 0.0000, MAE 1",
         "90 % intervals hold 3 of 4 samples",
         "measured outside its interval",
     ]
-    row = fit_page.row(result)
-    assert (row.held, row.share, row.beats_baseline) == ("3 of 4 (75\xa0%)", "10\xa0%", True)
-    assert fit_page.row(replace(result, measured=measured - 2)).share == ""
+    both_signs = replace(result, measured=measured - 2)
+    bare = content([result, both_signs], count=0, curves=[np.empty((0, 1))] * 2)
+    write(bare, path := tmp_path / "page.html")
+    rows = re.findall(r'<th scope="row">(.*?)</tr>', path.read_text("utf-8"), re.DOTALL)
+    first, second = (re.findall(r"<td>(.*?)</td>", row) for row in rows)
+    assert first == ["0.8000", "0.25 <small>(10\xa0%)</small>", "0.0000", "1", "3 of 4 (75\xa0%)"]
+    assert "%" not in second[1]
 
 
 def test_a_thinned_parity_plot_keeps_the_worst_sample():
     measured = np.linspace(0, 1, 20_000)
     predicted = measured + (np.arange(20_000) == 12_345)
-    axes, legend = drawn(Parity("k", measured, predicted, None, None, None))
+    axes, legend = drawn(Evaluation("k", measured, predicted))
     assert len(legend) == 1
     assert len(axes.lines[0].get_ydata()) == 1000
     assert axes.lines[0].get_ydata().max() == predicted[12_345]
 
 
 def test_the_parity_picture_takes_any_name(tmp_path):
-    bare = Parity(NAME, np.ones(2), np.ones(2), None, None, None)
+    bare = Evaluation(NAME, np.ones(2), np.ones(2))
     save_parities(tmp_path / "parity.png", [target(NAME), bare], 0.9, NAME)
     with Image.open(tmp_path / "parity.png") as picture:
         assert picture.info["Software"] == "mkscale"
@@ -145,8 +153,9 @@ def test_a_large_fit_makes_a_small_page_that_shows_its_worst_target(tmp_path):
 @pytest.mark.parametrize("count", [0, 1])
 def test_two_equal_samples_with_unbounded_intervals_make_a_page(tmp_path, count):
     same, endless = np.full(2, 5.0 * count), np.full(2, np.inf)
-    flat = TargetResult("k", same, same, -endless, endless, same, same, np.zeros((count, 1)))
-    bare = content([flat], count=count, curve_sizes=[4] * count, candidates=[])
+    flat = Evaluation("k", same, same, (-endless, endless), same)
+    curve = {"curve_sizes": [4] * count, "curves": [np.zeros((count, 1))]}
+    bare = content([flat], count=count, candidates=[], **curve)
     write(bare, path := tmp_path / "page.html")
     page = path.read_text("utf-8")
     for text in ("<td>undefined</td>", "<td>unbounded</td>", "-∞ to ∞", "no better"):

@@ -1,37 +1,26 @@
 """A model and its accuracy in words, alike wherever they are printed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mkscale.model.design import Design
-from mkscale.model.estimator import PropertyModel
 from mkscale.model.regression import USUAL_LEVEL
+
+if TYPE_CHECKING:
+    from mkscale.model.estimator import PropertyModel
 
 Line = tuple[str, str]  # a label, and its text
 
 
-def design_in_words(design: Design) -> str:
-    regressor = "Gaussian process"
-    if design.is_polynomial:
-        regressor = f"degree {design.degree}" + (" in the logarithm" if design.logarithm else "")
-    if design.features == "response":
-        directions = f"{design.n_components} components, " if design.is_polynomial else ""
-        return f"response features, {directions}{regressor}"
-    cutoff = "" if design.cutoff is None else f", cutoff {design.cutoff}"
-    return f"{design.n_components} components, {regressor}{cutoff}"
-
-
-def settings_of(model: PropertyModel) -> str:
-    words = design_in_words(model._design())
-    if model.features == "response":
-        return words
-    return f"{words}, correlations {' '.join(f'{a},{b}' for a, b in model.correlations)}"
+def settings_of(model: "PropertyModel") -> str:
+    spec = model._spec()
+    pairs = " ".join(f"{a},{b}" for a, b in spec.correlations)
+    return f"{spec.in_words()}, correlations {pairs}" if spec.has_pca else spec.in_words()
 
 
 def in_words(accuracy: Mapping[str, Any], about: str) -> str:
-    """`about` says what was scored. A file of format 1 has no spreads."""
+    """Spell out R² and the MAE, with any spreads. `about` says what was scored."""
     r2 = "undefined" if accuracy["r2"] is None else format(accuracy["r2"], ".4f")
     spreads = {name: accuracy.get(f"{key}_spread") for name, key in (("R²", "r2"), ("MAE", "mae"))}
     spread = ", ".join(
@@ -41,7 +30,7 @@ def in_words(accuracy: Mapping[str, Any], about: str) -> str:
 
 
 def error_lines(accuracy: Mapping[str, Any], level: float) -> Iterator[Line]:
-    """What the error and the intervals come to, where that is known."""
+    """Yield a line on the relative error and the intervals, where those are known."""
     parts = []
     if (share := accuracy.get("relative_mae")) is not None:
         percent = f"{100 * share:.1f}" if share >= 0.001 else _two_digits(100 * share)
@@ -54,7 +43,7 @@ def error_lines(accuracy: Mapping[str, Any], level: float) -> Iterator[Line]:
 
 
 def score_lines(targets: Sequence[Mapping[str, Any]]) -> Iterator[Line]:
-    """From a model's `training_["scores"]`."""
+    """Yield the lines that report a model's `training_["scores"]`."""
     for scores in targets:
         if len(targets) > 1:
             yield "Target", f"'{scores['name']}'"
@@ -68,9 +57,6 @@ def score_lines(targets: Sequence[Mapping[str, Any]]) -> Iterator[Line]:
 
 
 def _two_digits(value: float) -> str:
-    is_plain = 1e-6 < value < 1e6
-    return (
-        np.format_float_positional(value, 2, fractional=False, trim="-")
-        if is_plain
-        else f"{value:.2g}"
-    )
+    if 1e-6 < value < 1e6:
+        return np.format_float_positional(value, 2, fractional=False, trim="-")
+    return f"{value:.2g}"

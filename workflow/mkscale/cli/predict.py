@@ -1,23 +1,20 @@
-"""`mkscale predict`."""
+"""`mkscale predict`, and the steps that `mkscale score` shares with it."""
 
+from __future__ import annotations
+
+import shlex
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-
-import numpy as np
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from mkscale.cli import arguments
-from mkscale.cli.new_samples import Estimates, NewSamples, level_of, model_of, target_names
-from mkscale.cli.outputs import check_outputs
-from mkscale.csv_files import write_table
 from mkscale.errors import InputError
-from mkscale.io.formats import READERS, suffix_of
-from mkscale.io.formats.text import TEXT_SUFFIXES
-from mkscale.io.maps import describe_map, map_sections, require_mappable, write_map
-from mkscale.io.outputs import FIGURE, MAP, MAP_SUFFIXES, PREDICTIONS
-from mkscale.io.pairing import printable
-from mkscale.io.source import Source
+from mkscale.io.options import ReadOptions
+
+if TYPE_CHECKING:
+    from mkscale.model.estimator import PropertyModel
+    from mkscale.prediction import Estimates, NewSamples
 
 DESCRIPTION = """\
 Write the columns sample, prediction, extrapolated (True outside the training range),
@@ -29,18 +26,15 @@ examples:
   mkscale predict modulus.model new-scans/ -o predictions.csv
   mkscale predict k.model scan.tif --stride 16 -o map.tif
 """
+_WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods"}
+_OTHER_PICTURES_AND_ARRAYS = {".gif", ".webp", ".svg", ".pdf", ".eps", ".vtk", ".mrc", ".nc"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_model_and_source(parser)
     add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        **arguments.FILE,
-        required=True,
-        help="the table (.csv) or map (.tif) to write",
-    )
+    output = "the table (.csv) or map (.tif) to write"
+    add("-o", "--output", **arguments.FILE, required=True, help=output)
     add("--plot", **arguments.FILE, help="also draw a map's first target, as .png, .pdf or .svg")
     stride = (
         "the voxels from one tile to the next, for all axes or for each (default: the tile). "
@@ -54,90 +48,128 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_computing(parser)
 
 
-_WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods"}
-_PICTURES_AND_ARRAYS = {*READERS, ".gif", ".webp", ".svg", ".pdf", ".eps", ".vtk", ".mrc", ".nc"}
-
-
 def predict(given: Namespace) -> int:
-    model, to_map = model_of(given), given.output.suffix.lower() in MAP_SUFFIXES
-    level, names = level_of(given, model), target_names(model)
+    from mkscale.cli.computing import computing_on
+    from mkscale.io.maps import require_mappable
+    from mkscale.io.outputs import FIGURE, MAP, MAP_SUFFIXES, PREDICTIONS, check_outputs
+    from mkscale.prediction import NewSamples
+
+    (model, level), to_map = model_and_level(given), given.output.suffix.lower() in MAP_SUFFIXES
     if given.plot and not to_map:
         raise InputError("`plot` draws a map, so it needs an `output` that ends in .tif.")
-    samples = NewSamples.opened(given, model, in_tiles=to_map or bool(given.stride))
+    samples = NewSamples.opened(
+        model,
+        given.source,
+        ReadOptions.of(vars(given)),
+        in_tiles=to_map or bool(given.stride),
+        stride=given.stride,
+        ignored=[given.model],
+    )
     if to_map:
         require_mappable(samples.source)
     else:
         _check_table_name(given.output)
     outputs = [(given.output, MAP if to_map else PREDICTIONS), (given.plot, FIGURE)]
-    check_outputs(outputs, samples.paths, force=given.force)
-    samples = samples.checked()
-    source, estimates = samples.source, samples.estimates(level)
-    values, intervals = _columns(names, estimates)
-    if to_map:
-        with MAP.saving(given.output) as path:
-            write_map(path, source, values | intervals if given.level else values)
-        if given.plot:
-            with FIGURE.saving(given.plot) as path:
-                _draw(path, source, estimates.values[:, 0], names[0])
-        written, marked = f"a map of {describe_map(source)}, from {source.description}", ""
-    else:
-        if not model._prediction.has_intervals:
-            warnings.warn(
-                f"{given.model} was saved without intervals, so low and high are empty. Fit it "
-                "again to get them.",
-                stacklevel=1,
-            )
-        columns = {"sample": list(map(printable, source.names)), **values}
-        columns |= {"extrapolated": estimates.extrapolated, **intervals, **_positions(source)}
-        with PREDICTIONS.saving(given.output) as path:
-            write_table(pd.DataFrame(columns), path)
-        written, marked = source.description, ", and so marked as extrapolated"
-    print(
-        f"Wrote {given.output}: {written}. "
-        f"Outside the training range{marked}: {np.count_nonzero(estimates.extrapolated):,}."
-    )
-    if (
-        model.training_.get("tile")
-        and not source.tile
-        and list(source.grid) != model.training_["grid"]
-    ):
+    check_outputs(outputs, [given.model, *samples.source.inputs], force=given.force)
+    source = (samples := checked(samples)).source
+    with computing_on(given.scheduler, given.device, source, len(model.phases_)) as announce:
+        estimates = samples.estimates(level, given.device, announce)
+    write = _write_map if to_map else _write_table
+    write(given, samples, estimates)
+    training = model.training_
+    if training.get("tile") and not source.tile and list(source.grid) != training["grid"]:
         print("The model was fitted on tiles. For one prediction of each, give --tile or --stride.")
     return 0
 
 
+def model_and_level(given: Namespace) -> tuple[PropertyModel, float]:
+    """Load the model, warn if it is weak, and check the level of its intervals."""
+    from mkscale.io.outputs import is_model
+    from mkscale.model.estimator import load_model
+    from mkscale.model.regression import USUAL_LEVEL, checked_level
+    from mkscale.model.validation import weakness
+
+    if given.source.is_file() and is_model(given.source) and not is_model(given.model):
+        swapped = shlex.join(map(str, [given.source, given.model]))
+        raise InputError(f"The model comes first: mkscale {given.command} {swapped}")
+    model = load_model(given.model)
+    if problem := weakness(model.training_["scores"]):
+        warnings.warn(problem, stacklevel=1)
+    if given.level is None:
+        return model, USUAL_LEVEL
+    if not model._prediction.has_intervals:
+        raise InputError(
+            f"{given.model} was saved without intervals. Fit it again, or remove `level`."
+        )
+    return model, checked_level(given.level)
+
+
+def checked(samples: NewSamples) -> NewSamples:
+    """Return the `checked` samples, and say if the model's value for the outside dropped any."""
+    samples = samples.checked()
+    if (outside := samples.assumed_outside) is not None:
+        print(
+            f"As for the model, the value {outside:g} marks the outside. If it is a phase in "
+            "these files, list it in --phases."
+        )
+    return samples
+
+
 def _check_table_name(output: Path) -> None:
+    from mkscale.io.formats import SUFFIXES, TEXT_SUFFIXES, suffix_of
+
     suffix = suffix_of(output)
     table, image = (f"{str(output)[: -len(suffix)]}.{end}" for end in ("csv", "tif"))
     if suffix in _WORKBOOKS:
         raise InputError(f"The output is CSV, so name it {table}.")
-    if suffix in _PICTURES_AND_ARRAYS and suffix not in TEXT_SUFFIXES:
+    if suffix in {*SUFFIXES, *_OTHER_PICTURES_AND_ARRAYS} and suffix not in TEXT_SUFFIXES:
         raise InputError(
             f"The output cannot be a {suffix} file. Name it {table} for a table, or {image} for "
             "a map."
         )
 
 
-def _positions(source: Source) -> dict[str, np.ndarray]:
-    """The columns of each tile's first voxel. Whole structures have none."""
-    if not source.tile:
-        return {}
-    return dict(zip("zyx"[-source.corners.shape[1] :], source.corners.T, strict=True))
+def _write_map(given: Namespace, samples: NewSamples, estimates: Estimates) -> None:
+    from mkscale.io.maps import describe_map, map_slices, write_map
+    from mkscale.io.outputs import FIGURE, MAP
+    from mkscale.io.pairing import printable
+
+    source, (values, intervals) = samples.source, estimates.columns()
+    with MAP.saving(given.output) as path:
+        write_map(path, source, values | intervals if given.level else values)
+    if given.plot:
+        from mkscale.plotting.structures import save_slices  # Matplotlib takes long to import.
+
+        title = f"Predicted {printable(estimates.names[0])}"
+        with FIGURE.saving(given.plot) as path:
+            save_slices(path, map_slices(source, estimates.values[:, 0]), None, title)
+    print(
+        f"Wrote {given.output}: a map of {describe_map(source)}, from {source.description}. "
+        f"Outside the training range: {estimates.extrapolated.sum():,}."
+    )
 
 
-def _draw(path: Path, source: Source, values: np.ndarray, name: str) -> None:
-    from mkscale.plotting.structures import save_sections  # Matplotlib takes long to import.
+def _write_table(given: Namespace, samples: NewSamples, estimates: Estimates) -> None:
+    import pandas as pd
 
-    save_sections(path, map_sections(source, values), None, f"Predicted {printable(name)}")
+    from mkscale.csv_files import write_table
+    from mkscale.io.outputs import PREDICTIONS
+    from mkscale.io.pairing import printable
 
-
-def _columns(
-    names: list[str], estimates: Estimates
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The predictions, and the intervals. Of several targets, each adds its name."""
-    values, intervals = {}, {}
-    for index, name in enumerate(names):
-        ending = f"_{printable(name)}" if len(names) > 1 else ""
-        values[f"prediction{ending}"] = estimates.values[:, index]
-        intervals[f"low{ending}"] = estimates.low[:, index]
-        intervals[f"high{ending}"] = estimates.high[:, index]
-    return values, intervals
+    if not samples.model._prediction.has_intervals:
+        warnings.warn(
+            f"{given.model} was saved without intervals, so low and high are empty. Fit it "
+            "again to get them.",
+            stacklevel=1,
+        )
+    source, (values, intervals) = samples.source, estimates.columns()
+    columns = {"sample": list(map(printable, source.names)), **values}
+    columns |= {"extrapolated": estimates.extrapolated, **intervals}
+    if source.tile:
+        columns |= zip("zyx"[-source.corners.shape[1] :], source.corners.T, strict=True)
+    with PREDICTIONS.saving(given.output) as path:
+        write_table(pd.DataFrame(columns), path)
+    print(
+        f"Wrote {given.output}: {source.description}. Outside the training range, and so marked "
+        f"as extrapolated: {estimates.extrapolated.sum():,}."
+    )

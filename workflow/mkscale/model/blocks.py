@@ -1,4 +1,8 @@
-"""A thread's own samples and their rows of features. Workers import this, so it is light."""
+"""The steps of a PCA that a thread takes on its own samples, and the storage of their features.
+
+Rows of features stay on their device while they fit, then go to memory, and then to a scratch
+file. Dask workers import this module, so it stays light.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ import numpy as np
 from mkscale.compute.arrays import Array
 from mkscale.compute.backend import Device, spans
 from mkscale.compute.dask_internals import machine_memory, threads_and_memory
-from mkscale.compute.devices import Host
+from mkscale.compute.host import Host
 from mkscale.compute.stopwatch import note_flops
 from mkscale.errors import MkscaleError
 from mkscale.model.features import Features, sketched_columns
@@ -30,7 +34,7 @@ _SMALL_BYTES = 2**26  # not worth finding the machine's limit for
 _held: weakref.WeakSet[Rows] = weakref.WeakSet()
 _deciding = threading.Lock()
 
-_OFFSET_ROWS = 8
+_OFFSET_ROWS = 8  # A block's offset is the mean of its first few rows.
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Block:
 
 
 class Summary(NamedTuple):
-    """The little of some samples that leaves their worker. The first four have a row each."""
+    """The summary of a block that a worker sends back. The first four have a row per sample."""
 
     levels: Array
     sketch: Array  # a few columns of the detail
@@ -64,7 +68,7 @@ class Summary(NamedTuple):
 def featurize(
     samples: Array, features: Features, columns: int, device: Device, memory_limit: int | None
 ) -> Block:
-    """The sketch gets that many `columns`."""
+    """Compute the features of some samples, with that many `columns` for the sketch."""
     with device.working():
         xp, count, statistics = device.xp, samples.shape[0], features.statistics
         detail = new_rows(device, count, features.width, count * statistics.voxels, memory_limit)
@@ -111,7 +115,7 @@ def merged(summaries: Sequence[Summary], device: Device) -> Summary:
 
 
 def upload(vectors: Array, device: Device) -> Array:
-    """As a step of its own, it also spares the client sending a copy to each thread."""
+    """Put the vectors on the device. As a step, it spares the client a copy for each thread."""
     with device.working():
         return device.upload(vectors)
 
@@ -119,7 +123,7 @@ def upload(vectors: Array, device: Device) -> Array:
 def combine(
     blocks: Sequence[Block], vectors: Array, dtype: type, device: Device, own: np.ndarray
 ) -> Array:
-    """`vectors[own].T @ detail` in float64, where `own` are the numbers of these samples."""
+    """Return `vectors[own].T @ detail` in float64, where `own` numbers these blocks' samples."""
     with device.working():
         xp, weights = device.xp, vectors
         if len(own) < vectors.shape[0]:
@@ -137,14 +141,14 @@ def combine(
 
 
 def add(parts: Sequence[Array], is_last: bool, dtype: type, device: Device) -> Array:
-    """Only the total, which every worker fetches, is rounded."""
+    """Sum the parts. Only the last sum, which every worker fetches, is rounded."""
     with device.working(), device.timed("reduce"):
         total = sum(parts[1:], start=parts[0])
         return device.cast(total, dtype) if is_last else total
 
 
 def project(blocks: Sequence[Block], directions: Array, dtype: type, device: Device) -> Array:
-    """`detail @ directions.T` in float64, with a row for each sample of these blocks."""
+    """Return `detail @ directions.T` in float64, with a row for each sample of these blocks."""
     with device.working():
         xp, directions, centred = device.xp, device.cast(directions, dtype), []
         for _, tile in _tiles(blocks, directions.shape[0]):
@@ -165,19 +169,20 @@ def _spans(blocks: Sequence[Block]) -> list[slice]:
 
 
 def _offsets(blocks: Sequence[Block], dtype: type, device: Device) -> tuple[Array, Array]:
-    """The first, and how each differs from it. Only the first is large enough to need float64."""
+    """Return the first offset, which alone needs float64, and how each differs from it."""
     differences = device.cast(device.xp.stack([block.offset for block in blocks]), dtype)
     differences -= blocks[0].offset
     return device.cast(blocks[0].offset, np.float64), differences
 
 
 def _tiles(blocks: Sequence[Block], vectors: int) -> Iterator[tuple[slice, Array]]:
-    """For a product with that many vectors."""
+    """Return the blocks' tiles, and count the flops of a product with that many vectors."""
     note_flops(2 * vectors * sum(block.detail.count * block.detail.width for block in blocks))
-    return tiles_in_turn([block.detail for block in blocks])
+    return JoinedRows([block.detail for block in blocks]).tiles()
 
 
 def new_rows(device: Device, count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
+    """Allocate rows in the fastest place that has room. `input_bytes` is the size of a chunk."""
     if isinstance(device, Host):
         return _host_rows(count, width, input_bytes, limit)
     parts: list[Rows] = []
@@ -193,7 +198,7 @@ def new_rows(device: Device, count: int, width: int, input_bytes: int, limit: in
 
 
 def _host_rows(count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
-    """`limit` is for this process. Without one, it is the Dask worker's or else the machine's."""
+    # `limit` is for this process. Without one, it is the Dask worker's or else the machine's.
     worker = _dask_worker()
     threads, worker_limit = threads_and_memory(worker) if worker else (1, None)
     with _deciding:
@@ -203,48 +208,45 @@ def _host_rows(count: int, width: int, input_bytes: int, limit: int | None) -> R
             with suppress(ImportError):
                 limit = machine_memory()
         # Reading holds a chunk twice: decoded, and copied out.
-        if (
-            limit
-            and features + 2 * input_bytes * threads + _PROCESS_BYTES > _SHARE_OF_LIMIT * limit
-        ):
+        needed = features + 2 * input_bytes * threads + _PROCESS_BYTES
+        if limit and needed > _SHARE_OF_LIMIT * limit:
             return SpilledRows(count, width)
         _held.add(rows := Rows(Host(), count, width))
         return rows
 
 
 class Rows:
+    """Rows of float32 features in a device's memory, which are visited a tile at a time."""
+
     def __init__(self, device: Device, count: int, width: int) -> None:
         self.count, self.width = count, width
-        self.host_bytes = 4 * count * width * isinstance(device, Host)
+        self.host_bytes = 4 * count * width if isinstance(device, Host) else 0
         self._step = _tile_rows(device.tile_values(), width)
         self._values = device.empty(count, width)
 
     def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
-        """A tile is valid until the next. Changes to it are kept only with `write`."""
+        """Yield each tile, valid until the next. Changes to it are kept only with `write`."""
         for rows in spans(self.count, self._step):
             yield rows, self._values[rows, :]
 
 
 class JoinedRows(Rows):
+    """Several sets of rows, counted through as one."""
+
     def __init__(self, parts: list[Rows]) -> None:
         self.count, self.width = sum(part.count for part in parts), parts[0].width
         self.host_bytes, self._parts = sum(part.host_bytes for part in parts), parts
 
     def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
-        return tiles_in_turn(self._parts, read=read, write=write)
-
-
-def tiles_in_turn(parts: list[Rows], **access: bool) -> Iterator[tuple[slice, Array]]:
-    """With their rows counted through all the parts."""
-    start = 0
-    for part in parts:
-        for rows, tile in part.tiles(**access):
-            yield slice(start + rows.start, start + rows.stop), tile
-        start += part.count
+        start = 0
+        for part in self._parts:
+            for rows, tile in part.tiles(read=read, write=write):
+                yield slice(start + rows.start, start + rows.stop), tile
+            start += part.count
 
 
 class StagedRows(Rows):
-    """For a device without room: the host keeps them, and each pass sends them up again."""
+    """Rows that the host keeps for a device without room, and sends up again in each pass."""
 
     def __init__(self, device: Device, kept: Rows) -> None:
         self.count, self.width, self.host_bytes = kept.count, kept.width, kept.host_bytes
@@ -260,7 +262,7 @@ class StagedRows(Rows):
 
 
 class SpilledRows(Rows):
-    """The file has no name, so it goes with this object, however the process ends."""
+    """Rows in a scratch file. It has no name, so it goes with them however the process ends."""
 
     _TILE_VALUES = 2**21  # stays in the processor's cache between reading and using
 

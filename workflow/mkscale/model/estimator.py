@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,23 +16,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from mkscale import __version__
 from mkscale.compute.arrays import Array, as_structures, computed, map_samples
-from mkscale.compute.backend import Grid
-from mkscale.compute.devices import device_for
+from mkscale.compute.backend import Grid, device_for
 from mkscale.errors import InputError
-from mkscale.model.design import Design, check_terms, warn_of_unused
 from mkscale.model.features import Encoded, Encoder
 from mkscale.model.pca import TwoPointPCA, tagged_for_structures
 from mkscale.model.pca_solver import FeatureMatrix
 from mkscale.model.persistence import read_model, write_model
 from mkscale.model.regression import Prediction, Regression, checked_level
 from mkscale.model.response import Response
+from mkscale.model.spec import MOST_SURPLUS_TERMS, ModelSpec
 from mkscale.model.two_point import Correlations, count_phases
 from mkscale.model.validation import (
     accuracy,
     calibration_folds,
     cross_validated_baseline,
-    first_twins,
-    random_ranks,
+    first_duplicates,
+    random_groups,
     weakness,
 )
 from mkscale.progress import with_progress
@@ -41,26 +39,32 @@ from mkscale.spacing import Sizes, Spacing
 
 
 class PropertyModel(RegressorMixin, BaseEstimator):
-    """Predicts properties from structures, with calibrated intervals.
+    """A regressor that predicts properties from structures, with calibrated intervals.
 
     The default is the classic pipeline: two-point statistics, exact PCA and polynomial least
     squares. `PropertyModel(features="response", regressor="gp")` is far more accurate on real
     structures, and predicts on any grid.
 
-    `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). `y` has a number,
-    a row or a tensor for each sample, and so have the predictions. A Dask array gives lazy ones.
+    Every method's `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). A
+    Dask array gives lazy predictions.
 
     Parameters
     ----------
-    n_components : how many PCA scores the regressor gets. A polynomial in response features gets
-        as many directions of partial least squares, and a Gaussian process gets all features.
-    degree : the total degree of the polynomial
-    features : "two_point" for `TwoPointPCA`, or "response" for `ResponseFeatures`
-    regressor : "polynomial", or "gp" for a Gaussian process, which keeps positive targets positive
-    logarithm : whether the polynomial keeps them positive too, by fitting their logarithm
-    steps : as in `ResponseFeatures`
-    correlations, periodic, cutoff, tol, max_iter, random_state : as in `TwoPointPCA`
-    memory_limit, device : likewise
+    n_components : int
+        How many PCA scores the regressor gets. A polynomial in response features gets as many
+        directions of partial least squares, and a Gaussian process gets all features.
+    degree : int
+        The total degree of the polynomial.
+    features : {"two_point", "response"}
+        The features of `TwoPointPCA`, or those of `ResponseFeatures`.
+    regressor : {"polynomial", "gp"}
+        "gp" is a Gaussian process, which keeps positive targets positive.
+    logarithm : bool
+        Whether the polynomial keeps them positive too, by fitting their logarithm.
+    steps : int
+        As in `ResponseFeatures`.
+    correlations, periodic, cutoff, tol, max_iter, random_state, memory_limit, device
+        As in `TwoPointPCA`.
 
     Attributes
     ----------
@@ -68,6 +72,17 @@ class PropertyModel(RegressorMixin, BaseEstimator):
     phases_ : the value that stands for each phase in a file
     spacing_ : the size of the voxels that it was fitted on, or None
     training_ : a dict that says what the model was trained on, and how well it scored
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).integers(0, 2, (40, 3, 3))
+    >>> y = (x == np.roll(x, 1, axis=1)).mean(axis=(1, 2))  # how often neighbours are alike
+    >>> model = PropertyModel(5, 1).fit(x[:30], y[:30])
+    >>> round(model.score(x[30:], y[30:]), 3)
+    1.0
+    >>> low, high = model.predict_interval(x[30:])
+    >>> model.predict(x[30:]).shape, low.shape
+    ((10,), (10,))
     """
 
     def __init__(
@@ -116,31 +131,63 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         phases: Sequence[float] | None = None,
         spacing: Sizes | None = None,
     ) -> Self:
-        """`phases` and `spacing` are those of `read_structures`. New files are held to them."""
+        """Compute the features of `x`, and fit a regressor with intervals to each target.
+
+        Parameters
+        ----------
+        y : array or data frame
+            A number, a row or a tensor for each sample.
+        phases, spacing : optional
+            Those that `read_structures` gave with `x`. New files are held to them.
+
+        Returns
+        -------
+        self
+        """
         x = as_structures(x)
         voxel, targets = _spacing(spacing, x), Labels.checked(y, x.shape[0])
-        check_terms(self._design(), x.shape[0])
-        warn_of_unused(self.get_params(deep=False), PropertyModel().get_params(deep=False))
-        if self.features == "response":
-            count = count_phases(x) if phases is None else np.size(phases)
-            response = Response.checked(x.ndim - 1, count, self.steps, voxel)
-            training = TrainingSet.of_response(response, x, self.device)
-        else:
+        _check_terms(spec := self._spec(), x.shape[0])
+        self._warn_of_unused(spec)
+        if spec.has_pca:
             pca = self._new_pca()
             training = TrainingSet.of_statistics(pca, pca._feature_matrix(x))
+        else:
+            count = count_phases(x) if phases is None else np.size(phases)
+            response = Response.checked(x.ndim - 1, count, spec.steps, voxel)
+            training = TrainingSet.of_response(response, x, self.device)
         return self._fit_set(training, targets, phases, voxel)
 
     def predict(self, x: Array, *, spacing: Sizes | None = None) -> Array:
-        """A `spacing` of another aspect ratio than the model's is refused."""
+        """Predict the targets of each sample of `x`.
+
+        Parameters
+        ----------
+        spacing : sequence of float or str, optional
+            The voxel's size. Another aspect ratio than the model's is refused.
+
+        Returns
+        -------
+        array
+            A number, a row or a tensor for each sample, as `y` had.
+        """
         x, prediction = self._prepared(x, spacing)
         return map_samples(prediction, x, prediction.shape)
 
     def predict_interval(
         self, x: Array, level: float = 0.9, *, spacing: Sizes | None = None
     ) -> tuple[Array, Array]:
-        """The ends (low, high) of intervals that hold that share of samples like the training ones.
+        """Predict an interval for each target, calibrated on the errors of cross-validation.
 
-        They are calibrated on the errors of cross-validation.
+        Parameters
+        ----------
+        level : float
+            The share of samples like the training ones that the intervals should hold.
+        spacing : sequence of float or str, optional
+            As in `predict`.
+
+        Returns
+        -------
+        low, high : arrays shaped as the predictions
         """
         x, prediction = self._prepared(x, spacing)
         if not prediction.has_intervals:
@@ -149,7 +196,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         return table[:, 1, ...], table[:, 2, ...]
 
     def score(self, x: Array, y: Array, sample_weight: Array = None) -> float:
-        """R², wherever `x` and `y` are. Of several targets, it is the mean."""
+        """Return R², wherever `x` and `y` are. For several targets, return its mean."""
         measured, predicted = (
             np.reshape(v, (len(v), -1)) for v in map(computed, (y, self.predict(x)))
         )
@@ -161,8 +208,18 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         write_model(self, Path(path).expanduser())
 
-    def _design(self) -> Design:
-        return Design(**{field.name: getattr(self, field.name) for field in fields(Design)})
+    def _spec(self) -> ModelSpec:
+        return ModelSpec.checked(**self.get_params(deep=False))
+
+    def _warn_of_unused(self, spec: ModelSpec) -> None:
+        # It is no error, so that a grid search can cross any settings.
+        given, usual = self.get_params(deep=False), PropertyModel().get_params(deep=False)
+        if unused := [name for name in spec.unused if not np.array_equal(given[name], usual[name])]:
+            warnings.warn(
+                f"With features={spec.features!r} and regressor={spec.regressor!r}, there is no "
+                f"use for {' or '.join(unused)}.",
+                stacklevel=3,
+            )
 
     def _new_pca(self) -> TwoPointPCA:
         settings = {name: getattr(self, name) for name in TwoPointPCA().get_params()}
@@ -175,18 +232,18 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         targets: Labels,
         phases: Sequence[float] | None,
         spacing: Spacing | None,
-        ranks: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> Self:
-        """The second half of `fit`. The `ranks` make the folds, as in `folds.py`."""
+        """Do the second half of `fit`. Samples of one of the `groups` stay in one fold."""
         values = np.asarray(range(training.phases) if phases is None else phases).ravel().tolist()
         if len(values) < training.phases:
             raise InputError(f"phases lists {values}, but x holds the index {training.phases - 1}.")
-        inputs, places = training.encoded
-        ranks = random_ranks(len(inputs)) if ranks is None else ranks
-        regressions, scores = fit_targets(
-            self._design(), inputs, training.fractions, targets, ranks
+        inputs, descriptors = training.encoded
+        groups = random_groups(len(inputs)) if groups is None else groups
+        regressions, scores = _fit_targets(
+            self._spec(), inputs, training.fractions, targets, groups
         )
-        limits = np.stack([places.min(axis=0), places.max(axis=0)])
+        limits = np.stack([descriptors.min(axis=0), descriptors.max(axis=0)])
         self._prediction = Prediction(
             training.encoder, regressions, targets.shape, len(values), limits
         )
@@ -201,7 +258,7 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         return self
 
     def _prepared(self, x: Array, spacing: Sizes | None) -> tuple[Array, Prediction]:
-        """The checked structures, and the model for their grid and device."""
+        """Return the checked structures, and the model for their grid and device."""
         check_is_fitted(self)
         x = as_structures(x)
         prediction = self._prediction.for_grid(x.shape[1:]).on(device_for(x, self.device))
@@ -213,20 +270,42 @@ class PropertyModel(RegressorMixin, BaseEstimator):
 
 
 def load_model(path: str | os.PathLike[str]) -> PropertyModel:
-    """The model that `PropertyModel.save` or `mkscale fit` wrote. Loading it runs no code."""
+    """Read a model that `PropertyModel.save` or `mkscale fit` wrote. This runs no code from it.
+
+    Parameters
+    ----------
+    path : str or path
+        The model file.
+
+    Returns
+    -------
+    PropertyModel
+        The fitted model.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> x = np.random.default_rng(0).integers(0, 2, (20, 8, 8))
+    >>> with TemporaryDirectory() as folder:
+    ...     PropertyModel(2, 1).fit(x, x.mean(axis=(1, 2))).save(f"{folder}/k.model")
+    ...     load_model(f"{folder}/k.model")
+    PropertyModel(degree=1, n_components=2)
+    """
     model = PropertyModel()
     read_model(model, Path(path).expanduser())
     return model
 
 
 class Labels(NamedTuple):
+    """The targets that a model is fitted to, as a table with a name for each column."""
+
     values: np.ndarray  # shaped (samples, targets)
     names: list[str]
     shape: tuple[int, ...]  # of one sample's targets, as they were given
 
     @classmethod
     def checked(cls, y: Array, samples: int) -> Self:
-        """A data frame's columns keep their names. One column counts as plain numbers."""
+        """Check `y`. A data frame's columns keep their names, and one column counts as numbers."""
         if y is None:
             raise InputError("PropertyModel requires y to be passed, but the target y is None.")
         try:
@@ -243,12 +322,14 @@ class Labels(NamedTuple):
         for index in np.argwhere(~np.isfinite(values)).tolist():
             raise InputError(f"y{index} is {values[*index]}. Label that sample or leave it out.")
         shape = () if values.shape[1:] == (1,) else values.shape[1:]
-        places = ["_".join(map(str, ["y", *index])) for index in np.ndindex(shape)]
-        names = list(map(str, getattr(y, "columns", places)))
+        indexed = ["_".join(map(str, ["y", *index])) for index in np.ndindex(shape)]
+        names = list(map(str, getattr(y, "columns", indexed)))
         return cls(values.reshape(samples, -1), names, shape)
 
 
 class TrainingSet(NamedTuple):
+    """The features of the training samples, with the encoder that gives those of new ones."""
+
     encoder: Encoder
     encoded: Encoded
     fractions: np.ndarray  # for the baseline
@@ -258,7 +339,7 @@ class TrainingSet(NamedTuple):
 
     @classmethod
     def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
-        """It fits the `pca`."""
+        """Fit the `pca` to the matrix, and take its scores."""
         scores, overview = pca._fit_matrix(matrix), matrix.overview
         encoded = Encoded(scores, np.column_stack([scores, overview.sizes]))
         return cls(
@@ -267,25 +348,39 @@ class TrainingSet(NamedTuple):
 
     @classmethod
     def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
+        """Compute the response features of `x`."""
         table = computed(map_samples(response.on(device_for(x, device)), x, (len(response.names),)))
-        if not first_twins(table).any():
+        if not first_duplicates(table).any():
             raise InputError("All samples have identical response features. Use more varied ones.")
-        encoded, fractions = Encoded(table, response.places(table)), response.fractions(table)
+        encoded, fractions = Encoded(table, response.descriptors(table)), response.fractions(table)
         return cls(response, encoded, fractions, response.phases, x.shape[1:])
 
 
-def fit_targets(
-    design: Design, inputs: np.ndarray, fractions: np.ndarray, targets: Labels, ranks: np.ndarray
+def _check_terms(spec: ModelSpec, samples: int) -> None:
+    if spec.terms <= samples:
+        return
+    problem = (
+        f"{spec.n_components} components at degree {spec.degree} make {spec.terms} terms, "
+        f"but there are only {samples} samples, so the fit is not determined. "
+        "Lower n_components or degree, or add samples."
+    )
+    if spec.terms > MOST_SURPLUS_TERMS:
+        raise InputError(problem)
+    warnings.warn(problem, stacklevel=3)
+
+
+def _fit_targets(
+    spec: ModelSpec, inputs: np.ndarray, fractions: np.ndarray, targets: Labels, groups: np.ndarray
 ) -> tuple[tuple[Regression, ...], list[dict[str, Any]]]:
-    """Each target's regression, and its scores in cross-validation beside the baseline's."""
-    folds = calibration_folds(ranks, np.column_stack([inputs, fractions]))
+    """Return each target's regression, and its cross-validated scores beside the baseline's."""
+    folds = calibration_folds(groups, np.column_stack([inputs, fractions]))
     tested = np.concatenate([fold.test for fold in folds])
     regressions, scores = [], []
     done: dict[bytes, tuple[Regression, np.ndarray]] = {}  # A symmetric tensor repeats itself.
     columns = list(zip(targets.names, targets.values.T, strict=True))
     for name, y in with_progress(columns, "Fitting") if len(columns) > 1 else columns:
         if (key := y.tobytes()) not in done:
-            done[key] = Regression.fit(design.fit, inputs, y, folds)
+            done[key] = Regression.fit(spec, inputs, y, folds)
         regression, unseen = done[key]
         _, alone = cross_validated_baseline(fractions, y, folds)
         regressions.append(regression)
@@ -301,7 +396,10 @@ def fit_targets(
 
 
 def check_voxels(fitted: Spacing | None, found: Spacing | None, subject: str) -> None:
-    """Statistics count in voxels, so another shape is another structure to the model."""
+    """Refuse voxels of another shape than a model was fitted on, and warn of a doubtful size.
+
+    Statistics count in voxels, so another shape is another structure to the model.
+    """
     if fitted and found:
         both = f"{subject} has voxels of {found}, but the model was fitted on {fitted}"
         if not found.has_shape_of(fitted):

@@ -1,8 +1,9 @@
-"""Coordinates for two-point statistics that keep their distances and are cheap to compute.
+"""Two-point statistics in cheap coordinates that keep their distances, and PCA scores from them.
 
 A sample's features come in two parts. Its *levels*, one for each correlation, hold the
 statistics' mean over all shifts, in float64. Its *detail* holds the rest, in float32. Levels
 follow the volume fraction and can dwarf the detail, which float32 would then round away.
+Dask workers import this module, so it stays light.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 
 from mkscale.compute.arrays import Array
 from mkscale.compute.backend import Device, Grid, Masks
-from mkscale.compute.devices import Host
+from mkscale.compute.host import Host
 from mkscale.errors import InputError
 from mkscale.model.two_point import Statistics, check_indices
 
@@ -44,12 +45,12 @@ class SpectrumFeatures:
 
     @property
     def long_waves(self) -> int:
-        """How many columns they have."""
+        """The number of columns that hold long waves."""
         grid = self.statistics.grid
         return self.width // _weights(grid).size * _count_long_waves(grid)
 
     def fineness(self) -> np.ndarray:
-        """For each column, a number that grows as its pattern gets finer."""
+        """Return a number for each column that grows as its pattern gets finer."""
         numbers = _wave_numbers(self.statistics.grid)
         return np.tile(numbers, self.width // numbers.size)
 
@@ -71,7 +72,7 @@ class SpectrumFeatures:
         return Vectors(xp.stack(levels, axis=1), detail)
 
     def to_statistics(self, levels: Array, detail: Array, device: Device) -> Array:
-        """Rows of features as rows of flattened real-space statistics, in float64."""
+        """Turn rows of features into rows of flattened real-space statistics, in float64."""
         statistics, xp, grid = self.statistics, device.xp, self.statistics.grid
         factors = device.constant(_unweighting, grid)
         shape = (detail.shape[0], -1, *factors.shape)
@@ -126,13 +127,13 @@ def features_for(statistics: Statistics) -> Features:
 
 
 def sketched_columns(features: Features, count: int) -> np.ndarray:
-    """They do not depend on the samples, so neither do they on the chunks."""
+    """Return the coarsest columns, which depend on neither the samples nor their chunks."""
     return np.sort(np.argsort(features.fineness(), kind="stable")[:count])
 
 
 @dataclass(frozen=True)
 class Projection:
-    """Structures to PCA scores, a batch at a time, so that no features are kept."""
+    """A fitted PCA, which turns structures into scores a batch at a time and keeps no features."""
 
     features: Features
     mean: Vectors
@@ -148,7 +149,7 @@ class Projection:
         return replace(self, device=device)
 
     def for_grid(self, grid: Grid) -> Self:
-        """With a cutoff, the statistics mean the same on any grid that holds their window."""
+        # With a cutoff, the statistics mean the same on any grid that holds their window.
         fitted = self.features.statistics
         if grid == fitted.grid:
             return self
@@ -171,10 +172,9 @@ class Projection:
         return replace(self, features=features, mean=mean, components=components)
 
     def encode(self, samples: Array, phases: int) -> Encoded:
-        """The size catches a pattern that no training sample has, and that so moves no score."""
+        # The size catches a pattern that no training sample has, and that so moves no score.
         scores, sizes, highest, _ = self.locate(samples)
-        if highest >= phases:
-            raise InputError(unknown_phase(highest, phases))
+        require_known_phase(highest, phases)
         return Encoded(scores, np.column_stack([scores, sizes]))
 
     def __call__(self, samples: Array) -> np.ndarray:
@@ -187,10 +187,7 @@ class Projection:
         device = self.device
         with device.working():
             xp, found = device.xp, []
-            mean, components = (
-                device.upload(self.mean.detail),
-                device.upload(self.components.detail),
-            )
+            mean, components = map(device.upload, (self.mean.detail, self.components.detail))
             for _, batch in self.features.batches(samples, device):
                 with device.timed("fft"):
                     masks = device.masks(batch, self.features.statistics.phases)
@@ -209,6 +206,8 @@ class Projection:
 
 
 class Located(NamedTuple):
+    """The PCA scores of some samples, with what is needed to check those samples."""
+
     scores: np.ndarray
     sizes: np.ndarray  # the length of each sample's detail, before centring
     highest_phase: int
@@ -216,24 +215,26 @@ class Located(NamedTuple):
 
 
 class Encoded(NamedTuple):
+    """The numbers that an `Encoder` gives, with a row for each sample."""
+
     inputs: np.ndarray  # of the regression
-    places: np.ndarray  # A sample is extrapolated if one of these is outside its training range.
+    descriptors: np.ndarray  # One outside its training range marks a sample as extrapolated.
 
 
 class Encoder(Protocol):
-    """A fitted map from structures to a few numbers each."""
+    """A fitted map from structures to a few numbers each: a `Projection` or a `Response`."""
 
     @property
     def least_side(self) -> int | None:
-        """Of the other grids that it takes, or None if it takes only the training grid."""
+        """The shortest side of another grid that it takes, or None if it takes no other."""
 
     def on(self, device: Device) -> Self: ...
 
     def for_grid(self, grid: Grid) -> Self:
-        """The same map for structures of that grid."""
+        """Return the same map for structures of that grid."""
 
     def encode(self, samples: Array, phases: int) -> Encoded:
-        """It refuses samples that hold more than that many phases."""
+        """Encode the samples, and refuse those that hold more than that many phases."""
 
 
 def require_dimensions(grid: Grid, dims: int) -> None:
@@ -244,15 +245,16 @@ def require_dimensions(grid: Grid, dims: int) -> None:
         )
 
 
-def unknown_phase(highest: int, phases: int) -> str:
-    return (
-        f"x holds the phase index {highest}, but the model knows only 0 to {phases - 1}. "
-        "Read the structures with phases=model.phases_."
-    )
+def require_known_phase(highest: int, phases: int) -> None:
+    if highest >= phases:
+        raise InputError(
+            f"x holds the phase index {highest}, but the model knows only 0 to {phases - 1}. "
+            "Read the structures with phases=model.phases_."
+        )
 
 
 def _wave_numbers(grid: Grid) -> np.ndarray:
-    """Of the flattened half spectrum, in periods for each voxel."""
+    """Return the wave numbers of the flattened half spectrum, in periods for each voxel."""
     along = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
     return np.sqrt(sum(frequencies**2 for frequencies in np.ix_(*along))).ravel()
 

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
-from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
 
 from mkscale.compute.backend import spans
-from mkscale.model.polynomial import Warp, centre_and_scale, piles_up_at_zero
-from mkscale.model.spec import MOST_ANCHORS
-from mkscale.model.validation import repeats
+from mkscale.model.regression import (
+    Parts,
+    Regressor,
+    StoredArrays,
+    Warp,
+    centre_and_scale,
+    piles_up_at_zero,
+)
+from mkscale.model.spec import MOST_ANCHORS, ModelSpec
+from mkscale.model.validation import is_duplicate
 
-LEAST_NOISE = 1e-9
+_LEAST_NOISE = 1e-9
 _FARTHEST = 3  # Beyond so many deviations of an input, the noise changes no more.
 
 # The likelihood is summed over blocks of samples, since its cost grows as the cube of a block.
@@ -32,10 +37,14 @@ _RELEVANCE = 2.5
 _ROWS_AT_ONCE = 2048
 _JITTER = 1e-8
 
+# The search tries these counts of PCA scores. With many samples, a process finds by itself which
+# scores matter, so only the last is tried.
+_COMPONENTS, _MANY_SAMPLES = (1, 3, 10), 150
+
 
 @dataclass(frozen=True)
-class GaussianProcess:
-    """It predicts a weighted sum of kernels, one at each anchor, on the scale of its `warp`."""
+class GaussianProcess(Regressor):
+    """A Gaussian process, which predicts a weighted sum of kernels, one at each anchor."""
 
     warp: Warp
     centre: np.ndarray  # of the inputs
@@ -46,21 +55,23 @@ class GaussianProcess:
     mean: float
     amplitude: float  # the prior's standard deviation
 
+    flags_unfamiliar = True
+
     @classmethod
-    def fit(cls, inputs: np.ndarray, y: np.ndarray, most_anchors: int = MOST_ANCHORS) -> Self:
-        # Workers need no optimiser.
+    def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec) -> Self:
+        from threadpoolctl import threadpool_limits
 
         centre, scale = centre_and_scale(inputs)
         # A copy of a sample says nothing new, but would make the targets look free of noise.
-        order = np.random.default_rng(0).permutation(np.flatnonzero(~repeats(inputs, y)))
+        order = np.random.default_rng(0).permutation(np.flatnonzero(~is_duplicate(inputs, y)))
         inputs, y = (inputs[order] - centre) / scale, y[order]
         with threadpool_limits(1):  # On matrices this small, BLAS's threads only get in the way.
-            covariance, warp = likeliest(inputs, y)
+            covariance, warp = _likeliest(inputs, y)
         mean = float(np.mean(warped := warp(y)))
-        anchors, centred = inputs[:most_anchors], warped - mean
-        weights = cho_solve((covariance.factor(anchors), True), centred[:most_anchors])
-        amplitude = float(np.sqrt(weights @ centred[:most_anchors] / len(anchors))) or 1.0
-        if len(y) > most_anchors:
+        anchors, centred = inputs[:MOST_ANCHORS], warped - mean
+        weights = cho_solve((covariance.factor(anchors), True), centred[:MOST_ANCHORS])
+        amplitude = float(np.sqrt(weights @ centred[:MOST_ANCHORS] / len(anchors))) or 1.0
+        if len(y) > MOST_ANCHORS:
             weights = _sparse_weights(covariance, anchors, inputs, centred)
         return cls(warp, centre, scale, covariance, anchors, weights, mean, amplitude)
 
@@ -68,13 +79,46 @@ class GaussianProcess:
         return self.mean + self._in_parts(inputs, lambda _, kernel: kernel @ self.weights)
 
     def deviation(self, inputs: np.ndarray) -> np.ndarray:
-        """Of a new sample's target. It knows the anchors alone, so a sparse fit overstates it."""
+        # It knows the anchors alone, so a sparse fit overstates the deviation.
 
         def variance(part: np.ndarray, kernel: np.ndarray) -> np.ndarray:
             known = solve_triangular(self._factor, kernel.T, lower=True, check_finite=False)
             return np.maximum(1 - np.sum(known**2, axis=0), 0) + self.covariance.noise_at(part)
 
         return self.amplitude * np.sqrt(self._in_parts(inputs, variance))
+
+    @staticmethod
+    def in_words(spec: ModelSpec) -> str:
+        return "Gaussian process"
+
+    @staticmethod
+    def candidates(
+        spec: ModelSpec, samples: int, components: Sequence[int], degrees: Sequence[int]
+    ) -> list[ModelSpec]:
+        spec = replace(spec, logarithm=False)  # It always keeps positive targets positive.
+        if not spec.has_pca:
+            return [spec]
+        usual = _COMPONENTS if samples < _MANY_SAMPLES else _COMPONENTS[-1:]
+        return [replace(spec, n_components=count) for count in components or usual]
+
+    def parts(self) -> Parts:
+        arrays = {name: getattr(self, name) for name in ("centre", "scale", "anchors", "weights")}
+        return {"mean": self.mean, "amplitude": self.amplitude}, arrays | vars(self.covariance)
+
+    @classmethod
+    def from_parts(cls, values: Mapping[str, Any], arrays: StoredArrays, inputs: int) -> Self:
+        anchors = arrays.checked("anchors", None, inputs)
+        lengths = arrays.checked("lengths", inputs, positive=True)
+        return cls(
+            warp=Warp(**values["warp"]),
+            centre=arrays.checked("centre", inputs),
+            scale=arrays.checked("scale", inputs, positive=True),
+            covariance=Covariance(lengths, arrays.checked("noise", inputs + 1)),
+            anchors=anchors,
+            weights=arrays.checked("weights", len(anchors)),
+            mean=float(values["mean"]),
+            amplitude=float(values["amplitude"]),
+        )
 
     @cached_property
     def _factor(self) -> np.ndarray:
@@ -83,7 +127,7 @@ class GaussianProcess:
     def _in_parts(
         self, inputs: np.ndarray, function: Callable[[np.ndarray, np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """`function` gets some standardised inputs, and their kernel with the anchors."""
+        """Apply `function` to a few standardised inputs at a time, and their anchors' kernel."""
         standard = (inputs - self.centre) / self.scale
         parts = (standard[rows] for rows in spans(len(standard), _ROWS_AT_ONCE))
         return np.concatenate(
@@ -94,7 +138,7 @@ class GaussianProcess:
 def _sparse_weights(
     covariance: Covariance, anchors: np.ndarray, inputs: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
-    """Snelson and Ghahramani's approximation: what the anchors cannot explain counts as noise."""
+    """Return Snelson and Ghahramani's weights: what the anchors cannot explain counts as noise."""
     identity = np.eye(len(anchors))
     factor = cholesky(covariance.between(anchors, anchors) + _JITTER * identity, lower=True)
     normal, right = identity, np.zeros(len(anchors))
@@ -121,18 +165,18 @@ class Covariance:
     noise: np.ndarray  # its logarithm's intercept, and then a slope for each input
 
     def between(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return matern(one / self.lengths, other / self.lengths)[0]
+        return _matern(one / self.lengths, other / self.lengths)[0]
 
     def noise_at(self, inputs: np.ndarray) -> np.ndarray:
-        return np.exp(noise_terms(inputs) @ self.noise) + LEAST_NOISE
+        return np.exp(_noise_terms(inputs) @ self.noise) + _LEAST_NOISE
 
     def factor(self, inputs: np.ndarray) -> np.ndarray:
-        """The lower Cholesky factor of the covariance of noisy samples."""
+        """Return the lower Cholesky factor of the covariance of noisy samples."""
         return cholesky(self.between(inputs, inputs) + np.diag(self.noise_at(inputs)), lower=True)
 
 
-def matern(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel, and -2 times its derivative by the squared distance.
+def _matern(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the kernel, and -2 times its derivative by the squared distance.
 
     It works in place, since fresh arrays of this size cost more than the arithmetic.
     """
@@ -151,15 +195,18 @@ def matern(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return squares, near
 
 
-def noise_terms(inputs: np.ndarray) -> np.ndarray:
+def _noise_terms(inputs: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(inputs)), np.clip(inputs, -_FARTHEST, _FARTHEST)])
 
 
-def likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
-    """By L-BFGS on the marginal likelihood, with priors that matter only for few samples.
+def _likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
+    """Find the kernel, the noise and the warp that make the targets likeliest.
 
-    The inputs must be standardised, and the samples in no order.
+    It runs L-BFGS on the marginal likelihood, with priors that matter only for few samples. The
+    inputs must be standardised, and the samples in no order.
     """
+    from scipy.optimize import minimize  # Workers only predict, and need no optimiser.
+
     warp, width = Warp.logarithm(y), inputs.shape[1]
     used = np.arange(min(len(y), _BLOCK * _MOST_BLOCKS))
     blocks = [
@@ -198,7 +245,7 @@ def likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
 
 
 def _usual_log_lengths(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """With these, samples are typically half a length apart, however many inputs they have."""
+    # With these, samples are typically half a length apart, however many inputs they have.
     correlations = abs((targets - targets.mean()) @ inputs) / len(targets) / (targets.std() or 1)
     return math.log(3 * math.sqrt(inputs.shape[1])) - _RELEVANCE * (
         correlations - correlations.mean()
@@ -208,9 +255,10 @@ def _usual_log_lengths(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def misfit(
     covariance: Covariance, warp: Warp, blocks: list[tuple[np.ndarray, np.ndarray]]
 ) -> tuple[float, np.ndarray]:
-    """The negative log likelihood of independent blocks, each with its own likeliest amplitude.
+    """Return the negative log likelihood of independent blocks, and its gradient.
 
-    The gradient is by the lengths' logarithms, the noise's terms and the shift's logarithm.
+    Each block has its own likeliest amplitude. The gradient is by the lengths' logarithms, the
+    noise's terms and the shift's logarithm.
     """
     values, gradients = zip(*(_misfit(covariance, warp, *block) for block in blocks), strict=True)
     return sum(values), np.sum(gradients, axis=0)
@@ -220,7 +268,7 @@ def _misfit(
     covariance: Covariance, warp: Warp, inputs: np.ndarray, y: np.ndarray
 ) -> tuple[float, np.ndarray]:
     scaled, noise = inputs / covariance.lengths, covariance.noise_at(inputs)
-    kernel, slope = matern(scaled, scaled)
+    kernel, slope = _matern(scaled, scaled)
     kernel[np.diag_indices_from(kernel)] += noise
     factor = cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
     warped = warp(y)
@@ -235,7 +283,7 @@ def _misfit(
     by_entry = lower + lower.T
     by_entry[np.diag_indices_from(by_entry)] /= 2
     by_entry -= np.outer(weights, weights / amplitude)
-    by_noise = (by_entry.diagonal() * (noise - LEAST_NOISE)) @ noise_terms(inputs) / 2
+    by_noise = (by_entry.diagonal() * (noise - _LEAST_NOISE)) @ _noise_terms(inputs) / 2
     # Expanding the squared differences turns a sum over pairs into one matrix product.
     by_entry *= slope
     by_lengths = by_entry.sum(axis=1) @ scaled**2 - np.sum(by_entry @ scaled * scaled, axis=0)

@@ -20,10 +20,11 @@ from mkscale.compute.arrays import (
     placed_like,
     warn_of_lone_cube,
 )
+from mkscale.compute.backend import device_for
 from mkscale.compute.dask_internals import empty_block
-from mkscale.compute.devices import device_for
 from mkscale.errors import InputError, require_whole
 from mkscale.model.pca_solver import Decomposition, FeatureMatrix, decompose, signed_components
+from mkscale.model.spec import ModelSpec
 from mkscale.model.two_point import Correlations, Statistics, check_indices
 
 # How far above the features' rounding a singular value must stand to be good to 1e-4.
@@ -31,31 +32,43 @@ _CLEARANCE = 30
 
 
 class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """PCA of the flattened `two_point` statistics of structures.
+    """A transformer that equals exact PCA of the flattened `two_point` statistics.
 
-    `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). A Dask array is
-    read once by `fit`, on the current cluster if there is one, and gives lazy scores. With a
-    `cutoff`, `transform` takes any grid that the window fits into.
+    Every method's `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). A
+    Dask array is read once by `fit`, on the current cluster if there is one, and gives lazy scores.
 
     Parameters
     ----------
-    n_components : how many components to keep
-    correlations, periodic, cutoff : as in `two_point`
-    tol : the angle, in radians, by which a component may be off. Singular values are far closer.
-    max_iter : the most passes over the features
-    random_state : seeds the starting vectors, which moves the answer by no more than `tol`
-    memory_limit : for each process, such as "2GB". Features beyond it go to scratch files. By
+    n_components : int
+        How many components to keep.
+    correlations, periodic, cutoff
+        As in `two_point`. With a `cutoff`, `transform` takes any grid that the window fits into.
+    tol : float
+        The angle, in radians, by which a component may be off. Singular values are far closer.
+    max_iter : int
+        The most passes over the features.
+    random_state : int, RandomState or None
+        The seed of the starting vectors, which moves the answer by no more than `tol`.
+    memory_limit : int or str, optional
+        The limit for each process, such as "2GB". Features beyond it go to scratch files. By
         default it is each Dask worker's limit, or else the machine's memory.
-    device : "gpu" computes a NumPy or Dask array on the GPU too. By default, `x` decides.
+    device : {"cpu", "gpu"}, optional
+        "gpu" computes a NumPy or Dask array on the GPU too. By default, `x` decides.
 
     Attributes
     ----------
-    singular_values_, explained_variance_, explained_variance_ratio_ : (n_components,)
-    components_ : (n_components, statistics), in real space, signed as scikit-learn signs them
-    mean_ : (statistics,)
+    singular_values_, explained_variance_, explained_variance_ratio_ : (n_components,) arrays
+    components_ : (n_components, statistics) array, in real space, signed as scikit-learn signs it
+    mean_ : (statistics,) array
     converged_ : whether `tol` was reached; if not, `fit` gives a `ConvergenceWarning`
-    n_iter_ : the passes made
-    n_samples_ : how many it was fitted on
+    n_iter_, n_samples_ : the passes made, and the samples that it was fitted on
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).integers(0, 2, (20, 8, 8))
+    >>> pca = TwoPointPCA(2, cutoff=2)
+    >>> pca.fit_transform(x).shape, pca.components_.shape
+    ((20, 2), (2, 25))
     """
 
     def __init__(
@@ -85,11 +98,13 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tagged_for_structures(super().__sklearn_tags__())
 
     def fit(self, x: Array, y: object = None) -> Self:
+        """Find the components of `x`, and return the transformer. `y` is ignored."""
         warn_of_lone_cube(x := as_structures(x))
         self._fit_matrix(self._feature_matrix(x))
         return self
 
     def fit_transform(self, x: Array, y: object = None) -> Array:
+        """Fit, and return the scores of `x` without reading it again. `y` is ignored."""
         warn_of_lone_cube(x := as_structures(x))
         scores = self._fit_matrix(self._feature_matrix(x))
         if not is_dask(x):
@@ -100,6 +115,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return da.from_array(scores, chunks=(x.chunks[0], -1), asarray=False)
 
     def transform(self, x: Array) -> Array:
+        """Return the scores of `x`, shaped (samples, n_components)."""
         check_is_fitted(self)
         x = as_structures(x)
         projection = self._projection.for_grid(x.shape[1:]).on(device_for(x, self.device))
@@ -110,7 +126,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self.n_components_
 
     def _feature_matrix(self, x: Array) -> FeatureMatrix:
-        """The first half of `fit`: check everything, then compute the features."""
+        """Do the first half of `fit`: check everything, then compute the features."""
         x = as_structures(x)
         statistics = Statistics.checked(x.shape[1:], self.correlations, self.periodic, self.cutoff)
         require_whole("max_iter", self.max_iter, 1)
@@ -118,7 +134,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             raise InputError(f"tol must lie between 0 and 1, not {self.tol!r}.")
         size = math.prod(statistics.shape)
         largest = min(x.shape[0] - 1, size)
-        if require_whole("n_components", self.n_components, 1) > largest:
+        if ModelSpec.checked(n_components=self.n_components).n_components > largest:
             raise InputError(
                 f"n_components is {self.n_components}, but {x.shape[0]} samples with {size} "
                 f"statistics each have a rank of at most {largest}. "
@@ -132,7 +148,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return matrix
 
     def _fit_matrix(self, matrix: FeatureMatrix) -> np.ndarray:
-        """The second half of `fit`. Returns the training scores."""
+        """Do the second half of `fit`, and return the training scores."""
         matrix.count_passes_anew()
         rng = check_random_state(self.random_state)
         result = decompose(matrix, self.n_components, self.tol, self.max_iter, rng)
@@ -147,6 +163,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return scores
 
     def _judge(self, result: Decomposition, rounding_noise: float) -> bool:
+        """Refuse too low a rank, and tell whether the result is as exact as was asked."""
         if result.rank == 0:
             raise InputError(
                 "All samples have identical two-point statistics (rank 0), so there are no "
@@ -177,6 +194,7 @@ def tagged_for_structures(tags: Tags) -> Tags:
 
 
 def in_bytes(size: int | str | None) -> int | None:
+    """Return a `memory_limit` in bytes, and refuse one that is no size."""
     if size is None:
         return None
     from dask.utils import parse_bytes

@@ -1,4 +1,14 @@
-"""The PCA's solver: a sketch, block Krylov iteration, and a check of the result."""
+"""The exact PCA of a centred feature matrix A, which is seen only through thin products.
+
+In most structures nearly all the variance lies in the longest waves. So one thread holds a
+*sketch* of those columns, whose leading vectors are off by about 1e-3. One pass shows what the
+other columns add to these vectors, and with that correction the sketch gives them to about 1e-5.
+A last pass checks them. Where that is not enough, block Krylov iteration runs on all of A Aᵀ.
+
+`FeatureMatrix` lists the steps in their order, and its placement says where each runs. The steps
+of one thread for all samples are here, and those of each thread for its own are in `blocks`.
+Tasks are named after the steps. Nothing here needs scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -11,27 +21,27 @@ import numpy as np
 
 from mkscale.compute.arrays import Array, placed_like, to_host
 from mkscale.compute.backend import Device, namespace_of
-from mkscale.compute.devices import Host
+from mkscale.compute.host import Host
 from mkscale.compute.placement import Placement, least_worker_memory, place
 from mkscale.model import blocks
 from mkscale.model.blocks import Summary, merged
 from mkscale.model.features import Features, Projection, Vectors, features_for
+from mkscale.model.spec import MOST_SKETCH_BYTES
 from mkscale.model.two_point import Statistics
 
 # A smaller relative gap counts as this one, or equal eigenvalues would never converge.
 _SMALLEST_GAP = 0.02
 # What float64 resolves of the largest eigenvalue.
-RESOLUTION = 1e-13
+_RESOLUTION = 1e-13
 
 _LEAST_COLUMNS, _CHEAP_COLUMNS = 256, 1024
-_MOST_BYTES = 2**26
 _SHARE_OF_LIMIT = 0.01  # Joining the sketch holds it up to five times.
 # With more of the detail's variance outside the sketch, a random start is as good.
 _MOST_LEFT_OUT = 0.1
 _GUESS_TOLERANCE, _BETTER_TOLERANCE = 30, 0.5  # times the wanted one
 _MOST_STEPS = 40
-
-_FEW = 3
+# With more components the sketch often fails, so it pays to ask in a round of its own.
+_FEW_COMPONENTS = 3
 
 
 def decompose(
@@ -41,7 +51,10 @@ def decompose(
     max_passes: int,
     rng: np.random.RandomState,
 ) -> Decomposition:
-    """Try the sketch, then iterate with float32 products, and then with float64 ones."""
+    """Return the leading singular values and vectors, checked by a pass of their own.
+
+    It tries the sketch, then iterates with float32 products, and then with float64 ones.
+    """
     wanted, home, passes = Wanted(count, tol, matrix.rounding_noise), matrix.home, 0
     with home.working():
         start = None
@@ -92,11 +105,11 @@ def _checked(
     passes: int,
     is_complete: bool = True,
 ) -> Decomposition:
-    """Both products of the wanted vectors give the components, scores and true residuals."""
+    """Derive the components, scores and true residuals from both products of the vectors."""
     levels, detail = combined.levels, device.cast(combined.detail, np.float64)
     squares, rotation = np.linalg.eigh(device.download(levels @ levels.T + detail @ detail.T))
     values, rotation = np.sqrt(squares[::-1].clip(0)), rotation[:, ::-1]
-    rank = int(np.sum(values > wanted.noise + RESOLUTION**0.5 * values[0]))
+    rank = int(np.sum(values > wanted.noise + _RESOLUTION**0.5 * values[0]))
     unit = device.upload(rotation[:, :rank] / values[:rank])
     vectors = ritz.wanted
     outside = device.download(product - vectors @ (vectors.T @ product))
@@ -112,6 +125,7 @@ def _checked(
 
 
 def signed_components(matrix: FeatureMatrix, result: Decomposition) -> Components:
+    """Turn a decomposition into real-space components, and the projection onto them."""
     features, device, mean = matrix.features, matrix.home, matrix.overview.mean
     with device.working():
         xp, pairs = device.xp, zip(result.components, mean, strict=True)
@@ -139,7 +153,10 @@ class Components(NamedTuple):
 
 
 class FeatureMatrix:
-    """A row for each sample. The vectors that it takes and gives are on the device `home`."""
+    """The centred features of a training set, with a row for each sample.
+
+    Making one computes them. The vectors that it takes and gives are on the device `home`.
+    """
 
     def __init__(
         self,
@@ -150,7 +167,7 @@ class FeatureMatrix:
         placing: Callable[..., Placement] = place,
     ) -> None:
         self.features, self.shape, self._device = features_for(statistics), x.shape, device
-        columns = width_for(self.features, x.shape[0], memory_limit or least_worker_memory(x))
+        columns = _sketch_width(self.features, x.shape[0], memory_limit or least_worker_memory(x))
         self._on = on = placing(x, blocks.featurize, self.features, columns, device, memory_limit)
         self.home = Host() if on.is_remote else device  # A cluster's client may have no GPU.
 
@@ -164,15 +181,15 @@ class FeatureMatrix:
         self._on.passes = 0
 
     def from_sketch(self, wanted: Wanted, seed: int) -> tuple[Ritz, Vectors, Array] | None:
-        """The leading vectors in two passes and one round, with `both_products` of them.
+        """Return the leading vectors and `both_products` of them, in two passes and one round.
 
-        It is None where the sketch is plainly not enough.
+        The result is None where the sketch is plainly not enough.
         """
         if not self.overview.is_sketched_well:
             return None
         on = self._on
         guess = on.call(first_guess, self._sketch, wanted, seed)
-        if wanted.components > _FEW:  # Many often fail, so it pays to ask in a round of its own.
+        if wanted.components > _FEW_COMPONENTS:
             guess, verdict = on.submit(guess, on.call(judge, self._sketch, wanted, guess))
             if not on.gather(verdict):
                 return None
@@ -182,19 +199,19 @@ class FeatureMatrix:
         return self._finish(vectors, parts, detail, better)
 
     def gram_product(self, vectors: Array, dtype: type) -> Array:
-        """A Aᵀ `vectors`, for columns of zero mean. Nothing as wide as A leaves the workers."""
+        """Return A Aᵀ `vectors`, for columns of zero mean. Nothing as wide as A leaves a worker."""
         vectors = self._on.call(blocks.upload, vectors, self._device)
         _, parts = self._pass(vectors, dtype)
         return self._finish(vectors, parts)[-1]
 
     def both_products(self, vectors: Array, dtype: type) -> tuple[Vectors, Array]:
-        """`vectors`ᵀ A, and A Aᵀ `vectors`."""
+        """Return `vectors`ᵀ A, and A Aᵀ `vectors`."""
         vectors = self._on.call(blocks.upload, vectors, self._device)
         detail, parts = self._pass(vectors, dtype)
         return self._finish(vectors, parts, detail)[1:]
 
     def _pass(self, vectors: Any, dtype: type) -> tuple[Any, list[Any]]:
-        """The detail's share of `vectors`ᵀ A, and each group's rows of its product with A."""
+        """Return the detail's share of `vectors`ᵀ A, and each group's rows of A times that."""
         on, device = self._on, self._device
         on.passes += 1
         parts = on.each(blocks.combine, vectors, dtype, device, own=on.rows)
@@ -226,7 +243,7 @@ class RowSubset:
         return Vectors(*map(to_host, combined)), self._centred(product)[self._rows]
 
     def product_with_all(self, vectors: np.ndarray, dtype: type) -> np.ndarray:
-        """As `gram_product`, but with a row for every sample of the whole matrix."""
+        """Return the `gram_product`, but with a row for every sample of the whole matrix."""
         return self._centred(self._matrix.gram_product(self._padded(vectors), dtype))
 
     def _padded(self, vectors: np.ndarray) -> np.ndarray:
@@ -242,7 +259,7 @@ class RowSubset:
 
 @dataclass(frozen=True)
 class Overview:
-    """What the client knows of the features. It is all NumPy."""
+    """The facts about the features that the client holds, all in NumPy."""
 
     mean: Vectors
     centred_levels: np.ndarray
@@ -255,13 +272,13 @@ class Overview:
     rounding_noise: float  # A smaller singular value cannot be told from the features' rounding.
 
     def hides_nothing(self, wanted: Wanted, ritz: Ritz) -> bool:
-        """Whether the columns outside the sketch are too weak to hold a larger component."""
+        """Tell whether the columns outside the sketch are too weak to hold a larger component."""
         return bool(self.left_out < wanted.gaps(ritz.values)[-1])
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """Its arrays are on the device, centred, and in the order of the samples."""
+    """A few centred columns of every sample's features, on the device and in the samples' order."""
 
     overview: Overview
     device: Device
@@ -279,20 +296,20 @@ class Sketch:
             return product + self.levels @ (self.levels.T @ vectors)
 
     def assembled(self, vectors: Array, parts: Sequence[Array]) -> Array:
-        """A Aᵀ `vectors`, from the groups' parts of a pass."""
+        """Return A Aᵀ `vectors`, from the groups' parts of a pass."""
         xp = self.device.xp
         product = _sorted(xp.concat(parts), self.order, self.device)
         return product - xp.mean(product, axis=0) + self.levels @ (self.levels.T @ vectors)
 
 
-def width_for(features: Features, samples: int, memory_limit: int | None) -> int:
-    room = min(_MOST_BYTES, _SHARE_OF_LIMIT * (memory_limit or np.inf)) // (4 * samples)
+def _sketch_width(features: Features, samples: int, memory_limit: int | None) -> int:
+    room = min(MOST_SKETCH_BYTES, _SHARE_OF_LIMIT * (memory_limit or np.inf)) // (4 * samples)
     wanted = max(features.long_waves, min(_CHEAP_COLUMNS, features.width // 8), _LEAST_COLUMNS)
     return int(max(1, min(wanted, features.width, room)))
 
 
 def join(summaries: Sequence[Summary], rows: Sequence[np.ndarray], device: Device) -> Sketch:
-    """`rows` has the numbers of each summary's samples."""
+    """Build the sketch from the groups' summaries. `rows` numbers each summary's samples."""
     with device.working(), device.timed("reduce"):
         xp, whole = device.xp, merged(summaries, device)
         order = device.upload(np.argsort(np.concatenate(rows))) if len(rows) > 1 else None
@@ -323,7 +340,7 @@ def describe(sketch: Sketch) -> Overview:
 
 
 def first_guess(sketch: Sketch, wanted: Wanted, seed: int) -> Ritz:
-    """The leading vectors of the sketch alone."""
+    """Return the leading vectors of the sketch alone."""
     rough = wanted._replace(tol=_GUESS_TOLERANCE * wanted.tol)
     start = random_start(sketch.overview.centred_levels, wanted, np.random.RandomState(seed))
     with sketch.device.working():
@@ -335,12 +352,12 @@ def judge(sketch: Sketch, wanted: Wanted, ritz: Ritz) -> bool:
 
 
 def trim(ritz: Ritz) -> Array:
-    """Only the wanted vectors go to the other workers."""
+    """Drop the spare vectors, so that only the wanted ones go to the other workers."""
     return ritz.wanted
 
 
 def correct(sketch: Sketch, wanted: Wanted, first: Ritz, parts: Sequence[Array]) -> Ritz:
-    """Those of a sketch that agrees with the whole matrix on the `first` vectors."""
+    """Return the leading vectors of a sketch that is corrected to agree with A on the `first`."""
     with sketch.device.working():
         xp, known = sketch.device.xp, first.wanted
         missing = sketch.assembled(known, parts) - sketch.gram_product(known)
@@ -364,7 +381,7 @@ def finish(
     ritz: Ritz | None,
     to_host: bool,
 ) -> tuple[Ritz | None, Vectors | None, Array]:
-    """What ends a round: `ritz`, and `vectors`ᵀ A if there is a `detail`, and A Aᵀ `vectors`."""
+    """End a round with `ritz`, `vectors`ᵀ A if there is a `detail`, and A Aᵀ `vectors`."""
     device = sketch.device
     send = device.download if to_host else device.upload
     with device.working():
@@ -380,17 +397,20 @@ def _sorted(rows: Array, order: Array | None, device: Device) -> Array:
 
 
 class Wanted(NamedTuple):
+    """The number of components to find, and how exactly."""
+
     components: int
     tol: float  # the angle by which each may be off
     noise: float  # the singular value of the features' rounding
 
     def allowed_residuals(self, values: np.ndarray) -> np.ndarray:
-        """A vector's error is at most its residual over the gap to the first unwanted eigenvalue.
+        """Return the largest residual that each wanted vector may have.
 
+        A vector's error is at most its residual over the gap to the first unwanted eigenvalue.
         Mixing among the wanted vectors is of second order in the residuals.
         """
         gaps = np.maximum(self.gaps(values), _SMALLEST_GAP * abs(values[: self.components]))
-        return self.tol * (gaps + self.noise**2) + RESOLUTION * abs(values[0])
+        return self.tol * (gaps + self.noise**2) + _RESOLUTION * abs(values[0])
 
     def gaps(self, values: np.ndarray) -> np.ndarray:
         unwanted = values[self.components] if len(values) > self.components else 0
@@ -414,7 +434,12 @@ class Ritz:
 def leading_vectors(
     multiply: Callable[[Array], Array], start: Array, wanted: Wanted, most_steps: int
 ) -> Ritz:
-    """Each step calls `multiply` once, with orthonormal columns of zero mean."""
+    """Find the leading eigenvectors of a Gram matrix by block Krylov iteration.
+
+    Each step calls `multiply` once, with orthonormal columns of zero mean. The basis has one row
+    for each sample, so it stays small however large the grid is. It lives on the device of
+    `start`, and only matrices with no row for each sample go to the host.
+    """
     xp, (samples, width) = namespace_of(start), start.shape
     # The first column is the constant vector, which centring has removed from the problem.
     basis = xp.full((samples, 1), samples**-0.5, dtype=start.dtype, device=start.device)
@@ -449,11 +474,11 @@ class _Split:
         self.within, self.outside, self._basis = to_host(within), to_host(outside), basis
 
     def new_directions(self) -> Array:
-        """Orthonormal columns for what the vectors add to the basis."""
+        """Return orthonormal columns for what the vectors add to the basis."""
         basis, (samples, known) = self._basis, self._basis.shape
         lengths = np.linalg.norm(np.vstack([self.within, self.outside]), axis=0)
         directions, sizes, _ = np.linalg.svd(self.outside / np.where(lengths, lengths, 1))
-        kept = directions[:, sizes > RESOLUTION][:, : samples - known]
+        kept = directions[:, sizes > _RESOLUTION][:, : samples - known]
         block = self._others @ placed_like(kept, basis)
         # Once is not enough where almost everything has cancelled.
         block = block - basis @ (basis.T @ block)

@@ -1,4 +1,4 @@
-"""A fitted `PropertyModel` as an .npz file of plain arrays, with a JSON header among them."""
+"""The model file: an .npz archive of plain arrays, with a JSON header among them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import IO, Any
@@ -18,24 +17,19 @@ import numpy as np
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
 from mkscale.model.features import Encoder, Projection, Vectors, features_for
-from mkscale.model.gaussian_process import Covariance, GaussianProcess
 from mkscale.model.pca import TwoPointPCA
-from mkscale.model.polynomial import Polynomial, Warp
-from mkscale.model.regression import Prediction, Regression, Regressor
+from mkscale.model.regression import Parts, Prediction, Regression, StoredArrays
 from mkscale.model.response import Response
 from mkscale.model.two_point import Statistics
 from mkscale.model.validation import weakness
 from mkscale.spacing import Spacing
 
-Parts = tuple[dict[str, Any], dict[str, np.ndarray]]  # values for the header, and arrays
-
 _PCA_ARRAYS = ["components_", "mean_", "singular_values_", "explained_variance_"]
 _PCA_ARRAYS += ["explained_variance_ratio_"]
-_DIVISORS = ("scale", "lengths")
 _PCA_VALUES = ["n_components_", "n_samples_", "n_iter_", "converged_"]
 
 _REMEDY = "Name a file that `mkscale fit` or PropertyModel.save wrote."
-_MOST_GROWTH = 2**26
+_MOST_GROWTH = 2**26  # by how many bytes a compressed file may grow
 _DAMAGE: tuple[type[Exception], ...] = (
     ValueError,
     LookupError,
@@ -51,18 +45,22 @@ _DAMAGE: tuple[type[Exception], ...] = (
 
 
 def write_model(model: Any, path: Path) -> None:
+    """Write a fitted `PropertyModel`."""
     prediction, settings = model._prediction, model.get_params(deep=False)
     del settings["device"]  # the machine that loads it may have no GPU
     if not isinstance(settings["random_state"], Integral):
         settings["random_state"] = None
+    arrays: dict[str, np.ndarray]
     # The parts are as fitted, whatever set_params has done since.
     if model.pca_ is None:
-        encoder, arrays = response_parts(prediction.encoder)
+        response = prediction.encoder
+        shape = {name: getattr(response, name) for name in ("dims", "phases", "steps")}
+        encoder, arrays = {"response": shape | {"spacing": response.sides}}, {}
     else:
-        encoder, arrays = pca_parts(model.pca_)
+        encoder, arrays = _pca_parts(model.pca_)
     regressions = []
     for index, regression in enumerate(prediction.regressions):
-        values, own = regression_parts(regression)
+        values, own = regression.parts()
         regressions.append(values)
         arrays |= {name + _suffix(index): array for name, array in own.items()}
     header = {
@@ -82,7 +80,7 @@ def write_model(model: Any, path: Path) -> None:
 
 
 def read_model(model: Any, path: Path) -> None:
-    """Fill an unfitted model."""
+    """Fill an unfitted `PropertyModel` from a file of any format version."""
     try:
         with path.open("rb") as file:
             if file.read(2) != b"PK":
@@ -95,7 +93,7 @@ def read_model(model: Any, path: Path) -> None:
                 stored = dict(arrays)
         if header["format_version"] == 1:
             _upgrade(header, stored)
-        _restore(model, header, Arrays(stored))
+        _restore(model, header, StoredArrays(stored))
     except InputError:
         raise
     except OSError as error:
@@ -126,7 +124,7 @@ def _check_sizes(file: IO[bytes], path: Path) -> None:
 
 
 def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """Version 1 has one polynomial, and nothing to make intervals from."""
+    """Turn version 1, which has one polynomial and nothing for intervals, into version 2."""
     training = header["training"]
     polynomial = {"regressor": "polynomial", "degree": header["degree"], "warp": {}}
     header["regressions"] = [polynomial | {"is_positive": training["target_range"][0] > 0}]
@@ -140,7 +138,7 @@ def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     arrays |= {"misses": np.empty(0), "whitening": np.empty((len(arrays["coefficients"]), 0))}
 
 
-def _restore(model: Any, header: dict[str, Any], arrays: Arrays) -> None:
+def _restore(model: Any, header: dict[str, Any], arrays: StoredArrays) -> None:
     settings = header["settings"]
     model.set_params(**settings | {"correlations": tuple(map(tuple, settings["correlations"]))})
     model.phases_, model.training_ = list(header["phases"]), dict(header["training"])
@@ -148,16 +146,16 @@ def _restore(model: Any, header: dict[str, Any], arrays: Arrays) -> None:
     encoder: Encoder
     if "response" in header:
         model.pca_, encoder = None, (response := Response.checked(**header["response"]))
-        inputs, places = len(response.names), 2 * len(response.described)
+        inputs, descriptors = len(response.names), 2 * len(response.described)
     else:
-        restore_pca(pca := model._new_pca(), header, arrays)
+        _restore_pca(pca := model._new_pca(), header, arrays)
         model.pca_, encoder = pca, pca._projection
-        inputs, places = pca.n_components_, pca.n_components_ + 1
+        inputs, descriptors = pca.n_components_, pca.n_components_ + 1
     regressions = tuple(
-        restored_regression(values, Arrays(arrays.stored, _suffix(index)), inputs)
+        Regression.from_parts(values, StoredArrays(arrays.stored, _suffix(index)), inputs)
         for index, values in enumerate(header["regressions"])
     )
-    shape, limits = tuple(header["target_shape"]), arrays.checked("limits", 2, places)
+    shape, limits = tuple(header["target_shape"]), arrays.checked("limits", 2, descriptors)
     if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
         raise ValueError("its targets do not fit its header")
     weakness(model.training_["scores"])  # Every use reads them, so damage should show now.
@@ -168,29 +166,7 @@ def _suffix(target: int) -> str:
     return f"_{target}" if target else ""
 
 
-@dataclass(frozen=True)
-class Arrays:
-    """Those of a file whose names end in `suffix`."""
-
-    stored: Mapping[str, np.ndarray]
-    suffix: str = ""
-
-    def __contains__(self, name: str) -> bool:
-        return name + self.suffix in self.stored
-
-    def checked(self, name: str, *shape: int | None) -> np.ndarray:
-        """An axis of the size None may have any."""
-        values = self.stored[name + self.suffix]
-        fits = values.ndim == len(shape) and all(
-            wanted in (None, size) for wanted, size in zip(shape, values.shape, strict=True)
-        )
-        is_usable = np.isfinite(values) & ((values > 0) | (name not in _DIVISORS))
-        if not (fits and is_usable.all()):
-            raise ValueError(f"its array {name}{self.suffix} does not fit its header")
-        return values
-
-
-def pca_parts(pca: TwoPointPCA) -> Parts:
+def _pca_parts(pca: TwoPointPCA) -> Parts:
     projection = pca._projection
     values = {
         "statistics": vars(projection.features.statistics),
@@ -205,7 +181,7 @@ def pca_parts(pca: TwoPointPCA) -> Parts:
     }
 
 
-def restore_pca(pca: TwoPointPCA, header: Mapping[str, Any], arrays: Arrays) -> None:
+def _restore_pca(pca: TwoPointPCA, header: Mapping[str, Any], arrays: StoredArrays) -> None:
     features = features_for(Statistics.checked(**header["statistics"]))
     count, levels = header["pca"]["n_components_"], len(features.statistics.correlations)
     for name in _PCA_VALUES:
@@ -220,63 +196,4 @@ def restore_pca(pca: TwoPointPCA, header: Mapping[str, Any], arrays: Arrays) -> 
             array("component_levels", count, levels),
             array("component_detail", count, features.width),
         ),
-    )
-
-
-def response_parts(response: Response) -> Parts:
-    values = {name: getattr(response, name) for name in ("dims", "phases", "steps")}
-    return {"response": values | {"spacing": response.sides}}, {}
-
-
-def regression_parts(regression: Regression) -> Parts:
-    regressor = regression.regressor
-    values: dict[str, Any] = {"warp": asdict(regressor.warp), "is_positive": regression.is_positive}
-    values["widest"] = regression.widest
-    arrays = {"centre": regressor.centre, "scale": regressor.scale, "misses": regression.misses}
-    if isinstance(regressor, GaussianProcess):
-        values |= {"regressor": "gp", "mean": regressor.mean, "amplitude": regressor.amplitude}
-        arrays |= {"anchors": regressor.anchors, "weights": regressor.weights}
-        return values, arrays | vars(regressor.covariance)
-    values |= {"regressor": "polynomial", "degree": regressor.degree}
-    arrays |= {"coefficients": regressor.coefficients, "whitening": regressor.whitening}
-    if regressor.directions is not None:
-        arrays["directions"] = regressor.directions
-    return values, arrays
-
-
-def restored_regression(values: Mapping[str, Any], arrays: Arrays, inputs: int) -> Regression:
-    restore = {"polynomial": _polynomial, "gp": _gaussian_process}[values["regressor"]]
-    regressor: Regressor = restore(values, arrays, inputs)
-    misses = arrays.checked("misses", None)
-    return Regression(regressor, misses, bool(values["is_positive"]), values.get("widest"))
-
-
-def _polynomial(values: Mapping[str, Any], arrays: Arrays, inputs: int) -> Regressor:
-    array, degree = arrays.checked, values["degree"]
-    directions = array("directions", inputs, None) if "directions" in arrays else None
-    count = inputs if directions is None else directions.shape[1]
-    terms = math.comb(count + degree, degree)
-    return Polynomial(
-        warp=Warp(**values["warp"]),
-        degree=degree,
-        directions=directions,
-        centre=array("centre", count),
-        scale=array("scale", count),
-        coefficients=array("coefficients", terms),
-        whitening=array("whitening", terms, None),
-    )
-
-
-def _gaussian_process(values: Mapping[str, Any], arrays: Arrays, inputs: int) -> Regressor:
-    array = arrays.checked
-    anchors = array("anchors", None, inputs)
-    return GaussianProcess(
-        warp=Warp(**values["warp"]),
-        centre=array("centre", inputs),
-        scale=array("scale", inputs),
-        covariance=Covariance(array("lengths", inputs), array("noise", inputs + 1)),
-        anchors=anchors,
-        weights=array("weights", len(anchors)),
-        mean=float(values["mean"]),
-        amplitude=float(values["amplitude"]),
     )

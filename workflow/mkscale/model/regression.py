@@ -1,106 +1,165 @@
-"""One target's regressor, with intervals that are calibrated on errors that it has not seen."""
+"""The interface of a regressor, its calibrated intervals, and a fitted model as a function.
+
+Dask workers import this module to predict, so it stays light.
+"""
+
+from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial, update_wrapper
 from numbers import Real
-from typing import Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import stdtrit
 
 from mkscale.compute.arrays import Array, map_samples
-from mkscale.compute.backend import Device, Grid
 from mkscale.errors import InputError
-from mkscale.model.features import Encoder
-from mkscale.model.gaussian_process import GaussianProcess
-from mkscale.model.polynomial import Polynomial
-from mkscale.model.validation import Fold
+from mkscale.model.spec import REGRESSORS, ModelSpec
+
+if TYPE_CHECKING:
+    from mkscale.compute.backend import Device, Grid
+    from mkscale.model.features import Encoder
+    from mkscale.model.validation import Fold
 
 USUAL_LEVEL = 0.9
+# An input that varies by less than this share of the largest value holds only rounding.
+_LEAST_SPREAD = 1e-6
 
-Regressor = Polynomial | GaussianProcess
-Method = Callable[[np.ndarray, np.ndarray], Regressor]  # It fits a target to some inputs.
+Parts = tuple[dict[str, Any], dict[str, np.ndarray]]  # for a model file: JSON values, and arrays
 
 
-def predictions(regressor: Regressor, inputs: np.ndarray) -> np.ndarray:
-    """In the target's own units."""
-    return regressor.warp.inverse(regressor(inputs))
+class Regressor(ABC):
+    """A fitted map from each sample's inputs to one target, on the scale of its `warp`.
+
+    A new kind is a subclass in a file of its own, and a line of `spec.REGRESSORS`.
+    """
+
+    warp: Warp
+    # Whether its deviation is larger than in cross-validation only for an unfamiliar sample.
+    flags_unfamiliar: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec) -> Self:
+        """Fit `y` to `inputs`, which are PCA scores or response features."""
+
+    @abstractmethod
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the expected targets, on the scale of the warp."""
+
+    @abstractmethod
+    def deviation(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the predictive deviation on that scale, up to a factor that calibration finds."""
+
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the predictions in the target's own units."""
+        return self.warp.inverse(self(inputs))
+
+    @staticmethod
+    @abstractmethod
+    def in_words(spec: ModelSpec) -> str:
+        """Name the regressor with its settings, as the commands print it."""
+
+    @staticmethod
+    @abstractmethod
+    def candidates(
+        spec: ModelSpec, samples: int, components: Sequence[int], degrees: Sequence[int]
+    ) -> list[ModelSpec]:
+        """Return the variations of `spec` that a search should try on that many samples.
+
+        `components` and `degrees` are those that the user asks for, in order, and may be empty.
+        """
+
+    @abstractmethod
+    def parts(self) -> Parts:
+        """Return all that a model file must hold of it, but the warp."""
+
+    @classmethod
+    @abstractmethod
+    def from_parts(cls, values: Mapping[str, Any], arrays: StoredArrays, inputs: int) -> Self:
+        """Restore one for that many inputs from its `parts`, and from `values["warp"]`."""
 
 
 @dataclass(frozen=True)
 class Regression:
+    """One target's regressor, with intervals that are calibrated by cross-validation."""
+
+    kind: str  # the regressor's name in the registry
     regressor: Regressor
     # Each is an error in cross-validation, over the deviation that was expected of it. They
     # are sorted. A file of format 1 has none.
-    misses: np.ndarray
+    residuals: np.ndarray
     is_positive: bool  # whether all training targets were
-    # This is a Gaussian process's largest deviation in cross-validation. It is less sure only of
-    # a sample that is unlike all that it knows.
-    widest: float | None = None
+    widest: float | None  # the largest deviation in cross-validation, if it `flags_unfamiliar`
 
     @classmethod
     def fit(
-        cls, method: Method, inputs: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
+        cls, spec: ModelSpec, inputs: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
     ) -> tuple[Self, np.ndarray]:
-        """It also gives the predictions for the folds' test samples, one fold after another."""
+        """Return the regression, and the predictions for each fold's test samples in turn."""
         unseen, errors, deviations = [], [], []
         for training, test in folds:
-            trial = method(inputs[training], y[training])
+            trial = spec.regressor_class.fit(inputs[training], y[training], spec)
             expected = trial(inputs[test])
             unseen.append(trial.warp.inverse(expected))
             deviations.append(trial.deviation(inputs[test]))
             # A training fold may lack the one target that rules a logarithm out.
             with np.errstate(invalid="ignore", divide="ignore"):
                 errors.append(abs(trial.warp(y[test]) - expected))
-        regressor, deviation = method(inputs, y), np.concatenate(deviations)
-        misses = np.sort(np.concatenate(errors) / deviation)
-        widest = float(deviation.max()) if isinstance(regressor, GaussianProcess) else None
-        regression = cls(regressor, misses[np.isfinite(misses)], bool(y.min() > 0), widest)
+        regressor, deviation = spec.regressor_class.fit(inputs, y, spec), np.concatenate(deviations)
+        residuals = np.sort(np.concatenate(errors) / deviation)
+        residuals = residuals[np.isfinite(residuals)]
+        widest = float(deviation.max()) if regressor.flags_unfamiliar else None
+        regression = cls(spec.regressor, regressor, residuals, bool(y.min() > 0), widest)
         return regression, np.concatenate(unseen)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return predictions(self.regressor, inputs)
+        return self.regressor.predict(inputs)
 
     def estimates(self, inputs: np.ndarray, level: float) -> np.ndarray:
-        """The rows are the predictions, the interval's two ends, and 1 for an unfamiliar sample."""
+        """Return four rows: the predictions, the interval's ends, and 1 if unfamiliar."""
         expected, deviation = self.regressor(inputs), self.regressor.deviation(inputs)
         reach = self._factor(level) * deviation
-        values = self.regressor.warp.inverse(
-            np.stack([expected, expected - reach, expected + reach])
-        )
-        return np.vstack([values, deviation > (self.widest or np.inf)])
+        warped = np.stack([expected, expected - reach, expected + reach])
+        return np.vstack([self.regressor.warp.inverse(warped), deviation > (self.widest or np.inf)])
 
     def _factor(self, level: float) -> float:
-        """A new miss is under the kth of n with the probability k / (n + 1)."""
-        if not (count := len(self.misses)):
+        # A new residual is under the kth of n with the probability k / (n + 1).
+        if not (count := len(self.residuals)):
             return np.nan
         if level <= (surest := count / (count + 1)):
-            return float(np.quantile(self.misses, level, method="weibull"))
-        # There are too few misses to tell, so the tail is taken to be Student's.
+            return float(np.quantile(self.residuals, level, method="weibull"))
+        from scipy.special import stdtrit
+
+        # There are too few residuals to tell, so the tail is taken to be Student's.
         wanted, seen = stdtrit(count, (1 + np.array([level, surest])) / 2)
-        return float(self.misses[-1] * wanted / seen)
+        return float(self.residuals[-1] * wanted / seen)
 
+    def parts(self) -> Parts:
+        values, arrays = self.regressor.parts()
+        values |= {"regressor": self.kind, "warp": asdict(self.regressor.warp)}
+        values |= {"is_positive": self.is_positive, "widest": self.widest}
+        return values, arrays | {"misses": self.residuals}
 
-def checked_level(level: float) -> float:
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise InputError(f"`level` must lie between 0 and 1, such as 0.9, not {level!r}.")
-    return float(level)
-
-
-# A fitted model as a function of structures. Dask workers import this, so it stays light.
+    @classmethod
+    def from_parts(cls, values: Mapping[str, Any], arrays: StoredArrays, inputs: int) -> Self:
+        kind, residuals = values["regressor"], arrays.checked("misses", None)
+        regressor = REGRESSORS[kind].load().from_parts(values, arrays, inputs)
+        return cls(kind, regressor, residuals, bool(values["is_positive"]), values.get("widest"))
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Structures to the predicted properties, in one task."""
+    """A fitted model as the task that turns structures into predicted properties."""
 
     encoder: Encoder
     regressions: tuple[Regression, ...]  # one for each target
     shape: tuple[int, ...]  # of one sample's targets
     phases: int
-    limits: np.ndarray  # the least and the greatest of each of the encoder's places, in training
+    limits: np.ndarray  # the least and the greatest of each descriptor, in training
 
     def on(self, device: Device) -> Self:
         return replace(self, encoder=self.encoder.on(device))
@@ -110,7 +169,7 @@ class Prediction:
 
     @property
     def has_intervals(self) -> bool:
-        return all(len(regression.misses) for regression in self.regressions)
+        return all(len(regression.residuals) for regression in self.regressions)
 
     def __call__(self, samples: Array) -> np.ndarray:
         inputs = self.encoder.encode(samples, self.phases).inputs
@@ -119,17 +178,17 @@ class Prediction:
         return values.reshape(-1, *self.shape)
 
     def estimates(self, x: Array, level: float) -> Array:
-        """Shaped (samples, 4, *shape): the value, low, high, and 1 if it is extrapolated."""
+        """Return the value, low, high, and 1 if extrapolated, shaped (samples, 4, *shape)."""
         named = update_wrapper(partial(self._estimates, level=level), self.estimates)  # for traces
         return map_samples(named, x, (4, *self.shape))
 
     def _estimates(self, samples: Array, level: float) -> np.ndarray:
-        inputs, places = self.encoder.encode(samples, self.phases)
+        inputs, descriptors = self.encoder.encode(samples, self.phases)
         least, greatest = self.limits
         rounding = 1e-3 * (greatest - least) + 1e-5 * abs(greatest[-1])
-        outside = ((places < least - rounding) | (places > greatest + rounding)).any(axis=1)
+        outside = (descriptors < least - rounding) | (descriptors > greatest + rounding)
         table = np.stack([one.estimates(inputs, level) for one in self.regressions]).T
-        table[:, 3] = (outside | table[:, 3].any(axis=1))[:, None]
+        table[:, 3] = (outside.any(axis=1) | table[:, 3].any(axis=1))[:, None]
         return table.reshape(-1, 4, *self.shape)
 
     def warn_of_negative(self, values: np.ndarray) -> None:
@@ -141,3 +200,79 @@ class Prediction:
                 "A model with the `regressor` gp gives positive ones.",
                 stacklevel=2,
             )
+
+
+@dataclass(frozen=True)
+class Warp:
+    """The scale on which a target is fitted: y itself, or with a shift, log(y + shift).
+
+    The logarithm keeps a target positive, and is nearly straight if the shift is large.
+    """
+
+    shift: float | None = None
+    floor: float = 0  # No prediction is below it.
+    knee: float = 0  # Above it the scale is straight, so that extrapolating does not explode.
+
+    @classmethod
+    def logarithm(cls, y: np.ndarray) -> Self:
+        """Return the warp with the least safe shift. Targets with negative values get none."""
+        if y.min() < 0 or not y.any():
+            return cls()
+        # Targets at or near zero would otherwise become outliers that rule the fit.
+        shift = y.mean() if not y.all() or piles_up_at_zero(y) else 0.1 * np.quantile(y, 0.1)
+        return cls(float(shift), 0.01 * float(y.min()), 2 * float(y.max()))
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        if self.shift is None:
+            return y
+        beyond = np.maximum(y - self.knee, 0) / (self.knee + self.shift)
+        return np.log(np.minimum(y, self.knee) + self.shift) + beyond
+
+    def inverse(self, warped: np.ndarray) -> np.ndarray:
+        if self.shift is None:
+            return warped
+        curved = np.minimum(warped, np.log(self.knee + self.shift))
+        return np.maximum(np.exp(curved) * (1 + warped - curved) - self.shift, self.floor)
+
+
+def piles_up_at_zero(y: np.ndarray) -> bool:
+    """Tell targets that are often nearly zero from those that fill many decades evenly."""
+    shares = abs(y) / (abs(y).mean() or 1)
+    tiny, next_decade = np.mean(shares < 1e-3), np.mean((shares >= 1e-3) & (shares < 1e-2))
+    return bool(tiny > max(0.1, 4 * next_decade))
+
+
+def centre_and_scale(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each input's mean and deviation.
+
+    An input that does not vary gets the largest value for its scale, so that it has no say.
+    """
+    deviations, largest = inputs.std(axis=0), abs(inputs).max() or 1
+    return inputs.mean(axis=0), np.where(deviations > _LEAST_SPREAD * largest, deviations, largest)
+
+
+def checked_level(level: float) -> float:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise InputError(f"`level` must lie between 0 and 1, such as 0.9, not {level!r}.")
+    return float(level)
+
+
+@dataclass(frozen=True)
+class StoredArrays:
+    """The arrays of a model file whose names end in `suffix`."""
+
+    stored: Mapping[str, np.ndarray]
+    suffix: str = ""
+
+    def __contains__(self, name: str) -> bool:
+        return name + self.suffix in self.stored
+
+    def checked(self, name: str, *shape: int | None, positive: bool = False) -> np.ndarray:
+        """Return an array if it is finite and has that shape, in which None is any size."""
+        values = self.stored[name + self.suffix]
+        fits = values.ndim == len(shape) and all(
+            wanted in (None, size) for wanted, size in zip(shape, values.shape, strict=True)
+        )
+        if not (fits and np.isfinite(values).all()) or (positive and (values <= 0).any()):
+            raise ValueError(f"its array {name}{self.suffix} does not fit its header")
+        return values

@@ -1,4 +1,4 @@
-"""Features that say how well each phase is connected. Workers import this, so it stays light."""
+"""Response features, which say how well each phase is connected. Dask workers import this."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ import numpy as np
 
 from mkscale.compute.arrays import Array, is_on_device
 from mkscale.compute.backend import Device, Grid
-from mkscale.compute.devices import Host
+from mkscale.compute.host import Host
 from mkscale.compute.machine import Team, handed_off
-from mkscale.errors import InputError, require_whole
-from mkscale.model.features import Encoded, require_dimensions, unknown_phase
+from mkscale.model.features import Encoded, require_dimensions, require_known_phase
+from mkscale.model.spec import ModelSpec
 from mkscale.physics import plain
 from mkscale.physics.conductivity import conductor
 from mkscale.physics.minimize import Numbers, Search
@@ -29,10 +29,9 @@ from mkscale.spacing import Sizes
 if TYPE_CHECKING:
     from mkscale.physics.periodic import Problem
 
-
-_ORDER = 4
+_ORDER = 4  # of the highest moments
 # The names of the means of these powers of the wave number. Together they tell the range of sizes.
-SIZES = {"wave_number": 1, "wave_number_squared": 2, "wave_length": -1}
+_SIZES = {"wave_number": 1, "wave_number_squared": 2, "wave_length": -1}
 # Rounding leaves far less power for each voxel than this, and a single odd voxel gives about 1.
 _LEAST_POWER = 1e-2
 
@@ -52,12 +51,11 @@ _RATIOS = {"weak": 1 / 50, "strong": 50}
 _SETTLED = 1e-4
 _WORK = 2  # A sample takes this many times the memory that its statistics would.
 _MOST_KEPT_VOXELS = 2**19
-_MOST_STEPS = 12  # Rounding grows with each step, and first shows in very dilute samples.
 
 
 @dataclass(frozen=True)
 class Response:
-    """From structures to a row of features each. docs/models.md describes the columns."""
+    """A map from structures to a row of features each. docs/models.md describes the columns."""
 
     dims: int
     phases: int
@@ -70,13 +68,11 @@ class Response:
 
     @classmethod
     def checked(cls, dims: int, phases: int, steps: int, spacing: Sizes | None) -> Self:
-        if require_whole("steps", steps, 1) > _MOST_STEPS:
-            raise InputError(f"steps can be at most {_MOST_STEPS}, not {steps}.")
-        return cls(dims, phases, int(steps), voxel_steps(dims, spacing))
+        return cls(dims, phases, ModelSpec.checked(steps=steps).steps, voxel_steps(dims, spacing))
 
     @property
     def described(self) -> range:
-        """Of two phases, either one's features say all."""
+        """The phases that get features. Of two, either one's features say all."""
         return range(self.phases) if self.phases > 2 else range(1, 2)
 
     @cached_property
@@ -85,8 +81,8 @@ class Response:
         along = [f"{name}{step}" for step in steps for name in ("alpha", "beta")][:-1]
         along += [f"{kind}_{ratio}" for kind in ("bound", "fall") for ratio in _RATIOS]
         axes = [*(f"axis{axis}" for axis in range(self.dims)), "mean"]
-        moments = [f"moment{''.join(map(str, axes))}" for axes in moment_axes(self.dims)]
-        own = ["fraction", *moments, *(f"log_{size}" for size in SIZES)]
+        moments = [f"moment{''.join(map(str, axes))}" for axes in _moment_axes(self.dims)]
+        own = ["fraction", *moments, *(f"log_{size}" for size in _SIZES)]
         own += [f"{axis}_{name}" for axis in axes for name in along]
         return [f"phase{phase}_{name}" for phase in self.described for name in own]
 
@@ -112,8 +108,7 @@ class Response:
             rows = []
             for _, batch in device.batches(samples, size):
                 masks = device.masks(batch, self.described)
-                if (highest := int(device.xp.max(masks.highest))) >= self.phases:
-                    raise InputError(unknown_phase(highest, self.phases))
+                require_known_phase(int(device.xp.max(masks.highest)), self.phases)
                 fractions = device.download(masks.counts).T / math.prod(grid)
                 phases = zip(masks.by_phase.values(), fractions, strict=True)
                 rows.append(np.hstack([self._of_phase(*one, *tools) for one in phases]))
@@ -124,14 +119,14 @@ class Response:
         return [Response(self.dims, 2, 2, None, device)._table(tiny)]
 
     def encode(self, samples: Array, phases: int) -> Encoded:
-        return Encoded(features := self(samples), self.places(features))
+        return Encoded(features := self(samples), self.descriptors(features))
 
-    def places(self, features: np.ndarray) -> np.ndarray:
-        """With all the features, some one would be outside its range for most samples."""
+    def descriptors(self, features: np.ndarray) -> np.ndarray:
+        # With all the features, some one would be outside its range for most samples.
         return self._columns(features, "fraction", "log_wave_number")
 
     def fractions(self, features: np.ndarray) -> np.ndarray:
-        """Those that can vary freely, since they add up to one."""
+        """Return the volume fractions, less one since they add up to 1."""
         return self._columns(features, "fraction")[:, : max(self.phases - 1, 1)]
 
     def tools(self, grid: Grid) -> tuple[Moments, Lanczos]:
@@ -156,12 +151,12 @@ class Response:
 
 @lru_cache(maxsize=16)
 def _kept_tools(response: Response, grid: Grid, thread: int) -> tuple[Moments, Lanczos]:
-    """Making them takes half as long as a sample. Each thread needs vectors of its own."""
+    # Making them takes half as long as a sample. Each thread needs vectors of its own.
     return response.tools(grid)
 
 
 class Moments:
-    """Means over the power spectrum of masks on one grid."""
+    """Means over the power spectrum, which say how interfaces face and how fine they are."""
 
     def __init__(self, grid: Grid, steps: Steps, device: Device) -> None:
         self._grid, self._device = grid, device
@@ -176,7 +171,7 @@ class Moments:
         counts = np.where(2 * np.arange(half) % grid[-1], 2, 1).astype(np.float32) * (squares > 0)
         lengths = 2 * math.pi * np.sqrt(sum(one**2 for one in _crossed(frequencies)))
         lengths.flat[0] = 1
-        sizes = [np.ravel(counts * lengths**power) for power in SIZES.values()]
+        sizes = [np.ravel(counts * lengths**power) for power in _SIZES.values()]
         self._sizes = device.upload(np.stack(sizes, dtype=np.float32))
         self._weights = device.upload(counts / np.where(squares > 0, squares, 1) ** 2)
         # A product of four entries of the wave vector has one factor from each axis, which
@@ -190,7 +185,7 @@ class Moments:
         self._last_factor = device.upload(last.astype(np.float32))
 
     def __call__(self, masks: Array) -> np.ndarray:
-        """Each mask's moments of the unit wave vector, and then the logarithms of its `SIZES`."""
+        """Return each mask's moments of the unit wave vector, then the logarithms of `_SIZES`."""
         device, xp, dims = self._device, self._device.xp, len(self._grid)
         power = device.power(masks, self._grid)
         # Each sample has products of its own, so that its rounding does not depend on the batch.
@@ -205,15 +200,15 @@ class Moments:
         has_pattern = total > _LEAST_POWER * math.prod(self._grid)
         found[has_pattern] /= total[has_pattern, None]
         if not has_pattern.all():
-            isotropic = [_isotropic(axes, dims) for axes in moment_axes(dims)]
-            found[~has_pattern] = isotropic + [1] * len(SIZES)
-        found[:, -len(SIZES) :] = np.log(found[:, -len(SIZES) :])
+            isotropic = [_isotropic(axes, dims) for axes in _moment_axes(dims)]
+            found[~has_pattern] = isotropic + [1] * len(_SIZES)
+        found[:, -len(_SIZES) :] = np.log(found[:, -len(_SIZES) :])
         return found
 
 
 @cache
-def moment_axes(dims: int) -> list[tuple[int, ...]]:
-    """The axes of each second moment, and then of each fourth."""
+def _moment_axes(dims: int) -> list[tuple[int, ...]]:
+    """List the axes of each second moment, and then of each fourth."""
     return [
         axes
         for order in (2, _ORDER)
@@ -223,7 +218,7 @@ def moment_axes(dims: int) -> list[tuple[int, ...]]:
 
 @cache
 def _picking(dims: int) -> np.ndarray:
-    """It takes the total and each moment from a table by the power of each entry of the vector."""
+    """Return the matrix that picks the total and each moment from a table of means by power."""
 
     def picked(axes: tuple[int, ...]) -> np.ndarray:
         table = np.zeros((_ORDER + 1,) * dims)
@@ -232,11 +227,11 @@ def _picking(dims: int) -> np.ndarray:
         table[tuple(map(axes.count, range(dims)))] = 1
         return table
 
-    return np.column_stack([picked(axes).ravel() for axes in [(), *moment_axes(dims)]])
+    return np.column_stack([picked(axes).ravel() for axes in [(), *_moment_axes(dims)]])
 
 
 def _isotropic(axes: tuple[int, ...], dims: int) -> float:
-    """The moment if all directions are alike. It stands in where a mask has no pattern."""
+    """Return the moment if all directions are alike. It stands in where a mask has no pattern."""
     pairings = math.prod({2: 1, 4: 3}.get(count, 0) for count in Counter(axes).values())
     return pairings / (dims if len(axes) == 2 else dims * (dims + 2))
 
@@ -246,14 +241,19 @@ def _crossed(along_axes: Iterable[np.ndarray]) -> tuple[np.ndarray, ...]:
 
 
 class Lanczos:
-    """It takes masks of one grid in turn, and reuses its vectors."""
+    """The first Lanczos coefficients of ΓχΓ, whose spectrum gives the conductivity at any contrast.
+
+    χ is a phase's indicator, and Γ projects onto gradient fields of zero mean. Conjugate gradients
+    are Lanczos's method in other words, so a few of the conductivity solver's steps give them.
+    One instance takes masks of one grid in turn, and reuses its vectors.
+    """
 
     def __init__(self, count: int, steps: Steps) -> None:
         self._count, self._steps = count, steps
         self._problem: Problem | None = None
 
     def __call__(self, masks: Array) -> np.ndarray:
-        """Shaped (sample, axis, step, 2), with the pairs β₀, α₁ and β₁, α₂ and so on.
+        """Return the pairs β₀, α₁ and β₁, α₂ and so on, shaped (sample, axis, step, 2).
 
         Along axis a it starts from Γ(χ eₐ), whose root mean square is β₀.
         """
@@ -272,7 +272,7 @@ class Lanczos:
         return np.where(is_real[..., None], np.stack([betas, alphas], -1), [0, _NEUTRAL_ALPHA])
 
     def _iterations(self, masks: Array) -> list[list[tuple[Numbers, Numbers]]]:
-        """For each axis and step, the residuals' sizes and the directions' energies."""
+        """Return the residuals' sizes and the directions' energies, for each axis and step."""
         if self._problem:
             self._problem.take(masks)
         else:
@@ -294,7 +294,7 @@ def _ratios(above: Numbers, below: Numbers) -> Numbers:
 
 
 def conductivity_bounds(pairs: np.ndarray, fractions: np.ndarray, ratio: float) -> np.ndarray:
-    """Upper bounds before and after each step, where the phase conducts `ratio` and the rest 1.
+    """Return upper bounds before and after each step, if the phase conducts `ratio` and the rest 1.
 
     They are the convergents of a continued fraction. `pairs` are shaped (..., step, 2).
     """

@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
-from mkscale.compute.devices import device_for
+from mkscale.compute.backend import device_for
 from mkscale.model.pca import tagged_for_structures
 from mkscale.model.response import Response
 from mkscale.model.two_point import count_phases
@@ -16,25 +16,35 @@ from mkscale.spacing import Sizes
 
 
 class ResponseFeatures(TransformerMixin, BaseEstimator):
-    """Describes how each phase is shaped and connected, along every axis.
+    """A transformer that describes how each phase is shaped and connected, along every axis.
 
     The features are a phase's volume fraction, moments of its power spectrum, the first Lanczos
     coefficients of its response to a uniform field, and the bounds on conductivity that those
     give. They need no material constants, and do not depend on the size of the grid.
 
-    `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid), and each sample
-    is taken as periodic. `fit` only counts the phases. A Dask array gives lazy features, and
-    `get_feature_names_out` names them.
+    Every method's `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid).
+    Each sample is taken as periodic.
 
     Parameters
     ----------
-    steps : how many Lanczos steps to take along each axis, from 1 to 12. Each costs two FFTs.
-    spacing : the voxel's size along each grid axis, if it is no cube
-    device : "gpu" computes a NumPy or Dask array on the GPU too. By default, `x` decides.
+    steps : int
+        How many Lanczos steps to take along each axis, from 1 to 12. Each costs two FFTs.
+    spacing : sequence of float or str, optional
+        The voxel's size along each grid axis, if it is no cube.
+    device : {"cpu", "gpu"}, optional
+        "gpu" computes a NumPy or Dask array on the GPU too. By default, `x` decides.
 
     Attributes
     ----------
-    n_phases_ : how many phases it was fitted on
+    n_phases_ : int
+        How many phases it was fitted on.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).integers(0, 2, (4, 8, 8))
+    >>> features = ResponseFeatures().fit(x)
+    >>> features.transform(x).shape, features.get_feature_names_out()[0]
+    ((4, 39), 'phase1_fraction')
     """
 
     def __init__(
@@ -48,18 +58,20 @@ class ResponseFeatures(TransformerMixin, BaseEstimator):
         return tagged_for_structures(super().__sklearn_tags__())
 
     def fit(self, x: Array, y: object = None) -> Self:
+        """Count the phases of `x`, and return the transformer. `y` is ignored."""
         warn_of_lone_cube(x := as_structures(x))
         self._response = Response.checked(x.ndim - 1, count_phases(x), self.steps, self.spacing)
         self.n_phases_ = self._response.phases
         return self
 
     def transform(self, x: Array) -> Array:
+        """Return a row of features for each sample of `x`, lazily for a Dask array."""
         check_is_fitted(self)
         x = as_structures(x)
         response = self._response.for_grid(x.shape[1:]).on(device_for(x, self.device))
         return map_samples(response, x, (len(response.names),))
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
-        """The name of each column, such as phase1_axis0_alpha1."""
+        """Return the name of each column, such as phase1_axis0_alpha1."""
         check_is_fitted(self)
         return np.array(self._response.names, object)

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 # A polynomial with more terms than samples is only warned of, up to this many.
 MOST_SURPLUS_TERMS = 20_000
 MOST_ANCHORS = 2000  # With more samples than this, a Gaussian process is sparse.
+MOST_SKETCH_BYTES = 2**26  # of the columns from which a PCA starts
+# Up to here, a float32 transform is off by far less than half a pair, so rounding is exact.
+FLOAT32_VOXELS = 2**18
 _MOST_STEPS = 12  # Rounding grows with each step, and first shows in very dilute samples.
 
 
@@ -40,6 +43,12 @@ FEATURES = {
     "two_point": ("correlations", "periodic", "cutoff", "tol", "max_iter", "n_components"),
     "response": ("steps",),
 }
+
+
+def response_features(steps: int) -> int:
+    """Count the response features of one phase of a 3-D sample."""
+    # The fraction, 21 moments and 3 sizes; and for each axis and their mean, what the steps give.
+    return 25 + 4 * (2 * steps + 3)
 
 
 def _check_pairs(value: Any) -> tuple[tuple[int, int], ...]:
@@ -111,6 +120,16 @@ class ModelSpec(Options):
     @property
     def regressor_class(self) -> "type[Regressor]":
         return REGRESSORS[self.regressor].load()
+
+    def in_words(self) -> str:
+        """Describe the model as the commands print it."""
+        parts = [] if self.has_pca else ["response features"]
+        if "n_components" not in self.unused:
+            parts.append(f"{self.n_components} components")
+        parts.append(self.regressor_class.in_words(self))
+        if self.has_pca and self.cutoff is not None:
+            parts.append(f"cutoff {self.cutoff}")
+        return ", ".join(parts)
 
 
 def unused_settings(features: str, regressor: str) -> list[str]:

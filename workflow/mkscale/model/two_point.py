@@ -22,15 +22,13 @@ from mkscale.compute.arrays import (
     placed_like,
     warn_of_lone_cube,
 )
-from mkscale.compute.backend import Device, namespace_of, weighted
+from mkscale.compute.backend import Device, device_for, namespace_of, weighted
 from mkscale.compute.dask_internals import empty_block
-from mkscale.compute.devices import device_for
 from mkscale.compute.stopwatch import note_flops
-from mkscale.errors import InputError, require_whole
+from mkscale.errors import InputError
+from mkscale.model.spec import FLOAT32_VOXELS, ModelSpec
 
 Correlations = Sequence[Sequence[int]]
-# Up to here, a float32 transform is off by far less than half a pair, so rounding is exact.
-_FLOAT32_VOXELS = 2**18
 
 # Few structures have this many phases, and it is safe to say that none has the second number.
 _MANY_PHASES, _TOO_MANY_PHASES = 32, 64
@@ -48,19 +46,35 @@ def two_point(
     cutoff: int | None = None,
     mask: Array | None = None,
 ) -> Array:
-    """Two-point statistics, shaped (samples, *window, correlations).
+    """Return each sample's two-point statistics.
 
     The entry for phases (a, b) at shift r is the share of voxel pairs (s, s + r) with a at s
     and b at s + r. Zero shift sits at index `size // 2` of each axis.
 
     Parameters
     ----------
-    x : NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid)
-    correlations : pairs of phase indices
-    periodic : if False, only pairs that lie inside the grid count
-    cutoff : the largest shift. The window is `2 * cutoff + 1` on each axis, or else the grid.
-    mask : true inside the specimen, shaped as one sample or as `x`. Only pairs with both voxels
-        inside count, whatever `x` holds elsewhere. A shift that has no such pair gives NaN.
+    x : NumPy, Dask or CuPy array of shape (samples, *grid)
+        The phase indices.
+    correlations : sequence of (int, int)
+        The pairs of phase indices to correlate.
+    periodic : bool
+        If False, only pairs that lie inside the grid count.
+    cutoff : int, optional
+        The largest shift. The window is `2 * cutoff + 1` on each axis, or else the grid.
+    mask : array shaped as one sample or as `x`, optional
+        True inside the specimen. Only pairs with both voxels inside count, whatever `x` holds
+        elsewhere. A shift that has no such pair gives NaN.
+
+    Returns
+    -------
+    array of shape (samples, *window, correlations)
+        The statistics in float64, in the library of `x`.
+
+    Examples
+    --------
+    >>> stripes = np.array([[[0, 0, 1, 1]] * 4])
+    >>> two_point(stripes, cutoff=1)[0, 1, :, 0].tolist()
+    [0.25, 0.5, 0.25]
     """
     x = as_structures(x)
     warn_of_lone_cube(x)
@@ -72,7 +86,7 @@ def two_point(
 
 @dataclass(frozen=True)
 class Statistics:
-    """Which two-point statistics are wanted on which grid."""
+    """A choice of two-point statistics on one grid, and the arithmetic that gives them."""
 
     grid: tuple[int, ...]
     correlations: tuple[tuple[int, int], ...]
@@ -83,27 +97,14 @@ class Statistics:
     def checked(
         cls, grid: Sequence[int], correlations: Correlations, periodic: bool, cutoff: int | None
     ) -> Statistics:
-        try:
-            pairs = tuple(
-                (require_whole("a phase", a, 0), require_whole("a phase", b, 0))
-                for a, b in correlations
-            )
-        except (TypeError, ValueError):
-            pairs = ()
-        if not pairs:
-            raise InputError(
-                "correlations must list pairs of phase indices, such as [(0, 0), (0, 1)], "
-                f"not {correlations!r}."
-            )
-        if not isinstance(periodic, bool | np.bool_):
-            raise InputError(f"periodic must be True or False, not {periodic!r}.")
+        spec = ModelSpec.checked(correlations=correlations, periodic=periodic, cutoff=cutoff)
         largest = (min(grid) - 1) // 2
-        if cutoff is not None and require_whole("cutoff", cutoff, 0) > largest:
+        if spec.cutoff is not None and spec.cutoff > largest:
             raise InputError(
                 f"cutoff {cutoff} does not fit the grid {tuple(grid)}: "
                 f"the largest cutoff is {largest}."
             )
-        return cls(tuple(grid), pairs, bool(periodic), cutoff)
+        return cls(tuple(grid), spec.correlations, spec.periodic, spec.cutoff)
 
     @property
     def window(self) -> tuple[int, ...]:
@@ -133,11 +134,11 @@ class Statistics:
 
     @property
     def exact_type(self) -> type:
-        """Of transforms that are to give exact counts of pairs."""
-        return np.float32 if self.voxels <= _FLOAT32_VOXELS else np.float64
+        """The type in which a transform gives exact counts of pairs."""
+        return np.float32 if self.voxels <= FLOAT32_VOXELS else np.float64
 
     def batches(self, block: Array, device: Device, dtype: type) -> Iterator[tuple[slice, Array]]:
-        """For transforms of that type."""
+        """Yield the rows and the samples of each batch, sized for transforms of that type."""
         voxels = math.prod(self.padded) * len(self.correlations)
         note_flops(block.shape[0] * 2.5 * voxels * math.log2(math.prod(self.padded)))
         multiple = device.batch_multiple(self.grid, self.padded) if dtype is np.float32 else 1
@@ -146,7 +147,7 @@ class Statistics:
     def products(
         self, masks: dict[int, Array], dtype: type, device: Device, weights: Array | None = None
     ) -> Iterator[Array]:
-        """Each correlation's half spectrum, which is real for a phase with itself."""
+        """Yield each correlation's half spectrum, which is real for a phase with itself."""
         crossed = {phase for a, b in self.correlations if a != b for phase in (a, b)}
         spectra = {phase: device.spectrum(masks[phase], self.padded, dtype) for phase in crossed}
         for a, b in self.correlations:
@@ -157,16 +158,13 @@ class Statistics:
             else:
                 yield device.power(masks[a], self.padded, dtype, weights)
 
-    def of_batch(self, batch: Array, device: Device) -> Array:
-        return self.of_masks(device.masks(batch, self.phases).by_phase, device)
-
     def of_masks(self, masks: dict[int, Array], device: Device) -> Array:
-        """The statistics of a few samples, from exact counts of voxel pairs."""
+        """Return the statistics of a few samples, from exact counts of voxel pairs."""
         pairs = self.voxels if self.periodic else device.constant(_overlaps, self.grid, self.window)
         return device.xp.stack([counts / pairs for counts in self.counts(masks, device)], axis=-1)
 
     def counts(self, masks: dict[int, Array], device: Device) -> Iterator[Array]:
-        """For each correlation, how many pairs have its phases at each shift, as float64."""
+        """Yield for each correlation how many pairs have its phases at each shift, as float64."""
         xp, padded = device.xp, self.padded
         for product in self.products(masks, self.exact_type, device):
             counts = xp.abs(xp.round(device.inverse(product, padded, self.window)))
@@ -176,9 +174,10 @@ class Statistics:
 def check_indices(
     correlations: Sequence[tuple[int, int]], occur: Sequence[bool], highest: int, *, whole: bool
 ) -> None:
-    """`occur` says for each correlation whether any pair of voxels has its phases.
+    """Refuse, or warn of, samples that hold stored values such as 255 and not phase indices.
 
-    Unless the samples are the `whole` of `x`, others may have the phase 0 that these lack.
+    `occur` says for each correlation whether any pair of voxels has its phases. Unless the samples
+    are the `whole` of `x`, others may have the phase 0 that these lack.
     """
     absent = [pair for pair, found in zip(correlations, occur, strict=True) if not found]
     start = f"x holds the value {highest}"
@@ -203,7 +202,7 @@ def check_indices(
 
 
 def count_phases(x: Array) -> int:
-    """One more than the highest index, and at least two. It reads a Dask array."""
+    """Return one more than the highest index, and at least two. This reads a Dask array."""
     if is_dask(x):
         import dask.array as da
 
@@ -224,6 +223,8 @@ def count_phases(x: Array) -> int:
 
 @dataclass(frozen=True)
 class _TwoPoint:
+    """The task that turns a block of samples into their statistics."""
+
     statistics: Statistics
     device: Device
     whole: bool  # whether one block is all of `x`
@@ -233,12 +234,15 @@ class _TwoPoint:
 
     def __call__(self, block: Array) -> Array:
         statistics, device, xp = self.statistics, self.device, self.device.xp
-        of_batch = self._within_mask if self.masked else statistics.of_batch
         with device.working():
             shape = (block.shape[0], *statistics.shape)
             result, highest = xp.empty(shape, dtype=xp.float64, device=device.handle), 0
             for rows, batch in statistics.batches(block, device, statistics.exact_type):
-                result[rows, ...] = of_batch(batch, device)
+                if self.masked:
+                    result[rows, ...] = self._within_mask(batch, device)
+                else:
+                    masks = device.masks(batch, statistics.phases).by_phase
+                    result[rows, ...] = statistics.of_masks(masks, device)
                 highest = max(highest, int(xp.max(batch)))
             occur = [bool(xp.any(result[..., index] > 0)) for index in range(shape[-1])]
         check_indices(statistics.correlations, occur, highest, whole=self.whole)
@@ -255,7 +259,7 @@ class _TwoPoint:
 
 
 def _with_mask(x: Array, mask: Array) -> Array:
-    """Each sample is followed by its mask along the first axis, so that both reach one task."""
+    """Append its mask to each sample along the first axis, so that both reach one task."""
     if not (is_dask(mask) or is_on_device(mask)):
         mask = np.asarray(mask)
     if mask.shape not in (x.shape, x.shape[1:], (1, *x.shape[1:])):
@@ -279,7 +283,7 @@ def _joined(x: Array, mask: Array) -> Array:
 
 
 def _overlaps(grid: tuple[int, ...], window: tuple[int, ...]) -> np.ndarray:
-    """How many pairs lie inside the grid at each shift."""
+    """Count the pairs that lie inside the grid at each shift."""
     sides = zip(grid, window, strict=True)
     along = [size - abs(np.arange(side, dtype=float) - side // 2) for size, side in sides]
     return reduce(np.multiply.outer, along)

@@ -1,5 +1,7 @@
 """One HTML file about a fitted model, which needs neither a network nor JavaScript."""
 
+from __future__ import annotations
+
 import base64
 import io
 import math
@@ -18,38 +20,24 @@ from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
 from mkscale.files import replacing
-from mkscale.plotting.parity import Parity, draw_parity, r2_in_words, thinning_note
+from mkscale.model.validation import Evaluation
+from mkscale.plotting.parity import draw_parity, r2_in_words, thinning_note
 from mkscale.plotting.style import RC_PARAMS, count_axis, log_scale, look
 
-_FIRST_DRAWN, _WORST_DRAWN = 3, 3
-
+_FIRST_DRAWN, _WORST_DRAWN = 3, 3  # targets
 _DOTS_PER_INCH, _MOST_PIXELS, _MOST_STRETCH = 200, 320, 5
-
-MOST_ON_MAP = 2000
-_WIDTH = 3.8  # inches
+_MOST_ON_MAP = 2000
+_WIDTH = 3.8  # inches. Each chart is small, so that it stays legible on a phone.
 _WIDEST_LINEAR_RANGE = 8
-
-_COLOURS = colormaps["RdBu_r"]
+_DIVERGING = colormaps["RdBu_r"]
 _MOST_CORRELATIONS, _LEAST_REACH = 3, 12
-
 _MOST_SHOWN, _MOST_SHADES = 6, 5
-
-__all__ = ["FitContent", "TargetResult", "write_fit_page"]
-
-
-@dataclass(frozen=True)
-class TargetResult(Parity):
-    """One predicted column. Its `name`, `measured` and `predicted` come first, from `Parity`."""
-
-    low: np.ndarray  # the held-out samples' interval at FitContent.level
-    high: np.ndarray
-    baseline: np.ndarray  # predicted from the volume fractions alone
-    everywhere: np.ndarray  # the measured value of each sample in FitContent.scores
-    curve: np.ndarray  # (sizes, repeats): held-out mean absolute error at FitContent.curve_sizes
 
 
 @dataclass(frozen=True)
 class FitContent:
+    """The facts that the page shows, as plain data. `targets` need intervals and a baseline."""
+
     title: str  # the model file's name
     summary: list[tuple[str, str]]  # (label, text) as printed; the label "" continues a line
     warnings: list[str]
@@ -59,9 +47,11 @@ class FitContent:
     structure: Callable[[int], np.ndarray]  # reads a held-out sample's phase indices from its file
     phases: list[str]  # a label for each phase index
     spacing: tuple[float, ...] | None  # the voxel's sides
-    targets: list[TargetResult]
+    targets: list[Evaluation]
     curve_sizes: list[int]  # numbers of training samples
+    curves: list[np.ndarray]  # each target's held-out MAE, shaped (curve_sizes, repeats)
     scores: np.ndarray  # (samples, 0 to 3): PCA scores of the two-point statistics
+    measured: np.ndarray  # (samples, targets): the targets of the samples in `scores`
     explained: np.ndarray  # each component's share of the variance
     components: np.ndarray  # (components, *window, correlations), zero shift at index size // 2
     correlations: list[tuple[int, int]]
@@ -73,96 +63,68 @@ def write_fit_page(content: FitContent, path: Path) -> None:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    drawn = worth_drawing(content.targets)
+    environment.filters |= {"percent": _percent, "r2": r2_in_words}
+    drawn = _worth_drawing(content.targets)
     with matplotlib.rc_context(RC_PARAMS):
         page = environment.get_template("page.html").render(
             content=content,
             level=f"{100 * content.level:g}\N{NO-BREAK SPACE}%",
-            rows=[row(target) for target in content.targets],
-            parities=[parity(target, content.level) for target in drawn],
+            parities=[_parity(content.targets[index], content.level) for index in drawn],
             thinning=thinning_note(len(content.names)),
-            curves=learning_curves(content.curve_sizes, drawn),
-            maps=score_maps(content, drawn),
-            most_on_map=MOST_ON_MAP,
-            components=pictured(content),
-            colour_bar=colour_bar(),
-            misses=misses(content),
+            curves=[
+                _learning_curve(content.targets[index], content.curve_sizes, content.curves[index])
+                for index in drawn
+                if np.isfinite(content.curves[index]).any()
+            ],
+            maps=_score_maps(content, drawn),
+            most_on_map=_MOST_ON_MAP,
+            components=component_pictures(content),
+            colour_stops=[to_hex(_DIVERGING(place)) for place in np.linspace(0, 1, 11)],
+            worst=worst_samples(content),
             phases=phase_key(content.phases),
         )
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def worth_drawing(targets: list[TargetResult]) -> list[TargetResult]:
-    """The first few, and the worst of the rest. Charts of all would be slow to make and to read."""
+def _worth_drawing(targets: list[Evaluation]) -> list[int]:
+    """Pick the first few targets, and the worst of the rest. All would be slow to make and read."""
 
     def r2(index: int) -> float:
-        value = targets[index].r2(targets[index].predicted)
+        value = targets[index].accuracy["r2"]
         return math.inf if value is None else value
 
-    worst = sorted(range(_FIRST_DRAWN, len(targets)), key=r2)[:_WORST_DRAWN]
-    return targets[:_FIRST_DRAWN] + [targets[index] for index in sorted(worst)]
+    indices = range(len(targets))
+    return [*indices[:_FIRST_DRAWN], *sorted(sorted(indices[_FIRST_DRAWN:], key=r2)[:_WORST_DRAWN])]
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    r2: str
-    mae: str
-    share: str  # of the mean, or ""
-    baseline_r2: str
-    baseline_mae: str
-    held: str
-    beats_baseline: bool
-
-
-def row(target: TargetResult) -> Row:
-    mae, baseline_mae = target.mae(target.predicted), target.mae(target.baseline)
-    mean, inside = mean_size(target), target.inside
-    held = f"{inside.sum():,} of {len(inside):,} ({percent(inside.mean())})"
-    return Row(
-        name=target.name,
-        r2=r2_in_words(target.r2(target.predicted)),
-        mae=f"{mae:.4g}",
-        share=percent(mae / mean) if mean else "",
-        baseline_r2=r2_in_words(target.r2(target.baseline)),
-        baseline_mae=f"{baseline_mae:.4g}",
-        held=held if target.is_bounded else "unbounded",
-        beats_baseline=mae < baseline_mae,
-    )
-
-
-def mean_size(target: TargetResult) -> float:
-    """The measured mean without its sign, or 0 if signs differ and a share of it would mislead."""
-    values = target.measured
-    return 0 if values.min() < 0 < values.max() else abs(float(values.mean()))
-
-
-def percent(share: float) -> str:
+def _percent(share: float) -> str:
     return f"{100 * share:{'.2g' if share < 0.1 else ',.0f'}}\N{NO-BREAK SPACE}%"
 
 
 @dataclass(frozen=True)
 class Picture:
+    """An image that lives inside the page."""
+
     uri: str
     caption: str  # Users' text goes here and not into the image, as a browser has more fonts.
     alt: str
     aspect: float  # width over height
 
 
-def of_figure(figure: Figure, caption: str, alt: str) -> Picture:
+def _picture(figure: Figure, caption: str, alt: str) -> Picture:
     figure.savefig(png := io.BytesIO(), format="png", dpi=_DOTS_PER_INCH)
     return Picture(_uri(png), caption, alt, figure.get_figwidth() / figure.get_figheight())
 
 
-def central_slices(
+def _central_slices(
     grid: np.ndarray,
     spacing: tuple[float, ...] | None,
     colours: Colormap,
     limits: tuple[float, float],
     subject: str,
 ) -> list[Picture]:
-    """An image itself, or a volume's three planes through index size // 2."""
+    """Draw an image itself, or a volume's three planes through index size // 2."""
     sides = np.multiply(grid.shape, spacing or 1)
     pictures = []
     for down, across in combinations(range(grid.ndim), 2):
@@ -187,20 +149,16 @@ def _uri(png: io.BytesIO) -> str:
     return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
 
-def parity(target: TargetResult, level: float) -> Picture:
+def _parity(target: Evaluation, level: float) -> Picture:
     figure, axes = _chart(width=2.8, height=2.8, below=1.2)
     draw_parity(axes, target, level)
-    return of_figure(figure, target.name, f"Predicted against measured {target.name}")
+    return _picture(figure, target.name, f"Predicted against measured {target.name}")
 
 
-def learning_curves(sizes: list[int], targets: list[TargetResult]) -> list[Picture]:
-    return [_learning_curve(sizes, t) for t in targets if np.isfinite(t.curve).any()]
-
-
-def _learning_curve(sizes: list[int], target: TargetResult) -> Picture:
+def _learning_curve(target: Evaluation, sizes: list[int], curve: np.ndarray) -> Picture:
     figure, axes = _chart(width=2.3, height=2.45, below=1.05)
-    errors = np.ma.masked_invalid(target.curve)
-    means, baseline = errors.mean(axis=1), target.mae(target.baseline)
+    errors = np.ma.masked_invalid(curve)
+    means, baseline = errors.mean(axis=1), target.baseline_accuracy["mae"]
     axes.plot(sizes, means, label="model, mean of the repeats", zorder=3, **look(0))
     repeats = np.repeat(sizes, errors.shape[1]), errors.ravel()
     axes.plot(*repeats, ls="", ms=3.5, mew=0, alpha=0.35, label="each repeat", **look(0))
@@ -213,8 +171,8 @@ def _learning_curve(sizes: list[int], target: TargetResult) -> Picture:
     least, most = min(errors.min(), baseline), max(errors.max(), baseline)
     is_log = 0 < _WIDEST_LINEAR_RANGE * least < most
     _error_axis(axes, (least / 1.3, most * 1.3) if is_log else (0, 1.08 * most or 1))
-    if mean := mean_size(target):
-        shares = axes.twinx()
+    if target.accuracy["relative_mae"] is not None:  # With both signs, a share would mislead.
+        mean, shares = abs(target.measured.mean()), axes.twinx()
         shares.spines.right.set_visible(True)
         shares.set_ylabel("Share of the mean (%)")
         low, high = axes.get_ylim()
@@ -222,11 +180,11 @@ def _learning_curve(sizes: list[int], target: TargetResult) -> Picture:
     steps = ", ".join(
         f"{e:.3g} with {n:,}" for n, e in zip(sizes, means.filled(np.nan), strict=True)
     )
-    return of_figure(figure, target.name, f"The error in {target.name} is {steps} samples")
+    return _picture(figure, target.name, f"The error in {target.name} is {steps} samples")
 
 
 def _error_axis(axes: Axes, limits: tuple[float, float]) -> None:
-    """It is logarithmic unless it starts at zero."""
+    """Set the y axis, which is logarithmic unless it starts at zero."""
     axes.set_ylim(limits)
     if limits[0]:
         log_scale(axes, "y", most_ticks=7)
@@ -235,20 +193,20 @@ def _error_axis(axes: Axes, limits: tuple[float, float]) -> None:
         axes.ticklabel_format(axis="y", scilimits=(-3, 4))
 
 
-def score_maps(content: FitContent, targets: list[TargetResult]) -> list[Picture]:
-    """A lone target gets every pair of components, and several get the first pair each."""
+def _score_maps(content: FitContent, targets: list[int]) -> list[Picture]:
+    """Draw every pair of components for a lone target, or the first pair for each of several."""
     count = content.scores.shape[1]
     views = list(combinations(range(count), min(2, count))) if count else []
     views = views if len(targets) == 1 else views[:1]
     return [_score_map(content, target, view) for target in targets for view in views]
 
 
-def _score_map(content: FitContent, target: TargetResult, view: tuple[int, ...]) -> Picture:
+def _score_map(content: FitContent, target: int, view: tuple[int, ...]) -> Picture:
     figure, axes = _chart(width=2.8, height=2.5, below=1.05)
-    shown = np.random.default_rng(0).permutation(len(content.scores))[:MOST_ON_MAP]
-    values = target.everywhere[shown]
+    shown = np.random.default_rng(0).permutation(len(content.scores))[:_MOST_ON_MAP]
+    name, values = content.targets[target].name, content.measured[shown, target]
     places = [content.scores[shown, index] for index in view]
-    labels = [f"Component {i + 1} ({percent(content.explained[i])} of variance)" for i in view]
+    labels = [f"Component {i + 1} ({_percent(content.explained[i])} of variance)" for i in view]
     if len(view) == 1:
         places, labels = [*places, values], [*labels, "Measured"]
     dots = axes.scatter(places[0], places[1], s=20 if len(shown) < 400 else 7, c=values, lw=0)
@@ -258,25 +216,27 @@ def _score_map(content: FitContent, target: TargetResult, view: tuple[int, ...])
     bar = axes.inset_axes((0, -0.24, 1, 0.04))
     figure.colorbar(dots, bar, orientation="horizontal", label="Measured")
     bar.locator_params(nbins=5)
-    alt = f"The samples coloured by {target.name}: {labels[1]} against {labels[0]}"
-    return of_figure(figure, target.name, alt)
+    alt = f"The samples coloured by {name}: {labels[1]} against {labels[0]}"
+    return _picture(figure, name, alt)
 
 
 def _chart(width: float, height: float, below: float) -> tuple[Figure, Axes]:
-    """The sizes are the axes', in inches. Fixed margins take half the time of a computed layout."""
-    total = below + height + 0.2
+    """Return a figure whose axes have these sizes in inches, and this much room below."""
+    total = below + height + 0.2  # Fixed margins take half the time of a computed layout.
     figure = Figure((_WIDTH, total))
     return figure, figure.add_axes((0.82 / _WIDTH, below / total, width / _WIDTH, height / total))
 
 
 @dataclass(frozen=True)
 class Component:
+    """The pictures of one principal component."""
+
     explained: str
     reach: str  # the largest shift shown along each axis
     correlations: list[tuple[str, list[Picture]]]
 
 
-def pictured(content: FitContent) -> list[Component]:
+def component_pictures(content: FitContent) -> list[Component]:
     return [_component(content, index) for index in range(len(content.components))]
 
 
@@ -291,11 +251,11 @@ def _component(content: FitContent, index: int) -> Component:
         a, b = (content.phases[phase] for phase in content.correlations[which])
         label = f"{a} with {'itself' if a == b else b}"
         subject = f"Component {index + 1}, {label}"
-        slices = central_slices(grid, content.spacing, _COLOURS, (-limit, limit), subject)
+        slices = _central_slices(grid, content.spacing, _DIVERGING, (-limit, limit), subject)
         correlations.append((label, slices))
     reaches = [f"±{size // 2}" for size in weights.shape[1:]]
     reach = ", ".join(reaches) if len(set(reaches)) > 1 else reaches[0]
-    return Component(percent(content.explained[index]), reach, correlations)
+    return Component(_percent(content.explained[index]), reach, correlations)
 
 
 def _near_zero_shift(weights: np.ndarray) -> np.ndarray:
@@ -307,13 +267,10 @@ def _near_zero_shift(weights: np.ndarray) -> np.ndarray:
     return weights[:, *(slice(max(0, middle - reach), middle + reach + 1) for middle in centre)]
 
 
-def colour_bar() -> str:
-    """The stops of a CSS gradient."""
-    return ", ".join(to_hex(_COLOURS(place)) for place in np.linspace(0, 1, 11))
-
-
 @dataclass(frozen=True)
-class Miss:
+class WorstSample:
+    """A held-out sample that the model predicts badly."""
+
     name: str
     target: str
     measured: str
@@ -323,34 +280,36 @@ class Miss:
     slices: list[Picture]
 
 
-def misses(content: FitContent) -> list[Miss]:
-    """The worst first. Each sample is judged by the target in which it stands out most."""
+def worst_samples(content: FitContent) -> list[WorstSample]:
+    """Return the worst samples first, each judged by the target in which it stands out most."""
     errors = np.array([_relative_errors(target) for target in content.targets])
     worst = np.argsort(-errors.max(axis=0), kind="stable")[:_MOST_SHOWN].tolist()
-    return [_miss(content, content.targets[errors[:, row].argmax()], row) for row in worst]
+    return [_worst_sample(content, content.targets[errors[:, row].argmax()], row) for row in worst]
 
 
-def _relative_errors(target: TargetResult) -> np.ndarray:
-    """As multiples of their mean, so that targets in different units can be compared."""
-    return abs(target.predicted - target.measured) / (target.mae(target.predicted) or 1)
+def _relative_errors(target: Evaluation) -> np.ndarray:
+    """Return the errors over their mean, so that targets in different units can be compared."""
+    return abs(target.predicted - target.measured) / (target.accuracy["mae"] or 1)
 
 
-def _miss(content: FitContent, target: TargetResult, row: int) -> Miss:
+def _worst_sample(content: FitContent, target: Evaluation, row: int) -> WorstSample:
     name, count = content.names[row], len(content.phases)
-    colours, limits = ListedColormap(_colours(count)), (-0.5, count - 0.5)
+    colours, limits = ListedColormap(_phase_colours(count)), (-0.5, count - 0.5)
     digits = _digits(target.measured[row], target.predicted[row])
     measured, predicted, low, high = (
         f"{values[row]:.{digits}g}".replace("inf", "∞")
-        for values in (target.measured, target.predicted, target.low, target.high)
+        for values in (target.measured, target.predicted, *(target.interval or ()))
     )
     subject = f"The structure of {name}"
-    slices = central_slices(content.structure(row), content.spacing, colours, limits, subject)
+    slices = _central_slices(content.structure(row), content.spacing, colours, limits, subject)
     is_inside = bool(target.inside[row])
-    return Miss(name, target.name, measured, predicted, f"{low} to {high}", is_inside, slices)
+    return WorstSample(
+        name, target.name, measured, predicted, f"{low} to {high}", is_inside, slices
+    )
 
 
 def _digits(measured: float, predicted: float) -> int:
-    """Four, or as many more as it takes to show the error."""
+    """Return four digits, or as many more as it takes to show the error."""
     error = abs(predicted - measured)
     if not 0 < error < abs(measured):
         return 4
@@ -358,12 +317,12 @@ def _digits(measured: float, predicted: float) -> int:
 
 
 def phase_key(phases: list[str]) -> list[tuple[str, str]]:
-    """Each phase's label and colour."""
-    return list(zip(phases, _colours(len(phases)), strict=True))
+    """Return each phase's label and colour."""
+    return list(zip(phases, _phase_colours(len(phases)), strict=True))
 
 
-def _colours(phases: int) -> list[str]:
-    """Shades of one scale stay apart in grey print, but only a few of them."""
+def _phase_colours(phases: int) -> list[str]:
+    # Shades of one scale stay apart in grey print, but only a few of them.
     if phases <= _MOST_SHADES:
         return [to_hex(colormaps["cividis"](place)) for place in np.linspace(0, 1, phases)]
     strong_then_pale = [*range(0, 20, 2), *range(1, 20, 2)]

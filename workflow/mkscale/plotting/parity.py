@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,47 +12,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from mkscale.model.validation import Accuracy, Evaluation
 from mkscale.plotting.style import RC_PARAMS, caption, look, save
 
 _MOST_POINTS, _WORST_KEPT, _MOST_BARS = 1000, 20, 150
 _PANEL_INCHES = 4.2, 4.9
 
 
-@dataclass(frozen=True)
-class Parity:
-    """One target's values, for each sample that the model is tried on."""
-
-    name: str
-    measured: np.ndarray
-    predicted: np.ndarray
-    low: np.ndarray | None
-    high: np.ndarray | None
-    baseline: np.ndarray | None
-
-    def mae(self, values: np.ndarray) -> float:
-        return float(abs(values - self.measured).mean())
-
-    def r2(self, values: np.ndarray) -> float | None:
-        """It has no value if the measured values are all equal."""
-        if not np.ptp(self.measured):
-            return None
-        return float(1 - np.mean((values - self.measured) ** 2) / self.measured.var())
-
-    @property
-    def inside(self) -> np.ndarray:
-        """Whether each sample's interval holds its measured value. No interval rules out none."""
-        if self.low is None or self.high is None:
-            return np.ones(len(self.measured), bool)
-        return (self.low <= self.measured) & (self.measured <= self.high)
-
-    @property
-    def is_bounded(self) -> bool:
-        """Whether any interval has an end. Too few samples give them none."""
-        return any(end is not None and np.isfinite(end).any() for end in (self.low, self.high))
-
-
-def save_parities(path: Path, targets: Sequence[Parity], level: float | None, note: str) -> None:
-    """A panel for each target. `level` is that of the intervals, such as 0.9."""
+def save_parities(path: Path, targets: Sequence[Evaluation], level: float, note: str) -> None:
+    """Save a figure with a panel for each target. `level` is the intervals', such as 0.9."""
     columns = len(targets) if len(targets) <= 3 else math.ceil(math.sqrt(len(targets)))
     rows = math.ceil(len(targets) / columns)
     width, height = _PANEL_INCHES
@@ -68,8 +35,8 @@ def save_parities(path: Path, targets: Sequence[Parity], level: float | None, no
         save(figure, path)
 
 
-def draw_parity(axes: Axes, target: Parity, level: float | None) -> None:
-    """The legend lies below the axes, and needs room for four lines."""
+def draw_parity(axes: Axes, target: Evaluation, level: float) -> None:
+    """Draw one target's panel. Its legend lies below the axes, and needs room for four lines."""
     shown, ends = _shown(target), _ends(target)
     measured, predicted = target.measured[shown], target.predicted[shown]
     inside = target.inside[shown]
@@ -78,18 +45,18 @@ def draw_parity(axes: Axes, target: Parity, level: float | None) -> None:
     def dots(x: np.ndarray, y: np.ndarray, label: str, **style: Any) -> Line2D:
         return axes.plot(x, y, ls="", mew=0, ms=size, label=label, **style)[0]
 
-    label = f"model: {_accuracy(target, target.predicted)}"
+    label = f"model: {_in_words(target.accuracy)}"
     keys = [dots(measured[inside], predicted[inside], label, alpha=0.85, zorder=3, **look(0))]
     if target.baseline is not None:
-        label = f"volume fractions alone: {_accuracy(target, target.baseline)}"
+        label = f"volume fractions alone: {_in_words(target.baseline_accuracy)}"
         faint = {"color": "0.55", "marker": "^", "alpha": 0.45, "zorder": 1}
         keys.append(dots(measured, target.baseline[shown], label, **faint))
-    if target.low is not None and target.high is not None:
+    if target.interval:
         keys.append(_interval_key(target, level))
         if target.is_bounded:
             # Clipping lets an infinite end run to the edge.
             bars = shown[:: math.ceil(len(shown) / _MOST_BARS)]
-            low, high = (np.clip(end[bars], *ends) for end in (target.low, target.high))
+            low, high = (np.clip(end[bars], *ends) for end in target.interval)
             colours = [look(0 if held else 1)["color"] for held in target.inside[bars]]
             axes.vlines(target.measured[bars], low, high, colours, lw=0.8, alpha=0.4, zorder=2)
     if not inside.all():
@@ -104,7 +71,7 @@ def draw_parity(axes: Axes, target: Parity, level: float | None) -> None:
 
 
 def thinning_note(samples: int) -> str:
-    """What `draw_parity` leaves out, if it leaves out samples."""
+    """Return a note on the samples that `draw_parity` leaves out, or an empty string."""
     if samples > _MOST_POINTS:
         return (
             f"Only {_MOST_POINTS:,} samples are drawn, with the {_WORST_KEPT} worst among them, "
@@ -117,39 +84,38 @@ def r2_in_words(r2: float | None) -> str:
     return "undefined" if r2 is None else format(r2, ".4f" if r2 > -10 else ".3g")
 
 
-def _accuracy(target: Parity, values: np.ndarray) -> str:
-    return f"R² {r2_in_words(target.r2(values))}, MAE {target.mae(values):.4g}"
+def _in_words(accuracy: Accuracy) -> str:
+    return f"R² {r2_in_words(accuracy['r2'])}, MAE {accuracy['mae']:.4g}"
 
 
-def _interval_key(target: Parity, level: float | None) -> Line2D:
-    intervals = "intervals" if level is None else f"{100 * level:g} % intervals"
+def _interval_key(target: Evaluation, level: float) -> Line2D:
     held = f"hold {target.inside.sum():,} of {len(target.measured):,} samples"
-    label = f"{intervals} {held if target.is_bounded else 'are unbounded'}"
+    label = f"{100 * level:g} % intervals {held if target.is_bounded else 'are unbounded'}"
     if target.is_bounded and len(target.measured) > _MOST_BARS:
         label = f"{label.removesuffix(' samples')} (some drawn)"
     return Line2D([], [], ls="", marker="|", ms=9, color=look(0)["color"], alpha=0.6, label=label)
 
 
-def _shown(target: Parity) -> np.ndarray:
-    """The worst samples, which must not go unseen, and a fair draw of the others."""
+def _shown(target: Evaluation) -> np.ndarray:
+    """Return the worst samples, which must not go unseen, and a fair draw of the others."""
     order = np.argsort(abs(target.predicted - target.measured))[::-1]
     others = np.random.default_rng(0).permutation(order[_WORST_KEPT:])
     return np.sort(np.concatenate([order[:_WORST_KEPT], others])[:_MOST_POINTS])
 
 
-def _ends(target: Parity) -> tuple[float, float]:
-    """Both axes' range. Wide intervals or a wild baseline may stretch it only so far."""
+def _ends(target: Evaluation) -> tuple[float, float]:
+    """Return both axes' range. Wide intervals or a wild baseline may stretch it only so far."""
     values = np.concatenate([target.measured, target.predicted])
     values = values[np.isfinite(values)]
     least, most = values.min(), values.max()
     span = max(most - least, 1e-6 * abs(most)) or 1
     others = [
-        v[np.isfinite(v)] for v in (target.low, target.high, target.baseline) if v is not None
+        v[np.isfinite(v)] for v in (*(target.interval or ()), target.baseline) if v is not None
     ]
     values = np.concatenate([values, *others]).clip(least - span / 4, most + span / 4)
     return values.min() - span / 25, values.max() + span / 25
 
 
 def _drawable(text: str) -> str:
-    """A font cannot be asked for the stand-ins of bytes that were not UTF-8."""
+    # A font cannot be asked for the stand-ins of bytes that were not UTF-8.
     return text.encode("utf-8", "backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""How every figure looks."""
+"""The look that all figures share, and helpers for their axes and files."""
 
 import math
 import textwrap
@@ -35,6 +35,7 @@ _DOTS_PER_INCH, _MOST_DOTS, _MOST_PIXELS = 200, 8000, 10e6
 
 
 def look(index: int) -> dict[str, Any]:
+    """Return the colour and the marker of the series with this index."""
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
@@ -46,6 +47,7 @@ def panel_grid(count: int, columns: int | None = None) -> tuple[Figure, list[Axe
 
 
 def caption(figure: Figure, title: str, notes: Iterable[str] = ()) -> None:
+    """Put a title above the figure, and notes below it."""
     width = figure.get_figwidth() * _CHARACTERS_PER_INCH
     figure.suptitle("\n".join(textwrap.fill(line, int(width * 0.9)) for line in title.split("\n")))
     if text := " ".join(filter(None, notes)):
@@ -66,7 +68,7 @@ def save(figure: Figure, *paths: Path) -> None:
 
 
 def count_axis(axes: Axes, label: str, values: Iterable[int], *, log: bool = False) -> None:
-    """Ticks at the values that were run, less those that would collide."""
+    """Put the x axis's ticks at these values, less those that would collide."""
     ticks = sorted(set(values))
     if log:
         axes.set_xscale("log")
@@ -84,20 +86,20 @@ def count_axis(axes: Axes, label: str, values: Iterable[int], *, log: bool = Fal
 
 
 def legend_above(axes: Axes) -> None:
-    """For a ratio: its axis runs from zero, with room for the legend above the lines."""
+    """Start a ratio's axis at zero, and put its legend above the lines."""
     share_below = max(0.25, 0.98 - 0.067 * len(axes.get_legend_handles_labels()[1]))
     axes.set_ylim(0, max(1, axes.get_ylim()[1]) / share_below)
     legend(axes, "upper left")
 
 
 def legend(axes: Axes, place: Any = "best") -> None:
-    """Lines that a colour scale explains leave it nothing to say."""
+    """Add a legend if any line has a label. Lines that a colour scale explains have none."""
     if axes.get_legend_handles_labels()[1]:
         axes.legend(loc=place)
 
 
 def log_scale(axes: Axes, name: str, most_ticks: int | None = None) -> None:
-    """A logarithmic axis whose labels are plain numbers."""
+    """Make the axis x or y logarithmic, with plain numbers for its labels."""
     axes.set(**{f"{name}scale": "log"})
     axis = getattr(axes, f"{name}axis")
     low, high = axis.get_view_interval()

@@ -1,0 +1,287 @@
+"""Predictions for new files, which are read as those of a saved model were."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mkscale.compute.backend import device_for
+from mkscale.errors import InputError
+from mkscale.io.listing import some
+from mkscale.io.options import Expected, ReadOptions
+from mkscale.io.pairing import printable
+from mkscale.io.phases import PhaseMap, refuse_lossy
+from mkscale.io.source import Source, lazy_indices, open_source, within_specimen
+from mkscale.io.tables import folded
+from mkscale.io.targets import Fractions, holds_arrays
+from mkscale.io.tiling import TileTooLarge, spelled
+from mkscale.model.estimator import PropertyModel, check_voxels
+from mkscale.model.regression import USUAL_LEVEL
+from mkscale.model.search import Announce
+from mkscale.model.validation import Evaluation
+from mkscale.training import checked_fractions
+
+
+@dataclass(frozen=True)
+class NewSamples:
+    """A source to predict for. It is `opened`, then `checked`, and then gives `estimates`."""
+
+    model: PropertyModel
+    asked: ReadOptions  # as the caller gave them, before the model's filled their gaps
+    source: Source
+
+    @classmethod
+    def opened(
+        cls,
+        model: PropertyModel,
+        path: Path,
+        asked: ReadOptions,
+        *,
+        in_tiles: bool = False,
+        stride: Sequence[int] | None = None,
+        other_keys: Sequence[str] = (),
+        ignored: Sequence[Path] = (),
+    ) -> Self:
+        """Open the files, and read no voxel. With `in_tiles`, the tile defaults to the model's."""
+        training, options = model.training_, _completed(asked, model, in_tiles=in_tiles)
+        if "targets" in training and holds_arrays(Path(training["targets"])):
+            other_keys = [*other_keys, *target_names(model)]
+        grid, flat = tuple(training["grid"]), bool(training.get("flat"))
+        try:
+            source = open_source(
+                path,
+                options,
+                other_keys=other_keys,
+                ignored=ignored,
+                expected=Expected(grid, flat, training.get("key"), training.get("dtype")),
+                stride=stride,
+            )
+        except TileTooLarge:
+            if asked.tile:
+                raise
+            raise InputError(
+                f"{path} is too small, or has too few axes, for tiles of the model's grid "
+                f"{spelled(grid)}. Give a larger {len(grid)}-D scan, or a smaller `tile`."
+            ) from None
+        return cls(model, asked, source)
+
+    def checked(self) -> Self:
+        """Refuse samples that the model cannot take, and return those within the specimen."""
+        asked, source = self.asked, self.source
+        if source.tile and not (asked.tile or asked.shape):
+            _refuse_flat_rows(source)
+        _check_grid(source, self.model, has_shape=bool(asked.shape))
+        check_voxels(self.model.spacing_, source.spacing, source.name)
+        if asked.phases is None:
+            _warn_of_swapped_phases(source, self.model)
+        # Samples that are already cut usually have no outside, so that gets no warning.
+        quiet = asked.outside is None and not source.tile
+        return replace(self, source=within_specimen(source, quiet=quiet))
+
+    @property
+    def assumed_outside(self) -> float | None:
+        """The model's value for the outside, if it has dropped samples and may be a phase here."""
+        outside = self.source.options.outside
+        if outside is None or math.isnan(outside) or self.asked.outside is not None:
+            return None
+        return outside if self.source.touching else None
+
+    def estimates(
+        self,
+        level: float = USUAL_LEVEL,
+        device: str | None = None,
+        announce: Announce = nullcontext,
+        stated: Fractions | None = None,
+    ) -> Estimates:
+        """Predict every sample, after checking any volume fractions `stated` by their labels."""
+        source = self.source
+        x = lazy_indices(source, phases := _phase_map(source, self.model))
+        prediction = self.model._prediction.for_grid(source.grid).on(device_for(x, device))
+        with announce("Predicting"):
+            if stated:
+                checked_fractions(x, prediction.phases, stated)
+            table = prediction.estimates(x, level).compute()
+        values, low, high, flags = table.reshape(len(table), 4, -1).swapaxes(0, 1)
+        prediction.warn_of_negative(values)
+        if flags.all() and len(flags) > 1:
+            warnings.warn(
+                f"No sample is like the training ones. They were read with "
+                f"{phases.description}; check that.",
+                stacklevel=1,
+            )
+        return Estimates(target_names(self.model), values, low, high, flags[:, 0] > 0)
+
+    def warn_if_seen(self) -> None:
+        """Warn of samples that the model was trained on, since they flatter its score."""
+        source, training = self.source, self.model.training_
+        # Other folders and stacks have the same names for other samples.
+        is_same = Path(source.name).name == Path(training.get("source", "")).name
+        if is_same and list(source.grid) == training["grid"]:
+            known = set(training.get("names", ()))
+            if seen := [name for name in source.names if name in known]:
+                warnings.warn(
+                    f"The model was trained on {len(seen):,} of these {source.samples:,} samples "
+                    f"({some(seen, 2)}), so the score flatters it. Use new ones.",
+                    stacklevel=1,
+                )
+
+
+class Estimates(NamedTuple):
+    """A model's answers. `values`, `low` and `high` have a column for each target."""
+
+    names: list[str]  # of the targets
+    values: np.ndarray
+    low: np.ndarray  # NaN, for a model that was saved without intervals
+    high: np.ndarray
+    extrapolated: np.ndarray
+
+    def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Return the predictions and the intervals by column. Several targets add their names."""
+        values, intervals = {}, {}
+        for index, name in enumerate(self.names):
+            ending = f"_{printable(name)}" if len(self.names) > 1 else ""
+            values[f"prediction{ending}"] = self.values[:, index]
+            intervals[f"low{ending}"] = self.low[:, index]
+            intervals[f"high{ending}"] = self.high[:, index]
+        return values, intervals
+
+    def against(self, names: Sequence[str], measured: np.ndarray) -> list[Evaluation]:
+        """Set each target's predictions beside its column of `measured`."""
+        columns = zip(names, measured.T, self.values.T, self.low.T, self.high.T, strict=True)
+        return [
+            Evaluation(name, y, values, None if np.isnan(low).all() else (low, high))
+            for name, y, values, low, high in columns
+        ]
+
+
+def target_names(model: PropertyModel) -> list[str]:
+    return [scores["name"] for scores in model.training_["scores"]]
+
+
+def match_columns(names: Sequence[str], given: Sequence[str]) -> list[str]:
+    """Return a column for each target: that of its own name, or else the next of the others."""
+    if len(given) != len(names):
+        raise InputError(
+            f"The model predicts {some([repr(name) for name in names])}, so give `column` once for "
+            "each, in that order, or not at all."
+        )
+    others, own = list(given), {}
+    for index, name in enumerate(names):
+        if same := [column for column in others if folded(column) == folded(name)]:
+            own[index] = others.pop(others.index(same[0]))
+    return [own[index] if index in own else others.pop(0) for index in range(len(names))]
+
+
+def _completed(asked: ReadOptions, model: PropertyModel, *, in_tiles: bool) -> ReadOptions:
+    """Fill in the options: unless they say otherwise, files mark phases as the model's did."""
+    options, training = asked, model.training_
+    grid = tuple(training["grid"])
+    if in_tiles and not options.tile and options.shape != grid:
+        options = replace(options, tile=grid)
+    if options.threshold is None and options.phases is None:
+        if training.get("grains"):
+            raise InputError(
+                "The model was fitted on grain numbers. Give `phases` the table of these files' "
+                "grains, or if they hold phases, the value of each."
+            )
+        options = replace(options, threshold=training.get("threshold"))
+    if options.outside is None and training.get("outside"):
+        outside = float(training["outside"])
+        is_phase = isinstance(asked.phases, list) and outside in asked.phases
+        options = options if is_phase else replace(options, outside=outside)
+    return options
+
+
+def _refuse_flat_rows(source: Source) -> None:
+    # They would pass for one image, and be cut into tiles that mean nothing.
+    scan = source.scans[0]
+    if scan.grid[1:] == (math.prod(source.grid),) and not scan.array.is_image:
+        raise InputError(
+            f"The rows of {scan.array.name} may be flat samples, which have no map and no "
+            f"`stride`. If it is one image, set `shape` to {spelled(scan.grid)}."
+        )
+
+
+def _check_grid(source: Source, model: PropertyModel, *, has_shape: bool) -> None:
+    grid, least = tuple(model.training_["grid"]), model._prediction.encoder.least_side
+    may_be_flat = source.grid[-1] == math.prod(grid) and not (has_shape or source.tile)
+    fits = least and len(source.grid) == len(grid) and min(source.grid) >= least
+    if source.grid == grid:
+        return
+    if fits and not may_be_flat:
+        if not (has_shape or source.tile):
+            _warn_if_ambiguous(source)
+        return
+    larger = len(source.grid) >= len(grid) and not source.tile
+    larger &= all(a >= b for a, b in zip(source.grid[::-1], grid[::-1], strict=False))
+    if larger:
+        remedy = f"Cut it with `tile` {spelled(grid)}."
+    elif least:
+        remedy = f"It takes other {len(grid)}-D grids too"
+        remedy += f", with at least {least} voxels along each axis." if least > 1 else "."
+    else:
+        remedy = "Fit a model for this grid, or one with `features` response, which takes any."
+    if may_be_flat:
+        remedy += f" If its rows are flat samples, set `shape` {spelled(grid)}."
+    raise InputError(
+        f"{source.name} has the grid {spelled(source.grid)}, but the model was fitted on the "
+        f"grid {spelled(grid)}. {remedy}"
+    )
+
+
+def _warn_if_ambiguous(source: Source) -> None:
+    # Only the model's own grid tells one plain array from a stack of images, or of flat rows.
+    array = source.scans[0].array
+    could_be_several = len(source.grid) == 3 or not array.is_image
+    if source.samples == 1 and could_be_several and not array.is_structure:
+        warnings.warn(
+            f"{source.name} is taken as one sample with the grid {spelled(source.grid)}. If it "
+            "holds several, set `shape` to the grid of one. If not, set it to this.",
+            stacklevel=1,
+        )
+
+
+def _warn_of_swapped_phases(source: Source, model: PropertyModel) -> None:
+    if "inverted" not in model.training_:
+        source.warn_if_inverted()
+    elif source.inverted != model.training_["inverted"]:
+        ours, theirs = ("white", "black") if source.inverted else ("black", "white")
+        remedy = "invert them"
+        if model.training_.get("threshold") is None:
+            remedy = f"give `phases` {','.join(map(str, model.phases_[::-1]))}"
+        warnings.warn(
+            f"{source.name} is shown with 0 as {ours}, but the model's files had 0 as {theirs}. "
+            f"If the pictures look alike, their phases are swapped, so {remedy}.",
+            stacklevel=1,
+        )
+
+
+def _phase_map(source: Source, model: PropertyModel) -> PhaseMap:
+    options = source.options
+    if options.threshold is None and options.phases is None:
+        refuse_lossy(source)
+        remedy = "Those are the model's. If these files mark them otherwise, list that in `phases`."
+        return PhaseMap(model.phases_, remedy=remedy)
+    chosen = PhaseMap.of(source, known=model.phases_)
+    if len(chosen.values) != len(model.phases_):
+        option = "phases" if options.phases else "threshold"
+        raise InputError(
+            f"`{option}` gives {len(chosen.values)} phases, but the model has "
+            f"{len(model.phases_)}: {model.phases_}. List one value for each in `phases`."
+        )
+    numbers = [value for value in model.phases_ if not isinstance(value, str)]
+    if options.threshold is not None and numbers != sorted(numbers):
+        warnings.warn(
+            f"`threshold` makes the higher values phase 1, but the model's phases are "
+            f"{model.phases_}, with the higher first. If these files look like the model's, "
+            "their phases are swapped: list their values in `phases`, or invert them.",
+            stacklevel=1,
+        )
+    return chosen
