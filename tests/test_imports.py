@@ -95,3 +95,18 @@ def test_each_jobs_imports_are_in_its_environment_file(name):
 
 def test_all_conda_environments_have_the_same_libraries():
     assert set(environment("cpu")) <= set(environment("pymks")) & set(environment("gpu"))
+
+
+def test_help_loads_nothing_heavy():
+    code = """
+import contextlib, sys
+from mkscale.cli.main import main
+for command in "info label fit predict score trace advise compare".split():
+    sys.argv[1:] = [command, "--help"]
+    with contextlib.suppress(SystemExit):
+        main()
+print(*sys.modules, file=sys.stderr)
+"""
+    done = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True, check=True)
+    assert done.stdout.count("usage: mkscale") == 8
+    assert not {"dask", "matplotlib", "pandas", "scipy", "snakemake"} & set(done.stderr.split())

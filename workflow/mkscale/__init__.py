@@ -4,33 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mkscale.io.structures import read_structures
-    from mkscale.model.estimator import PropertyModel, load_model
-    from mkscale.model.pca import TwoPointPCA
-    from mkscale.model.response_features import ResponseFeatures
-    from mkscale.model.two_point import two_point
-    from mkscale.physics.conductivity import conductivity_tensor, effective_conductivity
-    from mkscale.physics.stiffness import effective_stiffness, stiffness_tensor
-    from mkscale.physics.tortuosity import tortuosity
-    from mkscale.synthesis import synthesize
-    from mkscale.tracing.recorder import trace
+    from mkscale.io.source import read_structures as read_structures
+    from mkscale.model.estimator import PropertyModel as PropertyModel
+    from mkscale.model.estimator import load_model as load_model
+    from mkscale.model.pca import TwoPointPCA as TwoPointPCA
+    from mkscale.model.response_features import ResponseFeatures as ResponseFeatures
+    from mkscale.model.two_point import two_point as two_point
+    from mkscale.physics.conductivity import conductivity_tensor as conductivity_tensor
+    from mkscale.physics.conductivity import effective_conductivity as effective_conductivity
+    from mkscale.physics.stiffness import effective_stiffness as effective_stiffness
+    from mkscale.physics.stiffness import stiffness_tensor as stiffness_tensor
+    from mkscale.physics.tortuosity import tortuosity as tortuosity
+    from mkscale.synthesis import synthesize as synthesize
+    from mkscale.tracing.recorder import trace as trace
 
 __version__ = "0.2.0"
-__all__ = [
-    "PropertyModel",
-    "ResponseFeatures",
-    "TwoPointPCA",
-    "conductivity_tensor",
-    "effective_conductivity",
-    "effective_stiffness",
-    "load_model",
-    "read_structures",
-    "stiffness_tensor",
-    "synthesize",
-    "tortuosity",
-    "trace",
-    "two_point",
-]
 
 # Loaded on first use, so that planning and Dask workers do not pay for scikit-learn.
 _MODULES = {
@@ -41,13 +29,14 @@ _MODULES = {
     "effective_conductivity": "physics.conductivity",
     "effective_stiffness": "physics.stiffness",
     "load_model": "model.estimator",
-    "read_structures": "io.structures",
+    "read_structures": "io.source",
     "stiffness_tensor": "physics.stiffness",
     "synthesize": "synthesis",
     "tortuosity": "physics.tortuosity",
     "trace": "tracing.recorder",
     "two_point": "model.two_point",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

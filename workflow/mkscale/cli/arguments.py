@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from mkscale.io.formats import FORMAT_NAMES
 from mkscale.io.options import ReadOptions
 from mkscale.options import BOOLEAN, Options, parse_number, parse_numbers, parse_wholes
 
@@ -79,10 +80,7 @@ def condition(text: str) -> tuple[str, str]:
     return name.strip().lower().replace(" ", "_"), value.strip()
 
 
-SOURCE = (
-    "a file, a folder or a quoted pattern: TIFF, PNG, BMP, JPEG, raw, NRRD, MetaImage, NIfTI, "
-    ".vti, NumPy, zarr, HDF5, DREAM.3D, MATLAB or text"
-)
+SOURCE = f"a file, a folder or a quoted pattern: {FORMAT_NAMES}"
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:
