@@ -12,8 +12,8 @@ from scipy.sparse.linalg import spsolve
 
 from mkscale import tortuosity
 from mkscale.errors import ConvergenceError, InputError
+from mkscale.physics import multigrid
 from mkscale.physics import solver as solvers
-from mkscale.physics.pores import multigrid
 from mkscale.physics.solver import Watcher
 from mkscale.physics.tortuosity import TortuositySolver, solve_plainly
 

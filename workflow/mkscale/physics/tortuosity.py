@@ -1,7 +1,7 @@
 """The tortuosity factor of one phase, as TauFactor defines it.
 
 The phase conducts between two end faces that are held at the potentials 0 and 1. On the CPU,
-`pores/multigrid.py` solves that. `solve_plainly` is its reference, and solves batches on a GPU.
+`multigrid.py` solves that. `solve_plainly` is its reference, and solves batches on a GPU.
 """
 
 import math
@@ -25,8 +25,8 @@ from mkscale.compute.arrays import (
 from mkscale.compute.backend import Fields, Grid, Pointwise, namespace_of, rolled, sums
 from mkscale.compute.machine import Team
 from mkscale.errors import ConvergenceError, InputError
+from mkscale.physics import multigrid
 from mkscale.physics.minimize import Descent, PlainSearch, minimize_energies
-from mkscale.physics.pores import multigrid
 from mkscale.physics.properties import TORTUOSITY, Constants
 from mkscale.physics.solver import Attempt, Columns, Solver, Watcher
 from mkscale.spacing import Sizes

@@ -1,1 +1,0 @@
-"""The multigrid solver of the tortuosity, which works on the pores alone."""
