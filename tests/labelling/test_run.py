@@ -15,7 +15,8 @@ from distributed import Client, get_task_stream
 from commands import run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 from mkscale.io.options import ReadOptions
-from mkscale.labelling import run as labelling
+from mkscale.labelling import pools
+from mkscale.labelling.run import Labelling
 from mkscale.physics.periodic import PeriodicSolver
 from studies import ROOT, wait_until
 
@@ -55,7 +56,7 @@ def test_a_signal_saves_a_table_that_is_plainly_unfinished(stop, solves, monkeyp
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch:
-        patch.setattr(labelling.Threads, "capacity", stopping)
+        patch.setattr(pools.Threads, "capacity", stopping)
         with pytest.raises(SystemExit, match=r"Interrupted. k.csv has \d+ of 12 samples"):
             run(*LABEL)
     signal.signal(signal.SIGINT, before)
@@ -194,7 +195,7 @@ def test_only_new_samples_and_missing_fields_are_solved(solves):
 
 def test_the_library_labels_without_the_command():
     given = Path("x.npy"), Path("k.csv"), "conductivity", {"conductivity": [1, 9]}
-    with labelling.Labelling(*given, ReadOptions(shape=(7, 9)), axes=[0]).runs() as (only,):
+    with Labelling(*given, ReadOptions(shape=(7, 9)), axes=[0]).runs() as (only,):
         only.solve()
     assert_finished()
     assert "12 of 12 samples are done already" in run(*LABEL)
@@ -209,8 +210,8 @@ def test_a_damaged_record_of_progress_costs_no_table():
 
 
 def test_memory_limits_the_samples_at_once_and_refuses_one_that_cannot_fit(solves, monkeypatch):
-    counts, threads = [], labelling.ThreadPoolExecutor
-    monkeypatch.setattr(labelling, "ThreadPoolExecutor", lambda n: counts.append(n) or threads(n))
+    counts, threads = [], pools.ThreadPoolExecutor
+    monkeypatch.setattr(pools, "ThreadPoolExecutor", lambda n: counts.append(n) or threads(n))
     monkeypatch.setattr("mkscale.compute.machine.local_cores", lambda: 64)
     for module in ("compute.machine", "physics.solver"):
         monkeypatch.setattr(f"mkscale.{module}.free_memory", lambda: 7e9)
@@ -236,3 +237,9 @@ def test_a_cluster_shares_out_one_small_file(monkeypatch):
         monkeypatch.setattr(PeriodicSolver, "bytes_needed", lambda *_, **__: 10**15)
         with pytest.raises(SystemExit, match="a worker of the cluster may use only"):
             run(*LABEL, scheduler, "-o", "other.csv")
+
+
+def test_a_worker_loads_neither_the_readers_nor_pandas_nor_llvm():
+    code = "import sys, mkscale.labelling.pools, mkscale.physics.stiffness; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"dask", "llvmlite", "mkscale.io.source", "pandas"} & set(loaded)

@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
 from mkscale.files import replacing
 from mkscale.io.outputs import FIELD_MARK, field_token
-from mkscale.labelling.table import LabelTable
 from mkscale.physics.solver import Solver
+
+if TYPE_CHECKING:
+    from mkscale.labelling.table import LabelTable
 
 _LONGEST_NAME = 180  # in bytes, which leaves room for the name of a partial file
 _TYPES = {"u1": "UInt8", "<f4": "Float32"}
@@ -94,7 +96,7 @@ class FieldFile:
         return places
 
 
-def field_files(table: LabelTable, folder: Path) -> list[FieldFile]:
+def field_files(table: "LabelTable", folder: Path) -> list[FieldFile]:
     """Return the file of each row. A tile lies at its place, so ParaView can show several."""
     spacing, settings, files = table.source.spacing or [1.0] * 3, table.settings, []
     sizes = (min(spacing), *spacing)[-3:]

@@ -6,48 +6,50 @@ samples to a `Pool` of threads, processes or Dask workers, and saves the table a
 
 import hashlib
 import math
-import sys
 import time
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from mkscale.compute import machine
-from mkscale.compute.backend import Device, Grid
+from mkscale.compute.backend import Device
 from mkscale.compute.cuda.backend import Cuda
-from mkscale.errors import ConvergenceError, InputError, MkscaleError
+from mkscale.errors import InputError, MkscaleError
 from mkscale.io.listing import some
 from mkscale.io.options import ReadOptions
 from mkscale.io.outputs import FIELD
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source, read_source
 from mkscale.io.tiling import spelled
-from mkscale.labelling.fields import FieldFile, are_current, field_files
+from mkscale.labelling.fields import are_current, field_files
+from mkscale.labelling.pools import (
+    Batch,
+    Cluster,
+    Pool,
+    Processes,
+    Results,
+    Sample,
+    Threads,
+    require_cluster_memory,
+)
 from mkscale.labelling.table import LabelTable, Outputs
 from mkscale.physics.properties import PROPERTIES, Constants, PhaseIndex, Property
-from mkscale.physics.solver import Solver, Watcher, result_of
 from mkscale.progress import bar_options
 
 Region = Sequence[slice]  # a range of voxels along each axis of a scan
-Results = dict[int, np.ndarray | None]  # by row; None for a sample that did not converge
-Progress = Callable[[int, float], object]  # It gets a sample's row, and the share that is done.
 
 SAVE_SECONDS = 3
 _SAVING_SHARE = 0.05  # of the time, which a huge table would otherwise exceed
 _TICK_SECONDS = 0.2
-_ASK_CLUSTER_SECONDS = 2
 # A batch is long beside the cost of sending it, and little to lose.
 _BATCH_VOXELS, _BATCH_SAMPLES = 2**15, 16
 # A GPU needs more to keep it busy. Each sample's field is an open file meanwhile.
@@ -138,7 +140,7 @@ class Run:
             share = 1 if solver.only_phase is None else table.fractions[:, solver.only_phase].max()
             self._bytes_each = solver.bytes_needed(grid, fields=bool(fields), share=share)
             if client:
-                _require_cluster_memory(client, grid, self._bytes_each)
+                require_cluster_memory(client, grid, self._bytes_each)
             else:
                 solver.require_memory(grid, fields=bool(fields), share=share)
 
@@ -166,7 +168,7 @@ class Run:
                 "and run again to write the labels. Nothing that was solved is solved again."
             )
 
-    def _pool(self, samples: int) -> "Pool":
+    def _pool(self, samples: int) -> Pool:
         voxels = math.prod(self.table.source.grid)
         if self._client:
             return Cluster(self._client, self._bytes_each)
@@ -179,7 +181,7 @@ class Run:
             return Processes(count)
         return Threads(count, threads_each=1)
 
-    def _solve(self, pool: "Pool", count: int) -> None:
+    def _solve(self, pool: Pool, count: int) -> None:
         batches, out = self._batches(pool, count), set[Future[Results]]()
         solved, saved, due = 0, 0, time.monotonic() + SAVE_SECONDS
         with tqdm(total=count, miniters=0, smoothing=0, **bar_options("Solving")) as bar:
@@ -197,7 +199,7 @@ class Run:
                     pause = max(SAVE_SECONDS, (time.monotonic() - start) / _SAVING_SHARE)
                     saved, due = solved, start + pause
 
-    def _batches(self, pool: "Pool", count: int) -> Iterator["Batch"]:
+    def _batches(self, pool: Pool, count: int) -> Iterator[Batch]:
         samples = (
             Sample(row, structure, self._files[row] if self._files else None)
             for row, structure in self.table.read(self.wanted)
@@ -206,7 +208,7 @@ class Run:
             count -= len(taken)
             yield Batch(self.table.solver, taken, self._gpu)
 
-    def _batch_size(self, pool: "Pool", left: int) -> int:
+    def _batch_size(self, pool: Pool, left: int) -> int:
         voxels = math.prod(self.table.source.grid)
         if self._gpu:
             most = min(_GPU_FIELDS if self._files else _GPU_SAMPLES, _GPU_VOXELS // voxels)
@@ -224,191 +226,6 @@ class Run:
                 "so `fields` must be a folder that they share with this machine.",
                 stacklevel=2,
             )
-
-
-class Sample(NamedTuple):
-    row: int
-    structure: np.ndarray
-    field_file: FieldFile | None
-
-
-class Batch:
-    """A few samples for one worker. It is no container, so that Dask sends it as it is."""
-
-    def __init__(self, solver: Solver, samples: list[Sample], gpu: Device | None = None) -> None:
-        self.solver, self.samples, self.gpu = solver, samples, gpu
-
-    def solve(self, threads: int, progress: Progress | None = None) -> Results:
-        if self.gpu:
-            return self._solve_together(self.gpu, progress)
-        results: Results = {}
-        for sample in self.samples:
-            try:
-                with self._watching(sample, progress) as watcher:
-                    result = self.solver.solve(sample.structure, watcher, threads)
-                results[sample.row] = result
-            except ConvergenceError:
-                results[sample.row] = None
-        return results
-
-    def _solve_together(self, gpu: Device, progress: Progress | None) -> Results:
-        results: Results = {}
-        with ExitStack() as everything:
-            files = [everything.enter_context(ExitStack()) for _ in self.samples]
-            watchers = [
-                own.enter_context(self._watching(sample, progress))
-                for own, sample in zip(files, self.samples, strict=True)
-            ]
-            structures = np.stack([sample.structure for sample in self.samples])
-            found = self.solver.solve_on(gpu, structures, watchers)
-            for own, sample, attempt in zip(files, self.samples, found, strict=True):
-                results[sample.row] = None
-                # An error within a sample's block discards its file.
-                with suppress(ConvergenceError), own:
-                    results[sample.row] = result_of(attempt)
-        return results
-
-    @contextmanager
-    def _watching(self, sample: Sample, progress: Progress | None) -> Iterator[Watcher]:
-        row, structure, file = sample
-        with file.writing(self.solver, structure) if file else nullcontext() as field:
-            yield Watcher(partial(progress, row) if progress else None, field)
-
-
-class Pool(ABC):
-    """A place where batches are solved."""
-
-    # What a future raises if its worker has died.
-    losses: tuple[type[BaseException], ...] = ()
-
-    def __init__(self) -> None:
-        self.under_way: dict[int, float] = {}  # the share that is done of a row, if it is known
-
-    @abstractmethod
-    def capacity(self) -> int:
-        """Return how many batches may be out at once."""
-
-    @abstractmethod
-    def submit(self, batch: Batch) -> Future[Results]: ...
-
-    @abstractmethod
-    def close(self) -> None:
-        """Give up whatever is still being solved."""
-
-
-class Threads(Pool):
-    """Threads of this process, which report the progress within each sample."""
-
-    def __init__(self, count: int, threads_each: int) -> None:
-        super().__init__()
-        self._count, self._threads_each, self._closed = count, threads_each, False
-        self._executor = ThreadPoolExecutor(count)
-
-    def capacity(self) -> int:
-        return self._count + 1
-
-    def submit(self, batch: Batch) -> Future[Results]:
-        return self._executor.submit(batch.solve, self._threads_each, self._note)
-
-    def _note(self, row: int, share: float) -> None:
-        if self._closed:  # A thread can only be stopped from within.
-            raise CancelledError
-        self.under_way[row] = share
-
-    def close(self) -> None:
-        self._closed = True
-        self._executor.shutdown(cancel_futures=True)
-
-
-class Processes(Pool):
-    """Processes on this machine, for many small samples."""
-
-    losses = (BrokenProcessPool,)
-
-    def __init__(self, count: int) -> None:
-        super().__init__()
-        self._count, self._processes = count, machine.ProcessPool(count)
-
-    def capacity(self) -> int:
-        return 2 * self._count
-
-    def submit(self, batch: Batch) -> Future[Results]:
-        return self._processes.submit(batch.solve, 1)
-
-    def close(self) -> None:
-        self._processes.close()
-
-
-class Cluster(Pool):
-    """A Dask cluster. It is sent the samples, so its workers need no access to the source."""
-
-    def __init__(self, client: Any, bytes_each: int) -> None:
-        from distributed import KilledWorker
-
-        super().__init__()
-        self.losses = KilledWorker, CancelledError
-        self._client, self._bytes_each = client, bytes_each
-        self._tasks: set[Any] = set()
-        self._capacity, self._asked = 0, -math.inf
-
-    def capacity(self) -> int:
-        if time.monotonic() - self._asked > _ASK_CLUSTER_SECONDS:  # Workers come and go.
-            workers = _workers(self._client)
-            if self._capacity and not workers:
-                print("\nThe cluster has no worker left. Waiting for one.", file=sys.stderr)
-            self._capacity, self._asked = 0, time.monotonic()
-            for threads, memory in workers:
-                fits_all = memory >= threads * self._bytes_each
-                # A second batch for each thread hides the time that sending takes.
-                self._capacity += 2 * threads if fits_all else int(memory / self._bytes_each)
-        return max(1, self._capacity)
-
-    def submit(self, batch: Batch) -> Future[Results]:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            task = self._client.submit(label_batch, batch, pure=False)
-        # Dask's own executor logs a traceback for each task that is cancelled.
-        results: Future[Results] = Future()
-
-        def deliver(task: Any) -> None:
-            try:
-                results.set_result(task.result())
-            except Exception as error:
-                results.set_exception(error)
-            self._tasks.discard(task)
-
-        self._tasks.add(task)
-        task.add_done_callback(deliver)
-        return results
-
-    def close(self) -> None:
-        if self._client.status == "running":
-            self._client.cancel(list(self._tasks))
-
-
-def label_batch(batch: Batch) -> Results:
-    """Solve a batch on a Dask worker, which gives a large sample all of its threads."""
-    from distributed import get_worker
-
-    return batch.solve(get_worker().state.nthreads)
-
-
-def _require_cluster_memory(client: Any, grid: Grid, needed: int) -> None:
-    # Dask may send a sample to any worker.
-    if (least := min((memory for _, memory in _workers(client)), default=math.inf)) < needed:
-        raise InputError(
-            f"A sample of {'×'.join(map(str, grid))} needs about {needed / 1e9:.2f} GB to solve, "
-            f"but a worker of the cluster may use only {least / 1e9:.2f} GB. Cut it into smaller "
-            "samples with `tile`, or give the workers more memory."
-        )
-
-
-def _workers(client: Any) -> list[tuple[int, float]]:
-    """Return the threads and the memory limit of each worker."""
-    if client.status != "running":
-        raise MkscaleError("The Dask scheduler no longer answers. Run again to resume.")
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return [(worker["nthreads"], worker["memory_limit"] or math.inf) for worker in workers]
 
 
 def _require_constants(record: Property, constants: Constants) -> None:
