@@ -70,8 +70,8 @@ class PhaseMap:
     ) -> "PhaseMap":
         named = {phase for table in tables.values() for phase in table.values()}
         values = list(known) or sorted(named, key=lambda phase: (isinstance(phase, str), phase))
-        for phase in named - set(values):
-            raise InputError(f"`phases` names the phase {phase!r}, but the model has {values}.")
+        if new := list(named - set(values)):
+            raise InputError(f"`phases` names the phase {new[0]!r}, but the model has {values}.")
         if len(values) > _MOST_LISTED:
             raise InputError(f"`phases` names {len(values)} phases. The limit is {_MOST_LISTED}.")
         grains = {}

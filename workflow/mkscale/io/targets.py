@@ -69,7 +69,7 @@ class Fractions:
         slack = (0.51 * 10.0**-decimals).clip(1e-6, 0.0051)
         for own in found.T[found.any(axis=0)]:
             wrong = min((abs(stated - own[:, None]) > slack).T, key=np.count_nonzero)
-            if first := self.rows[wrong.argmax()] if wrong.any() else None:
+            if wrong.any() and (first := self.rows[wrong.argmax()]):
                 raise InputError(
                     f"{self.table.path} holds labels of other data: its 'fraction' columns "
                     f"disagree with {wrong.sum():,} of the {len(own):,} samples, as in "
@@ -135,8 +135,8 @@ class _Gaps:
 def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: _Gaps) -> Targets:
     if holds_arrays(path):
         arrays = _open_arrays(path, columns)
-        warn_of_absent_chunks([array for _, array in arrays])
-        found = [_from_array(array, column, samples, gaps) for column, array in arrays]
+        warn_of_absent_chunks(arrays)
+        found = [_from_array(*pair, samples, gaps) for pair in zip(arrays, columns, strict=True)]
     else:
         arrays, found = [], [_from_table(read_table(path, *columns), columns, samples, gaps)]
     values = np.hstack([one.values for one in found])
@@ -144,7 +144,7 @@ def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: _Gaps) -> 
     by_order = any(one.paired_by is None for one in found)
     if by_order and len(samples.files) > 1:
         _check_order(path, samples.files, pairs)
-    parts = tuple(dict.fromkeys(part for _, array in arrays for part in array.parts))
+    parts = tuple(dict.fromkeys(part for array in arrays for part in array.parts))
     paired_by = None if by_order else found[0].paired_by
     return replace(found[0], values=values, paired_by=paired_by, first_pairs=pairs, parts=parts)
 
@@ -168,16 +168,14 @@ def _check_order(path: Path, files: Sequence[str], pairs: str) -> None:
         )
 
 
-def _open_arrays(path: Path, columns: Sequence[str]) -> list[tuple[str, StoredArray]]:
+def _open_arrays(path: Path, columns: Sequence[str]) -> list[StoredArray]:
     is_single = format_of(path).holds == "array"
     if is_single and len(columns) > 1:
         raise InputError(
             f"{path} is a single array, so it cannot hold {some(columns)}. Save them in an .npz "
             "file or a table, each under its name."
         )
-    return [
-        (name, open_array(path, ReadOptions(key=None if is_single else name))) for name in columns
-    ]
+    return [open_array(path, ReadOptions(key=None if is_single else name)) for name in columns]
 
 
 def _from_array(array: StoredArray, column: str, samples: Samples, gaps: _Gaps) -> Targets:
@@ -264,7 +262,8 @@ def _rows_by_sample(
 ) -> tuple[dict[int, TableRow], str | None]:
     """Pair the rows. Only a table of all samples, or of all that are kept, may pair by order."""
     targets, kept = list(map(table.position, columns)), samples.indices
-    for row in table.rows[:1] if len(table.rows) not in (len(samples.names), len(kept)) else []:
+    if table.rows and len(table.rows) not in (len(samples.names), len(kept)):
+        row = table.rows[0]
         for column in columns:  # A row of units is best named before it upsets the count.
             value = number_in(row[table.position(column)])
             _target_in(table, row, column, _Gaps(unlabelled=True), value)

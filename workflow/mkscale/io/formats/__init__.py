@@ -27,7 +27,7 @@ class Format:
     skips: str | None = None  # what its files may hold that is not read
 
 
-_HDF5: dict[str, Any] = {"holds": "arrays", "names": "hdf5.read_columns"}
+_HDF5: dict[str, Any] = {"holds": "arrays", "names": "hdf5.read_by_size"}
 FORMATS = (
     Format("TIFF", ".tif .tiff", "tiff.open_tiff"),
     Format("PNG", ".png", "images.open_picture"),
@@ -39,7 +39,7 @@ FORMATS = (
     Format("NIfTI", ".nii .nii.gz", "nifti.open_nifti", export=True),
     Format(".vti", ".vti", "vti.open_vti", export=True),
     Format("NumPy", ".npy", "numpy.open_npy", "array"),
-    Format("NumPy", ".npz", "numpy.open_npz", "arrays", names="numpy.read_columns"),
+    Format("NumPy", ".npz", "numpy.open_npz", "arrays", names="numpy.read_by_size"),
     Format("zarr", ".zarr", "zarr.open_zarr", "arrays", folder="zarr.json .zarray .zgroup"),
     Format("HDF5", ".h5 .hdf5 .hdf", "hdf5.open_hdf5", **_HDF5),
     Format("DREAM.3D", ".dream3d", "hdf5.open_hdf5", **_HDF5),

@@ -133,14 +133,17 @@ def _cropped(take: Take, shape: tuple[int, ...], index: Index) -> np.ndarray:
 
 
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return a shape without its axes of length 1."""
     return tuple(size for size in shape if size != 1)
 
 
 def padded(index: Index, axes: int) -> Index:
+    """Return an index with a whole slice for each axis that it leaves out."""
     return (*index, *[slice(None)] * (axes - len(index)))
 
 
 def ranges(index: Index, shape: Sequence[int]) -> list[range]:
+    """Return the positions that an index takes along each axis."""
     return [range(size)[part] for size, part in zip(shape, padded(index, len(shape)), strict=True)]
 
 

@@ -62,7 +62,7 @@ def open_hdf5(path: Path, options: ReadOptions) -> StoredArray:
         return replace(array, spacing=spacing_of(sizes, lengths))
 
 
-def read_columns(path: Path, size: int, wanted: Callable[[str, np.dtype], bool]) -> dict[str, Any]:
+def read_by_size(path: Path, size: int, wanted: Callable[[str, np.dtype], bool]) -> dict[str, Any]:
     """Read the arrays of `size` values that are `wanted` for their key and type."""
     with _open(path) as file:
         nodes: dict[str, Any] = {}

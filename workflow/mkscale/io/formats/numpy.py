@@ -34,7 +34,7 @@ def open_npz(path: Path, options: ReadOptions) -> StoredArray:
     return binary.as_array(f"'{key}' in {path}")
 
 
-def read_columns(path: Path, size: int, wanted: Callable[[str, np.dtype], bool]) -> dict[str, Any]:
+def read_by_size(path: Path, size: int, wanted: Callable[[str, np.dtype], bool]) -> dict[str, Any]:
     """Read the arrays of `size` values that are `wanted` for their key and type."""
     found = {}
     with zipfile.ZipFile(path) as archive:

@@ -70,8 +70,8 @@ def _chosen(path: Path, root: Any, options: ReadOptions) -> str:
     groups = keys_named(wanted, list(finest)) if wanted not in keys else []
     if len(groups) == 1:
         return finest[groups[0]]
-    for key in set(finest.values()) - set(keys):
-        raise InputError(f"{path} lacks '{key}', the finest level of its image. Copy it again.")
+    if lost := sorted(set(finest.values()) - set(keys)):
+        raise InputError(f"{path} lacks '{lost[0]}', the finest level of its image. Copy it again.")
     return options.choose_key(path, [key for key in keys if key not in coarser], coarser)
 
 
