@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +46,7 @@ def test_shares_are_of_the_tiles_that_are_kept():
     assert shares(output)[1] == pytest.approx(core[..., 5:10].mean(), abs=1e-4)
     assert "2×2×2 µm" in output
     with pytest.warns(UserWarning, match="The shares are of all the specimen"):
-        output = run("info", "core.raw", "--shape=8,10,12", "--outside=9", "-olook.pdf")
+        output = run("info", "core.raw", "--shape=8,10,12", "--outside=9")
     assert shares(output)[1] == pytest.approx(core[core != 9].mean(), abs=1e-4)
 
 
@@ -69,6 +71,7 @@ def test_the_slices_go_through_the_middle_of_the_first_volume(stored, monkeypatc
     assert [one.extent for one in slices] == [(20, 12), (24, 12), (24, 20)]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_model():
     y = X.mean(axis=(1, 2, 3))
     np.savez("data.npz", x=255 * X, y=y)
@@ -86,6 +89,7 @@ def test_a_model():
         run("info", "bare.model")
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_its_picture_neither_replaces_a_scan_nor_becomes_one():
     for index in range(2):
         saving.IMAGES["grey.png"](f"s{index}.png", X[index, 0])
@@ -149,3 +153,20 @@ def test_an_archive_whose_list_of_files_is_damaged():
     Path("a.npz").write_bytes(damaged)
     with pytest.raises(SystemExit, match=r"a\.npz cannot be read"):
         run("info", "a.npz")
+
+
+def test_its_help_loads_no_numpy_and_structures_no_scikit_learn():
+    np.save("a.npy", X)
+    code = """
+import contextlib, sys
+from mkscale.cli.main import main
+
+for argument, heavy in [("--help", "numpy"), ("a.npy", "sklearn")]:
+    sys.argv[1:] = ["info", argument]
+    with contextlib.suppress(SystemExit):
+        main()
+    assert heavy not in sys.modules
+"""
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "DREAM.3D" in output
+    assert shares(output)[1] == pytest.approx(X.mean(), abs=1e-4)

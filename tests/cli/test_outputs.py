@@ -57,7 +57,7 @@ def assert_refused(command, message):
 
 
 @pytest.fixture(autouse=True)
-def inputs(folder):
+def inputs(folder, blank_figures):
     np.save("x.npy", X)
     np.save("scan.npy", synthesize(1, shape=(12, 24))[0])
     pd.DataFrame({"k": Y}).to_csv("y.csv", index=False)

@@ -13,9 +13,12 @@ import saving
 from commands import run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 
-pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("folder", "blank_figures"),
+    pytest.mark.filterwarnings("error::UserWarning"),
+]
 
-X = synthesize(60, shape=(12, 14))
+X = synthesize(20, shape=(12, 14))
 Y = effective_conductivity(X, conductivity=[1, 9])
 SMALL = ["--components=2", "--degree=2", "-o", "k.model"]
 EXPECTED = PropertyModel(2, 2).fit(X, Y).predict(X)
@@ -93,7 +96,7 @@ def test_a_model_remembers_the_outside():
     strip = np.concatenate([np.full((12, 14), np.nan), *X])
     np.save("strip.npy", strip)
     output = fit("strip.npy", "--tile=12,14", "--outside=NaN")
-    assert "60 samples of 12×14 (1 more touch the outside)" in output
+    assert "20 samples of 12×14 (1 more touch the outside)" in output
     np.testing.assert_allclose(predict("strip.npy", "--tile=12,14"), EXPECTED, 1e-4)
     assert pd.read_csv("out.csv")["sample"][0] == "strip.npy@12_0"
 
@@ -154,11 +157,12 @@ def test_targets_beside_the_structures():
     np.testing.assert_allclose(predict("data.h5"), EXPECTED, 1e-4)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_shuffled_labels_are_suspected(seed):
-    np.save("x.npy", X)
-    with pytest.warns(UserWarning, match="labels may be mispaired"):
-        fit("x.npy", "--shape=12,14", y=np.random.default_rng(seed).permutation(Y))
+def test_shuffled_labels_are_suspected():
+    np.save("x.npy", x := synthesize(60, shape=(12, 14)))
+    y = effective_conductivity(x, conductivity=[1, 9])
+    for seed in range(5):
+        with pytest.warns(UserWarning, match="labels may be mispaired"):
+            fit("x.npy", "--shape=12,14", y=np.random.default_rng(seed).permutation(y))
 
 
 def test_labels_that_only_the_model_can_predict_are_not_suspected():
@@ -171,7 +175,7 @@ def test_labels_that_only_the_model_can_predict_are_not_suspected():
 def test_names_in_a_pandas_index_pair_files_that_have_no_order():
     save("scans", tifffile.imwrite)
     Path("scans/s0.tif").rename("scans/zero.tif")
-    names = ["zero", *(f"s{index}" for index in range(1, 60))]
+    names = ["zero", *(f"s{index}" for index in range(1, len(X)))]
     pd.DataFrame({"k": Y}, names)[::-1].to_csv("lab.csv")
     output = run("fit", "scans", "--targets=lab.csv", "--column=k", *SMALL)
     assert "paired by the column without a header" in output

@@ -162,12 +162,14 @@ def test_one_threshold_for_two_bit_depths():
     "name", ["a.raw", "itk.nrrd", "gzip.nrrd", "itk.nii", "two.nii.gz", "slices"]
 )
 def test_a_large_volume_is_read_in_pieces(name, monkeypatch):
-    monkeypatch.setattr("mkscale.io.tiling.PIECE_VOXELS", 2**18)
+    for module in ("tiling", "source"):
+        monkeypatch.setattr(f"mkscale.io.{module}.PIECE_VOXELS", 2**16)
+    monkeypatch.setattr("mkscale.io.formats.base.CHUNK_BYTES", 2**17)
     monkeypatch.setattr("mkscale.io.formats.base.MOST_IN_MEMORY", 2**20)
     # Python now and then rebuilds its 8 MB table of interned strings, which pathlib fills.
     monkeypatch.setattr("sys.intern", str)
-    volume = np.zeros((200, 400, 400), np.uint8)
-    volume[150, 399, 399] = 1
+    volume = np.zeros((40, 400, 400), np.uint8)
+    volume[30, 399, 399] = 1
     savers = saving.WITH_SPACING | {"a.raw": lambda path, x: x.tofile(path), "slices": save_slices}
     savers[name](name, volume)
     options = {"shape": volume.shape, "tile": (2, 400, 400)}
@@ -177,7 +179,7 @@ def test_a_large_volume_is_read_in_pieces(name, monkeypatch):
         found = read_structures(name, **options).x.max(axis=(1, 2, 3)).compute()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert found.nonzero() == ([75],)
+    assert found.nonzero() == ([15],)
     assert peak < volume.nbytes / 2
 
 

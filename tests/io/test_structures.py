@@ -8,6 +8,8 @@ import tifffile
 
 from mkscale import read_structures
 from mkscale.errors import InputError
+from mkscale.io.options import ReadOptions
+from mkscale.io.source import read_source
 from oracles import random_structures
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -65,6 +67,19 @@ def test_each_tile_is_what_its_name_says(seed, monkeypatch):
         np.testing.assert_array_equal(sample, expected.reshape(tile))
 
 
+def test_a_source_is_checked_before_its_voxels_are_read_and_finds_its_phases_when_asked():
+    np.save("a.npy", [[9, 0, 1, 1], [0, 0, 1, 1]])
+
+    def check(source):
+        assert (source.samples, source.inputs) == (2, [Path("a.npy")])
+        np.save("a.npy", [[0, 0, 9, 1], [0, 0, 1, 1]])
+
+    source = read_source(Path("a.npy"), ReadOptions(tile=(2, 2), outside=9), check=check)
+    assert source.names == ["a.npy@0_0"]
+    np.save("a.npy", [[3, 5, 9, 1], [3, 3, 1, 1]])
+    assert source.phase_map.values == [3, 5]
+
+
 def test_a_large_file_streams():
     np.lib.format.open_memmap("a.npy", "w+", np.uint8, (200, 100, 100, 100))[7, 0, 0, 0] = 9
     read_structures("a.npy", phases=[0, 9]).x[0].compute()  # imports are not to count
@@ -76,6 +91,7 @@ def test_a_large_file_streams():
     assert peak < 5e7
 
 
+@pytest.mark.parametrize("client", [2], indirect=True)
 def test_workers_read_the_files_themselves(client, scans):
     np.testing.assert_array_equal(read_structures(scans).x.compute(), X)
 
