@@ -15,7 +15,7 @@ import pytest
 from in_process import Study
 from mkscale.files import last_error, read_json
 from mkscale.study.measure.network import Credentials
-from mkscale.study.measure.pool import launched_agents
+from mkscale.study.measure.nodes import launched_agents
 from studies import ROOT, needs_linux, site_of, small_study, wait_until
 
 pytestmark = [pytest.mark.usefixtures("folder"), needs_linux]

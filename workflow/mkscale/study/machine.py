@@ -1,10 +1,20 @@
 """What this machine can run."""
 
+import os
+import platform
+import re
+import shutil
+import socket
+import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
-from mkscale.compute.machine import Gpus, granted, usable_cores
+from mkscale.compute.machine import Gpus, granted, physical_cores, usable_cores
+from mkscale.errors import MkscaleError
 from mkscale.study.axes import Cell
 
 OPTIONAL_PACKAGES = {"pymks": ("pymks", "dask_ml", "pkg_resources")}
@@ -44,3 +54,38 @@ class Machine:
         if cell.engine in self.missing_engines:
             return f"engine {cell.engine} is not installed (extra '{cell.engine}', on Python 3.11)"
         return None
+
+
+def find_program(name: str, setting: str = "launcher in site.yaml") -> str:
+    """PBS and Grid Engine reset a job's PATH, but keep the one that it was submitted with."""
+    paths = [os.environ.get(variable, "") for variable in ("PATH", "PBS_O_PATH", "SGE_O_PATH")]
+    if found := shutil.which(name, path=os.pathsep.join(filter(None, paths))):
+        return found
+    raise MkscaleError(
+        f"{name} is not on the job's PATH. Load it under setup in site.yaml, or change {setting}."
+    )
+
+
+def node_name() -> str:
+    """The scheduler's name for this node, which need not be its hostname."""
+    with suppress(KeyError, OSError, ValueError, IndexError):
+        listed = dict.fromkeys(Path(os.environ["PBS_NODEFILE"]).read_text().split())
+        return list(listed)[int(os.environ["PBS_NODENUM"])].partition(".")[0]
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+
+
+def describe_node(gpus: Gpus) -> dict[str, Any]:
+    node = {"name": node_name(), "cpu_model": cpu_model(), "cores": usable_cores()}
+    return {**node, "physical_cores": physical_cores(), "gpus": asdict(gpus)}
+
+
+def cpu_model() -> str:
+    with suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text()
+        # Arm gives a part number and no name.
+        if found := re.search(r"^(?:model name|CPU part)\s*:\s*(.+)$", text, re.MULTILINE):
+            return found[1] if " " in found[1] else f"{platform.machine()} {found[1]}"
+    with suppress(OSError, subprocess.CalledProcessError):
+        command = ["sysctl", "-n", "machdep.cpu.brand_string"]  # macOS
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    return platform.machine()

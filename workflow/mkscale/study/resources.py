@@ -5,8 +5,7 @@ large request waits a little longer, but a small one loses the job.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,10 +13,10 @@ from mkscale.errors import InputError
 from mkscale.files import read_json
 from mkscale.model.spec import MOST_ANCHORS
 from mkscale.study.axes import Cell
-from mkscale.study.cells import Request
 from mkscale.study.config import Model
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.layout import Layout
+from mkscale.study.plan import Request
 from mkscale.study.site import Site
 from mkscale.study.units import size_in_bytes
 
@@ -37,24 +36,6 @@ class Usage:
     seconds: float
 
 
-def teachers(requests: Iterable[Request]) -> dict[str, list[Request]]:
-    """For each cell that must learn, its likest cell of each of the next two smaller sizes."""
-    kinds: dict[str, dict[int, list[Request]]] = defaultdict(lambda: defaultdict(list))
-    for request in requests:
-        engine, cell = request.pipeline.engine, request.cell
-        if engine.is_own and not (engine.memory and engine.walltime):
-            work = Cell(cell.dataset, cell.stage, cell.engine, 0, 0, 0, params=cell.params)
-            kinds[work.name][cell.samples].append(request)
-    found = {}
-    for by_size in kinds.values():
-        groups = [by_size[size] for size in sorted(by_size, reverse=True)]
-        for index, group in enumerate(groups):
-            for request in group:
-                smaller = groups[index + 1 : index + 3]
-                found[request.cell.name] = [_likest(request.cell, others) for others in smaller]
-    return found
-
-
 def learnt_usage(request: Request, smaller: Sequence[Request], layout: Layout) -> Usage | None:
     """An upper estimate. It is None until the first of the `smaller` cells has finished."""
     lessons = [_scaled(teacher, request, layout) for teacher in smaller]
@@ -71,14 +52,6 @@ def learnt_usage(request: Request, smaller: Sequence[Request], layout: Layout) -
         nearest.node_bytes * growth ** (min(memory_power, _STEEPEST_MEMORY) - 1) + _idle(cell),
         nearest.seconds * growth ** (min(time_power, _STEEPEST_TIME) - 1),
     )
-
-
-def _likest(cell: Cell, others: list[Request]) -> Request:
-    def distance(other: Request) -> tuple[float, ...]:
-        sizes = ("nodes", "workers", "threads", "chunks")
-        return tuple(abs(math.log(getattr(other.cell, n) / getattr(cell, n))) for n in sizes)
-
-    return min(others, key=distance)
 
 
 def _scaled(teacher: Request, request: Request, layout: Layout) -> Usage | None:

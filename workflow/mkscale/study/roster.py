@@ -10,10 +10,9 @@ from pathlib import Path
 from mkscale.errors import InputError
 from mkscale.files import read_json, write_json
 from mkscale.study.axes import Cell, slug
-from mkscale.study.cells import NO_PCA, ONLY_CLASSIC, Request, why_impossible
 from mkscale.study.figures import TASK_GRAPHS, Figure, figures_across, figures_for
 from mkscale.study.layout import CACHE
-from mkscale.study.plan import Plan, not_in_study
+from mkscale.study.plan import NO_PCA, ONLY_CLASSIC, Plan, Request, not_in_study, why_impossible
 from mkscale.study.provenance import Stamps, digest
 from mkscale.study.recipes import cell_settings
 from mkscale.study.records import CellResult, Entry, read_study, result_of

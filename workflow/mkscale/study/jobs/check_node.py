@@ -15,8 +15,10 @@ from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
 from mkscale.study.axes import BUILT_IN, make_importable
 from mkscale.study.engines.factory import new_model
-from mkscale.study.machine import OPTIONAL_PACKAGES
-from mkscale.study.measure.pool import find_program
+from mkscale.study.machine import (
+    OPTIONAL_PACKAGES,
+    find_program,
+)
 
 _PACKAGES = ["cryptography.x509", "dask.array", "distributed", "numpy", "pandas", "psutil"]
 _PACKAGES += ["threadpoolctl", "zarr"]

@@ -3,28 +3,58 @@
 import csv
 import gc
 import os
+import platform
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from datetime import UTC, datetime
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from mkscale.compute.machine import Gpus
+import psutil
+
+import mkscale
+from mkscale.compute.machine import Gpus, usable_cores
 from mkscale.errors import InputError
 from mkscale.files import replacing, write_json
 from mkscale.study.axes import Cell, make_importable
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec
-from mkscale.study.machine import Machine
-from mkscale.study.measure.environment import cell_environment, describe_node, provenance
+from mkscale.study.machine import Machine, cpu_model, describe_node
 from mkscale.study.measure.network import LOOPBACK, Credentials
 from mkscale.study.measure.nodes import joined_nodes
-from mkscale.study.measure.pool import Workers
+from mkscale.study.measure.pool import Workers, cell_environment
 from mkscale.study.measure.supervisor import Link, supervise
+from mkscale.study.measure.watch import catches_spikes
+
+_PACKAGES = ["numpy", "scipy", "scikit-learn", "dask", "distributed", "zarr", "llvmlite"]
+
+
+_DASK_ML = ["pymks", "dask-ml", "dask-glm"]
+
+
+def provenance(factory: str) -> dict[str, Any]:
+    versions = {"python": platform.python_version(), "mkscale": mkscale.__version__}
+    for package in _PACKAGES if factory == "spectral" else [*_PACKAGES, *_DASK_ML]:
+        with suppress(metadata.PackageNotFoundError):  # A user's factory needs few of them.
+            versions[package] = metadata.version(package)
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "host": socket.gethostname(),
+        "system": platform.platform(),
+        "cpu_model": cpu_model(),
+        "cores": usable_cores(),
+        "memory_bytes": psutil.virtual_memory().total,
+        "memory_catches_spikes": catches_spikes(),
+        "versions": versions,
+    }
+
 
 _RECORDED = ("repeats", "repeat_until", "held_out", "model", "made_with")
 

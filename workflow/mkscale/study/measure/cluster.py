@@ -25,7 +25,8 @@ from mkscale.compute.dask_internals import (
     threads_and_memory,
 )
 from mkscale.errors import MkscaleError
-from mkscale.study.measure.network import LOOPBACK, Credentials, node_name
+from mkscale.study.machine import node_name
+from mkscale.study.measure.network import LOOPBACK, Credentials
 from mkscale.study.measure.pool import Process, Workers, WorkerSettings, running_workers
 
 # Dask's scheduler and worker, without the plain HTTP port that they open even under TLS.

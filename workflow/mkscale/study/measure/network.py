@@ -1,7 +1,6 @@
 """Which node this is, at what address, and how nodes talk to the one that leads the cell."""
 
 import json
-import os
 import select
 import socket
 import ssl
@@ -17,16 +16,9 @@ import psutil
 
 from mkscale.errors import InputError
 from mkscale.files import naming
+from mkscale.study.machine import node_name
 
 LOOPBACK = "127.0.0.1"
-
-
-def node_name() -> str:
-    """The scheduler's name for this node, which need not be its hostname."""
-    with suppress(KeyError, OSError, ValueError, IndexError):
-        listed = dict.fromkeys(Path(os.environ["PBS_NODEFILE"]).read_text().split())
-        return list(listed)[int(os.environ["PBS_NODENUM"])].partition(".")[0]
-    return os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
 
 
 def reachable_address(interface: str | None) -> str:

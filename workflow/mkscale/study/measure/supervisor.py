@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from mkscale.errors import MkscaleError
-from mkscale.study.measure.network import node_name
+from mkscale.study.machine import node_name
 from mkscale.study.measure.nodes import Nodes
 from mkscale.study.measure.watch import (
     TICK_SECONDS,

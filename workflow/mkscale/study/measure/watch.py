@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from mkscale.errors import MkscaleError
-from mkscale.study.measure.network import node_name
+from mkscale.study.machine import node_name
 
 # Peak memory of a tree of processes, read from outside them.
 
