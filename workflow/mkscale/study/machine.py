@@ -1,4 +1,7 @@
-"""What this machine can run."""
+"""What this machine is, and which cells it can run.
+
+The check of a node imports this to find out what is missing, so it needs no installed package.
+"""
 
 import os
 import platform
@@ -22,13 +25,15 @@ OPTIONAL_PACKAGES = {"pymks": ("pymks", "dask_ml", "pkg_resources")}
 
 @dataclass(frozen=True)
 class Machine:
+    """The cores, engines and GPUs that a run may use on one machine."""
+
     cores: int
     missing_engines: frozenset[str] = frozenset()
     gpus: Callable[[], Gpus] = Gpus  # a function, since asking takes a second
 
     @classmethod
     def here(cls, cores: int | None = None, *, other_python: bool = False) -> "Machine":
-        """`cores` is the user's own limit. Nothing is known of another Python's packages."""
+        """Return this machine, with at most `cores`. Another Python is taken to lack nothing."""
         missing = frozenset(
             engine
             for engine, packages in OPTIONAL_PACKAGES.items()
@@ -37,13 +42,13 @@ class Machine:
         return cls(min(usable_cores(), cores or usable_cores()), missing, granted)
 
     def obstacle(self, cell: Cell) -> str | None:
-        """Why the cell cannot run on this machine alone."""
+        """Say why the cell cannot run on this machine alone, or return None."""
         if cell.nodes > 1:
             return f"needs {cell.nodes} nodes, but a local run has one"
         return self.node_obstacle(cell, cell.workers)
 
     def node_obstacle(self, cell: Cell, workers: int) -> str | None:
-        """Why this machine cannot hold that many of the cell's workers."""
+        """Say why this machine cannot hold that many of the cell's workers, or return None."""
         if cell.gpus and workers and (obstacle := self.gpus().obstacle(cell.gpus, workers)):
             return obstacle
         needed = workers * cell.threads
@@ -56,8 +61,23 @@ class Machine:
         return None
 
 
+def describe_node(gpus: Gpus) -> dict[str, Any]:
+    """Return what a record says of this node."""
+    node = {"name": node_name(), "cpu_model": _cpu_model(), "cores": usable_cores()}
+    return {**node, "physical_cores": physical_cores(), "gpus": asdict(gpus)}
+
+
+def node_name() -> str:
+    """Return the scheduler's name for this node, which need not be its hostname."""
+    with suppress(KeyError, OSError, ValueError, IndexError):
+        listed = dict.fromkeys(Path(os.environ["PBS_NODEFILE"]).read_text().split())
+        return list(listed)[int(os.environ["PBS_NODENUM"])].partition(".")[0]
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+
+
 def find_program(name: str, setting: str = "launcher in site.yaml") -> str:
-    """PBS and Grid Engine reset a job's PATH, but keep the one that it was submitted with."""
+    """Return the path of a program that `setting` names, or refuse it."""
+    # PBS and Grid Engine reset a job's PATH, but keep the one that it was submitted with.
     paths = [os.environ.get(variable, "") for variable in ("PATH", "PBS_O_PATH", "SGE_O_PATH")]
     if found := shutil.which(name, path=os.pathsep.join(filter(None, paths))):
         return found
@@ -66,20 +86,7 @@ def find_program(name: str, setting: str = "launcher in site.yaml") -> str:
     )
 
 
-def node_name() -> str:
-    """The scheduler's name for this node, which need not be its hostname."""
-    with suppress(KeyError, OSError, ValueError, IndexError):
-        listed = dict.fromkeys(Path(os.environ["PBS_NODEFILE"]).read_text().split())
-        return list(listed)[int(os.environ["PBS_NODENUM"])].partition(".")[0]
-    return os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
-
-
-def describe_node(gpus: Gpus) -> dict[str, Any]:
-    node = {"name": node_name(), "cpu_model": cpu_model(), "cores": usable_cores()}
-    return {**node, "physical_cores": physical_cores(), "gpus": asdict(gpus)}
-
-
-def cpu_model() -> str:
+def _cpu_model() -> str:
     with suppress(OSError):
         text = Path("/proc/cpuinfo").read_text()
         # Arm gives a part number and no name.

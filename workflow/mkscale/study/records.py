@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -154,8 +153,10 @@ def median_interval(values: Iterable[float]) -> tuple[float, float, float]:
 
 def is_within(values: list[float], share: float) -> bool:
     """Return whether the values' 95 % interval reaches at most that share from their median."""
+    from statistics import median  # Every job imports this module, and few need that one.
+
     low, high, confidence = median_interval(values)
-    middle = statistics.median(values)
+    middle = median(values)
     return confidence >= CONFIDENCE and max(middle - low, high - middle) <= share * middle
 
 

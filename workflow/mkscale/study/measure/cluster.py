@@ -1,4 +1,4 @@
-"""A cell's own Dask cluster."""
+"""A cell's own Dask scheduler and workers, and the small functions that the driver runs on them."""
 
 import asyncio
 import ctypes
@@ -7,9 +7,8 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,131 +25,26 @@ from mkscale.compute.dask_internals import (
 )
 from mkscale.errors import MkscaleError
 from mkscale.study.machine import node_name
-from mkscale.study.measure.network import LOOPBACK, Credentials
-from mkscale.study.measure.pool import Process, Workers, WorkerSettings, running_workers
+from mkscale.study.measure.network import LOOPBACK, Access
+from mkscale.study.measure.pool import Workers, WorkerSettings
 
-# Dask's scheduler and worker, without the plain HTTP port that they open even under TLS.
-
-
-DASK_SETTINGS = {
+_DASK_SETTINGS = {
     # The supervisor enforces the limit. A paused worker would wait for ever.
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
     "distributed.diagnostics.nvml": False,  # it would poll the GPU during the timed work
     "distributed.worker.http.routes": [],
 }
-
-
-class ClosedScheduler(WithoutHttp, Scheduler): ...
-
-
-class ClosedWorker(WithoutHttp, Worker): ...
-
-
-def listening(host: str, credentials: Credentials | None) -> dict[str, Any]:
-    """A server's options. With credentials, it talks only to those who hold the same."""
-    if credentials is None:
-        return {"host": host, "protocol": "tcp://", "security": Security(require_encryption=False)}
-    parts = {"cert": credentials.certificate, "key": credentials.key}
-    roles = ("client", "scheduler", "worker")
-    held = {f"tls_{role}_{part}": text for role in roles for part, text in parts.items()}
-    security = Security(require_encryption=True, tls_ca_file=credentials.certificate, **held)
-    return {"host": host, "protocol": "tls://", "security": security}
-
-
-def run_worker(settings: WorkerSettings, host: str, scratch: Path) -> None:
-    encrypted = settings.scheduler.startswith("tls://")
-
-    async def serve() -> None:
-        async with ClosedWorker(
-            settings.scheduler,
-            nthreads=settings.threads,
-            memory_limit=settings.memory_limit or 0,
-            local_directory=str(scratch),
-            resources={"GPU": 1} if settings.gpus else None,  # which is how a trace knows
-            silence_logs=logging.WARNING,
-            **listening(host, settings.credentials if encrypted else None),
-        ) as worker:
-            await worker.finished()
-
-    dask.config.set(DASK_SETTINGS)
-    # To spill a block, Dask would first copy it into the memory that is nearly full: from the GPU,
-    # or from the file where the spectral engine keeps what passes the limit.
-    if settings.gpus or settings.factory == "spectral":
-        dask.config.set(
-            {f"distributed.worker.memory.{name}": False for name in ("spill", "target")}
-        )
-    asyncio.run(serve())
-
-
-def describe_worker(dask_worker: Worker) -> dict[str, Any]:
-    pools = {pool["prefix"]: pool["num_threads"] for pool in threadpool_info()}
-    return {
-        "host": socket.gethostname(),
-        "node": node_name(),
-        "address": dask_worker.address,
-        "pid": os.getpid(),
-        "threads": threads_and_memory(dask_worker)[0],
-        "library_threads": pools,
-    }
-
-
-def describe_gpu() -> dict[str, Any]:
-    """The only one that this worker sees."""
-    import cupy
-
-    from mkscale.compute.cuda.backend import pool_bytes
-
-    own = {"id": os.environ["CUDA_VISIBLE_DEVICES"], "peak_memory_bytes": pool_bytes()}
-    return {**own, **machine.describe(0), "cupy": cupy.__version__}
-
-
-def release_memory() -> None:
-    """Hand free memory back, so that what earlier work left in the heap is not in the next peak."""
-    gc.collect()
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc only
-    if trim:
-        trim(0)
-
-
-_PATIENCE_SECONDS = 300
+_QUIET = logging.WARNING
 _STRANDED_SECONDS, _HOLDING_SECONDS = 0.5, 30  # in which the scheduler has forgotten nothing
 
 
-@dataclass(frozen=True)
-class Access:
-    """Who can reach the cluster."""
-
-    host: str = LOOPBACK
-    credentials: Credentials = field(default_factory=Credentials.new)
-    tls: bool = True
-    dashboard: bool = False
+class ClosedScheduler(WithoutHttp, Scheduler):
+    """Dask's scheduler, without the plain HTTP port that it opens even under TLS."""
 
 
-@contextmanager
-def scheduler_alone(access: Access, policy: Mapping[str, Any] | None = None) -> Iterator[Client]:
-    """`policy` has settings for Dask's config."""
-    options = listening(access.host, access.credentials if access.tls else None)
-    options["dashboard"] = access.dashboard
-    settings: dict[str, Any] = {**DASK_SETTINGS, **(policy or {})}
-    if access.dashboard:
-        options["dashboard_address"] = f"{LOOPBACK}:0"
-    else:
-        settings["distributed.scheduler.http.routes"] = []
-    kind = Scheduler if access.dashboard else ClosedScheduler
-    with (
-        dask.config.set(settings),
-        SpecCluster(
-            scheduler={"cls": kind, "options": options},
-            security=options["security"],
-            silence_logs=logging.WARNING,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        if access.dashboard:
-            port = client.scheduler_info()["services"]["dashboard"]
-            print(f"Dashboard: http://{LOOPBACK}:{port}/status on {node_name()}", flush=True)
-        yield client
+class ClosedWorker(WithoutHttp, Worker):
+    """Dask's worker, without the plain HTTP port that it opens even under TLS."""
 
 
 @contextmanager
@@ -161,17 +55,71 @@ def local_cluster(
     scratch: Path,
     access: Access | None = None,
     policy: Mapping[str, Any] | None = None,
-    started: Workers | None = None,
     **more: Any,
 ) -> Iterator[Client]:
-    """`more` is of `WorkerSettings`."""
-    access = access or Access()
-    with scheduler_alone(access, policy) as client:
-        address = address_of(client)
-        settings = WorkerSettings(address, access.credentials, threads, memory_limit, **more)
-        with running_workers(workers, settings, access.host, scratch, started) as processes:
-            wait_for_workers(client, workers, _PATIENCE_SECONDS, processes)
-            yield client
+    """Run a cluster like a cell's, but unwatched. `more` has further `WorkerSettings`."""
+    access, settings = access or Access(), WorkerSettings(threads, memory_limit, **more)
+    started = Workers(workers, settings, access, scratch)
+    with running_scheduler(access, policy or {}) as client, started:
+        started.connect(address_of(client))
+        wait_for_workers(client, workers, local=started)
+        yield client
+
+
+@contextmanager
+def running_scheduler(access: Access, policy: Mapping[str, Any]) -> Iterator[Client]:
+    """Run a scheduler in this process, and yield its client. `policy` goes into Dask's config."""
+    options = _listening(access) | {"dashboard": access.dashboard}
+    settings = {**_DASK_SETTINGS, **policy}
+    if access.dashboard:
+        options["dashboard_address"] = f"{LOOPBACK}:0"
+    else:
+        settings["distributed.scheduler.http.routes"] = []
+    spec = {"cls": Scheduler if access.dashboard else ClosedScheduler, "options": options}
+    with (
+        dask.config.set(settings),
+        SpecCluster(scheduler=spec, security=options["security"], silence_logs=_QUIET) as cluster,
+        Client(cluster) as client,
+    ):
+        if access.dashboard:
+            port = client.scheduler_info()["services"]["dashboard"]
+            print(f"Dashboard: http://{LOOPBACK}:{port}/status on {node_name()}", flush=True)
+        yield client
+
+
+def run_worker(scheduler: str, settings: WorkerSettings, access: Access, scratch: Path) -> None:
+    """Run a worker in this process, until the scheduler closes it."""
+
+    async def serve() -> None:
+        async with ClosedWorker(
+            scheduler,
+            nthreads=settings.threads,
+            memory_limit=settings.memory_limit or 0,
+            local_directory=str(scratch),
+            resources={"GPU": 1} if settings.gpus else None,  # which is how a trace knows
+            silence_logs=_QUIET,
+            **_listening(access),
+        ) as worker:
+            await worker.finished()
+
+    dask.config.set(_DASK_SETTINGS)
+    # To spill a block, Dask would first copy it into the memory that is nearly full: from the GPU,
+    # or from the file where the spectral engine keeps what passes the limit.
+    if settings.gpus or settings.factory == "spectral":
+        dask.config.set({f"distributed.worker.memory.{key}": False for key in ("spill", "target")})
+    asyncio.run(serve())
+
+
+def _listening(access: Access) -> dict[str, Any]:
+    """Return a server's options. Under TLS, it talks only to holders of the same credentials."""
+    security = Security(require_encryption=False)
+    if access.tls:
+        parts = {"cert": access.credentials.certificate, "key": access.credentials.key}
+        roles = ("client", "scheduler", "worker")
+        held = {f"tls_{role}_{part}": text for role in roles for part, text in parts.items()}
+        security = Security(require_encryption=True, tls_ca_file=parts["cert"], **held)
+    protocol = "tls://" if access.tls else "tcp://"
+    return {"host": access.host, "protocol": protocol, "security": security}
 
 
 def address_of(client: Client) -> str:
@@ -179,12 +127,13 @@ def address_of(client: Client) -> str:
 
 
 def wait_for_workers(
-    client: Client, count: int, patience: float, processes: Sequence[Process] = ()
+    client: Client, count: int, patience: float = 300, local: Workers | None = None
 ) -> None:
+    """Wait for `count` workers, but not past `patience` seconds, or the end of a `local` one."""
     start = time.monotonic()
     while (started := len(client.nthreads())) < count:
         waited = time.monotonic() - start
-        if waited > patience or any(process.poll() is not None for process in processes):
+        if waited > patience or (local and local.ended()):
             raise MkscaleError(f"Only {started} of {count} workers started in {waited:.0f} s.")
         time.sleep(0.02)
 
@@ -204,3 +153,31 @@ def forget_results(client: Client, kept: set[Any]) -> None:
         elif stalled > _STRANDED_SECONDS:
             client.run_on_scheduler(forget_stranded, list(left))
         time.sleep(0.01)
+
+
+def describe_worker(dask_worker: Worker) -> dict[str, Any]:
+    return {
+        "host": socket.gethostname(),
+        "node": node_name(),
+        "address": dask_worker.address,
+        "pid": os.getpid(),
+        "threads": threads_and_memory(dask_worker)[0],
+        "library_threads": {pool["prefix"]: pool["num_threads"] for pool in threadpool_info()},
+    }
+
+
+def describe_gpu() -> dict[str, Any]:
+    """Describe the one GPU that this worker sees."""
+    import cupy
+
+    from mkscale.compute.cuda.backend import pool_bytes
+
+    own = {"id": os.environ["CUDA_VISIBLE_DEVICES"], "peak_memory_bytes": pool_bytes()}
+    return {**own, **machine.describe(0), "cupy": cupy.__version__}
+
+
+def release_memory() -> None:
+    """Hand free memory back, so that what earlier work left in the heap is not in the next peak."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
+        trim(0)

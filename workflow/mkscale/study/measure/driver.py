@@ -1,11 +1,10 @@
-"""Runs a cell's repeats. It is the child of the supervisor, which watches its memory."""
+"""A cell's repeats. They run in the child of the supervisor, which watches their memory."""
 
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from distributed import Client
@@ -15,8 +14,7 @@ from mkscale.compute.dask_internals import describe_scheduling, known_tasks, tas
 from mkscale.errors import MkscaleError
 from mkscale.study.layout import Spec
 from mkscale.study.measure import cluster
-from mkscale.study.measure.cluster import describe_gpu, describe_worker, release_memory
-from mkscale.study.measure.network import Credentials
+from mkscale.study.measure.network import Access
 from mkscale.study.measure.pool import Workers
 from mkscale.study.measure.stages import Stage
 from mkscale.study.measure.supervisor import Link
@@ -24,69 +22,22 @@ from mkscale.study.measure.watch import foreign_load
 from mkscale.study.records import is_within
 from mkscale.tracing.recorder import trace
 
-# Adds up where each worker's time went, over a cell's timed repeats.
-
-
-class Profiles:
-    def __init__(self) -> None:
-        self.tasks = Counter[str]()
-        self._calls: dict[tuple[str, str], list[float]] = defaultdict(list)
-
-    @contextmanager
-    def noting(self, client: Client, *, counts: bool) -> Iterator[None]:
-        """The warm-up is noted too, so that it does the same work, but does not count."""
-        earlier = Counter(client.run(tasks_run))
-        client.run(stopwatch.start)
-        yield
-        noted = client.run(stopwatch.stop)
-        if counts:
-            self.tasks.update(Counter(client.run(tasks_run)) - earlier)
-            for address, sections in noted.items():
-                for section, calls in sections.items():
-                    self._calls[address, section] += calls
-
-    def table(self, address: str, thread_seconds: float) -> list[dict[str, Any]]:
-        return [
-            {
-                "section": section,
-                "calls": len(calls := self._calls[address, section]),
-                "seconds": sum(calls),
-                "share": sum(calls) / thread_seconds,
-                "mean_seconds": sum(calls) / len(calls) if calls else None,
-                "least_seconds": min(calls, default=None),
-                "greatest_seconds": max(calls, default=None),
-            }
-            for section in stopwatch.SECTIONS
-        ]
-
-
 _MOST_REPEATS = 1000  # that `repeat_until` leads to
 
 
-def run_cell(
-    link: Link,
-    spec: Spec,
-    scratch: Path,
-    host: str,
-    credentials: Credentials,
-    started: Workers | None,
-) -> None:
-    """`started` are the workers of a cell of one node."""
-    access = cluster.Access(host, credentials, spec["tls"], spec["dashboard"])
-    with _watched_cluster(link, spec, scratch, access, started) as client:
-        for address in client.nthreads():
-            client.subscribe_topic(address, partial(_tell_if_lost, link))
-        stage, profiles = Stage(spec), Profiles()
-        repeats = list(_repeats(link, client, stage, spec, profiles))
-        seconds = spec["axes"]["threads"] * sum(repeat["seconds"] for repeat in repeats)
-        gpus = client.run(describe_gpu) if spec["axes"]["gpus"] else {}
+def drive(link: Link, spec: Spec, access: Access, local: Workers | None) -> None:
+    """Time a cell, and give the supervisor the result. Only one node has its workers `local`."""
+    axes = spec["axes"]
+    with _watched_cluster(link, spec, access, local) as client:
+        stage, profile = Stage(spec), _Profile()
+        repeats = list(_repeats(link, client, stage, spec, profile))
+        seconds = axes["threads"] * sum(repeat["seconds"] for repeat in repeats)
+        gpus = client.run(cluster.describe_gpu) if axes["gpus"] else {}
         workers = [
-            worker
-            | {"gpu": gpus.get(address), "tasks": profiles.tasks[address]}
-            | {"profile": profiles.table(address, seconds)}
-            for address, worker in client.run(describe_worker).items()
+            worker | {"gpu": gpus.get(address)} | profile.of_worker(address, seconds)
+            for address, worker in client.run(cluster.describe_worker).items()
         ]
-        _check_threads(workers, spec["axes"])
+        _check_threads(workers, axes)
         result = {
             "tls": all(address.startswith("tls://") for address in client.nthreads()),
             "hosts": len({worker["node"] for worker in workers if worker["tasks"]}),
@@ -103,31 +54,28 @@ def run_cell(
 
 @contextmanager
 def _watched_cluster(
-    link: Link, spec: Spec, scratch: Path, access: cluster.Access, started: Workers | None
+    link: Link, spec: Spec, access: Access, local: Workers | None
 ) -> Iterator[Client]:
-    axes, limit = spec["axes"], spec["memory_limit_bytes"]
-    workers, threads = axes["workers"], axes["threads"]
-    more = {"gpus": axes["gpus"], "wrapper": spec["wrapper"], "factory": spec["factory"]}
+    axes = spec["axes"]
     policy = {
         "distributed.scheduler.worker-saturation": float(axes["worker_saturation"]),
         "distributed.scheduler.work-stealing": axes["work_stealing"],
     }
-    if axes["nodes"] == 1:
-        with (
-            cluster.local_cluster(
-                workers, threads, limit, scratch, access, policy, started, **more
-            ) as client,
-            link.watching([worker["pid"] for worker in client.run(describe_worker).values()]),
-        ):
+    with cluster.running_scheduler(access, policy) as client, local or nullcontext():
+        if local:
+            local.connect(cluster.address_of(client))
+            cluster.wait_for_workers(client, axes["workers"], local=local)
+            pids = [worker["pid"] for worker in client.run(cluster.describe_worker).values()]
+        else:
+            link.start_nodes(cluster.address_of(client))
+            cluster.wait_for_workers(client, axes["workers"], spec["launch"]["startup_timeout"])
+            pids = []  # Each node's agent watches its own.
+        with link.watching(pids):
+            for address in client.nthreads():
+                client.subscribe_topic(address, partial(_tell_if_lost, link))
             yield client
-        return
-    with cluster.scheduler_alone(access, policy) as client:
-        address = cluster.address_of(client)
-        link.start_nodes(scheduler=address, threads=threads, memory_limit=limit, **more)
-        cluster.wait_for_workers(client, workers, spec["launch"]["startup_timeout"])
-        with link.watching([]):
-            yield client
-        link.stop_nodes()
+        if not local:
+            link.stop_nodes()
 
 
 def _tell_if_lost(link: Link, event: tuple[float, Any]) -> None:
@@ -136,47 +84,47 @@ def _tell_if_lost(link: Link, event: tuple[float, Any]) -> None:
 
 
 def _repeats(
-    link: Link, client: Client, stage: Stage, spec: Spec, profiles: Profiles
+    link: Link, client: Client, stage: Stage, spec: Spec, profile: "_Profile"
 ) -> Iterator[dict[str, Any]]:
+    """Warm up, yield each timed repeat as the record holds it, and then trace one more."""
     shared, times = known_tasks(client), list[float]()
 
-    def prepared() -> Callable[[], object]:
+    def fresh_work() -> Callable[[], object]:
         work = stage.prepare()
         cluster.forget_results(client, shared)
-        client.run(release_memory)
-        release_memory()
+        client.run(cluster.release_memory)
+        cluster.release_memory()
         return work
 
-    # The warm-up is full size: after a small one, the first repeat is still much slower.
-    _timed("Warm-up", prepared(), link, profiles.noting(client, counts=False))
+    # The warm-up is full size: after a small one, the first repeat is still much slower. It has a
+    # profile of its own, so that it does the same work but does not count.
+    work = fresh_work()
+    with _Profile().noting(client):
+        _timed("Warm-up", work, link)
     start = time.monotonic()
+    total = f"at least {spec['repeats']}" if spec.get("repeat_until") else spec["repeats"]
     while _needs_more(times, time.monotonic() - start, spec):
-        name = (
-            f"Repeat {len(times) + 1} of {'at least ' * ('repeat_until' in spec)}{spec['repeats']}"
-        )
-        repeat = _timed(name, prepared(), link, profiles.noting(client, counts=True))
+        work = fresh_work()
+        with profile.noting(client):
+            repeat = _timed(f"Repeat {len(times) + 1} of {total}", work, link)
         times.append(repeat["seconds"])
-        if spec["axes"]["gpus"]:
-            pools = [gpu["peak_memory_bytes"] for gpu in client.run(describe_gpu).values()]
-            repeat["peak_gpu_memory_bytes"] = sum(pools)
+        gpus = client.run(cluster.describe_gpu).values() if spec["axes"]["gpus"] else None
+        repeat["peak_gpu_memory_bytes"] = gpus and sum(gpu["peak_memory_bytes"] for gpu in gpus)
         yield repeat | stage.accuracy()
     if spec["trace"]:  # in a run of its own, so that it disturbs no timing
-        work = prepared()
+        work = fresh_work()
         with trace(client) as recording:
             work()
-        if profiles.tasks.total():  # A user's engine may leave the workers without any.
+        if profile.tasks.total():  # A user's engine may leave the workers without any.
             recording.save(spec["trace_folder"])
 
 
-def _timed(
-    name: str, work: Callable[[], object], link: Link, noting: AbstractContextManager[None]
-) -> dict[str, Any]:
-    with noting:
-        link.start_reading()
-        start = time.perf_counter()
-        work()  # a task on a GPU returns only once the GPU has finished it
-        seconds = time.perf_counter() - start
-        readings = link.readings()
+def _timed(name: str, work: Callable[[], object], link: Link) -> dict[str, Any]:
+    link.start_reading()
+    start = time.perf_counter()
+    work()  # a task on a GPU returns only once the GPU has finished it
+    seconds = time.perf_counter() - start
+    readings = link.readings()
     peaks = {node: reading.peak_bytes for node, reading in readings.items()}
     print(f"{name}: {seconds:.3f} s, {sum(peaks.values()) / 1e9:.2f} GB", flush=True)
     return {
@@ -203,3 +151,36 @@ def _check_threads(workers: list[dict[str, Any]], axes: dict[str, Any]) -> None:
             f"The cell asks for {axes['workers']} workers of {axes['threads']} threads, but its "
             f"workers had {used} threads: {workers}."
         )
+
+
+class _Profile:
+    """Where each worker's time went, added up over a cell's timed repeats."""
+
+    def __init__(self) -> None:
+        self.tasks = Counter[str]()  # by the worker's address
+        self._calls: dict[tuple[str, str], list[float]] = defaultdict(list)
+
+    @contextmanager
+    def noting(self, client: Client) -> Iterator[None]:
+        earlier = Counter(client.run(tasks_run))
+        client.run(stopwatch.start)
+        yield
+        for address, sections in client.run(stopwatch.stop).items():
+            for section, calls in sections.items():
+                self._calls[address, section] += calls
+        self.tasks.update(Counter(client.run(tasks_run)) - earlier)
+
+    def of_worker(self, address: str, thread_seconds: float) -> dict[str, Any]:
+        rows = [
+            {
+                "section": section,
+                "calls": len(calls := self._calls[address, section]),
+                "seconds": sum(calls),
+                "share": sum(calls) / thread_seconds,
+                "mean_seconds": sum(calls) / len(calls) if calls else None,
+                "least_seconds": min(calls, default=None),
+                "greatest_seconds": max(calls, default=None),
+            }
+            for section in stopwatch.SECTIONS
+        ]
+        return {"tasks": self.tasks[address], "profile": rows}

@@ -1,4 +1,4 @@
-"""Which node this is, at what address, and how nodes talk to the one that leads the cell."""
+"""How a cell's processes reach each other: their addresses, their keys and their channels."""
 
 import json
 import select
@@ -22,7 +22,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def reachable_address(interface: str | None) -> str:
-    """That of the interface, or else the one at which other nodes most likely reach this one."""
+    """Return the interface's address, or else the one that other nodes most likely reach."""
     states = psutil.net_if_stats()
     addresses = {
         name: entry.address
@@ -58,7 +58,7 @@ class Channel:
         self.connection.sendall(json.dumps(message).encode() + b"\n")
 
     def has_message(self, seconds: float = 0) -> bool:
-        """Also true once the other side has closed, so that `receive` can say so."""
+        """Wait for a message, or for the other side to close, which `receive` then says."""
         if self._received or self.connection.pending():
             return True
         waiting = select.poll()
@@ -74,11 +74,10 @@ class Channel:
         return dict(json.loads(line))
 
 
-# Throw-away credentials for mutual TLS: one self-signed certificate that all sides present.
-
-
 @dataclass(frozen=True)
 class Credentials:
+    """A throw-away key and self-signed certificate, which all sides of mutual TLS present."""
+
     certificate: str
     key: str = field(repr=False)
 
@@ -105,7 +104,7 @@ class Credentials:
         return cls(certificate.public_bytes(pem).decode(), secret.decode())
 
     def context(self, *, server: bool) -> ssl.SSLContext:
-        """Talks only to holders of these same credentials."""
+        """Return a TLS context that talks only to holders of these same credentials."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False
         context.verify_mode = ssl.CERT_REQUIRED
@@ -118,3 +117,13 @@ class Credentials:
             path.write_text(self.key + self.certificate)
             context.load_cert_chain(path)
         return context
+
+
+@dataclass(frozen=True)
+class Access:
+    """Where a cluster listens, and who can talk to it."""
+
+    host: str = LOOPBACK
+    credentials: Credentials = field(default_factory=Credentials.new)
+    tls: bool = True
+    dashboard: bool = False

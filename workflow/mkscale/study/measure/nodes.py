@@ -1,4 +1,8 @@
-"""A cell on several nodes: the leader, and the agent that runs each other node's workers."""
+"""A cell on several nodes: the leader, and the agent that runs and watches each node's workers.
+
+The site's launcher runs this module as the agent on every node. An agent ends, and its workers
+with it, when its connection to the leader does.
+"""
 
 import json
 import os
@@ -11,12 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from subprocess import Popen
 from typing import Any
 
 import psutil
@@ -27,19 +30,15 @@ from mkscale.files import naming
 from mkscale.study.axes import Cell
 from mkscale.study.layout import CACHE
 from mkscale.study.machine import Machine, describe_node, find_program, node_name
-from mkscale.study.measure.network import Channel, Credentials, reachable_address
-from mkscale.study.measure.pool import (
-    WRAPPER_SECONDS,
-    WorkerSettings,
-    running_workers,
-)
+from mkscale.study.measure.network import Access, Channel, Credentials, reachable_address
+from mkscale.study.measure.pool import WORKER_MODULE, WRAPPER_SECONDS, Workers, WorkerSettings
 from mkscale.study.measure.watch import (
     TICK_SECONDS,
     NodeWatch,
     OverLimit,
     WorkerDied,
     adopt_orphans,
-    worker_died,
+    how_it_ended,
 )
 
 # The launcher or the node has its own value for these.
@@ -47,18 +46,118 @@ _NODE_VARIABLES = re.compile(
     r"(SLURM|SRUN|PBS|SGE|OMPI|PMI|BASH).*"
     r"|HOST|HOSTNAME|TMP|TMPDIR|XDG_RUNTIME_DIR|KRB5CCNAME|SHELLOPTS|UID|EUID|PPID"
 )
-
-
 # A scheduler that hands out GPUs sets these for each node. Where it does not, a site's setup does.
 _GPU_VARIABLES = re.compile(r".*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
-
-
-_SECONDS_TO_LEAVE = 20
+_HANDSHAKE_SECONDS, _SECONDS_TO_LEAVE = 10, 20
 
 
 @contextmanager
-def private_folder() -> Iterator[Path]:
-    """On the file system that the nodes share. A command line would show a key to everyone."""
+def joined_nodes(
+    cell: Cell, launch: Mapping[str, Any], settings: WorkerSettings, access: Access
+) -> Iterator["Nodes"]:
+    """Launch an agent on each node, and yield them once all have joined. `launch` is the site's."""
+    with ExitStack() as lasting:
+        # The port and the key's file exist only until every node has joined.
+        with socket.create_server((access.host, 0), backlog=4096) as door, _key_folder() as folder:
+            invitation = {**launch, "address": door.getsockname(), "tls": access.tls}
+            invitation |= {"credentials": asdict(access.credentials), "workers": asdict(settings)}
+            agents = launched_agents(launch["command"], invitation, folder)
+            nodes = Nodes(cell, lasting.enter_context(agents))
+            lasting.callback(nodes.close)
+            nodes.gather(door, access, launch["startup_timeout"])
+        yield nodes
+
+
+class Nodes:
+    """The leader's connections to the agents."""
+
+    def __init__(self, cell: Cell, launcher: subprocess.Popen[bytes]) -> None:
+        self.cell, self.launcher = cell, launcher
+        self.described: dict[str, dict[str, Any]] = {}  # by the node's name
+        self._channels: dict[str, Channel] = {}
+
+    def gather(self, door: socket.socket, access: Access, patience: float) -> None:
+        """Accept agents until there is one for each node."""
+        count, deadline = self.cell.nodes, time.monotonic() + patience
+        tls = access.credentials.context(server=True)
+        door.settimeout(0.2)
+        while len(self.described) < count:
+            ended = self.launcher.poll() is not None
+            if ended or time.monotonic() > deadline:
+                when = "before the launcher ended" if ended else f"within {patience:g} s"
+                raise MkscaleError(
+                    f"Only {len(self.described)} of {count} nodes joined {when} "
+                    f"({', '.join(self.described) or 'none'}; this one listens at {access.host}). "
+                    f"Check that the job got {count} different nodes, and launcher, interface and "
+                    "startup_timeout in site.yaml."
+                )
+            with suppress(OSError):  # no caller yet, or one without the credentials
+                caller, _ = door.accept()
+                caller.settimeout(_HANDSHAKE_SECONDS)
+                channel = Channel(tls.wrap_socket(caller, server_side=True), patience)
+                node = channel.receive()["node"]
+                if node["name"] in self._channels:  # a launcher may start one agent for each slot
+                    channel.connection.close()
+                else:
+                    self.described[node["name"]], self._channels[node["name"]] = node, channel
+
+    def start_workers(self, scheduler: str) -> None:
+        for name, workers in zip(sorted(self._channels), self.cell.workers_by_node, strict=True):
+            with _talking_to(name):
+                node = self.described[name]
+                machine = Machine(node["cores"], gpus=partial(Gpus, **node["gpus"]))
+                if obstacle := machine.node_obstacle(self.cell, workers):
+                    raise MkscaleError(f"The cell cannot be timed as asked: it {obstacle}.")
+                self._channels[name].send(workers=workers, scheduler=scheduler)
+
+    def check(self) -> None:
+        """Raise what a node has reported unasked, which is only ever trouble."""
+        for name, channel in self._channels.items():
+            if channel.has_message():
+                self._answer(name)
+
+    def ask(self, request: str) -> dict[str, Any]:
+        """Send a request to every node, and return their readings by name."""
+        for name, channel in self._channels.items():
+            with _talking_to(name):
+                channel.send(request=request)
+        return {name: self._answer(name)["reading"] for name in self._channels}
+
+    def stop_workers(self) -> None:
+        """Stop the workers, and wait for their wrappers."""
+        for channel in self._channels.values():
+            channel.connection.settimeout(2 * WRAPPER_SECONDS)
+        self.ask("stop")
+
+    def close(self) -> None:
+        for channel in self._channels.values():
+            channel.connection.close()
+
+    def _answer(self, name: str) -> dict[str, Any]:
+        with _talking_to(name):
+            answer = self._channels[name].receive()
+            if "over_limit" in answer:
+                raise OverLimit(f"{answer['over_limit']}, on {name}")
+            if "error" in answer:
+                raise MkscaleError(answer["error"])
+        if "death" in answer:
+            raise WorkerDied(answer["death"])
+        return answer
+
+
+@contextmanager
+def _talking_to(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MkscaleError(f"Node {name} stopped answering: {error}.") from None
+    except MkscaleError as error:
+        raise MkscaleError(f"Node {name}: {error}") from None
+
+
+@contextmanager
+def _key_folder() -> Iterator[Path]:
+    """Make a private folder that the nodes share, since a command line would show the key."""
     CACHE.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="private-", dir=CACHE)).absolute()
     try:
@@ -76,9 +175,9 @@ def private_folder() -> Iterator[Path]:
 def launched_agents(
     launcher: Sequence[str], invitation: Mapping[str, Any], folder: Path
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Close the agents' connections before leaving, which is their signal to end."""
-    invitation_file, script = folder / "invitation.json", folder / "agent.sh"
-    for path, text in ((invitation_file, json.dumps(invitation)), (script, _script(folder))):
+    """Run the launcher. Close the agents' connections before leaving, so that they end."""
+    letter, script = folder / "invitation.json", folder / "agent.sh"
+    for path, text in ((letter, json.dumps(invitation)), (script, _agent_script(letter))):
         path.touch(0o600)
         with naming(path):
             path.write_bytes(os.fsencode(text))
@@ -97,156 +196,34 @@ def launched_agents(
         process.wait()
 
 
-def _script(folder: Path) -> str:
-    """pbsdsh and mpirun start a process with neither the job's environment nor its folder."""
-    lines = [
-        _export(name, value)
-        for name, value in os.environ.items()
-        if name.isascii() and name.isidentifier() and not _NODE_VARIABLES.fullmatch(name)
-    ]
-    agent = [sys.executable, "-m", "mkscale.study.measure.nodes", str(folder / "invitation.json")]
-    lines.append(f"cd {shlex.quote(str(Path.cwd()))} && exec {shlex.join(agent)}\n")
-    return "\n".join(lines)
+def _agent_script(invitation: Path) -> str:
+    # pbsdsh and mpirun start a process with neither the job's environment nor its folder.
+    lines = []
+    for name, value in os.environ.items():
+        if name.isascii() and name.isidentifier() and not _NODE_VARIABLES.fullmatch(name):
+            unless_set = f'[ "${{{name}+set}}" ] || ' if _GPU_VARIABLES.fullmatch(name) else ""
+            lines.append(f"{unless_set}export {name}={shlex.quote(value)}")
+    agent = [sys.executable, "-m", __name__, str(invitation)]
+    return "\n".join([*lines, f"cd {shlex.quote(str(Path.cwd()))} && exec {shlex.join(agent)}\n"])
 
 
-def _export(name: str, value: str) -> str:
-    line = f"export {name}={shlex.quote(value)}"
-    return f'[ "${{{name}+set}}" ] || {line}' if _GPU_VARIABLES.fullmatch(name) else line
-
-
-# The leading node's view of a cell that spans several. agent.py is the other side.
-
-
-_HANDSHAKE_SECONDS = 10
-
-
-class Nodes:
-    def __init__(self, cell: Cell, host: str, launcher: Popen[bytes], patience: float) -> None:
-        self.cell = cell
-        self.host = host  # where the others reach this one
-        self.launcher = launcher
-        self.patience = patience
-        self.described: dict[str, dict[str, Any]] = {}
-        self._channels: dict[str, Channel] = {}
-
-    def admit(self, channel: Channel) -> None:
-        node = channel.receive()["node"]
-        if node["name"] in self._channels:  # a launcher may start one process for each slot
-            channel.connection.close()
-        else:
-            self.described[node["name"]], self._channels[node["name"]] = node, channel
-
-    def start_workers(self, settings: Mapping[str, Any]) -> None:
-        cell = self.cell
-        for name, workers in zip(sorted(self._channels), cell.workers_by_node, strict=True):
-            with _talking_to(name):
-                node = self.described[name]
-                machine = Machine(node["cores"], gpus=partial(Gpus, **node["gpus"]))
-                if obstacle := machine.node_obstacle(cell, workers):
-                    raise MkscaleError(f"The cell cannot be timed as asked: it {obstacle}.")
-                self._channels[name].send(workers=workers, settings=settings)
-
-    def check(self) -> None:
-        """Unasked, a node reports only trouble."""
-        for name, channel in self._channels.items():
-            if channel.has_message():
-                self._answer(name)
-
-    def ask(self, request: str) -> dict[str, Any]:
-        for name, channel in self._channels.items():
-            with _talking_to(name):
-                channel.send(request=request)
-        return {name: self._answer(name)["reading"] for name in self._channels}
-
-    def stop_workers(self) -> None:
-        """And wait for their wrappers."""
-        for channel in self._channels.values():
-            channel.connection.settimeout(2 * WRAPPER_SECONDS)
-        self.ask("stop")
-
-    def _answer(self, name: str) -> dict[str, Any]:
-        with _talking_to(name):
-            answer = self._channels[name].receive()
-            if "over_limit" in answer:
-                raise OverLimit(f"{answer['over_limit']}, on {name}")
-            if "error" in answer:
-                raise MkscaleError(answer["error"])
-        if "death" in answer:
-            raise WorkerDied(answer["death"])
-        return answer
-
-    def close(self) -> None:
-        for channel in self._channels.values():
-            channel.connection.close()
-
-
-@contextmanager
-def _talking_to(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise MkscaleError(f"Node {name} stopped answering: {error}.") from None
-    except MkscaleError as error:
-        raise MkscaleError(f"Node {name}: {error}") from None
-
-
-@contextmanager
-def joined_nodes(
-    cell: Cell, launch: Mapping[str, Any], credentials: Credentials
-) -> Iterator[Nodes]:
-    """The port and the key's file exist only until every node has joined."""
-    host, patience = reachable_address(launch["interface"]), launch["startup_timeout"]
-    with ExitStack() as lasting:
-        with socket.create_server((host, 0), backlog=4096) as door, private_folder() as folder:
-            invitation = {**launch, "address": door.getsockname(), "gpus": cell.gpus}
-            invitation["credentials"] = asdict(credentials)
-            agents = launched_agents(launch["command"], invitation, folder)
-            nodes = Nodes(cell, host, lasting.enter_context(agents), patience)
-            lasting.callback(nodes.close)
-            _gather(nodes, door, credentials.context(server=True).wrap_socket)
-        yield nodes
-
-
-def _gather(nodes: Nodes, door: socket.socket, secure: Callable[..., Any]) -> None:
-    count, deadline = nodes.cell.nodes, time.monotonic() + nodes.patience
-    door.settimeout(0.2)
-    while len(nodes.described) < count:
-        ended = nodes.launcher.poll() is not None
-        if ended or time.monotonic() > deadline:
-            when = "before the launcher ended" if ended else f"within {nodes.patience:g} s"
-            raise MkscaleError(
-                f"Only {len(nodes.described)} of {count} nodes joined {when} "
-                f"({', '.join(nodes.described) or 'none'}; this one listens at {nodes.host}). "
-                f"Check that the job got {count} different nodes, and launcher, interface and "
-                "startup_timeout in site.yaml."
-            )
-        try:
-            caller, _ = door.accept()
-            caller.settimeout(_HANDSHAKE_SECONDS)
-            nodes.admit(Channel(secure(caller, server_side=True), nodes.patience))
-        except OSError:  # no caller yet, or one without the credentials
-            continue
-
-
-# What a site's launcher starts on each node of a cell: it runs and watches that node's workers.
-#
-# It ends, and they with it, when its connection to the leading node does.
-
-
-def serve(invitation: dict[str, Any]) -> None:
+def _be_agent(invitation: dict[str, Any]) -> None:
+    """Join the leader, and do as it asks until it closes the connection."""
     credentials, patience = Credentials(**invitation["credentials"]), invitation["startup_timeout"]
-    host, port = invitation["address"]
+    settings, interface = WorkerSettings(**invitation["workers"]), invitation["interface"]
+    leader, port = invitation["address"]
     try:
-        plain = socket.create_connection((host, port), patience)
+        plain = socket.create_connection((leader, port), patience)
         channel = Channel(credentials.context(server=False).wrap_socket(plain), patience)
     except OSError as error:
-        sys.exit(f"Node {node_name()} cannot reach the leading node at {host}: {error}.")
+        sys.exit(f"Node {node_name()} cannot reach the leading node at {leader}: {error}.")
     with channel.connection, suppress(OSError):  # the leading node has finished, or says why not
         try:
-            gpus = granted() if invitation["gpus"] else Gpus()
-            channel.send(node=describe_node(gpus))
+            channel.send(node=describe_node(granted() if settings.gpus else Gpus()))
             channel.has_message(patience + 60)
-            _host_workers(channel, credentials, invitation["interface"])
+            order = channel.receive()
+            own = reachable_address(interface) if interface else channel.connection.getsockname()[0]
+            _host_workers(channel, order, settings, Access(own, credentials, invitation["tls"]))
         except WorkerDied as death:
             channel.send(death=str(death))
         except MkscaleError as error:
@@ -255,15 +232,15 @@ def serve(invitation: dict[str, Any]) -> None:
             channel.receive()
 
 
-def _host_workers(channel: Channel, credentials: Credentials, interface: str | None) -> None:
-    order = channel.receive()
-    settings = WorkerSettings(**order["settings"], credentials=credentials)
-    host = reachable_address(interface) if interface else channel.connection.getsockname()[0]
+def _host_workers(
+    channel: Channel, order: dict[str, Any], settings: WorkerSettings, access: Access
+) -> None:
     watch = NodeWatch(settings.memory_limit)
     with (
         tempfile.TemporaryDirectory(prefix="mkscale-") as scratch,
-        running_workers(order["workers"], settings, host, Path(scratch)) as workers,
+        Workers(order["workers"], settings, access, Path(scratch)) as workers,
     ):
+        workers.connect(order["scheduler"])
         while True:
             request = channel.receive()["request"] if channel.has_message(TICK_SECONDS) else None
             try:
@@ -274,21 +251,21 @@ def _host_workers(channel: Channel, credentials: Credentials, interface: str | N
             if request == "stop":
                 break
             if request == "watch":
-                watch.watch([_innermost(worker.pid) for worker in workers])
+                watch.watch([_unwrapped(process.pid) for process in workers.processes])
             elif request == "start_reading":
                 watch.start_reading()
-            elif ended := [worker.returncode for worker in workers if worker.poll() is not None]:
-                raise worker_died(ended[0])
+            elif statuses := workers.ended():
+                raise WorkerDied(f"A worker {how_it_ended(statuses[0])}")
             if request:
                 channel.send(reading=watch.reading() if request == "reading" else None)
     channel.send(reading=None)
 
 
-def _innermost(pid: int) -> int:
-    """The worker itself, if a wrapper started it."""
+def _unwrapped(pid: int) -> int:
+    """Return the id of the worker itself, if that process is its wrapper."""
     with suppress(psutil.Error):
         for child in reversed(psutil.Process(pid).children(recursive=True)):
-            if child.cmdline()[-1:] == ["mkscale.study.measure.pool"]:
+            if child.cmdline()[-1:] == [WORKER_MODULE]:
                 return int(child.pid)
     return pid
 
@@ -296,4 +273,4 @@ def _innermost(pid: int) -> int:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that cleaning up happens
     adopt_orphans()
-    serve(json.loads(Path(sys.argv[1]).read_text()))
+    _be_agent(json.loads(Path(sys.argv[1]).read_text()))

@@ -1,16 +1,16 @@
-"""The worker processes of one node, and the launcher that starts them on other nodes."""
+"""The worker processes of one node. Run as a program, this module is one of them."""
 
 import ctypes
 import faulthandler
 import gc
-import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -19,24 +19,24 @@ from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
 from mkscale.study.axes import make_importable
 from mkscale.study.machine import find_program, node_name
-from mkscale.study.measure.network import Credentials
+from mkscale.study.measure.network import Access
 
-_THREAD_VARIABLES = [
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "GOTO_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-]
+WORKER_MODULE = "mkscale.study.measure.pool"
+WRAPPER_SECONDS = 600  # for a profiler to write its report
+_THREADED = ("OMP", "OPENBLAS", "MKL", "BLIS", "GOTO", "NUMEXPR", "NUMBA")
+# The warm-up would import these anyway, while the client could only wait.
+_USED_BY_TASKS = {
+    "spectral": ["io.store", "model.pca_solver", "model.features", "compute.kernels.compiler"],
+    "pymks": ["io.store", "study.engines.pymks"],
+}
 
 
 def cell_environment(threads: int) -> dict[str, str]:
+    """Return the variables that every process of a cell gets, whichever engine it runs."""
     return {
         # A worker's parallelism is its Dask threads. Each library keeps to the one that calls it.
-        **dict.fromkeys(_THREAD_VARIABLES, "1"),
+        **{f"{library}_NUM_THREADS": "1" for library in _THREADED},
+        "VECLIB_MAXIMUM_THREADS": "1",
         "ZARR_THREADING__MAX_WORKERS": str(threads),
         # Dask's own 64 kB hands memory back so eagerly that page faults cost more than the FFTs.
         "MALLOC_TRIM_THRESHOLD_": str(2**28),
@@ -45,45 +45,35 @@ def cell_environment(threads: int) -> dict[str, str]:
     }
 
 
-# Starts an agent on every node of a job, through the site's launcher.
-
-
-# The worker processes of one node. worker_process.py is the other side.
-
-
-WRAPPER_SECONDS = 600  # for a profiler to write its report
-
-Process = subprocess.Popen[bytes]
-
-
 @dataclass(frozen=True)
 class WorkerSettings:
-    scheduler: str  # its address, whose protocol says whether the credentials are used
-    credentials: Credentials
+    """What all workers of a cell have in common."""
+
     threads: int
     memory_limit: int | None
-    gpus: int = 0  # of this node, which its workers share
+    gpus: int = 0  # of each node, which its workers share
     wrapper: Sequence[str] = ()  # a command to start each one under; {worker} is filled in
     factory: str = ""  # of the cell's engine
 
 
 class Workers:
-    """They start at once, and import while they wait for `connect`. Leaving the context ends them.
+    """Worker processes, which import while they wait for `connect`, and end with the context.
 
     They have no nanny, whose restart would pass a rerun off as one slow run.
     """
 
-    def __init__(
-        self, count: int, gpus: int = 0, wrapper: Sequence[str] = (), factory: str = ""
-    ) -> None:
-        environments = granted().shared_out(gpus, count) if gpus else [{}] * count
-        self._wrapper = wrapper
-        self.processes = [_start(wrapper, index, own) for index, own in enumerate(environments)]
-        self._send({"factory": factory})
+    def __init__(self, count: int, settings: WorkerSettings, access: Access, scratch: Path) -> None:
+        environments = granted().shared_out(settings.gpus, count) if settings.gpus else [{}] * count
+        self._wrapper = settings.wrapper
+        self.processes = [self._start(index, own) for index, own in enumerate(environments)]
+        self._send((settings, access, scratch))  # A command line would show the key to everyone.
 
-    def connect(self, settings: WorkerSettings, host: str, scratch: Path) -> None:
-        # A command line would show the key to everyone.
-        self._send({"settings": asdict(settings), "host": host, "scratch": str(scratch)})
+    def connect(self, scheduler: str) -> None:
+        self._send(scheduler)
+
+    def ended(self) -> list[int]:
+        """Return the exit status of each worker that has ended."""
+        return [process.returncode for process in self.processes if process.poll() is not None]
 
     def __enter__(self) -> Self:
         return self
@@ -91,56 +81,63 @@ class Workers:
     def __exit__(self, failure: object, *_: object) -> None:
         try:
             if self._wrapper and not failure:
-                _let_finish(self.processes, self._wrapper[0])
+                self._wait_for_wrappers()
         finally:
             for process in self.processes:
                 with process:
                     process.kill()
 
-    def _send(self, order: dict[str, Any]) -> None:
+    def _start(self, index: int, own: dict[str, str]) -> "subprocess.Popen[Any]":
+        words = [word.replace("{worker}", f"{node_name()}-{index}") for word in self._wrapper]
+        if words:
+            words[0] = find_program(words[0], "gpu_wrapper in the config")
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | own
+        command = [*words, sys.executable, "-P", "-m", WORKER_MODULE]
+        return subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, env=environment)
+
+    def _send(self, message: object) -> None:
         for process in self.processes:
             assert process.stdin is not None
             with suppress(BrokenPipeError):  # Waiting for the workers will report that.
-                process.stdin.write(json.dumps(order).encode() + b"\n")
+                process.stdin.write(pickle.dumps(message))
+
+    def _wait_for_wrappers(self) -> None:
+        name = self._wrapper[0]
+        for process in self.processes:
+            assert process.stdin is not None
+            process.stdin.close()
+        try:
+            statuses = [process.wait(WRAPPER_SECONDS) for process in self.processes]
+        except subprocess.TimeoutExpired:
+            late = f"{name} had not ended {WRAPPER_SECONDS} s after its worker."
+            raise MkscaleError(late) from None
+        if any(statuses):
+            raise MkscaleError(f"{name} ended with the statuses {statuses}. Its report says why.")
 
 
-@contextmanager
-def running_workers(
-    count: int, settings: WorkerSettings, host: str, scratch: Path, started: Workers | None = None
-) -> Iterator[list[Process]]:
-    with started or Workers(count, settings.gpus, settings.wrapper, settings.factory) as workers:
-        workers.connect(settings, host, scratch)
-        yield workers.processes
+def _be_worker() -> None:
+    """Read the settings and the scheduler's address from the input, and work until it closes."""
+    faulthandler.enable()  # so that the log shows where it crashed
+    settings, access, scratch = _receive()
+    make_importable(settings.factory)
+    gc.disable()
+    from mkscale.study.measure.cluster import run_worker
+
+    for module in _USED_BY_TASKS.get(settings.factory, []):
+        import_module(f"mkscale.{module}")
+    gc.freeze()  # no collection need walk through all that was imported
+    gc.enable()
+    scheduler = _receive()
+    threading.Thread(target=_end_with_input, args=(bool(settings.wrapper),), daemon=True).start()
+    run_worker(scheduler, settings, access, scratch)
+    threading.Event().wait()
 
 
-def _start(wrapper: Sequence[str], index: int, environment: dict[str, str]) -> Process:
-    words = [word.replace("{worker}", f"{node_name()}-{index}") for word in wrapper]
-    words[:1] = [find_program(name, "gpu_wrapper in the config") for name in words[:1]]
-    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [*words, sys.executable, "-P", "-m", "mkscale.study.measure.pool"]
-    return subprocess.Popen(command, 0, stdin=subprocess.PIPE, env=os.environ | paths | environment)
-
-
-def _let_finish(processes: list[Process], name: str) -> None:
-    for process in processes:
-        assert process.stdin is not None
-        process.stdin.close()
+def _receive() -> Any:
     try:
-        statuses = [process.wait(WRAPPER_SECONDS) for process in processes]
-    except subprocess.TimeoutExpired:
-        raise MkscaleError(f"{name} had not ended {WRAPPER_SECONDS} s after its worker.") from None
-    if any(statuses):
-        raise MkscaleError(f"{name} ended with the statuses {statuses}. Its report says why.")
-
-
-# One worker process. It reads its settings from its input, and ends when that closes.
-
-
-# The warm-up would import these anyway, while the client could only wait.
-_USED_BY_TASKS = {
-    "spectral": ["io.store", "model.pca_solver", "model.features", "compute.kernels.compiler"],
-    "pymks": ["io.store", "study.engines.pymks"],
-}
+        return pickle.load(sys.stdin.buffer)
+    except EOFError:
+        sys.exit()
 
 
 def _end_with_input(wrapped: bool) -> None:
@@ -151,30 +148,5 @@ def _end_with_input(wrapped: bool) -> None:
     os._exit(0)
 
 
-def _next_order() -> dict[str, Any]:
-    if not (line := sys.stdin.buffer.readline()):
-        sys.exit()
-    return json.loads(line)
-
-
-def main() -> None:
-    faulthandler.enable()  # so that the log shows where it crashed
-    factory = _next_order()["factory"]
-    make_importable(factory)
-    gc.disable()
-    from mkscale.study.measure.cluster import run_worker
-
-    for module in _USED_BY_TASKS.get(factory, []):
-        import_module(f"mkscale.{module}")
-    gc.freeze()  # no collection need walk through all that was imported
-    gc.enable()
-    order = _next_order()
-    given = order["settings"]
-    settings = WorkerSettings(**given | {"credentials": Credentials(**given["credentials"])})
-    threading.Thread(target=_end_with_input, args=(bool(settings.wrapper),), daemon=True).start()
-    run_worker(settings, order["host"], Path(order["scratch"]))
-    threading.Event().wait()
-
-
 if __name__ == "__main__":
-    main()
+    _be_worker()

@@ -11,11 +11,11 @@ from mkscale.io.store import Store, even_rows
 from mkscale.study.engines.base import Engine, EngineWithPca, engine_class
 from mkscale.study.layout import Spec, input_of
 
-_WILDEST = 1e100  # A larger miss could overflow as it is squared.
+_WILDEST = 1e100  # A larger residual could overflow as it is squared.
 
 
 class Stage:
-    """Makes, off the clock, all that the repeats share."""
+    """A cell's engine and data. All that the repeats share is made here, off the clock."""
 
     def __init__(self, spec: Spec) -> None:
         inputs = {name: input_of(spec, name) for name in spec["inputs"]}
@@ -46,7 +46,7 @@ class Stage:
         return lambda: self._engine.fit(self._training(), self._training_targets())
 
     def accuracy(self) -> dict[str, Any]:
-        """Of the model that the last repeat made or used."""
+        """Score the model that the last repeat made or used, and keep its `holdout` table."""
         if self._accuracy is not None:
             return self._accuracy
         if self._axes["stage"] == "pca" and self._targets is not None:
@@ -105,8 +105,8 @@ class Stage:
 
 
 def _errors(targets: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
-    """An engine's environment need not have scikit-learn."""
-    misses = (predictions - targets).clip(-_WILDEST, _WILDEST)
+    """Return R² and the MAE without scikit-learn, which an engine's environment may lack."""
+    residuals = (predictions - targets).clip(-_WILDEST, _WILDEST)
     # Like scikit-learn, this gives equal targets an R² of 0, or of 1 if they are hit.
-    unexplained = np.mean(misses**2) / targets.var() if np.ptp(targets) else misses.any()
-    return {"r2": 1 - float(unexplained), "mae": float(abs(misses).mean())}
+    unexplained = np.mean(residuals**2) / targets.var() if np.ptp(targets) else residuals.any()
+    return {"r2": 1 - float(unexplained), "mae": float(abs(residuals).mean())}

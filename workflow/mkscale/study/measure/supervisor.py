@@ -1,4 +1,4 @@
-"""Runs a cell in a child process, and watches its time and memory from outside.
+"""The supervisor, which runs a cell in a child process and watches its time and memory.
 
 The watching shares no interpreter with the work, so it neither waits for the work's global lock
 nor takes it.
@@ -23,7 +23,7 @@ from mkscale.study.measure.watch import (
     TICK_SECONDS,
     NodeWatch,
     OverLimit,
-    Reading,
+    NodeReading,
     WorkerDied,
     adopt_orphans,
     how_it_ended,
@@ -33,8 +33,10 @@ _NEWS_SECONDS = 3  # in which the scheduler misses a worker that has died
 
 
 @dataclass(frozen=True)
-class Outcome:
-    status: str
+class Measurement:
+    """How a supervised cell ended, and what its child handed over."""
+
+    status: str  # ok, timeout or out_of_memory
     reason: str | None = None
     result: dict[str, Any] = field(default_factory=dict)
 
@@ -45,16 +47,16 @@ class Link:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def start_nodes(self, **worker_settings: Any) -> None:
+    def start_nodes(self, scheduler: str) -> None:
         """Have every node start its workers, in a cell that has several nodes."""
-        self._ask("start_nodes", worker_settings)
+        self._ask("start_nodes", scheduler)
 
     def stop_nodes(self) -> None:
         self._ask("stop_nodes")
 
     @contextmanager
     def watching(self, worker_pids: list[int]) -> Iterator[None]:
-        """Meanwhile, these processes and each node's own must stay alive and under the limit."""
+        """Require these workers, and each node's own, to stay alive and under the limit."""
         self._ask("watch", worker_pids)
         try:
             yield
@@ -64,8 +66,8 @@ class Link:
     def start_reading(self) -> None:
         self._ask("start_reading")
 
-    def readings(self) -> dict[str, Reading]:
-        """Each node's, by its name."""
+    def readings(self) -> dict[str, NodeReading]:
+        """Return each node's reading since `start_reading`, by the node's name."""
         return dict(self._ask("reading"))
 
     def tell_of_lost(self, tasks: list[str]) -> None:
@@ -86,7 +88,7 @@ def supervise(
     timeout: float | None = None,
     worker_limit: int | None = None,
     nodes: Nodes | None = None,
-) -> Outcome:
+) -> Measurement:
     """Run `work` until it calls `finish` or passes a limit. No process outlives this call."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
@@ -106,7 +108,7 @@ def supervise(
         tasks = f" Its tasks were {', '.join(lost[0][:3])}." if lost and lost[0] else ""
         raise MkscaleError(f"{death}{tasks}") from None
     except OverLimit as passed:
-        return Outcome("out_of_memory", str(passed))
+        return Measurement("out_of_memory", str(passed))
     except (EOFError, ConnectionError):
         child.join(_NEWS_SECONDS)
         raise MkscaleError(f"The cell crashed: its client {how_it_ended(child.exitcode)}") from None
@@ -123,7 +125,7 @@ def _watch(
     worker_limit: int | None,
     nodes: Nodes | None,
     lost: list[list[str]],
-) -> Outcome:
+) -> Measurement:
     start = time.monotonic()
     # Some launchers start this node's agent as their own child, and it reports for itself.
     here = NodeWatch(worker_limit, apart=[nodes.launcher.pid] if nodes else [])
@@ -141,9 +143,9 @@ def _watch(
             continue
         here.check()
         if request == "finish":
-            return Outcome("ok", result=payload)
+            return Measurement("ok", result=payload)
         if timeout and time.monotonic() - start > timeout:
-            return Outcome("timeout", f"not finished within its timeout of {timeout:g} s")
+            return Measurement("timeout", f"not finished within its timeout of {timeout:g} s")
         if request:
             watching = watching and request != "unwatch"
             connection.send(_serve(request, payload, here, nodes))
@@ -159,7 +161,7 @@ def _serve(request: str, payload: Any, here: NodeWatch, nodes: Nodes | None) -> 
     else:
         answers = nodes.ask(request) if nodes else {}
         if request == "reading":
-            readings = {name: Reading.of(sent) for name, sent in answers.items()}
+            readings = {name: NodeReading.of(sent) for name, sent in answers.items()}
             own, agents = here.reading(), readings.get(node_name())
             return readings | {node_name(): agents.plus(own) if agents else own}
         if request == "watch":

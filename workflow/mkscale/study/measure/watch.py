@@ -16,14 +16,81 @@ import psutil
 from mkscale.errors import MkscaleError
 from mkscale.study.machine import node_name
 
-# Peak memory of a tree of processes, read from outside them.
-
-
+TICK_SECONDS = 0.05
 _HIGH_WATER = re.compile(rb"VmHWM:\s*(\d+) kB")
 _SHARING_TIME = 0.05  # the share of the time that may go to finding shared pages
 _MUCH_SHARING = 32 * 2**20  # Shared pages are read at once if they may have changed by so much.
 _SET_CHILD_SUBREAPER = 36
 _FORKED_WITHOUT_EXEC = 0x40
+
+
+class OverLimit(Exception):
+    """A worker held more than the cell's memory_limit. That is a result, and no error."""
+
+
+class WorkerDied(MkscaleError):
+    """A worker process ended in the middle of a cell."""
+
+
+class CpuSeconds(NamedTuple):
+    """CPU time, summed over the CPUs that this process may use."""
+
+    passed: float
+    busy: float  # with anything, stolen time too
+    own: float  # with the watched processes
+
+    def since(self, start: "CpuSeconds") -> "CpuSeconds":
+        return CpuSeconds(*(now - then for now, then in zip(self, start, strict=True)))
+
+
+class NodeReading(NamedTuple):
+    """One node's memory and CPU time since the reading began. It travels as a plain list."""
+
+    peak_bytes: int
+    most_bytes: int  # in the whole cell so far, the untimed parts too
+    cpu: CpuSeconds
+
+    @classmethod
+    def of(cls, sent: Sequence[Any]) -> "NodeReading":
+        return cls(sent[0], sent[1], CpuSeconds(*sent[2]))
+
+    def plus(self, other: "NodeReading") -> "NodeReading":
+        """Add a reading of other processes on the same node."""
+        cpu = self.cpu._replace(own=self.cpu.own + other.cpu.own)
+        peak, most = self.peak_bytes + other.peak_bytes, self.most_bytes + other.most_bytes
+        return NodeReading(peak, most, cpu)
+
+
+class NodeWatch:
+    """A watch on this process and its descendants, but for those under `apart`."""
+
+    def __init__(self, worker_limit: int | None, apart: Collection[int] = ()) -> None:
+        self._limit, self._apart, self._most = worker_limit, apart, 0
+        self.watch([])
+
+    def watch(self, worker_pids: Sequence[int]) -> None:
+        self._workers, self._timing = worker_pids, False
+        self._memory = PeakMemory(os.getpid(), self._apart)
+
+    def start_reading(self) -> None:
+        self._memory, self._timing = PeakMemory(os.getpid(), self._apart), True
+        self._cpu = cpu_seconds(self._memory.tree.processes.values())
+
+    def reading(self) -> NodeReading:
+        self._timing, cpu = False, cpu_seconds(self._memory.tree.processes.values())
+        return NodeReading(self._memory.peak, self._most, cpu.since(self._cpu))
+
+    def check(self) -> None:
+        """Take a sample, and raise if a watched worker has died or passed its limit."""
+        self._memory.sample()
+        self._most = max(self._most, self._memory.peak)
+        for pid in self._workers:
+            if not (held := self._memory.held_by(pid)):
+                raise WorkerDied(f"A worker {how_it_ended(_status_of(pid))}")
+            if self._limit and held > self._limit:
+                when = "in the timed work" if self._timing else "while getting ready or scoring"
+                amounts = f"{held / 1e6:.0f} MB, over its limit of {self._limit / 1e6:.0f} MB"
+                raise OverLimit(f"a worker held {amounts}, {when}")
 
 
 def adopt_orphans() -> None:
@@ -32,31 +99,49 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-class ProcessTree:
-    """A process and its descendants, but for the children in `apart` and theirs."""
+def how_it_ended(status: int | None) -> str:
+    """Describe a process's end on this node, from its status as `subprocess` gives it."""
+    where = f"on {node_name()}"
+    if status is None or status >= 0:
+        return f"ended {where}{'' if status is None else f', with status {status}'}. See the log."
+    if status == -signal.SIGKILL:
+        return (
+            f"was killed by SIGKILL {where}. If the machine or the job ran out of memory, use more "
+            "chunks or fewer workers, or set memory_limit to record that as a result."
+        )
+    return f"died of signal {-status} ({signal.strsignal(-status)}) {where}. See the log."
 
-    def __init__(self, root: int, apart: Collection[int] = ()) -> None:
-        self.processes = {root: psutil.Process(root)}
-        self.parents: dict[int, int] = {}
-        self._seen = {root, *apart}
-        self.update()
 
-    def update(self) -> None:
-        """Look only at the machine's new processes, since a node may have thousands."""
-        running, parents = set(psutil.pids()), {}
-        for pid in running - self._seen:
-            with suppress(psutil.Error):
-                parents[pid] = (process := psutil.Process(pid)), process.ppid()
-        self._seen = running
-        self.processes = {pid: kept for pid, kept in self.processes.items() if pid in running}
-        while joining := [pid for pid, (_, parent) in parents.items() if parent in self.processes]:
-            for pid in joining:
-                self.processes[pid], self.parents[pid] = parents.pop(pid)
+def catches_spikes() -> bool:
+    """Return whether high-water marks can be reset, as they cannot off Linux or in a sandbox."""
+    return _read_and_reset_mark(os.getpid()) is not None
 
-    def family(self, pid: int) -> list[int]:
-        """Return that process and its descendants."""
-        children = [child for child in self.processes if self.parents.get(child) == pid]
-        return [pid, *(member for child in children for member in self.family(child))]
+
+def cpu_seconds(processes: Iterable[psutil.Process]) -> CpuSeconds:
+    cpus = psutil.cpu_times(percpu=True)
+    if hasattr(os, "sched_getaffinity"):
+        # psutil lists only the CPUs that are online, whose numbers may have gaps.
+        numbers = re.findall(r"^cpu(\d+)", Path(psutil.PROCFS_PATH, "stat").read_text(), re.M)
+        allowed = os.sched_getaffinity(0)
+        cpus = [cpu for number, cpu in zip(numbers, cpus, strict=False) if int(number) in allowed]
+    passed = idle = own = 0.0
+    for times in (cpu._asdict() for cpu in cpus):
+        # A guest's time is part of the user time too.
+        passed += sum(seconds for name, seconds in times.items() if "guest" not in name)
+        idle += times["idle"] + times.get("iowait", 0)
+    for process in processes:
+        with suppress(psutil.Error):
+            own += sum(process.cpu_times()[:4])  # with the children that it has waited for
+    return CpuSeconds(passed, passed - idle, own)
+
+
+def foreign_load(nodes: Iterable[CpuSeconds]) -> float | None:
+    """Return the share of the cores that went to other processes, or to the hypervisor.
+
+    It is None where the system counts no time, as in some sandboxes.
+    """
+    passed, busy, own = map(sum, zip(*nodes, strict=True))
+    return min(1.0, max(0.0, (busy - own) / passed)) if passed > 0 else None
 
 
 class PeakMemory:
@@ -125,9 +210,31 @@ class PeakMemory:
         return high and max(high, sum(self._own.get(member, 0) for member in self.tree.family(pid)))
 
 
-def catches_spikes() -> bool:
-    """False off Linux and in some sandboxes, where only what a sample happens to see counts."""
-    return _read_and_reset_mark(os.getpid()) is not None
+class ProcessTree:
+    """A process and its descendants, but for the children in `apart` and theirs."""
+
+    def __init__(self, root: int, apart: Collection[int] = ()) -> None:
+        self.processes = {root: psutil.Process(root)}
+        self.parents: dict[int, int] = {}
+        self._seen = {root, *apart}
+        self.update()
+
+    def update(self) -> None:
+        """Look only at the machine's new processes, since a node may have thousands."""
+        running, parents = set(psutil.pids()), {}
+        for pid in running - self._seen:
+            with suppress(psutil.Error):
+                parents[pid] = (process := psutil.Process(pid)), process.ppid()
+        self._seen = running
+        self.processes = {pid: kept for pid, kept in self.processes.items() if pid in running}
+        while joining := [pid for pid, (_, parent) in parents.items() if parent in self.processes]:
+            for pid in joining:
+                self.processes[pid], self.parents[pid] = parents.pop(pid)
+
+    def family(self, pid: int) -> list[int]:
+        """Return that process and its descendants."""
+        children = [child for child in self.processes if self.parents.get(child) == pid]
+        return [pid, *(member for child in children for member in self.family(child))]
 
 
 def _recent_high(process: psutil.Process) -> int:
@@ -153,14 +260,14 @@ def _lives(process: psutil.Process) -> bool:
         return False
 
 
-def stat_fields(pid: int) -> list[bytes]:
+def _stat_fields(pid: int) -> list[bytes]:
     """Return the fields of a process's `stat` file in /proc, from its state on."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
 def _is_fork(pid: int) -> bool:
     try:
-        return bool(int(stat_fields(pid)[6]) & _FORKED_WITHOUT_EXEC)
+        return bool(int(_stat_fields(pid)[6]) & _FORKED_WITHOUT_EXEC)
     except (OSError, IndexError):
         return False
 
@@ -174,7 +281,7 @@ def _mapped_bytes(process: psutil.Process) -> int:
 
 
 def _shared_bytes(process: psutil.Process) -> int:
-    """How far the resident size exceeds the process's fair share of its pages."""
+    """Return how far the resident size exceeds the process's fair share of its pages."""
     try:
         memory = process.memory_full_info()
     except psutil.Error:
@@ -183,128 +290,11 @@ def _shared_bytes(process: psutil.Process) -> int:
     return max(0, int(memory.rss - getattr(memory, "pss", memory.rss)))
 
 
-# How much of a cell's cores went to others: to other processes, or to the hypervisor.
-
-
-class CpuSeconds(NamedTuple):
-    """Summed over the CPUs that this process may use."""
-
-    passed: float
-    busy: float  # with anything, stolen time too
-    own: float  # with the watched processes
-
-    def since(self, start: "CpuSeconds") -> "CpuSeconds":
-        return CpuSeconds(*(now - then for now, then in zip(self, start, strict=True)))
-
-
-def cpu_seconds(processes: Iterable[psutil.Process]) -> CpuSeconds:
-    cpus = psutil.cpu_times(percpu=True)
-    if hasattr(os, "sched_getaffinity"):
-        # psutil lists only the CPUs that are online, whose numbers may have gaps.
-        numbers = re.findall(r"^cpu(\d+)", Path(psutil.PROCFS_PATH, "stat").read_text(), re.M)
-        allowed = os.sched_getaffinity(0)
-        cpus = [cpu for number, cpu in zip(numbers, cpus, strict=False) if int(number) in allowed]
-    passed = idle = own = 0.0
-    for times in (cpu._asdict() for cpu in cpus):
-        # A guest's time is part of the user time too.
-        passed += sum(seconds for name, seconds in times.items() if "guest" not in name)
-        idle += times["idle"] + times.get("iowait", 0)
-    for process in processes:
-        with suppress(psutil.Error):
-            own += sum(process.cpu_times()[:4])  # with the children that it has waited for
-    return CpuSeconds(passed, passed - idle, own)
-
-
-def foreign_load(nodes: Iterable[CpuSeconds]) -> float | None:
-    """None where the system counts no time, as in some sandboxes."""
-    passed, busy, own = map(sum, zip(*nodes, strict=True))
-    return min(1.0, max(0.0, (busy - own) / passed)) if passed > 0 else None
-
-
-# Watches the processes of one node: their memory and load, and each worker's life and limit.
-
-
-TICK_SECONDS = 0.05
-
-
-class OverLimit(Exception):
-    """A worker held more than the cell's memory_limit. That is a result, and no error."""
-
-
-class WorkerDied(MkscaleError):
-    """A worker process ended in the middle of a cell."""
-
-
-def worker_died(status: int | None) -> WorkerDied:
-    return WorkerDied(f"A worker {how_it_ended(status)}")
-
-
-def how_it_ended(status: int | None) -> str:
-    """Describe a process's end on this node, from its status as `subprocess` gives it."""
-    where = f"on {node_name()}"
-    if status is None or status >= 0:
-        return f"ended {where}{'' if status is None else f', with status {status}'}. See the log."
-    if status == -signal.SIGKILL:
-        return (
-            f"was killed by SIGKILL {where}. If the machine or the job ran out of memory, use more "
-            "chunks or fewer workers, or set memory_limit to record that as a result."
-        )
-    return f"died of signal {-status} ({signal.strsignal(-status)}) {where}. See the log."
-
-
-class Reading(NamedTuple):
-    """Of one node, since the reading began. It travels as a plain list."""
-
-    peak_bytes: int
-    most_bytes: int  # in the whole cell so far, the untimed parts too
-    cpu: CpuSeconds
-
-    @classmethod
-    def of(cls, sent: Sequence[Any]) -> "Reading":
-        return cls(sent[0], sent[1], CpuSeconds(*sent[2]))
-
-    def plus(self, other: "Reading") -> "Reading":
-        """With a reading of other processes on the same node."""
-        cpu = self.cpu._replace(own=self.cpu.own + other.cpu.own)
-        return Reading(self.peak_bytes + other.peak_bytes, self.most_bytes + other.most_bytes, cpu)
-
-
-class NodeWatch:
-    """Covers this process and its descendants, but for those under `apart`."""
-
-    def __init__(self, worker_limit: int | None, apart: Collection[int] = ()) -> None:
-        self._limit, self._apart, self._most = worker_limit, apart, 0
-        self.watch([])
-
-    def watch(self, worker_pids: Sequence[int]) -> None:
-        self._workers, self._timing = worker_pids, False
-        self._memory = PeakMemory(os.getpid(), self._apart)
-
-    def start_reading(self) -> None:
-        self._memory, self._timing = PeakMemory(os.getpid(), self._apart), True
-        self._cpu = cpu_seconds(self._memory.tree.processes.values())
-
-    def reading(self) -> Reading:
-        self._timing, cpu = False, cpu_seconds(self._memory.tree.processes.values())
-        return Reading(self._memory.peak, self._most, cpu.since(self._cpu))
-
-    def check(self) -> None:
-        self._memory.sample()
-        self._most = max(self._most, self._memory.peak)
-        for pid in self._workers:
-            if not (held := self._memory.held_by(pid)):
-                raise worker_died(_status_of(pid))
-            if self._limit and held > self._limit:
-                when = "in the timed work" if self._timing else "while getting ready or scoring"
-                amounts = f"{held / 1e6:.0f} MB, over its limit of {self._limit / 1e6:.0f} MB"
-                raise OverLimit(f"a worker held {amounts}, {when}")
-
-
 def _status_of(pid: int) -> int | None:
     """Read how a process ended, which Linux shows until its parent has waited for it."""
     with suppress(OSError, IndexError):
         for _ in range(100):  # It loses its memory first.
-            fields = stat_fields(pid)
+            fields = _stat_fields(pid)
             if fields[0] == b"Z":
                 return os.waitstatus_to_exitcode(int(fields[49]))
             time.sleep(TICK_SECONDS)
