@@ -14,7 +14,6 @@ from typing import Any
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
 from mkscale.study.axes import BUILT_IN, make_importable
-from mkscale.study.engines.factory import new_model
 from mkscale.study.machine import (
     OPTIONAL_PACKAGES,
     find_program,
@@ -92,6 +91,8 @@ def _launch_faults(given: argparse.Namespace) -> Iterator[str]:
 
 
 def _try_factory(engine: dict[str, Any]) -> None:
+    from mkscale.study.engines.own import new_model
+
     make_importable(engine["factory"])
     for params in engine["params"]:
         new_model(engine["factory"], params)

@@ -21,9 +21,9 @@ from mkscale.study.machine import node_name
 from mkscale.study.measure.nodes import Nodes
 from mkscale.study.measure.watch import (
     TICK_SECONDS,
+    NodeReading,
     NodeWatch,
     OverLimit,
-    NodeReading,
     WorkerDied,
     adopt_orphans,
     how_it_ended,
