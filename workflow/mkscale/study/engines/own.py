@@ -1,15 +1,14 @@
-"""The engine around whatever a user's factory returns."""
+"""The engine around whatever a user's factory returns. Faults are told in the user's terms."""
 
 import contextlib
 import importlib
 import inspect
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import dask
@@ -20,34 +19,26 @@ from mkscale.compute.arrays import Array
 from mkscale.compute.dask_internals import has_pending_work
 from mkscale.errors import InputError, MkscaleError
 from mkscale.files import TRACEBACK_END, TRACEBACK_START
-from mkscale.study.axes import FactoryName, split_factory
+from mkscale.study.axes import split_factory
 from mkscale.study.engines.base import Engine
+
+_PLUMBING = (f"{Path(__file__).parent}/", "<frozen ", contextlib.__file__, importlib.__file__)
 
 
 class OwnEngine(Engine):
-    def __init__(
-        self,
-        model: Mapping[str, Any],
-        phases: int,
-        device: str = "cpu",
-        spacing: Sequence[float] | None = None,
-    ) -> None:
-        self._factory = model["factory"]
-        self._model = new_model(self._factory, deepcopy(model["params"]))
+    def __post_init__(self) -> None:
+        self._factory = self.settings["factory"]
+        self._model = new_model(self._factory, deepcopy(self.settings["params"]))
 
     def fit(self, x: Array, y: np.ndarray) -> None:
-        """The model gets a copy of the targets, which the next repeat needs unchanged."""
-        with blaming(self._factory, "in fit"):
-            self._model.fit(x, y.copy())
+        with _blaming(self._factory, "in fit"):
+            self._model.fit(x, y.copy())  # The next repeat needs the targets unchanged.
         # What it has persisted is part of the fit, though it did not wait for that.
         while has_pending_work(get_client()):
             time.sleep(0.001)
 
-    def settle(self) -> None:
-        """Nothing is known of what the model holds."""
-
     def predict(self, x: Array) -> np.ndarray:
-        with blaming(self._factory, "in predict"):
+        with _blaming(self._factory, "in predict"):
             result = self._model.predict(x)
             (result,) = [result.result()] if isinstance(result, Future) else dask.compute(result)
         try:
@@ -65,10 +56,9 @@ class OwnEngine(Engine):
 
 ENGINE = OwnEngine
 
-_PLUMBING = (f"{Path(__file__).parent}/", "<frozen ", contextlib.__file__, importlib.__file__)
-
 
 def new_model(factory: str, params: Mapping[str, Any]) -> Any:
+    """Call a user's factory, and refuse a result without `fit` and `predict`."""
     build = _load(factory)
     try:
         inspect.signature(build).bind(**params)
@@ -78,7 +68,7 @@ def new_model(factory: str, params: Mapping[str, Any]) -> Any:
         raise InputError(
             f"{factory} does not take its params ({given}): {error}. It takes {taken}."
         ) from None
-    with blaming(factory, "as it was called"):
+    with _blaming(factory, "as it was called"):
         model = build(**params)
     if lacking := [name for name in ("fit", "predict") if not callable(getattr(model, name, None))]:
         found = "None" if model is None else f"a {type(model).__name__}"
@@ -90,7 +80,7 @@ def new_model(factory: str, params: Mapping[str, Any]) -> Any:
 
 
 @contextlib.contextmanager
-def blaming(factory: str, when: str) -> Iterator[None]:
+def _blaming(factory: str, when: str) -> Iterator[None]:
     """Print the traceback from the user's first frame on, and end with a one-line error."""
     try:
         yield
@@ -106,7 +96,9 @@ def blaming(factory: str, when: str) -> Iterator[None]:
 def _load(factory: str) -> Callable[..., Any]:
     named = split_factory(factory)
     assert named  # The config has checked it.
-    module = _module(factory, named)
+    module_name = _module_name(Path(named.place)) if named.is_file else named.place
+    with _blaming(factory, "as it was imported"):
+        module = importlib.import_module(module_name)
     if not callable(build := getattr(module, named.name, None)):
         own = [
             name
@@ -120,14 +112,8 @@ def _load(factory: str) -> Callable[..., Any]:
     return build
 
 
-def _module(factory: str, named: FactoryName) -> ModuleType:
-    name = _module_name(Path(named.place)) if named.is_file else named.place
-    with blaming(factory, "as it was imported"):
-        return importlib.import_module(name)
-
-
 def _module_name(file: Path) -> str:
-    """Workers import the file by its name, so that must lead to this very file."""
+    """Return the name by which workers import the file, which must lead to this very file."""
     spec = find_spec(file.stem) if "." not in file.stem else None
     if not (spec and spec.origin and Path(spec.origin).exists() and file.samefile(spec.origin)):
         problem = f"is the name of another module, {spec.origin}" if spec else "cannot be imported"

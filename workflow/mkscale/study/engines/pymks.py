@@ -5,8 +5,6 @@ docs/engines.md lists each departure from it.
 
 import gc
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -23,13 +21,8 @@ from mkscale.study.engines.base import EngineWithPca
 
 
 class PymksEngine(EngineWithPca):
-    def __init__(
-        self,
-        model: Mapping[str, Any],
-        phases: int,
-        device: str = "cpu",
-        spacing: Sequence[float] | None = None,
-    ) -> None:
+    def __post_init__(self) -> None:
+        model, phases = self.settings, self.phases
         self._steps = [
             PrimitiveTransformer(n_state=phases, min_=0, max_=phases - 1),
             TwoPointCorrelation(

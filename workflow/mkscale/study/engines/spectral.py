@@ -1,8 +1,5 @@
 """mkscale's own engine: `PropertyModel`, with any of its features and regressors."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import dask
 import numpy as np
 
@@ -15,15 +12,8 @@ from mkscale.study.engines.base import EngineWithPca
 class SpectralEngine(EngineWithPca):
     takes_packed = True
 
-    def __init__(
-        self,
-        model: Mapping[str, Any],
-        phases: int,
-        device: str = "cpu",
-        spacing: Sequence[float] | None = None,
-    ) -> None:
-        self._model = PropertyModel(**model, device=device)
-        self._phases, self._spacing = range(phases), spacing
+    def __post_init__(self) -> None:
+        self._model = PropertyModel(**self.settings, device=self.device)
         self._pca = self._model._new_pca() if self._model.features == "two_point" else None
 
     def features(self, x: Array) -> FeatureMatrix:
@@ -35,13 +25,10 @@ class SpectralEngine(EngineWithPca):
         self._training = TrainingSet.of_statistics(self._pca, features)
 
     def fit_regression(self, y: np.ndarray) -> None:
-        self._model._fit_set(self._training, Labels.checked(y, len(y)), self._phases, None)
+        self._model._fit_set(self._training, Labels.checked(y, len(y)), range(self.phases), None)
 
     def fit(self, x: Array, y: np.ndarray) -> None:
-        self._pca = self._model.fit(x, y, phases=self._phases, spacing=self._spacing).pca_
-
-    def settle(self) -> None:
-        """A fitted model holds nothing on the cluster."""
+        self._pca = self._model.fit(x, y, phases=range(self.phases), spacing=self.spacing).pca_
 
     def predict(self, x: Array) -> np.ndarray:
         return _gathered(self._model.predict(x))
@@ -62,7 +49,7 @@ class SpectralEngine(EngineWithPca):
 
 
 def _gathered(lazy: Array) -> np.ndarray:
-    """`compute` would join the blocks on a worker, which would first import `dask.array`."""
+    # `compute` would join the blocks on a worker, which would first import `dask.array`.
     return np.concatenate(dask.compute(*lazy.to_delayed().ravel(), optimize_graph=False))
 
 
