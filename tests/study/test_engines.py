@@ -115,7 +115,7 @@ def test_only_other_statistics_need_another_reference():
             {"factory": "spectral", "params": {"trees": 1}},
             "engines.mine.params.trees is no key",
         ),
-        ({"engine": "spectral", "params": {"degree": -1}}, MINE, r"\[0\].params.degree is -1"),
+        ({"engine": "spectral", "params": {"degree": -1}}, MINE, r"\[0\].params.degree .*-1"),
         ({"engine": "spectral", "params": {"cutoff": 9}}, MINE, r"\[0\].params.cutoff is 9, but"),
         ({"params": {"a b": 1}}, MINE, "params.a b cannot name an argument"),
         ({"params": {"a": []}}, MINE, "params.a is"),
@@ -176,11 +176,11 @@ def test_requests_are_learnt_from_smaller_cells_and_cover_the_truth(power):
     }
     study = planned({"samples": [500, 1000, 4000]}, dataset=dataset, site=site_of("slurm"))
     *smaller, largest = study.cells
-    request, teachers = study.plan.requests[largest], study.plan.teachers[largest]
-    assert learnt_usage(request, teachers, study.layout) is None
+    request, smaller_cells = study.plan.requests[largest], study.plan.smaller_cells[largest]
+    assert learnt_usage(request, smaller_cells, study.layout) is None
     for job in map(study.cells.get, smaller):
         made_up_record(job, [1], more={"usage": truth(job.cell.samples)})
-    learnt = learnt_usage(request, teachers, study.layout)
+    learnt = learnt_usage(request, smaller_cells, study.layout)
     asked, needed = resources.cell(request, study.datasets["small"], learnt), truth(4000)
     assert 1 < asked.memory_mb * 2**20 / needed["node_bytes"] < 1.7
     assert needed["seconds"] < 60 * asked.minutes < 5 * needed["seconds"] + 900
@@ -190,7 +190,7 @@ def test_an_engines_own_requests_need_no_learning():
     engine = MINE | {"memory": "3GB", "walltime": "2h"}
     study = planned({"samples": [30, 60]}, engine=engine, site=site_of("slurm"))
     asked = resources.cell(next(iter(study.plan.requests.values())), study.datasets["small"])
-    assert (asked.memory_mb, asked.minutes, study.plan.teachers) == (3072, 120, {})
+    assert (asked.memory_mb, asked.minutes, study.plan.smaller_cells) == (3072, 120, {})
 
 
 def test_versions_that_an_engine_has_on_purpose_are_not_flagged():

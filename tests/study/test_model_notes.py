@@ -3,11 +3,10 @@
 import pytest
 
 from in_process import Study
-from mkscale import PropertyModel
+from mkscale import PropertyModel, synthesize
 from mkscale.errors import InputError
-from mkscale.model.design import FEATURES, REGRESSORS, Design, check_terms, warn_of_unused
-from mkscale.study import recipes, resources
-from mkscale.study.config import Model
+from mkscale.model.spec import FEATURES, REGRESSORS, ModelSpec
+from mkscale.study import resources
 from mkscale.study.schema import ConfigError
 from studies import site_of, small_study
 from tables import build_tables, made_up_record
@@ -17,31 +16,31 @@ pytestmark = pytest.mark.usefixtures("folder")
 RESPONSE, GP = {"features": "response"}, {"regressor": "gp"}
 
 
-def test_the_defaults_leave_recorded_settings_as_they_were():
-    spelled = Model.parse({"features": "two_point", "regressor": "polynomial"})
-    released = {"n_components", "degree", "correlations", "periodic", "cutoff"}
-    assert set(spelled.model_dump()) == released
-    assert Model.parse(RESPONSE | GP).model_dump() == spelled.model_dump() | RESPONSE | GP
+def test_a_cells_settings_spell_out_every_key_of_the_model():
+    (job,) = Study(small_study(model={})).cells.values()
+    defaults = PropertyModel().get_params() | {"correlations": [[0, 0]]}
+    assert job.recipe.settings["model"] == {key: defaults[key] for key in vars(ModelSpec())}
 
 
 @pytest.mark.parametrize("features", FEATURES)
 @pytest.mark.parametrize("regressor", REGRESSORS)
 def test_planning_notes_the_keys_that_the_library_has_no_use_for(features, regressor, recwarn):
-    kind, defaults = {"features": features, "regressor": regressor}, PropertyModel().get_params()
+    kind = {"features": features, "regressor": regressor}
     assert not Study(small_study(model=kind | {"correlations": [[0, 0]]})).warnings()
+    x = synthesize(12, shape=(5, 5))
     changes = {"n_components": 2, "degree": 1, "correlations": [[0, 1]], "periodic": False}
-    for key, value in (changes | {"cutoff": 2}).items():
+    for key, value in (changes | {"cutoff": 2, "steps": 2}).items():
         recwarn.clear()
-        warn_of_unused(defaults | kind | {key: value}, defaults)
-        count = len(recwarn)
+        PropertyModel(**kind, **{key: value}).fit(x, x.mean(axis=(1, 2)))
+        count = sum("no use for" in str(warning.message) for warning in recwarn)
         notes = Study(small_study(model=kind | {key: value})).warnings()
         assert [f"no use for model.{key}" in note for note in notes] == [True] * count
 
 
 def test_only_a_polynomial_can_have_too_many_terms():
     many = {"n_components": 25, "degree": 4}
-    with pytest.raises(InputError):
-        check_terms(Design(**many), 60)
+    with pytest.raises(InputError, match="terms"):
+        PropertyModel(**many).fit(synthesize(60, shape=(9, 9)), range(60))
     for features in FEATURES:
         with pytest.raises(ConfigError, match="over 20,000 terms, but some cells have only 60"):
             Study(small_study(model=many | {"features": features}))
@@ -68,6 +67,12 @@ def test_a_cell_that_lacks_the_model_is_skipped(model, stages):
     assert ("stage pca has nothing to time" in warning) == ("pca" not in stages)
 
 
+def test_only_spectral_fits_the_logarithm():
+    study = Study(small_study({"engine": ["spectral", "pymks"], "params": {"logarithm": True}}))
+    assert [job.cell.engine for job in study.cells.values()] == ["spectral"]
+    assert list(study.plan.skipped.values()) == ["engine pymks has no model.logarithm"]
+
+
 def test_another_site_does_not_go_on_blaming_an_earlier_model():
     sweep = {"stage": ["pca", "fit"]}
     earlier = Study(small_study(sweep, model=RESPONSE), site=site_of("slurm"))
@@ -79,9 +84,9 @@ def test_another_site_does_not_go_on_blaming_an_earlier_model():
 def test_figures_of_pca_are_planned_only_with_one():
     of_pca = {"scores_small", "task-graphs"}
     with_pca, without = (Study(small_study(model=model)) for model in (GP, RESPONSE))
-    assert set(with_pca.roster().figure_names) - set(without.roster().figure_names) == of_pca
+    assert set(with_pca.roster().figures) - set(without.roster().figures) == of_pca
     with pytest.raises(InputError, match="task-graphs is not part of this study"):
-        recipes.task_graphs(without.plan)
+        without.roster().figure("task-graphs")
 
 
 def test_requests_follow_the_model():

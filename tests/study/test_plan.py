@@ -97,9 +97,10 @@ def test_too_many_terms_are_warned_of():
 
 def test_only_figures_with_data_are_planned():
     def kinds(*sweeps):
-        return {name.split("_")[0] for name in Study(small_study(*sweeps), cores=2).figures}
+        figures = Study(small_study(*sweeps), cores=2).roster().figures
+        return {name.split("_")[0] for name in figures}
 
-    always = {"lost-time", "structures", "scores", "parity"}
+    always = {"task-graphs", "lost-time", "structures", "scores", "parity"}
     sizes = always | {"trade-offs"}
     assert kinds({"workers": [1, 4]}) == always
     assert kinds({}, {"workers": 2, "samples": 30}) == sizes
@@ -107,7 +108,7 @@ def test_only_figures_with_data_are_planned():
     assert kinds({}, {"workers": 2}) == always | {"speedup-workers", "strong-scaling"}
     assert kinds({"engine": ["spectral", "pymks"]}) == sizes | {"engines"}
     assert kinds({"params": {"degree": [1, 2]}}) == sizes | {"params"}
-    assert len(kinds({"workers": [1, 2], "chunks": [2, 3]})) == 12
+    assert len(kinds({"workers": [1, 2], "chunks": [2, 3]})) == 13
 
 
 def test_a_content_hash_follows_the_bytes_and_not_the_date(folder):

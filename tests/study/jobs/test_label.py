@@ -92,10 +92,8 @@ def test_planning_refuses(target, message):
         study(target, phases=[0, 85])
 
 
-def test_a_target_of_the_first_release_keeps_its_settings():
-    planned = study({"property": "conductivity", "axis": 1})
-    material = {"conductivity": [1, 50], "axis": 1}
-    expected = {"property": "conductivity", "material": material, "rows": [0, 10]}
-    assert planned.labels("small")[0].recipe.settings == expected
-    dumped = planned.config.model_dump()["datasets"]["small"]["target"]
-    assert not {"phase", "component"} & set(dumped)
+def test_a_label_job_gets_only_its_propertys_constants():
+    settings = study({"property": "conductivity", "axis": 1}).labels("small")[0].recipe.settings
+    given = {key: value for key, value in settings.pop("material").items() if value is not None}
+    assert given == {"conductivity": [1, 50], "axis": 1}
+    assert settings == {"property": "conductivity", "rows": [0, 10]}

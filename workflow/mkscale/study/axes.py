@@ -1,4 +1,4 @@
-"""A cell: one combination of a sweep's settings."""
+"""A cell, which is one combination of a sweep's settings, and the names of cells and engines."""
 
 import hashlib
 import json
@@ -8,45 +8,15 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# How a config names what makes an engine's model. Planning and the cells both read it.
-
-
 BUILT_IN = ("spectral", "pymks")
 OWN = "own"  # what the tables call the features and the regressor of a user's factory
-
-
-class FactoryName(NamedTuple):
-    place: str  # a Python file, or a module
-    name: str
-
-    @property
-    def is_file(self) -> bool:
-        return self.place.endswith(".py")
-
-
-def split_factory(text: str) -> FactoryName | None:
-    """None unless it has the form FILE.py:name or package.module:name."""
-    found = re.fullmatch(r"(.+\.py|\w+(?:\.\w+)*):(\w+)", text)
-    return FactoryName(*found.groups()) if found else None
-
-
-def module_of(factory: str) -> str:
-    """The module of mkscale that holds its engine."""
-    return f"study.engines.{factory if factory in BUILT_IN else OWN}"
-
-
-def make_importable(factory: str) -> None:
-    """The folders come last, so that a stray file of the user's hides no library."""
-    if named := split_factory(factory):
-        beside = [Path(named.place).absolute().parent] if named.is_file else []
-        sys.path += map(str, [*beside, Path.cwd()])
-
-
 _LONGEST_PARAMS = 60  # characters of a name, which must fit into a file's
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One value on each axis of a sweep, on one site. It is timed by one job."""
+
     dataset: str
     stage: str
     engine: str
@@ -66,14 +36,9 @@ class Cell:
 
     @property
     def name(self) -> str:
-        """Axes at their defaults are left out, so that a new axis renames nothing."""
+        """The name of the cell's folder. It omits defaults, so that a new axis renames nothing."""
         parts = [slug(self.site, "site"), slug(self.dataset), self.stage]
-        parts += [
-            slug(self.engine, "engine"),
-            f"n{self.samples}",
-            f"c{self.chunks}",
-            f"w{self.workers}",
-        ]
+        parts += [slug(self.engine, "engine"), f"n{self.samples}_c{self.chunks}_w{self.workers}"]
         for axis in AXES[AXES.index("threads") :]:
             if (value := getattr(self, axis)) != getattr(Cell, axis):
                 parts.append(f"{axis}-{value}".replace(".", "p"))
@@ -88,7 +53,7 @@ class Cell:
 
     @property
     def workers_by_node(self) -> list[int]:
-        """As even as they can be, with the fuller nodes first."""
+        """The number of workers on each node: as even as can be, with the fuller nodes first."""
         return [len(range(node, self.workers, self.nodes)) for node in range(self.nodes)]
 
     @property
@@ -100,7 +65,7 @@ AXES = [field.name for field in fields(Cell) if field.name not in ("site", "para
 
 
 def engine_check(site: str, engine: str) -> str:
-    """The name of the check that an engine of the config must pass, on any site."""
+    """Return the name of the check that an engine of the config must pass, on any site."""
     return f"{slug(site, 'site')}_engine-{slug(engine, 'engine')}"
 
 
@@ -115,7 +80,7 @@ def param_text(value: Any) -> str:
 
 
 def _params_in_name(params: dict[str, Any]) -> str:
-    """Different values give different names, even where case is ignored."""
+    """Return the end of a cell's name, which differs for different params whatever the case."""
     texts = {name: _text_in_name(value) for name, value in params.items()}
     parts = "".join(f"_param_{name}-{text}" for name, text in texts.items())
     is_plain = all(re.fullmatch(r"[a-z][a-z0-9_]*|\d+(\.\d+)?", text) for text in texts.values())
@@ -126,14 +91,43 @@ def _params_in_name(params: dict[str, Any]) -> str:
 
 
 def _text_in_name(value: Any) -> str:
-    """Text such as 1.10 needs no quotes here, since no number is written like that."""
+    # Text such as 1.10 needs no quotes here, since no number is written like that.
     is_decimal = isinstance(value, str) and re.fullmatch(r"\d+\.\d+", value)
     return value if is_decimal and str(float(value)) != value else param_text(value)
 
 
 def slug(name: str, kind: str = "dataset") -> str:
-    """`name` as part of a path. Different names stay different, even where case is ignored."""
+    """Return `name` as part of a path. Names stay different, even where case is ignored."""
     plain = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:40]
     if plain == name:
         return name
     return f"{plain or kind}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+class FactoryName(NamedTuple):
+    """Where the function or class is that makes a user's model."""
+
+    place: str  # a Python file, or a module
+    name: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.place.endswith(".py")
+
+
+def split_factory(text: str) -> FactoryName | None:
+    """Split FILE.py:name or package.module:name. For any other text, return None."""
+    found = re.fullmatch(r"(.+\.py|\w+(?:\.\w+)*):(\w+)", text)
+    return FactoryName(*found.groups()) if found else None
+
+
+def module_of(factory: str) -> str:
+    """Return the module of mkscale that holds a factory's engine."""
+    return f"study.engines.{factory if factory in BUILT_IN else OWN}"
+
+
+def make_importable(factory: str) -> None:
+    """Put a factory's folders on the path, last so that a stray file there hides no library."""
+    if named := split_factory(factory):
+        beside = [Path(named.place).absolute().parent] if named.is_file else []
+        sys.path += map(str, [*beside, Path.cwd()])

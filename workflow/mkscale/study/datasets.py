@@ -1,27 +1,27 @@
-"""What planning needs to know of each dataset, checked before any job starts."""
+"""What planning needs to know of each dataset, so that a mistake shows before any job starts.
+
+The readers are imported only for a user's own files, so that a synthetic study plans quickly.
+"""
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from mkscale.errors import InputError
 from mkscale.files import overlaps, replacing
-from mkscale.io.options import Reading
-from mkscale.io.phases import PhaseMap, refuse_lossy
-from mkscale.io.source import Source, keeping, open_source, places_of
-from mkscale.io.targets import Samples, holds_arrays, read_targets
-from mkscale.io.tiling import VolumeOrStack
-from mkscale.physics.properties import MATERIAL_KEYS, components, phase_index
-from mkscale.study.config import Config, Dataset, Model, Target
+from mkscale.physics.properties import PROPERTIES
+from mkscale.study.config import Config, Dataset, Target
 from mkscale.study.layout import CACHE, Layout
 from mkscale.study.provenance import code_of, content_hash, digest
 from mkscale.study.schema import ConfigError
+
+if TYPE_CHECKING:
+    from mkscale.io.source import Source
 
 # This is a few seconds of solving, which is little to lose to an interruption.
 _LABEL_VOXELS = 50 * 51**3
@@ -30,7 +30,7 @@ _MOST_LABELS, _MOST_LABEL_JOBS = 2000, 20_000
 
 @dataclass(frozen=True)
 class DatasetInfo:
-    """Plain values, so that a run can hand them to its jobs."""
+    """A dataset's settings, size and files, as plain values that a run can hand to its jobs."""
 
     name: str
     settings: Dataset
@@ -47,10 +47,20 @@ class DatasetInfo:
 
     @property
     def phases(self) -> int | None:
-        """How many there are, if that is known without reading the structures."""
-        if self.settings.synthesize or self.settings.threshold is not None:
-            return 2
-        return len(self.settings.phases) if isinstance(self.settings.phases, list) else None
+        """The number of phases, if it is known without reading the structures."""
+        stored = self.stored_values
+        return len(stored) if stored else None
+
+    @property
+    def stored_values(self) -> list[float] | None:
+        """The stored value of each phase, if they are known without reading the structures."""
+        if self.settings.synthesize or (reading := self.settings.reading).threshold is not None:
+            return [0, 1]
+        return list(reading.phases) if isinstance(reading.phases, list | tuple) else None
+
+    @property
+    def voxels(self) -> int:
+        return math.prod(self.grid)
 
     @property
     def held_out(self) -> int:
@@ -58,20 +68,20 @@ class DatasetInfo:
 
     @property
     def load_cases(self) -> int:
-        """How many solves a label takes."""
+        """The number of solves that one label takes."""
         target = self.settings.target
         return len(target.load_cases(len(self.grid))) if target and target.property else 1
 
     @property
     def label_starts(self) -> range:
-        """The first row of each label job. Its step is the number of rows that a job solves."""
+        """The first row of each label job. The step is the number of rows that a job solves."""
         target = self.settings.target
-        size = min(_MOST_LABELS, max(1, _LABEL_VOXELS // (self.load_cases * math.prod(self.grid))))
+        size = min(_MOST_LABELS, max(1, _LABEL_VOXELS // (self.load_cases * self.voxels)))
         return range(0, self.samples if target and target.property else 0, size)
 
 
 def describe_datasets(config: Config, layout: Layout) -> dict[str, DatasetInfo]:
-    """The datasets that a sweep uses."""
+    """Check and describe each dataset that a sweep uses."""
     for index, sweep in enumerate(config.sweeps):
         for key, axes in [("", sweep), *((".exclude", entry) for entry in sweep.exclude)]:
             for name in set(axes.dataset) - set(config.datasets):
@@ -79,165 +89,128 @@ def describe_datasets(config: Config, layout: Layout) -> dict[str, DatasetInfo]:
                     f"sweeps[{index}]{key}.dataset names '{name}', "
                     f"but datasets has only {', '.join(config.datasets)}."
                 )
-    used = dict.fromkeys(name for sweep in config.sweeps for name in sweep.dataset)
-    return {name: _describe(name, config, layout) for name in used}
+    described = {}
+    for name in dict.fromkeys(name for sweep in config.sweeps for name in sweep.dataset):
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            info = _describe(name, config, layout)
+        ours = dict.fromkeys(str(w.message) for w in caught or [] if w.category is UserWarning)
+        described[name] = replace(info, doubts=[f"datasets.{name}: {doubt}" for doubt in ours])
+    return described
 
 
 def _describe(name: str, config: Config, layout: Layout) -> DatasetInfo:
-    dataset, key = config.datasets[name], f"datasets.{name}"
+    dataset, key, source = config.datasets[name], f"datasets.{name}", None
     facts: dict[str, Any]
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
-        source = None
-        if dataset.synthesize:
-            facts = {"samples": dataset.synthesize.samples, "grid": tuple(dataset.synthesize.shape)}
-        else:
-            with _blaming(f"{key}.source"):
-                source, facts = look_at_source(dataset, layout)
-        training = facts["samples"] - round(config.holdout * facts["samples"])
-        info = DatasetInfo(name, dataset, training=training, **facts)
-        _check_target(f"{key}.target", info)
-        if dataset.target and not dataset.target.property:
-            with _blaming(f"{key}.target"):
-                facts = look_at_targets(dataset, source, info.samples, layout)
-            info = replace(info, **facts)
-    ours = [doubt.message for doubt in doubts or [] if doubt.category is UserWarning]
-    return replace(info, doubts=list(dict.fromkeys(f"{key}: {message}" for message in ours)))
-
-
-def _check_target(key: str, info: DatasetInfo) -> None:
-    target = info.settings.target
-    if target is None:
-        return
+    if dataset.synthesize:
+        facts = {"samples": dataset.synthesize.samples, "grid": tuple(dataset.synthesize.shape)}
+    else:
+        with _blaming(f"{key}.source: "):
+            source, facts = _look_at_source(dataset, layout)
+    training = facts["samples"] - round(config.holdout * facts["samples"])
+    info = DatasetInfo(name, dataset, training=training, **facts)
+    if not (target := dataset.target):
+        return info
     if info.held_out < 2:
         raise ConfigError(
             f"holdout keeps {info.held_out} of the {info.samples} samples of dataset "
             f"'{info.name}', but scoring needs at least 2. Raise it."
         )
     if target.property:
-        _check_property(key, target, info)
-        if len(starts := info.label_starts) > _MOST_LABEL_JOBS:
-            raise ConfigError(
-                f"{key} asks for {info.samples:,} labels, but a dataset on this grid can have "
-                f"{starts.step * _MOST_LABEL_JOBS:,}. Use fewer samples."
-            )
+        _check_property(f"{key}.target", target, info)
+        return info
+    with _blaming(f"{key}.target: "):
+        return replace(info, table_content=_hash_of_targets(target, info, source, layout))
 
 
 def _check_property(key: str, target: Target, info: DatasetInfo) -> None:
-    name, dims = MATERIAL_KEYS[str(target.property)][0], len(info.grid)
-    if info.phases and target.phase is not None:
-        try:
-            phase_index(target.phase, info.settings.phases or range(info.phases), f"{key}.phase")
-        except InputError as error:
-            raise ConfigError(str(error)) from None
-    elif info.phases and (listed := len(getattr(target, name))) < info.phases:
-        raise ConfigError(
-            f"{key}.{name} lists {listed} values, but there are {info.phases} phases."
-        )
+    solved, dims = PROPERTIES[str(target.property)], len(info.grid)
+    if stored := info.stored_values:
+        with _blaming(""):
+            solved.require_phases(vars(target), stored, f"{key}.")
     if target.axis >= dims:
         raise ConfigError(
             f"{key}.axis is {target.axis}, but the grid has the axes 0 to {dims - 1}."
         )
-    if target.quantity() not in (known := components(str(target.property), dims)):
+    if target.quantity() not in (known := solved.components(dims)):
         raise ConfigError(
             f"{key}.component is '{target.component}', but {target.property} in {dims}-D has only "
             f"{', '.join(known)}."
         )
-
-
-def check_statistics(info: DatasetInfo, model: Model, owners: Mapping[str, str]) -> None:
-    """`owners` says where a key was given, if that was not under `model`."""
-    key = {name: f"{owners.get(name, 'model')}.{name}" for name in Model.model_fields}
-    largest = (min(info.grid) - 1) // 2
-    if model.cutoff is not None and model.cutoff > largest:
+    if len(starts := info.label_starts) > _MOST_LABEL_JOBS:
         raise ConfigError(
-            f"{key['cutoff']} is {model.cutoff}, but the largest cutoff for dataset '{info.name}' "
-            f"with the grid {list(info.grid)} is {largest}."
-        )
-    if model.n_components > math.prod(info.grid) * len(model.correlations):
-        raise ConfigError(
-            f"{key['n_components']} is {model.n_components}, more than the statistics that the "
-            f"grid {list(info.grid)} of dataset '{info.name}' has."
-        )
-    highest = max(map(max, model.correlations))
-    if info.phases and highest >= info.phases:
-        raise ConfigError(
-            f"{key['correlations']} names phase {highest}, but dataset '{info.name}' has only the "
-            f"phases 0 to {info.phases - 1}."
+            f"{key} asks for {info.samples:,} labels, but a dataset on this grid can have "
+            f"{starts.step * _MOST_LABEL_JOBS:,}. Use fewer samples."
         )
 
 
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise ConfigError(f"{key}: {error}") from None
+def _look_at_source(dataset: Dataset, layout: Layout) -> tuple["Source", dict[str, Any]]:
+    """Open a dataset's source, and return it with what a `DatasetInfo` holds of it."""
+    from mkscale.io.phases import PhaseMap, refuse_lossy
+    from mkscale.io.source import open_source
+    from mkscale.io.tiling import VolumeOrStack
 
-
-def look_at_source(dataset: Dataset, layout: Layout) -> tuple[Source, dict[str, Any]]:
-    """The source, and what a `DatasetInfo` holds of it."""
-    reading, path = Reading.of(dataset.model_dump()), Path(str(dataset.source))
     table = dataset.target and dataset.target.table
-    context: dict[str, Any] = {
-        "other_keys": dataset.target_keys,
-        "ignored": [Path(table)] if table else [],
-    }
+    opening = partial(
+        open_source,
+        Path(str(dataset.source)),
+        other_keys=dataset.target_keys,
+        ignored=[Path(table)] if table else [],
+    )
     try:
-        source = open_source(path, reading, **context)
+        source = opening(dataset.reading)
     except VolumeOrStack as either:  # One volume would make no study.
         warnings.warn(f"{either} It is read as images.", stacklevel=1)
-        source = open_source(path, reading := replace(reading, shape=either.image), **context)
-    paths = [*source.paths, *filter(None, [reading.grain_table])]
+        source = opening(replace(dataset.reading, shape=either.image))
+    paths, options = source.inputs, source.options
     _refuse_overlap(paths, layout)
     content = content_hash(paths)
-    if reading.outside is not None:
-        source = keeping(
-            source, _places(source, reading, reading.outside, content), reading.outside
-        )
+    if options.outside is not None:
+        source = _within_specimen(source, content)
     source.require_several()
-    if reading.phases is not None:
-        PhaseMap.of(source, reading)
-    elif reading.threshold is None:
+    if options.phases is not None:
+        PhaseMap.of(source)
+    elif options.threshold is None:
         refuse_lossy(source)
-    files, spacing = source.listing.files, source.spacing
+    spacing = source.spacing
     return source, {
         "samples": source.samples,
         "grid": source.grid,
-        "shape": reading.shape and list(reading.shape),
+        "shape": options.shape and list(options.shape),
         "spacing": list(spacing.proportions) if spacing and not spacing.is_cubic else None,
-        "files": {name: str(file) for name, file in files.items()},
-        "parts": [str(part) for part in paths[len(files) :]],
+        "files": {name: str(file) for name, file in source.files.items()},
+        "parts": [str(part) for part in paths[len(source.files) :]],
         "content": content,
     }
 
 
-def look_at_targets(
-    dataset: Dataset, source: Source | None, samples: int, layout: Layout
-) -> dict[str, Any]:
-    """What a `DatasetInfo` holds of measured targets."""
-    assert dataset.target
-    path = Path(str(dataset.target.table or dataset.source))
-    if dataset.target.key and not holds_arrays(path):
+def _within_specimen(source: "Source", content: str) -> "Source":
+    """Drop the samples outside the specimen. Finding them reads all data, so that is cached."""
+    import numpy as np
+
+    from mkscale.io.source import places_of, within_specimen
+
+    asked = [content, source.all_names, repr(source.options), code_of("io/")]
+    if not (note := CACHE / "inside" / digest(asked)).exists():
+        places = places_of(source)
+        with replacing(note) as unfinished:
+            unfinished.write_bytes(places.tobytes())
+    return within_specimen(source, places=np.frombuffer(note.read_bytes(), np.uint8))
+
+
+def _hash_of_targets(
+    target: Target, info: DatasetInfo, source: "Source | None", layout: Layout
+) -> str | None:
+    """Check measured targets, and hash their files unless the source's hash covers them."""
+    from mkscale.io.targets import Samples, holds_arrays, read_targets
+
+    path = Path(str(target.table or info.settings.source))
+    if target.key and not holds_arrays(path):
         raise InputError(f"{path} is not one file of arrays, so it has no key. Use a table.")
     _refuse_overlap([path], layout)
-    column = str(dataset.target.column or dataset.target.key)
-    targets = read_targets(
-        path, column, Samples.of(source) if source else Samples.numbered(samples)
-    )
-    # An array in the source's own file is covered by the source's hash.
-    files = [path, *targets.parts] if dataset.target.table else targets.parts
-    return {"table_content": content_hash(files)} if files else {}
-
-
-def _places(source: Source, reading: Reading, outside: float, content: str) -> np.ndarray:
-    """Finding out takes a pass over the data, which a dry run should not repeat."""
-    code = code_of("io/")
-    note = CACHE / "inside" / digest([content, source.all_names, repr(reading), code])
-    if not note.exists():
-        places = places_of(source, outside)
-        with replacing(note) as partial:
-            partial.write_bytes(places.tobytes())
-    return np.frombuffer(note.read_bytes(), np.uint8)
+    samples = Samples.of(source) if source else Samples.numbered(info.samples)
+    parts = read_targets(path, str(target.column or target.key), samples).parts
+    files = [path, *parts] if target.table else parts
+    return content_hash(files) if files else None
 
 
 def _refuse_overlap(inputs: Iterable[Path], layout: Layout) -> None:
@@ -248,3 +221,12 @@ def _refuse_overlap(inputs: Iterable[Path], layout: Layout) -> None:
                     f"{path} overlaps {output}, which the study overwrites. "
                     "Move it, or change results_dir."
                 )
+
+
+@contextmanager
+def _blaming(prefix: str) -> Iterator[None]:
+    """Turn an error of the library into one of the config."""
+    try:
+        yield
+    except InputError as error:
+        raise ConfigError(f"{prefix}{error}") from None

@@ -21,6 +21,8 @@ from mkscale.errors import MkscaleError
 from mkscale.study.axes import Cell
 
 OPTIONAL_PACKAGES = {"pymks": ("pymks", "dask_ml", "pkg_resources")}
+# A reference holds two panels of statistics at a time, and computes each again when needed.
+PANEL_BYTES = 2**30
 
 
 @dataclass(frozen=True)

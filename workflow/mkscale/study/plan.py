@@ -1,310 +1,92 @@
-"""Which of a study's cells run on a site, and why the others do not."""
+"""From a config's sweeps to the cells that they ask for, and which of those can run on a site."""
 
 import itertools
 import json
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from mkscale.errors import InputError
-from mkscale.model.spec import MOST_SURPLUS_TERMS, unused_settings
+from mkscale.model.spec import FEATURES, MOST_SURPLUS_TERMS, ModelSpec
 from mkscale.study.axes import BUILT_IN, OWN, Cell, engine_check, param_text, slug
-from mkscale.study.config import Axes, Config, Engine, Model, Precision, Sweep
-from mkscale.study.datasets import DatasetInfo, check_statistics
+from mkscale.study.config import Axes, Config, Engine, Precision, Sweep, parse_model
+from mkscale.study.datasets import DatasetInfo
 from mkscale.study.engine_files import engine_settings
 from mkscale.study.layout import Layout
 from mkscale.study.provenance import digest
 from mkscale.study.schema import ConfigError
 
-# What a cell times: an engine, with the values of its params.
+_MOST_CELLS = 50_000  # a dry run of as many takes minutes and gigabytes
+_KEYS_OF_PYMKS = {"n_components", "degree", "correlations", "periodic", "cutoff"}
+# A cell that is skipped for its model has a reason that starts like this, also in stored files.
+MODEL_REASONS = ("engine pymks has ", "stage pca has nothing to time")
 
 
-_OF_PCA = {"n_components", "correlations", "periodic", "cutoff"}
+@dataclass
+class Request:
+    """A cell with its engine and model, and the most that any of its sweeps asks of it."""
 
-
-@dataclass(frozen=True)
-class Pipeline:
+    cell: Cell
     engine: Engine
-    model: Model  # A user's factory has none of its own, and so has the config's.
-    usual: Model  # the config's
-    values: dict[str, Any]  # of every param that the config gives it
-    changed: dict[str, Any]  # those that a sweep has moved from the engine's values
+    model: ModelSpec  # A user's factory has none of its own, and so has the config's.
+    config_model: ModelSpec
+    values: dict[str, Any]  # of every param that the engine gets
+    repeats: int
+    repeat_until: Precision | None
+    timeout: float | None
+    sweeps: list[str]
+
+    @property
+    def pipeline(self) -> "Request":
+        return self
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_settings
 
     @property
     def has_pca(self) -> bool:
         return not self.engine.is_own and self.model.has_pca
 
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """What a cell makes its model from, and its record holds as `model`."""
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        """What the cell makes its model from, and its record holds as `model`."""
         if not self.engine.is_own:
-            return self.model.model_dump()
+            return self.values
         made_by = {"factory": self.engine.factory, "params": self.values}
         return {"features": OWN, "regressor": OWN, **made_by}
 
     @cached_property
-    def reference(self) -> Model:
-        """All that share their statistics share a reference, and all have the same baseline."""
+    def reference(self) -> ModelSpec:
+        """The model of the cell's reference: its own statistics, and the config's baseline."""
         if not self.has_pca:
-            return self.usual.model_copy(update={"features": "response"})
-        statistics = self.model.model_dump(include=_OF_PCA)
-        return self.usual.model_copy(update={"features": "two_point", **statistics})
+            return replace(self.config_model, features="response")
+        own = {k: v for k, v in vars(self.model).items() if k in FEATURES["two_point"]}
+        return replace(self.config_model, features="two_point", **own)
 
     @cached_property
     def variant(self) -> str:
-        """The ending of its reference's name. That of the config's own model has none."""
-        settings = self.reference.model_dump()
-        return "" if settings == self.usual.model_dump() else f"_{digest(settings)[:8]}"
+        """The ending of the reference's name, which is empty for the config's own model."""
+        is_usual = self.reference == self.config_model
+        return "" if is_usual else f"_{digest(vars(self.reference))[:8]}"
 
-
-def engine_named(name: str, config: Config, key: str) -> Engine:
-    if name in BUILT_IN:
-        return Engine(factory=name)
-    if name not in config.engines:
-        known = ", ".join([*BUILT_IN, *config.engines])
-        raise ConfigError(
-            f"{key}.engine names '{name}', but the engines are {known}. Add it under engines."
-        )
-    return config.engines[name]
-
-
-def pipeline_of(name: str, params: Mapping[str, Any], config: Config, key: str) -> Pipeline:
-    """`params` has a value for each of the further axes of the sweep at `key`."""
-    engine = engine_named(name, config, key)
-    if engine.is_own:
-        model, usual, values = config.model, engine.params, {**engine.params, **params}
-    else:
-        base = _model_with(config.model, engine.params, f"engines.{name}", name)
-        model = _model_with(base, params, key, name)
-        usual, values = _plain(base), _plain(model)
-    changed = {
-        param: values[param]
-        for param in sorted(params)
-        if param not in usual or json.dumps(usual[param]) != json.dumps(values[param])
-    }
-    return Pipeline(engine, model, config.model, values, changed)
-
-
-def _model_with(model: Model, params: Mapping[str, Any], key: str, engine: str) -> Model:
-    for param in params:
-        if param not in Model.model_fields:
-            raise ConfigError(
-                f"{key}.params.{param} is no key of model, and engine {engine} takes only those: "
-                f"{', '.join(Model.model_fields)}. Give another engine's params a sweep of its own."
-            )
-    try:
-        return Model.parse({**vars(model), **params})
-    except ConfigError as error:
-        lines = [f"{key}.params.{line}" for line in str(error).splitlines()]
-        raise ConfigError("\n".join(lines)) from None
-
-
-def _plain(model: Model) -> dict[str, Any]:
-    """Every key, with values as JSON holds them."""
-    return json.loads(json.dumps(vars(model)))
-
-
-_MOST_CELLS = 50_000  # a dry run of as many takes minutes and gigabytes
-# The roster knows these two in stored files by their words.
-ONLY_CLASSIC = "engine pymks has only two_point features with the polynomial regressor"
-NO_PCA = "stage pca has nothing to time, since response features need no PCA"
-
-
-@dataclass
-class Request:
-    """A cell, with the most that any of its sweeps asks of it."""
-
-    cell: Cell
-    pipeline: Pipeline
-    repeats: int
-    repeat_until: Precision | None
-    timeout: float | None
-    sweeps: list[str] = field(default_factory=list)
-
-    def include(self, sweep: Sweep, name: str) -> None:
-        self.repeats = max(self.repeats, sweep.repeats)
-        if aims := [aim for aim in (self.repeat_until, sweep.repeat_until) if aim]:
+    def include(self, other: "Request") -> None:
+        """Take in another sweep's request for the same cell."""
+        self.repeats = max(self.repeats, other.repeats)
+        if aims := [aim for aim in (self.repeat_until, other.repeat_until) if aim]:
             self.repeat_until = Precision(
                 within=min(aim.within for aim in aims), or_after=max(aim.or_after for aim in aims)
             )
-        if self.timeout is not None:
-            self.timeout = sweep.timeout and max(self.timeout, sweep.timeout)
-        self.sweeps.append(name)
-
-
-def requested_cells(
-    config: Config, datasets: Mapping[str, DatasetInfo], site: str
-) -> dict[str, Request]:
-    count = sum(
-        math.prod(map(len, [*_axes(sweep).values(), *sweep.params.values()]))
-        for sweep in config.sweeps
-    )
-    if count > _MOST_CELLS:
-        raise ConfigError(
-            f"sweeps make {count:,} cells, but a study can have {_MOST_CELLS:,}. "
-            "Give their axes fewer values."
-        )
-    requests: dict[str, Request] = {}
-    for index, sweep in enumerate(config.sweeps):
-        key = f"sweeps[{index}]"
-        pipelines = list(_pipelines(sweep, key, config, datasets))
-        cells = {cell.name: (cell, pipeline) for cell, pipeline in _cells(sweep, pipelines, site)}
-        if not cells:
-            raise ConfigError(f"{key}.exclude leaves no cell. Remove an entry, or the sweep.")
-        for name, (cell, pipeline) in cells.items():
-            samples_key = f"{key}.samples" + ("" if sweep.samples else "_per_worker")
-            _check_samples(samples_key, cell, datasets[cell.dataset], pipeline)
-            new = Request(cell, pipeline, sweep.repeats, sweep.repeat_until, sweep.timeout)
-            requests.setdefault(name, new).include(sweep, sweep.name or key)
-    return requests
-
-
-def _axes(sweep: Sweep) -> dict[str, list[Any]]:
-    axes = [axis for axis in Axes.model_fields if axis != "params"]
-    return {axis: getattr(sweep, axis) for axis in axes if getattr(sweep, axis)}
-
-
-def _pipelines(
-    sweep: Sweep, key: str, config: Config, datasets: Mapping[str, DatasetInfo]
-) -> Iterator[tuple[str, Pipeline]]:
-    """Each with its engine's name."""
-    known: set[str] = set()
-    for name, values in itertools.product(sweep.engine, itertools.product(*sweep.params.values())):
-        pipeline = pipeline_of(name, dict(zip(sweep.params, values, strict=True)), config, key)
-        keys = dict.fromkeys(pipeline.engine.params, f"engines.{name}.params")
-        keys |= dict.fromkeys(sweep.params, f"{key}.params")
-        for dataset in sweep.dataset if pipeline.has_pca else []:
-            check_statistics(datasets[dataset], pipeline.model, keys)
-        known |= pipeline.values.keys()
-        yield name, pipeline
-    for entry in sweep.exclude:
-        for name in entry.engine:
-            engine_named(name, config, f"{key}.exclude")
-        for name in entry.params.keys() - known:
-            raise ConfigError(f"{key}.exclude names the param {name}, which the sweep lacks.")
-
-
-def _cells(
-    sweep: Sweep, pipelines: list[tuple[str, Pipeline]], site: str
-) -> Iterator[tuple[Cell, Pipeline]]:
-    axes = _axes(sweep) | {"engine": pipelines}
-    for values in itertools.product(*axes.values()):
-        point: dict[str, Any] = dict(zip(axes, values, strict=True))
-        point["engine"], pipeline = point["engine"]
-        for axis in ("samples", "chunks"):
-            if axis not in point:
-                point[axis] = point[f"{axis}_per_worker"] * point["workers"]
-                del point[f"{axis}_per_worker"]
-        if point["device"] == "cpu":
-            point["gpus"] = 0
-        if any(entry.matches(point | {"params": pipeline.values}) for entry in sweep.exclude):
-            continue
-        yield Cell(**point, site=site, params=pipeline.changed or None), pipeline
-
-
-def why_impossible(request: Request, dataset: DatasetInfo) -> str | None:
-    """Why no machine could run the cell."""
-    cell, engine, model = request.cell, request.pipeline.engine, request.pipeline.model
-    gpus = cell.gpus * cell.nodes
-    if cell.chunks > cell.samples:
-        return f"{cell.samples} samples cannot fill {cell.chunks} chunks"
-    if cell.nodes > cell.workers:
-        return f"{cell.nodes} nodes need at least {cell.nodes} workers"
-    if gpus > cell.workers:
-        return f"{gpus} GPUs need at least {gpus} workers"
-    if gpus and engine.factory != "spectral":
-        return f"engine {cell.engine} runs only on CPUs"
-    if engine.factory == "pymks" and not (model.has_pca and model.is_polynomial):
-        return ONLY_CLASSIC
-    if cell.stage == "pca" and engine.is_own:
-        return f"engine {cell.engine} has only the stages fit and predict"
-    if cell.stage == "pca" and not model.has_pca:
-        return NO_PCA
-    if cell.stage != "pca" and not dataset.settings.target:
-        return f"stage {cell.stage} needs a target, and the dataset has none"
-    return None
-
-
-def _check_samples(key: str, cell: Cell, dataset: DatasetInfo, pipeline: Pipeline) -> None:
-    if cell.samples > dataset.training:
-        raise ConfigError(
-            f"{key} asks for {cell.samples}, but dataset '{cell.dataset}' has "
-            f"{dataset.training} after the holdout."
-        )
-    if pipeline.has_pca and cell.samples <= (components := pipeline.model.n_components):
-        owner = "params" if "n_components" in pipeline.changed | pipeline.engine.params else "model"
-        raise ConfigError(
-            f"{key} asks for {cell.samples}, but {owner}.n_components of {components} needs at "
-            f"least {components + 1}."
-        )
-    if cell.samples < 2:
-        raise ConfigError(f"{key} asks for {cell.samples}, but a fit needs at least 2.")
-
-
-def teachers(requests: Iterable[Request]) -> dict[str, list[Request]]:
-    """For each cell that must learn, its likest cell of each of the next two smaller sizes."""
-    kinds: dict[str, dict[int, list[Request]]] = defaultdict(lambda: defaultdict(list))
-    for request in requests:
-        engine, cell = request.pipeline.engine, request.cell
-        if engine.is_own and not (engine.memory and engine.walltime):
-            work = Cell(cell.dataset, cell.stage, cell.engine, 0, 0, 0, params=cell.params)
-            kinds[work.name][cell.samples].append(request)
-    found = {}
-    for by_size in kinds.values():
-        groups = [by_size[size] for size in sorted(by_size, reverse=True)]
-        for index, group in enumerate(groups):
-            for request in group:
-                smaller = groups[index + 1 : index + 3]
-                found[request.cell.name] = [_likest(request.cell, others) for others in smaller]
-    return found
-
-
-def _likest(cell: Cell, others: list[Request]) -> Request:
-    def distance(other: Request) -> tuple[float, ...]:
-        sizes = ("nodes", "workers", "threads", "chunks")
-        return tuple(abs(math.log(getattr(other.cell, n) / getattr(cell, n))) for n in sizes)
-
-    return min(others, key=distance)
-
-
-# What planning says of the config's `model`.
-
-
-def check_terms(model: Model, fewest_samples: int | None) -> None:
-    if _is_undetermined(model, fewest_samples) and model.terms > MOST_SURPLUS_TERMS:
-        raise ConfigError(
-            f"model.n_components of {model.n_components} and model.degree of {model.degree} make "
-            f"over {MOST_SURPLUS_TERMS:,} terms, but some cells have only {fewest_samples} "
-            "samples. Lower either, or add samples."
-        )
-
-
-def notes_on(model: Model, fewest_samples: int | None) -> Iterator[str]:
-    """`fewest_samples` are those of the smallest cell that fits a regressor, if any does."""
-    if _is_undetermined(model, fewest_samples):
-        yield (
-            f"{model.n_components} components at degree {model.degree} make {model.terms} terms, "
-            f"but some cells have only {fewest_samples} samples, so their fit is not determined."
-        )
-    without_effect = unused_settings(model.features, model.regressor)
-    if unused := [key for key in model.changed if key in without_effect]:
-        baseline = (
-            " The volume fraction's R² still follows the degree." if "degree" in unused else ""
-        )
-        yield (
-            f"With features {model.features} and regressor {model.regressor}, the model has no "
-            f"use for {' or '.join(f'model.{key}' for key in unused)}.{baseline}"
-        )
-
-
-def _is_undetermined(model: Model, samples: int | None) -> bool:
-    return model.is_polynomial and samples is not None and model.terms > samples
+        self.timeout = self.timeout and other.timeout and max(self.timeout, other.timeout)
+        self.sweeps += other.sweeps
 
 
 class Plan:
+    """A study's `requests` on one site, by name: the `cells` that can run, and the `skipped`."""
+
     def __init__(
         self,
         config: Config,
@@ -315,58 +97,23 @@ class Plan:
     ) -> None:
         """`obstacle` says why the site cannot run a cell."""
         self.config, self.layout, self.datasets, self.site = config, layout, datasets, site
-        self.requests = requested_cells(config, datasets, site)
+        self.requests = _requests(config, datasets, site)
         reasons = {
-            name: why_impossible(request, datasets[request.cell.dataset]) or obstacle(request.cell)
+            name: self.why_impossible(request) or obstacle(request.cell)
             for name, request in self.requests.items()
         }
         self.cells = [name for name, reason in reasons.items() if not reason]
         self.skipped = {name: reason for name, reason in reasons.items() if reason}
+        engines = {request.cell.engine: request.engine for request in self.requests.values()}
+        self.engine_settings = {name: engine_settings(name, one) for name, one in engines.items()}
+        running = {self.requests[name].cell.engine for name in self.cells} - set(BUILT_IN)
+        self.engine_checks = {engine_check(site, name): name for name in engines if name in running}
+        self.has_pca = any(request.has_pca for request in self.requests.values())
         self._by_slug = {slug(name): info for name, info in datasets.items()}
-        used = dict.fromkeys(request.cell.engine for request in self.requests.values())
-        self.engine_settings = {
-            name: engine_settings(name, config.engines[name])
-            for name in used
-            if name in config.engines
-        }
-        running = {self.requests[name].cell.engine for name in self.cells}
-        self.engine_checks = {
-            engine_check(site, name): name for name in self.engine_settings if name in running
-        }
-        self._params = _param_axes(config)
-        for model, fewest_samples in self._models():
-            check_terms(model, fewest_samples)
-
-    @cached_property
-    def has_pca(self) -> bool:
-        return any(request.pipeline.has_pca for request in self.requests.values())
-
-    @cached_property
-    def teachers(self) -> dict[str, list[Request]]:
-        """The smaller cells from which each cell of a user's factory learns what to ask for."""
-        return teachers(self.requests[name] for name in self.cells)
-
-    def params_of(self, request: Request) -> dict[str, str]:
-        """Its value on each axis under `params` of any sweep, where its engine has one."""
-        values = request.pipeline.values
-        return {name: param_text(values[name]) for name in self._params if name in values}
-
-    def checks_of(self, cell: Cell) -> list[str]:
-        """A wrong engine stops every cell, as a wrong key of the config does."""
-        engines = self.engine_checks if cell.site == self.site else []
-        return [*filter(None, [cell.check]), *engines]
-
-    def reference_model(self, variant: str) -> Model:
-        if variant not in self._reference_models:
-            raise not_in_study(f"Reference {variant}")
-        return self._reference_models[variant]
-
-    @cached_property
-    def _reference_models(self) -> dict[str, Model]:
-        pipelines = (request.pipeline for request in self.requests.values())
-        return {"": self.config.model} | {one.variant: one.reference for one in pipelines}
+        self._notes = [note for found in self._fewest_samples().items() for note in _notes(*found)]
 
     def request(self, cell: str) -> Request:
+        """Return the request of a cell that can run, or refuse its name."""
         if cell in self.skipped:
             raise InputError(f"Cell {cell} is skipped: {self.skipped[cell]}.")
         if cell not in self.requests:
@@ -378,38 +125,279 @@ class Plan:
             raise not_in_study(f"Dataset {name_in_paths}")
         return self._by_slug[name_in_paths]
 
+    def reference_model(self, variant: str) -> ModelSpec:
+        if variant not in self._references:
+            raise not_in_study(f"Reference {variant}")
+        return self._references[variant]
+
+    def params_of(self, request: Request) -> dict[str, str]:
+        """Return a cell's text in the tables for each swept param that its engine has."""
+        swept = (name for sweep in self.config.sweeps for name in sweep.params)
+        return {name: param_text(request.values[name]) for name in swept if name in request.values}
+
+    def checks_of(self, cell: Cell) -> list[str]:
+        """Return the checks that a cell waits for. A wrong engine stops every cell."""
+        engines = self.engine_checks if cell.site == self.site else []
+        return [*filter(None, [cell.check]), *engines]
+
+    def why_impossible(self, request: Request) -> str | None:
+        """Say why no machine could run the cell, or return None."""
+        cell, engine, model = request.cell, request.engine, request.model
+        gpus = cell.gpus * cell.nodes
+        if cell.chunks > cell.samples:
+            return f"{cell.samples} samples cannot fill {cell.chunks} chunks"
+        if cell.nodes > cell.workers:
+            return f"{cell.nodes} nodes need at least {cell.nodes} workers"
+        if gpus > cell.workers:
+            return f"{gpus} GPUs need at least {gpus} workers"
+        if gpus and engine.factory != "spectral":
+            return f"engine {cell.engine} runs only on CPUs"
+        if engine.factory == "pymks":
+            lacking = set(model.changed) - _KEYS_OF_PYMKS - set(model.unused)
+            if lacking & {"features", "regressor"}:
+                return "engine pymks has only two_point features with the polynomial regressor"
+            if lacking:
+                return f"engine pymks has no model.{min(lacking)}"
+        if cell.stage == "pca" and engine.is_own:
+            return f"engine {cell.engine} has only the stages fit and predict"
+        if cell.stage == "pca" and not model.has_pca:
+            return f"stage pca has nothing to time, since {model.features} features need no PCA"
+        if cell.stage != "pca" and not self.datasets[cell.dataset].settings.target:
+            return f"stage {cell.stage} needs a target, and the dataset has none"
+        return None
+
     def warnings(self) -> Iterator[str]:
         yield from (doubt for info in self.datasets.values() for doubt in info.doubts)
         if self.site != "local" and self.config.site not in (None, self.site):
             yield f"site.yaml names the site {self.site}, so the config's site does not."
-        notes = (note for model, fewest in self._models() for note in notes_on(model, fewest))
-        yield from dict.fromkeys(notes)
+        yield from dict.fromkeys(self._notes)
 
-    def skipping(self, kept: list[str]) -> Iterator[str]:
-        """A warning of the skipped cells, but for those whose earlier record is `kept`."""
-        reasons = Counter(reason for name, reason in self.skipped.items() if name not in kept)
-        if reasons:
-            lines = [f"  {count} × {reason}" for reason, count in reasons.items()]
-            yield "\n".join(
-                [f"{reasons.total()} of {len(self.requests)} cells are skipped:", *lines]
-            )
+    @cached_property
+    def smaller_cells(self) -> dict[str, list[Request]]:
+        """The cells from which each cell of a user's factory learns what to ask a queue for.
 
-    def _models(self) -> list[tuple[Model, int | None]]:
-        """Each model of mkscale's engines, with the fewest samples that a regressor of it gets."""
-        models: dict[str, Model] = {}
-        fitted: dict[str, list[int]] = defaultdict(list)
+        They are the most similar cell of each of the next two smaller sizes.
+        """
+        by_work: dict[str, dict[int, list[Request]]] = defaultdict(lambda: defaultdict(list))
+        for request in (self.requests[name] for name in self.cells):
+            engine, cell = request.engine, request.cell
+            if engine.is_own and not (engine.memory and engine.walltime):
+                work = json.dumps([cell.dataset, cell.stage, cell.engine, cell.params])
+                by_work[work][cell.samples].append(request)
+        found = {}
+        for by_size in by_work.values():
+            groups = [by_size[size] for size in sorted(by_size, reverse=True)]
+            for index, group in enumerate(groups):
+                for cell in (request.cell for request in group):
+                    smaller = groups[index + 1 : index + 3]
+                    found[cell.name] = [_most_similar(cell, others) for others in smaller]
+        return found
+
+    @property
+    def teachers(self) -> dict[str, list[Request]]:
+        return self.smaller_cells
+
+    @cached_property
+    def _references(self) -> dict[str, ModelSpec]:
+        variants = {request.variant: request.reference for request in self.requests.values()}
+        return {"": ModelSpec.of(vars(self.config.model))} | variants
+
+    def _fewest_samples(self) -> dict[ModelSpec, float]:
+        """Return the fewest samples that each built-in model's regressor gets, or infinity."""
+        fewest: dict[ModelSpec, float] = {}
         for name, request in self.requests.items():
-            cell, pipeline = request.cell, request.pipeline
-            if not pipeline.engine.is_own:
-                models[key := str(pipeline.settings)] = pipeline.model
-                if name not in self.skipped and self.datasets[cell.dataset].settings.target:
-                    fitted[key].append(cell.samples)
-        return [(model, min(fitted[key], default=None)) for key, model in models.items()]
-
-
-def _param_axes(config: Config) -> list[str]:
-    return list(dict.fromkeys(name for sweep in config.sweeps for name in sweep.params))
+            if not request.engine.is_own:
+                so_far = fewest.setdefault(request.model, math.inf)
+                if name not in self.skipped and self.datasets[request.cell.dataset].settings.target:
+                    fewest[request.model] = min(so_far, request.cell.samples)
+        return fewest
 
 
 def not_in_study(what: str) -> InputError:
     return InputError(f"{what} is not part of this study. A dry run (-n) lists what is.")
+
+
+def _requests(config: Config, datasets: Mapping[str, DatasetInfo], site: str) -> dict[str, Request]:
+    count = sum(math.prod(map(len, _axes(sweep).values())) for sweep in config.sweeps)
+    if count > _MOST_CELLS:
+        raise ConfigError(
+            f"sweeps make {count:,} cells, but a study can have {_MOST_CELLS:,}. "
+            "Give their axes fewer values."
+        )
+    requests: dict[str, Request] = {}
+    for index, sweep in enumerate(config.sweeps):
+        key = f"sweeps[{index}]"
+        every = [_request_at(point, sweep, key, config, site) for point in _points(sweep)]
+        for request in every:
+            _check_statistics(request, sweep, key, datasets[request.cell.dataset])
+        for name, request in _not_excluded(every, sweep, key, config).items():
+            samples_key = f"{key}.samples" if sweep.samples else f"{key}.samples_per_worker"
+            _check_samples(request, samples_key, datasets[request.cell.dataset])
+            if requests.setdefault(name, request) is not request:
+                requests[name].include(request)
+    return requests
+
+
+def _axes(sweep: Sweep) -> dict[tuple[str, bool], list[Any]]:
+    """Return the values of each axis that a sweep has, by its name and whether it is a param."""
+    axes = {}
+    for name in Axes.model_fields:
+        if name != "params" and getattr(sweep, name):
+            axes[name, False] = getattr(sweep, name)
+        if name == "engine":  # The tables list the cells in this order.
+            axes |= {(param, True): values for param, values in sweep.params.items()}
+    return axes
+
+
+def _points(sweep: Sweep) -> Iterator[dict[str, Any]]:
+    """Yield each combination of a sweep's values, as the fields of a cell."""
+    axes = _axes(sweep)
+    for values in itertools.product(*axes.values()):
+        point: dict[str, Any] = {"params": {}}
+        for (name, is_param), value in zip(axes, values, strict=True):
+            (point["params"] if is_param else point)[name] = value
+        for name in ("samples", "chunks"):
+            if name not in point:
+                point[name] = point.pop(f"{name}_per_worker") * point["workers"]
+        yield point | {"gpus": 0} if point["device"] == "cpu" else point
+
+
+def _request_at(
+    point: dict[str, Any], sweep: Sweep, key: str, config: Config, site: str
+) -> Request:
+    name, params = point["engine"], point["params"]
+    engine, model = _engine_named(name, config, key), ModelSpec.of(vars(config.model))
+    if engine.is_own:
+        usual, values = engine.params, engine.params | params
+    else:
+        base = _model_with(model, engine.params, f"engines.{name}", name)
+        model = _model_with(base, params, key, name)
+        usual, values = vars(base), json.loads(json.dumps(vars(model)))
+    changed = {
+        param: values[param]
+        for param in sorted(params)
+        if param not in usual or json.dumps(usual[param]) != json.dumps(values[param])
+    }
+    cell = replace(Cell(**point), site=site, params=changed or None)
+    asked = sweep.repeats, sweep.repeat_until, sweep.timeout, [sweep.name or key]
+    return Request(cell, engine, model, ModelSpec.of(vars(config.model)), values, *asked)
+
+
+def _engine_named(name: str, config: Config, key: str) -> Engine:
+    if name in BUILT_IN:
+        return Engine(factory=name)
+    if name not in config.engines:
+        known = ", ".join([*BUILT_IN, *config.engines])
+        raise ConfigError(
+            f"{key}.engine names '{name}', but the engines are {known}. Add it under engines."
+        )
+    return config.engines[name]
+
+
+def _model_with(model: ModelSpec, params: Mapping[str, Any], key: str, engine: str) -> ModelSpec:
+    for param in params:
+        if param not in vars(model):
+            raise ConfigError(
+                f"{key}.params.{param} is no key of model, and engine {engine} takes only those: "
+                f"{', '.join(vars(model))}. Give another engine's params a sweep of its own."
+            )
+    try:
+        return parse_model({**vars(model), **params}) if params else model
+    except ConfigError as error:
+        lines = [f"{key}.params.{line}" for line in str(error).splitlines()]
+        raise ConfigError("\n".join(lines)) from None
+
+
+def _not_excluded(
+    requests: list[Request], sweep: Sweep, key: str, config: Config
+) -> dict[str, Request]:
+    known = {name for request in requests for name in request.values}
+    for entry in sweep.exclude:
+        for name in entry.engine:
+            _engine_named(name, config, f"{key}.exclude")
+        for name in entry.params.keys() - known:
+            raise ConfigError(f"{key}.exclude names the param {name}, which the sweep lacks.")
+    kept = {}
+    for request in requests:
+        axes = vars(request.cell) | {"params": request.values}
+        if not any(entry.matches(axes) for entry in sweep.exclude):
+            kept[request.cell.name] = request
+    if not kept:
+        raise ConfigError(f"{key}.exclude leaves no cell. Remove an entry, or the sweep.")
+    return kept
+
+
+def _check_statistics(request: Request, sweep: Sweep, key: str, info: DatasetInfo) -> None:
+    """Refuse two-point statistics that the dataset cannot give, naming where they were set."""
+
+    def key_of(name: str) -> str:
+        owner = key if name in sweep.params else f"engines.{request.cell.engine}"
+        is_param = name in sweep.params or name in request.engine.params
+        return f"{owner}.params.{name}" if is_param else f"model.{name}"
+
+    if not request.has_pca:
+        return
+    model, largest = request.model, (min(info.grid) - 1) // 2
+    if model.cutoff is not None and model.cutoff > largest:
+        raise ConfigError(
+            f"{key_of('cutoff')} is {model.cutoff}, but the largest cutoff for dataset "
+            f"'{info.name}' with the grid {list(info.grid)} is {largest}."
+        )
+    if model.n_components > info.voxels * len(model.correlations):
+        raise ConfigError(
+            f"{key_of('n_components')} is {model.n_components}, more than the statistics that the "
+            f"grid {list(info.grid)} of dataset '{info.name}' has."
+        )
+    highest = max(map(max, model.correlations))
+    if info.phases and highest >= info.phases:
+        raise ConfigError(
+            f"{key_of('correlations')} names phase {highest}, but dataset '{info.name}' has only "
+            f"the phases 0 to {info.phases - 1}."
+        )
+
+
+def _check_samples(request: Request, key: str, info: DatasetInfo) -> None:
+    cell, components = request.cell, request.model.n_components
+    if cell.samples > info.training:
+        raise ConfigError(
+            f"{key} asks for {cell.samples}, but dataset '{cell.dataset}' has "
+            f"{info.training} after the holdout."
+        )
+    if request.has_pca and cell.samples <= components:
+        is_param = "n_components" in (cell.params or {}) | request.engine.params
+        raise ConfigError(
+            f"{key} asks for {cell.samples}, but {'params' if is_param else 'model'}.n_components "
+            f"of {components} needs at least {components + 1}."
+        )
+    if cell.samples < 2:
+        raise ConfigError(f"{key} asks for {cell.samples}, but a fit needs at least 2.")
+
+
+def _notes(model: ModelSpec, fewest_samples: float) -> Iterator[str]:
+    """Yield the warnings about a model. One with far more terms than samples is refused."""
+    if model.terms > max(fewest_samples, MOST_SURPLUS_TERMS):
+        raise ConfigError(
+            f"model.n_components of {model.n_components} and model.degree of {model.degree} make "
+            f"over {MOST_SURPLUS_TERMS:,} terms, but some cells have only {fewest_samples} "
+            "samples. Lower either, or add samples."
+        )
+    if model.terms > fewest_samples:
+        yield (
+            f"{model.n_components} components at degree {model.degree} make {model.terms} terms, "
+            f"but some cells have only {fewest_samples} samples, so their fit is not determined."
+        )
+    if unused := [key for key in model.changed if key in model.unused]:
+        note = (
+            f"With features {model.features} and regressor {model.regressor}, the model has no "
+            f"use for {' or '.join(f'model.{key}' for key in unused)}."
+        )
+        baseline = "The volume fraction's R² still follows the degree."
+        yield f"{note} {baseline}" if "degree" in unused else note
+
+
+def _most_similar(cell: Cell, others: list[Request]) -> Request:
+    def distance(other: Request) -> list[float]:
+        sizes = ("nodes", "workers", "threads", "chunks")
+        return [abs(math.log(getattr(other.cell, name) / getattr(cell, name))) for name in sizes]
+
+    return min(others, key=distance)

@@ -1,34 +1,38 @@
 """The cells that the tables list: those of this run, and those that other sites have timed."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 
 from mkscale.errors import InputError
-from mkscale.files import read_json, write_json
-from mkscale.study.axes import Cell, slug
-from mkscale.study.figures import TASK_GRAPHS, Figure, figures_across, figures_for
+from mkscale.files import write_json
+from mkscale.study.axes import Cell
+from mkscale.study.figures import Figure, planned_figures
 from mkscale.study.layout import CACHE
-from mkscale.study.plan import NO_PCA, ONLY_CLASSIC, Plan, Request, not_in_study, why_impossible
+from mkscale.study.plan import MODEL_REASONS, Plan, Request, not_in_study
 from mkscale.study.provenance import Stamps, digest
 from mkscale.study.recipes import cell_settings
-from mkscale.study.records import CellResult, Entry, read_study, result_of
+from mkscale.study.records import CellResult, Entry, read_record, read_study, result_of
 
 _MOST_NAMED = 10
 
 
 class Roster:
+    """The `entries` of the tables: the cells `awaited` from this run, and those `kept` as they are.
+
+    With `may_redraw`, no cell is timed if a cluster has records for this config. With `lenient`,
+    a record of other settings is kept, as stale.
+    """
+
     def __init__(self, plan: Plan, *, may_redraw: bool = False, lenient: bool = False) -> None:
-        """With `may_redraw`, no cell is timed if a cluster has records for this config."""
         self._plan, self._stamps, self.lenient = plan, Stamps(plan.layout), lenient
         self._earlier: dict[str, Entry] = {}
         with suppress(InputError):
-            cells = read_study(plan.layout.study)["cells"]
-            self._earlier = {entry["cell"]: entry for entry in cells}
-        self._recorded_sites = self._sites_with_records()
+            self._earlier = {one["cell"]: one for one in read_study(plan.layout.study)["cells"]}
+        self._recorded_sites = _sites_with_records(plan)
         self.redraws = may_redraw and bool(self._recorded_sites - {"local"})
         self.awaited = [] if self.redraws else plan.cells
 
@@ -39,14 +43,13 @@ class Roster:
         entries = {}
         for site in sorted(sites):
             for request in plan.requests.values():
-                entry = self._entry(replace(request, cell=replace(request.cell, site=site)))
-                entries[entry["cell"]] = {**entry, "awaited": entry["cell"] in awaited}
+                cell = replace(request.cell, site=site)
+                entries[cell.name] = self._entry(replace(request, cell=cell), cell.name in awaited)
         # Only a run on its own site takes a cell off the list.
         for name, entry in self._earlier.items():
             if self.redraws or entry["axes"]["site"] != plan.site:
-                entries.setdefault(
-                    name, {**entry, "settings": None, "checks": [], "awaited": False}
-                )
+                unasked: Entry = {**entry, "settings": None, "checks": [], "awaited": False}
+                entries.setdefault(name, unasked)
         return list(entries.values())
 
     @cached_property
@@ -57,19 +60,19 @@ class Roster:
 
     @cached_property
     def kept(self) -> list[str]:
-        """Those of them whose record is in the tables."""
-        return [outcome.entry["cell"] for outcome in self.untouched if outcome.record]
+        """The names of the untouched cells whose record is in the tables."""
+        return [result.entry["cell"] for result in self.untouched if result.record]
 
     @cached_property
     def digest(self) -> str:
-        """It is the same for every run that would build the same tables from the same records."""
-        remarks = {o.entry["cell"]: o.stale if o.record else o.reason for o in self.untouched}
+        """A hash that every run shares that would build the same tables from the same records."""
+        remarks = {r.entry["cell"]: r.stale if r.record else r.reason for r in self.untouched}
         cells = [[e["cell"], e["sweeps"], remarks.get(e["cell"])] for e in self.entries]
         return digest([self._plan.config.model_dump(), cells])
 
     @cached_property
     def file(self) -> Path:
-        """The list can outgrow a command line."""
+        """A file of the config and the entries, since they can outgrow a command line."""
         content = {"config": self._plan.config.model_dump(), "cells": self.entries}
         path = CACHE / "studies" / f"{digest(content)}.json"
         if not path.exists():
@@ -78,48 +81,43 @@ class Roster:
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
-        plan, kept = self._plan, set(self.kept)
-        entries = [
-            entry
+        kept = set(self.kept)
+        cells = [
+            Cell(**entry["axes"] | {"params": entry["params"]})
             for entry in self.entries
             if entry["settings"] and (not entry["skipped"] or entry["cell"] in kept)
         ]
-        cells = [Cell(**entry["axes"] | {"params": entry["params"]}) for entry in entries]
-        own = [
-            figures_for(info, [cell for cell in cells if cell.dataset == name])
-            for name, info in plan.datasets.items()
-        ]
-        has_data = {"lost-time": plan.config.trace, "scores": plan.has_pca}
-        return {
-            figure.name: figure
-            for figure in chain(*own, figures_across(plan.datasets, cells))
-            if has_data.get(figure.kind, True)
-        }
+        return planned_figures(self._plan, cells)
 
     @property
     def figure_names(self) -> list[str]:
-        """With the task graphs, which are those of PCA and have a rule of their own."""
-        return [*self.figures, TASK_GRAPHS] if self._plan.has_pca else [*self.figures]
-
-    def is_current(self, cell: str) -> bool:
-        """Whether this site's cell has a record that the run would leave as it is."""
-        entry = {**self._entry(self._plan.requests[cell]), "awaited": True}
-        outcome = result_of(entry, self._stamps, lenient=self.lenient)
-        return outcome.record is not None and (self.lenient or not outcome.stale)
+        return list(self.figures)
 
     def figure(self, name: str) -> Figure:
         if name not in self.figures:
             raise not_in_study(f"Figure {name}")
         return self.figures[name]
 
+    def is_current(self, cell: str) -> bool:
+        """Return whether this site's cell has a record that the run would leave as it is."""
+        entry = self._entry(self._plan.requests[cell], awaited=True)
+        result = result_of(entry, self._stamps, lenient=self.lenient)
+        return result.record is not None and (self.lenient or not result.stale)
+
     def warnings(self) -> Iterator[str]:
-        if not self.redraws:
-            yield from self._plan.skipping(self.kept)
-            return
+        """Yield what a run says of the cells that it does not time."""
+        plan, kept = self._plan, set(self.kept)
+        if self.redraws:
+            yield self._redrawing()
+        elif reasons := Counter(why for name, why in plan.skipped.items() if name not in kept):
+            total = f"{reasons.total()} of {len(plan.requests)} cells are skipped:"
+            yield "\n".join([total, *(f"  {count} × {why}" for why, count in reasons.items())])
+
+    def _redrawing(self) -> str:
         lines = [
-            f"  {outcome.entry['cell']}: {outcome.stale or outcome.reason}"
-            for outcome in self.untouched
-            if outcome.stale or not (outcome.record or outcome.entry["skipped"])
+            f"  {result.entry['cell']}: {result.stale or result.reason}"
+            for result in self.untouched
+            if result.stale or not (result.record or result.entry["skipped"])
         ]
         if len(lines) > _MOST_NAMED:
             lines[_MOST_NAMED:] = [f"  and {len(lines) - _MOST_NAMED} more; see summary.csv"]
@@ -127,15 +125,17 @@ class Roster:
         said = f"Drawing from the records of {sites}. No cell is timed."
         if lines:
             said += " These are stale or missing, and a run on their site would time them:"
-        yield "\n".join([said, *lines])
+        return "\n".join([said, *lines])
 
-    def _entry(self, request: Request) -> Entry:
+    def _entry(self, request: Request, awaited: bool) -> Entry:
         plan, cell = self._plan, request.cell
-        info = plan.datasets[cell.dataset]
         if cell.site == plan.site:
             skipped = plan.skipped.get(cell.name)
         else:
-            skipped = why_impossible(request, info) or self._obstacle_of(cell)
+            # The other site's reason holds, unless it was only for the model of that time.
+            earlier = self._earlier.get(cell.name, {}).get("skipped")
+            still = None if earlier and earlier.startswith(MODEL_REASONS) else earlier
+            skipped = plan.why_impossible(request) or still
         return {
             "cell": cell.name,
             "axes": asdict(cell),
@@ -144,23 +144,21 @@ class Roster:
             "skipped": skipped,
             "settings": cell_settings(request, plan),
             "checks": plan.checks_of(cell),
+            "awaited": awaited,
         }
 
-    def _obstacle_of(self, cell: Cell) -> str | None:
-        """Why another site skipped the cell, unless that was only for the model of that time."""
-        reason: str | None = self._earlier.get(cell.name, {}).get("skipped")
-        return None if reason in (NO_PCA, ONLY_CLASSIC) else reason
 
-    def _sites_with_records(self) -> set[str]:
-        plan = self._plan
-        endings = {name.removeprefix(slug(plan.site, "site")) for name in plan.requests}
-        sites = {}
-        for record in plan.layout.root.glob("cells/*/record.json"):
-            name = record.parent.name
-            for end in (at for at, letter in enumerate(name) if letter == "_"):
-                if name[end:] in endings and name[:end] not in sites:
-                    with suppress(InputError):
-                        site = read_json(record, "record")["settings"]["site"]
-                        if slug(site, "site") == name[:end]:
-                            sites[name[:end]] = site
-        return set(sites.values())
+def _sites_with_records(plan: Plan) -> set[str]:
+    """Return the sites that have a record of any cell that the plan asks for."""
+    sites, known = set(), set[str]()
+    for path in plan.layout.root.glob("cells/*/record.json"):
+        if path.parent.name in known:  # One record of a site is enough to read.
+            continue
+        with suppress(InputError):
+            settings = read_record(path)["settings"]
+            cell = Cell(**{axis.name: settings[axis.name] for axis in fields(Cell)})
+            is_asked_for = replace(cell, site=plan.site).name in plan.requests
+            if is_asked_for and cell.name == path.parent.name:
+                sites.add(cell.site)
+                known |= {replace(one.cell, site=cell.site).name for one in plan.requests.values()}
+    return sites

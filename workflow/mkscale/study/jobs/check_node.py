@@ -1,4 +1,7 @@
-"""A tiny job that checks a node or an engine, so that a fault shows once and not in every cell."""
+"""A tiny job that checks a node or an engine, so that a fault shows once and not in every cell.
+
+It must start in a Python that lacks packages, so it imports them only as it checks them.
+"""
 
 import argparse
 import importlib
@@ -9,7 +12,6 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
@@ -25,11 +27,13 @@ _OF_OURS = ["llvmlite.binding", "platformdirs", "scipy.fft", "sklearn"]
 
 
 def packages_of(factory: str) -> list[str]:
+    """Return the modules that a cell of this factory imports."""
     ours = _OF_OURS if factory in BUILT_IN else []
     return [*_PACKAGES, *ours, *OPTIONAL_PACKAGES.get(factory, ())]
 
 
 def import_faults(packages: Iterable[str]) -> Iterator[str]:
+    """Yield each package that cannot be imported, with the reason."""
     for package in packages:
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -40,7 +44,7 @@ def import_faults(packages: Iterable[str]) -> Iterator[str]:
 
 def kernel_fault() -> str | None:
     """Compile and run a few kernels on the first GPU, and return what went wrong."""
-    from mkscale.compute.cuda.backend import Cuda  # it needs NumPy
+    from mkscale.compute.cuda.backend import Cuda
 
     try:
         with Cuda().working():
@@ -69,7 +73,11 @@ def _check(given: argparse.Namespace) -> str:
     if on_gpu and (fault := kernel_fault()):
         raise MkscaleError(f"GPU cells cannot run with {where}: {fault}")
     if given.engine and kind not in BUILT_IN:
-        _try_factory(given.engine)
+        from mkscale.study.engines.own import new_model
+
+        make_importable(kind)
+        for params in given.engine["params"]:
+            new_model(kind, params)
     models = [gpu["model"] for gpu in granted().devices] if on_gpu else []
     return f"{where} has {' and '.join(['every package', *models])}"
 
@@ -82,20 +90,12 @@ def _launch_faults(given: argparse.Namespace) -> Iterator[str]:
         except MkscaleError as error:
             yield str(error)
     if given.interface:
-        from mkscale.study.measure.network import reachable_address  # it needs psutil
+        from mkscale.study.measure.network import reachable_address
 
         try:
             reachable_address(given.interface)
         except MkscaleError as error:
             yield str(error)
-
-
-def _try_factory(engine: dict[str, Any]) -> None:
-    from mkscale.study.engines.own import new_model
-
-    make_importable(engine["factory"])
-    for params in engine["params"]:
-        new_model(engine["factory"], params)
 
 
 if __name__ == "__main__":

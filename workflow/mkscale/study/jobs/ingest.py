@@ -1,3 +1,5 @@
+"""The job that copies a user's structures into a store."""
+
 import tempfile
 from pathlib import Path
 
@@ -5,9 +7,8 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.files import naming, overlaps
-from mkscale.io.options import Reading
-from mkscale.io.phases import PhaseMap
-from mkscale.io.source import Source, open_source, within_specimen
+from mkscale.io.options import ReadOptions
+from mkscale.io.source import Source, read_source
 from mkscale.io.store import write_dataset
 from mkscale.progress import with_progress
 from mkscale.study.jobs.runner import run_job
@@ -16,23 +17,19 @@ from mkscale.study.provenance import content_hash
 
 
 def source_of(spec: Spec) -> Source:
-    reading, ignored = Reading.of(spec), [Path(spec["table"])] if spec["table"] else []
-    path = Path(spec["source"])
-    source = open_source(path, reading, other_keys=spec["other_keys"], ignored=ignored)
-    return within_specimen(source, reading.outside)
+    path, ignored = Path(spec["source"]), [Path(spec["table"])] if spec["table"] else []
+    return read_source(path, ReadOptions.of(spec), other_keys=spec["other_keys"], ignored=ignored)
 
 
 def ingest(spec: Spec, header: Path) -> None:
     """Copy a user's structures into a zarr store."""
-    source, reading, store = source_of(spec), Reading.of(spec), header.parent
-    paths = [*source.paths, *filter(None, [reading.grain_table])]
-    for file in paths:
+    source, store = source_of(spec), header.parent
+    for file in source.inputs:
         if overlaps(file, store):
             raise InputError(f"The output {store} would overwrite its input {file}.")
-    if content_hash(paths) != spec["content"]:
+    if content_hash(source.inputs) != spec["content"]:
         raise InputError(f"{spec['source']} has changed since this run began. Run again.")
-    phases = PhaseMap.of(source, reading)
-    samples, grid = source.samples, source.grid
+    phases, samples, grid = source.phase_map, source.samples, source.grid
     store.parent.mkdir(parents=True, exist_ok=True)
     # Shuffling straight from the source would decode each of its chunks again and again.
     with naming(store.parent), tempfile.TemporaryFile(dir=store.parent) as scratch:

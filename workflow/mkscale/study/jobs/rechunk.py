@@ -1,3 +1,5 @@
+"""The job that makes the copy of a store that cells with equal samples and chunks share."""
+
 from pathlib import Path
 
 from mkscale.io.store import Store, rechunk

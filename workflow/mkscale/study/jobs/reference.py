@@ -1,4 +1,4 @@
-"""What timed cells are judged against. It shares no arithmetic with either engine, on purpose."""
+"""The job that computes what cells are judged against. It shares no arithmetic with an engine."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,9 +16,7 @@ from mkscale.files import read_json, write_json
 from mkscale.io.store import Store
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec, input_of
-
-# Two panels of statistics are in memory at a time, and each is computed again when needed.
-_PANEL_BYTES = 2**30
+from mkscale.study.machine import PANEL_BYTES
 
 
 def write_reference(spec: Spec, output: Path) -> None:
@@ -26,7 +24,7 @@ def write_reference(spec: Spec, output: Path) -> None:
     store = Store(input_of(spec, "structures").parent)
     model, samples = spec["model"], spec["samples"]
     values, r2 = None, None
-    if model.get("features") != "response":
+    if model["features"] == "two_point":
         _check_phases(store, model)
         values = singular_values(store, samples, model).tolist()
     if "targets" in spec["inputs"]:
@@ -45,9 +43,9 @@ def _check_phases(store: Store, model: Mapping[str, Any]) -> None:
 
 
 def singular_values(
-    store: Store, samples: int, model: Mapping[str, Any], panel_bytes: int = _PANEL_BYTES
+    store: Store, samples: int, model: Mapping[str, Any], panel_bytes: int = PANEL_BYTES
 ) -> np.ndarray:
-    """From the eigenvalues of the dense Gram matrix of the real-space statistics."""
+    """Return the PCA's singular values, from the dense Gram matrix of real-space statistics."""
     # Any sample will do as the origin, and a near one keeps the products from cancelling.
     origin = _statistics(store.read(0, 1)[0], model)
     size = max(1, panel_bytes // origin.nbytes)
@@ -105,7 +103,7 @@ def _statistics(structure: np.ndarray, model: Mapping[str, Any]) -> np.ndarray:
 
 
 def _flat(values: np.ndarray, symmetric: bool) -> np.ndarray:
-    """An autocorrelation is the same at r and -r, so half of it gives the same products."""
+    """Flatten a correlation. If it is the same at r and -r, half gives the same products."""
     if not symmetric or values.size % 2 == 0:
         return values.ravel()
     half = values.ravel()[values.size // 2 :]
@@ -116,7 +114,7 @@ def _flat(values: np.ndarray, symmetric: bool) -> np.ndarray:
 def volume_fraction_r2(
     store: Store, targets: np.ndarray, samples: int, held_out: int, degree: int
 ) -> float:
-    """Held-out R² of a polynomial in the volume fractions, of the model's own degree."""
+    """Return the held-out R² of a polynomial in the volume fractions, of the model's own degree."""
     phases = len(store.attributes["phases"])
 
     def terms(start: int, stop: int) -> np.ndarray:

@@ -1,3 +1,5 @@
+"""The job that synthesises a dataset."""
+
 from functools import partial
 from pathlib import Path
 
@@ -17,11 +19,11 @@ def synthesize(spec: Spec, header: Path) -> None:
     categories = np.array([maker.category(index) for index in range(spec["samples"])])
     attributes = {"phases": [0, 1], "categories": maker.category_names}
     with Team(default_threads()) as team:
-        samples_at = partial(_made_together, maker, team)
+        samples_at = partial(_made_on_threads, maker, team)
         write_dataset(header.parent, samples_at, maker.shape, categories, attributes)
 
 
-def _made_together(maker: Synthesizer, team: Team, rows: np.ndarray) -> np.ndarray:
+def _made_on_threads(maker: Synthesizer, team: Team, rows: np.ndarray) -> np.ndarray:
     structures = np.empty((len(rows), *maker.shape), np.uint8)
 
     def make(_: int, start: int, stop: int) -> None:

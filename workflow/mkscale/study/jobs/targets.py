@@ -1,3 +1,5 @@
+"""The job that gathers a dataset's labels, or reads its measured targets."""
+
 import math
 from pathlib import Path
 
@@ -41,7 +43,7 @@ def _fractions(store: Store, count: int) -> np.ndarray:
 
 
 def _explained_by_fractions(store: Store, y: np.ndarray) -> float:
-    """The adjusted R² of a quadratic, on enough of the first samples to tell it from chance."""
+    """Return the adjusted R² of a quadratic, on enough samples to tell it from chance."""
     count = min(len(store), 1000, max(30, _ENOUGH_VOXELS // math.prod(store.grid)))
     free, y = _fractions(store, count)[:, 1:], y[:count]
     terms = np.column_stack([np.ones(count), free, free**2])
