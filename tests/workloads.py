@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from unittest.mock import Mock
 
 from mkscale.errors import MkscaleError
@@ -27,6 +28,19 @@ with open(sys.argv[1], "rb") as file:
     print(flush=True)
     sys.stdin.read()
 """
+MEAN = """
+def fraction(block): return block.mean((1, 2))
+class build:
+    def fit(self, x, y): self.predict(x).compute()
+    def predict(self, x): return x.map_blocks(fraction, drop_axis=(1, 2), dtype=float)
+"""
+
+
+def own_engine(text=MEAN):
+    """Return a config's `engines`, with one named mine. It imports far less than spectral."""
+    Path("lab").mkdir()
+    Path("lab/mine.py").write_text(text)
+    return {"mine": {"factory": "lab/mine.py:build"}}
 
 
 def _helper(code, *arguments):

@@ -28,7 +28,7 @@ def record_of(project, cell):
 @needs_two_cores
 def test_a_study_of_cpu_and_gpu_cells(project, stand_in_gpus):
     project.configure(
-        small_study(GPU | {"device": "cpu"}, GPU | {"workers": [1, 2], "gpus": [1, 2]})
+        small_study(GPU | {"device": "cpu"}, GPU | {"workers": [1, 2], "gpus": [1, 2]}, trace=False)
     )
     project.environment = {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": ""}
     assert "run_gpu" not in project.pending()
@@ -59,59 +59,62 @@ def test_a_study_of_cpu_and_gpu_cells(project, stand_in_gpus):
     assert 0 < on_cpu["share"].sum() < 1
 
 
-@pytest.mark.filterwarnings("ignore:.*predictions are negative")
-def test_a_cell_of_response_features_predicts_as_the_cpu_does(folder, stand_in_gpus):
-    model = {"features": "response", "degree": 1}
-    sweep = GPU | {"samples": 12, "repeats": 1}
-    study = Study(small_study(sweep, model=model, holdout=0.04, trace=False), gpus=1)
-    (job,) = study.cells.values()
-    job.prepare()
-    command = job.command(record=job.output, holdout="holdout.csv")
-    subprocess.run(command, env=os.environ | stand_in_gpus, check=True)
-    x = Store(study.layout.structures("small").parent).read(0, 75)
-    y = read_json(study.layout.targets("small"), "targets")["values"]
-    expected = PropertyModel(**model).fit(x[:12], y[:12]).predict(x[72:])
-    assert pd.read_csv("holdout.csv")["prediction"].tolist() == pytest.approx(expected, rel=1e-3)
-    assert read_json(job.output, "record")["repeats"][0]["peak_gpu_memory_bytes"] > 0
-
-
-@pytest.mark.parametrize("status", [0, 3])
-def test_a_wrapper_sees_its_worker_end_and_can_fail_the_cell(folder, stand_in_gpus, status):
+def wrapped_cell(status, environment, sweep, **config):
+    """Run a GPU cell under a wrapper that ends with `status`, and return its study and its row."""
     wrapper = f"""sh -c '"$@"; echo ended $? > "$0"; exit {status}' {{report}}.txt"""
-    study = Study(small_study(GPU | {"repeats": 1}, gpu_wrapper=wrapper, trace=False), gpus=1)
+    sweep = GPU | {"repeats": 1} | sweep
+    study = Study(small_study(sweep, gpu_wrapper=wrapper, trace=False, **config), gpus=1)
     (job,) = study.cells.values()
     job.prepare()
     (log := study.layout.log("run", job.cell.name)).parent.mkdir(parents=True)
     command = job.command(record=job.output, holdout="holdout.csv")
     with log.open("w") as output:
-        done = subprocess.run(command, env=os.environ | stand_in_gpus, stderr=output)
-    assert done.returncode == bool(status)
+        done = subprocess.run(command, env=os.environ | environment, stderr=output)
+    assert done.returncode == bool(status), log.read_text()
     (report,) = job.output.parent.glob("*-0.txt")
     assert report.read_text() == "ended 0\n"
     build_tables(study)
-    (said,) = pd.read_csv(study.layout.summary)["reason" if status else "flag"]
-    assert ("ended with the statuses [3]" if status else "timed under sh") in said
+    return study, pd.read_csv(study.layout.summary).iloc[0]
 
 
-def test_doctor_reports_the_gpus(folder, stand_in_gpus):
-    command = [sys.executable, "-m", "mkscale", "doctor"]
-    output = subprocess.check_output(command, env=os.environ | stand_in_gpus, text=True)
-    assert "1: Stand-in, 1 GB, driver 0.0, compute mode default, MPS off" in output
+@pytest.mark.filterwarnings("ignore:.*predictions are negative")
+def test_a_wrapped_cell_of_response_features_predicts_as_the_cpu_does(folder, stand_in_gpus):
+    model = {"features": "response", "degree": 1}
+    study, row = wrapped_cell(0, stand_in_gpus, {"samples": 12}, model=model, holdout=0.04)
+    assert "timed under sh" in row["flag"]
+    assert row["peak_gpu_memory_bytes"] > 0
+    x = Store(study.layout.structures("small").parent).read(0, 75)
+    y = read_json(study.layout.targets("small"), "targets")["values"]
+    expected = PropertyModel(**model).fit(x[:12], y[:12]).predict(x[72:])
+    assert pd.read_csv("holdout.csv")["prediction"].tolist() == pytest.approx(expected, rel=1e-3)
 
 
-def test_the_check_of_a_node_compiles_a_kernel(folder, stand_in_gpus):
+def test_a_wrapper_can_fail_the_cell(folder, stand_in_gpus):
+    _, row = wrapped_cell(3, stand_in_gpus, {"stage": "pca", "samples": 12, "chunks": 1})
+    assert "ended with the statuses [3]" in row["reason"]
+
+
+def test_a_nodes_check_compiles_a_kernel_and_doctor_reports_the_gpus(folder, stand_in_gpus):
+    """Both import every package, so they share one Python."""
     code = """if True:
-        import cupy, runpy
+        import cupy, runpy, sys
         def without_headers(*_):
             raise RuntimeError('cannot open source file "cuda_fp16.h"')
-        cupy.RawKernel = without_headers
-        runpy.run_module("mkscale.study.jobs.check_node", run_name="__main__")
+        right, cupy.RawKernel = cupy.RawKernel, without_headers
+        try:
+            runpy.run_module("mkscale.study.jobs.check_node", run_name="__main__")
+        except SystemExit as error:
+            print(error, file=sys.stderr)
+        cupy.RawKernel, sys.argv = right, ["mkscale", "doctor"]
+        runpy.run_module("mkscale", run_name="__main__")
     """
     command = [sys.executable, "-c", code, "site_gpu", "passed"]
     done = subprocess.run(command, env=os.environ | stand_in_gpus, capture_output=True, text=True)
     assert done.stderr.startswith("Error: GPU cells cannot run")
     assert all(word in done.stderr for word in ("cuda_fp16.h", "CUDA_PATH"))
     assert not Path("passed").exists()
+    assert done.returncode == 0, done.stdout
+    assert "1: Stand-in, 1 GB, driver 0.0, compute mode default, MPS off" in done.stdout
 
 
 def test_the_gpu_check_needs_only_numpy_scipy_and_cupy(stand_in_gpus, tmp_path):

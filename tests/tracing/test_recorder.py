@@ -16,7 +16,7 @@ import mkscale
 from mkscale.study.analysis.lost_time import account, diagnose
 from mkscale.study.analysis.traces import read_trace
 from mkscale.study.measure.cluster import Access, address_of, local_cluster
-from mkscale.study.measure.pool import WorkerSettings, running_workers
+from mkscale.study.measure.pool import Workers, WorkerSettings
 from studies import wait_until
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -171,15 +171,13 @@ def test_a_run_that_loses_little_unless_its_tasks_have_slowed(client):
 
 
 def test_a_late_worker(client, tmp_path):
-    early, settings = (
-        set(client.nthreads()),
-        WorkerSettings(address_of(client), ACCESS.credentials, 4, None),
-    )
+    early = set(client.nthreads())
 
     def work():
         futures = client.map(time.sleep, [0.2] * 2000, pure=False)
         time.sleep(1.5)
-        with running_workers(1, settings, ACCESS.host, tmp_path):
+        with Workers(1, WorkerSettings(4, None), ACCESS, tmp_path) as workers:
+            workers.connect(address_of(client))
             client.wait_for_workers(3, 120)
             time.sleep(1)
             client.cancel(futures)

@@ -17,12 +17,26 @@ from mkscale.files import last_error, read_json
 from mkscale.study.measure.network import Credentials
 from mkscale.study.measure.nodes import launched_agents
 from studies import ROOT, needs_linux, site_of, small_study, wait_until
+from workloads import own_engine
 
 pytestmark = [pytest.mark.usefixtures("folder"), needs_linux]
 
 TWO_NODES = {"nodes": 2, "workers": 2, "chunks": 4}
 RECORD = Path("results/record.json")
-ENDLESS = {"repeats": 99999}
+OWN = {"engine": "mine"}
+# Its fit waits for the file go, and then crashes a worker of the last node.
+WAITING = """
+import ctypes, distributed, os, time
+def crash(): ctypes.string_at(0)
+class build:
+    def fit(self, x, y):
+        print("Fitting", flush=True)
+        while not os.path.exists("go"): time.sleep(0.05)
+        client = distributed.get_client()
+        nodes = client.run(lambda: os.environ["SLURMD_NODENAME"])
+        client.submit(crash, key="bad-pointer", workers=max(nodes, key=nodes.get)).result()
+    def predict(self, x): pass
+"""
 
 
 def launcher(*nodes, then="wait"):
@@ -76,7 +90,7 @@ def record_of(*arguments, **config):
 
 
 def test_both_nodes_work_and_their_peaks_add_up():
-    record = record_of(TWO_NODES, {"launcher": launcher("a", "b", "b")})
+    record = record_of(TWO_NODES, {"launcher": launcher("a", "b", "b")}, trace=False)
     (repeat,) = record["repeats"]
     peaks = repeat["node_peak_memory_bytes"]
     assert (record["hosts"], record["tls"]) == (2, True)
@@ -86,16 +100,16 @@ def test_both_nodes_work_and_their_peaks_add_up():
 
 
 @pytest.mark.parametrize(
-    ("limit", "status"), [({"timeout": 1}, "timeout"), ({"memory_limit": "20MB"}, "out_of_memory")]
+    ("limit", "status"),
+    [({"timeout": 1}, "timeout"), ({"memory_limit": "20MB"}, "out_of_memory")],
 )
 def test_limits_hold_across_nodes(limit, status):
-    assert record_of(TWO_NODES | ENDLESS | limit)["status"] == status
+    assert record_of(TWO_NODES | OWN | limit, engines=own_engine(WAITING))["status"] == status
 
 
 @pytest.mark.parametrize(
     ("site", "words"),
     [
-        ({"launcher": launcher("a"), "startup_timeout": 3}, "of 2 nodes joined within 3 s"),
         ({"launcher": "true"}, "0 of 2 nodes joined before the launcher ended"),
         ({"launcher": "no-such-launcher"}, "no-such-launcher is not on the job's PATH"),
         ({"interface": "ib9"}, "has no interface ib9"),
@@ -121,11 +135,15 @@ def test_the_first_nodes_gpus_hold_where_a_launcher_sets_none(monkeypatch, folde
     assert Path("seen").read_text() == seen
 
 
-def test_only_the_user_can_read_the_key():
-    with cell(TWO_NODES, {"launcher": launcher("a")}):
+def test_only_the_user_can_read_the_key_and_a_late_node_is_not_awaited():
+    with cell(TWO_NODES, {"launcher": launcher("a"), "startup_timeout": 3}) as run:
         found = wait_until(lambda: list(Path().glob(".snakemake/mkscale/private-*/*.sh")))
         for path in (found[0].parent, *found[0].parent.iterdir()):
             assert path.stat().st_mode & 0o077 == 0
+        assert run.wait(120) == 1
+    assert "of 2 nodes joined within 3 s" in log()
+    assert "Traceback" not in log()
+    assert not RECORD.exists()
 
 
 def answer_of(address, context=None):
@@ -147,8 +165,8 @@ def test_every_port_wants_the_credentials_and_a_kill_leaves_no_process_or_record
     stranger, anonymous = Credentials.new().context(server=False), ssl.create_default_context()
     for context in (stranger, anonymous):
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    with cell(sweep | ENDLESS) as run:
-        wait_until(lambda: "Warm-up" in log())
+    with cell(sweep | OWN, engines=own_engine(WAITING)) as run:
+        wait_until(lambda: "Fitting" in log())
         assert [address.ip for address in ports()] == ["127.0.0.1"] * (1 + sweep.get("workers", 1))
         for address in ports():
             assert not answer_of(address).startswith(b"HTTP")
@@ -160,24 +178,8 @@ def test_every_port_wants_the_credentials_and_a_kill_leaves_no_process_or_record
     assert not RECORD.exists()
 
 
-def test_the_dashboard_port_opens_on_request():
-    with cell(ENDLESS, dashboard=True):
-        wait_until(lambda: "Warm-up" in log())
-        address = log().partition("Dashboard: ")[2].partition("/status")[0]
-        assert address.startswith("http://127.0.0.1:")
-        assert build_opener(ProxyHandler({})).open(f"{address}/health").status == 200
-
-
 def test_a_users_factory_runs_on_both_nodes_and_tls_can_be_turned_off():
-    Path("lab").mkdir()
-    Path("lab/mine.py").write_text(
-        "def fraction(block): return block.mean((1, 2))\n"
-        "class Mean:\n"
-        "    def fit(self, x, y): self.predict(x).compute()\n"
-        "    def predict(self, x): return x.map_blocks(fraction, drop_axis=(1, 2), dtype=float)\n"
-    )
-    engines = {"mine": {"factory": "lab/mine.py:Mean"}}
-    record = record_of(TWO_NODES | {"engine": "mine"}, engines=engines, tls=False)
+    record = record_of(TWO_NODES | OWN, engines=own_engine(), tls=False)
     assert record["tls"] is False
     assert all(worker["address"].startswith("tcp://") for worker in record["workers"])
     (repeat,) = record["repeats"]
@@ -185,22 +187,15 @@ def test_a_users_factory_runs_on_both_nodes_and_tls_can_be_turned_off():
     assert record["usage"]["node_bytes"] >= max(repeat["node_peak_memory_bytes"].values())
 
 
-CRASHING = """
-import ctypes, distributed, os
-def crash(): ctypes.string_at(0)
-class build:
-    def fit(self, x, y):
-        client = distributed.get_client()
-        nodes = client.run(lambda: os.environ["SLURMD_NODENAME"])
-        client.submit(crash, key="bad-pointer", workers=max(nodes, key=nodes.get)).result()
-    def predict(self, x): pass
-"""
-
-
 @pytest.mark.parametrize(("sweep", "node"), [({}, "a"), (TWO_NODES, "b")])
-def test_a_segmentation_fault_is_named_with_its_node_and_task(sweep, node):
-    Path("mine.py").write_text(CRASHING)
-    with cell(sweep | {"engine": "mine"}, engines={"mine": {"factory": "mine.py:build"}}) as run:
+def test_a_dashboard_opens_on_request_and_a_crash_is_named_with_its_node_and_task(sweep, node):
+    with cell(sweep | OWN, engines=own_engine(WAITING), dashboard=not sweep) as run:
+        wait_until(lambda: "Fitting" in log())
+        if not sweep:
+            address = log().partition("Dashboard: ")[2].partition("/status")[0]
+            assert address.startswith("http://127.0.0.1:")
+            assert build_opener(ProxyHandler({})).open(f"{address}/health").status == 200
+        Path("go").touch()
         assert run.wait(120) == 1
     error = last_error(Path("log"))
     assert f"(Segmentation fault) on {node}" in error

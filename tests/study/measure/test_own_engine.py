@@ -19,6 +19,12 @@ from mkscale.study.measure import cluster
 X = da.ones((4, 3, 3), chunks=(2, 3, 3))
 
 
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with cluster.local_cluster(1, 1, None, tmp_path_factory.mktemp("dask")) as client:
+        yield client
+
+
 @pytest.fixture
 def engine_of(folder, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -1,5 +1,8 @@
+"""The work of each stage, and its scores, for each engine and each kind of model."""
+
 import os
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -7,28 +10,43 @@ import pytest
 from distributed import get_task_stream
 
 from in_process import Study
+from mkscale import PropertyModel, synthesize
 from mkscale.compute.dask_internals import known_tasks
-from mkscale.study.measure.cluster import forget_results
+from mkscale.files import read_json
+from mkscale.io.store import Store
+from mkscale.study.measure.cluster import forget_results, local_cluster
 from mkscale.study.measure.stages import Stage
 from studies import needs_pymks, small_study
 from workloads import count_reads
 
 ENGINES = ["spectral", pytest.param("pymks", marks=needs_pymks)]
+pytestmark = pytest.mark.usefixtures("folder", "client")
 
 
-def stage_of(sweep, tmp_path):
-    config = small_study(sweep, results_dir=str(tmp_path), model={"degree": 1})
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with local_cluster(2, 1, None, tmp_path_factory.mktemp("dask")) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return tmp_path_factory.mktemp("results")
+
+
+def stage_of(sweep, results):
+    config = small_study(sweep, results_dir=str(results), model={"degree": 1})
     study = Study(config)
     (job,) = study.cells.values()
     job.prepare()
     return Stage(job.spec)
 
 
-def test_every_cell_is_scored_on_the_same_samples_and_agrees(client, tmp_path):
+def test_every_cell_is_scored_on_the_same_samples_and_agrees(results):
     sweeps = [{}, {"chunks": 7, "layout": "stored"}, {"stage": "pca"}, {"stage": "predict"}]
     holdouts = []
     for sweep in [*sweeps, {"samples": 30}]:
-        stage = stage_of(sweep, tmp_path)
+        stage = stage_of(sweep, results)
         stage.prepare()()
         mae, holdout = stage.accuracy()["mae"], stage.holdout
         assert mae == pytest.approx(
@@ -42,12 +60,12 @@ def test_every_cell_is_scored_on_the_same_samples_and_agrees(client, tmp_path):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(("name", "reads"), [("pca", False), ("fit", True), ("predict", True)])
-def test_each_repeat_does_its_own_work(client, tmp_path, engine, name, reads, monkeypatch):
+def test_each_repeat_does_its_own_work(client, results, engine, name, reads, monkeypatch):
     if engine == "pymks":  # any extra pass would show in 3 of its regression's 100 iterations
         from mkscale.study.engines import pymks
 
         monkeypatch.setattr(pymks, "LinearRegression", partial(pymks.LinearRegression, max_iter=3))
-    stage = stage_of({"engine": engine, "stage": name, "chunks": 3}, tmp_path)
+    stage = stage_of({"engine": engine, "stage": name, "chunks": 3}, results)
     shared = known_tasks(client) if name == "pca" else set()
     for _ in range(2):
         work = stage.prepare()
@@ -75,3 +93,46 @@ def test_the_cluster_listens_only_with_tls_on_loopback(client):
     }
     assert listening == set(addresses)
     assert all(address.startswith("tls://127.0.0.1:") for address in addresses)
+
+
+def check_cells(model, stages, dataset=None, spacing=None):
+    """Each cell must predict what the library does from the same rows."""
+    results = str(Path("results").absolute())  # The worker has another working folder.
+    study = Study(small_study(*stages, model=model, dataset=dataset, results_dir=results))
+    assert len(study.cells) == len(stages)
+    for job in study.cells.values():
+        job.prepare()
+    x = Store(study.layout.structures("small").parent).read(0, 75)
+    y = read_json(study.layout.targets("small"), "targets")["values"]
+    expected = PropertyModel(**model).fit(x[:60], y[:60], spacing=spacing).predict(x[60:])
+    reference = read_json(study.layout.reference("small", 60), "reference")
+    has_pca = model["features"] == "two_point"
+    assert (reference["singular_values"] is not None) == has_pca
+    for job in study.cells.values():
+        stage = Stage(job.spec)
+        stage.prepare()()
+        accuracy = stage.accuracy()
+        np.testing.assert_allclose(stage.holdout["prediction"], expected, 2e-3)
+        assert 0 < accuracy["r2_volume_fraction"] < 1
+        assert ("score_1" in stage.holdout) == has_pca
+        for name in ("singular_values", "singular_value_error", "converged"):
+            assert (accuracy[name] is not None) == has_pca
+
+
+@pytest.mark.parametrize(
+    ("model", "more"),
+    [
+        ({"features": "response", "regressor": "gp"}, {"layout": "stored", "chunks": 7}),
+        ({"features": "response", "n_components": 4, "degree": 1, "steps": 2}, {"chunks": 1}),
+        ({"features": "two_point", "regressor": "gp"}, {"stage": "pca"}),
+        ({"features": "two_point", "degree": 1, "logarithm": True}, {"stage": "pca"}),
+    ],
+)
+def test_a_cell_predicts_what_the_library_does(model, more):
+    check_cells(model, [{"stage": "fit"}, {"stage": "predict"}, more])
+
+
+def test_response_features_get_the_spacing_of_the_voxels():
+    np.save("x.npy", synthesize(75, shape=(9, 9)))
+    dataset = {"source": "x.npy", "spacing": [1, 3], "target": {"property": "conductivity"}}
+    check_cells({"features": "response", "degree": 2}, [{}], dataset, spacing=(1, 3))
