@@ -67,6 +67,7 @@ def synthesize(
 
     Examples
     --------
+    >>> from mkscale import synthesize
     >>> x = synthesize(3, shape=(20, 20), volume_fraction=(0.3, 0.3), family="fibres")
     >>> x.shape, x.mean(axis=(1, 2)).tolist()
     ((3, 20, 20), [0.3, 0.3, 0.3])

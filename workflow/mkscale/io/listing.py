@@ -142,17 +142,16 @@ def _is_alike(part: Path, whole: StoredArray, options: ReadOptions) -> bool:
 
 def _previews_and_copies(arrays: dict[Path, StoredArray], options: ReadOptions) -> dict[Path, str]:
     """Return the files that are no further structures, where export formats lie beside others."""
-    originals = {path.with_suffix("") for path in arrays if not format_of(path).export}
-    grids = {array.grid for path, array in arrays.items() if not format_of(path).export}
+    originals = [path for path in arrays if not format_of(path).export]
+    stems = {path.with_suffix("") for path in originals}
+    grids = {arrays[path].grid for path in originals}
     reasons, alike, odd = {}, list[Path](), list[Path]()
     for path, array in arrays.items():
-        if (
-            format_of(path).export
-            and path.with_name(path.name[: -len(suffix_of(path))]) in originals
-        ):
+        kind = format_of(path)
+        if kind.export and path.with_name(path.name[: -len(suffix_of(path))]) in stems:
             reasons[path] = "named as a file of another format is"
-        elif format_of(path).lossy and options.threshold is None:
-            reasons[path] = f"{format_of(path).name}, which needs `threshold`"
+        elif kind.lossy and options.threshold is None:
+            reasons[path] = f"{kind.name}, which needs `threshold`"
         else:
             (alike if array.grid in grids else odd).append(path)
     voxels = [sum(math.prod(arrays[path].shape) for path in group) for group in (odd, alike)]
@@ -323,6 +322,7 @@ def warn_of_doubtful_values(arrays: Collection[StoredArray], options: ReadOption
 
 
 def warn_of_absent_chunks(arrays: Collection[StoredArray]) -> None:
+    """Warn of chunks that are read as the fill value, though they may have been lost."""
     if sparse := [array for array in arrays if array.absent_chunks]:
         count = sum(array.absent_chunks for array in sparse)
         warnings.warn(

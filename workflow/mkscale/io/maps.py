@@ -92,10 +92,8 @@ def map_slices(source: Source, values: np.ndarray) -> list[Slice]:
     return slices
 
 
-map_sections = map_slices
-
-
 def describe_map(source: Source) -> str:
+    """Return the number and the size of the map's pixels, in words."""
     return f"{'×'.join(map(str, source.scans[0].tiles_by_axis))} pixels of {_pixel(source)}"
 
 

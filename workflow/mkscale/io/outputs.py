@@ -69,9 +69,6 @@ class OutputKind:
                 note.write_text("\n".join(lines))
 
 
-Kind = OutputKind
-
-
 class _Model(OutputKind):
     def is_marked(self, path: Path) -> bool:
         try:

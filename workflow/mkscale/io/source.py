@@ -95,6 +95,8 @@ def read_structures(
     Examples
     --------
     >>> from tempfile import TemporaryDirectory
+    >>> import numpy as np
+    >>> from mkscale import read_structures
     >>> with TemporaryDirectory() as folder:
     ...     np.save(f"{folder}/scan.npy", [[0, 0, 255, 0], [0, 255, 255, 255]])
     ...     scan = read_structures(f"{folder}/scan.npy", tile=(2, 2))
@@ -266,15 +268,8 @@ class Source:
         return [path for path in self.inputs if path != self.options.grain_table]
 
     @property
-    def arrangements(self) -> list[Scan]:
-        return self.scans
-
-    @property
     def listing(self) -> "Source":
         return self
-
-    def tiling(self, scan: Scan) -> Scan:
-        return scan
 
     # END OLD
     @cached_property

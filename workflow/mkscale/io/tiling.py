@@ -137,9 +137,6 @@ class Scan:
             yield replace(self, grid=(len(span), *self.grid[1:])) if is_split else self, span
 
 
-Arrangement = Scan
-
-
 @dataclass(frozen=True)
 class Piece:
     """The samples of a scan that are read at once: some rows of its array, cut into tiles."""

@@ -56,9 +56,6 @@ def save_slices(
         save(figure, path)
 
 
-save_sections = save_slices
-
-
 def save_tile_sizes(path: Path, summary: pd.DataFrame, names: Sequence[str], title: str) -> None:
     """Draw the quantities `names` against the tiles' size, to show which is representative."""
     with matplotlib.rc_context(RC_PARAMS):

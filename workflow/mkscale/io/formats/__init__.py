@@ -51,7 +51,6 @@ _UNKNOWN = Format("unknown", "", "")
 SUFFIXES = {suffix: kind for kind in FORMATS for suffix in kind.suffixes.split()}
 TEXT_SUFFIXES = [suffix for suffix, kind in SUFFIXES.items() if kind.holds == "text"]
 FORMAT_NAMES = " or ".join(", ".join(dict.fromkeys(kind.name for kind in FORMATS)).rsplit(", ", 1))
-READERS = SUFFIXES
 _DOUBLE_SUFFIXES = [suffix for suffix in SUFFIXES if suffix.count(".") > 1]
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.io.formats import TEXT_SUFFIXES  # noqa: F401
 from mkscale.io.formats.base import StoredArray, at_once, decoded
 from mkscale.io.options import ReadOptions
 from mkscale.io.tables import decode, in_plain_form, read_text
