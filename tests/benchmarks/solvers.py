@@ -18,7 +18,7 @@ from taufactor_speed import against_taufactor
 
 import mkscale
 from mkscale.compute.machine import usable_cores
-from mkscale.study.measure.environment import cell_environment
+from mkscale.study.measure.pool import cell_environment
 
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "1d57df6"

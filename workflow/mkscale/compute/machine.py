@@ -26,7 +26,7 @@ from typing import Any, Literal, Self, TypeVar
 from mkscale.compute.dask_internals import machine_memory
 from mkscale.errors import MkscaleError
 
-PROCESS_BYTES = 200e6
+_PROCESS_BYTES = 200e6
 # From this size on, one sample keeps all cores busy.
 LARGE_VOXELS = 2**20
 # For each kind of work: the voxels of a sample below which it takes no less time, and the voxels
@@ -127,9 +127,9 @@ def processes_pay(work: Literal["solves", "features"], samples: int, voxels: int
     return voxels < LARGE_VOXELS and samples * max(voxels, least_each) >= least_in_all
 
 
-def workers_that_fit(bytes_each: float = PROCESS_BYTES) -> int:
+def workers_that_fit(bytes_each: float = _PROCESS_BYTES) -> int:
     """Return how many workers have a core, and room for a process and `bytes_each` more."""
-    return max(1, min(local_cores(), int(free_memory() / (bytes_each + PROCESS_BYTES))))
+    return max(1, min(local_cores(), int(free_memory() / (bytes_each + _PROCESS_BYTES))))
 
 
 class Team:

@@ -47,8 +47,9 @@ def effective_conductivity(
 
     Examples
     --------
-    >>> layers = np.array([[[0, 0], [1, 1]]])
-    >>> effective_conductivity(layers, conductivity=[1, 3]).round(3)
+    >>> import mkscale
+    >>> layers = [[[0, 0], [1, 1]]]
+    >>> mkscale.effective_conductivity(layers, conductivity=[1, 3]).round(3)
     array([1.5])
     """
     warn_of_lone_cube(x := as_structures(x))
@@ -87,8 +88,9 @@ def conductivity_tensor(
 
     Examples
     --------
-    >>> layers = np.array([[[0, 0], [1, 1]]])
-    >>> conductivity_tensor(layers, conductivity=[1, 3])[0].diagonal().round(3)
+    >>> import mkscale
+    >>> layers = [[[0, 0], [1, 1]]]
+    >>> mkscale.conductivity_tensor(layers, conductivity=[1, 3])[0].diagonal().round(3)
     array([1.5, 2. ])
     """
     warn_of_lone_cube(x := as_structures(x))

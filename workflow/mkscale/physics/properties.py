@@ -230,21 +230,3 @@ TORTUOSITY = Property(
 PROPERTIES = {one.name: one for one in (STIFFNESS, CONDUCTIVITY, TORTUOSITY)}
 
 MATERIAL_KEYS = {name: tuple(c.name for c in one.constants) for name, one in PROPERTIES.items()}
-modulus = modulus_name
-
-
-def load_cases(property: str, axes: Any) -> list[int]:
-    return PROPERTIES[property].load_cases(3, list(axes))
-
-
-def diagonal(property: str, case: int) -> str:
-    return PROPERTIES[property].diagonal(case)
-
-
-def components(property: str, dims: int) -> Components:
-    return PROPERTIES[property].components(dims)
-
-
-def phase_index(phase: float, stored: Sequence[object], name: str = "`phase`") -> int:
-    PhaseIndex(name="phase", help="").require_phases(phase, stored, name)
-    return int(phase)

@@ -63,8 +63,9 @@ def effective_stiffness(
 
     Examples
     --------
-    >>> layers = np.array([[[0, 0], [1, 1]]])
-    >>> effective_stiffness(layers, young=[1, 3], poisson=[0, 0]).round(3)
+    >>> import mkscale
+    >>> layers = [[[0, 0], [1, 1]]]
+    >>> mkscale.effective_stiffness(layers, young=[1, 3], poisson=[0, 0]).round(3)
     array([1.5])
     """
     warn_of_lone_cube(x := as_structures(x))
@@ -106,8 +107,9 @@ def stiffness_tensor(
 
     Examples
     --------
-    >>> layers = np.array([[[0, 0], [1, 1]]])
-    >>> stiffness_tensor(layers, young=[1, 3], poisson=[0, 0])[0].diagonal().round(3)
+    >>> import mkscale
+    >>> layers = [[[0, 0], [1, 1]]]
+    >>> mkscale.stiffness_tensor(layers, young=[1, 3], poisson=[0, 0])[0].diagonal().round(3)
     array([1.5 , 2.  , 0.75])
     """
     warn_of_lone_cube(x := as_structures(x))

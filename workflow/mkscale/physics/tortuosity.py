@@ -71,8 +71,9 @@ def tortuosity(
 
     Examples
     --------
+    >>> import mkscale
     >>> straight, bent = [[1, 0], [1, 0], [1, 0]], [[1, 0], [1, 1], [0, 1]]
-    >>> tortuosity(np.array([straight, bent]), phase=1).round(2)
+    >>> mkscale.tortuosity([straight, bent], phase=1).round(2)
     array([1.  , 1.78])
     """
     warn_of_lone_cube(x := as_structures(x))
