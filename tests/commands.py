@@ -9,12 +9,18 @@ from mkscale.cli.main import main
 
 
 def run(*arguments):
-    """What it printed. An error is a SystemExit with its message."""
+    """Return what a command printed. An error is a SystemExit with its message."""
     with patch("sys.argv", ["mkscale", *arguments]), redirect_stdout(io.StringIO()) as output:
         assert main() == 0
     return output.getvalue()
 
 
+def run_undrawn(*arguments):
+    """Run a command, but leave its parity plot empty, since drawing takes most of a small fit."""
+    with patch("mkscale.plotting.parity.save_parities", lambda path, *_: path.write_bytes(b"")):
+        return run(*arguments)
+
+
 def numbers(output, label):
-    """The R² and the MAE on the line with that label."""
+    """Return the R² and the MAE on the line with that label."""
     return [float(text) for text in re.search(rf"{label} +R² (\S+), MAE (\S+)", output).groups()]

@@ -12,7 +12,7 @@ import pytest
 import tifffile
 from sklearn.metrics import mean_absolute_error, r2_score
 
-from commands import numbers, run
+from commands import numbers, run, run_undrawn
 from mkscale import (
     PropertyModel,
     conductivity_tensor,
@@ -67,7 +67,7 @@ def test_it_chooses_says_so_and_scores_on_samples_that_had_no_say():
 def test_it_finds_the_cutoff_of_a_target_that_only_statistics_can_see():
     pairs = (X[:100] == 0) & (np.roll(X[:100], (4, 5), (1, 2)) == 0)
     pd.DataFrame({"pairs": pairs.mean(axis=(1, 2))}).to_csv("k.csv")
-    run(*FIT, "--column=pairs")
+    run_undrawn(*FIT, "--column=pairs")
     model = load_model("k.model")
     assert (model.features, model.cutoff in (5, None)) == ("two_point", True)
 
@@ -76,7 +76,7 @@ def test_it_finds_the_cutoff_of_a_target_that_only_statistics_can_see():
 def test_its_own_choice_keeps_positive_targets_positive_however_few(samples):
     np.save("x.npy", X[:samples])
     pd.DataFrame({"k": np.maximum(X[:samples].mean(axis=(1, 2)) - 0.25, 0.01)}).to_csv("k.csv")
-    run(*FIT, "--column=k")
+    (run if samples == 6 else run_undrawn)(*FIT, "--column=k")
     np.save("thin.npy", synthesize(20, shape=(16, 15), volume_fraction=(0, 0.1)))
     run("predict", "k.model", "thin.npy", "-o", "out.csv")
     assert (pd.read_csv("out.csv")[["prediction", "low"]] > 0).all(axis=None)
@@ -93,7 +93,7 @@ def test_its_own_choice_keeps_positive_targets_positive_however_few(samples):
     ],
 )
 def test_it_chooses_only_what_is_left_open(options, expected):
-    run(*FIT, "--column=kx", *options)
+    run_undrawn(*FIT, "--column=kx", *options)
     assert load_model("k.model").get_params().items() >= expected.items()
 
 
@@ -114,7 +114,7 @@ def test_several_columns_from_the_structures_own_file():
 
 @pytest.mark.parametrize("columns", [("ky", "kx"), ("KY", "across"), ("across", "along")])
 def test_score_pairs_columns_with_targets_by_name_and_then_by_order(columns):
-    run(*FIT, "--column=kx", "--column=ky", *QUICK)
+    run_undrawn(*FIT, "--column=kx", "--column=ky", *QUICK)
     K[100:].assign(across=K["kx"], along=K["ky"]).to_csv("new.csv", index=False)
     output = run(*SCORE, *(f"--column={name}" for name in columns))
     predicted = load_model("k.model").predict(X[100:])
@@ -144,8 +144,8 @@ def scan():
 
 def test_the_labelled_tiles_alone_with_a_region_held_out(scan):
     with pytest.raises(SystemExit, match="--labelled-only"):
-        run(*scan)
-    output = run(*scan, "--labelled-only", "--holdout-by=region")
+        run_undrawn(*scan)
+    output = run_undrawn(*scan, "--labelled-only", "--holdout-by=region")
     assert "the 7 samples from y = 128 on" in output
     labelled = np.flatnonzero(np.arange(40) % 7)
     training, test = labelled[labelled < 32], labelled[labelled >= 32]
@@ -168,10 +168,10 @@ def test_holding_out_files_exposes_tiles_that_flatter_one_another():
         tifffile.imwrite(f"scans/{number}.tif", np.tile(X[number], (2, 3)))
     pd.DataFrame({"k": np.random.default_rng(0).normal(size=15).repeat(6)}).to_csv("k.csv")
     fit = ["fit", "scans", "--tile=16,15", *FIT[3:], "--column=k", "--features=response"]
-    assert numbers(output := run(*fit, "--regressor=gp"), "Held out")[0] > 0.99
+    assert numbers(output := run_undrawn(*fit, "--regressor=gp"), "Held out")[0] > 0.99
     assert "--holdout-by" in output
     with pytest.warns(UserWarning, match="mispaired"):
-        output = run(*fit, "--regressor=gp", "--holdout-by=file")
+        output = run_undrawn(*fit, "--regressor=gp", "--holdout-by=file")
     assert "the 18 samples of 3 of 15 files" in output
     assert max(numbers(output, label)[0] for label in ("Held out", "Folds")) < 0.3
 
@@ -207,7 +207,7 @@ def test_processes_give_the_same_predictions(monkeypatch):
 
 def test_a_weak_model_warns_wherever_it_is_used():
     weak = "no better than the volume fraction"
-    assert weak in run(*FIT, "--column=kx", "--degree=0")
+    assert weak in run_undrawn(*FIT, "--column=kx", "--degree=0")
     assert weak in run("info", "k.model")
     for use in (
         lambda: run(*SCORE),
@@ -219,7 +219,7 @@ def test_a_weak_model_warns_wherever_it_is_used():
 
 
 def test_a_polynomials_negative_predictions_are_flagged():
-    run(*FIT, "--column=kx", "--components=1", "--degree=1")
+    run_undrawn(*FIT, "--column=kx", "--components=1", "--degree=1")
     np.save("thin.npy", synthesize(5, shape=(16, 15), volume_fraction=(0, 0.05)))
     with pytest.warns(UserWarning, match="5 of 5 predictions are negative"):
         run("predict", "k.model", "thin.npy", "-o", "out.csv")
@@ -251,7 +251,7 @@ def test_few_electrode_tiles_give_a_sound_model(data_folder):
     x = read_structures(data_folder / "electrode.tiff", tile=(32, 32, 32)).x[:192].compute()
     np.save("x.npy", x)
     pd.DataFrame({"k": effective_conductivity(x, conductivity=[1, 0, 0])}).to_csv("k.csv")
-    assert numbers(run("fit", "x.npy", *FIT[3:], "--column=k"), "Held out")[0] > 0.99
+    assert numbers(run_undrawn("fit", "x.npy", *FIT[3:], "--column=k"), "Held out")[0] > 0.99
 
 
 def test_samples_that_differ_only_at_long_shifts_need_no_option(recwarn):
@@ -262,7 +262,10 @@ def test_samples_that_differ_only_at_long_shifts_need_no_option(recwarn):
         sample[:4, :4] = sample[down : down + 4, across : across + 4] = 1
     np.save("x.npy", x)
     pd.DataFrame({"k": effective_conductivity(x, conductivity=[1, 30], tol=1e-6)}).to_csv("k.csv")
-    assert numbers(run("fit", "x.npy", "--shape=20,20", *FIT[3:], "--column=k"), "Folds")[0] > 0.99
+    assert (
+        numbers(run_undrawn("fit", "x.npy", "--shape=20,20", *FIT[3:], "--column=k"), "Folds")[0]
+        > 0.99
+    )
     assert not [one for one in recwarn if "mispaired" in str(one.message)]
 
 
@@ -276,16 +279,16 @@ def test_files_of_very_few_tiles_are_fitted_or_refused(tiles):
     fit = ["fit", "scans", "--tile=16,15", *FIT[3:], "--column=kx", "--holdout-by=file"]
     if (held := tiles[shuffled_order(3)[-1]]) == 1:
         with pytest.raises(SystemExit, match="only 1 sample"):
-            run(*fit)
+            run_undrawn(*fit)
     else:
-        assert f"on {held} samples" in run(*fit)
+        assert f"on {held} samples" in run_undrawn(*fit)
 
 
 def test_copies_among_the_held_out_samples_are_pointed_out():
     np.save("x.npy", np.tile(X[:20], (3, 1, 1)))
     pd.concat([K[:20]] * 3).to_csv("k.csv", index=False)
     with pytest.warns(UserWarning, match="12 of the 12 held-out samples have the features"):
-        output = run(*FIT, "--column=kx", "--features=response", "--regressor=gp")
+        output = run_undrawn(*FIT, "--column=kx", "--features=response", "--regressor=gp")
     assert numbers(output, "Folds")[1] > 0.01
 
 

@@ -1,6 +1,7 @@
 """Fitting the classic polynomial, and predicting with it."""
 
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from distributed import get_task_stream
 from PIL import Image
 from sklearn.metrics import mean_absolute_error, r2_score
 
-from commands import numbers, run
+from commands import numbers, run, run_undrawn
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 from mkscale.io.store import shuffled_order
 
@@ -26,16 +27,23 @@ def save_images(folder, images, names=None):
         Image.fromarray(image.astype(np.uint8)).save(f"{folder}/{name}.png")
 
 
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shared") / "scans"
+    save_images(folder, 255 * X, [f"s{number}" for number in range(100)])
+    return folder
+
+
 @pytest.fixture
-def mkscale(folder):
-    save_images("scans", 255 * X, [f"s{number}" for number in range(100)])
+def mkscale(folder, scans):
+    shutil.copytree(scans, "scans", copy_function=os.link)
     table = pd.DataFrame({"Name": [f"s{number}" for number in range(100)], "K": Y})
     table[::-1].to_csv("lab.csv", sep=";", decimal=",", index=False)
-    return run
+    return run_undrawn
 
 
 def test_fit_scores_on_unseen_samples_and_saves_a_model_of_all(mkscale):
-    output = mkscale(*FIT)
+    output = run(*FIT)
     training, test = np.split(shuffled_order(100), [80])
     unseen = PropertyModel().fit(X[training], Y[training]).predict(X[test])
     expected = [r2_score(Y[test], unseen), mean_absolute_error(Y[test], unseen)]

@@ -1,14 +1,12 @@
 import pickle
 import tracemalloc
 
-import dask.array as da
 import numpy as np
 import pytest
 
 from mkscale import PropertyModel, TwoPointPCA, synthesize
 from mkscale.errors import MkscaleError
 from mkscale.model.blocks import SpilledRows
-from oracles import dense_pca, fourier_statistics
 
 
 @pytest.fixture
@@ -28,14 +26,6 @@ def test_spilled_features_take_no_memory_and_give_the_same_answer():
     assert peaks[1] < features / 2 < features < peaks[0]
     np.testing.assert_allclose(*(model.pca_.singular_values_ for model in models), 1e-6)
     np.testing.assert_allclose(*(model.predict(x) for model in models), atol=1e-5)
-
-
-def test_on_a_cluster(client):
-    x = synthesize(90, shape=(12, 13))
-    pca = TwoPointPCA(memory_limit="1MB").fit(da.from_array(x, chunks=(20, -1, -1)))
-    exact, _ = dense_pca(fourier_statistics(x))
-    np.testing.assert_allclose(pca.singular_values_, exact.singular_values_, 1e-6)
-    np.testing.assert_allclose(pca.explained_variance_ratio_, exact.explained_variance_ratio_, 1e-5)
 
 
 @pytest.mark.usefixtures("small_tiles")

@@ -12,15 +12,19 @@ from oracles import counted_statistics, dense_pca, fourier_statistics, random_st
 
 
 def assert_same_pca(pca, scores, statistics):
-    expected, expected_scores = dense_pca(statistics, pca.n_components)
+    assert_leading_part(pca, scores, *dense_pca(statistics, pca.n_components))
+
+
+def assert_leading_part(pca, scores, exact, exact_scores):
+    """The `exact` PCA may have more components."""
     assert pca.converged_
-    np.testing.assert_allclose(pca.singular_values_, expected.singular_values_, 1e-5)
-    np.testing.assert_allclose(pca.explained_variance_, expected.explained_variance_, 1e-5)
-    ratio = expected.explained_variance_ratio_
-    np.testing.assert_allclose(pca.explained_variance_ratio_, ratio, 1e-5)
-    np.testing.assert_allclose(pca.mean_, expected.mean_, atol=1e-6)
-    assert np.linalg.norm(pca.components_ - expected.components_, axis=1).max() < 1e-3
-    assert (abs(scores - expected_scores).max(axis=0) < 1e-3 * expected_scores.std(axis=0)).all()
+    count = pca.n_components
+    for name in "singular_values_", "explained_variance_", "explained_variance_ratio_":
+        np.testing.assert_allclose(getattr(pca, name), getattr(exact, name)[:count], 1e-5)
+    np.testing.assert_allclose(pca.mean_, exact.mean_, atol=1e-6)
+    assert np.linalg.norm(pca.components_ - exact.components_[:count], axis=1).max() < 1e-3
+    expected = exact_scores[:, :count]
+    assert (abs(scores - expected).max(axis=0) < 1e-3 * expected.std(axis=0)).all()
 
 
 @pytest.mark.parametrize("grid", [(9, 9), (8, 8), (6, 11), (7, 7, 7), (8, 8, 8), (5, 9, 12)])
@@ -52,10 +56,11 @@ def test_white_noise_without_a_gap_converges():
 
 
 @pytest.mark.parametrize(("family", "grid"), [("blobs", (96, 96)), ("mixed", (24, 24, 24))])
-@pytest.mark.parametrize("count", [1, 3, 25])
-def test_a_start_from_the_longest_waves_ends_at_the_dense_pca(family, grid, count):
-    x, pca = synthesize(150, shape=grid, family=family), TwoPointPCA(count)
-    assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
+def test_a_start_from_the_longest_waves_ends_at_the_dense_pca(family, grid):
+    x = synthesize(150, shape=grid, family=family)
+    exact = dense_pca(fourier_statistics(x), 25)
+    for pca in map(TwoPointPCA, (1, 3, 25)):
+        assert_leading_part(pca, pca.fit_transform(x), *exact)
 
 
 def test_a_component_that_the_longest_waves_cannot_see_is_found():
@@ -65,7 +70,7 @@ def test_a_component_that_the_longest_waves_cannot_see_is_found():
     fine = np.indices((64, 64))
     x = np.concatenate([np.where(stripes, 0, 1 + fine[axis] % 2) for axis in (0, 1)])
     options = {"correlations": [(0, 0), (1, 1)]}
-    exact, _ = dense_pca(counted_statistics(x, **options), 9)
+    exact, _ = dense_pca(np.hstack([fourier_statistics(x != phase) for phase in (0, 1)]), 9)
     for count in range(1, 10):
         found = TwoPointPCA(count, **options).fit(x).singular_values_
         np.testing.assert_allclose(found, exact.singular_values_[:count], 1e-5)

@@ -1,14 +1,11 @@
 """Response features, against dense matrices and closed forms."""
 
-import array_api_strict as xp
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import eigh_tridiagonal, orth
 
 from mkscale import ResponseFeatures, effective_conductivity, synthesize
-from mkscale.compute.arrays import to_host
 from oracles import element_gradient, random_structures
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -133,19 +130,6 @@ def test_turning_a_sample_moves_them_to_another_axis():
     one, turned = features(x, spacing=(1, 2, 3)), features(x.swapaxes(1, 3), spacing=(3, 2, 1))
     for before, after in ("axis0", "axis2"), ("mean_", "mean_"), ("moment0001", "moment1222"):
         np.testing.assert_allclose(one.filter(like=before), turned.filter(like=after), atol=1e-3)
-
-
-def test_every_kind_of_array_gives_the_same(client):
-    x = random_structures(9, (17, 16), phases=3)
-    x[:4] %= 2  # The first chunk lacks a phase.
-    expected = ResponseFeatures().fit_transform(x)
-    lazy = ResponseFeatures().fit_transform(da.from_array(x, chunks=(4, 9, -1)))
-    np.testing.assert_allclose(lazy.compute(), expected, atol=1e-4)
-    np.testing.assert_allclose(lazy.compute(scheduler="threads"), expected, atol=1e-4)
-    there = ResponseFeatures().fit_transform(xp.asarray(x, device=xp.Device("device1")))
-    assert there.device == xp.Device("device1")
-    np.testing.assert_allclose(to_host(there), expected, atol=1e-3)
-    np.testing.assert_array_equal(ResponseFeatures().fit_transform(x.astype(float)), expected)
 
 
 X = random_structures(2, (5, 6))

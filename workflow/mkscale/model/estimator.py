@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mkscale import __version__
@@ -19,7 +18,7 @@ from mkscale.compute.arrays import Array, as_structures, computed, map_samples
 from mkscale.compute.backend import Grid, device_for
 from mkscale.errors import InputError
 from mkscale.model.features import Encoded, Encoder
-from mkscale.model.pca import TwoPointPCA, tagged_for_structures
+from mkscale.model.pca import StructureEstimator, TwoPointPCA
 from mkscale.model.pca_solver import FeatureMatrix
 from mkscale.model.persistence import read_model, write_model
 from mkscale.model.regression import Prediction, Regression, checked_level
@@ -38,7 +37,7 @@ from mkscale.progress import with_progress
 from mkscale.spacing import Sizes, Spacing
 
 
-class PropertyModel(RegressorMixin, BaseEstimator):
+class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
     """A regressor that predicts properties from structures, with calibrated intervals.
 
     The default is the classic pipeline: two-point statistics, exact PCA and polynomial least
@@ -118,11 +117,6 @@ class PropertyModel(RegressorMixin, BaseEstimator):
         self.memory_limit = memory_limit
         self.device = device
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = tagged_for_structures(super().__sklearn_tags__())
-        tags.target_tags.multi_output = True
-        return tags
-
     def fit(
         self,
         x: Array,
@@ -135,6 +129,8 @@ class PropertyModel(RegressorMixin, BaseEstimator):
 
         Parameters
         ----------
+        x : array of shape (samples, *grid)
+            The phase indices.
         y : array or data frame
             A number, a row or a tensor for each sample.
         phases, spacing : optional
@@ -162,6 +158,8 @@ class PropertyModel(RegressorMixin, BaseEstimator):
 
         Parameters
         ----------
+        x : array of shape (samples, *grid)
+            The phase indices.
         spacing : sequence of float or str, optional
             The voxel's size. Another aspect ratio than the model's is refused.
 
@@ -180,10 +178,10 @@ class PropertyModel(RegressorMixin, BaseEstimator):
 
         Parameters
         ----------
+        x, spacing
+            As in `predict`.
         level : float
             The share of samples like the training ones that the intervals should hold.
-        spacing : sequence of float or str, optional
-            As in `predict`.
 
         Returns
         -------
@@ -319,10 +317,11 @@ class Labels(NamedTuple):
             )
         if samples < 2:
             raise InputError("There is only 1 sample, but a fit needs at least 2.")
-        for index in np.argwhere(~np.isfinite(values)).tolist():
+        if not np.isfinite(values).all():
+            index = np.argwhere(~np.isfinite(values))[0].tolist()
             raise InputError(f"y{index} is {values[*index]}. Label that sample or leave it out.")
         shape = () if values.shape[1:] == (1,) else values.shape[1:]
-        indexed = ["_".join(map(str, ["y", *index])) for index in np.ndindex(shape)]
+        indexed = ["_".join(map(str, ["y", *entry])) for entry in np.ndindex(shape)]
         names = list(map(str, getattr(y, "columns", indexed)))
         return cls(values.reshape(samples, -1), names, shape)
 

@@ -31,7 +31,17 @@ from mkscale.model.two_point import Correlations, Statistics, check_indices
 _CLEARANCE = 30
 
 
-class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class StructureEstimator(BaseEstimator):
+    """A scikit-learn estimator whose `x` is structures, and not a table."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.input_tags.positive_only = True
+        return tags
+
+
+class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEstimator):
     """A transformer that equals exact PCA of the flattened `two_point` statistics.
 
     Every method's `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). A
@@ -93,9 +103,6 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.random_state = random_state
         self.memory_limit = memory_limit
         self.device = device
-
-    def __sklearn_tags__(self) -> Tags:
-        return tagged_for_structures(super().__sklearn_tags__())
 
     def fit(self, x: Array, y: object = None) -> Self:
         """Find the components of `x`, and return the transformer. `y` is ignored."""
@@ -185,12 +192,6 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             return True
         warnings.warn(problem, ConvergenceWarning, stacklevel=4)
         return False
-
-
-def tagged_for_structures(tags: Tags) -> Tags:
-    tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
-    tags.input_tags.positive_only = True
-    return tags
 
 
 def in_bytes(size: int | str | None) -> int | None:

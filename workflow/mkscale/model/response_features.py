@@ -3,19 +3,18 @@
 from typing import Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
 from mkscale.compute.backend import device_for
-from mkscale.model.pca import tagged_for_structures
+from mkscale.model.pca import StructureEstimator
 from mkscale.model.response import Response
 from mkscale.model.two_point import count_phases
 from mkscale.spacing import Sizes
 
 
-class ResponseFeatures(TransformerMixin, BaseEstimator):
+class ResponseFeatures(TransformerMixin, StructureEstimator):
     """A transformer that describes how each phase is shaped and connected, along every axis.
 
     The features are a phase's volume fraction, moments of its power spectrum, the first Lanczos
@@ -53,9 +52,6 @@ class ResponseFeatures(TransformerMixin, BaseEstimator):
         self.steps = steps
         self.spacing = spacing
         self.device = device
-
-    def __sklearn_tags__(self) -> Tags:
-        return tagged_for_structures(super().__sklearn_tags__())
 
     def fit(self, x: Array, y: object = None) -> Self:
         """Count the phases of `x`, and return the transformer. `y` is ignored."""
