@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 import mkscale
-from mkscale.study.measure.environment import cell_environment
+from mkscale.study.measure.pool import cell_environment
 
 GOAL, CUTOFF, SAMPLES = 8, 15, 60
 CASES = [

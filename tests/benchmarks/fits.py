@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from mkscale.compute.machine import usable_cores
-from mkscale.study.measure.environment import cell_environment
+from mkscale.study.measure.pool import cell_environment
 from mkscale.synthesis import Synthesizer
 
 

@@ -248,7 +248,7 @@ def test_a_model_of_format_1_predicts_and_scores_without_intervals():
 
 
 def test_few_electrode_tiles_give_a_sound_model(data_folder):
-    x = read_structures(data_folder / "electrode.tiff", tile=(32, 32, 32)).x[:192].compute()
+    x = read_structures(data_folder / "electrode.tiff", tile=(32, 32, 32)).x[:96].compute()
     np.save("x.npy", x)
     pd.DataFrame({"k": effective_conductivity(x, conductivity=[1, 0, 0])}).to_csv("k.csv")
     assert numbers(run_undrawn("fit", "x.npy", *FIT[3:], "--column=k"), "Held out")[0] > 0.99

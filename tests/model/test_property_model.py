@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from mkscale import PropertyModel, effective_stiffness, synthesize
+from mkscale import PropertyModel, effective_conductivity, synthesize
 
 
 @pytest.fixture(scope="module")
 def labelled():
     x = synthesize(260, shape=(16, 15))
-    return x, effective_stiffness(x, young=[2.4, 120], poisson=[0.3, 0.3])
+    return x, effective_conductivity(x, conductivity=[1, 9])
 
 
 @pytest.mark.parametrize("unit", [1e-3, 1e9])

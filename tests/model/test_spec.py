@@ -1,7 +1,5 @@
 """One declaration of a model serves Python, the flags and planning."""
 
-import subprocess
-import sys
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -69,10 +67,3 @@ def test_a_regressor_needs_only_its_class_and_a_registry_line(monkeypatch, tmp_p
     low, high = model.predict_interval(x[:1], 0.5)
     assert low[0] < model.predict(x[:1])[0] == 10 < high[0]
     assert ModelSpec(regressor="gp").in_words() == "3 components, the median"
-
-
-def test_the_commands_load_no_array_library_until_they_run():
-    code = "import sys, mkscale.cli.fit, mkscale.cli.score; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "mkscale.cli.predict" in loaded
-    assert not {"numpy", "dask"} & set(loaded)

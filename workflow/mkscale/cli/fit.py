@@ -52,6 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         n_components=_several("--components", "components", 1, "with --degree alone, it is 3"),
         degree=_several("--degree", "degrees", 0, "with --components alone, up to 4"),
         correlations={"type": arguments.wholes(0, 2), "nargs": "+", "help": pairs},
+        periodic={"help": "count only the pairs inside a sample"},
         logarithm=None,
         steps=None,
     )

@@ -31,10 +31,10 @@ _SHARE_OF_LIMIT = 0.6
 _PROCESS_BYTES = 200e6
 _CUDA_BYTES = 10**9  # a guess at what its libraries hold on the host
 _SMALL_BYTES = 2**26  # not worth finding the machine's limit for
+_OFFSET_ROWS = 8  # A block's offset is the mean of its first few rows.
+
 _held: weakref.WeakSet[Rows] = weakref.WeakSet()
 _deciding = threading.Lock()
-
-_OFFSET_ROWS = 8  # A block's offset is the mean of its first few rows.
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
     squares. `PropertyModel(features="response", regressor="gp")` is far more accurate on real
     structures, and predicts on any grid.
 
-    Every method's `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). A
-    Dask array gives lazy predictions.
+    Structures may be a NumPy, Dask or CuPy array. A Dask array gives lazy predictions.
 
     Parameters
     ----------
@@ -74,6 +73,8 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from mkscale import PropertyModel
     >>> x = np.random.default_rng(0).integers(0, 2, (40, 3, 3))
     >>> y = (x == np.roll(x, 1, axis=1)).mean(axis=(1, 2))  # how often neighbours are alike
     >>> model = PropertyModel(5, 1).fit(x[:30], y[:30])
@@ -194,7 +195,19 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         return table[:, 1, ...], table[:, 2, ...]
 
     def score(self, x: Array, y: Array, sample_weight: Array = None) -> float:
-        """Return R², wherever `x` and `y` are. For several targets, return its mean."""
+        """Score the predictions against measured targets.
+
+        Parameters
+        ----------
+        x, y
+            As in `fit`.
+        sample_weight : array of shape (samples,), optional
+
+        Returns
+        -------
+        float
+            R², averaged over the targets.
+        """
         measured, predicted = (
             np.reshape(v, (len(v), -1)) for v in map(computed, (y, self.predict(x)))
         )
@@ -202,7 +215,13 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         return float(r2_score(measured, predicted, sample_weight=weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a versioned file, free of pickles, for `load_model` and `mkscale predict`."""
+        """Write a versioned file, free of pickles, for `load_model` and `mkscale predict`.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write or replace.
+        """
         check_is_fitted(self)
         write_model(self, Path(path).expanduser())
 
@@ -283,6 +302,8 @@ def load_model(path: str | os.PathLike[str]) -> PropertyModel:
     Examples
     --------
     >>> from tempfile import TemporaryDirectory
+    >>> import numpy as np
+    >>> from mkscale import PropertyModel, load_model
     >>> x = np.random.default_rng(0).integers(0, 2, (20, 8, 8))
     >>> with TemporaryDirectory() as folder:
     ...     PropertyModel(2, 1).fit(x, x.mean(axis=(1, 2))).save(f"{folder}/k.model")

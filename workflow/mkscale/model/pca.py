@@ -44,8 +44,8 @@ class StructureEstimator(BaseEstimator):
 class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEstimator):
     """A transformer that equals exact PCA of the flattened `two_point` statistics.
 
-    Every method's `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid). A
-    Dask array is read once by `fit`, on the current cluster if there is one, and gives lazy scores.
+    Structures may be a NumPy, Dask or CuPy array. A Dask array is read once by `fit`, on the
+    current cluster if there is one, and gives lazy scores.
 
     Parameters
     ----------
@@ -75,6 +75,8 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEs
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from mkscale import TwoPointPCA
     >>> x = np.random.default_rng(0).integers(0, 2, (20, 8, 8))
     >>> pca = TwoPointPCA(2, cutoff=2)
     >>> pca.fit_transform(x).shape, pca.components_.shape
@@ -105,13 +107,35 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEs
         self.device = device
 
     def fit(self, x: Array, y: object = None) -> Self:
-        """Find the components of `x`, and return the transformer. `y` is ignored."""
+        """Find the principal components.
+
+        Parameters
+        ----------
+        x : array of shape (samples, *grid)
+            The phase indices.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         warn_of_lone_cube(x := as_structures(x))
         self._fit_matrix(self._feature_matrix(x))
         return self
 
     def fit_transform(self, x: Array, y: object = None) -> Array:
-        """Fit, and return the scores of `x` without reading it again. `y` is ignored."""
+        """Fit and transform, but read the structures only once.
+
+        Parameters
+        ----------
+        x : array of shape (samples, *grid)
+            The phase indices.
+        y : ignored
+
+        Returns
+        -------
+        array of shape (samples, n_components)
+        """
         warn_of_lone_cube(x := as_structures(x))
         scores = self._fit_matrix(self._feature_matrix(x))
         if not is_dask(x):
@@ -122,7 +146,17 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEs
         return da.from_array(scores, chunks=(x.chunks[0], -1), asarray=False)
 
     def transform(self, x: Array) -> Array:
-        """Return the scores of `x`, shaped (samples, n_components)."""
+        """Compute each sample's scores.
+
+        Parameters
+        ----------
+        x : array of shape (samples, *grid)
+            The phase indices.
+
+        Returns
+        -------
+        array of shape (samples, n_components)
+        """
         check_is_fitted(self)
         x = as_structures(x)
         projection = self._projection.for_grid(x.shape[1:]).on(device_for(x, self.device))

@@ -84,6 +84,8 @@ def decompose(
 
 @dataclass(frozen=True)
 class Decomposition:
+    """The leading singular values and vectors of a feature matrix, with its rows' scores."""
+
     singular_values: np.ndarray
     components: Vectors  # on the matrix's `home`
     scores: np.ndarray
@@ -146,6 +148,8 @@ def signed_components(matrix: FeatureMatrix, result: Decomposition) -> Component
 
 
 class Components(NamedTuple):
+    """A decomposition in the form that `TwoPointPCA` keeps."""
+
     vectors: np.ndarray  # in real space, signed as scikit-learn signs them
     mean: np.ndarray
     scores: np.ndarray

@@ -103,7 +103,7 @@ def read_model(model: Any, path: Path) -> None:
 
 
 def _check_sizes(file: IO[bytes], path: Path) -> None:
-    """Check what the arrays claim, since NumPy allocates that before it reads a value."""
+    """Check the sizes that the arrays claim, since NumPy allocates them before it reads."""
     with zipfile.ZipFile(file) as archive:
         if not {"header.npy", "limits.npy"} <= set(archive.namelist()):
             raise InputError(f"{path} is not an mkscale model file. {_REMEDY}")

@@ -21,8 +21,8 @@ class ResponseFeatures(TransformerMixin, StructureEstimator):
     coefficients of its response to a uniform field, and the bounds on conductivity that those
     give. They need no material constants, and do not depend on the size of the grid.
 
-    Every method's `x` is a NumPy, Dask or CuPy array of phase indices, shaped (samples, *grid).
-    Each sample is taken as periodic.
+    Structures may be a NumPy, Dask or CuPy array, and are taken as periodic. A Dask array gives
+    lazy features.
 
     Parameters
     ----------
@@ -40,6 +40,8 @@ class ResponseFeatures(TransformerMixin, StructureEstimator):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from mkscale import ResponseFeatures
     >>> x = np.random.default_rng(0).integers(0, 2, (4, 8, 8))
     >>> features = ResponseFeatures().fit(x)
     >>> features.transform(x).shape, features.get_feature_names_out()[0]
@@ -54,14 +56,35 @@ class ResponseFeatures(TransformerMixin, StructureEstimator):
         self.device = device
 
     def fit(self, x: Array, y: object = None) -> Self:
-        """Count the phases of `x`, and return the transformer. `y` is ignored."""
+        """Count the phases, which is all there is to fit.
+
+        Parameters
+        ----------
+        x : array of shape (samples, *grid)
+            The phase indices.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         warn_of_lone_cube(x := as_structures(x))
         self._response = Response.checked(x.ndim - 1, count_phases(x), self.steps, self.spacing)
         self.n_phases_ = self._response.phases
         return self
 
     def transform(self, x: Array) -> Array:
-        """Return a row of features for each sample of `x`, lazily for a Dask array."""
+        """Compute each sample's features.
+
+        Parameters
+        ----------
+        x : array of shape (samples, *grid)
+            The phase indices.
+
+        Returns
+        -------
+        array of shape (samples, features)
+        """
         check_is_fitted(self)
         x = as_structures(x)
         response = self._response.for_grid(x.shape[1:]).on(device_for(x, self.device))

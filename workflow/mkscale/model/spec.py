@@ -79,7 +79,7 @@ class ModelSpec(Options):
         Kind(_check_pairs, lambda text: list(map(parse_wholes, text.split())), "A,B"),
         "pairs of phase indices, such as 0,0 0,1",
     )
-    periodic: bool = option(True, BOOLEAN, "if off, only the pairs inside a sample count")
+    periodic: bool = option(True, BOOLEAN, "whether pairs wrap around a sample's faces")
     cutoff: int | None = option(None, whole(0), "the largest shift of the two-point statistics")
 
     @classmethod
@@ -130,7 +130,3 @@ class ModelSpec(Options):
         if self.has_pca and self.cutoff is not None:
             parts.append(f"cutoff {self.cutoff}")
         return ", ".join(parts)
-
-
-def unused_settings(features: str, regressor: str) -> list[str]:
-    return ModelSpec(features=features, regressor=regressor).unused

@@ -72,6 +72,8 @@ def two_point(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from mkscale import two_point
     >>> stripes = np.array([[[0, 0, 1, 1]] * 4])
     >>> two_point(stripes, cutoff=1)[0, 1, :, 0].tolist()
     [0.25, 0.5, 0.25]

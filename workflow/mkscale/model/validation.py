@@ -37,6 +37,8 @@ MISPAIRED = (
 
 
 class Fold(NamedTuple):
+    """The rows to fit on, and the rows to test on."""
+
     training: np.ndarray
     test: np.ndarray
 
