@@ -226,9 +226,10 @@ def read_labels(
             stacklevel=1,
         )
     values = targets.values[has_all]
-    paired_by = {None: "order", "": "the column without a header"}.get(
-        targets.paired_by, f"the column '{targets.paired_by}'"
-    )
+    if (header := targets.paired_by) is None:
+        paired_by = "order"
+    else:
+        paired_by = f"the column '{header}'" if header else "the column without a header"
     ranges = (
         f"'{name}', {y.min():.4g} to {y.max():.4g}"
         for name, y in zip(columns, values.T, strict=True)

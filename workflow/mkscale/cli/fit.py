@@ -117,10 +117,9 @@ def fit(given: Namespace) -> int:
         for line in score_lines(scores := model.training_["scores"]):
             report(*line)
         if problem := weakness(scores):
-            is_wide = best.tested and not training.space.is_classic
-            advice = (
-                "more samples" if is_wide else "again with no model options, or with more samples"
-            )
+            advice = "more samples"
+            if training.space.is_classic or not best.tested:
+                advice = "again with no model options, or with more samples"
             problems.append(f"{problem} Try {advice}.")
             say("Warning", problems[-1])
         for problem in assessment.doubts(scores):
