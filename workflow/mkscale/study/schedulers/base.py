@@ -16,16 +16,66 @@ from typing import ClassVar
 from mkscale.errors import MkscaleError
 from mkscale.study.site import Site, filled_in
 
-# Asking a scheduler's server what it has, by its own commands.
-
-
 _COMMAND_SECONDS = 180
-
 Reply = subprocess.CompletedProcess[str]
+_IDS_PER_COMMAND = 500
+_FIX = "Raise {} with --set-resources, or {} under overrides in site.yaml"
+PAST_WALLTIME = f"ran past its walltime. {_FIX.format('runtime', 'walltime')}"
+PAST_MEMORY = f"used more memory than it asked for. {_FIX.format('mem_mb', 'memory')}"
+_LAST_WORDS = {
+    r"job killed: walltime|DUE TO TIME LIMIT|'TIMEOUT'": PAST_WALLTIME,
+    r"job killed: v?mem|exceeded (job )?memory limit|oom[-_]kill|mem(sw)? limit exceeded"
+    r"|'OUT_OF_MEMORY'": PAST_MEMORY,
+}
 
 
 class TryLater(MkscaleError):
     """The server is down or silent. It may still have done what it was asked."""
+
+
+class QueueFull(TryLater):
+    """The server takes no more jobs for now."""
+
+
+class Rejected(MkscaleError):
+    """The scheduler will never take this job."""
+
+
+class Phase(Enum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    STUCK = "stuck"  # it can never start
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # by its own doing
+    KILLED = "killed"
+    UNKNOWN = "unknown"  # the server answers, but knows no such job
+    UNLISTED = "unlisted"  # likewise, but the answer may be minutes old
+
+
+@dataclass(frozen=True)
+class JobState:
+    phase: Phase
+    name: str = ""
+    detail: str = ""  # once it has ended badly, this completes "The job ..."
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to ask of the scheduler for one job. Cores, GPUs and memory are for each node."""
+
+    name: str
+    nodes: int = 1
+    cores: int = 1
+    gpus: int = 0
+    memory_mb: int = 0
+    minutes: int = 0
+    account: str | None = None
+    queue: str | None = None
+    flags: Sequence[str] = ()
+    exclusive: bool = False
+
+    def fill(self, *words: str) -> list[str]:
+        return filled_in(words, self.nodes, self.cores, self.gpus, self.memory_mb)
 
 
 class Server(ABC):
@@ -84,59 +134,6 @@ class Server(ABC):
             raise TryLater(f"{command[0]} cannot be run: {error.strerror}") from None
 
 
-def message_of(reply: Reply) -> str:
-    text = " ".join(f"{reply.stderr} {reply.stdout}".split())
-    return text or f"{reply.args[0]} said nothing, and exited with status {reply.returncode}"
-
-
-_IDS_PER_COMMAND = 500
-
-
-class QueueFull(TryLater):
-    """The server takes no more jobs for now."""
-
-
-class Rejected(MkscaleError):
-    """The scheduler will never take this job."""
-
-
-class Phase(Enum):
-    WAITING = "waiting"
-    RUNNING = "running"
-    STUCK = "stuck"  # it can never start
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"  # by its own doing
-    KILLED = "killed"
-    UNKNOWN = "unknown"  # the server answers, but knows no such job
-    UNLISTED = "unlisted"  # likewise, but the answer may be minutes old
-
-
-@dataclass(frozen=True)
-class JobState:
-    phase: Phase
-    name: str = ""
-    detail: str = ""  # once it has ended badly, this completes "The job ..."
-
-
-@dataclass(frozen=True)
-class Order:
-    """What to ask of the scheduler for one job. Cores, GPUs and memory are for each node."""
-
-    name: str
-    nodes: int = 1
-    cores: int = 1
-    gpus: int = 0
-    memory_mb: int = 0
-    minutes: int = 0
-    account: str | None = None
-    queue: str | None = None
-    flags: Sequence[str] = ()
-    exclusive: bool = False
-
-    def fill(self, *words: str) -> list[str]:
-        return filled_in(words, self.nodes, self.cores, self.gpus, self.memory_mb)
-
-
 class Scheduler(Server):
     _job_id: ClassVar[str]  # patterns for the submit command's replies
     _queue_full: ClassVar[str]
@@ -177,6 +174,11 @@ class Scheduler(Server):
                 raise TryLater(message_of(reply))
 
 
+def message_of(reply: Reply) -> str:
+    text = " ".join(f"{reply.stderr} {reply.stdout}".split())
+    return text or f"{reply.args[0]} said nothing, and exited with status {reply.returncode}"
+
+
 def batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
     for start in range(0, len(ids), _IDS_PER_COMMAND):
         yield ids[start : start + _IDS_PER_COMMAND]
@@ -203,20 +205,6 @@ def is_same_path(one: str | Path, other: str | Path) -> bool:
 
 def user_name() -> str:
     return pwd.getpwuid(os.getuid()).pw_name
-
-
-# Why a scheduler ended a job, in words that complete "The job ...".
-
-
-_FIX = "Raise {} with --set-resources, or {} under overrides in site.yaml"
-PAST_WALLTIME = f"ran past its walltime. {_FIX.format('runtime', 'walltime')}"
-PAST_MEMORY = f"used more memory than it asked for. {_FIX.format('mem_mb', 'memory')}"
-
-_LAST_WORDS = {
-    r"job killed: walltime|DUE TO TIME LIMIT|'TIMEOUT'": PAST_WALLTIME,
-    r"job killed: v?mem|exceeded (job )?memory limit|oom[-_]kill|mem(sw)? limit exceeded"
-    r"|'OUT_OF_MEMORY'": PAST_MEMORY,
-}
 
 
 def limit_passed(output: str) -> str | None:

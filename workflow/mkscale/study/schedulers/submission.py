@@ -16,60 +16,14 @@ from mkscale.study.schedulers.pbs import Pbs
 from mkscale.study.schedulers.sge import GridEngine
 from mkscale.study.site import Site
 
-# A site's `setup`, as lines of a job's shell.
-
-
-def setup_lines(setup: list[str], on_failure: str = ":") -> list[str]:
-    """A line that fails ends the job, and is named. The folder stays as it was."""
-    if not setup:
-        return []
-    lines = ["MKSCALE_FOLDER=$PWD"]
-    # Only a login shell is sure to have the function `module`.
-    if any(re.search(r"\b(module|ml)\s", line) for line in setup):
-        lines.append("type module &> /dev/null || source /etc/profile")
-    return [
-        *lines,
-        "set -e",
-        f"trap '{on_failure}; echo \"Error: setup in site.yaml failed at: $BASH_COMMAND\"' EXIT",
-        *setup,
-        "trap - EXIT",
-        'cd "$MKSCALE_FOLDER"',
-    ]
-
-
 # It is a plain relative path, since each scheduler reads %, $ or : in its own way.
 JOBS = Path(".snakemake/mkscale/jobs")
 SCHEDULERS: dict[str, type[Pbs | GridEngine]] = {"pbs": Pbs, "sge": GridEngine}
 _LONGEST_NAME = 200  # PBS takes 230
 _NOTE_FAILURE = 'echo $? > "${ENDED}failed"'
-
-
-def order_for(site: Site, name: str, threads: int, resources: Mapping[str, Any]) -> Order:
-    """The site fills in what the resources leave open."""
-
-    def count(resource: str, default: int = 0) -> int:
-        value = resources.get(resource)
-        return value if isinstance(value, int) else default  # a dry run may not know it yet
-
-    gpus, flags = count("gpu"), resources.get("qsub_extra")
-    return Order(
-        re.sub(r"[^\w.-]", "-", name, flags=re.ASCII)[:_LONGEST_NAME],
-        count("nodes", 1),
-        count("cpus_per_task", threads),
-        gpus,
-        count("mem_mb"),
-        count("runtime"),
-        resources.get("account") or site.account,
-        resources.get("queue") or site.queue_for(gpus),
-        site.flags_for(gpus) if flags is None else shlex.split(flags),
-        bool(resources.get("exclusive")),
-    )
-
-
-def order_of(job: Any, site: Site) -> Order:
-    """For a job of Snakemake, or a group of them."""
-    name = job.name if job.is_group() else ".".join([job.name, *job.wildcards])
-    return order_for(site, name, job.threads, dict(job.resources.items()))
+# PBS would make every result private. It can be read only by setting it.
+_UMASK = os.umask(0o077)
+os.umask(_UMASK)
 
 
 @dataclass(frozen=True)
@@ -123,6 +77,47 @@ class Submission:
             partial.chmod(0o700)
 
 
-# PBS would make every result private. It can be read only by setting it.
-_UMASK = os.umask(0o077)
-os.umask(_UMASK)
+def order_of(job: Any, site: Site) -> Order:
+    """For a job of Snakemake, or a group of them."""
+    name = job.name if job.is_group() else ".".join([job.name, *job.wildcards])
+    return order_for(site, name, job.threads, dict(job.resources.items()))
+
+
+def order_for(site: Site, name: str, threads: int, resources: Mapping[str, Any]) -> Order:
+    """The site fills in what the resources leave open."""
+
+    def count(resource: str, default: int = 0) -> int:
+        value = resources.get(resource)
+        return value if isinstance(value, int) else default  # a dry run may not know it yet
+
+    gpus, flags = count("gpu"), resources.get("qsub_extra")
+    return Order(
+        re.sub(r"[^\w.-]", "-", name, flags=re.ASCII)[:_LONGEST_NAME],
+        count("nodes", 1),
+        count("cpus_per_task", threads),
+        gpus,
+        count("mem_mb"),
+        count("runtime"),
+        resources.get("account") or site.account,
+        resources.get("queue") or site.queue_for(gpus),
+        site.flags_for(gpus) if flags is None else shlex.split(flags),
+        bool(resources.get("exclusive")),
+    )
+
+
+def setup_lines(setup: list[str], on_failure: str = ":") -> list[str]:
+    """A line that fails ends the job, and is named. The folder stays as it was."""
+    if not setup:
+        return []
+    lines = ["MKSCALE_FOLDER=$PWD"]
+    # Only a login shell is sure to have the function `module`.
+    if any(re.search(r"\b(module|ml)\s", line) for line in setup):
+        lines.append("type module &> /dev/null || source /etc/profile")
+    return [
+        *lines,
+        "set -e",
+        f"trap '{on_failure}; echo \"Error: setup in site.yaml failed at: $BASH_COMMAND\"' EXIT",
+        *setup,
+        "trap - EXIT",
+        'cd "$MKSCALE_FOLDER"',
+    ]
