@@ -54,6 +54,7 @@ def _known_placeholders(text: str) -> str:
 
 
 def filled_in(words: Iterable[str], nodes: int, cores: int, gpus: int, memory_mb: int) -> list[str]:
+    """Return the words with a job's sizes in place of their placeholders."""
     sizes = nodes, cores, gpus, memory_mb, -(-memory_mb // cores)
     values = dict(zip(PLACEHOLDERS, sizes, strict=True))
     return [_PLACEHOLDER.sub(lambda found: str(values[found[1]]), word) for word in words]
@@ -68,6 +69,8 @@ QueuedRule = Literal[
 
 
 class Override(Section):
+    """An entry of `overrides`: another request for some rules or cells."""
+
     rule: Axis[QueuedRule] = []
     cells: Axes | None = None
     memory: Megabytes | None = None
@@ -90,6 +93,8 @@ class Override(Section):
 
 
 class Site(Section):
+    """The keys of site.yaml."""
+
     scheduler: Annotated[Literal["slurm", "pbs", "sge"], BeforeValidator(lambda v: str(v).lower())]
     name: SiteName
     account: Text | None = None
@@ -128,7 +133,7 @@ class Site(Section):
 
     @classmethod
     def of_executor(cls, executor: str, name: str | None) -> Self:
-        """All that is known of a cluster whose profile has no site.yaml."""
+        """Return all that is known of a cluster whose profile has no site.yaml."""
         scheduler = "slurm" if executor == "slurm" else "unknown"
         return cls.model_construct(scheduler=scheduler, name=name or executor)
 
@@ -137,7 +142,7 @@ class Site(Section):
         return bool(self.launcher) or self.scheduler in _LAUNCHERS
 
     def launch(self, nodes: int, cores: int, gpus: int) -> dict[str, Any]:
-        """What a job needs to know to reach its other nodes."""
+        """Return what a job needs to know to reach its other nodes."""
         words = self.launcher or _LAUNCHERS[self.scheduler].split()
         return {
             "command": filled_in(words, nodes, cores, gpus, 0),
@@ -146,7 +151,7 @@ class Site(Section):
         }
 
     def overrides_for(self, rule: str, axes: Mapping[str, Any] | None) -> dict[str, Any]:
-        """What the entries that match a rule, and a cell's axes, set. Later ones win."""
+        """Return what the overrides set for a rule and a cell's axes. Later ones win."""
         changes: dict[str, Any] = {}
         for entry in self.overrides:
             if entry.covers(rule) and (entry.cells is None or (axes and entry.cells.matches(axes))):
@@ -174,13 +179,13 @@ def read_site(path: Path) -> Site:
 
 
 def site_as_typed(path: Path) -> dict[str, Any]:
+    """Read site.yaml as text. A key without a value is left out, and so has its default."""
     given = _as_text(read_yaml_tree(path, "scheduler and name"))
-    # A key without a value has its default.
     return {key: value for key, value in given.items() if value is not None}
 
 
 def _as_text(node: yaml.Node, *, is_param: bool = False) -> Any:
-    """YAML's own types would turn the account 0123 into 83, and the queue `on` into True."""
+    # YAML's own types would turn the account 0123 into 83, and the queue `on` into True.
     if isinstance(node, yaml.MappingNode):
         return {
             str(key.value): _as_text(value, is_param=is_param or key.value == "params")

@@ -1,4 +1,4 @@
-"""What the scheduler and the workers note. It travels by value, so they need no mkscale."""
+"""The plugins that take a trace's notes. They travel by value, so a cluster needs no mkscale."""
 
 import socket
 import sys
@@ -18,13 +18,13 @@ _MOST_MEMORY_SAMPLES = 2000
 
 
 class SchedulerNotes(SchedulerPlugin):
-    """Sees every change of state, where the task stream has no dependencies and drops tasks."""
+    """Notes on every task. Dask's own task stream has no dependencies, and drops tasks."""
 
     def __init__(self, name: str, client: str) -> None:
         self.name, self._client = name, client
 
     def remove_client(self, scheduler: Any, client: str) -> None:
-        """Or a client that died in the block would leave the notes to grow for ever."""
+        # A client that died in the block would otherwise leave the notes to grow for ever.
         if client == self._client:
             scheduler.remove_plugin(self.name)
             internals.remove_worker_plugin(scheduler, self.name)
@@ -67,6 +67,8 @@ class SchedulerNotes(SchedulerPlugin):
 
 
 class WorkerNotes(WorkerPlugin):
+    """Notes on one worker's transfers, memory, operations and failed attempts."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -114,7 +116,7 @@ class WorkerNotes(WorkerPlugin):
 
 
 async def _clock_offset(worker: Any) -> float:
-    """The scheduler's clock less the worker's, from the quickest of a few round trips."""
+    """Return the scheduler's clock less the worker's, from the quickest of a few round trips."""
     trips = []
     for _ in range(_PINGS):
         sent = internals.now()

@@ -1,4 +1,4 @@
-"""`mkscale.trace`."""
+"""`mkscale.trace`, which turns the notes of the plugins into tables."""
 
 import os
 import uuid
@@ -27,11 +27,19 @@ _TIMES = ["submitted", "ready", "start", "end", "joined", "time"]
 
 
 class Recording:
+    """The trace of one `with` block."""
+
     def __init__(self) -> None:
         self._tables: dict[str, pd.DataFrame] = {}
 
     def save(self, directory: str | os.PathLike[str]) -> None:
-        """Write tasks.csv, workers.csv, transfers.csv and memory.csv."""
+        """Write tasks.csv, workers.csv, transfers.csv and memory.csv.
+
+        Parameters
+        ----------
+        directory : str or path
+            The folder for the tables, which `mkscale trace` then analyses.
+        """
         if not self._tables:
             raise MkscaleError(
                 "There is no trace. Save it after the with block, which must not close the client."
@@ -48,9 +56,28 @@ class Recording:
 def trace(client: Any) -> Iterator[Recording]:
     """Record every task that ends on a Dask cluster within the block.
 
+    Parameters
+    ----------
+    client : distributed.Client
+        A synchronous client. Its scheduler and workers need not have mkscale.
+
+    Returns
+    -------
+    context manager
+        It gives a recording, whose `save(directory)` writes the trace after the block.
+
+    Examples
+    --------
+    >>> import tempfile, distributed, mkscale, pandas
+    >>> client = distributed.Client(processes=False, protocol="tcp", dashboard_address=None)
     >>> with mkscale.trace(client) as recording:
-    ...     result.compute()
-    >>> recording.save("my-trace")  # then: mkscale trace my-trace/tasks.csv
+    ...     client.submit(sum, [1, 2]).result()
+    3
+    >>> client.close()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     recording.save(folder)
+    ...     pandas.read_csv(f"{folder}/tasks.csv")["kind"].tolist()
+    ['sum']
     """
     if not hasattr(client, "run_on_scheduler") or client.asynchronous:
         raise InputError(f"trace needs a synchronous distributed.Client, not {client!r}.")
@@ -104,7 +131,7 @@ def _tasks(
     for task in tasks:
         key, worker = task["key"].replace(";", ",").strip(), workers[task["worker"]]
         seen[key] += 1
-        keys.append(key + f"#{seen[key]}" * (seen[key] > 1))
+        keys.append(f"{key}#{seen[key]}" if seen[key] > 1 else key)
         counted = by_worker.get(task["worker"], {}).get("flops", {}).get(task["key"])
         yield task | {
             "key": keys[-1],

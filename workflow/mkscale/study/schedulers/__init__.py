@@ -1,1 +1,1 @@
-"""What no Snakemake plugin does: PBS and Grid Engine. Nothing here knows of studies."""
+"""The batch schedulers: sending jobs to PBS and Grid Engine, and what site.yaml means to Slurm."""

@@ -1,4 +1,4 @@
-"""What a scheduler must be able to do for our executor."""
+"""What every batch scheduler has in common: its commands, its jobs' states, and its errors."""
 
 import fnmatch
 import os
@@ -16,9 +16,10 @@ from typing import ClassVar
 from mkscale.errors import MkscaleError
 from mkscale.study.site import Site, filled_in
 
-_COMMAND_SECONDS = 180
 Reply = subprocess.CompletedProcess[str]
-_IDS_PER_COMMAND = 500
+
+_COMMAND_SECONDS, _IDS_PER_COMMAND = 180, 500
+# Why a scheduler ended a job, in words that complete "The job ...".
 _FIX = "Raise {} with --set-resources, or {} under overrides in site.yaml"
 PAST_WALLTIME = f"ran past its walltime. {_FIX.format('runtime', 'walltime')}"
 PAST_MEMORY = f"used more memory than it asked for. {_FIX.format('mem_mb', 'memory')}"
@@ -42,6 +43,8 @@ class Rejected(MkscaleError):
 
 
 class Phase(Enum):
+    """Where a job is in its life."""
+
     WAITING = "waiting"
     RUNNING = "running"
     STUCK = "stuck"  # it can never start
@@ -54,6 +57,8 @@ class Phase(Enum):
 
 @dataclass(frozen=True)
 class JobState:
+    """What the scheduler says of one job."""
+
     phase: Phase
     name: str = ""
     detail: str = ""  # once it has ended badly, this completes "The job ..."
@@ -79,6 +84,8 @@ class Order:
 
 
 class Server(ABC):
+    """A scheduler's server, which is asked through its own commands."""
+
     title: ClassVar[str]
     commands: ClassVar[tuple[str, str, str]]  # to submit, to ask and to cancel
 
@@ -92,7 +99,7 @@ class Server(ABC):
     def version(self) -> str: ...
 
     def missing_commands(self) -> str | None:
-        """A message, if any is not on the PATH."""
+        """Return a message if a command is not on the PATH."""
         if missing := [name for name in self.commands if not shutil.which(name)]:
             return (
                 f"{', '.join(missing)} not found. Run this on a login node of the {self.title} "
@@ -101,7 +108,7 @@ class Server(ABC):
         return None
 
     def site_faults(self) -> Iterator[str]:
-        """What site.yaml names that the server lacks. Raises TryLater if it does not answer."""
+        """Yield what site.yaml names that the server lacks. Raise TryLater if it is silent."""
         site, known = self.site, sorted(set(self.queues()))
         named = [("queue", site.queue), ("gpu_queue", site.gpu_queue)]
         named += [(f"overrides[{i}].queue", entry.queue) for i, entry in enumerate(site.overrides)]
@@ -135,6 +142,8 @@ class Server(ABC):
 
 
 class Scheduler(Server):
+    """A server to which mkscale itself sends jobs, since no plugin of Snakemake's does."""
+
     _job_id: ClassVar[str]  # patterns for the submit command's replies
     _queue_full: ClassVar[str]
     _server_down: ClassVar[str]
@@ -147,13 +156,14 @@ class Scheduler(Server):
 
     @abstractmethod
     def states(self, ids: Sequence[str]) -> dict[str, JobState]:
-        """Leaves out the jobs of which there is no news. Raises TryLater if there is none."""
+        """Return the state of each job of which there is news. Raise TryLater on silence."""
 
     @abstractmethod
     def find(self, name: str, log: Path) -> list[str]:
-        """The ids of the unfinished jobs that were sent with this name and log."""
+        """Return the ids of the unfinished jobs that were sent with this name and log."""
 
     def submit(self, command: Sequence[str]) -> str:
+        """Send a job, and return its id."""
         reply = self._run(command)
         # A site's wrapper may print lines of its own.
         ids = re.findall(rf"^({self._job_id})\s*$", reply.stdout, re.MULTILINE)
@@ -167,7 +177,7 @@ class Scheduler(Server):
         raise Rejected(message.partition(" usage: ")[0])
 
     def cancel(self, ids: Sequence[str]) -> None:
-        """A job that has already ended is no error."""
+        """Cancel jobs. One that has already ended is no error."""
         for batch in batches(ids):
             reply = self._run([self.commands[2], *batch])
             if re.search(self._server_down, message_of(reply), re.IGNORECASE):
@@ -185,7 +195,7 @@ def batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
 
 
 def options(*pairs: tuple[str, object]) -> list[str]:
-    """Each flag with its value, but for those that have none."""
+    """Return each flag with its value, but for those that have none."""
     return [word for flag, value in pairs if value for word in (flag, str(value))]
 
 
@@ -199,7 +209,7 @@ def ended_with(status: int, name: str = "") -> JobState:
 
 
 def is_same_path(one: str | Path, other: str | Path) -> bool:
-    """A scheduler names a folder as the shell did, which may be through a symbolic link."""
+    # A scheduler names a folder as the shell did, which may be through a symbolic link.
     return os.path.realpath(one) == os.path.realpath(other)
 
 
@@ -208,5 +218,5 @@ def user_name() -> str:
 
 
 def limit_passed(output: str) -> str | None:
-    """With no history to ask, a scheduler's last words in the job's output still give the cause."""
+    """Return the limit that a job passed, if the scheduler's last words in its output say so."""
     return next((why for words, why in _LAST_WORDS.items() if re.search(words, output, re.I)), None)

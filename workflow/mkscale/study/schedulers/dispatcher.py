@@ -1,4 +1,4 @@
-"""Sends jobs to a scheduler and follows them until each has an outcome."""
+"""The dispatcher, which sends jobs to a scheduler and follows them until each has ended."""
 
 import math
 import os
@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mkscale.files import tail
 from mkscale.study.schedulers.base import (
@@ -30,14 +31,15 @@ _LEAVING_SECONDS = 60  # for which a job that has ended may still count towards 
 _WARNING_SECONDS = 3600  # before the same one is given again
 
 
-@dataclass(frozen=True)
-class Ending:
+class EndedJob(NamedTuple):
+    """A job that has ended, with the reason if it failed."""
+
     submission: Submission
     error: str | None = None
 
 
 @dataclass
-class _Sent:
+class _SentJob:
     submission: Submission
     id: str
     state: JobState = JobState(Phase.WAITING)
@@ -46,7 +48,10 @@ class _Sent:
 
 
 class Dispatcher:
-    """Call `step` about once a second. `add` and `cancel` may come from another thread."""
+    """The jobs of one run, whose status is asked for at most once in `interval` seconds.
+
+    Call `step` about once a second. `add` and `cancel` may come from another thread.
+    """
 
     def __init__(
         self,
@@ -55,10 +60,9 @@ class Dispatcher:
         warn: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """It asks for the jobs' status at most once in `interval` seconds."""
         self._scheduler, self._interval, self._warn, self._clock = scheduler, interval, warn, clock
         self._unsent: deque[Submission] = deque()
-        self._sent: dict[str, _Sent] = {}  # by token
+        self._sent: dict[str, _SentJob] = {}  # by token
         self._maybe_sent: dict[str, Submission] = {}  # the server did not say whether it took them
         self._refused: dict[str | None, tuple[float, float]] = {}  # by queue: until when, how long
         self._warned: dict[str, float] = {}
@@ -69,7 +73,8 @@ class Dispatcher:
     def add(self, submission: Submission) -> None:
         self._unsent.append(submission)
 
-    def step(self) -> list[Ending]:
+    def step(self) -> list[EndedJob]:
+        """Send what is waiting, and return the jobs that have ended."""
         with self._lock:
             return [] if self._stopping else [*self._collect(), *self._submit_waiting()]
 
@@ -89,7 +94,7 @@ class Dispatcher:
         waiting = len(jobs) - running + len(self._unsent)
         return f"{self._scheduler.title}: {running} running, {waiting} waiting{reason}"
 
-    def _submit_waiting(self) -> Iterator[Ending]:
+    def _submit_waiting(self) -> Iterator[EndedJob]:
         for _ in range(len(self._unsent)):
             if self._stopping:
                 return
@@ -105,7 +110,7 @@ class Dispatcher:
                     continue
                 said = str(error).removesuffix(" Exiting.").rstrip(".")
                 hint = "Check site.yaml; a dry run (-n) shows the request"
-                yield Ending(submission, f"The job was refused: {said}. {hint}.")
+                yield EndedJob(submission, f"The job was refused: {said}. {hint}.")
 
     def _submit(self, submission: Submission) -> None:
         found = self._find(submission) if submission.token in self._maybe_sent else []
@@ -113,7 +118,7 @@ class Dispatcher:
             submission.output_file.unlink(missing_ok=True)
             submission.write_script()
             found = [self._scheduler.submit(submission.command)]
-        self._sent[submission.token] = _Sent(submission, found[0])
+        self._sent[submission.token] = _SentJob(submission, found[0])
         self._changed, self._silent_since = self._clock(), math.inf
         self._maybe_sent.pop(submission.token, None)
         self._refused.pop(submission.order.queue, None)
@@ -140,7 +145,7 @@ class Dispatcher:
         pause = min(pause, _LONGEST_PAUSE_SECONDS)
         self._refused[submission.order.queue] = (self._clock() + pause, pause)
 
-    def _collect(self) -> Iterator[Ending]:
+    def _collect(self) -> Iterator[EndedJob]:
         # Listing the folder also makes NFS look again.
         ended = set(os.listdir(JOBS / "ended")) if self._sent else set()  # noqa: PTH208
         for token in [token for token in self._sent if f"{token}.done" in ended]:
@@ -164,11 +169,11 @@ class Dispatcher:
         self._asked = self._clock()
 
     def _pause(self, urgent: bool) -> float:
-        """Success needs no server, so it is asked less the more jobs there are and wait."""
+        # Success needs no server, so it is asked less the more jobs there are and wait.
         calm = 0 if urgent else self._clock() - self._changed
         return max(self._interval, min(_LONGEST_PAUSE_SECONDS, (len(self._sent) + calm) / 10))
 
-    def _follow(self, job: _Sent, state: JobState) -> Iterator[Ending]:
+    def _follow(self, job: _SentJob, state: JobState) -> Iterator[EndedJob]:
         job.state = state
         is_queued = state.phase in (Phase.WAITING, Phase.RUNNING, Phase.STUCK)
         if not is_queued and state.name not in ("", job.submission.order.name):
@@ -184,7 +189,7 @@ class Dispatcher:
         if state.phase not in (Phase.WAITING, Phase.RUNNING):
             yield self._end(job, state)
 
-    def _without_history(self, job: _Sent, patience: float) -> JobState:
+    def _without_history(self, job: _SentJob, patience: float) -> JobState:
         with suppress(OSError, ValueError):
             # Its EXIT trap may see 0 when a signal ends it.
             return ended_with(int(job.submission.marker("failed").read_text()) or 1)
@@ -196,7 +201,7 @@ class Dispatcher:
         detail = "left the queue without finishing: it was deleted or killed, or lost its node"
         return JobState(Phase.KILLED, detail=detail)
 
-    def _end(self, job: _Sent, state: JobState) -> Ending:
+    def _end(self, job: _SentJob, state: JobState) -> EndedJob:
         submission = self._sent.pop(job.submission.token).submission
         succeeded = state.phase is Phase.SUCCEEDED or submission.marker("done").exists()
         for ending in ("done", "failed"):
@@ -204,9 +209,9 @@ class Dispatcher:
         self._changed = self._last_ended = self._clock()
         self._refused.clear()  # there may be room now
         if succeeded:
-            return Ending(submission)
+            return EndedJob(submission)
         cause = limit_passed(tail(submission.output_file)) or state.detail
-        return Ending(submission, f"{self._scheduler.title} job {job.id} {cause}.")
+        return EndedJob(submission, f"{self._scheduler.title} job {job.id} {cause}.")
 
     def _try_cancel(self, ids: list[str]) -> None:
         try:

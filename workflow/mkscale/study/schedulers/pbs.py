@@ -1,4 +1,4 @@
-"""PBS Pro and OpenPBS, with job history on or off."""
+"""The commands and replies of PBS Pro and OpenPBS, with job history on or off."""
 
 import re
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ class Pbs(Scheduler):
         return {job: found[number] for job, number in numbers.items() if number in found}
 
     def _qstat(self, ids: Sequence[str]) -> dict[str, JobState]:
-        """As text, since the JSON form drops jobs or is invalid, depending on the version."""
+        # The JSON form drops jobs or is invalid, depending on the version, so this reads text.
         # Without history, -x answers nothing at all, so it is used only once PBS has suggested it.
         asks_history = self._has_history
         reply = self._run(["qstat", *(["-x"] if asks_history else []), "-f", "-w", *ids])
@@ -118,7 +118,7 @@ def _jobs(reply: str) -> dict[str, dict[str, str]]:
 def _state(job: dict[str, str]) -> JobState:
     name, state, comment = job.get("Job_Name", ""), job["job_state"], job.get("comment", "")
     if state in ("F", "X"):
-        return _ending(name, job.get("Exit_status"), comment)
+        return _final_state(name, job.get("Exit_status"), comment)
     if state == "M" and job.get("substate") == "92":  # it has ended on another server
         return JobState(Phase.UNKNOWN)
     failed_to_start = "too many failed attempts" in comment or "p" in job.get("Hold_Types", "")
@@ -129,7 +129,7 @@ def _state(job: dict[str, str]) -> JobState:
     return JobState(Phase.WAITING, name, "held" if state == "H" else comment)
 
 
-def _ending(name: str, status: str | None, comment: str) -> JobState:
+def _final_state(name: str, status: str | None, comment: str) -> JobState:
     if status is None:
         return JobState(Phase.KILLED, name, "was deleted before it started")
     if int(status) in _LIMITS:

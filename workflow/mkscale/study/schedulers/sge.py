@@ -1,4 +1,4 @@
-"""Grid Engine."""
+"""The commands and replies of Grid Engine."""
 
 import fnmatch
 import re
@@ -87,7 +87,7 @@ class GridEngine(Scheduler):
         return JobState(Phase.RUNNING, name)
 
     def _accounted(self, job: str) -> JobState:
-        """qacct lags by 15 s, and never has a job that was deleted while it waited."""
+        # qacct lags by 15 s, and never has a job that was deleted while it waited.
         try:
             reply = self._ask("qacct", "-j", job).stdout
         except TryLater:
@@ -125,7 +125,7 @@ class GridEngine(Scheduler):
 
 
 def _limit_passed(record: dict[str, str]) -> str | None:
-    """Grid Engine has one code for all limits, so the time used has to tell them apart."""
+    # Grid Engine has one code for all limits, so the time used has to tell them apart.
     if not record["failed"].startswith("37"):
         return None
     asked = re.search(r"h_rt=(\d+)", record.get("category", ""))

@@ -1,4 +1,4 @@
-"""Slurm's jobs are sent by its own Snakemake plugin. Here is what site.yaml means to that."""
+"""Slurm's server, and site.yaml's flags as resources of the Snakemake plugin that sends jobs."""
 
 import argparse
 import math
@@ -37,7 +37,7 @@ class Slurm(Server):
             yield str(error)
 
     def silence(self) -> str | None:
-        """A message, if the controller does not answer."""
+        """Return a message if the controller does not answer."""
         try:
             self._ask("squeue", "--noheader", "--name=mkscale")
         except TryLater as error:
@@ -78,7 +78,7 @@ def _megabytes(size: str) -> int:
 
 
 def _minutes(time: str) -> int:
-    """Slurm reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. 0 leaves it to the partition."""
+    """Read M, M:S, H:M:S, D-H, D-H:M or D-H:M:S as Slurm does. 0 leaves it to the partition."""
     if time.upper() in ("UNLIMITED", "INFINITE"):
         return 0
     days, dash, rest = time.rpartition("-")
@@ -172,6 +172,7 @@ def _spell_gpus(given: dict[str, Any]) -> list[str]:
 
 
 def left_to_the_plugin(flags: Sequence[str]) -> list[str]:
+    """Return the flags that have no effect, since the plugin sets them itself."""
     given = dict(_parsed(tuple(flags))[0])
     return [flag for flag in _ITS_OWN if given.get(flag, "ALL") != "ALL"]
 

@@ -28,6 +28,8 @@ os.umask(_UMASK)
 
 @dataclass(frozen=True)
 class Submission:
+    """One attempt at a job: its command line, its script and its files."""
+
     scheduler: Scheduler
     order: Order
     stem: str  # of its files, which no other job of this folder has
@@ -50,11 +52,11 @@ class Submission:
 
     @property
     def output_file(self) -> Path:
-        """Holds what the set-up lines, the job's Snakemake and the scheduler say."""
+        """The file of what the set-up lines, the job's Snakemake and the scheduler say."""
         return JOBS / f"{self.stem}.txt"
 
     def marker(self, ending: str) -> Path:
-        """The script says how it ended, since a scheduler without history cannot."""
+        """Return the file by which the script says how it ended, as a scheduler may not."""
         return JOBS / "ended" / f"{self.token}.{ending}"
 
     def write_script(self) -> None:
@@ -78,13 +80,13 @@ class Submission:
 
 
 def order_of(job: Any, site: Site) -> Order:
-    """For a job of Snakemake, or a group of them."""
+    """Return the order for a job of Snakemake, or for a group of them."""
     name = job.name if job.is_group() else ".".join([job.name, *job.wildcards])
     return order_for(site, name, job.threads, dict(job.resources.items()))
 
 
 def order_for(site: Site, name: str, threads: int, resources: Mapping[str, Any]) -> Order:
-    """The site fills in what the resources leave open."""
+    """Return the order for a job's resources. The site fills in what they leave open."""
 
     def count(resource: str, default: int = 0) -> int:
         value = resources.get(resource)
@@ -106,7 +108,7 @@ def order_for(site: Site, name: str, threads: int, resources: Mapping[str, Any])
 
 
 def setup_lines(setup: list[str], on_failure: str = ":") -> list[str]:
-    """A line that fails ends the job, and is named. The folder stays as it was."""
+    """Return a site's `setup` as shell lines. One that fails ends the job, and is named."""
     if not setup:
         return []
     lines = ["MKSCALE_FOLDER=$PWD"]
