@@ -1,3 +1,4 @@
+import math
 import re
 
 import pytest
@@ -6,8 +7,8 @@ from in_process import Study
 from mkscale import synthesize
 from mkscale.errors import InputError
 from mkscale.io.store import Store
+from mkscale.model.spec import ModelSpec
 from mkscale.study import config as sections
-from mkscale.study import config as sweeps
 from mkscale.study.schema import ConfigError, check_config_file
 from mkscale.synthesis import FAMILY_NAMES
 from studies import ROOT, small_study
@@ -46,6 +47,15 @@ SYNTHETIC = {"synthesize": {"samples": 75, "shape": [9, 9]}}
         (small_study(holdout=0), "holdout keeps 0 of the 75 samples"),
         (small_study(model={"cutoff": 7}), "with the grid [9, 9] is 4"),
         (small_study(model={"correlations": [[0, 2]]}), "model.correlations names phase 2"),
+        (small_study(model={"degre": 2}), "model.degre is not a known key. Did you mean 'degree'"),
+        (small_study(model={"degree": -1}), "model.degree must be a whole number"),
+        (small_study(model={"regressor": "GP"}), "model.regressor must be 'polynomial' or 'gp'"),
+        (small_study(dataset={"source": "a", "tile": [9]}), "datasets.small.tile must be two or"),
+        (small_study(dataset={"source": "a", "spacing": "x"}), "datasets.small.spacing must be"),
+        (
+            small_study(dataset={"source": "a", "threshold": True}),
+            "small.threshold must be a number",
+        ),
         (small_study(model=3), "model must hold keys and values"),
         (small_study(dataset={"synthesize": {}}), "datasets.small.synthesize.samples is missing"),
         (
@@ -96,15 +106,27 @@ def test_numbers_may_come_as_text():
 
 
 @pytest.mark.parametrize("family", FAMILY_NAMES)
-def test_a_family_is_stored_and_counts_in_the_settings_unless_it_is_the_default(family):
+def test_a_family_is_stored_and_counts_in_the_settings(family):
     dataset = {"synthesize": SYNTHETIC["synthesize"] | {"family": family}}
     job = Study(small_study(dataset=dataset)).structures("small")
     usual = {"samples": 75, "shape": [9, 9], "seed": 0, "volume_fraction": [0.25, 0.75]}
-    assert job.recipe.settings == usual | ({} if family == "blobs" else {"family": family})
+    assert job.recipe.settings == usual | {"family": family}
     job.run()
     store = Store(job.output.parent)
     expected = synthesize(75, shape=(9, 9), family=family)[store.column("sample")]
     assert (store.read(0, 75) == expected).all()
+
+
+def test_the_librarys_options_are_keys_whose_values_may_come_as_text():
+    model = {"periodic": "false", "logarithm": True, "steps": "5", "correlations": [["0", 1]]}
+    dataset = {"source": "a.tif", "tile": ["8", 8], "outside": ".nan", "spacing": [2, "1um"]}
+    config = sections.Config.parse(small_study(dataset=dataset | {"threshold": "7"}, model=model))
+    assert config.model == ModelSpec(
+        periodic=False, logarithm=True, steps=5, correlations=((0, 1),)
+    )
+    reading = config.datasets["small"].reading
+    assert (reading.tile, reading.threshold, str(reading.spacing)) == ((8, 8), 7, "2×1 µm")
+    assert math.isnan(reading.outside)
 
 
 def test_a_tilde_is_the_home_folder(folder, monkeypatch):
@@ -114,9 +136,10 @@ def test_a_tilde_is_the_home_folder(folder, monkeypatch):
 
 def test_every_key_is_documented():
     manual = (ROOT / "config/README.md").read_text()
-    for section in [*vars(sections).values(), *vars(sweeps).values()]:
+    for section in vars(sections).values():
         if isinstance(section, type) and issubclass(section, sections.Section):
             assert [key for key in section.model_fields if f"`{key}`" not in manual] == []
+    assert [key for key in ModelSpec.kinds() if f"`{key}`" not in manual] == []
 
 
 def test_the_users_own_keys_are_unchecked_and_change_no_table():

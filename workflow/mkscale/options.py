@@ -113,7 +113,7 @@ def one_of(*words: str) -> Kind:
 
 
 def _number(value: Any) -> float:
-    if not (isinstance(value, Real) and math.isfinite(value)):
+    if isinstance(value, bool) or not (isinstance(value, Real) and math.isfinite(value)):
         raise ValueError(f"must be a number, not {value!r}")
     return float(value)
 

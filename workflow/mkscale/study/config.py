@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,10 +14,11 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainSerializer,
+    PlainValidator,
     ValidationInfo,
     create_model,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -189,12 +192,6 @@ class Synthesis(Section):
             raise KeyProblem("volume_fraction", "must give the lower end first")
         return self
 
-    @model_serializer(mode="wrap")
-    def _dump(self, dump: Any) -> dict[str, Any]:
-        """The default family is left out, so that a study without the key stays current."""
-        unset = {"family"} if self.family == "blobs" else set()
-        return {key: value for key, value in dump(self).items() if key not in unset}
-
 
 # The library declares these keys: the constants of each property, and the options for reading.
 _CONSTANTS = {one.name: one for known in PROPERTIES.values() for one in known.constants}
@@ -259,12 +256,6 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
         except InputError as error:
             raise KeyProblem.of("property", error) from None
 
-    @model_serializer(mode="wrap")
-    def _dump(self, dump: Any) -> dict[str, Any]:
-        """These keys count only if they are set, so that a study without them stays current."""
-        unset = {key for key in ("phase", "component") if getattr(self, key) is None}
-        return {key: value for key, value in dump(self).items() if key not in unset}
-
     def quantity(self) -> str:
         """Return the name of what is solved for, such as C11."""
         return self.component or PROPERTIES[str(self.property)].diagonal(self.axis + 1)
@@ -302,48 +293,16 @@ class Dataset(_Reading):  # type: ignore[misc, valid-type]
 
     @property
     def target_keys(self) -> list[str]:
-        """The arrays in the source that hold targets, and so not the structures."""
+        """The names of the arrays in the source that hold targets, and so not the structures."""
         target = self.target or Target.model_construct()
         in_source = Path(target.table or "").resolve() == Path(self.source or "").resolve()
         name = target.column if in_source else target.key
         return [name] if name else []
 
 
-class Model(Section):
-    features: Literal["two_point", "response"] = "two_point"
-    regressor: Literal["polynomial", "gp"] = "polynomial"
-    n_components: Count = 3
-    degree: Index = 4
-    correlations: Annotated[list[tuple[Index, Index]], Field(min_length=1)] = [(0, 0)]
-    periodic: bool = True
-    cutoff: Index | None = None
-    logarithm: bool = False
-    steps: Count = 3
-
-    @model_serializer(mode="wrap")
-    def _dump(self, dump: Any) -> dict[str, Any]:
-        """These keys count only if they are changed, so that a study without them stays current."""
-        unset = {"features", "regressor", "logarithm", "steps"} - set(self.changed)
-        return {key: value for key, value in dump(self).items() if key not in unset}
-
-    @property
-    def changed(self) -> list[str]:
-        """The keys that are not at their defaults."""
-        fields = Model.model_fields
-        return [key for key in fields if getattr(self, key) != fields[key].default]
-
-    @property
-    def has_pca(self) -> bool:
-        return self.features == "two_point"
-
-    @property
-    def is_polynomial(self) -> bool:
-        return self.regressor == "polynomial"
-
-    @property
-    def terms(self) -> int:
-        """How many coefficients the polynomial has."""
-        return math.comb(self.n_components + self.degree, self.degree)
+Model = Annotated[
+    ModelSpec, PlainValidator(partial(parse_options, ModelSpec)), PlainSerializer(asdict)
+]
 
 
 def parse_model(given: Mapping[str, Any]) -> ModelSpec:
@@ -361,7 +320,7 @@ class Config(Section):
     sweeps: Annotated[list[Sweep], Field(min_length=1)]
     results_dir: Location = "results"
     holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.2
-    model: Model = Model()
+    model: Model = ModelSpec()
     engines: dict[Text, Engine] = {}
     trace: bool = True
     tls: bool = True
