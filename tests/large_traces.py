@@ -5,7 +5,7 @@ import pandas as pd
 
 
 def write_layered_trace(folder, tasks, workers=8, seed=0):
-    """In rounds: each task needs two of the round before."""
+    """Write a trace in rounds, where each task needs two of the round before."""
     rng, rounds = np.random.default_rng(seed), tasks // workers
     seconds = rng.lognormal(-3, 0.3, (rounds, workers))
     starts = np.cumsum([0, *seconds.max(axis=1)[:-1] + 0.002])[:, None] + 0 * seconds

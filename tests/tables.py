@@ -13,6 +13,9 @@ def made_up_record(job, times, *, cpu="Test CPU", status="ok", more=None, **repe
     content = {"fingerprint": "made up", "settings": settings, "cpu_model": cpu, "hosts": 1}
     content |= {"status": status, "reason": None, "timeout": job.recipe.options["timeout"]}
     repeats = [repeat | {"seconds": seconds} for seconds in times]
+    content |= {"gpu_model": None, "mps": None, "system": "Test system", "tls": True, "wrapper": []}
+    content |= {"versions": {}, "started": "2026-01-01T00:00:00", "code_hash": "made up"}
+    content["nodes"] = [{"cores": 999, "physical_cores": 999}]
     write_json(job.output, "record", content | {"repeats": repeats} | (more or {}))
     job.stamp()
 

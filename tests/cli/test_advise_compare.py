@@ -199,3 +199,17 @@ def test_compare_tells_bad_input_from_a_regression(mkscale):
     RUNS.assign(samples=7).to_csv("other.csv", index=False)
     assert "no timed cell in common" in mkscale("compare runs.csv other.csv", 2)
     assert "gone.csv is not a file" in mkscale("compare runs.csv gone.csv", 2)
+
+
+def test_a_table_of_an_earlier_release_still_tells_an_engines_own_params(mkscale):
+    sweeps = {}, {"params": {"degree": [1, 2]}, "samples": [30, 60]}
+    study = Study(small_study(*sweeps, model={"degree": 2}))
+    for job in study.cells.values():
+        made_up_record(job, [9 if job.cell.params else 1])
+    build_tables(study)
+    runs = pd.read_csv(study.layout.runs)
+    assert runs["usual_params"].tolist() == (runs["param_degree"] == 2).tolist()
+    runs.drop(columns="usual_params").to_csv("earlier.csv", index=False)
+    runs.assign(cell="renamed").to_csv("renamed.csv", index=False)
+    for table in ("earlier.csv", "renamed.csv"):
+        assert mkscale(f"advise {table} --samples 60 --json")["settings"]["param_degree"] == "2"

@@ -8,7 +8,7 @@ from commands import run
 from in_process import Study
 from mkscale.csv_files import read_table
 from mkscale.study.analysis.advice import Question, advice_for
-from mkscale.study.analysis.comparison import compared, difference, timings_by
+from mkscale.study.analysis.comparison import compared, difference, differences, timings_by
 from mkscale.study.analysis.conclusions import conclusions
 from mkscale.study.analysis.scaling import ScalingModel, models_of
 from simulated import completed, grid, simulated_runs
@@ -46,7 +46,9 @@ def test_overlap_and_small_changes_are_ties_but_one_hiccup_hides_nothing(first, 
 def test_the_interval_of_a_ratio_holds_the_true_one_despite_each_jobs_luck(repeats):
     rng = np.random.default_rng(repeats)
     seconds = rng.lognormal(0, 0.1, (200, 2, repeats)) * rng.lognormal(0, 0.05, (200, 2, 1))
-    found = pd.DataFrame([judged(first, 1.5 * second) for first, second in seconds])
+    jobs = np.arange(200).repeat(repeats)
+    sides = (runs_of(side.ravel(), job=jobs) for side in (seconds[:, 0], 1.5 * seconds[:, 1]))
+    found = differences(*(timings_by(runs, ["job"]) for runs in sides))
     assert 0.92 <= ((found["low"] <= 1.5) & (found["high"] >= 1.5)).mean() < 1
 
 
@@ -80,7 +82,7 @@ def test_the_conclusion_the_advice_and_the_comparison_never_disagree(folder):
 def test_a_tie_of_equal_cores_goes_to_clearly_less_memory(folder):
     for peaks, chunks in (([3e9, 1e9], 8), ([1.1e9, 1e9], 2)):
         found = concluded([TIGHT, 0.97 * TIGHT], {"chunks": [2, 8]}, peak_memory_bytes=peaks)
-        assert found["Setting"][0].answer == f"To fit 60 samples, use 1 worker and {chunks} chunks."
+        assert f"60 samples, use 1 worker and {chunks} chunks" in found["Setting"][0].answer
 
 
 def test_engines_are_compared_only_on_equal_settings(folder):
@@ -88,13 +90,11 @@ def test_engines_are_compared_only_on_equal_settings(folder):
     sweep["exclude"] = {"engine": "pymks", "samples": 60}
     measures = {"peak_memory_bytes": [1e9, 2e9, 4e9], "r2": [0.8, 0.99, -7]}
     (found,) = concluded([TIGHT, 2 * TIGHT, 20 * TIGHT], sweep, **measures)["Engines"]
-    assert found.answer == (
-        "In fit, spectral is faster than pymks, needs less memory and is more accurate."
-    )
-    assert (
-        "With 30 samples, 1 worker and 2 chunks, pymks took 20× the time and 4×" in found.evidence
-    )
-    assert "Its R² is -7.000, against 0.800. pymks keeps the 2021" in found.evidence
+    for claim in ("spectral is faster than pymks", "less memory", "more accurate"):
+        assert claim in found.answer
+    for fact in ("30 samples, 1 worker and 2 chunks", "20× the time and 4×", "keeps the 2021"):
+        assert fact in found.evidence
+    assert "pymks has an R² of -7.000, and spectral 0.800" in found.evidence
     sweep["exclude"] = [sweep["exclude"], {"engine": "spectral", "samples": 30}]
     assert concluded([TIGHT, TIGHT], sweep)["Engines"] == []
 

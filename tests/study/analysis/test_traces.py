@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from mkscale.cli.main import main
-from mkscale.cli.trace import measures
-from mkscale.study.analysis.lost_time import PARTS, Account, Run, what_changed
+from mkscale.study.analysis.lost_time import PARTS, Account, measures, what_changed
 from mkscale.study.analysis.traces import read_trace
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -215,9 +214,9 @@ def test_more_tasks_at_once_than_threads_give_a_warning():
 )
 def test_a_run_on_more_workers_is_told_by_what_changed(after, said):
     def run(threads, seconds):
-        spent = Account(dict.fromkeys(PARTS, 0) | seconds, None, seconds["nothing_ready"] / threads)
-        return Run("1 worker", threads, sum(seconds.values()) / threads, spent)
+        makespan, standstill = sum(seconds.values()) / threads, seconds["nothing_ready"] / threads
+        return Account(threads, makespan, dict.fromkeys(PARTS, 0) | seconds, None, standstill)
 
-    told = what_changed(run(1, {"computing": 8, "nothing_ready": 2}), run(2, after))
+    told = what_changed(run(1, {"computing": 8, "nothing_ready": 2}), run(2, after), "1 worker")
     assert "against 10 s on 1 worker and 5 s if" in told
     assert said in told

@@ -16,22 +16,21 @@ import pytest
 from commands import run
 from in_process import Study
 from large_traces import write_layered_trace
-from mkscale.study.analysis.advice import Question, advice_for
-from mkscale.study.analysis.scaling import ScalingModel
-from mkscale.study.jobs.page import forecast_data, write_report
-from mkscale.study.layout import Layout
+from mkscale.cli.main import main
+from mkscale.study.jobs.page import write_report
 from mkscale.study.snakemake_api.execution import closing_summary
-from simulated import completed, grid, simulated_runs, true_memory, true_seconds
+from simulated import true_memory, true_seconds
 from studies import small_study
 from tables import build_tables, made_up_record
 
+DESK = {"width": 1400, "height": 1000}
 PHONE = {"width": 390, "height": 800}
 KINDS = 33
 
 
 @pytest.fixture(scope="module")
 def layout(tmp_path_factory):
-    """A made-up study, whose first two cells have traces of partly the same kinds."""
+    """Make up a study whose first two cells have traces of partly the same kinds."""
     folder, rng = tmp_path_factory.mktemp("study"), np.random.default_rng(0)
     sweep = {"samples": [500, 2000], "chunks": [2, 8], "workers": [1, 2], "repeats": 7}
     sweeps = sweep, sweep | {"stage": "predict", "samples": 500}
@@ -46,20 +45,27 @@ def layout(tmp_path_factory):
             times = true_seconds(*sizes) * rng.lognormal(0, 0.02, 7)
             made_up_record(job, times, peak_memory_bytes=round(true_memory(*sizes)))
         for skipped, cell in enumerate(list(study.cells)[:2]):
-            write_layered_trace(trace := study.layout.trace(cell), 8 * KINDS)
+            write_layered_trace(trace := study.layout.trace(cell), 2 * KINDS, workers=2)
             tasks = pd.read_csv(trace / "tasks.csv")
-            tasks["kind"] = [f"kind{max(row // 8, 5 * skipped):02}" for row in tasks.index]
+            tasks["kind"] = [f"kind{max(row // 2, 5 * skipped):02}" for row in tasks.index]
             tasks.to_csv(trace / "tasks.csv", index=False)
         build_tables(study)
         write_report(study.report.spec, study.layout.report)
     return study.layout
 
 
-@pytest.fixture
-def page(layout, visit):
-    page = visit(layout.report)
+@pytest.fixture(scope="module")
+def page(layout, browser):
+    """Open the report once, since that takes seconds. Each test undoes what it changes."""
+    page, faults = browser.new_page(offline=True, viewport=DESK), []
+    own = "data:", "blob:", layout.report.as_uri()
+    page.on("pageerror", faults.append)
+    page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent))
+    page.goto(layout.report.as_uri())
     page.wait_for_selector("#first .plot .bars", state="attached")
-    return page
+    yield page
+    page.close()
+    assert faults == []
 
 
 def box(page, selector):
@@ -71,6 +77,7 @@ def plot_value(page, expression, side="first"):
 
 
 def test_the_first_screen_agrees_with_the_terminal_and_with_advise(page, layout):
+    page.evaluate("scrollTo(0, 0)")
     cards = page.locator(".conclusion")
     assert all(
         card.bounding_box()["y"] + card.bounding_box()["height"] < 700 for card in cards.all()
@@ -83,7 +90,7 @@ def test_the_first_screen_agrees_with_the_terminal_and_with_advise(page, layout)
     assert (advice["workers"], advice["chunks"], advice["was_run"]) == (2, 8, True)
     assert "use 2 workers and 8 chunks" in cards.first.inner_text()
     assert "as fast as 1 worker and 8 chunks" in cards.first.inner_text()
-    assert page.inner_text("#setting") == "For 2,000 samples, use 2 workers and 8 chunks."
+    assert "2 workers and 8 chunks" in shown_advice(page).inner_text()
 
 
 def test_every_link_leads_somewhere_and_the_terms_are_explained(page):
@@ -93,61 +100,46 @@ def test_every_link_leads_somewhere_and_the_terms_are_explained(page):
     assert {"Cell", "Makespan", "Area bound"} < set(page.locator("#terms dt").all_inner_texts())
 
 
-@pytest.mark.parametrize("typed", ["2000", "12,345", "7", "1 000 000"])
-def test_an_entered_size_gives_what_its_command_prints(page, typed):
-    page.fill("#samples", typed)
-    printed = run(*shlex.split(page.inner_text("#command"))[1:])
-    assert f"{int(re.sub('[, ]', '', typed)):,} samples" in printed
-    assert page.inner_text("#setting").partition("use ")[2].rstrip(".") in printed
-    for part in ("time", "memory", "slurm", "pbs"):
-        assert page.inner_text(f"#{part}") in printed
+def shown_advice(page):
+    (rung,) = page.locator(".rung:visible").all()
+    return rung
 
 
-def test_a_size_that_is_wrong_or_unknown_gives_no_lines_and_good_ones_are_copied(page):
+def test_every_rung_is_what_its_command_prints(page, monkeypatch, capsys):
+    rungs = page.locator(".rung").evaluate_all("""(all) => all.map((rung) => [
+        rung.querySelector("code").textContent,
+        [...rung.querySelectorAll("dt, dd, pre, .notes")].map((part) => part.textContent),
+    ])""")
+    sizes, statuses = [], []
+    for command, parts in rungs:
+        monkeypatch.setattr("sys.argv", words := shlex.split(command))
+        sizes.append(int(words[-1]))
+        statuses.append(main())
+        assert "".join(capsys.readouterr()).split() == " ".join(parts).split()
+    fits = [2000, 5000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000]
+    assert sizes == [*fits, 500, 1000]  # Only one size of predict was run.
+    assert statuses == [0] * 11 + [1]
+
+
+def test_the_chosen_rung_is_shown_and_copied_even_after_back(layout, visit, tmp_path):
+    plain = tmp_path / "plain.html"  # without the traces' scripts, which are slow to load
+    body, _, own_script, *_ = layout.report.read_text().split("\n<script>")
+    plain.write_text(f"{body}<script>{own_script}")
+    page = visit(plain)
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.click("[data-copy=slurm]")
-    page.wait_for_selector("[data-copy=slurm]:has-text('Copied')")
-    assert page.evaluate("navigator.clipboard.readText()") == page.inner_text("#slurm") + "\n"
-    for work, typed, said in [(0, "1.5", "whole number"), (1, "9000", "say too little of 9,000")]:
-        page.select_option("#work", index=work)
-        page.fill("#samples", typed)
-        assert said in page.inner_text("#setting")
-        assert page.is_hidden("#lines")
-
-
-def random_runs(rng):
-    """Whole and ragged sweeps, on one node or several, with and without repeats and memory."""
-    sizes = {"samples": [100, 500, 2000], "chunks": [1, 3, 8, 40], "workers": [1, 2, 6]}
-    cells = grid(**sizes).sample(rng.integers(2, 37), random_state=rng)
-    if rng.random() < 0.2:
-        cells = cells.assign(chunks=cells["samples"] // 50).drop_duplicates()
-    law = dict(zip(["serial", "work", "per_chunk"], 10 ** rng.uniform(-3, -1, 3), strict=True))
-    noise = {"repeats": rng.choice([1, 6]), "job_noise": rng.uniform(0, 0.15)}
-    runs = completed(simulated_runs(cells, rng.integers(99), **noise, **law))
-    runs["nodes"] = -(-runs["workers"] // rng.choice([2, 99]))
-    runs.loc[(runs["workers"] == 2) & (runs["chunks"] == 3), "nodes"] = rng.integers(1, 3)
-    runs["peak_memory_bytes"] *= rng.random() < 0.8
-    runs.loc[runs.index[-1], "status"] = rng.choice(["ok", "timeout"])
-    return runs.assign(threads=rng.integers(1, 3), gpus=rng.integers(2))
-
-
-def test_the_page_advises_as_the_command_does_on_random_studies(page):
-    rng, answered = np.random.default_rng(0), 0
-    for _ in range(25):
-        model = ScalingModel(runs := random_runs(rng))
-        data = forecast_data(model, runs, Layout(Path("results")))
-        for samples in [2000, *(10 ** rng.uniform(0, 6, 3)).astype(int).tolist()]:
-            wanted = advice_for(model, Question(samples))
-            found = page.evaluate(
-                "(given) => adviceFor(...JSON.parse(given))", json.dumps([data, samples])
-            )
-            assert (found is None) == (wanted.seconds is None)
-            if found:
-                answered += 1
-                assert (found["slurm"], found["pbs"]) == (wanted.slurm, wanted.pbs)
-                assert (found["cell"]["chunks"], found["wasRun"]) == (wanted.chunks, wanted.was_run)
-                assert found["time"]["high"] == pytest.approx(wanted.seconds_high)
-    assert answered > 70
+    page.select_option(".sizes:visible select", "50,000")
+    assert "50,000 samples" in shown_advice(page).inner_text()
+    page.click("button:visible:text('Copy for Slurm')")
+    page.wait_for_selector("button:has-text('Copied')")
+    lines = shown_advice(page).locator("pre").first.inner_text()
+    assert page.evaluate("navigator.clipboard.readText()") == f"{lines}\n"
+    page.select_option("#work", index=1)
+    page.select_option(".sizes:visible select", "1,000")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector(".rung:visible:has-text('say nothing of samples 1000')")
+    assert page.input_value(".sizes:visible select") == "1,000"
+    assert shown_advice(page).locator(".lines").count() == 0
 
 
 def test_the_table_filters_shows_intervals_and_diagnoses_and_downloads(page, layout):
@@ -180,16 +172,6 @@ def open_trace(page, number):
     page.wait_for_function("document.activeElement.matches('#first select')")
 
 
-def test_each_kind_keeps_a_colour_of_its_own(page):
-    open_trace(page, 0)
-    first = colours(page)
-    rgb = [np.array(list(bytes.fromhex(colour[1:]))) for colour in first.values()]
-    assert len(rgb) == KINDS
-    assert min(np.linalg.norm(one - other) for one, other in combinations(rgb, 2)) > 45
-    open_trace(page, 1)
-    assert colours(page).items() < first.items()
-
-
 def drag(page):
     before, area = plot_value(page, "layout.xaxis.range"), box(page, "#first .nsewdrag")
     page.mouse.move(area["x"] + 200, area["y"] + 20)
@@ -201,15 +183,24 @@ def drag(page):
     return np.ptp(plot_value(page, "layout.xaxis.range")) / np.ptp(before)
 
 
-def test_panning_and_hidden_kinds_outlast_a_drag(page):
+def test_each_kind_keeps_its_own_colour_and_stays_hidden_through_panning(page):
+    open_trace(page, 1)
+    second = colours(page)
     open_trace(page, 0)
+    first = colours(page)
+    assert second.items() < first.items()
+    rgb = [np.array(list(bytes.fromhex(colour[1:]))) for colour in first.values()]
+    assert len(rgb) == KINDS
+    assert min(np.linalg.norm(one - other) for one, other in combinations(rgb, 2)) > 45
+
     page.click("#kinds button[title=kind08]")
     assert drag(page) < 0.5
     page.click("#first [data-val=pan]")
     assert [drag(page), drag(page)] == pytest.approx([1, 1])
     page.click("text=Whole run")
     counts = dict(plot_value(page, "data.map((d) => [d.name, d.x.length])"))
-    assert (counts["kind07"], counts["kind08"]) == (8, 0)
+    assert (counts["kind07"], counts["kind08"]) == (2, 0)
+    page.click("#kinds button[title=kind08]")
 
 
 def test_a_keyboard_reaches_a_task_keeps_its_focus_and_sees_the_details(page):
@@ -221,6 +212,8 @@ def test_a_keyboard_reaches_a_task_keeps_its_focus_and_sees_the_details(page):
     assert " ran on " in page.inner_text("#first .detail")
     detail = box(page, "#first .detail")
     assert 0 < detail["y"] < detail["y"] + detail["height"] <= 501
+    page.locator("#kinds button").first.press("Enter")
+    page.set_viewport_size(DESK)
 
 
 def test_on_a_phone_nothing_sticks_out_and_two_charts_stay_wide(page):
@@ -233,6 +226,8 @@ def test_on_a_phone_nothing_sticks_out_and_two_charts_stay_wide(page):
         "(all) => all.map((td) => td.getBoundingClientRect().right)"
     )
     assert max(edges) <= 390
+    page.select_option("#second select", "")
+    page.set_viewport_size(DESK)
 
 
 def test_the_dark_theme_is_dark_but_prints_on_white(page):
@@ -245,6 +240,7 @@ def test_the_dark_theme_is_dark_but_prints_on_white(page):
     assert min(brightness("body", "color"), brightness(".xtick text", "fill")) > 200
     page.emulate_media(media="print")
     assert (brightness("body", "backgroundColor"), brightness(".xtick text", "fill")) == (255, 28)
+    page.emulate_media(media="null", color_scheme="null")
 
 
 @pytest.mark.skipif(not shutil.which("pdftotext"), reason="it needs poppler-utils")

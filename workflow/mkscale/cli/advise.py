@@ -1,4 +1,4 @@
-"""`mkscale advise`."""
+"""The command `mkscale advise`."""
 
 import json
 import sys
@@ -7,12 +7,6 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from mkscale.cli import arguments
-from mkscale.errors import InputError
-from mkscale.study.analysis import advice as wording
-from mkscale.study.analysis.advice import Advice, Question, advice_for
-from mkscale.study.analysis.columns import counted, setting_in_words
-from mkscale.study.analysis.scaling import ScalingModel, series_settings
-from mkscale.study.analysis.timings import narrowed, read_timings
 from mkscale.study.units import duration_in_seconds, size_in_bytes
 
 DESCRIPTION = """\
@@ -49,36 +43,23 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def advise(given: Namespace) -> int:
+    from mkscale.study.analysis.advice import Question, advice_for, advice_in_words, remarks
+    from mkscale.study.analysis.scaling import ScalingModel
+    from mkscale.study.analysis.timings import read_series
+
     chosen = {name: getattr(given, name) for name in ("dataset", "stage", "engine", "device")}
     where = {name: value for name, value in chosen.items() if value} | dict(given.where)
-    runs = read_timings(given.runs, where)
-    if (timed := runs[runs["status"] == "ok"]).empty:
-        raise InputError(f"{given.runs} has no such run with seconds and the status 'ok'.")
-    shared = series_settings(timed)
-    timed = narrowed(given.runs, timed, shared)
-    model = ScalingModel(runs.merge(timed[shared].head(1)))
     question = Question(**{field.name: getattr(given, field.name) for field in fields(Question)})
-    advice = advice_for(model, question)
-    remarks = advice.notes + ["Run these cells next:"] * bool(advice.run_next)
-    remarks += wording.next_cells(advice)
+    advice = advice_for(ScalingModel(read_series(given.runs, where)), question)
     if given.json:
         print(json.dumps(asdict(advice), indent=1))
     if advice.seconds is None:
-        print("\n".join(remarks), file=sys.stderr)
+        print(remarks(advice), file=sys.stderr)
         return 1
     if not given.json:
-        print("\n\n".join(filter(None, [*_paragraphs(advice, question), "\n".join(remarks)])))
+        aim = "Cheapest in time" if given.deadline else "Fastest"
+        rows = advice_in_words(advice, "Setting" if given.chunks and given.workers else aim)
+        table = [f"{label:<18}{text}" for label, text in rows.items()]
+        paragraphs = ["\n".join(lines or []) for lines in (table, advice.slurm, advice.pbs)]
+        print(*filter(None, [*paragraphs, remarks(advice)]), sep="\n\n")
     return 0
-
-
-def _paragraphs(advice: Advice, question: Question) -> list[str]:
-    aim = "Cheapest in time" if question.deadline else "Fastest"
-    rows = {
-        "For": ", ".join(
-            filter(None, [counted(advice.samples, "samples"), wording.subject(advice.settings)])
-        ),
-        "Setting" if question.chunks and question.workers else aim: setting_in_words(vars(advice)),
-        **wording.forecast_rows(advice),
-    }
-    table = "\n".join(f"{label:<18}{text}" for label, text in rows.items())
-    return [table, "\n".join(advice.slurm or []), "\n".join(advice.pbs or [])]

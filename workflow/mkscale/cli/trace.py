@@ -1,23 +1,14 @@
-"""`mkscale trace`."""
+"""The command `mkscale trace`."""
 
 import json
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import Any
 
 from mkscale.cli import arguments
-from mkscale.cli.outputs import check_outputs
 from mkscale.errors import InputError
-from mkscale.io.outputs import CHROME_TRACE, TRACE_PAGE
-from mkscale.study.analysis.lost_time import (
-    PARTS,
-    account,
-    diagnose,
-    measures,
-)
-from mkscale.study.analysis.traces import read_trace, write_chrome
 
 DESCRIPTION = "Analyse what mkscale.trace(client) saved, or a cell's trace folder."
+_MOST_SHOWN = 12
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,13 +22,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_force(parser)
 
 
-_MOST_SHOWN = 12
-
-
 def trace(given: Namespace) -> int:
+    from mkscale.io.outputs import CHROME_TRACE, TRACE_PAGE, check_outputs
+    from mkscale.study.analysis.lost_time import measures
+    from mkscale.study.analysis.traces import read_trace, write_chrome
+
     if given.beside and not given.html:
         raise InputError("`beside` is drawn in a page. Add `html`.")
-    paths: list[Path] = [given.tasks, *filter(None, [given.beside])]
+    paths = [given.tasks, given.beside] if given.beside else [given.tasks]
     traces = [read_trace(path) for path in paths]
     inputs = [file for p in paths for file in (p, *(p if p.is_dir() else p.parent).glob("*.csv"))]
     inputs += [path / "trace.json" for path in paths]
@@ -49,41 +41,33 @@ def trace(given: Namespace) -> int:
         with CHROME_TRACE.saving(given.chrome) as path:
             write_chrome(traces[0], path)
     if given.html:
-        from mkscale.study.report.trace_page import shown_trace, write_page
+        from mkscale.study.report.trace_page import write_trace_page
 
-        shown = [
-            shown_trace(one, diagnose(one, account(one)).sentence, label=str(path), side=side)
-            for one, path, side in zip(traces, paths, ["first", "second"], strict=False)
-        ]
         with TRACE_PAGE.saving(given.html) as path:
-            write_page(path, title=f"Trace of {given.tasks}", traces=shown)
+            write_trace_page(path, traces, list(map(str, paths)))
     return 0
 
 
 def _in_words(found: dict[str, Any]) -> str:
-    whole = sum(found["thread_seconds"].values()) or 1
-    on_gpus = [row for row in found["split"] if row["resource"] == "gpu"]
+    from mkscale.study.analysis.lost_time import PARTS
+
+    seconds, chain = found["thread_seconds"], found["critical_tasks"]
+    whole = sum(seconds.values()) or 1
+    gpu = [row for row in found["split"] if row["resource"] == "gpu"]
     idlest = sorted(found["idleness"].items(), key=lambda pair: -pair[1])
     rows = {
         "Makespan": [f"{found['makespan']:.4g} s"],
         "Area bound": [f"{found['area_bound']:.4g} s"],
-        "Critical path": [
-            f"{found['critical_path']:.4g} s in {len(found['critical_tasks'])} tasks"
-        ],
-        "Threads' time": [
-            f"{s / whole:6.1%} {PARTS[p]}" for p, s in found["thread_seconds"].items()
-        ],
+        "Critical path": [f"{found['critical_path']:.4g} s in {len(chain)} tasks"],
+        "Threads' time": [f"{s / whole:6.1%} {PARTS[p]}" for p, s in seconds.items()],
         "Idleness": [f"{share:5.1f}% {worker}" for worker, share in idlest],
-        "On GPUs": [
-            f"{r['actual']:6.1%} of {r['kind']}; ideally {r['ideal']:.1%}" for r in on_gpus
-        ],
+        "On GPUs": [f"{r['actual']:6.1%} of {r['kind']}; ideally {r['ideal']:.1%}" for r in gpu],
         "Outliers": found["outliers"] or ["none"],
         "Diagnosis": [found["diagnosis"]],
     }
     lines = []
     for label, texts in rows.items():
-        more = [f"and {len(texts) - _MOST_SHOWN} more (see --json)"] * (len(texts) > _MOST_SHOWN)
-        lines += [
-            f"{label * (not n):<15}{text}" for n, text in enumerate(texts[:_MOST_SHOWN] + more)
-        ]
+        if len(texts) > _MOST_SHOWN:
+            texts = [*texts[:_MOST_SHOWN], f"and {len(texts) - _MOST_SHOWN} more (see --json)"]
+        lines += [f"{'' if row else label:<15}{text}" for row, text in enumerate(texts)]
     return "\n".join(lines)

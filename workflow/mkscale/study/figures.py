@@ -4,16 +4,15 @@ Planning reads this module, so it only names the drawers and imports none of the
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from mkscale.study.axes import AXES, Cell, slug
-from mkscale.study.datasets import DatasetInfo
 
-if TYPE_CHECKING:
-    from mkscale.study.plan import Plan
+# That of study/plan.py, which needs packages that the drawing jobs' environments lack.
+Plan: TypeAlias = Any
 
 TASK_GRAPHS = "task-graphs"
 
@@ -21,7 +20,7 @@ TASK_GRAPHS = "task-graphs"
 class Scope(NamedTuple):
     """The part of a study that one figure would show."""
 
-    plan: "Plan"
+    plan: Plan
     dataset: str | None
     stage: str | None
     cells: Sequence[Cell]
@@ -53,7 +52,7 @@ class Figure:
         return "_".join(filter(None, [self.kind, self.dataset and slug(self.dataset), self.stage]))
 
 
-def planned_figures(plan: "Plan", cells: Sequence[Cell]) -> dict[str, Figure]:
+def planned_figures(plan: Plan, cells: Sequence[Cell]) -> dict[str, Figure]:
     """Return the figures that have data, by name, given the `cells` that will have a record."""
     figures = [
         Figure(name, scope.dataset, scope.stage)
@@ -69,7 +68,7 @@ def declaration_of(figure: str) -> Kind:
     return KINDS[figure.partition("_")[0]]
 
 
-def _scopes(plan: "Plan", cells: Sequence[Cell]) -> Iterator[tuple[str, Scope]]:
+def _scopes(plan: Plan, cells: Sequence[Cell]) -> Iterator[tuple[str, Scope]]:
     for dataset in [*plan.datasets, None]:
         own = [cell for cell in cells if dataset in (None, cell.dataset)]
         yield "dataset" if dataset else "study", Scope(plan, dataset, None, own)
@@ -211,73 +210,3 @@ DRAWERS = KINDS
 
 def caption_of(figure: str) -> str:
     return declaration_of(figure).caption
-
-
-_COMPARISONS = {
-    "speedup-workers": ("workers",),
-    "speedup-chunks": ("chunks",),
-    "chunks-per-worker": ("chunks",),
-    "memory-chunks": ("chunks",),
-    "accuracy-chunks": ("chunks",),
-    "time-grid": ("chunks", "workers"),
-    "params": ("params",),
-}
-
-
-def figures_for(dataset: DatasetInfo, cells: Sequence[Cell]) -> Iterator[Figure]:
-    """`cells` are those of the dataset that will have a record."""
-    yield Figure("structures", dataset.name)
-    for stage in dict.fromkeys(cell.stage for cell in cells):
-        of_stage = [cell for cell in cells if cell.stage == stage]
-        for kind, axes in _COMPARISONS.items():
-            if _vary(of_stage, axes):
-                yield Figure(kind, dataset.name, stage)
-        yield from (Figure(kind, dataset.name, stage) for kind in _scaling_kinds(of_stage))
-        models = {(cell.engine, str(cell.params), cell.samples) for cell in of_stage}
-        if stage != "pca" and len(models) > 1:
-            yield Figure("trade-offs", dataset.name, stage)
-        yield Figure("lost-time", dataset.name, stage)
-        if on_gpus := [cell for cell in of_stage if cell.gpus]:
-            yield Figure("copying", dataset.name, stage)
-            for kind, axis in {"speedup-gpus": "gpus", "speedup-sharing": "workers"}.items():
-                if _vary(list(map(_by_gpu, on_gpus)), (axis,)):
-                    yield Figure(kind, dataset.name, stage)
-    if _vary([replace(cell, gpus=0) for cell in cells], ("device",)):
-        yield Figure("devices", dataset.name)
-    if _vary([replace(cell, params=None) for cell in cells], ("engine",)):
-        yield Figure("engines", dataset.name)
-    if _vary(cells, ("layout",)):
-        yield Figure("layouts", dataset.name)
-    if cells and dataset.held_out:
-        yield Figure("scores", dataset.name)
-    if cells and dataset.settings.target:
-        yield Figure("parity", dataset.name)
-
-
-def figures_across(datasets: Mapping[str, DatasetInfo], cells: Sequence[Cell]) -> Iterator[Figure]:
-    """Those that compare datasets."""
-    if len({info.grid for info in datasets.values()}) > 1:
-        for stage in dict.fromkeys(cell.stage for cell in cells):
-            if _vary([cell for cell in cells if cell.stage == stage], ("dataset",)):
-                yield Figure("shapes", None, stage)
-
-
-def _scaling_kinds(cells: Sequence[Cell]) -> Iterator[str]:
-    for group in _groups(cells, "samples", "chunks", "workers", "nodes"):
-        strong: set[tuple[float, int]] = {(cell.samples, cell.workers) for cell in group}
-        weak = {(samples / workers, workers) for samples, workers in strong}
-        for kind, points in {"strong-scaling": strong, "weak-scaling": weak}.items():
-            if len(dict(points)) < len(points):  # one size with several counts of workers
-                yield kind
-        if len(group) > 2:
-            yield "model"
-
-
-def _by_gpu(cell: Cell) -> Cell:
-    """With the GPUs of all nodes, and the workers of each GPU."""
-    gpus = cell.gpus * cell.nodes
-    return replace(cell, gpus=gpus, nodes=1, workers=cell.workers / gpus)  # type: ignore[arg-type]
-
-
-def _vary(cells: Sequence[Cell], axes: tuple[str, ...]) -> bool:
-    return _differ(cells, *axes)

@@ -1,1 +1,1 @@
-"""Tables made from cell records."""
+"""Tables, conclusions and advice, from records, traces and tables of timings."""

@@ -1,90 +1,83 @@
-"""Whether times differ: between two settings, or between the cells of two studies."""
+"""Whether times differ: between two settings, or between the cells of two studies.
 
-from collections.abc import Sequence
-from typing import Any
+Every conclusion, advice and comparison asks `differences`, so that they never disagree.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri, stdtrit
 
-from mkscale.study.analysis.columns import DISTURBED, settings_in
+from mkscale.errors import InputError
+from mkscale.study.analysis.columns import TIMES, is_disturbed, settings_in, with_timing
+from mkscale.study.analysis.timings import as_far_as_shared, read_timings
 from mkscale.study.records import CONFIDENCE, median_interval
 
-# Whether two settings differ in time. Every conclusion, advice and comparison asks this module.
-
+Cells: TypeAlias = pd.DataFrame | pd.Series  # with the columns that `timings_by` gives
 
 LEAST_CHANGE = 0.1  # A smaller one is a tie, however sure it is.
 MORE_MEMORY = 1.25
+_EQUAL_ERROR = 1.01
 _JOB_VARIANCE = 0.25  # of a repeat's: the luck that all repeats of one job share
 _FEWEST_TO_CLIP, _WILD = 8, 3 * 1.4826  # three standard deviations, in median deviations
-
-Cells = pd.DataFrame | pd.Series  # with the columns that `timings_by` gives
+_POOLED_FREEDOM = 20  # how far the other cells' noise steadies one cell's estimate
+_LEAST_CELLS = 5  # for the differences between cells to say anything
+_DOUBT = 2.5  # what the differences may multiply the variance by, even if they all point one way
+_MIRRORED = 8  # one side holds half of the variance, and the smaller side of a few cells much less
+_EXACT, _ERROR_GROWTH, _R2_LOSS = 1e-4, 3, 0.01
+_REGRESSIONS = ("slower", "less accurate", "no longer finishes")
+_MACHINE = ["site", "cpu_model", "gpu_model"]
+_SIDES = ("old", "new")
+_TIMING = ["repeats", *TIMES, "confidence", "spread"]
 
 
 def timings_by(runs: pd.DataFrame, keys: Sequence[str], *, sort: bool = True) -> pd.DataFrame:
-    """What the repeats say of each cell's time, indexed by `keys`."""
-    seconds = runs.groupby(list(keys), dropna=False, sort=sort)["seconds"]
-    cells = pd.DataFrame({"repeats": seconds.count(), "median_seconds": seconds.median()})
-    found = seconds.agg(_interval_and_spread)
-    cells[["seconds_low", "seconds_high", "confidence", "spread"]] = found.tolist()
-    return cells
+    """Return the count, median, interval and spread of each cell's repeats, indexed by `keys`."""
+    return _timings(runs.groupby(list(keys), dropna=False, sort=sort)["seconds"])
 
 
 def differences(
     first: Cells, second: pd.DataFrame, *, least: float = LEAST_CHANGE, margin: Any = None
 ) -> pd.DataFrame:
-    """For each of `second`, the `ratio` of its time to the first's, `low`, `high` and `verdict`.
+    """Return the `ratio` of each time in `second` to the first's, `low`, `high` and `verdict`.
 
     The verdict is faster, slower, tie, or unknown where nothing tells the noise. The ratio's
     interval holds 1 if the two cells' intervals overlap, and is at least the factor `margin` wide
     on each side. That comes from the cells' repeats, unless the caller knows more.
     """
-    ratio = second["median_seconds"] / first["median_seconds"]
-    margin = margin_of(*noise_of(first, second)) if margin is None else margin
+    ratio = _column(second, "median_seconds") / _column(first, "median_seconds")
+    if margin is None:
+        squares, freedom = _pooled_squares(first, second)
+        of_repeat = squares / np.where(freedom > 0, freedom, np.nan)
+        margin = _margin(_ratio_variance(first, second, of_repeat), freedom)
     low, high = ratio / margin, ratio * margin
     if "seconds_low" in second:
-        low = np.fmin(low, second["seconds_low"] / first["seconds_high"])
-        high = np.fmax(high, second["seconds_high"] / first["seconds_low"])
+        low = np.fmin(low, _column(second, "seconds_low") / _column(first, "seconds_high"))
+        high = np.fmax(high, _column(second, "seconds_high") / _column(first, "seconds_low"))
     cases = {
-        "unknown": low.isna(),
+        "unknown": np.isnan(low),
         "slower": (low > 1) & (ratio > 1 + least),
         "faster": (high < 1) & (ratio < 1 / (1 + least)),
     }
     verdict = np.select(list(cases.values()), list(cases), "tie")
-    return pd.DataFrame({"ratio": ratio, "low": low, "high": high, "verdict": verdict})
+    return pd.DataFrame(
+        {"ratio": ratio, "low": low, "high": high, "verdict": verdict}, second.index
+    )
 
 
 def difference(first: pd.Series, second: pd.Series, margin: float | None = None) -> pd.Series:
-    """The same for one pair."""
+    """Return the `differences` of one pair."""
     return differences(first, pd.DataFrame([second]), margin=margin).iloc[0]
 
 
-def noise_of(first: Cells, second: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
-    """The variance of the logarithm of a ratio, and its degrees of freedom."""
-    squares, freedom = pooled_squares(first, second)
-    return ratio_variance(first, second, squares / freedom.where(freedom > 0)), freedom
-
-
-def pooled_squares(first: Cells, second: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
-    """The squared deviations of both cells' repeats, and their degrees of freedom."""
-    one, other = (np.nan_to_num(c["spread"]) ** 2 * (c["repeats"] - 1) for c in (first, second))
-    return one + other, first["repeats"] + second["repeats"] - 2
-
-
-def ratio_variance(first: Cells, second: pd.DataFrame, of_repeat: Any) -> pd.Series:
-    """A median varies π/2 times as much as a mean does, and more repeats do not undo luck."""
-    return of_repeat * sum(_JOB_VARIANCE + np.pi / 2 / c["repeats"] for c in (first, second))
-
-
-def margin_of(variance: Any, freedom: Any, family: int = 1) -> Any:
-    """The intervals of a whole `family` of ratios hold together, by Bonferroni's correction."""
-    return np.exp(stdtrit(freedom, 1 - (1 - CONFIDENCE) / 2 / family) * np.sqrt(variance))
-
-
 def tied_with_fastest(cells: pd.DataFrame, margin: Any = None) -> pd.DataFrame:
-    """Less any that another cell clearly beats, as it may where the fastest is noisy.
+    """Return the cells that tie with the fastest, and that no other cell clearly beats.
 
-    Where the noise is unknown, only the fastest itself is left.
+    One may be beaten where the fastest is noisy. Where the noise is unknown, none ties.
     """
     fastest = cells.iloc[cells["median_seconds"].argmin()]
     verdicts = differences(fastest, cells, margin=margin)["verdict"]
@@ -96,7 +89,7 @@ def tied_with_fastest(cells: pd.DataFrame, margin: Any = None) -> pd.DataFrame:
 
 
 def cheapest(cells: pd.DataFrame) -> pd.Series:
-    """The fewest cores, then clearly less memory, and then the fewest nodes and chunks."""
+    """Return the cell of fewest cores, then of clearly less memory, fewest nodes and chunks."""
     cores = cells["workers"] * cells["threads"]
     cells = cells[cores == cores.min()]
     memory = cells["peak_memory_bytes"].astype(float)
@@ -104,48 +97,117 @@ def cheapest(cells: pd.DataFrame) -> pd.Series:
     return lean.sort_values(["nodes", "chunks"], kind="stable").iloc[0]
 
 
-def _interval_and_spread(seconds: pd.Series) -> Any:
-    return (*median_interval(seconds.dropna()), _spread(seconds.dropna()))
+def speedups(summary: pd.DataFrame, axis: str) -> pd.DataFrame:
+    """Set each timed cell against the one with the least of `axis` that is otherwise the same."""
+    timed = with_timing(summary).sort_values(axis)
+    others = settings_in(summary, axis)
+    # One cell alone says nothing of speed-up, unless it is the natural baseline.
+    alone = timed.groupby(others, dropna=False)["cell"].transform("size") == 1
+    timed = timed[~alone | (timed[axis] == 1)]
+    groups = timed.groupby(others, dropna=False)[["cell", axis, *TIMES, "best_seconds"]]
+    baseline = groups.transform("first", skipna=False)
+    count_type = "Int64" if summary[axis].dtype.kind == "i" else "float64"
+    is_other = timed["cell"] != baseline["cell"]
+    return pd.DataFrame(
+        {
+            "speedup": baseline["median_seconds"] / timed["median_seconds"],
+            "speedup_low": (baseline["seconds_low"] / timed["seconds_high"]).where(is_other, 1.0),
+            "speedup_high": (baseline["seconds_high"] / timed["seconds_low"]).where(is_other, 1.0),
+            "best_speedup": baseline["best_seconds"] / timed["best_seconds"],
+            f"baseline_{axis}": baseline[axis].astype(pd.api.types.pandas_dtype(count_type)),
+        }
+    )
 
 
-def _spread(seconds: pd.Series) -> float:
-    """The standard deviation of the logarithms. Among many repeats, one hiccup hardly moves it."""
-    logs = np.log(seconds.to_numpy(float))
-    if len(logs) >= _FEWEST_TO_CLIP:
+def best_trade_offs(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return the cells that no other beats in both time and error, the most accurate first.
+
+    Of cells that tie in both, such as one model in other chunks, the cheapest stands for all.
+    """
+    left, best = cells[np.isfinite(cells["mae"])], list[pd.Series]()
+    while len(left):
+        is_as_accurate = left["mae"] <= _EQUAL_ERROR * left["mae"].min()
+        cell = cheapest(tied_with_fastest(left[is_as_accurate]))
+        if not best or _is_faster(cell, best[-1]):
+            best.append(cell)
+        left = left[~is_as_accurate]
+    return cells.loc[[cell.name for cell in best]]
+
+
+def _is_faster(cell: pd.Series, other: pd.Series) -> bool:
+    found = difference(other, cell)
+    return found["verdict"] == "faster" or (found["verdict"] == "unknown" and found["ratio"] < 1)
+
+
+def _timings(seconds: Any) -> pd.DataFrame:
+    found = seconds.agg(_timing)
+    return pd.DataFrame(found.tolist(), found.index, _TIMING)
+
+
+def _timing(repeats: pd.Series) -> Any:
+    seconds = (values := repeats.to_numpy(float))[~np.isnan(values)]
+    logs = np.log(seconds)
+    if len(logs) >= _FEWEST_TO_CLIP:  # so that one hiccup hardly moves the spread
         logs -= np.median(logs)
         logs = logs.clip(-(limit := _WILD * np.median(abs(logs))), limit)
-    return float(logs.std(ddof=1)) if len(logs) > 1 else np.nan
+    spread = logs.std(ddof=1) if len(logs) > 1 else np.nan
+    median = np.median(seconds) if len(seconds) else np.nan
+    return len(seconds), median, *median_interval(seconds), spread
 
 
-# The cells of two studies, each against its match.
+def _column(cells: Cells, name: str) -> np.ndarray:
+    return np.asarray(cells[name], float)
 
 
-_MACHINE = ["site", "cpu_model", "gpu_model"]
-REGRESSIONS = ("slower", "less accurate", "no longer finishes")
-_POOLED_FREEDOM = 20  # how far the other cells' noise steadies one cell's estimate
-_LEAST_CELLS = 5  # for the differences between cells to say anything
-_DOUBT = 2.5  # what the differences may multiply the variance by, even if they all point one way
-_MIRRORED = 8  # one side holds half of the variance, and the smaller side of a few cells much less
-_SIDES = ("old", "new")
-_TIMING = ["repeats", "median_seconds", "seconds_low", "seconds_high", "spread"]
-_EXACT, _ERROR_GROWTH, _R2_LOSS = 1e-4, 3, 0.01
+def _pooled_squares(first: Cells, second: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Return the squared deviations of both cells' repeats, and their degrees of freedom."""
+    freedom = [_column(cells, "repeats") - 1 for cells in (first, second)]
+    one, other = (np.nan_to_num(_column(cells, "spread")) ** 2 for cells in (first, second))
+    return one * freedom[0] + other * freedom[1], freedom[0] + freedom[1]
 
 
-def matching_keys(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
-    """The settings of both, less those that only say where a study ran."""
-    keys = [name for name in settings_in(old) if name in new]
-    plain = [name for name in keys if name not in _MACHINE]
+def _ratio_variance(first: Cells, second: Cells, of_repeat: np.ndarray) -> np.ndarray:
+    """Return the variance of the logarithm of a ratio of medians, from that of one repeat."""
+    # A median varies π/2 times as much as a mean does, and more repeats do not undo luck.
+    shares = (_JOB_VARIANCE + np.pi / 2 / _column(cells, "repeats") for cells in (first, second))
+    return of_repeat * sum(shares)
 
-    def tells_apart(name: str) -> bool:
-        groups = (runs.groupby(plain, dropna=False)[name] for runs in (old, new))
-        return any(group.nunique().max() > 1 for group in groups)
 
-    return [name for name in keys if name in plain or tells_apart(name)]
+def _margin(variance: np.ndarray, freedom: np.ndarray, family: int = 1) -> np.ndarray:
+    """Return an interval's factor. A `family` of them hold together, by Bonferroni's rule."""
+    return np.exp(stdtrit(freedom, 1 - (1 - CONFIDENCE) / 2 / family) * np.sqrt(variance))
+
+
+class Comparison(NamedTuple):
+    """The cells of two studies that both timed, or that have a finding."""
+
+    keys: list[str]  # the settings on which cells were matched
+    cells: pd.DataFrame
+    unmatched: int
+    regressed: bool
+
+
+def compare_tables(
+    old_path: Path, new_path: Path, where: Mapping[str, str], threshold: float
+) -> Comparison:
+    """Read two tables of timings, and judge each cell against its match."""
+    old, new = read_timings(old_path, where), read_timings(new_path, where)
+    old, new = as_far_as_shared(old_path, old, new), as_far_as_shared(new_path, new, old)
+    keys, every = _matching_keys(old, new), compared(old, new, threshold)
+    cells = every[every["ratio"].notna() | every["findings"].map(bool)]
+    if cells.empty:
+        apart = [name for name in keys if not old[name].isin(new[name]).any()]
+        raise InputError(
+            f"{old_path} and {new_path} have no timed cell in common. Cells must agree on "
+            f"{', '.join(apart or keys)}{', and none do' if apart else ''}."
+        )
+    regressed = bool(cells["findings"].explode().isin(_REGRESSIONS).any())
+    return Comparison(keys, cells, len(every) - len(cells), regressed)
 
 
 def compared(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    """A row for each cell of either study, with the `ratio` of new time to old, and `findings`."""
-    keys = matching_keys(old, new)
+    """Return each cell of either study, with the `ratio` of new time to old, and `findings`."""
+    keys = _matching_keys(old, new)
     before, after = (_cells(runs, keys) for runs in (old, new))
     cells = before.merge(after, how="outer", on=keys, suffixes=("_old", "_new"))
     sides = [cells[[f"{n}_{side}" for n in _TIMING]].set_axis(_TIMING, axis=1) for side in _SIDES]
@@ -172,39 +234,51 @@ def compared(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataF
         & (cells["broken_new"] > cells["broken_old"]),
         "more memory": cells["memory_ratio"] > MORE_MEMORY,
     }
-    cells["findings"] = [[name for name in found if found[name][row]] for row in cells.index]
+    rows = zip(*found.values(), strict=True)
+    cells["findings"] = [list(compress(found, row)) for row in rows]
     return cells
 
 
+def _matching_keys(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
+    """Return the settings of both, less those that only say where a study ran."""
+    keys = [name for name in settings_in(old) if name in new]
+    plain = [name for name in keys if name not in _MACHINE]
+
+    def tells_apart(name: str) -> bool:
+        groups = (runs.groupby(plain, dropna=False)[name] for runs in (old, new))
+        return any(group.nunique().max() > 1 for group in groups)
+
+    return [name for name in keys if name in plain or tells_apart(name)]
+
+
 def _cells(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Sum up each cell's repeats, in keys of types that match between any two tables."""
+    runs = runs.assign(**{n: runs[n].astype("string") for n in keys if runs[n].dtype.kind != "i"})
     broken = ~runs["status"].isin(["ok", "skipped", "untimed"])
-    disturbed = runs.reindex(columns=["flag"])["flag"].map(str).str.contains(DISTURBED)
-    groups = runs.assign(broken=broken, disturbed=disturbed).groupby(keys, dropna=False)
-    cells = groups.agg(
-        broken=("broken", "mean"),
-        disturbed=("disturbed", "any"),
-        memory=("peak_memory_bytes", "median"),
-        r2_least=("r2", "min"),
-        r2_most=("r2", "max"),
-        baseline=("r2_volume_fraction", "max"),
-        error_least=("singular_value_error", "min"),
-        error_most=("singular_value_error", "max"),
-    )
-    cells[_TIMING] = timings_by(runs, keys)[_TIMING].to_numpy()
-    cells = cells.reset_index()
-    return cells.astype({name: "string" for name in keys if runs[name].dtype.kind != "i"})
+    groups = runs.assign(broken=broken, disturbed=is_disturbed(runs)).groupby(keys, dropna=False)
+    cells = {
+        "broken": groups["broken"].mean(),
+        "disturbed": groups["disturbed"].any(),
+        "memory": groups["peak_memory_bytes"].median(),
+        "r2_least": groups["r2"].min(),
+        "r2_most": groups["r2"].max(),
+        "baseline": groups["r2_volume_fraction"].max(),
+        "error_least": groups["singular_value_error"].min(),
+        "error_most": groups["singular_value_error"].max(),
+    }
+    return pd.DataFrame(dict(_timings(groups["seconds"])) | cells).reset_index()
 
 
-def _margins(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
-    """Many pairs tell more of the noise than one does, and give chance more tries.
+def _margins(old: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
+    """Return each pair's margin. Many pairs tell more of the noise, but give chance more tries.
 
     A job is taken to vary at least as much as the cells' ratios differ from each other. But real
     changes differ too, so that counts only as far as the ratios stray in both directions.
     """
     both = old["median_seconds"].notna() & new["median_seconds"].notna()
     old, new, count = old[both], new[both], int(both.sum())
-    within, freedom = _repeat_variances(*(part.to_numpy() for part in pooled_squares(old, new)))
-    variance = ratio_variance(old, new, within)
+    within, freedom = _repeat_variances(*_pooled_squares(old, new))
+    variance = _ratio_variance(old, new, within)
     if count >= _LEAST_CELLS:
         logs = np.log(new["median_seconds"] / old["median_seconds"]).to_numpy()
         both_ways = min(np.mean(logs.clip(max=0) ** 2), np.mean(logs.clip(min=0) ** 2))
@@ -214,11 +288,13 @@ def _margins(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
         freedom = np.where(scatter > _DOUBT * variance, np.minimum(freedom, 2 * count), freedom)
         variance = np.fmax(variance, scatter)
         freedom = np.where(freedom > 0, freedom, count / 2)
-    return margin_of(variance, freedom, max(1, count)).reindex(both.index)
+    margins = np.full(len(both), np.nan)
+    margins[both] = _margin(variance, freedom, max(1, count))
+    return margins
 
 
 def _repeat_variances(squares: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's own, drawn toward that of a typical cell; and their degrees of freedom."""
+    """Return each cell's variance, drawn toward a typical cell's, and its degrees of freedom."""
     if not (repeated := own > 0).any():
         return np.full(len(own), np.nan), own
     typical = np.median(squares[repeated] / chdtri(own[repeated], 0.5))
@@ -227,57 +303,6 @@ def _repeat_variances(squares: np.ndarray, own: np.ndarray) -> tuple[np.ndarray,
 
 
 def _robust_deviation(values: np.ndarray) -> float:
-    """Rousseeuw and Croux's Qn, which a real change in up to half of the cells hardly moves."""
+    """Return Rousseeuw and Croux's Qn, which a change in up to half of the cells hardly moves."""
     first, second = np.triu_indices(len(values := values[:: 1 + len(values) // 2000]), 1)
     return float(2.219 * np.quantile(abs(values[first] - values[second]), 0.25))
-
-
-# The cells that no other beats in both time and error.
-
-
-_EQUAL_ERROR = 1.01
-
-
-def best_trade_offs(cells: pd.DataFrame) -> pd.DataFrame:
-    """From the most accurate on, each is clearly faster than the one before.
-
-    Of cells that tie in both, such as one model in other chunks, the cheapest stands for all.
-    """
-    left, best = cells[np.isfinite(cells["mae"])], list[pd.Series]()
-    while len(left):
-        is_as_accurate = left["mae"] <= _EQUAL_ERROR * left["mae"].min()
-        cell = cheapest(tied_with_fastest(left[is_as_accurate]))
-        if not best or _is_faster(cell, best[-1]):
-            best.append(cell)
-        left = left[~is_as_accurate]
-    return cells.loc[[cell.name for cell in best]]
-
-
-def _is_faster(cell: pd.Series, other: pd.Series) -> bool:
-    found = difference(other, cell)
-    return found["verdict"] == "faster" or (found["verdict"] == "unknown" and found["ratio"] < 1)
-
-
-def speedups(summary: pd.DataFrame, axis: str) -> pd.DataFrame:
-    """Each timed cell against the one that has the least of `axis` and is otherwise the same."""
-    timed = summary[summary["status"] == "ok"].sort_values(axis)
-    others = settings_in(summary, axis)
-    # One cell alone says nothing of speed-up, unless it is the natural baseline.
-    alone = timed.groupby(others, dropna=False)["cell"].transform("size") == 1
-    timed = timed[~alone | (timed[axis] == 1)]
-    times = ["median_seconds", "best_seconds", "seconds_low", "seconds_high"]
-    baseline = timed.groupby(others, dropna=False)[["cell", axis, *times]].transform(
-        "first", skipna=False
-    )
-    compared = timed["cell"] != baseline["cell"]
-    return pd.DataFrame(
-        {
-            "speedup": baseline["median_seconds"] / timed["median_seconds"],
-            "speedup_low": (baseline["seconds_low"] / timed["seconds_high"]).where(compared, 1.0),
-            "speedup_high": (baseline["seconds_high"] / timed["seconds_low"]).where(compared, 1.0),
-            "best_speedup": baseline["best_seconds"] / timed["best_seconds"],
-            f"baseline_{axis}": baseline[axis].astype(
-                "Int64" if summary[axis].dtype.kind == "i" else float
-            ),
-        }
-    )

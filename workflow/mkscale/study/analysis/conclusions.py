@@ -1,29 +1,22 @@
-"""What a study found, and how sure that is. The terminal and the report say the same."""
+"""The conclusions of a study, and how sure each is."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from mkscale.study.analysis import advice as wording
-from mkscale.study.analysis.advice import (
-    Advice,
-    Question,
-    advice_for,
-    fallback_margin,
-    measured_ties,
-    nearest_cells,
-)
+from mkscale.study.analysis.advice import Advice, ladder, listed, measured_ties, single_run_margin
 from mkscale.study.analysis.columns import (
-    DISTURBED,
     NOISY,
     cause_of_poor_accuracy,
     engine_pairs,
-    has_usual_params,
+    is_disturbed,
     pipeline_in_words,
     r2_text,
+    series_in_words,
     setting_in_words,
+    varied,
+    with_timing,
 )
 from mkscale.study.analysis.comparison import LEAST_CHANGE, MORE_MEMORY, cheapest, difference
 from mkscale.study.analysis.scaling import ScalingModel
@@ -44,13 +37,11 @@ class Bar:
     low: float | None = None
     high: float | None = None
 
-    @property
-    def reach(self) -> float:
-        return self.high or self.value
-
 
 @dataclass(frozen=True)
 class Conclusion:
+    """One finding, as the terminal and the report state it."""
+
     answer: str  # It holds no timing, so that an unchanged study repeats it word for word.
     evidence: str
     sureness: str
@@ -60,8 +51,8 @@ class Conclusion:
 def conclusions(
     summary: pd.DataFrame, models: list[ScalingModel]
 ) -> dict[str, Iterator[Conclusion]]:
-    """By topic, with the weightiest first. Each is worked out only when it is asked for."""
-    timed = summary[summary["status"] == "ok"]
+    """Return each topic's conclusions, the weightiest first. Each is worked out on demand."""
+    timed = with_timing(summary)
     return {
         "Setting": filter(None, (_best_setting(model, timed) for model in models)),
         "Engines": _engines(timed),
@@ -69,43 +60,52 @@ def conclusions(
     }
 
 
+def cautions(cells: pd.DataFrame) -> Iterator[str]:
+    """Yield what to know before relying on the timings, from the summary joined to the traces."""
+    timed = with_timing(cells)
+    for (engine, flag), flagged in timed.groupby(["engine", "flag"]):
+        yield f"Flagged: {len(flagged)} of the {engine!s} cells ({flag!s})."
+    if noisy := int((timed["variation"] > NOISY).sum()):
+        yield (
+            f"Noisy: the repeats of {noisy} of the {len(timed)} timed cells vary by more than "
+            f"{NOISY:.0%}. The conclusions allow for that; repeat_until or an exclusive node helps."
+        )
+    if len(fits := timed[(timed["stage"] == "fit") & (timed["regressor"] == "gp")]):
+        yield _outside_the_workers(fits)
+
+
 def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None:
-    advice = advice_for(model, Question(int(model.cells["samples"].max())))
-    cells = nearest_cells(model.measured, advice.samples)
+    advice = next(ladder(model))  # for the largest size that was run
+    cells = model.cells[model.cells["samples"] == advice.samples]
     if advice.seconds is None or (len(cells) == 1 and advice.was_run):
         return None
     work = f"{_WORK[model.settings['stage']]} {advice.samples:,} samples"
-    named = wording.subject(_telling(model.settings, timed))
+    telling = [name for name in varied(timed, model.settings) if name != "stage"]
+    named = series_in_words({name: model.settings[name] for name in telling})
     answer = f"To {work}{f' ({named})' if named else ''}, use {setting_in_words(vars(advice))}."
     best = cheapest(measured_ties(model, cells))
     if not advice.was_run:
         return _forecast_setting(answer, advice, best)
     other = _rival(model, cells, best)
-    found = difference(best, other, fallback := fallback_margin(model, cells))
+    found = difference(best, other, margin := single_run_margin(model, cells))
     ours, theirs = _seconds(best), f"{setting_in_words(other)} ({_seconds(other)})"
     reason = "" if other["workers"] < best["workers"] else ", so the cheaper is advised"
     evidence = {
         "slower": f"That took {ours}: {found['ratio']:.2f}× as fast as {theirs}.",
         "unknown": f"That took {ours}, against {theirs}.",
     }.get(found["verdict"], f"That took {ours}: a tie with {theirs}{reason}.")
-    ties = [tie for tie in advice.ties if any(tie[name] != other[name] for name in tie)]
-    also = f" It {'also ' * (found['verdict'] == 'tie')}ties with {wording.listed(ties)}."
+    if ties := [tie for tie in advice.ties if any(tie[name] != other[name] for name in tie)]:
+        evidence += f" It {'also ' if found['verdict'] == 'tie' else ''}ties with {listed(ties)}."
     bars = [_time_bar(setting_in_words(cell), cell) for cell in (best, other)]
     sureness = _sureness(found, disturbed=best["disturbed"] or other["disturbed"])
-    if fallback:
+    if margin:
         error = f"the model's margin of error of {model.time.error:.0%}"
         sureness = f"Not sure: each ran once, so this goes by {error}."
-    return Conclusion(answer, evidence + also * bool(ties), sureness, bars)
-
-
-def _telling(settings: dict[str, Any], timed: pd.DataFrame) -> dict[str, Any]:
-    """The settings that tell these cells from the study's others."""
-    varied = (name for name in settings if timed[name].nunique(dropna=False) > 1)
-    return {name: settings[name] for name in varied if name != "stage"}
+    return Conclusion(answer, evidence, sureness, bars)
 
 
 def _rival(model: ScalingModel, cells: pd.DataFrame, best: pd.Series) -> pd.Series:
-    """The best with the fewest workers. If that is `best` itself, the best with the most."""
+    """Return the best cell with the fewest workers, or with the most if `best` has the fewest."""
     others = cells.drop(index=best.name)
     counts = others["workers"]
     count = counts.min() if counts.min() < best["workers"] else counts.max()
@@ -125,10 +125,10 @@ def _forecast_setting(answer: str, advice: Advice, best: pd.Series) -> Conclusio
 
 
 def _engines(timed: pd.DataFrame) -> Iterator[Conclusion]:
-    """Each two pipelines, for each stage and place, on the largest setting that both ran."""
+    """Compare each two pipelines, by stage and place, on the largest setting that both ran."""
     largest: dict[tuple[str, ...], pd.DataFrame] = {}
     places = [name for name in ("dataset", "site", "cpu_model") if timed[name].nunique() > 1]
-    for pair in sorted(engine_pairs(timed), key=_weight):
+    for pair in sorted(engine_pairs(timed), key=_order):
         first, other = pair.iloc[0], pair.iloc[1]
         on = f" on {', '.join(map(str, first[places]))}" if places else ""
         key = (f"In {first['stage']}{on}", *map(pipeline_in_words, (first, other)))
@@ -137,16 +137,9 @@ def _engines(timed: pd.DataFrame) -> Iterator[Conclusion]:
         yield _engine_against_engine(pair, where)
 
 
-def _weight(pair: pd.DataFrame) -> tuple[int, ...]:
-    first = pair.iloc[0]
-    moved = int((~has_usual_params(pair["cell"])).sum())
-    return (
-        _STAGE_ORDER[first["stage"]],
-        moved,
-        -first["samples"],
-        -first["workers"],
-        -first["chunks"],
-    )
+def _order(pair: pd.DataFrame) -> tuple[int, ...]:
+    first, moved = pair.iloc[0], int((~pair["usual_params"]).sum())
+    return _STAGE_ORDER[first["stage"]], moved, *-first[["samples", "workers", "chunks"]]
 
 
 def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
@@ -158,9 +151,12 @@ def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
     name, rival = pipeline_in_words(one), pipeline_in_words(other)
     memory = float(other["peak_memory_bytes"] / one["peak_memory_bytes"])
     speed = {"slower": "is faster than", "tie": "ties in time with"}
+    amount = (
+        "less" if memory > MORE_MEMORY else "more" if memory < 1 / MORE_MEMORY else "about as much"
+    )
     claims = [
         f"{name} {speed.get(found['verdict'], 'was faster, in one run, than')} {rival}",
-        f"needs {_amount(memory, MORE_MEMORY, 'less', 'about as much', 'more')} memory",
+        f"needs {amount} memory",
     ]
     evidence = (
         f"With {one['samples']:,} samples, {setting_in_words(one)}, {rival} took "
@@ -168,12 +164,12 @@ def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
     )
     if pair["r2_volume_fraction"].notna().all():
         claims.append(f"is {_accuracy(one['r2'], other['r2'])} accurate")
-        evidence += f" Its R² is {r2_text(other['r2'])}, against {r2_text(one['r2'])}."
+        theirs, ours = r2_text(other["r2"]), r2_text(one["r2"])
+        evidence += f" {rival} has an R² of {theirs}, and {name} {ours}."
     answer = f"{where}, {', '.join(claims[:-1])} and {claims[-1]}."
     bars = [_time_bar(name, one), _time_bar(rival, other)]
     evidence = f"{evidence} {cause_of_poor_accuracy(pair)}".strip()
-    disturbed = pair["flag"].str.contains(DISTURBED, na=False).any()
-    return Conclusion(answer, evidence, _sureness(found, disturbed=bool(disturbed)), bars)
+    return Conclusion(answer, evidence, _sureness(found, disturbed=is_disturbed(pair).any()), bars)
 
 
 def _accuracies(timed: pd.DataFrame) -> Iterator[Conclusion]:
@@ -195,18 +191,14 @@ def _accuracies(timed: pd.DataFrame) -> Iterator[Conclusion]:
         )
 
 
-def _amount(ratio: float, limit: float, above: str, between: str, below: str) -> str:
-    return above if ratio > limit else below if ratio < 1 / limit else between
-
-
 def _accuracy(r2: float, other: float) -> str:
-    """Predictions that are not finite have no R², which is worse than any."""
-    if pd.isna(r2) != pd.isna(other):
+    """Return "more", "less" or "about as", for how accurate the first is."""
+    if pd.isna(r2) != pd.isna(other):  # Predictions that are not finite have no R².
         return "less" if pd.isna(r2) else "more"
     return "more" if r2 > other + _EQUAL_R2 else "less" if r2 < other - _EQUAL_R2 else "about as"
 
 
-def _sureness(found: pd.Series, *, disturbed: bool) -> str:
+def _sureness(found: pd.Series, *, disturbed: object) -> str:
     if found["verdict"] == "unknown":
         return "Not sure: each ran once, so the noise is unknown. Give their sweep more repeats."
     interval = (
@@ -231,25 +223,8 @@ def _time_bar(label: str, cell: pd.Series) -> Bar:
     return Bar(label, _seconds(cell), cell["median_seconds"], *ends)
 
 
-# What a reader should know of a study's timings before relying on them.
-
-
-def cautions(cells: pd.DataFrame) -> Iterator[str]:
-    """`cells` is the summary, with the columns of the traces."""
-    timed = cells[cells["status"] == "ok"]
-    for (engine, flag), flagged in timed.groupby(["engine", "flag"]):
-        yield f"Flagged: {len(flagged)} of the {engine!s} cells ({flag!s})."
-    if noisy := int((timed["variation"] > NOISY).sum()):
-        yield (
-            f"Noisy: the repeats of {noisy} of the {len(timed)} timed cells vary by more than "
-            f"{NOISY:.0%}. The conclusions allow for that; repeat_until or an exclusive node helps."
-        )
-    if len(fits := timed[(timed["stage"] == "fit") & (timed["regressor"] == "gp")]):
-        yield _outside_the_workers(fits)
-
-
 def _outside_the_workers(fits: pd.DataFrame) -> str:
-    """A trace ends with its last task, so no diagnosis can name this cause."""
+    # A trace ends with its last task, so no diagnosis can name this cause.
     said = "The client fits the Gaussian process after the last task, so no worker speeds it up."
     largest = fits[fits["samples"] == fits["samples"].max()]
     rest = (largest["median_seconds"] - largest["makespan"]).dropna()

@@ -1,4 +1,4 @@
-"""Where a traced run lost time, and why."""
+"""The analysis of a trace: its bounds, where its threads lost time, and why."""
 
 import math
 import warnings
@@ -10,10 +10,8 @@ import pandas as pd
 from scipy.optimize import linprog
 from scipy.sparse import coo_array
 
+from mkscale.study.analysis.columns import counted
 from mkscale.study.analysis.traces import Trace
-
-# What every thread did in every moment of the makespan.
-
 
 PARTS = {
     "computing": "computing",
@@ -22,32 +20,69 @@ PARTS = {
     "work_ready": "idle, work ready",
     "late_start": "late start",
 }
+_CAUSES = {
+    "computing": "the same tasks ran slower side by side",
+    "transfers": "the workers waited for transfers",
+    "standstill": "the client's own steps between tasks did not get shorter",
+    "nothing_ready": "some workers had no task ready while others computed",
+    "work_ready": "ready tasks waited to be started",
+    "late_start": "workers started late",
+}
+_LEAST_LOSS = 0.15  # of all threads' time
+_NEARLY_IDEAL = 0.1  # of the makespan
+_SHORT_TASK_SECONDS = 0.01  # Dask needs some milliseconds for each
 
 
 @dataclass(frozen=True)
 class Account:
+    """What the threads did during the makespan."""
+
+    threads: int
+    makespan: float
     seconds: dict[str, float]  # of threads, for each of PARTS; together threads × makespan
     idleness: pd.Series  # per cent, by worker
     standstill: float  # the seconds in which no task ran or was ready
 
 
-def open_at(times: np.ndarray, starts: Any, ends: Any) -> np.ndarray:
-    """How many of the intervals hold each of the times."""
-    return np.searchsorted(np.sort(starts), times, "right") - np.searchsorted(
-        np.sort(ends), times, "right"
-    )
+class Diagnosis(NamedTuple):
+    """The main cause of a run's lost time, and a sentence that says what to try."""
+
+    cause: str
+    sentence: str
+
+
+def measures(trace: Trace) -> dict[str, Any]:
+    """Return all that `mkscale trace` says of a trace."""
+    spent, (bound, split), (length, chain) = account(trace), area_bound(trace), critical_path(trace)
+    keys = trace.tasks["key"]
+    if trace.tasks["seconds"].sum() > 1.01 * spent.seconds["computing"]:
+        warnings.warn(
+            "A worker runs more tasks at once than it has threads, so the area bound is too high. "
+            "Give its threads in workers.csv. Tasks that secede or use worker_client do this too.",
+            stacklevel=1,
+        )
+    return {
+        "makespan": trace.makespan,
+        "area_bound": bound,
+        "critical_path": length,
+        "idleness": spent.idleness.to_dict(),
+        "outliers": keys[outliers(trace)].tolist(),
+        "critical_tasks": keys.iloc[chain].tolist(),
+        "split": split.to_dict("records"),
+        "thread_seconds": spent.seconds,
+        "diagnosis": diagnose(trace, spent).sentence,
+    }
 
 
 def account(trace: Trace) -> Account:
-    """Of the idle threads, only as many as there are ready tasks count as having work ready."""
+    """Split the threads' time into PARTS. Each ready task gives one idle thread work ready."""
     tasks, span = trace.tasks, trace.makespan
     ran, fetched = (dict(list(table.groupby("worker"))) for table in (tasks, trace.transfers))
     changes, idleness = [], {}
     for name in trace.workers.index:
         worker = trace.workers.loc[name]
-        times, states = _states(
-            worker, ran.get(name, tasks[:0]), fetched.get(name, tasks[:0]), span
-        )
+        own_tasks, transfers = ran.get(name, tasks[:0]), fetched.get(name, tasks[:0])
+        times, states = _states(worker, own_tasks, transfers, span)
         busy = states[0] @ np.diff(times, append=span)
         idleness[name] = 100 * (1 - busy / (worker["threads"] * span)) if span else 0.0
         changes.append(np.vstack([times, np.diff(states, prepend=0)]))
@@ -63,23 +98,18 @@ def account(trace: Trace) -> Account:
     threads = [running, fetching, fresh + idle - late - passed_over, passed_over, absent + late]
     lengths = np.diff(times, append=span)
     seconds = {part: float(count @ lengths) for part, count in zip(PARTS, threads, strict=True)}
-    return Account(seconds, pd.Series(idleness), float(((running + ready) == 0) @ lengths))
+    standstill = float(((running + ready) == 0) @ lengths)
+    return Account(trace.threads, span, seconds, pd.Series(idleness), standstill)
 
 
 def _states(
     worker: Any, tasks: pd.DataFrame, transfers: pd.DataFrame, span: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From each time on: the threads that run, fetch, have not joined, have not begun, or idle."""
+    """Count, from each time on, the threads that run, fetch, are absent, are unused yet or idle."""
     first = tasks["start"].min()  # NaN if it ran nothing
     joined = np.nan_to_num(np.fmin(worker["joined"], first) if pd.notna(worker["joined"]) else 0)
-    edges: list[Any] = [
-        tasks["start"],
-        tasks["end"],
-        transfers["start"],
-        transfers["end"],
-        [0, joined],
-    ]
-    times = np.unique(np.clip(np.concatenate(edges), 0, span))
+    edges: list[Any] = [table[edge] for table in (tasks, transfers) for edge in ("start", "end")]
+    times = np.unique(np.clip(np.concatenate([*edges, [0, joined]]), 0, span))
     threads = worker["threads"]
     running = np.minimum(open_at(times, tasks["start"], tasks["end"]), threads)
     absent = threads * (times < joined)
@@ -89,32 +119,24 @@ def _states(
     return times, np.array([running, fetching, absent, fresh, free - fetching - fresh], float)
 
 
-# The main cause of a run's lost time, in a sentence, with what to try.
-
-
-_LEAST_LOSS = 0.15  # of all threads' time
-_SHORT_TASK_SECONDS = 0.01  # Dask needs some milliseconds for each
-
-
-class Diagnosis(NamedTuple):
-    cause: str
-    sentence: str
+def open_at(times: np.ndarray, starts: Any, ends: Any) -> np.ndarray:
+    """Count the intervals that hold each of the times."""
+    begun, ended = (np.searchsorted(np.sort(edges), times, "right") for edges in (starts, ends))
+    return begun - ended
 
 
 def diagnose(
     trace: Trace, account: Account, chunks: int | None = None, slowdown: float | None = None
 ) -> Diagnosis:
-    """`slowdown` is the tasks' seconds against those of the same work on one worker."""
+    """Name the largest loss. `slowdown` is the tasks' seconds over theirs on one worker."""
     losses = dict(account.seconds)
     whole, computing = sum(losses.values()) or 1, losses.pop("computing")
     losses["slower_tasks"] = computing * max(0, 1 - 1 / slowdown) if slowdown else 0
     main = max(losses, key=losses.__getitem__)
     lost = f"{losses[main] / whole:.0%} of the time"
     if sum(losses.values()) < _LEAST_LOSS * whole:
-        return Diagnosis(
-            "none",
-            f"The workers computed for {computing / whole:.0%} of the time, so little was lost.",
-        )
+        busy = f"{computing / whole:.0%} of the time"
+        return Diagnosis("none", f"The workers computed for {busy}, so little was lost.")
     if main == "slower_tasks":
         return Diagnosis(
             main,
@@ -158,22 +180,21 @@ def _why_nothing_was_ready(
     kinds = tasks.groupby("kind")["seconds"]
     heaviest = str(kinds.sum().idxmax())
     count = chunks or int(kinds.size()[heaviest])
-    pieces = _counted(count, "chunk" if chunks else f"'{heaviest}' task")
-    hands = _counted(threads, "worker" if threads == len(trace.workers) else "thread")
+    pieces = counted(count, "chunks" if chunks else f"'{heaviest}' tasks")
+    hands = counted(threads, "workers" if threads == len(trace.workers) else "threads")
     alike = tasks.groupby(["kind", "resource"])["seconds"]
     excess = tasks["seconds"] - alike.transform("quantile", 0.5, "lower")
     own = set(tasks.index[tasks["kind"] == heaviest])
     chained = not chunks and 2 * sum(not own.isdisjoint(trace.parents[row]) for row in own) >= count
     slowest = tasks.iloc[int(excess.argmax())]
     waves = -(-count // threads)
+    empty_places = waves * threads - count if count > threads else 0
+    is_straggler = 2 * excess.max() > slowest["seconds"]
     # The thread-seconds that each explanation would account for.
     explained = {
         "few_chunks": max(0, threads - count) * trace.makespan,
-        "slow_task": excess.max() * (threads - 1) * (2 * excess.max() > slowest["seconds"]),
-        "uneven_chunks": (count > threads)
-        * (waves * threads - count)
-        * kinds.sum()[heaviest]
-        / count,
+        "slow_task": excess.max() * (threads - 1) if is_straggler else 0,
+        "uneven_chunks": empty_places * kinds.sum()[heaviest] / count,
         "client": account.standstill * threads,
         "dependencies": math.inf if chained else loss / 3,
     }
@@ -189,7 +210,7 @@ def _why_nothing_was_ready(
         "client": (
             f"No task was ready or running for {account.standstill / trace.makespan:.0%} of the "
             "time, while the client and the scheduler prepared the next step. The work is too "
-            f"small for that cost: use more samples{', or fewer workers' * (threads > 1)}."
+            f"small for that cost: use more samples{', or fewer workers' if threads > 1 else ''}."
         ),
         "dependencies": (
             f"Workers waited for each other's results for {lost}. More will not help; use fewer, "
@@ -199,22 +220,14 @@ def _why_nothing_was_ready(
     return Diagnosis(cause, sentences[cause])
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-# Bounds on a run's makespan, and its unusual tasks.
-
-
 def area_bound(trace: Trace) -> tuple[float, pd.DataFrame]:
-    """The least time in which the tasks fit, if they may be divided freely between resources.
+    """Return the least time for all tasks, if they may be divided freely between resources.
 
-    Also each kind's `actual` and `ideal` share on each resource. A kind can go only where it was
-    seen, since its duration elsewhere is unknown.
+    Also return each kind's `actual` and `ideal` share on each resource. A kind can go only where
+    it was seen, since its duration elsewhere is unknown.
     """
-    split = (
-        trace.tasks.groupby(["kind", "resource"])["seconds"].agg(["mean", "count"]).reset_index()
-    )
+    alike = trace.tasks.groupby(["kind", "resource"])["seconds"]
+    split = alike.agg(["mean", "count"]).reset_index()
     counts = split.groupby("kind")["count"].transform("sum")
     threads = trace.workers.groupby("resource")["threads"].sum()
     whole = (split["mean"] * counts).to_numpy()  # a kind's seconds if all of it ran there
@@ -234,7 +247,7 @@ def area_bound(trace: Trace) -> tuple[float, pd.DataFrame]:
 
 
 def critical_path(trace: Trace) -> tuple[float, list[int]]:
-    """The longest chain of dependencies: its seconds, and its tasks' rows from the first."""
+    """Return the seconds of the longest chain of dependencies, and its tasks' rows in order."""
     lengths: list[float] = trace.tasks["seconds"].tolist()
     before: dict[int, int] = {}
     for row in trace.order:
@@ -248,38 +261,18 @@ def critical_path(trace: Trace) -> tuple[float, list[int]]:
 
 
 def outliers(trace: Trace) -> pd.Series:
-    """Whether each task is longer than Q3 + 1.5 IQR of its kind and resource."""
+    """Return whether each task is longer than Q3 + 1.5 IQR of its kind and resource."""
     alike = trace.tasks.groupby(["kind", "resource"])["seconds"]
     low, high = (alike.transform("quantile", share) for share in (0.25, 0.75))
     return trace.tasks["seconds"] > high + 1.5 * (high - low) + trace.rounding
 
 
-# What changed between two traced runs of the same work, on fewer threads and on more.
-
-
-_NEARLY_IDEAL = 0.1  # of the makespan
-_CAUSES = {
-    "computing": "the same tasks ran slower side by side",
-    "transfers": "the workers waited for transfers",
-    "standstill": "the client's own steps between tasks did not get shorter",
-    "nothing_ready": "some workers had no task ready while others computed",
-    "work_ready": "ready tasks waited to be started",
-    "late_start": "workers started late",
-}
-
-
-class Run(NamedTuple):
-    name: str  # such as "1 worker"
-    threads: int
-    makespan: float
-    account: Account
-
-
-def what_changed(before: Run, after: Run) -> str:
-    """Ideally, every part of the threads' time would stay as it was, and be shared by more."""
+def what_changed(before: Account, after: Account, name: str) -> str:
+    """Say which loss grew most since a run on fewer threads, whose `name` may be "1 worker"."""
+    # Ideally, every part of the threads' time would stay as it was, and be shared by more.
     ideal = before.makespan * before.threads / after.threads
     said = (
-        f"This trace took {after.makespan:.3g} s, against {before.makespan:.3g} s on {before.name} "
+        f"This trace took {after.makespan:.3g} s, against {before.makespan:.3g} s on {name} "
         f"and {ideal:.3g} s if the work were shared perfectly"
     )
     if after.makespan - ideal < _NEARLY_IDEAL * after.makespan:
@@ -290,31 +283,9 @@ def what_changed(before: Run, after: Run) -> str:
     return f"{said}. The main loss, of {added[main]:.2g} s, is that {_CAUSES[main]}."
 
 
-def _parts(run: Run) -> dict[str, float]:
-    """The threads' seconds. The time in which all stood still counts apart."""
-    parts = dict(run.account.seconds)
-    parts["standstill"] = min(parts["nothing_ready"], run.account.standstill * run.threads)
+def _parts(run: Account) -> dict[str, float]:
+    """Return the threads' seconds, with the time in which all stood still counted apart."""
+    parts = dict(run.seconds)
+    parts["standstill"] = min(parts["nothing_ready"], run.standstill * run.threads)
     parts["nothing_ready"] -= parts["standstill"]
     return parts
-
-
-def measures(trace: Trace) -> dict[str, Any]:
-    spent, (bound, split), (length, chain) = account(trace), area_bound(trace), critical_path(trace)
-    keys = trace.tasks["key"]
-    if trace.tasks["seconds"].sum() > 1.01 * spent.seconds["computing"]:
-        warnings.warn(
-            "A worker runs more tasks at once than it has threads, so the area bound is too high. "
-            "Give its threads in workers.csv. Tasks that secede or use worker_client do this too.",
-            stacklevel=1,
-        )
-    return {
-        "makespan": trace.makespan,
-        "area_bound": bound,
-        "critical_path": length,
-        "idleness": spent.idleness.to_dict(),
-        "outliers": keys[outliers(trace)].tolist(),
-        "critical_tasks": keys.iloc[chain].tolist(),
-        "split": split.to_dict("records"),
-        "thread_seconds": spent.seconds,
-        "diagnosis": diagnose(trace, spent).sentence,
-    }

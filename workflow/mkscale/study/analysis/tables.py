@@ -1,6 +1,5 @@
-"""runs.csv, summary.csv and profile.csv, from the cells' records."""
+"""A study's tables, from the records and traces of its cells."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,106 +8,84 @@ from typing import Any
 import pandas as pd
 
 from mkscale.csv_files import PARAM
+from mkscale.study.analysis import lost_time
 from mkscale.study.analysis.columns import (
     DISTURBED,
     NOISY,
     SETTINGS,
     SIZES,
+    TIMES,
     USUAL_MODEL,
-    counted,
     params_in,
     series_settings,
     settings_in,
+    with_timing,
+    workers_in_words,
 )
 from mkscale.study.analysis.comparison import cheapest, speedups, tied_with_fastest, timings_by
-from mkscale.study.analysis.lost_time import (
-    PARTS,
-    Run,
-    account,
-    area_bound,
-    critical_path,
-    diagnose,
-    outliers,
-    what_changed,
-)
 from mkscale.study.analysis.scaling import models_of
 from mkscale.study.analysis.traces import read_trace
 from mkscale.study.layout import Layout
-from mkscale.study.records import Outcome, Record, is_within
+from mkscale.study.records import CellResult, Record, is_within
 
-# runs.csv: a row for each repeat, and one for each cell that has no timing.
-
-
-MEASURES = [
-    "seconds",
-    "peak_memory_bytes",
-    "peak_gpu_memory_bytes",
-    "r2",
-    "mae",
-    "r2_volume_fraction",
-    "singular_value_error",
-]
-_COLUMNS = ["cell", *SETTINGS, "repeat", "status", "reason", *MEASURES]
-_COLUMNS += ["converged", "flag", "hosts", "mps", "sweeps", "foreign_load"]
+_BYTES = ["peak_memory_bytes", "peak_gpu_memory_bytes"]
+_MEASURES = [*_BYTES, "r2", "mae", "r2_volume_fraction", "singular_value_error"]
+_SERIES = [name for name in SETTINGS if name not in (*SIZES, "nodes")]
 _HIGH_LOAD = 0.1  # of the cores, in a repeat that counts as disturbed
 _TICK_SECONDS = 0.01  # The system counts CPU time in these steps.
 _MANY_DISTURBED = 0.25  # of the repeats; fewer hardly move the median
 
 
-def runs_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
-    mixed = _mixed_conditions(outcomes)
-    params = dict.fromkeys(PARAM + name for one in outcomes for name in one.entry["params"])
-    rows = [
-        {"cell": cell["cell"], **cell["axes"], "sweeps": "; ".join(cell["sweeps"]), **row}
-        | {PARAM + name: text for name, text in cell["params"].items()}
-        for outcome, cell in ((outcome, outcome.entry) for outcome in outcomes)
-        for row in _rows(outcome, mixed.get(_comparable(outcome), []))
-    ]
-    types = dict.fromkeys([*MEASURES, "foreign_load"], "float64") | dict.fromkeys(params, "string")
-    types |= {"converged": "boolean", "mps": "boolean", "exclusive": "boolean"}
-    types |= dict.fromkeys(
-        ["repeat", "peak_memory_bytes", "peak_gpu_memory_bytes", "hosts"], "Int64"
-    )
-    return pd.DataFrame(rows, columns=[*_COLUMNS, *params, "exclusive"]).astype(types)
+def runs_table(results: Sequence[CellResult]) -> pd.DataFrame:
+    """Return runs.csv: a row for each repeat, and one for each cell that has no timing."""
+    mixed = _mixed_conditions(results)
+    rows = [row for result in results for row in _rows(result, mixed)]
+    params = dict.fromkeys(PARAM + name for result in results for name in result.entry["params"])
+    columns = ["cell", *SETTINGS, "repeat", "status", "reason", "seconds", *_MEASURES, "converged"]
+    columns += ["flag", "hosts", "mps", "sweeps", "foreign_load", *params, "exclusive"]
+    types = dict.fromkeys(["seconds", *_MEASURES, "foreign_load"], "float64")
+    types |= dict.fromkeys(["converged", "mps", "exclusive"], "boolean")
+    types |= dict.fromkeys(["repeat", *_BYTES, "hosts"], "Int64") | dict.fromkeys(params, "string")
+    return pd.DataFrame(rows, columns=[*columns, "usual_params"]).astype(types)
 
 
-def _rows(outcome: Outcome, mixed: list[str]) -> Iterator[dict[str, Any]]:
-    record = outcome.record or {}
-    shared = {key: record.get(key) for key in ("cpu_model", "gpu_model", "hosts", "mps")}
-    shared["exclusive"] = record.get("exclusive")
-    shared |= {"status": outcome.status, "reason": outcome.reason, **_model_of(outcome)}
-    flags = [f"stale: {outcome.stale}"] if outcome.stale else []
-    if not record.get("repeats"):
-        yield {**shared, "flag": "; ".join(flags) or None}
+def _rows(result: CellResult, mixed: Mapping[Any, list[str]]) -> Iterator[dict[str, Any]]:
+    entry, record = result.entry, result.record
+    # A kept record may be of another model than the config's.
+    settings = (record or entry)["settings"]
+    model = USUAL_MODEL | settings["model"] if settings else USUAL_MODEL
+    row = {"cell": entry["cell"], **entry["axes"], "sweeps": "; ".join(entry["sweeps"])}
+    row |= {"status": result.status, "reason": result.reason}
+    row |= {key: model[key] for key in USUAL_MODEL}
+    row |= {PARAM + name: text for name, text in entry["params"].items()}
+    row["usual_params"] = not entry["axes"]["params"]
+    if record:
+        row |= {key: record[key] for key in ("cpu_model", "gpu_model", "hosts", "mps", "exclusive")}
+    flags = [f"stale: {result.stale}"] if result.stale else []
+    if not (record and record["repeats"]):
+        yield {**row, "flag": "; ".join(flags) or None}
         return
-    flags += [*mixed, *_flags_of_cell(outcome.entry["axes"], record)]
+    flags += [*mixed[_group(entry["axes"], record)], *_flags_of_cell(entry["axes"], record)]
     for number, repeat in enumerate(record["repeats"], 1):
         flag = "; ".join([*flags, *_flags_of_repeat(repeat)]) or None
-        yield {**shared, **repeat, "repeat": number, "flag": flag}
+        yield {**row, **repeat, "repeat": number, "flag": flag}
 
 
-def _model_of(outcome: Outcome) -> dict[str, str]:
-    """A kept record may be of another model than the config's."""
-    settings = outcome.record["settings"] if outcome.record else outcome.entry["settings"]
-    model = settings["model"] if settings else {}
-    return {key: model.get(key, usual) for key, usual in USUAL_MODEL.items()}
+def _group(axes: Mapping[str, Any], record: Record) -> tuple[str, ...]:
+    """Return what the cells of a ratio share. An engine's own environment differs on purpose."""
+    made_with = record["settings"]["made_with"]
+    return axes["site"], axes["dataset"], axes["stage"], made_with["python"] or made_with["conda"]
 
 
-def _comparable(outcome: Outcome) -> tuple[str, ...]:
-    """Ratios are formed within these. An engine's own environment differs on purpose."""
-    made_with = (outcome.record or {}).get("settings", {}).get("made_with", {})
-    environment = made_with.get("python") or made_with.get("conda") or ""
-    return (*(outcome.entry["axes"][name] for name in ("site", "dataset", "stage")), environment)
-
-
-def _mixed_conditions(outcomes: Sequence[Outcome]) -> dict[tuple[str, ...], list[str]]:
-    """The flags of each group of comparable cells whose packages or sharing of nodes differ."""
+def _mixed_conditions(results: Sequence[CellResult]) -> dict[tuple[str, ...], list[str]]:
+    """Return the flags of each group of cells whose packages or sharing of nodes differ."""
     versions, exclusive, flags = defaultdict(set), defaultdict(set), defaultdict(list)
-    for outcome in outcomes:
-        if outcome.record and outcome.record["repeats"]:
-            exclusive[_comparable(outcome)].add(outcome.record.get("exclusive"))
-            for package, version in outcome.record.get("versions", {}).items():
-                versions[_comparable(outcome), package].add(version)
+    for result in results:
+        if (record := result.record) and record["repeats"]:
+            group = _group(result.entry["axes"], record)
+            exclusive[group].add(record["exclusive"])
+            for package, version in record["versions"].items():
+                versions[group, package].add(version)
     for (group, package), found in versions.items():
         if len(found) > 1:
             flags[group].append(f"mixed versions of {package} ({', '.join(sorted(found))})")
@@ -119,26 +96,25 @@ def _mixed_conditions(outcomes: Sequence[Outcome]) -> dict[tuple[str, ...], list
 
 
 def _flags_of_cell(axes: Mapping[str, Any], record: Record) -> Iterator[str]:
-    if record.get("wrapper"):
+    if record["wrapper"]:
         yield f"timed under {Path(record['wrapper'][0]).name}"
-    cores = [node.get("physical_cores", math.inf) for node in record.get("nodes", [])]
-    if cores and sum(cores) < axes["workers"] * axes["threads"]:
+    if sum(node["physical_cores"] for node in record["nodes"]) < axes["workers"] * axes["threads"]:
         yield "workers shared cores, as hardware threads"
     repeats = record["repeats"]
     if sum(map(_was_disturbed, repeats)) >= _MANY_DISTURBED * len(repeats):
         yield DISTURBED
-    aim = record["settings"].get("repeat_until")
+    aim = record["settings"]["repeat_until"]
     if aim and not is_within([repeat["seconds"] for repeat in repeats], aim["within"]):
         yield f"interval not within {100 * aim['within']:g}%"
 
 
 def _was_disturbed(repeat: Mapping[str, Any]) -> bool:
-    """A short repeat needs more, since a few ticks are rounding."""
-    return (repeat.get("foreign_load") or 0) > _HIGH_LOAD + 3 * _TICK_SECONDS / repeat["seconds"]
+    # A short repeat needs more load, since a few ticks are rounding.
+    return (repeat["foreign_load"] or 0) > _HIGH_LOAD + 3 * _TICK_SECONDS / repeat["seconds"]
 
 
 def _flags_of_repeat(repeat: Mapping[str, Any]) -> Iterator[str]:
-    """Why this timing is of a model that is not worth having."""
+    """Yield why the model that was timed is not worth having."""
     if repeat["converged"] is False:
         yield "PCA did not converge"
     baseline = repeat["r2_volume_fraction"]
@@ -149,84 +125,63 @@ def _flags_of_repeat(repeat: Mapping[str, Any]) -> Iterator[str]:
         yield "predictions are not finite"
 
 
-# summary.csv: a row for each cell, with medians, intervals and speed-ups.
-
-
 def summary_table(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return summary.csv: a row for each cell, with medians, intervals and speed-ups."""
     cells = runs.groupby("cell", sort=False)
-    summary = cells[[*SETTINGS, "status", "reason"]].first()
-    timings = timings_by(runs, ["cell"], sort=False)
-    summary = summary.join(timings.drop(columns="spread"))
-    summary.insert(len(summary.columns) - 3, "best_seconds", cells["seconds"].min())
+    # The first repeat speaks for what all share. The columns in which they differ follow.
+    summary = cells.first().join(timings_by(runs, ["cell"], sort=False))
+    summary[[*_MEASURES, "foreign_load"]] = cells[[*_MEASURES, "foreign_load"]].median()
+    summary[_BYTES] = summary[_BYTES].round().astype("Int64")
+    summary["best_seconds"] = cells["seconds"].min()
     summary["variation"] = cells["seconds"].std() / cells["seconds"].mean()
     summary["noisy"] = (summary["variation"].astype("Float64") > NOISY).astype("boolean")
-    # These come last, so that the released columns keep their places.
-    later = timings[["spread"]].assign(foreign_load=cells["foreign_load"].median())
-    later = later.join(cells[[*params_in(runs), "exclusive"]].first())
+    summary["converged"], summary["flag"] = cells["converged"].min(), cells["flag"].agg(_any_flags)
     summary = summary.reset_index()
-    summary = summary.join(speedups(summary.join(later, on="cell"), "workers"))
+    summary = summary.join(ratios := speedups(summary, "workers"))
     summary["efficiency"] = summary["speedup"] * summary["baseline_workers"] / summary["workers"]
-
-    rest = cells[[name for name in MEASURES if name != "seconds"]].median()
-    for name in ("peak_memory_bytes", "peak_gpu_memory_bytes"):
-        rest[name] = rest[name].round().astype("Int64")
-    rest["converged"] = cells["converged"].min()
-    rest["flag"] = cells["flag"].agg(_any_flags)
-    return summary.join(rest.join(cells[["hosts", "mps", "sweeps"]].first()).join(later), on="cell")
+    columns = ["cell", *SETTINGS, "status", "reason", "repeats", "median_seconds", "best_seconds"]
+    columns += ["seconds_low", "seconds_high", "confidence", "variation", "noisy", *ratios.columns]
+    columns += ["efficiency", *_MEASURES, "converged", "flag", "hosts", "mps", "sweeps", "spread"]
+    return summary[[*columns, "foreign_load", *params_in(runs), "exclusive", "usual_params"]]
 
 
 def _any_flags(flags: pd.Series) -> str | None:
     return "; ".join(sorted({flag for text in flags.dropna() for flag in text.split("; ")})) or None
 
 
-# profile.csv: a row for each section of each worker's time, in each timed cell.
-
-
-_PROFILE_COLUMNS = ["cell", "worker", "node", "gpu", "section", "share", "calls", "seconds"]
-_PROFILE_COLUMNS += ["mean_seconds", "least_seconds", "greatest_seconds"]
-
-
-def profile_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
+def profile_table(results: Sequence[CellResult]) -> pd.DataFrame:
+    """Return profile.csv: a row for each section of each worker's time, in each timed cell."""
     rows = []
-    for outcome in outcomes:
-        cell = outcome.entry
-        for number, worker in enumerate((outcome.record or {}).get("workers", [])):
-            gpu = (worker["gpu"] or {}).get("id")
-            place = {"cell": cell["cell"], "worker": number, "node": worker["node"], "gpu": gpu}
+    for result in results:
+        for number, worker in enumerate(result.record["workers"] if result.record else []):
+            place = {"cell": result.entry["cell"], "worker": number, "node": worker["node"]}
+            place["gpu"] = worker["gpu"] and worker["gpu"]["id"]
             rows += [place | section for section in worker["profile"]]
-    return pd.DataFrame(rows, columns=_PROFILE_COLUMNS)
-
-
-# scaling.csv, with strong and weak scaling, and model.csv.
-
-
-_SERIES = [name for name in SETTINGS if name not in (*SIZES, "nodes")]
-_SCALING = ["scaling", "series", "cell", *_SERIES, "nodes", "workers", "cores", "samples", "chunks"]
-_SCALING += ["median_seconds", "seconds_low", "seconds_high", "confidence", "speedup"]
-_SCALING += ["ideal_speedup", "efficiency", "core_hours", "peak_memory_bytes", "flag"]
-_MODEL = [*_SERIES, "measure", "cells", "median_error", "worst_error", "term", "coefficient"]
+    columns = ["cell", "worker", "node", "gpu", "section", "share", "calls", "seconds"]
+    return pd.DataFrame(
+        rows, columns=[*columns, "mean_seconds", "least_seconds", "greatest_seconds"]
+    )
 
 
 def scaling_table(summary: pd.DataFrame) -> pd.DataFrame:
-    """Each count of workers and nodes stands with the chunks that would be advised for it."""
-    timed = summary[summary["status"] == "ok"]
-    series: list[pd.DataFrame] = []
+    """Return scaling.csv, where each count of workers and nodes has its advised chunks."""
+    timed, series = with_timing(summary), list[pd.DataFrame]()
     sizes = {"strong": timed["samples"], "weak": timed["samples"] / timed["workers"]}
     for scaling, size in sizes.items():
-        for _, cells in timed.assign(size=size).groupby(
-            [*series_settings(timed), "size"], dropna=False
-        ):
+        for _, cells in timed.groupby([*series_settings(timed), size], dropna=False):
             if cells["workers"].nunique() > 1:
                 counts = cells.groupby(["workers", "nodes"])
                 rows = [cheapest(tied_with_fastest(alike)).name for _, alike in counts]
                 best = _against_first(cells.loc[rows])
                 series.append(best.assign(scaling=scaling, series=len(series) + 1))
-    columns = [*_SCALING, *params_in(summary)]
+    columns = ["scaling", "series", "cell", *_SERIES, "nodes", "workers", "cores", "samples"]
+    columns += ["chunks", *TIMES, "confidence", "speedup", "ideal_speedup", "efficiency"]
+    columns += ["core_hours", "peak_memory_bytes", "flag", *params_in(summary)]
     return pd.concat(series)[columns] if series else pd.DataFrame(columns=columns)
 
 
 def _against_first(cells: pd.DataFrame) -> pd.DataFrame:
-    """Speed is samples in a second, so the speed-up of weak scaling is the scaled one."""
+    # Speed is samples in a second, so the speed-up of weak scaling is the scaled one.
     speed, cores = cells["samples"] / cells["median_seconds"], cells["workers"] * cells["threads"]
     speedup, ideal = speed / speed.iloc[0], cores / cores.iloc[0]
     return cells.assign(
@@ -239,57 +194,50 @@ def _against_first(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def model_table(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return model.csv: a row for each term of each scaling model."""
     rows = [
         model.settings
-        | {"measure": measure, "cells": len(curve.cells), "term": term, "coefficient": value}
+        | {"measure": curve.column, "cells": len(curve.cells), "term": term, "coefficient": value}
         | {"median_error": curve.median_error, "worst_error": curve.worst_error}
         for model in models_of(runs)
-        for measure, curve in {"seconds": model.time, "peak_memory_bytes": model.memory}.items()
-        if curve
+        for curve in filter(None, [model.time, model.memory])
         for term, value in curve.coefficients.items()
     ]
-    return pd.DataFrame(rows, columns=[*_MODEL, *params_in(runs)])
-
-
-# traces.csv: a row for each traced cell, with its bounds, its lost time and the main cause.
-
-
-_TRACE_COLUMNS = ["cell", "tasks", "makespan", "area_bound", "critical_path", "outliers", *PARTS]
-_TRACE_COLUMNS += ["task_slowdown", "cause", "diagnosis"]
-_SIZES = ["workers", "threads", "nodes", "gpus"]
+    columns = [*_SERIES, "measure", "cells", "median_error", "worst_error", "term", "coefficient"]
+    return pd.DataFrame(rows, columns=[*columns, *params_in(runs)])
 
 
 def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    timed = summary[summary["status"] == "ok"].sort_values(["workers", "threads"])
-    rows = []
-    for _, alike in timed.groupby(settings_in(timed, *_SIZES), dropna=False):
-        alone = None  # the tasks' seconds on one worker of one thread, which comes first
-        first: tuple[Run, str] | None = None  # the run on the fewest threads, and its cause
-        for cell in alike.to_dict("records"):
-            if not (path := layout.trace(cell["cell"]) / "tasks.csv").exists():
-                continue
-            trace = read_trace(path)
-            spent = account(trace)
-            busy, whole = spent.seconds["computing"], sum(spent.seconds.values())
-            alone = busy if trace.threads == 1 else alone
-            slowdown = busy / alone if alone else None
-            bounds = [trace.makespan, area_bound(trace)[0], critical_path(trace)[0]]
-            shares = [seconds / whole for seconds in spent.seconds.values()]
-            cause, sentence = diagnose(trace, spent, cell["chunks"], slowdown)
-            run = Run(_name(cell), trace.threads, trace.makespan, spent)
-            first = first or (run, cause)
-            if run.threads > first[0].threads:
-                # The client's steps take as long on any number of workers, which is no news.
-                news = "" if cause in ("none", "client", first[1]) else f" {sentence}"
-                sentence = what_changed(first[0], run) + news
-            if DISTURBED in str(cell["flag"]):
-                sentence += " Other work disturbed this cell, which may be the real cause."
-            verdict = cause, sentence
-            counts = len(trace.tasks), int(outliers(trace).sum())
-            rows.append([cell["cell"], counts[0], *bounds, counts[1], *shares, slowdown, *verdict])
-    return summary[["cell"]].merge(pd.DataFrame(rows, columns=_TRACE_COLUMNS).astype({"cell": str}))
+    """Return traces.csv: a row for each traced cell, with its bounds, lost time and diagnosis."""
+    timed = with_timing(summary).sort_values(["workers", "threads"])
+    same_work = settings_in(timed, "workers", "threads", "nodes", "gpus")
+    groups = timed.groupby(same_work, dropna=False)
+    rows = [row for _, cells in groups for row in _trace_rows(cells, layout)]
+    columns = ["cell", "tasks", "makespan", "area_bound", "critical_path", "outliers"]
+    columns += [*lost_time.PARTS, "task_slowdown", "cause", "diagnosis"]
+    return summary[["cell"]].merge(pd.DataFrame(rows, columns=columns).astype({"cell": str}))
 
 
-def _name(cell: dict[Any, Any]) -> str:
-    threads = f" of {cell['threads']} threads" if cell["threads"] > 1 else ""
-    return counted(cell["workers"], "workers") + threads
+def _trace_rows(cells: pd.DataFrame, layout: Layout) -> Iterator[list[Any]]:
+    """Analyse the traces of the same work, each against the one on the fewest threads."""
+    alone = None  # the tasks' seconds on one worker of one thread, which comes first
+    first = None
+    for _, cell in cells.iterrows():
+        if not (path := layout.trace(cell["cell"]) / "tasks.csv").exists():
+            continue
+        spent = lost_time.account(trace := read_trace(path))
+        busy, whole = spent.seconds["computing"], sum(spent.seconds.values())
+        alone = busy if trace.threads == 1 else alone
+        slowdown = busy / alone if alone else None
+        cause, sentence = lost_time.diagnose(trace, spent, cell["chunks"], slowdown)
+        baseline, name, its_cause = first = first or (spent, workers_in_words(cell), cause)
+        if trace.threads > baseline.threads:
+            # The client's steps take as long on any number of workers, which is no news.
+            news = "" if cause in ("none", "client", its_cause) else f" {sentence}"
+            sentence = lost_time.what_changed(baseline, spent, name) + news
+        if DISTURBED in str(cell["flag"]):
+            sentence += " Other work disturbed this cell, which may be the real cause."
+        row = [cell["cell"], len(trace.tasks), trace.makespan, lost_time.area_bound(trace)[0]]
+        row += [lost_time.critical_path(trace)[0], int(lost_time.outliers(trace).sum())]
+        shares = [seconds / whole for seconds in spent.seconds.values()]
+        yield [*row, *shares, slowdown, cause, sentence]

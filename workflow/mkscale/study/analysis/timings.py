@@ -1,4 +1,4 @@
-"""Any table of timings: a study's runs.csv, or one that a user made for another pipeline."""
+"""Reading a table of timings: a study's runs.csv, or one that a user made for another pipeline."""
 
 import math
 import re
@@ -9,39 +9,84 @@ import pandas as pd
 
 from mkscale.csv_files import PARAM, unguarded
 from mkscale.errors import InputError
-from mkscale.io.tables import Row, Table, folded, read_table
-from mkscale.io.text import number_in
+from mkscale.io.tables import Table, folded, number_in, read_table
 from mkscale.study.analysis.columns import (
     SETTINGS,
+    SIZES,
     USUAL_MODEL,
+    USUAL_WORK,
     default_of,
-    has_usual_params,
     params_in,
+    series_settings,
     settings_in,
+    with_timing,
 )
 
-_NEEDED = ["samples", "chunks", "workers", "seconds"]
-_COUNTS = {"samples": 1, "chunks": 1, "workers": 1, "threads": 1, "nodes": 1, "gpus": 0}  # least
+_NEEDED = [*SIZES, "seconds"]
+# The least value of each, which is also its default.
+_COUNTS = {"samples": 1, "chunks": 1, "workers": 1, "threads": 1, "nodes": 1, "gpus": 0}
 _MEASURES = ["seconds", "peak_memory_bytes", "r2", "r2_volume_fraction", "singular_value_error"]
 _LARGEST = 1e18
-USUAL = {"stage": "fit", "engine": "spectral"}
 
 
 def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataFrame:
-    """The rows that have the values in `where`. Those whose status is not ok have no seconds."""
+    """Return the rows that have the values in `where`. Only those that are ok have seconds."""
     table = read_table(path, "samples")
+    given = _texts(table)
+    texts = _having(path, _completed(given), where or {}, list(given.columns))
+    if texts.empty:
+        raise InputError(f"{path} has no rows under its header. Add the runs.")
+    runs = texts[settings_in(texts)].replace("", None).astype(object)
+    runs = runs.drop(columns=[n for n in runs if n != "memory_limit" and runs[n].isna().all()])
+    runs["flag"], runs["status"] = texts["flag"], texts["status"].str.lower()
+    words = ["stage", "device", "layout", *USUAL_MODEL]
+    if "cell" in texts:  # A study has written it, and so has spelled each engine in one way.
+        runs["usual_params"] = texts["usual_params"].str.lower() == "true"
+    else:
+        words.append("engine")
+    for name in runs.columns.intersection(words):
+        runs[name] = runs[name].str.lower()
+    for name in (*_COUNTS, *_MEASURES):
+        fields = zip(texts.index, texts[name], strict=True)
+        runs[name] = [_number(table, row, name, text) for row, text in fields]
+    runs.loc[runs["status"] != "ok", "seconds"] = math.nan
+    runs.loc[runs["seconds"].isna() & (runs["status"] == "ok"), "status"] = "untimed"
+    return runs.astype(dict.fromkeys(_COUNTS, int))
+
+
+def read_series(path: Path, where: Mapping[str, str]) -> pd.DataFrame:
+    """Return the runs of one scaling model, with the usual value of what `where` leaves open."""
+    runs = read_timings(path, where)
+    if (timed := with_timing(runs)).empty:
+        raise InputError(f"{path} has no such run with seconds and the status 'ok'.")
+    shared = series_settings(timed)
+    return runs.merge(_narrowed(path, timed, shared)[shared].head(1))
+
+
+def as_far_as_shared(path: Path, runs: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """Return the runs that `other` can match, although it lacks some of their settings' columns."""
+    lacking = [name for name in settings_in(runs) if name not in other]
+    for name in params_in(lacking) if "usual_params" in runs else []:
+        runs = runs[_has_engines_value(runs, name)].drop(columns=name)
+    return _narrowed(path, runs, [name for name in lacking if name in runs])
+
+
+def _texts(table: Table) -> pd.DataFrame:
+    """Return the table's fields as text, with its numbers in plain form."""
     names = [
         # A param is an argument's name, where case counts.
         PARAM + title.strip()[len(PARAM) :] if name.startswith(PARAM) else name.replace(" ", "_")
         for name, title in zip(table.header, table.titles, strict=True)
     ]
     if missing := [name for name in _NEEDED if name not in names]:
-        hint = " Give runs.csv, not summary.csv." * ("median_seconds" in names)
-        raise InputError(f"{path} has no column {missing[0]}. It needs {', '.join(_NEEDED)}.{hint}")
+        hint = " Give runs.csv, not summary.csv." if "median_seconds" in names else ""
+        raise InputError(
+            f"{table.path} has no column {missing[0]}. It needs {', '.join(_NEEDED)}.{hint}"
+        )
     columns = {}
     for position, name in enumerate(names):
         if name in columns and name in (*SETTINGS, *_MEASURES, *params_in(names)):
-            raise InputError(f"{path} has the column {name} twice. Rename one.")
+            raise InputError(f"{table.path} has the column {name} twice. Rename one.")
         if name in _COUNTS or name == "peak_memory_bytes":
             column = [re.sub(r"\.0+$", "", text) for text in table.numbers(position, counts=True)]
         elif name in _MEASURES:
@@ -50,60 +95,32 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
             column = [row[position] for row in table.rows]
         columns[name] = unguarded(pd.Series(column, dtype="string"))
     texts = pd.DataFrame(columns)
-    texts = texts[texts["samples"].map(folded) != "samples"]  # files joined with their headers
-    for name, usual in USUAL_MODEL.items():
-        texts[name] = texts[name].replace("", usual) if name in texts else usual
-    texts = _having(path, texts, where or {})
-    runs = texts[settings_in(texts)].replace("", None).astype(object)
-    runs = runs.drop(columns=[n for n in runs if n != "memory_limit" and runs[n].isna().all()])
-    runs["flag"] = texts.get("flag", "")
-    words = ["stage", "device", "layout", *USUAL_MODEL]
-    if "cell" in texts:  # A study has written it, and so has spelled each engine in one way.
-        runs["usual_params"] = has_usual_params(texts["cell"])
-    else:
-        words.append("engine")
-    for name in runs.columns.intersection(words):
-        runs[name] = runs[name].str.lower()
-    for name in (*_COUNTS, *_MEASURES):
-        cells = texts[name].items() if name in texts else []
-        numbers = {at: _value(table, table.rows[at], name, text) for at, text in cells}  # type: ignore[call-overload]
-        runs[name] = pd.Series(numbers, dtype=float)
-    status = texts["status"].str.lower().replace("", "ok") if "status" in texts else "ok"
-    runs = runs.assign(status=status).fillna(_COUNTS).astype(dict.fromkeys(_COUNTS, int))
-    runs.loc[runs["status"] != "ok", "seconds"] = math.nan
-    runs.loc[runs["seconds"].isna() & (runs["status"] == "ok"), "status"] = "untimed"
-    if runs.empty:
-        raise InputError(f"{path} has no rows under its header. Add the runs.")
-    return runs
+    return texts[texts["samples"].map(folded) != "samples"]  # files joined with their headers
 
 
-def _value(table: Table, row: Row, name: str, text: str) -> float:
-    if folded(text) in ("", "nan", "na", "n/a") and name not in _NEEDED[:3]:
-        return math.nan
-    value = number_in(text)
-    need = "a number"
-    if name in _COUNTS:
-        need, fine = (
-            f"a whole number of at least {_COUNTS[name]}",
-            _COUNTS[name] <= value < _LARGEST,
-        )
-        fine = fine and value % 1 == 0
-    elif name == "seconds":
-        need, fine = "a number above 0", 1 / _LARGEST < value < _LARGEST
-    else:
-        fine = abs(value) < _LARGEST or (name.startswith("r2") and value < 0)
-    if not fine:
-        raise InputError(f"{table.path}, {row.place}: {name} must be {need}, not {text!r}.")
-    return value
+def _completed(texts: pd.DataFrame) -> pd.DataFrame:
+    """Fill in the columns and fields that another tool, or an earlier release, leaves out."""
+    defaults: dict[str, str | pd.Series] = dict.fromkeys([*_COUNTS, *_MEASURES, "flag"], "")
+    defaults |= {**USUAL_MODEL, "status": "ok"}
+    if "cell" in texts:  # A table without the column has only the cell's name to tell this by.
+        is_moved = texts["cell"].str.contains(rf"_n\d+_c\d+_w\d+.*_{PARAM}")
+        defaults["usual_params"] = (~is_moved).astype("string")
+    texts = texts.assign(**{name: "" for name in defaults if name not in texts})
+    return texts.assign(
+        **{n: texts[n].mask(texts[n] == "", usual) for n, usual in defaults.items()}
+    )
 
 
-def _having(path: Path, texts: pd.DataFrame, where: Mapping[str, str]) -> pd.DataFrame:
+def _having(
+    path: Path, texts: pd.DataFrame, where: Mapping[str, str], columns: list[str]
+) -> pd.DataFrame:
+    """Keep the rows with the values in `where`. `columns` are those that the file has."""
     for given, value in where.items():
-        name = next((column for column in texts.columns if column.lower() == given), given)
-        if name not in texts:
-            if name in USUAL or str(default_of(name)) == value:
+        name = next((column for column in columns if column.lower() == given), given)
+        if name not in columns:
+            if name in USUAL_WORK or str(default_of(name)) == value:
                 continue  # a table without the column has one stage and one engine
-            raise InputError(f"{path} has no column {name}. It has {', '.join(texts.columns)}.")
+            raise InputError(f"{path} has no column {name}. It has {', '.join(columns)}.")
         exact = texts[name] == value
         found = exact if exact.any() else texts[name].map(folded) == folded(value)
         if not found.any():
@@ -114,11 +131,28 @@ def _having(path: Path, texts: pd.DataFrame, where: Mapping[str, str]) -> pd.Dat
     return texts
 
 
-def narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """With one value of each of those settings: where there are several, the usual one."""
+def _number(table: Table, row: int, name: str, text: str) -> float:
+    if name not in SIZES and (not text or folded(text) in ("nan", "na", "n/a")):
+        return _COUNTS.get(name, math.nan)
+    value = number_in(text)
+    if name in _COUNTS:
+        need = f"a whole number of at least {_COUNTS[name]}"
+        is_valid = _COUNTS[name] <= value < _LARGEST and value % 1 == 0
+    elif name == "seconds":
+        need, is_valid = "a number above 0", 1 / _LARGEST < value < _LARGEST
+    else:
+        need, is_valid = "a number", abs(value) < _LARGEST or (name.startswith("r2") and value < 0)
+    if not is_valid:
+        place = table.rows[row].place
+        raise InputError(f"{table.path}, {place}: {name} must be {need}, not {text!r}.")
+    return value
+
+
+def _narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Keep one value of each of those settings: where there are several, the usual one."""
     for name in names:
         if runs[name].nunique(dropna=False) > 1:
-            usual = USUAL.get(name, default_of(name, "") if name != "site" else "")
+            usual = USUAL_WORK.get(name, default_of(name, "") if name != "site" else "")
             found = runs[name].isna() if usual is None else runs[name].astype(str) == str(usual)
             if name.startswith(PARAM) and "usual_params" in runs:
                 found = _has_engines_value(runs, name)
@@ -129,14 +163,6 @@ def narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFra
                 )
             runs = runs[found]
     return runs
-
-
-def as_far_as_shared(path: Path, runs: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """The runs that `other` can match, although it lacks some of their settings' columns."""
-    lacking = [name for name in settings_in(runs) if name not in other]
-    for name in params_in(lacking) if "usual_params" in runs else []:
-        runs = runs[_has_engines_value(runs, name)].drop(columns=name)
-    return narrowed(path, runs, [name for name in lacking if name in runs])
 
 
 def _has_engines_value(runs: pd.DataFrame, param: str) -> pd.Series:

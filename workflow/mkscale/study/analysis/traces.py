@@ -1,4 +1,4 @@
-"""A trace's tables, read and checked."""
+"""Reading and checking a trace's tables, and exporting them for Perfetto."""
 
 import heapq
 import io
@@ -16,11 +16,11 @@ import pandas as pd
 from mkscale.csv_files import unguarded
 from mkscale.errors import InputError
 from mkscale.files import read_json, replacing
-from mkscale.io.text import read_text
+from mkscale.io.tables import number_in, read_text
 
 _MOST_TITLE_LINES = 20
-_NUMBERS = {"submitted", "ready", "start", "end", "pass", "flops", "bytes", "threads"}
-_NUMBERS |= {"joined", "time"}
+_TIMES = ["submitted", "ready", "start", "end", "joined", "time"]
+_NUMBERS = [*_TIMES, "pass", "flops", "bytes", "threads"]
 # Each table's columns: those that it must have, and the others.
 _COLUMNS = {
     "tasks": ("key kind worker resource start end depends_on", "node submitted ready pass flops"),
@@ -32,7 +32,7 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Trace:
-    """Times count from the first task's start."""
+    """The tables of one traced run. Times count from the first task's start."""
 
     tasks: pd.DataFrame  # with `seconds`, and a `ready` and `submitted` for every task
     workers: pd.DataFrame  # indexed by worker
@@ -52,7 +52,7 @@ class Trace:
 
 
 def read_trace(path: Path) -> Trace:
-    """From tasks.csv or its folder. The other tables lie beside it, if there are any."""
+    """Read tasks.csv, or its folder, with any other tables that lie beside it."""
     path = path / "tasks.csv" if path.is_dir() else path
     if (header := path.with_name("trace.json")).exists():
         read_json(header, "trace")
@@ -74,10 +74,7 @@ def read_trace(path: Path) -> Trace:
     rounding = 8 * float(np.spacing(max(abs(first), abs(ends).max())))
     tasks["seconds"] = tasks["end"] - tasks["start"]
     for table in (tasks, workers, transfers, memory):
-        for name in table.columns.intersection(
-            ["submitted", "ready", "start", "end", "joined", "time"]
-        ):
-            table[name] -= first
+        table[table.columns.intersection(_TIMES)] -= first
     return Trace(tasks, workers, transfers, memory, parents, order, rounding)
 
 
@@ -106,9 +103,7 @@ def _read(path: Path, name: str) -> pd.DataFrame:
         raise InputError(
             f"{path} has no column {', '.join(missing)}. It needs {', '.join(required)}."
         )
-    table = table.loc[:, ~table.columns.duplicated()].reindex(
-        columns=required + optional, fill_value=""
-    )
+    table = table.loc[:, ~table.columns.duplicated()].reindex(columns=required + optional)
     table = table.astype(object).fillna("").astype(str).apply(lambda column: column.str.strip())
     table = table.assign(line=table.index + above + 2)[(table != "").any(axis=1)]
     for column in required + optional:
@@ -116,24 +111,24 @@ def _read(path: Path, name: str) -> pd.DataFrame:
         if column in required and column != "depends_on":
             _refuse(path, table, empty, f"has no {column}")
         if column in _NUMBERS:
-            numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce")
+            # pandas reads the plain numbers at once, and a trace may have a million.
+            numbers = pd.to_numeric(table[column], errors="coerce").astype(float)
+            if (is_odd := numbers.isna() & ~empty).any():
+                numbers[is_odd] = table[column][is_odd].map(number_in)
             wrong = ~(np.isfinite(numbers) | empty)
             _refuse(path, table, wrong, f"has {{{column}!r}} as {column}, which is no number")
-            table[column] = numbers.astype(float)
+            table[column] = numbers
         else:
             table[column] = unguarded(table[column])
     if "resource" in table:
         table["resource"] = table["resource"].str.lower()
-        _refuse(
-            path,
-            table,
-            ~table["resource"].isin(["cpu", "gpu"]),
-            "has the resource {resource!r}, not cpu or gpu",
-        )
+        unknown = ~table["resource"].isin(["cpu", "gpu"])
+        _refuse(path, table, unknown, "has the resource {resource!r}, not cpu or gpu")
     return table.reset_index(drop=True)
 
 
 def _refuse(path: Path, table: pd.DataFrame, wrong: pd.Series, problem: str) -> None:
+    """Refuse the first `wrong` row, whose fields fill the braces in `problem`."""
     if wrong.any():
         row = table[wrong].iloc[0]
         raise InputError(f"{path}, line {row['line']} {problem.format_map(row.to_dict())}.")
@@ -145,9 +140,8 @@ def _workers(path: Path, tasks: pd.DataFrame, listed: pd.DataFrame) -> pd.DataFr
         listed = seen.assign(threads=1, joined=np.nan)
     own = path.with_name("workers.csv")
     _refuse(own, listed, listed["worker"].duplicated(), "repeats the worker {worker!r}")
-    _refuse(
-        own, listed, (listed["threads"] < 1) | (listed["threads"] % 1 > 0), "has {threads} threads"
-    )
+    is_no_count = (listed["threads"] < 1) | (listed["threads"] % 1 > 0)
+    _refuse(own, listed, is_no_count, "has {threads} threads")
     workers = listed.set_index("worker").sort_values("node", kind="stable")
     unknown = ~tasks["worker"].isin(workers.index)
     _refuse(path, tasks, unknown, "names the worker {worker!r}, which workers.csv lacks")
@@ -178,11 +172,8 @@ def _ordered(path: Path, tasks: pd.DataFrame, parents: list[list[int]]) -> list[
         raise InputError(f"{path} has a cycle: {cycle}. Remove one of its dependencies.") from None
 
 
-# A trace in Chrome's format, which Perfetto opens.
-
-
 def lanes(spans: pd.DataFrame) -> np.ndarray:
-    """For each row, the first lane of its worker that is free from its start to its end."""
+    """Give each row the first lane of its worker that is free from its start to its end."""
     result = np.zeros(len(spans), int)
     busy: dict[str, list[tuple[float, int]]] = {}
     free: dict[str, list[int]] = {}
@@ -197,6 +188,7 @@ def lanes(spans: pd.DataFrame) -> np.ndarray:
 
 
 def write_chrome(trace: Trace, path: Path) -> None:
+    """Write the trace in Chrome's format, which Perfetto opens."""
     with replacing(path) as partial:
         partial.write_text(json.dumps({"traceEvents": list(_events(trace))}))
 

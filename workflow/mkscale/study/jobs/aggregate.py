@@ -1,3 +1,5 @@
+"""The job that writes a study's tables."""
+
 from pathlib import Path
 
 from mkscale.csv_files import write_table
@@ -13,24 +15,24 @@ from mkscale.study.analysis.tables import (
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Layout, Spec
 from mkscale.study.provenance import Stamps
-from mkscale.study.records import outcome_of
+from mkscale.study.records import result_of
 
 
 def aggregate(spec: Spec, summary: Path) -> None:
     """Gather a study's records into tables, and keep its resolved config beside them."""
     roster, layout = read_json(Path(spec["roster"]), "study"), Layout(summary.parent)
     stamps = Stamps(layout)
-    outcomes = [outcome_of(entry, stamps, lenient=spec["lenient"]) for entry in roster["cells"]]
-    write_table(runs := runs_table(outcomes), layout.runs)
+    results = [result_of(entry, stamps, lenient=spec["lenient"]) for entry in roster["cells"]]
+    write_table(runs := runs_table(results), layout.runs)
     write_table(cells := summary_table(runs), summary)
     write_table(traces_table(cells, layout), layout.traces)
-    write_table(profile_table(outcomes), layout.profile)
+    write_table(profile_table(results), layout.profile)
     write_table(scaling_table(cells), layout.scaling)
     write_table(model_table(runs), layout.model)
     listed = [
-        {key: outcome.entry[key] for key in ("cell", "axes", "params", "sweeps", "skipped")}
-        | {"fingerprint": outcome.record and outcome.record["fingerprint"]}
-        for outcome in outcomes
+        {key: result.entry[key] for key in ("cell", "axes", "params", "sweeps", "skipped")}
+        | {"fingerprint": result.record and result.record["fingerprint"]}
+        for result in results
     ]
     write_json(layout.study, "study", {"config": roster["config"], "cells": listed})
 

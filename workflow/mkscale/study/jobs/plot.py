@@ -6,11 +6,11 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from mkscale.plotting.style import RC_PARAMS, caption, save
+from mkscale.plotting.style import RC_PARAMS, save
 from mkscale.study.figures import KINDS
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec
-from mkscale.study.report.panels import NothingToDraw, Results, untimed_note
+from mkscale.study.report.panels import NothingToDraw, Results
 
 
 def draw(spec: Spec) -> Figure:
@@ -22,8 +22,7 @@ def draw(spec: Spec) -> Figure:
     except NothingToDraw:
         figure = Figure((6, 2), layout="constrained")
         figure.text(0.5, 0.45, "Too few comparable cells have a result.", ha="center")
-        caption(figure, results.title(spec["kind"]), [untimed_note(results.cells)])
-        return figure
+        return results.captioned(figure, spec["kind"], [results.untimed_note()])
 
 
 def plot(spec: Spec, png: Path, pdf: Path) -> None:

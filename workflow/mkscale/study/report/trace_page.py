@@ -1,11 +1,10 @@
-"""A trace as trace.js draws it: compressed JSON, with fewer tasks if it would be too large."""
+"""A page with interactive traces, as one HTML file that needs no network."""
 
 import base64
 import gzip
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import cycle, product
 from pathlib import Path
 from typing import Any
@@ -13,59 +12,85 @@ from typing import Any
 import jinja2
 import numpy as np
 import pandas as pd
-from markupsafe import Markup
+from plotly.offline import get_plotlyjs
 
 from mkscale.files import replacing
-from mkscale.study.analysis.lost_time import account, area_bound, critical_path, open_at, outliers
+from mkscale.study.analysis.lost_time import (
+    account,
+    area_bound,
+    critical_path,
+    diagnose,
+    open_at,
+    outliers,
+)
 from mkscale.study.analysis.traces import Trace, lanes
 
+_FOLDER = Path(__file__).with_name("templates")
 _BINS = 240
 _FEWEST_TASKS, _MOST_COLOURS = 50, 80
 _FIRST_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"]  # Okabe and Ito
 _SENSITIVITY = [3, 4, 2]  # of the eye to red, green and blue
 
 
-@dataclass(frozen=True)
 class ShownTrace:
-    label: str
-    side: str  # "first" or "second", if the page opens with it there
-    timed: str  # what the timed runs of the same work took, if there were any
-    kinds: pd.Series  # the seconds of each
-    packed: str
+    """A trace as trace.js draws it: compressed JSON, with fewer tasks if it would be too large.
+
+    `side` is "first" or "second" if the page opens with it there, and `timed` says what the timed
+    runs of the same work took.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        diagnosis: str,
+        label: str,
+        side: str,
+        timed: str = "",
+        most_bytes: float = np.inf,
+    ) -> None:
+        self.label, self.side, self.timed = label, side, timed
+        self.seconds_by_kind = trace.tasks.groupby("kind")["seconds"].sum()
+        self.packed = _packed(trace, diagnosis, most_bytes)
 
 
-def shown_trace(
-    trace: Trace,
-    diagnosis: str,
-    *,
-    label: str,
-    side: str,
-    timed: str = "",
-    most_bytes: float = np.inf,
-) -> ShownTrace:
-    kinds = trace.tasks.groupby("kind")["seconds"].sum()
-    return ShownTrace(label, side, timed, kinds, _packed(trace, diagnosis, most_bytes))
+def write_trace_page(path: Path, traces: Sequence[Trace], labels: Sequence[str]) -> None:
+    """Write a page of one trace, or of two side by side."""
+    shown = [
+        ShownTrace(trace, diagnose(trace, account(trace)).sentence, label, side)
+        for trace, label, side in zip(traces, labels, ["first", "second"], strict=False)
+    ]
+    write_page(path, "page.html", [], shown, title=f"Trace of {labels[0]}")
 
 
-def kind_colours(traces: Sequence[ShownTrace]) -> list[tuple[str, str]]:
-    """One for each kind on the whole page. The kinds that took longest get the clearest."""
-    if not traces:
-        return []
-    seconds = pd.concat([trace.kinds for trace in traces]).groupby(level=0).sum()
+def write_page(
+    path: Path, template: str, scripts: list[str], traces: Sequence[ShownTrace], **content: Any
+) -> None:
+    """Fill in a template, and embed its style, its scripts and those of any traces."""
+    if traces:
+        scripts = [*scripts, "trace.js", "trace_view.js"]
+    style, *texts = ((_FOLDER / name).read_text("utf-8") for name in ["page.css", *scripts])
+    if traces:
+        texts.insert(0, get_plotlyjs())
+        content["colours"] = _kind_colours(traces)
+    loader = jinja2.FileSystemLoader(_FOLDER)
+    jinja = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page = jinja.get_template(template).render(style=style, scripts=texts, traces=traces, **content)
+    with replacing(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _kind_colours(traces: Sequence[ShownTrace]) -> list[tuple[str, str]]:
+    """Give each kind one colour for the whole page. Those that took longest get the clearest."""
+    seconds = pd.concat([trace.seconds_by_kind for trace in traces]).groupby(level=0).sum()
     kinds = seconds.sort_values(ascending=False, kind="stable").index
-    return list(zip(kinds, cycle(_distinct_colours(min(len(kinds), _MOST_COLOURS)))))
-
-
-def _distinct_colours(count: int) -> list[str]:
-    """After the first few, each is as far as it can be from all before it."""
     pool = np.array(list(product(range(0, 256, 17), repeat=3)))
     brightness = pool @ [0.3, 0.59, 0.11]
     pool = pool[(brightness > 70) & (brightness < 200)]  # They show on white and on black.
     chosen = [np.array(list(bytes.fromhex(colour[1:]))) for colour in _FIRST_COLOURS]
-    while len(chosen) < count:
+    while len(chosen) < min(len(kinds), _MOST_COLOURS):  # each as far as can be from those before
         distances = ((pool[:, None] - chosen) ** 2 @ _SENSITIVITY).min(axis=1)
         chosen.append(pool[distances.argmax()])
-    return [f"#{bytes(colour.tolist()).hex()}" for colour in chosen]
+    return list(zip(kinds, cycle(f"#{bytes(colour.tolist()).hex()}" for colour in chosen)))
 
 
 def _packed(trace: Trace, diagnosis: str, most_bytes: float) -> str:
@@ -74,15 +99,13 @@ def _packed(trace: Trace, diagnosis: str, most_bytes: float) -> str:
     needed = (tasks.groupby("worker")["lane"].max() + 1).reindex(trace.workers.index, fill_value=1)
     heights = np.maximum(trace.workers["threads"], needed)
     workers = trace.workers.assign(first=heights.cumsum() - heights, lanes=heights)
-    workers = workers.assign(idleness=account(trace).idleness.round(1))
+    workers["idleness"] = account(trace).idleness.round(1)
     tasks["lane"] += tasks["worker"].map(workers["first"])
     bound, split = area_bound(trace)
     shared = {
         "diagnosis": diagnosis,
         "bounds": {"makespan": trace.makespan, "area bound": bound, "critical path": length},
-        "workers": workers.reset_index()[["worker", "node", "first", "lanes", "idleness"]].to_dict(
-            "records"
-        ),
+        "workers": workers[["node", "first", "lanes", "idleness"]].reset_index().to_dict("records"),
         "split": split.round(3).to_dict("records") if split["resource"].nunique() > 1 else [],
         "series": _series(trace),
         "count": len(tasks),
@@ -100,6 +123,7 @@ def _packed(trace: Trace, diagnosis: str, most_bytes: float) -> str:
 
 
 def _tasks(trace: Trace, tasks: pd.DataFrame, rows: np.ndarray, chain: list[int]) -> dict[str, Any]:
+    """Return the tasks in `rows`, as a list for each of their fields."""
     kept, places = tasks.iloc[rows], {row: place for place, row in enumerate(rows.tolist())}
     kinds = pd.Categorical(kept["kind"])
 
@@ -124,6 +148,7 @@ def _tasks(trace: Trace, tasks: pd.DataFrame, rows: np.ndarray, chain: list[int]
 
 
 def _series(trace: Trace) -> dict[str, Any]:
+    """Return the lines of the panels below the chart."""
     tasks, transfers = trace.tasks, trace.transfers
     edges = np.linspace(0, trace.makespan or 1, _BINS + 1)
     middles = (edges[1:] + edges[:-1]) / 2
@@ -143,7 +168,7 @@ def _series(trace: Trace) -> dict[str, Any]:
 
 
 def _rates(edges: np.ndarray, spans: pd.DataFrame, column: str) -> np.ndarray:
-    """In each bin, with every amount spread evenly over its span. Empty if none is known."""
+    """Return the rate in each bin, with every amount spread evenly over its span, if known."""
     spans = spans.dropna(subset=column)
     if spans.empty:
         return np.empty(0)
@@ -155,42 +180,3 @@ def _rates(edges: np.ndarray, spans: pd.DataFrame, column: str) -> np.ndarray:
     totals = np.concatenate([[0], np.cumsum(levels[:-1] * np.diff(times[order]))])
     amounts = np.diff(np.interp(edges, times[order], totals))
     return np.where(amounts > 1e-9 * totals[-1], amounts, 0) / np.diff(edges)
-
-
-# One HTML file that needs no network.
-
-
-_FOLDER = Path(__file__).with_name("templates")
-
-
-def write_page(
-    path: Path,
-    template: str = "page.html",
-    scripts: Sequence[str] = (),
-    *,
-    traces: Sequence[ShownTrace],
-    **content: Any,
-) -> None:
-    """The scripts of the traces are added to `scripts` if there are any."""
-    from plotly.offline import get_plotlyjs
-
-    texts = [get_plotlyjs(), _asset("trace.js"), _asset("trace_view.js")] if traces else []
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDER),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template(template).render(
-        style=Markup(_asset("page.css")),
-        scripts=list(map(Markup, [*map(_asset, scripts), *texts])),
-        traces=traces,
-        colours=kind_colours(traces),
-        **content,
-    )
-    with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="backslashreplace")
-
-
-def _asset(name: str) -> str:
-    return (_FOLDER / name).read_text("utf-8")

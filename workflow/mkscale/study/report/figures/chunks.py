@@ -9,10 +9,10 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from mkscale.plotting.style import caption, count_axis, legend, legend_above, log_scale, panel_grid
-from mkscale.study.analysis.columns import settings_in
+from mkscale.plotting.style import count_axis, legend, legend_above, log_scale, panel_grid
+from mkscale.study.analysis.columns import TIMES, settings_in, with_timing
 from mkscale.study.analysis.comparison import tied_with_fastest
-from mkscale.study.report import panels as facets
+from mkscale.study.report import panels
 from mkscale.study.report.panels import Lines, Results
 
 _RANGE_NOTE = "Medians of repeats; bars span the least to the greatest."
@@ -20,44 +20,42 @@ _LINES = ["engine", "samples"]
 
 
 def memory_against_chunks(results: Results) -> Figure:
-    cells = facets.comparable(results.cells, "chunks")
-    figure, panels = facets.panels(cells, "chunks", *_LINES)
+    cells = panels.comparable(results.cells, "chunks")
+    figure, grid = panels.grid(cells, "chunks", *_LINES)
     lines = Lines(cells, _LINES)
-    for axes, panel in panels:
-        _lines(axes, results, lines, panel, "peak_memory_bytes", unit=1e9)
+    for axes, panel in grid:
+        _against_chunks(axes, results, lines, panel, "peak_memory_bytes")
         axes.set_ylabel("Peak memory of all processes (GB)")
         axes.set_ylim(0, axes.get_ylim()[1] * 1.25)
         legend(axes)
     lines.add_scale(figure)
-    notes = [_RANGE_NOTE, *facets.footnotes(cells, results.cells)]
-    caption(figure, results.title("Memory against chunks"), notes)
-    return figure
+    return results.captioned(figure, "Memory against chunks", [_RANGE_NOTE], cells)
 
 
 def time_against_ratio(results: Results) -> Figure:
-    cells = facets.comparable(results.cells, "chunks")
+    cells = panels.comparable(results.cells, "chunks")
     cells = cells.assign(ratio=(cells["chunks"] / cells["workers"]).round(2))
-    figure, panels = facets.panels(cells, "chunks", "workers", "samples")
+    figure, grid = panels.grid(cells, "chunks", "workers", "samples")
     lines = Lines(cells, ["samples", "workers"])
-    for axes, panel in panels:
-        for row, line in enumerate(facets.split(panel, lines.by)):
-            style, least = lines.style(axes, line, _best_ratios(line)), line["median_seconds"].min()
-            values = line[["median_seconds", "seconds_low", "seconds_high"]] / least
-            facets.error_line(axes, line["ratio"], values, line["flag"], **style)
-            facets.mark_unfinished(axes, line, "ratio", row, style["color"])
+    for axes, panel in grid:
+        lines.draw(
+            axes,
+            panel,
+            "ratio",
+            lambda line: line[TIMES] / line["median_seconds"].min(),
+            _best_ratios,
+        )
         count_axis(axes, "Chunks per worker", panel["ratio"], log=True)
         axes.set_ylabel("Time ÷ that of the best chunks")
         legend_above(axes)
     lines.add_scale(figure)
-    notes = ["Best is the fastest, with those that tie with it."] * (not lines.are_many)
-    notes.append(facets.interval_note(cells))
-    notes += facets.footnotes(cells, results.cells)
-    caption(figure, results.title("The best ratio of chunks to workers"), notes)
-    return figure
+    notes = [] if lines.are_many else ["Best is the fastest, with those that tie with it."]
+    notes.append(panels.interval_note(cells))
+    return results.captioned(figure, "The best ratio of chunks to workers", notes, cells)
 
 
 def _best_ratios(line: pd.DataFrame) -> str:
-    if (timed := line[line["status"] == "ok"]).empty:
+    if (timed := with_timing(line)).empty:
         return ""
     ties = tied_with_fastest(timed)["ratio"]
     ends = dict.fromkeys(f"{ratio:g}" for ratio in (ties.min(), ties.max()))
@@ -65,16 +63,14 @@ def _best_ratios(line: pd.DataFrame) -> str:
 
 
 def accuracy_against_chunks(results: Results) -> Figure:
-    cells = facets.comparable(results.cells, "chunks")
+    cells = panels.comparable(results.cells, "chunks")
     by, lines = settings_in(cells, "chunks", *_LINES), Lines(cells, _LINES)
-    parts = facets.at_most(facets.split(cells, by), facets.MOST_PANELS // 2)
+    parts = panels.at_most(panels.split(cells, by), panels.MOST_PANELS // 2)
     measures = ["singular_value_error"] if (cells["features"] == "two_point").any() else []
     measures += ["r2"] if cells["r2"].notna().any() else []
-    if not measures:
-        raise facets.NothingToDraw
-    figure, grid = panel_grid(len(measures) * len(parts), len(measures))
+    figure, grid = panel_grid(len(panels.needed(measures)) * len(parts), len(measures))
     for axes, (panel, measure) in zip(grid, product(parts, measures), strict=True):
-        _lines(axes, results, lines, panel, measure)
+        _against_chunks(axes, results, lines, panel, measure)
         if measure == "r2":
             _volume_fraction_lines(axes, panel)
         elif panel[measure].isna().all():
@@ -83,15 +79,13 @@ def accuracy_against_chunks(results: Results) -> Figure:
             axes.set_ylim(min(1e-9, max(panel[measure].min() / 3, 1e-17)), 1)
             log_scale(axes, "y")
             axes.set_ylabel("Relative error of singular values")
-        axes.set_title(facets.describe(panel, facets.shown_settings(cells, by)))
+        axes.set_title(panels.describe(panel, panels.shown_settings(cells, by)))
         legend(axes)
     lines.add_scale(figure)
-    notes = [_RANGE_NOTE]
-    notes.append(facets.left_out_note(parts, cells))
-    notes += ["Errors are against a dense float64 PCA."] * ("singular_value_error" in measures)
-    notes += facets.footnotes(cells, results.cells)
-    caption(figure, results.title("Accuracy against chunks"), notes)
-    return figure
+    notes = [_RANGE_NOTE, panels.left_out_note(parts, cells)]
+    if "singular_value_error" in measures:
+        notes.append("Errors are against a dense float64 PCA.")
+    return results.captioned(figure, "Accuracy against chunks", notes, cells)
 
 
 def _volume_fraction_lines(axes: Axes, panel: pd.DataFrame) -> None:
@@ -108,25 +102,17 @@ def _volume_fraction_lines(axes: Axes, panel: pd.DataFrame) -> None:
         axes.set_ylim(bottom - 0.02, 1 + (1.02 - bottom) * 0.03)
 
 
-def _lines(
-    axes: Axes,
-    results: Results,
-    lines: Lines,
-    panel: pd.DataFrame,
-    column: str,
-    unit: float = 1,
+def _against_chunks(
+    axes: Axes, results: Results, lines: Lines, panel: pd.DataFrame, column: str
 ) -> None:
-    for row, line in enumerate(facets.split(panel, lines.by)):
-        values, style = results.spread(line, column) / unit, lines.style(axes, line)
-        facets.error_line(axes, line["chunks"], values, line["flag"], **style)
-        facets.mark_unfinished(axes, line, "chunks", row, style["color"])
+    lines.draw(axes, panel, "chunks", lambda line: results.measure(line, column))
     count_axis(axes, "Chunks", panel["chunks"], log=True)
 
 
 def time_grid(results: Results) -> Figure:
-    cells = facets.comparable(results.cells, "chunks", "workers")
-    figure, panels = facets.panels(cells, "chunks", "workers")
-    for axes, panel in panels:
+    cells = panels.comparable(results.cells, "chunks", "workers")
+    figure, grid = panels.grid(cells, "chunks", "workers")
+    for axes, panel in grid:
         seconds = panel.pivot(index="workers", columns="chunks", values="median_seconds")
         timed = panel["median_seconds"].dropna().tolist()
         low, high = min(timed, default=1), max(timed, default=1) * 1.001
@@ -135,15 +121,9 @@ def time_grid(results: Results) -> Figure:
         image = axes.imshow(shades, norm=scale, cmap="viridis_r", origin="lower", aspect="auto")
         for _, cell in panel.iterrows():
             dark = cell["status"] == "ok" and scale(cell["median_seconds"]) > 0.45
-            axes.text(
-                list(seconds.columns).index(cell["chunks"]),
-                list(seconds.index).index(cell["workers"]),
-                _tile_text(cell, roomy=seconds.shape[1] <= 4),
-                ha="center",
-                va="center",
-                fontsize=7,
-                color="white" if dark else "black",
-            )
+            x, y = list(seconds).index(cell["chunks"]), list(seconds.index).index(cell["workers"])
+            text, ink = _tile_text(cell, roomy=seconds.shape[1] <= 4), "white" if dark else "black"
+            axes.text(x, y, text, ha="center", va="center", fontsize=7, color=ink)
         axes.set_xticks(range(seconds.shape[1]), map(str, seconds.columns))
         axes.set_yticks(range(seconds.shape[0]), map(str, seconds.index))
         axes.set(xlabel="Chunks", ylabel="Workers")
@@ -153,16 +133,16 @@ def time_grid(results: Results) -> Figure:
             assert bar.solids
             bar.solids.set_rasterized(False)  # Each would keep a canvas of the whole PDF.
             bar.ax.yaxis.set_minor_locator(NullLocator())
-    notes = [facets.interval_note(cells).replace("bars", "ranges")]
-    notes += facets.footnotes(cells, results.cells, flag_mark="Starred")
-    caption(figure, results.title("Time over chunks and workers"), notes)
-    return figure
+    notes = [panels.interval_note(cells).replace("bars", "ranges")]
+    return results.captioned(
+        figure, "Time over chunks and workers", notes, cells, flag_mark="Starred"
+    )
 
 
 def _tile_text(cell: pd.Series, *, roomy: bool) -> str:
     if cell["status"] != "ok":
-        return facets.in_words(cell["status"]).replace(" m", "\nm")
-    text = f"{cell['median_seconds']:.3g}" + "*" * pd.notna(cell["flag"])
+        return panels.in_words(cell["status"]).replace(" m", "\nm")
+    text = f"{cell['median_seconds']:.3g}{'*' if pd.notna(cell['flag']) else ''}"
     if roomy and pd.notna(cell["seconds_low"]):
         text += f"\n{cell['seconds_low']:.3g}–{cell['seconds_high']:.3g}"
     return text

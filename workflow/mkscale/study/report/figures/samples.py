@@ -1,4 +1,4 @@
-"""The structures themselves, their PCA scores and their predicted property."""
+"""Figures of the samples: their structures, their PCA scores and their predictions."""
 
 import textwrap
 from collections import defaultdict
@@ -11,13 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mkscale.plotting.style import caption, look, panel_grid
+from mkscale.plotting.style import look, panel_grid
 from mkscale.study.analysis.columns import (
     cause_of_poor_accuracy,
     common_settings,
     engine_pairs,
     pipeline_in_words,
     r2_text,
+    with_timing,
 )
 from mkscale.study.report import panels
 from mkscale.study.report.panels import Results
@@ -50,36 +51,32 @@ def structures(results: Results) -> Figure:
             axes.set(ylabel=f"Axis {plane[0]} (voxels)", xlabel=f"Axis {plane[1]} (voxels)")
     keys = [Patch(color=colours(index), label=f"phase {index}") for index in range(len(values))]
     figure.legend(handles=keys[:16], loc="outside right center")
-    notes = ["Sections through the centre."] * (len(planes) > 1)
-    caption(figure, results.title("Sample structures"), notes)
-    return figure
+    notes = ["Sections through the centre."] if len(planes) > 1 else []
+    return results.captioned(figure, "Sample structures", notes)
 
 
 def scores(results: Results) -> Figure:
     timed = _current(results.cells[results.cells["features"] == "two_point"])
     cell = panels.split(timed, ["engine"])[0].nlargest(1, "samples").iloc[0]
-    holdout = results.holdout(cell["cell"])
+    holdout = pd.read_csv(results.layout.holdout(cell["cell"]))
     shown = [name for name in ("score_1", "score_2", "score_3") if name in holdout]
     pairs = list(pairwise(shown)) or [("sample", "score_1")]
     figure, grid = panel_grid(len(pairs))
     names = results.store.attributes["categories"]
     for axes, pair in zip(grid, pairs, strict=True):
-        for index, name in enumerate(names):
-            points = holdout[holdout["category"] == index]
-            axes.scatter(points[pair[0]], points[pair[1]], s=14, lw=0, label=name, **look(index))
+        _scatter(axes, holdout, names, *pair)
         x, y = (side.replace("score_", "Score on component ").capitalize() for side in pair)
         axes.set(xlabel=x, ylabel=y)
     if len(names) > 1:
         figure.set_figwidth(figure.get_figwidth() + 1.6)
         figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
     note = f"{len(holdout):,} held-out samples; scores have no unit. Model: {_model(cell)}."
-    notes = [note, panels.untimed_note(results.cells)]
-    caption(figure, results.title("PCA scores" + " by category" * (len(names) > 1)), notes)
-    return figure
+    title = "PCA scores by category" if len(names) > 1 else "PCA scores"
+    return results.captioned(figure, title, [note, results.untimed_note()])
 
 
 def parity(results: Results) -> Figure:
-    """A row for each setting. Engines share a row only if they ran on the same one."""
+    """Draw a row for each setting. Engines share a row only if they ran on the same one."""
     rows = _equal_settings(_current(results.cells))
     columns = max(map(len, rows))
     figure, grid = panel_grid(columns * len(rows), columns)
@@ -97,18 +94,15 @@ def parity(results: Results) -> Figure:
         "are the medians of all repeats, as in the table.",
         cause_of_poor_accuracy(drawn),
         *panels.model_notes(drawn),
-        panels.untimed_note(results.cells),
+        results.untimed_note(),
     ]
-    caption(figure, results.title("Predicted against true"), notes)
-    return figure
+    return results.captioned(figure, "Predicted against true", notes)
 
 
 def _draw_parity(axes: Axes, results: Results, cell: pd.Series) -> int:
-    """Returns the number of samples."""
-    holdout, quantity = results.holdout(cell["cell"]), results.spec["quantity"]
-    for index, name in enumerate(results.store.attributes["categories"]):
-        points = holdout[holdout["category"] == index]
-        axes.scatter(points["target"], points["prediction"], s=14, lw=0, label=name, **look(index))
+    """Draw one cell's predictions, and return their number."""
+    holdout, quantity = pd.read_csv(results.layout.holdout(cell["cell"])), results.spec["quantity"]
+    _scatter(axes, holdout, results.store.attributes["categories"], "target", "prediction")
     ends = holdout["target"].min(), holdout["target"].max()
     axes.plot(ends, ends, "--", color="0.5", zorder=0, label="ideal")
     axes.set_title(
@@ -119,17 +113,21 @@ def _draw_parity(axes: Axes, results: Results, cell: pd.Series) -> int:
     return len(holdout)
 
 
+def _scatter(axes: Axes, holdout: pd.DataFrame, categories: list[str], x: str, y: str) -> None:
+    for index, name in enumerate(categories):
+        points = holdout[holdout["category"] == index]
+        axes.scatter(points[x], points[y], s=14, lw=0, label=name, **look(index))
+
+
 def _current(cells: pd.DataFrame) -> pd.DataFrame:
-    """The timed cells, less the stale ones if any others are left."""
-    timed = cells[cells["status"] == "ok"]
-    if timed.empty:
-        raise panels.NothingToDraw
+    """Return the timed cells, less the stale ones if any others are left."""
+    timed = panels.needed(with_timing(cells))
     stale = timed["flag"].str.contains("stale: ", na=False)
     return timed if stale.all() else timed[~stale]
 
 
 def _equal_settings(cells: pd.DataFrame) -> list[pd.DataFrame]:
-    """The largest setting that the most engines share, and others until every engine has one."""
+    """Return the largest setting that the most engines share, and more until all are shown."""
     groups = panels.split(cells, common_settings(cells))
     rows: list[pd.DataFrame] = []
     unseen = set(cells["engine"])
@@ -141,7 +139,7 @@ def _equal_settings(cells: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _one_of_each_engine(cells: pd.DataFrame) -> pd.DataFrame:
-    """The first of `cells` that the most others can be set against, and those others."""
+    """Return the first cell that the most others can be set against, and those others."""
     rivals = defaultdict(list)
     for pair in engine_pairs(cells):
         rivals[pair.index[0]].append(pair.index[1])

@@ -1,4 +1,4 @@
-// One trace as Plotly's data and layout. trace_data.py makes its input.
+// One trace as Plotly's data and layout. trace_page.py makes its input.
 "use strict";
 
 const NARROW = 520; // Below this many pixels, the labels make way for the chart.

@@ -1,5 +1,31 @@
-// Sorting and filtering the table of cells, and opening what a printout needs.
+// The controls of a study's page: the chosen advice, the table of cells, and what a printout opens.
 "use strict";
+
+function showOnly(parts, chosen) {
+  for (const [index, part] of parts.entries()) part.hidden = index !== chosen;
+  return parts[chosen];
+}
+
+function showAdvice() {
+  const work = document.getElementById("work").selectedIndex;
+  const sizes = showOnly(document.querySelectorAll(".sizes"), work).control;
+  const ladder = showOnly(document.querySelectorAll(".ladder"), work);
+  showOnly(ladder.querySelectorAll(".rung"), sizes.selectedIndex);
+}
+
+// A browser may refuse the clipboard. The lines are then left selected.
+async function copyLines(button) {
+  const lines = button.nextElementSibling;
+  button.dataset.label ??= button.textContent;
+  getSelection().selectAllChildren(lines);
+  try {
+    await navigator.clipboard.writeText(`${lines.textContent}\n`);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Selected: now press Ctrl+C";
+  }
+  setTimeout(() => (button.textContent = button.dataset.label), 2000);
+}
 
 function makeSortable(table) {
   const collator = new Intl.Collator("en", { numeric: true });
@@ -44,6 +70,12 @@ function makeFilterable(table) {
   input.oninput();
 }
 
+for (const section of document.querySelectorAll("#request")) {
+  section.onchange = showAdvice;
+  // After Back, a browser restores the menus without an event, and only once this script has run.
+  addEventListener("pageshow", showAdvice);
+}
+for (const button of document.querySelectorAll(".lines button")) button.onclick = () => copyLines(button);
 for (const table of document.querySelectorAll("#cells")) {
   makeSortable(table);
   makeFilterable(table);
