@@ -1,3 +1,5 @@
+from contextlib import chdir
+
 import matplotlib
 import pytest
 
@@ -8,11 +10,12 @@ from studies import small_study
 from tables import build_tables, made_up_record
 
 
-@pytest.fixture
-def figure(folder):
-    """A GPU is 12 times a core, a second worker on it adds half, and a quarter is copying."""
+def made_up_study(results):
+    """Let a GPU be 12 times a core, a second worker on it add half, and a quarter be copying."""
     on_gpus = {"device": "gpu", "gpus": [1, 2, 4], "workers": [1, 2, 4, 8], "chunks": 8}
-    study = Study(small_study({"chunks": 8, "workers": [1, 2]}, on_gpus), gpus=4)
+    study = Study(
+        small_study({"chunks": 8, "workers": [1, 2]}, on_gpus, results_dir=results), gpus=4
+    )
     for job in study.cells.values():
         cell = job.cell
         speed = 12 * cell.gpus * min(1.5, cell.workers / cell.gpus) if cell.gpus else cell.workers
@@ -28,11 +31,18 @@ def figure(folder):
         )
     build_tables(study)
     study.figures["structures_small"].prepare()
+    return study
+
+
+@pytest.fixture(scope="module")
+def figure(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("study")):
+        jobs = made_up_study(str(folder / "results")).figures
 
     def drawn(name):
         with matplotlib.rc_context(RC_PARAMS):
-            figure = draw(study.figures[name].spec)
-            figure.savefig(f"{name}.png")
+            figure = draw(jobs[name].spec)
+            figure.savefig(folder / f"{name}.png", dpi=30)
         return {axes.get_title(): axes for axes in figure.axes}, figure.axes[0]
 
     return drawn

@@ -5,10 +5,11 @@ from mkscale.study.analysis.comparison import compared
 from simulated import completed, grid, simulated_runs
 
 STUDIES = 100
+CELLS = grid()
 
 
 def study(cells, seed, **options):
-    return completed(simulated_runs(grid().head(cells), seed, **{"repeats": 5} | options))
+    return completed(simulated_runs(CELLS.head(cells), seed, **{"repeats": 5} | options))
 
 
 def findings(old, new, threshold=0.1):

@@ -1,3 +1,5 @@
+import io
+from contextlib import chdir
 from pathlib import Path
 
 import matplotlib
@@ -20,7 +22,7 @@ HOLDOUT |= {f"score_{number}": np.arange(3) * number for number in (1, 2, 3)}
 
 
 def made_up_study(sweep=SWEEP, name="small", status_of=lambda cell: "ok", repeats=3, **settings):
-    """Work is shared perfectly by the workers that have a chunk, and pymks takes 10× as long."""
+    """Make a study whose workers share perfectly, and where pymks takes 10× as long."""
     study = Study(small_study(sweep, name=name, **settings))
     for cell_name, job in study.cells.items():
         cell = study.plan.requests[cell_name].cell
@@ -35,8 +37,14 @@ def made_up_study(sweep=SWEEP, name="small", status_of=lambda cell: "ok", repeat
         made_up_record(job, times, status=status, r2=-50 if slow else 0.9, peak_memory_bytes=memory)
         pd.DataFrame(HOLDOUT).to_csv(study.layout.holdout(cell_name), index=False)
     build_tables(study)
-    next(iter(study.figures.values())).prepare()
+    study.structures(next(iter(study.datasets))).run()
     return study
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("study")):
+        return made_up_study(results_dir=str(folder / "results"))
 
 
 def figure(study, kind):
@@ -58,8 +66,8 @@ def ideal(axes):
     return dict(zip(*line.get_data(), strict=True))
 
 
-def test_speedup_against_workers_names_its_baseline_and_shows_the_ideal():
-    drawn = panels(figure(made_up_study(), "speedup-workers"))
+def test_speedup_against_workers_names_its_baseline_and_shows_the_ideal(study):
+    drawn = panels(figure(study, "speedup-workers"))
     assert len(drawn) == 4
     assert lines(drawn["spectral, 2 chunks"]) == {
         "30 samples (baseline 1 worker: 30 s)": [1, 2],
@@ -69,38 +77,52 @@ def test_speedup_against_workers_names_its_baseline_and_shows_the_ideal():
     assert ideal(drawn["pymks, 8 chunks"])[4] == 4
 
 
-def test_more_chunks_ideally_help_until_every_worker_has_one():
-    axes = panels(figure(made_up_study(), "speedup-chunks"))["spectral, 4 workers"]
+def test_more_chunks_ideally_help_until_every_worker_has_one(study):
+    axes = panels(figure(study, "speedup-chunks"))["spectral, 4 workers"]
     assert lines(axes)["60 samples (baseline 2 chunks: 30 s)"] == [1, 2]
     assert ideal(axes) == {2: 1, 3: 1.5, 4: 2, 5: 2, 6: 2, 7: 2, 8: 2}
 
 
-def test_the_other_figures_show_the_recorded_values():
-    study = made_up_study()
+def test_the_other_figures_show_the_recorded_values(study):
     memory = panels(figure(study, "memory"))["1 worker"]
     assert lines(memory)["spectral, 60 samples"] == [4, 1]
     assert "GB" in memory.get_ylabel()
     assert lines(figure(study, "accuracy").axes[1])["pymks, 30 samples"] == [-50, -50]
     grid = panels(figure(study, "time-grid"))["spectral, 60 samples"]
     assert grid.images[0].get_array().tolist() == [[60, 60], [30, 15]]
-    assert {text.get_text() for text in figure(study, "engines").axes[0].texts} == {"pymks 10×"}
-    assert {text.get_text() for text in figure(study, "engines").axes[1].texts} == {"spectral 1×"}
-    assert "no better than" in " ".join(figure(study, "engines").get_supxlabel().split())
+    engines = figure(study, "engines")
+    assert {text.get_text() for text in engines.axes[0].texts} == {"pymks 10×"}
+    assert {text.get_text() for text in engines.axes[1].texts} == {"spectral 1×"}
+    assert "no better than" in " ".join(engines.get_supxlabel().split())
 
 
 @pytest.mark.parametrize(
     ("status", "repeats"), [("ok", 3), ("ok", 1), ("timeout", 0), ("failed", 0)]
 )
-def test_every_figure_is_written_whatever_the_name_and_outcome(status, repeats, monkeypatch):
-    monkeypatch.setattr("mkscale.plotting.style._DOTS_PER_INCH", 30)
+def test_every_figure_is_drawn_whatever_the_name_and_outcome(status, repeats):
     study = made_up_study(SWEEP | {"samples": 60}, r"=<b>$\x$", lambda cell: status, repeats)
-    assert len(study.figures) == 14
-    for name, job in study.figures.items():
-        pdf = study.layout.figure(name, "pdf")
-        plot(job.spec, job.output, pdf)
-        assert job.output.read_bytes().startswith(b"\x89PNG")
-        assert pdf.read_bytes().startswith(b"%PDF")
-    assert (f"8 {status}" in figure(study, "memory").get_supxlabel()) == (status != "ok")
+    jobs = {name: job for name, job in study.figures.items() if name != "task-graphs"}
+    assert len(jobs) == 14
+    for name, job in jobs.items():
+        with matplotlib.rc_context(RC_PARAMS):
+            drawn = draw(job.spec)
+            drawn.set_layout_engine(None)  # which would take most of the time
+            drawn.savefig(picture := io.BytesIO(), format="png", dpi=30)
+        assert picture.getvalue().startswith(b"\x89PNG")
+        if name.startswith("strong"):
+            plot(job.spec, job.output, pdf := study.layout.figure(name, "pdf"))
+            assert job.output.read_bytes().startswith(b"\x89PNG")
+            assert pdf.read_bytes().startswith(b"%PDF")
+        if name.startswith("memory"):
+            assert (f"8 {status}" in drawn.get_supxlabel()) == (status != "ok")
+
+
+def test_a_real_study_has_each_figure_as_png_and_pdf(finished):
+    pictures = list(finished.results.glob("figures/*.png"))
+    assert len(pictures) > 5
+    for path in pictures:
+        assert path.read_bytes().startswith(b"\x89PNG")
+        assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_strong_and_weak_scaling_take_each_count_at_its_best_chunks():
@@ -113,8 +135,9 @@ def test_strong_and_weak_scaling_take_each_count_at_its_best_chunks():
     assert lines(efficiency) == {"15 samples per worker": [1, 0.75]}
     ratios = lines(figure(study, "chunks-per-worker").axes[0])
     assert ratios["60 samples, 4 workers: best at 0.75"] == [3, 1]
-    assert "GPU" not in str(figure(study, "model").axes[1].get_legend_handles_labels()[1])
-    measured, modelled = figure(study, "model").axes[0].collections[0].get_offsets().T
+    model = figure(study, "model")
+    assert "GPU" not in str(model.axes[1].get_legend_handles_labels()[1])
+    measured, modelled = model.axes[0].collections[0].get_offsets().T
     assert sorted(set(measured)) == [5, 15, 20, 60]
     assert modelled.tolist() == pytest.approx(measured.tolist(), rel=0.02)
 
@@ -186,7 +209,7 @@ def test_parity_sets_engines_side_by_side_on_equal_settings_with_the_tables_valu
 
 
 def study_of_params():
-    """More trees take longer. Of 40 and 80, neither is more accurate."""
+    """Make a study where more trees take longer. Of 40 and 80, neither is more accurate."""
     Path("mine.py").write_text("")
     sweep = {"engine": "mine", "params": {"trees": [80, 5, 10, 40]}, "workers": [1, 2]}
     study = Study(small_study(sweep, engines={"mine": {"factory": "mine.py:build"}}))
@@ -197,11 +220,11 @@ def study_of_params():
             job, times, mae={5: 3, 10: 4, 40: 1, 80: 1}[trees], singular_value_error=None
         )
     build_tables(study)
-    next(iter(study.figures.values())).prepare()
+    study.structures(next(iter(study.datasets))).run()
     return study
 
 
-def test_a_param_is_an_axis_of_the_figures():
+def test_a_param_is_an_axis_and_the_cheaper_of_tied_trade_offs_is_ringed():
     study = study_of_params()
     time, _, error = figure(study, "params").axes
     assert [label.get_text() for label in time.get_xticklabels()] == ["5", "10", "40", "80"]
@@ -210,24 +233,21 @@ def test_a_param_is_an_axis_of_the_figures():
     assert list(panels(figure(study, "speedup-workers"))) == [
         f"mine, 2 chunks, trees {trees}" for trees in (5, 10, 40, 80)
     ]
-
-
-def test_the_best_trade_offs_are_ringed_and_a_tie_goes_to_the_cheaper():
-    (axes,) = figure(study_of_params(), "trade-offs").axes
+    (axes,) = figure(study, "trade-offs").axes
     (best,) = [line for line in axes.lines if line.get_gid() == "best"]
     assert best.get_xydata().tolist() == [[40, 1], [5, 3]]
     assert "1. 1 worker, trees 40" in axes.get_legend_handles_labels()[1]
 
 
 def test_many_sample_counts_get_a_colour_scale_and_a_bounded_figure():
-    study = made_up_study(SWEEP | {"samples": list(range(35, 60))})
+    study = made_up_study(SWEEP | {"samples": list(range(51, 60))})
     for kind in ("speedup-workers", "speedup-chunks", "chunks-per", "memory", "accuracy", "strong"):
         *plots, scale = figure(study, kind).axes
         assert scale.get_ylabel() == "Samples"
         assert max(len(axes.get_legend_handles_labels()[1]) for axes in plots) <= 3
     line_colours = {bars.lines[0].get_color() for bars in plots[0].containers}
-    assert len(line_colours) == 25
+    assert len(line_colours) == 9
     grid = figure(study, "time-grid")
     assert sum(bool(axes.images) for axes in grid.axes) == 16
-    assert "136 smaller cells" in grid.get_supylabel()
+    assert "room, 8 smaller cells" in grid.get_supylabel()
     assert len(figure(study, "engines").axes[0].get_yticks()) == 30

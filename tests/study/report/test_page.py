@@ -1,13 +1,16 @@
 """The report of a real study, and pages of made-up traces, in a real browser."""
 
+import base64
+import io
 import json
-import subprocess
-import sys
+import re
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
+from commands import run
 from in_process import Study
 from large_traces import write_layered_trace
 from mkscale.study.jobs import page as page_job
@@ -28,7 +31,9 @@ def study(tmp_path_factory):
         {"chunks": 4, "workers": 2},
     ]
     project.configure(small_study(*sweeps, name=NAME))
-    project.snakemake()
+    project.snakemake("results/traces.csv")
+    spec = {"results": str(project.results), "figures": []}
+    page_job.write_report(spec, project.results / "report.html")
     return project
 
 
@@ -42,32 +47,15 @@ def middle(element):
 
 
 @needs_two_cores
-def test_the_page_keeps_names_as_text_and_sorts_its_table(study, visit):
+def test_the_page_keeps_names_as_text_sorts_its_table_and_opens_real_traces(study, visit):
     page = visit(study.results / "report.html")
     assert page.title() == page.inner_text("h1") == f"Scaling study of {NAME}"
     assert NAME in page.inner_text("#work")
-    assert "#SBATCH --cpus-per-task=" in page.inner_text("#slurm")
+    assert "#SBATCH --cpus-per-task=" in page.inner_text(".lines pre")
     assert f"Strong scaling: {NAME}" in page.text_content("#scaling")
     assert f"The best model of {NAME} predicts" in page.inner_text("#conclusions")
     assert "needs 99 cores" in page.inner_text("#untimed")
-    widths = page.evaluate("[...document.images].map((image) => image.naturalWidth)")
-    assert len(widths) == len(list(study.results.glob("figures/*.png")))
-    assert min(widths) > 500
-    column = page.locator("#cells th").all_inner_texts().index("seconds") + 1
-    expected = sorted(float(f"{s:.3g}") for s in study.summary()["median_seconds"].dropna())
-    for order in (expected, expected[::-1]):
-        page.click(f"#cells th:nth-child({column}) button")
-        assert (
-            list(
-                map(float, page.locator(f"#cells .values td:nth-child({column})").all_inner_texts())
-            )
-            == order
-        )
 
-
-@needs_two_cores
-def test_a_real_trace_opens_with_its_bounds_panels_and_dependencies(study, visit):
-    page = visit(study.results / "report.html")
     page.locator("[data-open]").first.click()
     page.select_option("#second select", "1")
     page.wait_for_selector("#second .plot .bars")
@@ -93,12 +81,18 @@ def test_a_real_trace_opens_with_its_bounds_panels_and_dependencies(study, visit
     }""")
     assert "combine" in page.wait_for_selector("#first .detail:has-text('It waited')").inner_text()
 
+    column = page.locator("#cells th").all_inner_texts().index("seconds") + 1
+    expected = sorted(float(f"{s:.3g}") for s in study.summary()["median_seconds"].dropna())
+    for order in (expected, expected[::-1]):
+        page.click(f"#cells th:nth-child({column}) button")
+        shown = page.locator(f"#cells .values td:nth-child({column})").all_inner_texts()
+        assert list(map(float, shown)) == order
+
 
 def test_the_pointer_zooms_both_traces_and_shows_what_a_task_waited_for(folder, visit):
     write_layered_trace(folder / "a", 48)
     write_layered_trace(folder / "b", 64, seed=1)
-    draw = ["trace", "a", "--beside", "b", "--html", "a.html"]
-    subprocess.run([sys.executable, "-m", "mkscale", *draw], check=True)
+    run("trace", "a", "--beside", "b", "--html", "a.html")
     task = pd.read_csv("a/tasks.csv").query("kind == 'project'").iloc[0]
     # The page keeps six digits of each key's hash.
     name, *parents = (key[:-26] for key in (task["key"], *task["depends_on"].split(";")))
@@ -151,35 +145,42 @@ def test_every_timed_cell_has_its_time_accounted_for(study):
     ]
 
 
+def test_the_page_embeds_every_figure_at_a_readable_size(finished):
+    page = (finished.results / "report.html").read_text()
+    images = re.findall(r'<img src="data:image/png;base64,([^"]+)"', page)
+    assert len(images) == len(list(finished.results.glob("figures/*.png")))
+    assert min(Image.open(io.BytesIO(base64.b64decode(text))).width for text in images) > 500
+
+
 def test_snakemakes_own_report_has_captions(project):
     project.snakemake("--report", "own.html")
     assert "main cause of any loss" in (project.folder / "own.html").read_text()
 
 
-def test_a_large_trace_is_drawn_whole(folder, visit):
-    write_layered_trace(folder, 20_000)
-    subprocess.run([sys.executable, "-m", "mkscale", "trace", ".", "--html", "a.html"], check=True)
+def test_a_trace_too_large_for_bars_is_drawn_whole(folder, visit):
+    write_layered_trace(folder, 3_200)
+    run("trace", ".", "--html", "a.html")
     page = visit(Path("a.html"))
     page.wait_for_selector("#first .scatterlayer path", state="attached")
     ends = page.evaluate(
         "document.querySelector('#first .plot').data.slice(0, 3).map((p) => p.x.length)"
     )
-    assert sum(ends) == 3 * 20_000
+    assert sum(ends) == 3 * 3_200
 
 
 def test_traces_are_thinned_to_fit_the_page(folder, visit, monkeypatch):
-    monkeypatch.setattr(page_job, "_TRACE_BYTES", 40_000)
+    monkeypatch.setattr(page_job, "_TRACE_BYTES", 8_000)
     study = Study(small_study({"chunks": [2, 3]}))
-    for (name, job), tasks in zip(study.cells.items(), (4000, 80), strict=True):
+    for (name, job), tasks in zip(study.cells.items(), (600, 16), strict=True):
         made_up_record(job, [1])
         write_layered_trace(study.layout.trace(name), tasks)
     build_tables(study)
     page_job.write_report(study.report.spec, study.layout.report)
     page = visit(study.layout.report)
     sizes = [len(text) for text in page.locator("script.trace").all_text_contents()]
-    assert 30_000 < sum(sizes) <= 40_000
+    assert 6_000 < sum(sizes) <= 8_000
     page.locator("[data-open]").first.click()
-    page.wait_for_selector("#first .about:has-text('of its 4000 tasks fit in this page')")
+    page.wait_for_selector("#first .about:has-text('of its 600 tasks fit in this page')")
 
 
 def test_the_task_graphs_follow_the_engine():
