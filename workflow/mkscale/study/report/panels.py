@@ -213,11 +213,18 @@ def grid(cells: pd.DataFrame, *within: str) -> tuple[Figure, list[tuple[Axes, pd
     return figure, list(zip(every, parts, strict=True))
 
 
+def rows(count: int, columns: int) -> tuple[Figure, list[list[Axes]]]:
+    """Make a figure with `count` rows of untitled panels."""
+    figure, every = panel_grid(count * columns, columns)
+    return figure, [every[start : start + columns] for start in range(0, len(every), columns)]
+
+
 def error_line(
     axes: Axes,
     line: pd.DataFrame,
     axis: str,
     values: pd.DataFrame,
+    *,
     sideways: bool = False,
     **style: Any,
 ) -> None:

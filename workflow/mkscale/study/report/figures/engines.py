@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mkscale.csv_files import PARAM
-from mkscale.plotting.style import log_scale, look, panel_grid
+from mkscale.plotting.style import log_scale, look
 from mkscale.study.analysis.columns import (
     TIMES,
     USUAL_MODEL,
@@ -70,14 +70,12 @@ def _side_by_side(results: Results, every: list[pd.DataFrame], axis: str, title:
     figure = Figure((4 + 1.5 * sum(widths.values()), 2.1 + 0.6 * len(pairs)), layout="constrained")
     time, *others = figure.subplots(1, len(widths), sharey=True, width_ratios=list(widths.values()))
     grid: dict[str, Axes] = dict(zip(widths, [time, *others], strict=True))
-    for index, line in enumerate(
-        panels.split(cells, ["gpus", axis] if axis == "device" else [axis])
-    ):
+    order = ["gpus", axis] if axis == "device" else [axis]
+    for index, line in enumerate(panels.split(cells, order)):
         style = {"label": line[axis].iloc[0], "linestyle": "", **look(index)}
         for column, axes in grid.items():
-            panels.error_line(
-                axes, line, "row", results.measure(line, column), sideways=True, **style
-            )
+            values = results.measure(line, column)
+            panels.error_line(axes, line, "row", values, sideways=True, **style)
     for row, pair in enumerate(pairs):
         _annotate(grid, pair, axis, row)
     time.set_yticks(range(len(pairs)), _row_labels(pairs, cells, axis))
@@ -90,6 +88,7 @@ def _side_by_side(results: Results, every: list[pd.DataFrame], axis: str, title:
 
 
 def _annotate(grid: dict[str, Axes], pair: pd.DataFrame, axis: str, row: int) -> None:
+    """Write the row's ratios and R² above it, or else which cells have no timing."""
     time, memory = grid["median_seconds"], grid["peak_memory_bytes"]
     if len(missing := pair[pair["status"] != "ok"]):
         text = ", ".join(missing[axis] + ": " + missing["status"].map(panels.in_words))
@@ -114,9 +113,8 @@ def _write(axes: Axes, row: int, text: str) -> None:
 def _row_labels(pairs: list[pd.DataFrame], cells: pd.DataFrame, axis: str) -> list[str]:
     params = params_in(cells)
     unsaid = [axis, "gpus", "cpu_model", "gpu_model"] if axis == "device" else [axis]
-    names = panels.shown_settings(
-        cells, settings_in(cells, "stage", *unsaid, *USUAL_MODEL, *params)
-    )
+    others = settings_in(cells, "stage", *unsaid, *USUAL_MODEL, *params)
+    names = panels.shown_settings(cells, others)
     labels = []
     for pair in pairs:
         lines = [f"{pair['stage'].iloc[0]}, {panels.describe(pair, names[:1])}"]
@@ -148,11 +146,10 @@ def cost_against_params(results: Results) -> Figure:
             own = results.cells.dropna(subset=param).assign(**USUAL_MODEL)
             swept[param] = panels.comparable(own, param)
     drawn = dict(list(panels.needed(swept).items())[:_MOST_PARAMS])
-    columns = 3 if results.cells["mae"].notna().any() else 2
-    figure, grid = panel_grid(columns * len(drawn), columns)
+    figure, rows = panels.rows(len(drawn), 3 if results.cells["mae"].notna().any() else 2)
     figure.set_figwidth(figure.get_figwidth() + 2)
-    for row, (param, cells) in enumerate(drawn.items()):
-        _param_row(grid[columns * row : columns * (row + 1)], results, cells, param)
+    for row, (param, cells) in zip(rows, drawn.items(), strict=True):
+        _param_row(row, results, cells, param)
     cells = pd.concat(drawn.values())
     notes = [panels.interval_note(cells), "For memory and error, they span all repeats."]
     if any(len(panels.split(own, settings_in(own, n))) > _MOST_LINES for n, own in drawn.items()):

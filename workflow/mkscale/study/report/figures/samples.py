@@ -78,16 +78,14 @@ def scores(results: Results) -> Figure:
 def parity(results: Results) -> Figure:
     """Draw a row for each setting. Engines share a row only if they ran on the same one."""
     rows = _equal_settings(_current(results.cells))
-    columns = max(map(len, rows))
-    figure, grid = panel_grid(columns * len(rows), columns)
-    for index, cells in enumerate(rows):
-        own = grid[columns * index : columns * (index + 1)]
+    figure, grid = panels.rows(len(rows), max(map(len, rows)))
+    for own, cells in zip(grid, rows, strict=True):
         for axes, (_, cell) in zip(own, cells.iterrows(), strict=False):
             count = _draw_parity(axes, results, cell)
         for unused in own[len(cells) :]:
             unused.set_visible(False)
     figure.set_size_inches(figure.get_size_inches() + np.array([1.8, 0.5 + 0.5 * len(rows)]))
-    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center")
+    figure.legend(*grid[0][0].get_legend_handles_labels(), loc="outside right center")
     drawn = pd.concat(rows)
     notes = [
         f"The points are {count:,} held-out samples, as the last repeat predicted them. R² and MAE "

@@ -1,12 +1,15 @@
 """Speed-up, strong and weak scaling, and the scaling model over its measurements."""
 
+from functools import partial
+from operator import itemgetter
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from mkscale.plotting.style import count_axis, legend_above, log_scale, look, panel_grid
+from mkscale.plotting.style import count_axis, legend_above, log_scale, look
 from mkscale.study.analysis.columns import (
     SIZES,
     TIMES,
@@ -53,9 +56,7 @@ def _speedup(results: Results, cells: pd.DataFrame, axis: str, subject: str) -> 
     lines = Lines(cells, ["samples"])
     figure, grid = panels.grid(cells, axis, "samples")
     for axes, panel in grid:
-        lines.draw(
-            axes, panel, axis, lambda line: line[_SPEEDUPS], lambda line: _baseline(line, axis)
-        )
+        lines.draw(axes, panel, axis, itemgetter(_SPEEDUPS), partial(_baseline, axis))
         for index, (start, alike) in enumerate(panel.groupby(f"baseline_{axis}")):
             counts = np.arange(float(str(start)), alike[axis].max() + 0.01)
             # More chunks help only until every thread has one.
@@ -71,7 +72,7 @@ def _speedup(results: Results, cells: pd.DataFrame, axis: str, subject: str) -> 
     return results.captioned(figure, f"Speed-up against {subject}", notes, cells)
 
 
-def _baseline(line: pd.DataFrame, axis: str) -> str:
+def _baseline(axis: str, line: pd.DataFrame) -> str:
     if (timed := with_timing(line)).empty:
         return ""
     first = timed.iloc[0]
@@ -94,14 +95,12 @@ def _scaling(results: Results, kind: str) -> Figure:
         table = table.assign(samples=(table["samples"] / table["workers"]).round(1))
     shared, unit = series_settings(table), " per worker" if kind == "weak" else ""
     groups = panels.at_most(panels.split(table, shared), panels.MOST_PANELS // 2)
-    figure, grid = panel_grid(2 * len(groups), 2)
+    figure, rows = panels.rows(len(groups), 2)
     lines = Lines(table, ["samples"])
-    for group, time, efficiency in zip(groups, grid[::2], grid[1::2], strict=True):
+    for group, (time, efficiency) in zip(groups, rows, strict=True):
         for index, line in enumerate(panels.split(group, ["series"])):
-            style, ideal = (
-                lines.style(time, line, unit),
-                line["median_seconds"] * line["efficiency"],
-            )
+            style = lines.style(time, line, unit)
+            ideal = line["median_seconds"] * line["efficiency"]
             panels.error_line(time, line, "cores", line[TIMES], **style)
             time.plot(line["cores"], ideal, "--", color="0.5", label=None if index else "ideal")
             panels.error_line(efficiency, line, "cores", line[TIMES].rdiv(ideal, axis=0), **style)
@@ -124,16 +123,15 @@ def scaling_model(results: Results) -> Figure:
     models = [model for model in models_of(results.runs) if len(model.cells) > 2]
     count = len(panels.needed(models))
     models = sorted(models, key=lambda model: -len(model.cells))[:_MOST_MODELS]
-    rows = [
+    curves = [
         (model, curve, label, unit)
         for model in models
         for curve, label, unit in ((model.time, "time (s)", 1), (model.memory, "memory (GB)", 1e9))
         if curve
     ]
     columns = 1 + max(len(_swept_sizes(model.cells)) for model in models)
-    figure, grid = panel_grid(columns * len(rows), columns)
-    for index, (model, curve, label, unit) in enumerate(rows):
-        whole, *slices = grid[columns * index : columns * (index + 1)]
+    figure, rows = panels.rows(len(curves), columns)
+    for (whole, *slices), (model, curve, label, unit) in zip(rows, curves, strict=True):
         _against_measured(whole, curve, label, unit)
         named = {n: v for n, v in model.settings.items() if n not in ("dataset", "stage")}
         whole.set_title(f"{series_in_words(named)}\n{_error(curve)}", wrap=True)
@@ -174,6 +172,7 @@ def _against_measured(axes: Axes, curve: Curve, label: str, unit: float) -> None
 
 
 def _along(axes: Axes, model: ScalingModel, curve: Curve, axis: str, unit: float) -> None:
+    """Draw the cells and the forecast along one size, with a line for each of the other two."""
     lines = [line for line in panels.split(curve.cells, _other_sizes(axis)) if len(line) > 1]
     lines = sorted(lines, key=len)[-_MOST_LINES:]
     for index, line in enumerate(lines):
