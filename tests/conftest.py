@@ -122,11 +122,13 @@ def finished(tmp_path_factory):
     folder = shared / "a 'quoted' $folder"
     with (shared / "finished.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
+        if not (done := shared / "finished.done").exists():
+            shutil.rmtree(folder, ignore_errors=True)  # which a failed attempt has left
             project = Project.new(folder)
             np.save(folder / "own data.npy", synthesize(75, shape=(7, 9)))
             project.configure(two_datasets())
             project.snakemake()
+            done.touch()
     return Project(folder)
 
 

@@ -3,6 +3,7 @@
 Importing it takes half of a dry run's time, and the tests make over a hundred runs.
 """
 
+import atexit
 import gc
 import multiprocessing
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["snakemake.cli", "snakemake_executor_plugin_slurm", "pydantic.main"]
+    ["snakemake.cli", "snakemake_executor_plugin_slurm", "pydantic.main", "filelock", "pytest"]
 )
 
 
@@ -27,7 +28,7 @@ def start_snakemake(arguments, folder, environment, output):
 
 
 class WholeSnakemake(subprocess.Popen):
-    """The same in a new interpreter. A fork skips exit handlers, and leaves its server running."""
+    """The same in a new interpreter. A fork leaves its server running."""
 
     def __init__(self, arguments, folder, environment, output):
         with output.open("w") as file:
@@ -54,6 +55,7 @@ def _run(arguments, folder, environment, output, started):
     import snakemake_executor_plugin_mkscale
 
     gc.freeze()
+    atexit._clear()
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.chdir(folder)
@@ -65,5 +67,9 @@ def _run(arguments, folder, environment, output, started):
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
     sys.argv = ["snakemake", *arguments]
+    sys.orig_argv = [sys.executable, "-m", *sys.argv]
     started.send(True)
-    main()
+    try:
+        main()
+    finally:
+        atexit._run_exitfuncs()  # which a fork would skip

@@ -134,8 +134,8 @@ class Study:
         info, name = self.datasets[cell.dataset], slug(cell.dataset)
         store = {"structures": [self.structures(cell.dataset)]}
         needs = store | {"targets": [self.targets(cell.dataset)] if info.settings.target else []}
-        recipe = recipes.reference(info, request.pipeline.reference, cell.samples)
-        path = layout.reference(name, cell.samples, request.pipeline.variant)
+        recipe = recipes.reference(info, request.reference, cell.samples)
+        path = layout.reference(name, cell.samples, request.variant)
         reference = Job("reference", layout, path, recipe, needs)
         needs = needs | {"reference": [reference]}
         if cell.layout == "rechunked":

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -146,6 +147,11 @@ class Project:
             pass
         assert (run.exitcode == 0) == succeeds, self.output
         return self.output
+
+    def suggested(self):
+        """The arguments of the command that the latest run ended with, less `running`'s own."""
+        words = shlex.split(re.search(r"^.* -m snakemake (.*)", self.output, re.M)[1])
+        return [*words[: words.index("--configfile")], *words[words.index("--forcerun") :]]
 
     def pending(self, *arguments, **options):
         """What a dry run would do, as {rule: the set of its jobs' wildcard values}."""

@@ -25,6 +25,7 @@ PROFILE = ("--profile", "profiles/slurm", QUICKLY)
 TABLES = "results/summary.csv"
 CELL = "slurm_small_fit_spectral_n60_"
 OWN_RULE = """
+shell.prefix("set -eu; export GREETING=${{GREETING:-}}{{}}; ")
 rule mine:
     output: "mine.txt"
     threads: 2
@@ -209,11 +210,7 @@ def test_gpu_cells_ask_for_gpus_and_share_out_those_that_they_get(project, stand
     assert leftovers() == []
 
 
-def test_a_profile_of_the_first_release_sends_a_users_rule_even_with_no_accounting(
-    project, tmp_path
-):
-    released = "executor: mkscale\nmkscale-site: site.yaml\njobs: 200\nlatency-wait: 60\n"
-    (project.folder / "profiles/slurm/old.yaml").write_text(released)
+def test_a_users_rule_gets_the_sites_settings_even_with_no_accounting(project, tmp_path):
     slurm("sacctmgr", "--immediate", "add", "account", "lab")
     slurm("sacctmgr", "--immediate", "add", "user", "root", "account=lab")
     # Without a default, a job that asked for no memory would show 0 too.
@@ -224,9 +221,9 @@ def test_a_profile_of_the_first_release_sends_a_users_rule_even_with_no_accounti
     (tmp_path / "sacct").chmod(0o755)
     project.environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
     project.configure(small_study({"chunks": 4}))
-    project.snakemake("mine", "--profile=profiles/slurm/old.yaml", QUICKLY, cores=None)
+    project.snakemake("mine", *PROFILE, cores=None)
     assert asked("mine", "%a %P %q %y %c %l %m") == ["lab", "gpu", "normal", "5", "2", "7:00", "0"]
-    assert (project.folder / "mine.txt").read_text() == f"hello {asked('mine', '%i')[0]}\n"
+    assert (project.folder / "mine.txt").read_text() == f"hello{{}} {asked('mine', '%i')[0]}\n"
 
 
 def test_an_institutions_own_profile(project):

@@ -9,7 +9,7 @@ import pytest
 
 from in_process import Study
 from mkscale import synthesize
-from mkscale.study import provenance
+from mkscale.study import provenance, recipes
 from studies import small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -69,7 +69,7 @@ def test_an_edit_spares_the_jobs_that_cannot_depend_on_it():
     assert users_of("model/pca_solver.py", engine="pymks") == set()
     for unused in (
         "study/engines/pymks.py",
-        "study/report/figures/chunks.py",
+        "study/report/figures/scaling.py",
         "io/formats/tiff.py",
     ):
         assert users_of(unused) == set()
@@ -79,3 +79,60 @@ def test_an_edit_of_a_reader_reads_the_sources_again():
     np.save("a.npy", synthesize(75, shape=(5, 6)))
     dataset = {"source": "a.npy", "shape": [5, 6]}
     assert users_of("io/formats/numpy.py", dataset=dataset, stage="pca") == {"ingest"}
+
+
+# A job may import these, although an edit of them changes none of its results.
+SHAPE_NO_RESULT = ("__init__.py", "errors.py", "files.py", "progress.py", "study/jobs/runner.py")
+SHAPE_NO_RESULT += ("study/layout.py", "study/provenance.py")
+# Nor do these for what the key's files import: they only place, time or describe the work, or
+# serve another command.
+UNUSED_BY = {
+    "io/store.py": "compute/",
+    "compute/packing.py": "compute/",
+    "study/jobs/synthesize.py": "compute/machine.py",
+    "study/jobs/reference.py": "compute/machine.py",
+    "study/machine.py": ("compute/machine.py", "study/axes.py"),
+    "study/measure/cluster.py": "compute/cuda/",
+    "compute/arrays.py": "compute/cuda/",
+    "study/analysis/": ("io/", "study/units.py"),
+    "study/figures.py": ("study/datasets.py", "study/plan.py"),
+    "study/report/panels.py": "io/store.py",
+    "study/report/figures/task_graphs.py": ("compute/", "model/", "synthesis.py"),
+    "plotting/": ("io/", "model/"),
+    "model/": ("physics/", "options.py", "spacing.py"),
+}
+
+
+def ours_imported_by(file):
+    for name in provenance.imports_of(file):
+        stem = name.removeprefix("mkscale.").replace(".", "/")
+        for path in (f"{stem}.py", f"{stem}/__init__.py"):
+            if name.startswith("mkscale.") and (provenance.PACKAGE / path).is_file():
+                yield path
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        *([job] for job in ("synthesize", "ingest", "label", "rechunk", "reference", "aggregate")),
+        ["targets", "measured targets"],
+        ["run_cell", "spectral", "response features"],
+        ["run_cell", "pymks"],
+        ["run_cell", "own"],
+        ["plot", "task graphs"],
+        ["page"],
+    ],
+    ids=" + ".join,
+)
+def test_a_jobs_list_of_code_has_all_that_its_files_import(entries):
+    places = [place for entry in entries for place in recipes.CODE[entry].split()]
+    listed = provenance.code_of(f"study/jobs/{entries[0]}.py", *places)
+    missing = {
+        f"{file} imports {imported}"
+        for file in listed
+        if file.endswith(".py")
+        for imported in set(ours_imported_by(file)) - listed.keys()
+        if not imported.startswith(SHAPE_NO_RESULT)
+        and not any(file.startswith(by) and imported.startswith(of) for by, of in UNUSED_BY.items())
+    }
+    assert not missing, "\n".join(sorted(missing))

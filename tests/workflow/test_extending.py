@@ -46,7 +46,8 @@ def test_a_module_with_a_prefix_locally_and_under_a_profile(project):
         yaml.safe_dump({"scaling": two_datasets(repeats=2)})
     )
     project.configure({"other": "keys"})
-    project.snakemake("scaling/results/figures/parity_small.png")
+    project.snakemake("scaling/results/figures/parity_small.png", succeeds=False)
+    project.snakemake(*project.suggested())  # since Snakemake has no notes on the moved results
     assert pd.read_csv(results / "summary.csv")["repeats"][0] == 2
     assert not project.results.exists()
     pending = project.pending("--profile", "profiles/pbs", cores=None)

@@ -140,6 +140,11 @@ def test_an_institutions_profile_names_the_cells(fresh, config, site):
     assert "needs 2 nodes, and so a site.yaml" in fresh.output
 
 
+def test_our_executor_sends_nothing_to_slurm_and_says_what_to_edit(fresh):
+    output = fresh.snakemake("-n", *SLURM, "--executor=mkscale", cores=None, succeeds=False)
+    assert "`executor: slurm`" in output.splitlines()[-1]
+
+
 def test_the_profile_holds_in_another_working_folder(fresh):
     output = fresh.snakemake("-n", "--profile", "profiles/pbs", "-d", "other", cores=None)
     assert "-N run_cpu.pbs_small_fit_spectral_n60_c2_w8" in output

@@ -3,17 +3,15 @@
 import json
 import os
 import random
+import re
 import shutil
 import time
 
 import numpy as np
 import pandas as pd
 import pytest
-import tifffile
 
-from in_process import Study
 from mkscale import synthesize
-from mkscale.study.provenance import digest
 from studies import CELLS, FIT, OWN, PYMKS, needs_pymks, two_datasets
 
 AFTER_CELLS = {"run_cpu", "aggregate", "plot", "page"}
@@ -111,12 +109,37 @@ def test_renaming_a_source_redoes_no_cell(project):
     assert set(project.pending()) == {"aggregate", "plot", "page"}
 
 
-def test_results_are_judged_rightly_without_snakemakes_own_notes(project):
+def test_without_snakemakes_notes_old_data_is_refused_with_the_command_that_redoes_it(project):
     shutil.rmtree(project.folder / ".snakemake")
     project.configure(with_seed(1))
-    pending = project.pending()
+    assert "seed changed from 0 to 1" in project.snakemake(succeeds=False)
+    assert project.suggested() == ["--forcerun", "synthesize"]
+    pending = project.pending(*project.suggested())
     assert (pending["synthesize"], pending["run_cpu"]) == ({"small"}, {FIT})
     assert "reason: seed changed from 0 to 1" in project.output
+    # What was current has been noted afresh, so its next change needs no such command.
+    project.configure(two_datasets())
+    project.edit("io/formats/numpy.py")
+    assert project.pending()["ingest"] == {"own"}
+
+
+def test_notes_of_other_results_hide_no_change_and_only_what_changed_is_named(project):
+    stamp = project.results / f"stamps/cells.{FIT}.record.json.json"
+    stamp.write_text(stamp.read_text().replace('"repeats": 1', '"repeats": 7'))
+    said = project.snakemake("results/summary.csv", "-R", "aggregate", succeeds=False)
+    assert "repeats changed from 7 to 1" in said
+    assert project.pending(*project.suggested())["run_cpu"] == {FIT}
+
+
+def test_a_checkpoint_of_the_users_hides_no_old_data(project):
+    with (project.folder / "Snakefile").open("a") as file:
+        file.write(
+            'checkpoint first:\n    output: "first"\n    shell: "touch first"\n'
+            "rule last:\n    input: lambda w: checkpoints.first.get() and cell_records(w)\n"
+        )
+    shutil.rmtree(project.folder / ".snakemake")
+    project.configure(with_seed(1))
+    assert "seed changed from 0 to 1" in project.snakemake("last", succeeds=False)
 
 
 def test_what_follows_a_store_that_was_made_again_is_redone(project):
@@ -155,41 +178,41 @@ def test_one_cell_or_figure_can_be_the_target(project):
     assert made == {"datasets", "figures", "logs", "stamps"}
 
 
-def test_the_datasets_and_labels_of_the_first_release_are_kept(project):
-    """These are the stamps that commit 1d57df6 wrote for this config."""
-    released = {
-        "own.rechunked.n60_c2.zarr.zarr.json": "fa46d1b088045fd0",
-        "own.reference.n60.json": "6d81d457328c95c6",
-        "own.structures.zarr.zarr.json": "fada672326f3c658",
-        "small.labels.0.json": "63f13091d22dd224",
-        "small.rechunked.n60_c2.zarr.zarr.json": "3ba9764a0c236aa0",
-        "small.reference.n60.json": "a1b931055e492066",
-        "small.structures.zarr.zarr.json": "f9dae3bff00e168a",
-        "small.targets.json": "043166f78e8600c0",
-    }
-    for path in project.results.glob("stamps/*.json"):
-        path.unlink()
-    for name, fingerprint in released.items():
-        (project.results / f"stamps/datasets.{name}.txt").write_text(fingerprint)
-    assert set(project.pending()) == {"task_graphs", *AFTER_CELLS}
-    project.configure(with_seed(1))
-    assert project.pending()["label"] == {"small 0"}
-    project.configure(two_datasets())
-    targets = project.results / "datasets/small/targets.json"
-    assert "Nothing to be done" in project.snakemake(str(targets.relative_to(project.folder)))
-    project.edit("physics/plain.py")
-    assert project.pending()["label"] == {"small 0"}
+def test_results_with_the_stamps_of_earlier_releases_do_not_pass_for_new(project):
+    """The first release wrote one hash in a .txt file, and the second named other files."""
+    for path in project.results.glob("stamps/datasets.own.*.json"):
+        path.rename(path.with_suffix(".txt")).write_text("fada672326f3c658")
+    for path in project.results.glob("stamps/datasets.small.*.json"):
+        path.write_text(path.read_text().replace('"io/store.py"', '"data/store.py"'))
+    said = project.snakemake(succeeds=False)
+    assert "earlier release" in said
+    assert "data/store.py changed" in said
+    assert project.pending(*project.suggested())["run_cpu"] == CELLS
+    project.snakemake("--touch")
+    assert project.pending() == {}
 
 
-def test_a_tiff_is_read_again_since_the_first_release_ignored_its_axes(project, monkeypatch):
-    monkeypatch.chdir(project.folder)
-    tifffile.imwrite("own.tif", np.load("own data.npy"), metadata={"axes": "TYX"})
-    config = two_datasets()
-    config["datasets"]["own"] |= {"source": "own.tif", "shape": [7, 9]}
-    project.configure(config)
-    store = Study(config).structures("own")
-    store.layout.stamp(store.output).unlink()
-    released = digest([store.recipe.settings, "1f364d1a6aabcd4c", []])
-    store.layout.old_stamp(store.output).write_text(released)
-    store.output.touch()
-    assert project.pending()["ingest"] == {"own"}
+def test_the_cells_can_run_in_batches(project, finished):
+    for cell in CELLS:
+        (project.results / f"cells/{cell}/record.json").unlink()
+    (project.results / "summary.csv").unlink()
+    first = project.pending("--batch", "aggregate=1/2")
+    assert set(first) == {"run_cpu"}
+    assert first["run_cpu"] < CELLS
+    for cell in first["run_cpu"]:
+        shutil.copy(
+            finished.results / f"cells/{cell}/record.json", project.results / "cells" / cell
+        )
+    last = project.pending("--batch", "aggregate=2/2")
+    assert (set(last), last["run_cpu"]) == (AFTER_CELLS, CELLS - first["run_cpu"])
+
+
+def test_a_container_gets_every_environment(project, tmp_path):
+    info = {"platform": "linux-64", "conda_prefix": str(tmp_path), "get": {}}
+    answers = f"[ $1 = --version ] && echo conda 25.1.0 || echo '{json.dumps(info)}'"
+    (conda := tmp_path / "conda").write_text(f"#!/bin/sh\n{answers}")
+    conda.chmod(0o755)
+    project.environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    recipe = project.snakemake("--containerize")
+    used = {"cpu", "gpu", *(["pymks"] if PYMKS in CELLS else [])}
+    assert set(re.findall(r"^COPY envs/(\w+).yaml", recipe, re.M)) == used

@@ -1,88 +1,58 @@
 rule check_node:
     """Try a cluster's nodes or a user's engine once, so that one fault does not fail every cell."""
     output:
-        passed=PATHS.check("{check}", STUDY.checks.token),
+        passed=RESULTS / f"stamps/checks/{{check}}.{STUDY.checks.token}.txt",
     log:
-        PATHS.log("check", "{check}"),
+        RESULTS / "logs/check/{check}.log",
     wildcard_constraints:
-        check=STUDY.checks.pattern,
+        check="|".join(map(re.escape, STUDY.checks.open)) or "(?!)",
     priority: 1  # A fault should show before the data is made.
     conda:
-        check_environment
+        STUDY.environment(STUDY.checks.open, "../../envs/cpu.yaml")
     threads: 1
     resources:
         **ASK.of_site("check"),
-        mem_mb=ASK.memory("check"),
-        runtime=ASK.minutes("check"),
-        gpu=ASK.gpus("check"),
+        mem_mb=ASK.mem_mb,
+        runtime=ASK.runtime,
+        nodes=ASK.nodes,
+        gpu=ASK.gpu,
     params:
+        mkscale_job="check_node",
         python=STUDY.python,
-        options=lambda wildcards: STUDY.checks.options(wildcards.check),
+        options=lambda wildcards: shlex.join(STUDY.checks.options[wildcards.check]),
     shell:
         "{params.python} -m mkscale.study.jobs.check_node {wildcards.check} {output.passed:q}"
         " {params.options} > {log:q} 2>&1"
 
 
-rule run_cpu:
-    """Time one cell on CPU workers."""
-    input:
-        unpack(cell_data),
-        awaited=awaited_files,
-    output:
-        record=PATHS.record("{cell}"),
-        holdout=PATHS.holdout("{cell}"),
-    log:
-        PATHS.log("run", "{cell}"),
-    wildcard_constraints:
-        cell=STUDY.cells_pattern("cpu"),
-    conda:
-        cell_environment
-    threads: STUDY.threads
-    resources:
-        **ASK.of_site("run_cpu"),
-        mem_mb=ASK.memory("run_cpu"),
-        runtime=ASK.minutes("run_cpu"),
-        nodes=ASK.nodes("run_cpu"),
-    params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(cell_recipe),
-        code=STUDY.code_of(cell_recipe),
-        options=cell_options,
-    shell:
-        "{params.python} -m mkscale.study.jobs.run_cell {params.settings:q} {params.code:q}"
-        " {params.options:q} --structures {input.structures:q} --rechunked {input.rechunked:q}"
-        " --targets {input.targets:q} --reference {input.reference:q} --record {output.record:q}"
-        " --holdout {output.holdout:q} > {log:q} 2>&1"
+# The rules run_cpu and run_gpu.
+for device in ("cpu", "gpu"):
 
-
-rule run_gpu:
-    """Time one cell on workers that each have a GPU, or a share of one."""
-    input:
-        unpack(cell_data),
-        awaited=awaited_files,
-    output:
-        record=PATHS.record("{cell}"),
-        holdout=PATHS.holdout("{cell}"),
-    log:
-        PATHS.log("run", "{cell}"),
-    wildcard_constraints:
-        cell=STUDY.cells_pattern("gpu"),
-    conda:
-        gpu_environment
-    threads: STUDY.threads
-    resources:
-        **ASK.of_site("run_gpu"),
-        mem_mb=ASK.memory("run_gpu"),
-        runtime=ASK.minutes("run_gpu"),
-        nodes=ASK.nodes("run_gpu"),
-        gpu=ASK.gpus("run_gpu"),
-    params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(cell_recipe),
-        code=STUDY.code_of(cell_recipe),
-        options=cell_options,
-    shell:
-        "{params.python} -m mkscale.study.jobs.run_cell {params.settings:q} {params.code:q}"
-        " {params.options:q} --structures {input.structures:q} --rechunked {input.rechunked:q}"
-        " --targets {input.targets:q} --reference {input.reference:q} --record {output.record:q}"
-        " --holdout {output.holdout:q} > {log:q} 2>&1"
+    rule:
+        """Time one cell, on CPU workers or on workers that each have a GPU or a share of one."""
+        name:
+            f"run_{device}"
+        input:
+            unpack(cell_inputs),
+        output:
+            record=RESULTS / "cells/{cell}/record.json",
+            holdout=RESULTS / "cells/{cell}/holdout.csv",
+        log:
+            RESULTS / "logs/run/{cell}.log",
+        wildcard_constraints:
+            cell=STUDY.cells_pattern(device),
+        conda:
+            STUDY.environment(STUDY.cells_on(device), f"../../envs/{device}.yaml")
+        threads: STUDY.threads
+        resources:
+            **ASK.of_site(f"run_{device}"),
+            mem_mb=ASK.mem_mb,
+            runtime=ASK.runtime,
+            nodes=ASK.nodes,
+            gpu=ASK.gpu,
+        params:
+            **STUDY.params("run_cell", cell_recipe),
+        shell:
+            "{params.command} --structures {input.structures:q} --rechunked {input.rechunked:q}"
+            " --targets {input.targets:q} --reference {input.reference:q}"
+            " --record {output.record:q} --holdout {output.holdout:q} > {log:q} 2>&1"

@@ -1,9 +1,9 @@
 rule synthesize:
     """Make periodic two-phase structures from filtered noise."""
     output:
-        header=PATHS.structures("{dataset}"),
+        header=RESULTS / "datasets/{dataset}/structures.zarr/zarr.json",
     log:
-        PATHS.log("synthesize", "{dataset}"),
+        RESULTS / "logs/synthesize/{dataset}.log",
     wildcard_constraints:
         dataset=STUDY.datasets_pattern(synthetic=True),
     conda:
@@ -11,15 +11,12 @@ rule synthesize:
     threads: 1 if STUDY.site else 4
     resources:
         **ASK.of_site("synthesize"),
-        mem_mb=ASK.memory("synthesize"),
-        runtime=ASK.minutes("synthesize"),
+        mem_mb=ASK.mem_mb,
+        runtime=ASK.runtime,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(structures_recipe),
-        code=STUDY.code_of(structures_recipe),
+        **STUDY.params("synthesize", structures_recipe),
     shell:
-        "{params.python} -m mkscale.study.jobs.synthesize {params.settings:q} {params.code:q}"
-        " --header {output.header:q} > {log:q} 2>&1"
+        "{params.command} --header {output.header:q} > {log:q} 2>&1"
 
 
 rule ingest:
@@ -27,9 +24,9 @@ rule ingest:
     input:
         source=source_files,
     output:
-        header=PATHS.structures("{dataset}"),
+        header=RESULTS / "datasets/{dataset}/structures.zarr/zarr.json",
     log:
-        PATHS.log("ingest", "{dataset}"),
+        RESULTS / "logs/ingest/{dataset}.log",
     wildcard_constraints:
         dataset=STUDY.datasets_pattern(synthetic=False),
     conda:
@@ -37,26 +34,22 @@ rule ingest:
     threads: 1
     resources:
         **ASK.of_site("ingest"),
-        mem_mb=ASK.memory("ingest"),
-        runtime=ASK.minutes("ingest"),
+        mem_mb=ASK.mem_mb,
+        runtime=ASK.runtime,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(structures_recipe),
-        code=STUDY.code_of(structures_recipe),
-        options=STUDY.options_of(structures_recipe),
+        **STUDY.params("ingest", structures_recipe),
     shell:
-        "{params.python} -m mkscale.study.jobs.ingest {params.settings:q} {params.code:q}"
-        " {params.options:q} --header {output.header:q} > {log:q} 2>&1"
+        "{params.command} --header {output.header:q} > {log:q} 2>&1"
 
 
 rule label:
     """Solve for the property of a few samples, so that an interruption loses little."""
     input:
-        structures=PATHS.structures("{dataset}"),
+        structures=RESULTS / "datasets/{dataset}/structures.zarr/zarr.json",
     output:
-        labels=PATHS.labels("{dataset}", "{part}"),
+        labels=RESULTS / "datasets/{dataset}/labels/{part}.json",
     log:
-        PATHS.log("label", "{dataset}_{part}"),
+        RESULTS / "logs/label/{dataset}_{part}.log",
     wildcard_constraints:
         part=r"\d+",
     conda:
@@ -64,54 +57,48 @@ rule label:
     threads: 1
     resources:
         **ASK.of_site("label"),
-        mem_mb=ASK.memory("label"),
-        runtime=ASK.minutes("label"),
+        mem_mb=ASK.mem_mb,
+        runtime=ASK.runtime,
         slots=1,  # with which the profiles run a group's members in turn
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(label_recipe),
-        code=STUDY.code_of(label_recipe),
+        **STUDY.params("label", label_recipe),
     shell:
-        "{params.python} -m mkscale.study.jobs.label {params.settings:q} {params.code:q}"
-        " --structures {input.structures:q} --labels {output.labels:q} > {log:q} 2>&1"
+        "{params.command} --structures {input.structures:q} --labels {output.labels:q}"
+        " > {log:q} 2>&1"
 
 
 rule targets:
     """Gather the labels, or the measured targets, in the order of the store."""
     input:
-        structures=PATHS.structures("{dataset}"),
+        structures=RESULTS / "datasets/{dataset}/structures.zarr/zarr.json",
         labels=label_parts,
         table=target_table,
     output:
-        targets=PATHS.targets("{dataset}"),
+        targets=RESULTS / "datasets/{dataset}/targets.json",
     log:
-        PATHS.log("targets", "{dataset}"),
+        RESULTS / "logs/targets/{dataset}.log",
     localrule: True
     conda:
         "../../envs/cpu.yaml"
     threads: 1
     resources:
-        mem_mb=ASK.memory("tables"),
-        runtime=ASK.minutes("tables"),
+        mem_mb=2048,
+        runtime=30,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(targets_recipe),
-        code=STUDY.code_of(targets_recipe),
-        options=STUDY.options_of(targets_recipe),
+        **STUDY.params("targets", targets_recipe),
     shell:
-        "{params.python} -m mkscale.study.jobs.targets {params.settings:q} {params.code:q}"
-        " {params.options:q} --structures {input.structures:q} --labels {input.labels:q}"
+        "{params.command} --structures {input.structures:q} --labels {input.labels:q}"
         " --targets {output.targets:q} > {log:q} 2>&1"
 
 
 rule rechunk:
     """Make the one copy that all cells with these samples and chunks share."""
     input:
-        structures=PATHS.structures("{dataset}"),
+        structures=RESULTS / "datasets/{dataset}/structures.zarr/zarr.json",
     output:
-        header=PATHS.rechunked("{dataset}", "{samples}", "{chunks}"),
+        header=RESULTS / "datasets/{dataset}/rechunked/n{samples}_c{chunks}.zarr/zarr.json",
     log:
-        PATHS.log("rechunk", "{dataset}_n{samples}_c{chunks}"),
+        RESULTS / "logs/rechunk/{dataset}_n{samples}_c{chunks}.log",
     wildcard_constraints:
         samples=r"\d+",
         chunks=r"\d+",
@@ -120,26 +107,24 @@ rule rechunk:
     threads: 1
     resources:
         **ASK.of_site("rechunk"),
-        mem_mb=ASK.memory("rechunk"),
-        runtime=ASK.minutes("rechunk"),
+        mem_mb=ASK.mem_mb,
+        runtime=ASK.runtime,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(rechunk_recipe),
-        code=STUDY.code_of(rechunk_recipe),
+        **STUDY.params("rechunk", rechunk_recipe),
     shell:
-        "{params.python} -m mkscale.study.jobs.rechunk {params.settings:q} {params.code:q}"
-        " --structures {input.structures:q} --header {output.header:q} > {log:q} 2>&1"
+        "{params.command} --structures {input.structures:q} --header {output.header:q}"
+        " > {log:q} 2>&1"
 
 
 rule reference:
     """Compute, untimed, any float64 PCA and the R² that cells are judged against."""
     input:
-        structures=PATHS.structures("{dataset}"),
+        structures=RESULTS / "datasets/{dataset}/structures.zarr/zarr.json",
         targets=dataset_targets,
     output:
-        reference=PATHS.reference("{dataset}", "{samples}", "{variant}"),
+        reference=RESULTS / "datasets/{dataset}/reference/n{samples}{variant}.json",
     log:
-        PATHS.log("reference", "{dataset}_n{samples}{variant}"),
+        RESULTS / "logs/reference/{dataset}_n{samples}{variant}.log",
     wildcard_constraints:
         samples=r"\d+",
         variant="(?:_[0-9a-f]{8})?",  # for a model that params have changed
@@ -148,13 +133,10 @@ rule reference:
     threads: 1 if STUDY.site else 4  # it holds up to 3 GB, so few should share a machine
     resources:
         **ASK.of_site("reference"),
-        mem_mb=ASK.memory("reference"),
-        runtime=ASK.minutes("reference"),
+        mem_mb=ASK.mem_mb,
+        runtime=ASK.runtime,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(reference_recipe),
-        code=STUDY.code_of(reference_recipe),
+        **STUDY.params("reference", reference_recipe),
     shell:
-        "{params.python} -m mkscale.study.jobs.reference {params.settings:q} {params.code:q}"
-        " --structures {input.structures:q} --targets {input.targets:q}"
+        "{params.command} --structures {input.structures:q} --targets {input.targets:q}"
         " --reference {output.reference:q} > {log:q} 2>&1"

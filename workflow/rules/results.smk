@@ -3,106 +3,97 @@ rule aggregate:
     input:
         records=cell_records,
     output:
-        summary=report(PATHS.summary, caption="captions/summary.rst", category="Tables"),
-        runs=PATHS.runs,
-        profile=PATHS.profile,
-        traces=PATHS.traces,
-        scaling=PATHS.scaling,
-        model=PATHS.model,
-        study=update(str(PATHS.study)),  # the next run reads in it which cells other sites had
+        summary=report(RESULTS / "summary.csv", caption="captions/summary.rst", category="Tables"),
+        runs=RESULTS / "runs.csv",
+        profile=RESULTS / "profile.csv",
+        traces=RESULTS / "traces.csv",
+        scaling=RESULTS / "scaling.csv",
+        model=RESULTS / "model.csv",
+        # The next run reads in it which cells other sites had.
+        study=update(str(RESULTS / "study.json")),
     log:
-        PATHS.log("aggregate", "tables"),
+        RESULTS / "logs/aggregate/tables.log",
     localrule: True
     conda:
         "../../envs/cpu.yaml"
     threads: 1
     resources:
-        mem_mb=ASK.memory("tables"),
-        runtime=ASK.minutes("tables"),
+        mem_mb=2048,
+        runtime=30,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(tables_recipe),
-        code=STUDY.code_of(tables_recipe),
-        options=STUDY.options_of(tables_recipe),
+        **STUDY.params("aggregate", lambda wildcards: STUDY.tables_recipe()),
     shell:
-        "{params.python} -m mkscale.study.jobs.aggregate {params.settings:q} {params.code:q}"
-        " {params.options:q} --summary {output.summary:q} > {log:q} 2>&1"
+        "{params.command} --summary {output.summary:q} > {log:q} 2>&1"
 
 
 rule plot:
     """Draw one figure."""
     input:
-        summary=figure_tables,
-        structures=figure_structures,
+        unpack(figure_inputs),
     output:
-        png=report(PATHS.figure("{figure}"), caption="captions/figure.rst", category="Figures"),
-        pdf=PATHS.figure("{figure}", "pdf"),
+        png=report(
+            RESULTS / "figures/{figure}.png", caption="captions/figure.rst", category="Figures"
+        ),
+        pdf=RESULTS / "figures/{figure}.pdf",
     log:
-        PATHS.log("plot", "{figure}"),
+        RESULTS / "logs/plot/{figure}.log",
     wildcard_constraints:
-        figure=rf"(?:{'|'.join(DRAWERS)})_[\w-]+",
+        figure=rf"(?:{'|'.join(KINDS)})_[\w-]+",
     localrule: True
     conda:
         "../../envs/cpu.yaml"
     threads: 1
     resources:
-        mem_mb=ASK.memory("tables"),
-        runtime=ASK.minutes("tables"),
+        mem_mb=2048,
+        runtime=30,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(figure_recipe),
-        code=STUDY.code_of(figure_recipe),
-        caption=lambda wildcards, output: caption_of(wildcards.figure),
+        **STUDY.params("plot", figure_recipe),
+        caption=lambda wildcards, output: declaration_of(wildcards.figure).caption,
     shell:
-        "{params.python} -m mkscale.study.jobs.plot {params.settings:q} {params.code:q}"
-        " --structures {input.structures:q} --png {output.png:q} --pdf {output.pdf:q}"
-        " > {log:q} 2>&1"
+        "{params.command} --structures {input.structures:q} --png {output.png:q}"
+        " --pdf {output.pdf:q} > {log:q} 2>&1"
 
 
 rule task_graphs:
     """Draw the pipeline's tasks for 1 and 20 chunks."""
     output:
-        png=report(PATHS.figure(TASK_GRAPHS), caption="captions/figure.rst", category="Figures"),
-        pdf=PATHS.figure(TASK_GRAPHS, "pdf"),
+        png=report(
+            RESULTS / "figures/task-graphs.png", caption="captions/figure.rst", category="Figures"
+        ),
+        pdf=RESULTS / "figures/task-graphs.pdf",
     log:
-        PATHS.log("plot", TASK_GRAPHS),
+        RESULTS / "logs/plot/task-graphs.log",
     localrule: True
     conda:
         "../../envs/cpu.yaml"
     threads: 1
     resources:
-        mem_mb=ASK.memory("tables"),
-        runtime=ASK.minutes("tables"),
+        mem_mb=2048,
+        runtime=30,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(graphs_recipe),
-        code=STUDY.code_of(graphs_recipe),
-        caption=caption_of(TASK_GRAPHS),
+        **STUDY.params("plot", figure_recipe),
+        caption=declaration_of(TASK_GRAPHS).caption,
     shell:
-        "{params.python} -m mkscale.study.jobs.task_graphs {params.settings:q} {params.code:q}"
-        " --png {output.png:q} --pdf {output.pdf:q} > {log:q} 2>&1"
+        "{params.command} --png {output.png:q} --pdf {output.pdf:q} > {log:q} 2>&1"
 
 
 rule page:
     """Gather the findings, figures, tables and traces into one file."""
     input:
-        summary=PATHS.summary,
+        summary=RESULTS / "summary.csv",
         figures=figure_files,
     output:
-        page=report(PATHS.report, caption="captions/page.rst", category="Report"),
+        page=report(RESULTS / "report.html", caption="captions/page.rst", category="Report"),
     log:
-        PATHS.log("page", "report"),
+        RESULTS / "logs/page/report.log",
     localrule: True
     conda:
         "../../envs/cpu.yaml"
     threads: 1
     resources:
-        mem_mb=ASK.memory("tables"),
-        runtime=ASK.minutes("tables"),
+        mem_mb=2048,
+        runtime=30,
     params:
-        python=STUDY.python,
-        settings=STUDY.settings_of(page_recipe),
-        code=STUDY.code_of(page_recipe),
+        **STUDY.params("page", lambda wildcards: recipes.page(list(STUDY.roster.figures))),
     shell:
-        "{params.python} -m mkscale.study.jobs.page {params.settings:q} {params.code:q}"
-        " --page {output.page:q} > {log:q} 2>&1"
+        "{params.command} --page {output.page:q} > {log:q} 2>&1"

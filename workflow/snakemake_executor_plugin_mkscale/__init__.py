@@ -30,6 +30,6 @@ class ExecutorSettings(ExecutorSettingsBase):
 
 class Executor(RemoteExecutor):
     def __new__(cls, workflow: Any, logger: Any) -> Any:
-        from mkscale.study.snakemake_api.executor import executor_for
+        from mkscale.study.snakemake_api.executor import QsubExecutor
 
-        return executor_for(workflow, logger)
+        return QsubExecutor(workflow, logger)

@@ -140,7 +140,9 @@ def _real_job(site: Site, path: Path, patience: float, *, gpu: bool) -> Finding:
     sweep |= {"device": "gpu"} if gpu else {"engine": "pymks" if has_pymks else "spectral"}
     study = {"datasets": {"none": {"synthesize": {"samples": 10}}}, "sweeps": [sweep]}
     shutil.rmtree(_RESULTS, ignore_errors=True)
-    sending = ["--executor=mkscale", f"--mkscale-site={path}", "--jobs=1"]
+    executor = "slurm" if site.scheduler == "slurm" else "mkscale"
+    sending = [f"--executor={executor}", f"--mkscale-site={path}", "--jobs=1"]
+    sending.append("--slurm-pass-command-as-script")
     if path.with_name("config.yaml").exists():
         sending = [f"--profile={path.parent}"]
     with replacing(config := _RESULTS / "config.json") as draft:

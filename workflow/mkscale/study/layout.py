@@ -1,4 +1,4 @@
-"""Where a study's files are, and the locks on them."""
+"""The paths of a study's files, and the locks that keep runs and jobs out of each other's way."""
 
 import atexit
 import os
@@ -10,14 +10,16 @@ from typing import Any, TypeAlias
 from mkscale.errors import InputError
 from mkscale.files import lock_at, naming, unless_in_use
 
-# Where a study's files are. Rules pass wildcards such as "{cell}" for the names.
-
-
 # Planning's own notes sit with Snakemake's, so that a dry run writes nothing among the results.
 CACHE = Path(".snakemake/mkscale")
+RESULTS_VARIABLE = "MKSCALE_RESULTS"  # tells a job the root of its layout
+
+Spec: TypeAlias = dict[str, Any]  # a job's settings, its options, and its "inputs" by name
 
 
 class Layout:
+    """The paths in a results folder, which the rules spell out too."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.stamps, self.figures = root / "stamps", root / "figures"
@@ -60,12 +62,8 @@ class Layout:
     def stamp(self, output: Path) -> Path:
         return self.stamps / f"{'.'.join(output.relative_to(self.root).parts)}.json"
 
-    def old_stamp(self, output: Path) -> Path:
-        """Where version 1 of the stamp is."""
-        return self.stamp(output).with_suffix(".txt")
-
     def check(self, name: str, token: str) -> Path:
-        """It exists once the check of this name has passed."""
+        """Return the file that exists once the check of this name has passed."""
         return self.stamps / "checks" / f"{name}.{token}.txt"
 
     def lock(self, output: Path) -> Path:
@@ -74,31 +72,28 @@ class Layout:
     def log(self, rule: str, name: str) -> Path:
         return self.root / "logs" / rule / f"{name}.log"
 
+    def derived(self) -> Iterator[Path]:
+        """Yield the first output of each finished job that reads other results."""
+        data = [self.labels("*", "*"), self.targets("*"), self.rechunked("*", "*", "*")]
+        rest = [self.reference("*", "*"), self.record("*"), self.summary, self.figure("*")]
+        for pattern in [*data, *rest, self.report]:
+            yield from self.root.glob(str(pattern.relative_to(self.root)))
+
     def owned(self) -> list[Path]:
-        """Everything that a study may overwrite."""
+        """Return everything that a study may overwrite."""
         folders = [self.root / name for name in ("datasets", "cells", "logs", "stamps")]
         return [*folders, self.figures, self.report, *self.tables]
 
 
-# All that a job is told: its settings, its options, and the paths of its inputs by name.
-
-
-RESULTS_VARIABLE = "MKSCALE_RESULTS"
-
-Spec: TypeAlias = dict[str, Any]
-
-
 def input_of(spec: Spec, name: str) -> Path:
+    """Return the path of a job's one input of this name."""
     return Path(spec["inputs"][name][0])
-
-
-# The locks that keep the runs of a study, and their jobs, out of each other's way.
 
 
 def claim_results(layout: Layout, outputs: Iterable[Path]) -> bool:
     """Keep other working folders out of the results until this process ends.
 
-    Returns whether it is the only run. Snakemake's own locks keep apart the runs of one folder.
+    Return whether this is the only run. Snakemake's own locks keep apart the runs of one folder.
     """
     signs = ("stamps", "cells/*/record.json", "datasets/*/structures.zarr")
     if not any(any(layout.root.glob(sign)) for sign in signs):
@@ -131,7 +126,7 @@ def claim_results(layout: Layout, outputs: Iterable[Path]) -> bool:
 
 @contextmanager
 def only_writer(path: Path) -> Iterator[bool]:
-    """Hold a job's lock. Yields whether another job had it first, as one of a killed run may."""
+    """Hold a job's lock, and yield whether another job had it first, as a killed run's may."""
     with unless_in_use(path) as is_ours:
         if is_ours:
             yield False

@@ -1,4 +1,4 @@
-"""What every rule's job shares: its command line, its checks and its stamp."""
+"""The command line, the checks and the stamp that every rule's job shares."""
 
 import argparse
 import gc
@@ -14,7 +14,7 @@ from mkscale.study.provenance import Code, Settings, Stamps, digest
 
 
 def run_job(work: Callable[..., None], inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """Call `work` with the job's spec and its outputs."""
+    """Read a job's command line, and call `work` with its spec and its outputs."""
     parser = argparse.ArgumentParser(
         description=work.__doc__, epilog="The workflow runs this; `mkscale run -np` shows how."
     )
@@ -56,6 +56,7 @@ def run_stamped(
     inputs: dict[str, list[Path]],
     outputs: list[Path],
 ) -> None:
+    """Do the work under the outputs' lock, and then stamp them with what they were made from."""
     paths = [path for group in inputs.values() for path in group]
     with only_writer(layout.lock(outputs[0])) as waited:
         stamps = Stamps(layout)
@@ -75,7 +76,7 @@ def run_stamped(
 
 
 def _check_inputs(stamps: Stamps, paths: list[Path], expected: dict[str, Settings]) -> None:
-    """`expected` has some of the settings that certain files must have been made with."""
+    """Refuse inputs that do not belong together, or that lack the settings `expected` of them."""
     for path in paths:
         stamp = stamps.read(path) if path.is_relative_to(stamps.layout.root) else None
         if stamp and (remade := stamps.remade_inputs(stamp)):
@@ -84,7 +85,7 @@ def _check_inputs(stamps: Stamps, paths: list[Path], expected: dict[str, Setting
             )
     for name, wanted in expected.items():
         stamp = stamps.read(Path(name))
-        if stamp and (other := stamp.changed_settings(stamp.settings | wanted)):
+        if stamp and (other := stamp.changes(stamp.settings | wanted, stamp.code)):
             raise InputError(
                 f"{name} is of other settings: {other[0]}. Run again, without --rerun-triggers."
             )

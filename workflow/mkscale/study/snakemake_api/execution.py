@@ -1,44 +1,360 @@
-"""One run of a study: its jobs as Snakemake finds them, and the events while they run."""
+"""One run of a study: holding its results against their stamps, its failures, and its end.
+
+Snakemake decides what runs, from the params that it has noted in .snakemake. A run adds the few
+jobs that no param can show to be due, and stops where those notes would let an old result stand.
+"""
 
 import csv
+import json
 import logging
+import math
 import os
 import re
+import shlex
 import shutil
+import signal
 import subprocess
+import sys
 import textwrap
+import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+from snakemake.io import IOFile
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
+from mkscale.errors import InputError
 from mkscale.files import last_error, last_traceback, read_json, tail
 from mkscale.study.axes import slug
 from mkscale.study.layout import Layout, claim_results
+from mkscale.study.plan import Plan
 from mkscale.study.provenance import Stamps
+from mkscale.study.recipes import Recipe
+from mkscale.study.records import read_record
 from mkscale.study.schedulers.base import limit_passed
 from mkscale.study.schedulers.slurm import PREEMPTED_FOR_GOOD
-from mkscale.study.snakemake_api import internals
-from mkscale.study.snakemake_api.internals import Job
-from mkscale.study.snakemake_api.invocation import CONDA_VARIABLE, Handover
-from mkscale.study.snakemake_api.reruns import DRAWING, UNSTAMPED, Reruns, in_brief, kind_of, ours
+from mkscale.study.snakemake_api.invocation import CONDA_VARIABLE, Handover, is_lenient
 
-# The few lines that end a run.
+Job: TypeAlias = Any  # of Snakemake
 
-
+_DRAWING = ("aggregate", "plot", "page")
+_UNSTAMPED = "made by an earlier release, or without a stamp"
+_MOST_NAMED = 3
 _WIDTH = 90
-_CHANCE_R2, _CHANCE_HELD_OUT_R2 = 0.25, 0.5
-_MISPAIRED = (
-    "Not even the volume fraction predicts the targets of {}, so they may be mispaired with the "
-    "samples. The log of the rule targets shows the first pairs."
-)
+_SLURM_STATES = {
+    "CANCELLED": "was cancelled",
+    "NODE_FAIL": "lost a node",
+    "BOOT_FAIL": "lost a node",
+    "DEADLINE": "missed its deadline",
+    PREEMPTED_FOR_GOOD: "was preempted, and not requeued. Run again, or add --retries",
+}
+
+
+def kind_of(rule: Any) -> str | None:
+    """Return which module of study/jobs/ a rule runs, under any name. A user's rule runs none."""
+    return rule.params.get("mkscale_job")
+
+
+def is_ours(job: Job, layout: Layout) -> bool:
+    """Return whether a job is of the study in `layout`, since a workflow may hold several."""
+    return bool(kind_of(job.rule)) and Path(job.log[0]).is_relative_to(layout.root)
+
+
+def watch_log(watcher: Callable[[logging.LogRecord], None]) -> None:
+    """Show each record of Snakemake's log to `watcher`, before any handler gets it."""
+
+    def watch_and_keep(record: logging.LogRecord) -> bool:
+        watcher(record)
+        return True
+
+    logger.addFilter(watch_and_keep)
+
+
+def once(is_ready: Callable[[], bool], call: Callable[[], None]) -> None:
+    """Call `call` the first time that Snakemake logs anything while `is_ready()` holds.
+
+    Its own handlers would not do: it calls none of a module, nor in a dry run or an idle one.
+    """
+    thread, waiting = threading.get_ident(), [call]
+
+    def call_if_ready(record: logging.LogRecord) -> None:
+        if waiting and record.thread == thread and is_ready():
+            waiting.pop()()
+
+    watch_log(call_if_ready)
+
+
+def on_interrupt(call: Callable[[], object]) -> None:
+    """Call `call` on Ctrl-C or SIGTERM, before Snakemake deals with the signal."""
+
+    def handle(previous: Callable[..., None], *arguments: Any) -> None:
+        call()
+        previous(*arguments)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if is_main and callable(previous := signal.getsignal(number)):
+            signal.signal(number, partial(handle, previous))
+
+
+class Run:
+    """A run of one study, in the process that the user started. Its methods are in their order."""
+
+    def __init__(self, workflow: Any, plan: Plan, handover: Handover) -> None:
+        self._workflow, self._plan, self.handover = workflow, plan, handover
+        self._layout, self._stamps = plan.layout, Stamps(plan.layout)
+        self._jobs: dict[str, Job] = {}  # by their logs, with inputs first
+        self._graph_size = 0
+        self._reasons: dict[Path, list[str]] = {}  # why each output is outdated
+        self._group_outputs: list[str] = []
+        self._shown: set[str] = set()
+        self._interrupted = threading.Event()
+
+    def add_due_jobs(self, drawings: Mapping[Path, Recipe]) -> None:
+        """Tell Snakemake of the outputs that are due although their params may be the same."""
+        if self._workflow.touch:
+            return
+        # Snakemake sees nothing if an input was made again with the same bytes, as a header is.
+        for output in self._layout.derived():
+            if (stamp := self._stamps.read(output)) and (made := self._stamps.remade_inputs(stamp)):
+                self._reasons[output] = made
+        for cell in self._plan.cells:
+            if reason := self._reason_to_retry(cell):
+                self._reasons[self._layout.record(cell)] = [reason]
+        # Tables and figures cost little, and Snakemake knows nothing of those that `salvage` made.
+        redrawn = [path for path, recipe in drawings.items() if self._changes(path, recipe)]
+        if is_lenient(self._workflow.dag_settings):
+            redrawn = []
+        self._workflow.dag.forcefiles.update(map(str, [*self._reasons, *redrawn]))
+
+    def _reason_to_retry(self, cell: str) -> str | None:
+        if not (path := self._layout.record(cell)).exists():
+            return None
+        try:
+            record = read_record(path)
+        except InputError as error:
+            return str(error)
+        timeout = self._plan.requests[cell].timeout or math.inf
+        is_higher = record["status"] == "timeout" and timeout > record["timeout"]
+        return "timeout is higher" if is_higher else None
+
+    def _changes(self, output: Path, recipe: Recipe) -> list[str]:
+        """Say how an output that exists differs from what its recipe would make."""
+        if not output.exists():
+            return []
+        stamp = self._stamps.read(output)
+        return stamp.changes(recipe.settings, recipe.code) if stamp else [_UNSTAMPED]
+
+    def overlook(self, inputs: Iterable[str | Path], output: Path, recipe: Recipe) -> None:
+        """Keep a current output from running again only because these inputs have other names."""
+        notes, file = self._workflow.persistence, IOFile(str(output))
+        if not (noted := notes.input(file)) or not (stamp := self._stamps.read(output)):
+            return
+        expected = {*map(Path, inputs), *(self._layout.root / name for name in stamp.inputs)}
+        if set(map(Path, noted)) != expected and not self._changes(output, recipe):
+            notes.cleanup_metadata(file)  # as --cleanup-metadata does; `_review` notes it afresh
+
+    def start(self) -> None:
+        """Claim the results and review them, once Snakemake has decided what runs."""
+        if not self._workflow.dryrun:
+            jobs = [job for job in self._workflow.dag.jobs if is_ours(job, self._layout)]
+            outputs = (Path(output) for job in jobs for output in job.output)
+            self.handover.write(alone=claim_results(self._layout, outputs))
+        self._review()
+        watch_log(self._notice)
+        on_interrupt(self._interrupted.set)  # Snakemake calls `onerror` then too.
+
+    def _review(self) -> None:
+        """Hold each job that is new in the graph against its stamp. A checkpoint may add some."""
+        workflow, dag = self._workflow, self._workflow.dag
+        if len(dag.jobs) == self._graph_size:
+            return
+        self._graph_size = len(dag.jobs)
+        ours = [job for level in dag.toposorted() for job in level if is_ours(job, self._layout)]
+        new = [job for job in ours if job.log[0] not in self._jobs]
+        self._jobs |= {str(job.log[0]): job for job in new}
+        heeded, allowed = not is_lenient(workflow.dag_settings), workflow.dag_settings.allowed_rules
+        news, overlooked = [], []
+        for job in new:
+            if kind_of(job.rule) == "check_node" or not (output := Path(job.output[0])).exists():
+                continue
+            recipe = Recipe(json.loads(job.params.settings), json.loads(job.params.code))
+            changes = [_reworded(change, job) for change in self._changes(output, recipe)]
+            if workflow.touch:
+                self._accept(job, recipe)
+            elif changes and heeded and not dag.needrun(job):
+                overlooked += [job] if not allowed or job.rule.name in allowed else []
+            if changes and (heeded or workflow.touch):
+                self._reasons[output] = [*changes, *self._reasons.get(output, [])]
+            # Tables that were built after a failure have no stamp, which is no news.
+            if changes != [_UNSTAMPED] or kind_of(job.rule) not in _DRAWING:
+                news += self._reasons.get(output, [])
+            is_current = (workflow.touch or not changes) and not dag.needrun(job)
+            if is_current and not workflow.persistence.has_metadata(job):
+                workflow.async_run(workflow.persistence.finished(job))  # for the next change
+        if overlooked:
+            self._refuse(overlooked)
+        if news:
+            said = (
+                "--touch accepts these changes" if workflow.touch else "Some results are outdated"
+            )
+            logger.warning(f"{said}: {_in_brief(news)}.")
+
+    def _accept(self, job: Job, recipe: Recipe) -> None:
+        """Stamp an output as if it had been made just now."""
+        output = Path(job.output[0])
+        stamp = self._stamps.new(recipe.settings, recipe.code, map(Path, job.input))
+        if earlier := self._stamps.read(output):
+            # What was made from this output, on any site, is still made from it.
+            inputs = {name: made for name, made in stamp.inputs.items() if name in earlier.inputs}
+            stamp = replace(stamp, inputs=inputs, fingerprint=earlier.fingerprint)
+        if stamp != earlier:
+            self._stamps.write(output, stamp)
+
+    def _refuse(self, outdated: list[Job]) -> None:
+        """End the run with the command that redoes these jobs, which Snakemake takes as done."""
+        dag, outputs = self._workflow.dag, {job.output[0] for job in outdated}
+        current = {job.rule for job in set(self._jobs.values()) - {*outdated, *dag.needrun_jobs()}}
+        first = [job for job in outdated if outputs.isdisjoint(job.input)]  # The others follow.
+        forced = {job.output[0] if job.rule in current else job.rule.name for job in first}
+        forced |= set(self._workflow.dag_settings.forcerun)
+        # A script was typed without the interpreter that runs it.
+        typed = sys.orig_argv[1:] if os.access(sys.orig_argv[1], os.X_OK) else sys.orig_argv
+        end = typed.index("--") if "--" in typed else len(typed)
+        command = shlex.join([*typed[:end], "--forcerun", *sorted(map(str, forced)), *typed[end:]])
+        reasons = _in_brief(why for job in first for why in self._reasons[Path(job.output[0])])
+        logger.error(
+            f"Error: Some results are outdated ({reasons}), but Snakemake would keep them, since "
+            "its notes in .snakemake are lost or are of other results. If the change is harmless, "
+            f"run once with --touch. To make them again, run:\n{command}"
+        )
+        sys.exit(1)
+
+    def _notice(self, record: logging.LogRecord) -> None:
+        event, fields = getattr(record, "event", None), vars(record)
+        if event == LogEvent.JOB_INFO:
+            self._review()
+        job = self._jobs.get(str(next(iter(fields.get("log") or []), "")))
+        if event == LogEvent.GROUP_ERROR:
+            self._group_outputs = fields["aux_logs"]
+        elif event == LogEvent.JOB_INFO and job:
+            # Snakemake would print all of the params, before and after.
+            if reasons := self._reasons.get(Path(job.output[0])):
+                fields["reason"] = _in_brief(reasons)
+            if self._workflow.non_local_exec:
+                Path(job.log[0]).unlink(missing_ok=True)  # a job that never starts would leave it
+        elif event == LogEvent.JOB_ERROR and job:
+            self._explain_failure(job, fields["rule_msg"] or "", fields["log"][1:])
+
+    def _explain_failure(self, job: Job, message: str, outputs: list[str]) -> None:
+        log, root = Path(job.log[0]), self._layout.root
+        # A job cannot tell of a full disk itself, since its log is on the same one.
+        if root.exists() and shutil.disk_usage(root).free < 2**20:
+            logger.error(
+                f"Error: {root}: No space left on device. Free some, or change results_dir."
+            )
+        elif not job.is_local:
+            outputs = outputs or (self._group_outputs if job.group else [])
+            log_failure_reason(message, log, list(map(Path, outputs)))
+        # Snakemake only names the log, where a user would have to look for their engine's fault.
+        is_check = kind_of(job.rule) == "check_node" and "--engine=" in job.params.options
+        traceback, error = last_traceback(log), last_error(log)
+        said = "\n".join(filter(None, [traceback, f"Error: {error}"]))
+        if (traceback or (is_check and error)) and said not in self._shown:
+            self._shown.add(said)
+            logger.error(said, extra={"shown_log": str(log)})
+
+    def salvage(self) -> None:
+        """Build tables and figures after a failure, which Snakemake would leave unbuilt."""
+        jobs, due = self._jobs.values(), set(self._workflow.dag.needrun_jobs())
+        left = {job: kind_of(job.rule) for job in jobs if job in due}
+        cells = [job for job in jobs if kind_of(job.rule) in ("run_cell", "check_node")]
+        tried = any(Path(path).exists() for job in cells for path in (*job.log, *job.output))
+        if self._interrupted.is_set() or not tried or "aggregate" not in left.values():
+            return
+        logger.warning("A job failed. Building tables and figures from the cells that finished.")
+        for job, kind in left.items():
+            if kind not in _DRAWING or (kind == "plot" and not all(map(os.path.exists, job.input))):
+                continue
+            Path(job.log[0]).parent.mkdir(parents=True, exist_ok=True)
+            conda = (
+                {CONDA_VARIABLE: job.conda_env.address} if CONDA_VARIABLE in job.shellcmd else {}
+            )
+            done = subprocess.run(["bash", "-c", job.shellcmd], env=os.environ | conda, check=False)
+            self._stamps.remove(Path(job.output[0]))  # It was made from part of its inputs.
+            if done.returncode and kind == "aggregate":
+                return
+        self.summarize()
+
+    def summarize(self) -> None:
+        """Print the closing summary, if the tables were among the targets."""
+        self._review()
+        drawn = [job for job in self._jobs.values() if kind_of(job.rule) in _DRAWING]
+        made = [path for job in drawn if (path := Path(job.output[0])).exists()]
+        if self._layout.summary in made:
+            logger.warning(closing_summary(self._layout, made))
+
+
+def _reworded(change: str, job: Job) -> str:
+    """Name the user's file that a changed hash stands for."""
+    if change != "content changed":
+        return change.removeprefix("made_with.files.").removeprefix("made_with.")
+    return f"the content of {_in_brief(job.input.get('source') or job.input.table)} changed"
+
+
+def _in_brief(items: Iterable[str]) -> str:
+    named = list(dict.fromkeys(items))
+    if len(named) > _MOST_NAMED:
+        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more"]
+    return "; ".join(named)
+
+
+def log_failure_reason(message: str, log: Path, outputs: list[Path]) -> None:
+    """End a failed job's log with the reason, where users and the tables look for it.
+
+    `message` is the executor's, and `outputs` hold what the scheduler wrote.
+    """
+    reason = _failure_reason(message.partition("For further error")[0].strip(), log, outputs)
+    if reason and reason != last_error(log):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a", encoding="utf-8") as file:
+            print(f"Error: {reason}", file=file)
+
+
+def _failure_reason(message: str, log: Path, outputs: list[Path]) -> str | None:
+    """Return the scheduler's reason if it ended the job, or else the job's own."""
+    slurm = re.match(r"SLURM-job '(\S+)' failed.*? status is: '(\w+)'", message)
+    title = f"Slurm job {slurm[1]}" if slurm else "The job"
+    is_ours = re.match(r"(PBS|Grid Engine|The) job ", message)
+    if is_ours and "failed with exit status" not in message:
+        return message
+    if limit := limit_passed(" ".join([message, *map(tail, outputs)])):
+        return f"{title} {limit}."
+    if slurm and slurm[2] in _SLURM_STATES:
+        return f"{title} {_SLURM_STATES[slurm[2]]}."
+    # Snakemake drops the message of a group.
+    if not message and any("DUE TO PREEMPTION" in tail(output) for output in outputs):
+        return f"{title} {_SLURM_STATES[PREEMPTED_FOR_GOOD]}."
+    if refusal := re.match(
+        r"SLURM sbatch failed. The error message was '(.*?)'\.\n", message, re.S
+    ):
+        return f"The job was refused: {' '.join(refusal[1].split())}."
+    if own := next(filter(None, map(last_error, [log, *outputs])), None):
+        return own
+    if not (message or outputs):
+        return None
+    said = " ".join(message.split()) if message and not slurm else f"{title} failed."
+    lines = (tail(log) or "".join(map(tail, outputs))).splitlines()
+    return f"{said} Its last line: {lines[-1].strip()[:300]}" if lines else said
 
 
 def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
-    """`made` has the figures and the report that this run was asked for, and that exist."""
+    """Return the few lines that end a run, which has `made` these figures and this report."""
     with layout.summary.open(newline="", encoding="utf-8") as file:
         cells = list(csv.DictReader(file))
     counts = Counter(cell["status"] for cell in cells)
@@ -47,7 +363,7 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
     found, command = _conclusions(layout) if timed else ([], None)
     lines += found
     scored = [cell for cell in timed if cell["r2"]]
-    lines += [("Warning", _MISPAIRED.format(name)) for name in _unpredictable(scored, layout)]
+    lines += [("Warning", text) for text in _mispairing(scored, layout)]
     flags = Counter(f"{cell['engine']}: {cell['flag']}" for cell in timed if cell["flag"])
     lines += [("Flagged", f"{count} × {flag}") for flag, count in flags.items()]
     failed = [cell for cell in cells if cell["status"] == "failed"]
@@ -62,21 +378,21 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
     return "\n".join(["", *(f"{label:<9} {text}" for label, text in lines), ""])
 
 
-def _unpredictable(scored: list[dict[str, str]], layout: Layout) -> list[str]:
-    """The datasets with measured targets that neither a model nor the volume fraction predicts."""
-    good = {cell["dataset"] for cell in scored if float(cell["r2"]) >= _CHANCE_HELD_OUT_R2}
-    files = {c["dataset"]: layout.targets(slug(c["dataset"])) for c in scored}
-    return [
-        dataset
-        for dataset, file in files.items()
-        if dataset not in good
-        and file.exists()
-        and read_json(file, "targets").get("volume_fraction_r2", 1) < _CHANCE_R2
-    ]
+def _mispairing(scored: list[dict[str, str]], layout: Layout) -> Iterator[str]:
+    """Warn of each dataset whose measured targets neither a model nor the fractions predict."""
+    from mkscale.model.validation import MISPAIRED, may_be_mispaired  # which imports NumPy
+
+    for dataset in dict.fromkeys(cell["dataset"] for cell in scored):
+        best = max(float(cell["r2"]) for cell in scored if cell["dataset"] == dataset)
+        file = layout.targets(slug(dataset))
+        baseline = read_json(file, "targets").get("volume_fraction_r2") if file.exists() else None
+        if baseline is not None and may_be_mispaired(baseline, best):
+            doubt = MISPAIRED.format(f"the targets of {dataset}")
+            yield f"{doubt} The log of the rule targets shows the first pairs."
 
 
 def _conclusions(layout: Layout) -> tuple[list[tuple[str, str]], str]:
-    """The report's first ones, and the command that advises on its first model."""
+    """Return the report's first conclusions, and the command that advises on its first model."""
     from mkscale.csv_files import read_table
     from mkscale.study.analysis.advice import advise_command
     from mkscale.study.analysis.conclusions import conclusions  # It would slow every dry run.
@@ -91,167 +407,3 @@ def _conclusions(layout: Layout) -> tuple[list[tuple[str, str]], str]:
     timed = summary[summary["status"] == "ok"]
     settings = models[0].settings if models else timed.iloc[0].dropna().to_dict()
     return lines, advise_command(layout.runs, settings, summary)
-
-
-# The end of a run: its summary, and after a failure the tables of what did finish.
-
-
-def summarize(jobs: list[Job], layout: Layout) -> None:
-    outputs = [Path(job.output[0]) for job in jobs if kind_of(job.rule) in DRAWING]
-    if layout.summary in outputs and layout.summary.exists():
-        logger.warning(closing_summary(layout, [path for path in outputs if path.exists()]))
-
-
-def salvage(workflow: Any, jobs: list[Job], layout: Layout) -> None:
-    """Snakemake builds nothing whose inputs have failed, so these commands are run here."""
-    left = {job: kind_of(job.rule) for job in ours(internals.unfinished_jobs(workflow), layout)}
-    cells = [job for job in jobs if kind_of(job.rule) in ("run_cell", "check_node")]
-    tried = any(Path(path).exists() for job in cells for path in (*job.log, *job.output))
-    if not tried or "aggregate" not in left.values():
-        return
-    logger.warning("A job failed. Building tables and figures from the cells that finished.")
-    for job, kind in left.items():
-        if kind not in DRAWING or (kind == "plot" and not all(map(os.path.exists, job.input))):
-            continue
-        if not _run_now(job, layout) and kind == "aggregate":
-            return
-    summarize(jobs, layout)
-
-
-def _run_now(job: Job, layout: Layout) -> bool:
-    Path(job.log[0]).parent.mkdir(parents=True, exist_ok=True)
-    conda = {CONDA_VARIABLE: job.conda_env.address} if CONDA_VARIABLE in job.shellcmd else {}
-    done = subprocess.run(["bash", "-c", job.shellcmd], env=os.environ | conda, check=False)
-    Stamps(layout).remove(Path(job.output[0]))  # it was made from part of its inputs
-    return done.returncode == 0
-
-
-# Why a job failed on a cluster, written to the end of its log, where users and the tables look.
-
-
-_SLURM_ENDINGS = {
-    "CANCELLED": "was cancelled",
-    "NODE_FAIL": "lost a node",
-    "BOOT_FAIL": "lost a node",
-    "DEADLINE": "missed its deadline",
-    PREEMPTED_FOR_GOOD: "was preempted, and not requeued. Run again, or add --retries",
-}
-
-
-def note_cause(message: str, log: Path, outputs: list[Path]) -> None:
-    """`message` is the executor's, and `outputs` hold what the scheduler wrote."""
-    cause = cause_of(message.partition("For further error")[0].strip(), log, outputs)
-    if cause and cause != last_error(log):
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("a", encoding="utf-8") as file:
-            print(f"Error: {cause}", file=file)
-
-
-def cause_of(message: str, log: Path, outputs: list[Path]) -> str | None:
-    """The scheduler's if it ended the job, or else the job's own."""
-    slurm = re.match(r"SLURM-job '(\S+)' failed.*? status is: '(\w+)'", message)
-    title = f"Slurm job {slurm[1]}" if slurm else "The job"
-    is_ours = re.match(r"(PBS|Grid Engine|The) job ", message)
-    if is_ours and "failed with exit status" not in message:
-        return message
-    if limit := limit_passed(" ".join([message, *map(tail, outputs)])):
-        return f"{title} {limit}."
-    if slurm and slurm[2] in _SLURM_ENDINGS:
-        return f"{title} {_SLURM_ENDINGS[slurm[2]]}."
-    # Snakemake drops the message of a group.
-    if not message and any("DUE TO PREEMPTION" in tail(output) for output in outputs):
-        return f"{title} {_SLURM_ENDINGS[PREEMPTED_FOR_GOOD]}."
-    if refusal := re.match(
-        r"SLURM sbatch failed. The error message was '(.*?)'\.\n", message, re.S
-    ):
-        return f"The job was refused: {' '.join(refusal[1].split())}."
-    if own := next(filter(None, map(last_error, [log, *outputs])), None):
-        return own
-    if not (message or outputs):
-        return None
-    said = " ".join(message.split()) if message and not slurm else f"{title} failed."
-    lines = (tail(log) or "".join(map(tail, outputs))).splitlines()
-    return f"{said} Its last line: {lines[-1].strip()[:300]}" if lines else said
-
-
-def full_disk(folder: Path) -> str | None:
-    """A job cannot say so itself, since its log is on the same disk."""
-    if folder.exists() and shutil.disk_usage(folder).free < 2**20:
-        return f"{folder}: No space left on device. Free some, or change results_dir."
-    return None
-
-
-class Run:
-    def __init__(self, workflow: Any, layout: Layout, handover: Handover) -> None:
-        self._workflow, self._layout = workflow, layout
-        self._handover: Handover | None = handover
-        self._reruns = Reruns(workflow, layout)
-        self._jobs: dict[str, Job] = {}  # by their logs
-        self._reasons: dict[Job, str] = {}
-        self._group_outputs: list[str] = []
-        self._shown: set[str] = set()
-        self._interrupted = False
-        internals.watch_log(self._notice)
-
-    def prepare(self, jobs: list[Job]) -> None:
-        """Called with the graph's jobs, before Snakemake decides which of them run."""
-        jobs = ours(jobs, self._layout)
-        self._jobs |= {str(job.log[0]): job for job in jobs}
-        if self._handover and internals.runs_jobs(self._workflow):
-            outputs = (Path(output) for job in jobs for output in job.output)
-            self._handover.write(alone=claim_results(self._layout, outputs))
-            self._handover = None
-        judged = {job: self._reruns.judge(job) for job in jobs if kind_of(job.rule) != "check_node"}
-        self._reasons |= {job: in_brief(reasons) for job, reasons in judged.items() if reasons}
-        # Tables that were built after a failure have no stamp, which is no news.
-        news = [
-            reason
-            for job, reasons in judged.items()
-            for reason in reasons
-            if reason != UNSTAMPED or kind_of(job.rule) not in DRAWING
-        ]
-        if news:
-            said = (
-                "--touch accepts these changes"
-                if self._workflow.touch
-                else "Some results are outdated"
-            )
-            logger.warning(f"{said}: {in_brief(news)}.")
-
-    def _notice(self, record: logging.LogRecord) -> None:
-        event, fields = getattr(record, "event", None), vars(record)
-        job = self._jobs.get(str(next(iter(fields.get("log") or []), "")))
-        if event == LogEvent.GROUP_ERROR:
-            self._group_outputs = fields["aux_logs"]
-        elif event == LogEvent.JOB_INFO and job:
-            # Snakemake would print all of the params, before and after.
-            if reason := self._reasons.get(job):
-                fields["reason"] = reason
-            if internals.sends_jobs(self._workflow):
-                Path(job.log[0]).unlink(missing_ok=True)  # a job that never starts would leave it
-        elif event == LogEvent.JOB_ERROR and job:
-            if problem := full_disk(self._layout.root):
-                logger.error(f"Error: {problem}")
-            elif not job.is_local:
-                outputs = fields["log"][1:] or (self._group_outputs if job.group else [])
-                note_cause(fields["rule_msg"] or "", Path(job.log[0]), list(map(Path, outputs)))
-            self._show_engine_fault(job)
-        elif str(record.msg).startswith(("Terminating processes on", "Will exit after")):
-            self._interrupted = True  # Snakemake calls `onerror` then too
-
-    def _show_engine_fault(self, job: Job) -> None:
-        """Snakemake only names the log, where a user would have to look for their own mistake."""
-        log = Path(job.log[0])
-        is_check = kind_of(job.rule) == "check_node" and "--engine=" in job.params.options
-        traceback, error = last_traceback(log), last_error(log)
-        said = "\n".join(filter(None, [traceback, f"Error: {error}"]))
-        if (traceback or (is_check and error)) and said not in self._shown:
-            self._shown.add(said)
-            logger.error(said, extra={"shown_log": str(log)})
-
-    def summarize(self) -> None:
-        summarize(list(self._jobs.values()), self._layout)
-
-    def salvage(self) -> None:
-        if not self._interrupted:
-            salvage(self._workflow, list(self._jobs.values()), self._layout)

@@ -1,4 +1,4 @@
-"""The executor `mkscale`. It runs any workflow, and knows nothing of studies."""
+"""The executor `mkscale`, which runs any workflow and knows nothing of studies."""
 
 import asyncio
 import os
@@ -12,43 +12,50 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 from mkscale.errors import InputError
-from mkscale.study.schedulers.base import Scheduler
 from mkscale.study.schedulers.dispatcher import Dispatcher
 from mkscale.study.schedulers.submission import SCHEDULERS, Submission, order_of
-from mkscale.study.site import read_site
-from mkscale.study.snakemake_api.internals import hand_over_to_slurm
+from mkscale.study.site import Site, read_site
 from snakemake_executor_plugin_mkscale import STARTED_IN
 
-NO_SITE = "The executor mkscale needs a site. Use --profile with profiles/pbs or profiles/sge."
 _STEP_SECONDS = 0.5
 
 
 def site_file(given: str | Path) -> Path:
+    """Return the path that --mkscale-site gives, as seen from the working folder."""
     return Path(os.path.relpath(STARTED_IN / given))
 
 
-def executor_for(workflow: Any, logger: Any) -> Any:
-    if not workflow.executor_settings.site:
-        raise WorkflowError(NO_SITE)
-    try:
-        site = read_site(site_file(workflow.executor_settings.site))
-    except InputError as error:
-        raise WorkflowError(str(error)) from None
-    if site.scheduler == "slurm":
-        return hand_over_to_slurm(workflow, logger)
-    scheduler = SCHEDULERS[site.scheduler](site)
-    if missing := scheduler.missing_commands():
-        raise WorkflowError(missing)
-    if workflow.remote_execution_settings.immediate_submit:
-        raise WorkflowError("The executor mkscale cannot send all jobs at once. Drop that option.")
-    return QsubExecutor(workflow, logger, scheduler)
+def qsub_site(given: str | Path | None) -> Site:
+    """Read the site that --mkscale-site names, and refuse one that this executor cannot serve."""
+    if not given:
+        raise InputError(
+            "The executor mkscale needs a site. Use --profile with profiles/pbs or profiles/sge."
+        )
+    if (site := read_site(site_file(given))).scheduler == "slurm":
+        raise InputError(
+            f"{site_file(given)} is for Slurm. In the profile, replace `executor: mkscale` by the "
+            "lines `executor: slurm` and `slurm-pass-command-as-script: true`."
+        )
+    return site
 
 
 class QsubExecutor(RemoteExecutor):
-    def __init__(self, workflow: Any, logger: Any, scheduler: Scheduler) -> None:
+    """An executor that sends each job to PBS or Grid Engine."""
+
+    def __init__(self, workflow: Any, logger: Any) -> None:
+        try:
+            site = qsub_site(workflow.executor_settings.site)
+        except InputError as error:
+            raise WorkflowError(str(error)) from None
+        self._scheduler = SCHEDULERS[site.scheduler](site)
+        if missing := self._scheduler.missing_commands():
+            raise WorkflowError(missing)
+        if workflow.remote_execution_settings.immediate_submit:
+            raise WorkflowError(
+                "The executor mkscale cannot send all jobs at once. Drop that option."
+            )
         interval = workflow.remote_execution_settings.seconds_between_status_checks
-        self._scheduler = scheduler
-        self._dispatcher = Dispatcher(scheduler, interval, logger.warning)
+        self._dispatcher = Dispatcher(self._scheduler, interval, logger.warning)
         self._errors: dict[str, str | None] = {}  # of the jobs that have ended, by token
         self._summary = ""
         super().__init__(workflow, logger)

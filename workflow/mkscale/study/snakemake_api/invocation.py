@@ -1,16 +1,18 @@
-"""Where a run is to send its jobs, and how it tells them what it knows.
+"""The arguments and config that a run was started with, and what it passes on to its jobs.
 
 An executor starts Snakemake again in each job, without the profile, and by then the config may
 have been edited. So a run hands its jobs a file with the site, the config and the datasets' sizes.
 """
 
+import io
 import json
 import os
 import re
 import shlex
 import sys
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, redirect_stderr, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -19,6 +21,7 @@ from urllib.parse import quote, unquote
 
 import filelock
 import yaml
+from snakemake.cli import parse_args
 from snakemake.utils import update_config
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
@@ -32,16 +35,37 @@ from mkscale.study.plan import Plan
 from mkscale.study.provenance import PACKAGE, digest
 from mkscale.study.schema import ConfigError, check_config_file, param_value, scalar_nodes
 from mkscale.study.site import Site, read_site, site_as_typed
-from mkscale.study.snakemake_api.executor import NO_SITE, site_file
-from mkscale.study.snakemake_api.internals import given_arguments
-from mkscale.study.snakemake_api.reruns import heeds_changes
+from mkscale.study.snakemake_api.executor import qsub_site, site_file
+from snakemake_executor_plugin_mkscale import STARTED_IN
 
 VARIABLE = "MKSCALE_RUNS"  # the path of each study's file
+# A site's setup may activate another environment, so Snakemake's own is noted before it.
+CONDA_VARIABLE = "MKSCALE_CONDA"
 _TIMES_CELLS = re.compile(r"^all$|whole_study$|(^|/)cells/[^/]+/")
+
+
+@cache
+def given_arguments() -> Namespace | None:
+    """Return Snakemake's arguments with the profiles', which a Snakefile cannot see otherwise.
+
+    Under Snakemake's API there are none.
+    """
+    if "snakemake" not in Path(sys.argv[0]).parts[-2:]:
+        return None
+    with redirect_stderr(io.StringIO()), suppress(SystemExit), chdir(STARTED_IN):
+        return Namespace(**vars(parse_args(sys.argv[1:])[1]))
+    return None
+
+
+def is_lenient(settings: Any) -> bool:
+    """Return whether --rerun-triggers keeps the results whose settings or code have changed."""
+    return not any(trigger.name == "PARAMS" for trigger in settings.rerun_triggers)
 
 
 @dataclass(frozen=True)
 class Invocation:
+    """What a run was asked to do, in a form that JSON can hold."""
+
     given_config: Mapping[str, Any]
     executor: str | None = None  # that of a cluster
     given_site: Mapping[str, Any] | None = None
@@ -54,28 +78,28 @@ class Invocation:
 
     @classmethod
     def of_arguments(cls, config: Mapping[str, Any]) -> "Invocation":
+        """Read Snakemake's command line, in the process that the user started."""
         config = {key: value for key, value in config.items() if key != "user"}
         if not (given := given_arguments()):
             return cls(config)
-        executor, lenient = given.executor or "local", not heeds_changes(given)
+        executor, lenient = given.executor or "local", is_lenient(given)
         if ExecutorPluginRegistry().get_plugin(executor).common_settings.local_exec:
             may_redraw = bool(given.targets) and not any(map(_TIMES_CELLS.search, given.targets))
             return cls(config, may_redraw=may_redraw, lenient=lenient)
-        if not isinstance(vars(given).get("mkscale_site"), str | Path):
-            if executor == "mkscale":
-                raise InputError(NO_SITE)
+        path = vars(given).get("mkscale_site")
+        path = path if isinstance(path, str | Path) else None
+        if executor == "mkscale":
+            qsub_site(path)  # A dry run makes no executor that would refuse it.
+        if not path:
             return cls(config, executor, lenient=lenient)
-        path = site_file(given.mkscale_site)
-        scheduler = read_site(path).scheduler
+        scheduler = read_site(path := site_file(path)).scheduler
         if executor == "slurm" and scheduler != "slurm":
             raise InputError(f"{path} is for {scheduler}, but the executor is slurm. Change one.")
-        if executor == "mkscale" and scheduler == "slurm":
-            executor = "slurm"  # to which ours hands over
         return cls(config, executor, site_as_typed(path), lenient=lenient)
 
     @classmethod
     def of_parent(cls, index: int) -> "Invocation":
-        """That of the run which sent this job, for the workflow's study of that number."""
+        """Read what the run that sent this job handed over, for the study of that number."""
         paths = os.environ.get(VARIABLE, "").split(":")
         if index >= len(paths) or not (path := Path(unquote(paths[index]))).is_file():
             raise InputError("This job was sent by an earlier run, with another config. It ends.")
@@ -108,7 +132,10 @@ class Invocation:
 
 
 class Handover:
-    """The file is named for its content, so that jobs of a like run that was killed stay valid."""
+    """The file that a run leaves for its jobs.
+
+    It is named for its content, so that the jobs of a like run that was killed stay valid.
+    """
 
     def __init__(self, run: Invocation, plan: Plan, check_token: str) -> None:
         facts = {name: vars(info) | {"settings": None} for name, info in plan.datasets.items()}
@@ -119,26 +146,20 @@ class Handover:
         self._path = plan.layout.stamps / "runs" / f"{self._study}.{digest(self._content)}.json"
 
     def announce(self, index: int) -> None:
+        """Put the file's path in the environment, which Snakemake passes on to each job."""
         earlier = os.environ.get(VARIABLE, "").split(":")[:index]
         os.environ[VARIABLE] = ":".join([*earlier, quote(os.fsencode(self._path))])
 
     def write(self, *, alone: bool) -> None:
-        """If no other run is alive, any job that still waits with another config is called off."""
+        """Write the file. A run that is `alone` calls off the waiting jobs of other configs."""
         for path in self._path.parent.glob("*.json") if alone else []:
             if not path.name.startswith(self._study):
                 path.unlink()
         write_json(self._path, "run", self._content)
 
 
-# How a job's shell finds its Python, and this very copy of mkscale.
-
-
-# A site's setup may activate another environment, so Snakemake's own is noted before it.
-CONDA_VARIABLE = "MKSCALE_CONDA"
-
-
 def python_command(python: str | None, layout: Layout) -> str:
-    """The start of a job's command. With no `python`, the rule's conda environment gives it."""
+    """Return shell words that start `python`, or else conda's, with this copy of mkscale."""
     conda = f'"${{{CONDA_VARIABLE}:-$CONDA_PREFIX}}/bin/python"'
     return (
         f"{RESULTS_VARIABLE}={shlex.quote(str(layout.root))} PYTHONSAFEPATH=1 "
@@ -162,11 +183,8 @@ def _import_folder() -> Path:
     return folder
 
 
-# Loading a study's config into Snakemake, and ending a run whose config is wrong.
-
-
 def load_config(workflow: Any, config: dict[str, Any]) -> None:
-    """Given a config of the user's, the default one is not read, so nothing of it leaks in."""
+    """Check the user's config files and mend their types. Only if there are none, load ours."""
     has_own = workflow.overwrite_configfiles or (workflow.configfiles and "datasets" in config)
     written: dict[str, Any] = {}
     for path in workflow.configfiles if has_own else [default_config()]:
@@ -195,9 +213,9 @@ def _studies_in(written: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _with_typed_params(value: Any, written: Any, *, is_param: bool = False) -> Any:
-    """Snakemake gives as text every nested value of --config, and a number such as 1e-3.
+    """Return `value` with each param in the type that it was `written` in, with or without quotes.
 
-    Only what was `written` shows whether a param had quotes.
+    Snakemake gives as text every nested value of --config, and a number such as 1e-3.
     """
     if isinstance(value, dict) and isinstance(written, dict):
         return {
@@ -214,7 +232,7 @@ def _with_typed_params(value: Any, written: Any, *, is_param: bool = False) -> A
 
 @contextmanager
 def stopping_on_errors(workflow: Any) -> Iterator[None]:
-    """Snakemake would wrap the message in a traceback."""
+    """End the run with just the message of a user's mistake, which Snakemake would bury."""
     try:
         yield
     except ConfigError as error:

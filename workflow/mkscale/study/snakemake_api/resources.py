@@ -1,18 +1,20 @@
-"""What each rule asks for: our estimates, and what site.yaml adds to them."""
+"""The resources that each rule asks for, and all else that a site means for a workflow."""
 
 import atexit
 import logging
 import os
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import product
 from typing import Any, get_args
 
+import snakemake_executor_plugin_slurm as slurm_plugin
 from snakemake.logging import logger
-from snakemake_interface_logger_plugins.common import LogEvent
+from snakemake.resources import Resources
+from snakemake.shell import shell
 
 from mkscale.errors import InputError
 from mkscale.study import resources as demands
@@ -26,17 +28,167 @@ from mkscale.study.schedulers.slurm import (
 )
 from mkscale.study.schedulers.submission import SCHEDULERS, Submission, order_of, setup_lines
 from mkscale.study.site import QueuedRule, Site, filled_in
-from mkscale.study.snakemake_api import internals
-from mkscale.study.snakemake_api.internals import studies_of, submissions
-from mkscale.study.snakemake_api.invocation import CONDA_VARIABLE, stopping_on_errors
-from mkscale.study.snakemake_api.reruns import kind_of, ours
+from mkscale.study.snakemake_api.execution import Job, is_ours, kind_of, on_interrupt, watch_log
+from mkscale.study.snakemake_api.invocation import CONDA_VARIABLE
 
-# What site.yaml adds to a job's request, as the resources that its executor takes.
-
-
+_CELL_RULES = ("run_cpu", "run_gpu")
+_LEAST_MINUTES_IN_GROUP = 5
+_MOST_CUTS_NAMED = 10
 # Shares of a GPU, and GPUs in --tres-per-task.
 _OTHER_GPU_REQUEST = re.compile(r"\b(mps|shard):|tres-per-task=.*gpu")
 _EXCLUSIVE_QSUB = re.compile(r"place=\S*excl|(-l ?|,)excl(usive)?(=(true|1))?(?![\w=])", re.I)
+# The resources with which a user's rule settles its own GPUs, memory and cores.
+_OF_RULES = ("gpu", "gres", "mem", "mem_mb", "mem_mb_per_cpu", "cpus_per_task", "cpus_per_gpu")
+# Snakemake derives these, or a line of the preview gives them in its own words.
+_UNSAID = {"cpus_per_task", "mpi", "slots", "tasks", "tasks_per_gpu", "tmpdir", "nodes"}
+_UNSAID |= {"disk", "disk_mb", "disk_mib", "mem", "mem_mib", "_cores", "_nodes"}
+
+
+class RuleResources:
+    """The functions that a study's rules declare as their resources."""
+
+    def __init__(self, workflow: Any, plan: Plan, site: Site | None) -> None:
+        self._workflow, self._plan, self._site = workflow, plan, site
+        self.mem_mb, self.runtime = self._function("mem_mb"), self._function("runtime")
+        self.nodes, self.gpu = self._function("nodes"), self._function("gpu")
+
+    def of_site(self, rule: str) -> dict[str, Any]:
+        """Return just the resources that the site has values for, as a rule's hide the defaults."""
+        if not (site := self._site):
+            return {}
+        # The names depend on the override and on the GPUs, so each pair of those is tried.
+        overrides = [{}, *(entry.changes for entry in site.overrides if entry.covers(rule))]
+        is_cell, found = rule in _CELL_RULES, set[str]()
+        for changes, gpus in product(overrides, {"check": (0, 1), "run_gpu": (1,)}.get(rule, (0,))):
+            found |= set(site_resources(site, Demand(1, 1, gpus=gpus), changes, timed=is_cell))
+        found -= {"mem_mb", "runtime"}  # Every rule declares these itself, and some declare more.
+        found -= {"nodes", "gpu"} if is_cell or rule == "check" else set()
+        names = {name: self._function(name) for name in sorted(found)}
+        # The Slurm plugin would let a default of this kind replace our mem_mb.
+        return {"mem_mb_per_cpu": None, **names} if site.scheduler == "slurm" else names
+
+    def _function(self, name: str) -> Callable[..., Any]:
+        def value(wildcards: Any, input: Any, attempt: int, threads: int, rulename: str) -> Any:
+            items, learnt = tuple(wildcards.items()), self._learnt(wildcards.get("cell"))
+            ours = self._resources(rulename, items, attempt, threads, learnt)
+            if name in ours and name != "slurm_extra":
+                return ours[name]
+            # Snakemake does not fall back on --default-resources where a function gives None.
+            known = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename}
+            formula = _defaults(self._workflow).get(name)
+            default = formula.evaluate(wildcards, async_run=self._workflow.async_run, **known).value
+            return " ".join(filter(None, [default, ours[name]])) if name in ours else default
+
+        return value
+
+    @cache  # noqa: B019 (there is one for each study, which lasts as long as the process)
+    def _resources(
+        self, rulename: str, items: tuple, attempt: int, threads: int, learnt: Usage | None
+    ) -> Mapping[str, Any]:
+        wildcards, site = dict(items), self._site or Site.of_executor("local", None)
+        rule = self._name_in_site(self._workflow.get_rule(rulename), wildcards)
+        settings = self._workflow.resource_settings
+        is_cell, changes = rule in _CELL_RULES, self._overrides(rule, wildcards)
+        demand = self._demand(rule, wildcards, learnt)
+        if rule == "label" and (members := self._group_size(rulename)) > 1:
+            share = site.max_walltime and site.max_walltime // members
+            demand, site = _as_member(demand), site.model_copy(update={"max_walltime": share})
+        demand = demands.fitted(demand, site, changes, attempt)
+        # `--cores` caps threads, but a cell is never shrunk unless the user sets them.
+        if not is_cell or rulename in settings.overwrite_threads:
+            demand = replace(demand, cores=threads)
+        memory = demand.memory_mb if site.request_memory else 0
+        resources = {"mem_mb": memory, "runtime": demand.minutes, "nodes": demand.nodes}
+        if demand.gpus:
+            resources["gpu"] = demand.gpus
+        if self._site:
+            own = set(settings.overwrite_resources.get(rulename, {}))
+            resources |= site_resources(site, demand, changes, own, timed=is_cell)
+        return resources
+
+    def _name_in_site(self, rule: Any, wildcards: Mapping[str, str]) -> str:
+        """Return what the overrides of site.yaml call a rule, whatever a module has named it."""
+        if (kind := str(kind_of(rule))) == "run_cell":
+            return f"run_{self._plan.request(wildcards['cell']).cell.device}"
+        return "check" if kind == "check_node" else kind
+
+    def _overrides(self, rule: str, wildcards: Mapping[str, str]) -> dict[str, Any]:
+        cell = self._plan.request(wildcards["cell"]) if rule in _CELL_RULES else None
+        axes = vars(cell.cell) | {"params": cell.values} if cell else None
+        return self._site.overrides_for(rule, axes) if self._site else {}
+
+    def _learnt(self, cell: str | None) -> Usage | None:
+        # Snakemake asks for a job's resources anew once the cells that it waits for are done.
+        plan = self._plan
+        if not (self._site and cell in plan.smaller_cells):
+            return None
+        return learnt_usage(plan.requests[cell], plan.smaller_cells[cell], plan.layout)
+
+    def _demand(self, rule: str, wildcards: Mapping[str, str], learnt: Usage | None) -> Demand:
+        plan = self._plan
+        if rule in _CELL_RULES:
+            request = plan.request(wildcards["cell"])
+            return demands.cell(request, plan.datasets[request.cell.dataset], learnt)
+        if rule == "check":
+            check = wildcards["check"]
+            if check in plan.engine_checks:
+                return demands.ENGINE_CHECK
+            return demands.node_check(gpus=int(check.endswith("_gpu")))
+        info = plan.dataset(wildcards["dataset"])
+        if rule == "rechunk":
+            return demands.rechunking(info, int(wildcards["samples"]), int(wildcards["chunks"]))
+        if rule == "reference":
+            model = plan.reference_model(wildcards["variant"])
+            return demands.reference(info, model, int(wildcards["samples"]))
+        of_dataset = {"synthesize": demands.synthesis, "ingest": demands.ingestion}
+        return of_dataset.get(rule, demands.labelling)(info)
+
+    def _group_size(self, rulename: str) -> int:
+        groups = self._workflow.group_settings
+        if not (self._site and groups and rulename in groups.overwrite_groups):
+            return 1
+        return int(groups.group_components.get(groups.overwrite_groups[rulename], 1))
+
+    def fit_groups(self, rulename: str) -> None:
+        """Make the groups of the label rule small enough for the site's max_walltime."""
+        if (members := self._group_size(rulename)) == 1 or not (site := self._site):
+            return
+        changes = site.overrides_for("label", None)
+        demand = [_as_member(demands.labelling(info)) for info in self._plan.datasets.values()]
+        longest = changes.get("walltime") or max(one.minutes for one in demand)
+        fitting = max(1, (site.max_walltime or members * longest) // longest)
+        groups = self._workflow.group_settings
+        size = {groups.overwrite_groups[rulename]: min(members, fitting)}
+        groups.group_components = {**groups.group_components, **size}
+
+    def cuts(self, job: Job) -> Iterator[str]:
+        """Say where the site's caps leave one of this study's jobs less than its estimate."""
+        if not (self._site and is_ours(job, self._plan.layout)):
+            return
+        wildcards = dict(job.wildcards.items())
+        if (rule := self._name_in_site(job.rule, wildcards)) not in get_args(QueuedRule):
+            return
+        wanted = self._demand(rule, wildcards, self._learnt(wildcards.get("cell")))
+        changes = self._overrides(rule, wildcards)
+        got = demands.fitted(wanted, self._site, changes, 1)
+        for key, resource, size, cap, unit, scale in (
+            ("walltime", "runtime", wanted.minutes, got.minutes, "h", 60),
+            ("memory", "mem_mb", wanted.memory_mb, got.memory_mb, "GB", 1024),
+        ):
+            # What an override, a flag or --set-resources gives is the user's own choice.
+            if key not in changes and size > cap == job.resources.get(resource):
+                estimate, most = (f"{value / scale:,.1f} {unit}" for value in (size, cap))
+                yield f"{estimate}, cut to the max_{key} of {most}"
+
+
+def _as_member(demand: Demand) -> Demand:
+    """Leave out the time to start, since a group asks for its members' sum but starts only once."""
+    minutes = max(_LEAST_MINUTES_IN_GROUP, demand.minutes - demands.START_MINUTES)
+    return replace(demand, minutes=minutes)
+
+
+def _defaults(workflow: Any) -> Any:
+    return Resources.from_mapping(workflow.resource_settings.default_resources or {})
 
 
 def site_resources(
@@ -47,8 +199,9 @@ def site_resources(
     *,
     timed: bool = False,
 ) -> dict[str, Any]:
-    """`changes` are those of the site's overrides, and `own` names what --set-resources gives.
+    """Return what site.yaml adds to a job's request, as the resources that its executor takes.
 
+    `changes` are those of the site's overrides, and `own` names what --set-resources gives.
     Only what is `timed` needs a node to itself.
     """
     queue = changes.get("queue") or site.queue_for(demand.gpus)
@@ -98,255 +251,8 @@ def is_exclusive(site: Site | None, resources: Mapping[str, Any]) -> bool | None
     return bool(resources.get("exclusive") or by_flag)
 
 
-_CELL_RULES = ("run_cpu", "run_gpu")
-# What the rules declare themselves.
-_DECLARED = {"check": ("gpu",), "run_cpu": ("nodes",), "run_gpu": ("nodes", "gpu")}
-_LEAST_MINUTES_IN_GROUP = 5
-
-
-class RuleResources:
-    """Its public methods make the functions that a rule declares as its resources."""
-
-    def __init__(self, workflow: Any, plan: Plan, site: Site | None) -> None:
-        self._workflow, self._plan, self._site = workflow, plan, site
-
-    def memory(self, rule: str) -> Callable[..., Any]:
-        return self._function(rule, "mem_mb")
-
-    def minutes(self, rule: str) -> Callable[..., Any]:
-        return self._function(rule, "runtime")
-
-    def nodes(self, rule: str) -> Callable[..., Any]:
-        return self._function(rule, "nodes")
-
-    def gpus(self, rule: str) -> Callable[..., Any]:
-        return self._function(rule, "gpu")
-
-    def of_site(self, rule: str) -> dict[str, Any]:
-        """Only those that the site has a value for, since a rule's resource hides the default."""
-        if not (site := self._site):
-            return {}
-        # The names depend on the override and on the GPUs, so each pair of those is tried.
-        overrides = [{}, *(entry.changes for entry in site.overrides if entry.covers(rule))]
-        found: set[str] = set()
-        for changes, gpus in product(overrides, {"check": (0, 1), "run_gpu": (1,)}.get(rule, (0,))):
-            found |= set(
-                site_resources(site, Demand(1, 1, gpus=gpus), changes, timed=rule in _CELL_RULES)
-            )
-        found -= {"mem_mb", "runtime", *_DECLARED.get(rule, ())}
-        names = {name: self._function(rule, name) for name in sorted(found)}
-        # The Slurm plugin would let a default of this kind replace our mem_mb.
-        return {"mem_mb_per_cpu": None, **names} if site.scheduler == "slurm" else names
-
-    def _function(self, rule: str, name: str) -> Callable[..., Any]:
-        def value(wildcards: Any, input: Any, attempt: int, threads: int, rulename: str) -> Any:
-            known = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename}
-            items, learnt = tuple(wildcards.items()), self._learnt(wildcards.get("cell"))
-            ours = self._resources(rule, items, attempt, threads, rulename, learnt)
-            if name in ours and name != "slurm_extra":
-                return ours[name]
-            default = internals.default_resource(self._workflow, name, wildcards, **known)
-            return " ".join(filter(None, [default, ours[name]])) if name in ours else default
-
-        return value
-
-    def _learnt(self, cell: str | None) -> Usage | None:
-        """Snakemake asks for a job's resources anew once the cells that it waits for are done."""
-        plan = self._plan
-        if not (self._site and cell in plan.teachers):
-            return None
-        return learnt_usage(plan.requests[cell], plan.teachers[cell], plan.layout)
-
-    @cache  # noqa: B019 (there is one for each study, which lasts as long as the process)
-    def _resources(
-        self,
-        rule: str,
-        items: tuple,
-        attempt: int,
-        threads: int,
-        rulename: str,
-        learnt: Usage | None,
-    ) -> Mapping[str, Any]:
-        wildcards, site = dict(items), self._site or Site.of_executor("local", None)
-        settings = self._workflow.resource_settings
-        is_cell, changes = rule in _CELL_RULES, self._changes(rule, wildcards)
-        demand = self._demand(rule, wildcards, learnt)
-        if rule == "label" and (members := self._group_size(rulename)) > 1:
-            share = site.max_walltime and site.max_walltime // members
-            demand, site = _as_member(demand), site.model_copy(update={"max_walltime": share})
-        demand = demands.fitted(demand, site, changes, attempt)
-        # `--cores` caps threads, but a cell is never shrunk unless the user sets them.
-        if not is_cell or rulename in settings.overwrite_threads:
-            demand = replace(demand, cores=threads)
-        resources: dict[str, Any] = {
-            "mem_mb": demand.memory_mb if site.request_memory else 0,
-            "runtime": demand.minutes,
-            "nodes": demand.nodes,
-            "gpu": demand.gpus or None,
-        }
-        if self._site and rule != "tables":
-            own = set(settings.overwrite_resources.get(rulename, {}))
-            resources |= site_resources(site, demand, changes, own, timed=is_cell)
-        return resources
-
-    def cuts(self, job: Any) -> Iterator[str]:
-        """Say where the site's caps leave a job less than its estimate."""
-        site, wildcards, rule = self._site, dict(job.wildcards.items()), kind_of(job.rule)
-        if rule == "run_cell":
-            rule = f"run_{self._plan.request(wildcards['cell']).cell.device}"
-        rule = "check" if rule == "check_node" else rule
-        if not (site and rule and rule in get_args(QueuedRule)):
-            return
-        wanted = self._demand(rule, wildcards, self._learnt(wildcards.get("cell")))
-        changes = self._changes(rule, wildcards)
-        got = demands.fitted(wanted, site, changes, 1)
-        for key, resource, size, cap, unit, scale in (
-            ("walltime", "runtime", wanted.minutes, got.minutes, "h", 60),
-            ("memory", "mem_mb", wanted.memory_mb, got.memory_mb, "GB", 1024),
-        ):
-            # What an override, a flag or --set-resources gives is the user's own choice.
-            if key not in changes and size > cap == job.resources.get(resource):
-                estimate, most = (f"{value / scale:,.1f} {unit}" for value in (size, cap))
-                yield f"{estimate}, cut to the max_{key} of {most}"
-
-    def _changes(self, rule: str, wildcards: Mapping[str, str]) -> dict[str, Any]:
-        """Return what the site's overrides set for a job."""
-        if not self._site or rule == "tables":
-            return {}
-        cell = self._plan.request(wildcards["cell"]) if rule in _CELL_RULES else None
-        axes = vars(cell.cell) | {"params": cell.pipeline.values} if cell else None
-        return self._site.overrides_for(rule, axes)
-
-    def _demand(self, rule: str, wildcards: Mapping[str, str], learnt: Usage | None) -> Demand:
-        plan = self._plan
-        if rule in _CELL_RULES:
-            request = plan.request(wildcards["cell"])
-            return demands.cell(request, plan.datasets[request.cell.dataset], learnt)
-        if rule == "check":
-            check = wildcards["check"]
-            if check in plan.engine_checks:
-                return demands.ENGINE_CHECK
-            return demands.node_check(gpus=int(check.endswith("_gpu")))
-        if rule == "tables":
-            return demands.TABLES
-        info = plan.dataset(wildcards["dataset"])
-        if rule == "rechunk":
-            return demands.rechunking(info, int(wildcards["samples"]), int(wildcards["chunks"]))
-        if rule == "reference":
-            model = plan.reference_model(wildcards["variant"])
-            return demands.reference(info, model, int(wildcards["samples"]))
-        of_dataset = {"synthesize": demands.synthesis, "ingest": demands.ingestion}
-        return of_dataset.get(rule, demands.labelling)(info)
-
-    def _group_size(self, rulename: str) -> int:
-        groups = self._workflow.group_settings
-        if not (self._site and groups and rulename in groups.overwrite_groups):
-            return 1
-        return int(groups.group_components.get(groups.overwrite_groups[rulename], 1))
-
-    def fit_groups(self, rulename: str) -> None:
-        """Make the groups of the label rule small enough for the site's max_walltime."""
-        if (members := self._group_size(rulename)) == 1 or not (site := self._site):
-            return
-        changes = site.overrides_for("label", None)
-        demand = [_as_member(demands.labelling(info)) for info in self._plan.datasets.values()]
-        longest = changes.get("walltime") or max(one.minutes for one in demand)
-        fitting = max(1, (site.max_walltime or members * longest) // longest)
-        internals.set_group_size(self._workflow, rulename, min(members, fitting))
-
-
-def _as_member(demand: Demand) -> Demand:
-    """A group asks for the sum of its members' minutes, but starts only once."""
-    minutes = max(_LEAST_MINUTES_IN_GROUP, demand.minutes - demands.START_MINUTES)
-    return replace(demand, minutes=minutes)
-
-
-# What a run would send to a cluster, as a dry run shows it.
-
-
-# Snakemake derives these, or the line gives them in its own words.
-_UNSAID = {"cpus_per_task", "mpi", "slots", "tasks", "tasks_per_gpu", "tmpdir", "nodes"}
-_UNSAID |= {"disk", "disk_mb", "disk_mib", "mem", "mem_mib", "_cores", "_nodes"}
-
-
-def preview(workflow: Any, site: Site, executor: str) -> str:
-    lines, hours, unknown = [], 0.0, 0
-    for job in submissions(workflow):
-        order = order_of(job, site)
-        hours += order.nodes * order.cores * order.minutes / 60
-        unknown += not order.minutes
-        if executor == "mkscale":
-            lines.append(shlex.join(Submission.of(job, SCHEDULERS[site.scheduler](site)).command))
-            continue
-        asked = {"nodes": order.nodes, "cores": order.cores}
-        asked |= {
-            key: value for key, value in job.resources.items() if value and key not in _UNSAID
-        }
-        lines.append(
-            f"{order.name}: {' '.join(f'{k}={shlex.quote(str(v))}' for k, v in asked.items())}"
-        )
-    if not lines:
-        return f"Nothing would be sent to {site.name}."
-    total = f"{len(lines)} jobs would be sent to {site.name}, asking for at most {hours:,.1f}"
-    more = f"; {unknown} of them give no runtime" if unknown else ""
-    return "\n".join(["", *sorted(lines), *cuts(workflow), f"\n{total} core-hours{more}."])
-
-
-def cuts(workflow: Any, most: int | None = None) -> list[str]:
-    """Return the lines of a warning that names the due jobs whose estimates the site has cut."""
-    jobs = [job for sent in submissions(workflow) for job in (sent if sent.is_group() else [sent])]
-    lines = sorted(
-        f"  {'.'.join([job.name, *job.wildcards])}: {cut}"
-        for study in dict.fromkeys(studies_of(workflow))
-        for job in ours(jobs, study.layout)
-        for cut in study.ask.cuts(job)
-    )
-    if most and len(lines) > most:
-        lines[most:] = [f"  and {len(lines) - most} more, which a dry run (-n) lists"]
-    warning = (
-        "\nWarning: These jobs ask for less than their estimates, and so may be killed. "
-        "Give them another queue under overrides in site.yaml, or make them smaller."
-    )
-    return [warning, *lines] if lines else []
-
-
-# What a site means for the whole workflow, the user's own rules too.
-
-
-# The resources with which a rule settles its own GPUs, memory and cores.
-_OF_RULES = ("gpu", "gres", "mem", "mem_mb", "mem_mb_per_cpu", "cpus_per_task", "cpus_per_gpu")
-
-
-def serve_workflow(workflow: Any, site: Site, executor: str) -> None:
-    def when_all_rules_are_defined() -> None:
-        with stopping_on_errors(workflow):
-            _refuse_grouped_cells(workflow)
-        if site.scheduler == "slurm":
-            for rule in workflow.rules:
-                _serve_rule(workflow, rule, site)
-        # Our executor runs the setup itself, at the top of each job's script.
-        if workflow.remote_exec and site.setup and executor != "mkscale":
-            noted = f"{CONDA_VARIABLE}=${{CONDA_PREFIX:-}}"
-            internals.start_commands_with([noted, *setup_lines(site.setup)])
-        if workflow.is_main_process and executor == "slurm" and internals.sends_jobs(workflow):
-            with stopping_on_errors(workflow):
-                _reach_slurm(workflow, site)
-
-    def when_jobs_are_counted(record: logging.LogRecord) -> None:
-        is_count = getattr(record, "event", None) == LogEvent.RUN_INFO
-        if is_count and internals.sends_jobs(workflow) and (lines := cuts(workflow, most=10)):
-            logger.warning("\n".join(lines).strip())
-
-    internals.before_building_graph(workflow, when_all_rules_are_defined)
-    if workflow.is_main_process:
-        if site.max_walltime or site.max_memory:
-            internals.watch_log(when_jobs_are_counted)
-        internals.after_dry_run(workflow, lambda: logger.warning(preview(workflow, site, executor)))
-        for warning in _warnings(workflow, site):
-            logger.warning(f"Warning: {warning}")
-
-
-def _refuse_grouped_cells(workflow: Any) -> None:
+def apply_site(workflow: Any, site: Site, executor: str) -> None:
+    """Give a whole workflow what the site says, once all rules are defined, the user's too."""
     for rule in workflow.rules:
         if kind_of(rule) == "run_cell" and rule.group:
             raise InputError(
@@ -354,14 +260,32 @@ def _refuse_grouped_cells(workflow: Any) -> None:
                 "each other's times, and ask for more than they need. Take it out of --groups, "
                 "or of the profile's groups. To queue fewer jobs at once, lower --jobs."
             )
+        if site.scheduler == "slurm":
+            _apply_to_rule(workflow, rule, site)
+    # Our executor runs the setup itself, at the top of each job's script.
+    if workflow.remote_exec and site.setup and executor != "mkscale":
+        noted = f"{CONDA_VARIABLE}=${{CONDA_PREFIX:-}}"
+        # Snakemake has no public way to read the prefix that the user's Snakefile may have set.
+        lines = [noted, *setup_lines(site.setup), shell._get_process_prefix()]
+        shell.prefix("\n".join(lines).replace("{", "{{").replace("}", "}}"))
+    if workflow.is_main_process and executor == "slurm" and workflow.non_local_exec:
+        _prepare_slurm(workflow, site)
 
 
-def _serve_rule(workflow: Any, rule: Any, site: Site) -> None:
-    """A user's rule gets the site's account, queue and flags, where nothing else gives it any."""
-    own = [name for name in _OF_RULES if internals.has_resource(rule, name)]
+def _apply_to_rule(workflow: Any, rule: Any, site: Site) -> None:
+    """Give a user's rule the site's account, queue and flags, where nothing else gives it any."""
+
+    def is_given(name: str) -> bool:
+        # The formulas that --default-resources adds by itself have no text.
+        default = _defaults(workflow).get(name)
+        return name in rule.resources and (
+            default.raw is not None or rule.resources[name] != default
+        )
+
+    own = list(filter(is_given, _OF_RULES))
     given = workflow.resource_settings.overwrite_resources.get(rule.name, {})
     if not site.request_memory and "mem_mb" not in given:
-        internals.set_resource(rule, "mem_mb", 0)
+        rule.resources["mem_mb"] = 0
         own = [name for name in own if name not in ("mem", "mem_mb")]
     if kind_of(rule):
         return
@@ -369,38 +293,37 @@ def _serve_rule(workflow: Any, rule: Any, site: Site) -> None:
     named = {"slurm_account": site.account, "slurm_partition": site.queue_for(gpus)}
     flags = as_resources(filled_in(site.flags_for(gpus), 1, 1, gpus, 1000), own)
     for name, value in (named | flags).items():
-        if value not in (None, "") and not internals.has_resource(rule, name):
-            internals.set_resource(rule, name, value)
+        if value not in (None, "") and not is_given(name):
+            rule.resources[name] = value
 
 
-def _reach_slurm(workflow: Any, site: Site) -> None:
-    slurm = Slurm(site)
+def _prepare_slurm(workflow: Any, site: Site) -> None:
+    """Refuse a Slurm that does not answer, and mend what its plugin would get wrong."""
+    slurm, query = Slurm(site), slurm_plugin.query_job_status
     if fault := slurm.missing_commands() or slurm.silence():
         raise InputError(fault)
-    internals.correct_slurm_states(slurm.for_the_plugin)
-    _cancel_by_name_after_ctrl_c(slurm)
+
+    async def corrected(*arguments: Any) -> tuple[dict[str, str] | None, float | None]:
+        states, seconds = await query(*arguments)
+        return states and slurm.for_the_plugin(states), seconds
+
+    # The plugin cancels nothing if Ctrl-C comes while it is asking for the jobs' status.
+    def cancel_by_name(record: logging.LogRecord) -> None:
+        if (message := str(record.msg)).startswith("SLURM run ID: "):
+            # At the exit, nothing more is being sent.
+            on_interrupt(lambda: atexit.register(slurm.cancel_named, message.rpartition(" ")[2]))
+
+    slurm_plugin.query_job_status = corrected  # It would wait for ever on some final states.
+    watch_log(cancel_by_name)
     if not slurm.has_accounting:  # the plugin would never see a job end
-        internals.follow_slurm_by_squeue(workflow)
+        workflow.executor_settings.status_command = "squeue"
     if asks_for_all_memory(filled_in(site.all_flags, 1, 1, 1, 1)):
         # --mem=0 means all of a node's memory. The plugin leaves it out, and this fills it in.
         os.environ["SBATCH_MEM_PER_NODE"] = "0"
 
 
-def _cancel_by_name_after_ctrl_c(slurm: Slurm) -> None:
-    """The plugin cancels nothing if Ctrl-C comes while it is asking for the jobs' status."""
-    names: list[str] = []
-
-    def notice(record: logging.LogRecord) -> None:
-        if (message := str(record.msg)).startswith("SLURM run ID: "):
-            names.append(message.rpartition(" ")[2])
-        elif message.startswith("Terminating processes on") and names:
-            atexit.register(slurm.cancel_named, names[0])  # by then nothing more is being sent
-
-    internals.watch_log(notice)
-
-
-def _warnings(workflow: Any, site: Site) -> Iterator[str]:
-    """What the user asked for, and does not get."""
+def site_warnings(workflow: Any, site: Site) -> Iterator[str]:
+    """Yield what the user has asked for, and does not get."""
     settings = workflow.resource_settings
     ours = site_resources(site, Demand(1, 1), {}).keys() - {"slurm_extra"}
     if hidden := sorted(ours & set(settings.default_resources or {})):
@@ -414,3 +337,51 @@ def _warnings(workflow: Any, site: Site) -> Iterator[str]:
         lost := left_to_the_plugin(filled_in(site.all_flags, 1, 1, 1, 1))
     ):
         yield f"The Slurm plugin sets {' and '.join(lost)} itself. Remove that from site.yaml."
+
+
+def show_requests(workflow: Any, site: Site, executor: str, asks: Iterable[RuleResources]) -> None:
+    """End a dry run with what it would send, or start a run with the estimates that are cut."""
+    sent, cuts = set(), []
+    for job in workflow.dag.needrun_jobs():
+        group = workflow.dag.get_job_group(job)
+        # In a dry run every job calls itself local, and only this private set tells them apart.
+        if group or not (job.rule.norun or job.rule.name in workflow._localrules):
+            sent.add(group or job)
+            name = ".".join([job.name, *job.wildcards])
+            cuts += [f"  {name}: {cut}" for ask in asks for cut in ask.cuts(job)]
+    cuts.sort()
+    if not workflow.dryrun and (more := len(cuts[_MOST_CUTS_NAMED:])):
+        cuts[_MOST_CUTS_NAMED:] = [f"  and {more} more, which a dry run (-n) lists"]
+    if cuts:
+        cuts.insert(
+            0,
+            "Warning: These jobs ask for less than their estimates, and so may be killed. "
+            "Give them another queue under overrides in site.yaml, or make them smaller.",
+        )
+    if workflow.dryrun:  # which calls no handler at its end
+        atexit.register(print, _preview(sent, site, executor, cuts))
+    elif cuts and workflow.non_local_exec:
+        logger.warning("\n".join(cuts))
+
+
+def _preview(jobs: set[Job], site: Site, executor: str, cuts: list[str]) -> str:
+    if not jobs:
+        return f"Nothing would be sent to {site.name}."
+    lines, hours, unknown = [], 0.0, 0
+    for job in jobs:
+        order = order_of(job, site)
+        hours += order.nodes * order.cores * order.minutes / 60
+        unknown += not order.minutes
+        if executor == "mkscale":
+            lines.append(shlex.join(Submission.of(job, SCHEDULERS[site.scheduler](site)).command))
+            continue
+        asked = {"nodes": order.nodes, "cores": order.cores}
+        asked |= {
+            key: value for key, value in job.resources.items() if value and key not in _UNSAID
+        }
+        lines.append(
+            f"{order.name}: {' '.join(f'{k}={shlex.quote(str(v))}' for k, v in asked.items())}"
+        )
+    total = f"{len(jobs)} jobs would be sent to {site.name}, asking for at most {hours:,.1f}"
+    total += f" core-hours; {unknown} of them give no runtime." if unknown else " core-hours."
+    return "\n" + "\n\n".join(filter(None, ["\n".join(sorted(lines)), "\n".join(cuts), total]))

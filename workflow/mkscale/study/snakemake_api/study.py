@@ -1,4 +1,4 @@
-"""A study, in the forms that its rules take."""
+"""A study, in the forms that its rules take. `open_study` is where a Snakefile starts."""
 
 import gc
 import json
@@ -6,21 +6,20 @@ import shlex
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, wraps
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from snakemake.logging import logger
 
 from mkscale.compute.machine import batch_cores
+from mkscale.study import recipes
 from mkscale.study.axes import BUILT_IN, Cell, slug
-from mkscale.study.cells import Request
 from mkscale.study.config import Engine
-from mkscale.study.datasets import DatasetInfo
 from mkscale.study.engine_files import conda_file
-from mkscale.study.figures import Figure
 from mkscale.study.layout import Layout
 from mkscale.study.machine import Machine
 from mkscale.study.plan import Plan
@@ -28,114 +27,32 @@ from mkscale.study.provenance import digest
 from mkscale.study.recipes import Recipe
 from mkscale.study.roster import Roster
 from mkscale.study.schema import ConfigError
-from mkscale.study.snakemake_api import internals
-from mkscale.study.snakemake_api.execution import Run
+from mkscale.study.snakemake_api.execution import Run, kind_of, once
 from mkscale.study.snakemake_api.invocation import (
     Handover,
     Invocation,
+    given_arguments,
     load_config,
     python_command,
     stopping_on_errors,
 )
-from mkscale.study.snakemake_api.reruns import kind_of
-from mkscale.study.snakemake_api.resources import RuleResources, serve_workflow
+from mkscale.study.snakemake_api.resources import (
+    RuleResources,
+    apply_site,
+    is_exclusive,
+    show_requests,
+    site_warnings,
+)
 
-# The checks that cells wait for: of a cluster's nodes, and of the config's engines.
-
-
-_MOST_TRIED = 100  # sets of params, which must fit on a command line
-
-
-class NodeChecks:
-    """A pass counts until the site, the engines or the installed packages change."""
-
-    def __init__(self, plan: Plan, invocation: Invocation, *, conda: bool) -> None:
-        cells, site = [request.cell for request in plan.requests.values()], invocation.site
-        self._common = []
-        if site and any(cell.nodes > 1 for cell in cells):
-            self._common += [f"--launcher={program}" for program in site.launcher[:1]]
-            self._common += [f"--interface={site.interface}"] if site.interface else []
-        self._engines = {check: _trial(name, plan) for check, name in plan.engine_checks.items()}
-        installed = sorted(path.name for path in Path(sysconfig.get_path("purelib")).glob("*-info"))
-        state = [invocation.given_site, conda, installed, self._common]
-        self.token = invocation.check_token or digest([*state, self._engines, plan.engine_settings])
-        names = {*self._engines, *(cell.check for cell in cells if cell.check)}
-        self.passed = {name for name in names if plan.layout.check(name, self.token).exists()}
-        # No rule makes the file of a check that has passed, so that it is never due.
-        spared = "" if invocation.is_job else "".join(rf"(?!{name}\.)" for name in self.passed)
-        self.pattern = rf"{spared}[\w-]+_(?:spectral|pymks|gpu|engine-[\w-]+)"
-
-    def options(self, check: str) -> str:
-        engine = [f"--engine={self._engines[check]}"] if check in self._engines else []
-        return shlex.join([*self._common, *engine])
-
-
-def _trial(name: str, plan: Plan) -> str:
-    """What the check tries of an engine, as JSON."""
-    requests = (plan.requests[cell] for cell in plan.cells)
-    params = {json.dumps(r.pipeline.values): None for r in requests if r.cell.engine == name}
-    tried = list(map(json.loads, list(params)[:_MOST_TRIED]))
-    return json.dumps({"name": name, "factory": plan.config.engines[name].factory, "params": tried})
-
-
-# Why a run cannot time a cell.
-
-
-def obstacles(workflow: Any, run: Invocation, *, conda: bool) -> Callable[[Cell], str | None]:
-    if (skipped := run.skipped) is not None:  # the run that sent this job has judged that
-        return lambda cell: skipped.get(cell.name)
-    of_place = _of_place(workflow, run, conda=conda)
-
-    def obstacle(cell: Cell) -> str | None:
-        engine = run.config.engines.get(cell.engine)
-        if engine and engine.conda and not conda:
-            return f"engine {cell.engine} has a conda environment, and so needs --sdm conda"
-        # A cluster's nodes may have a Python that this machine lacks.
-        if engine and engine.python and not run.site and not shutil.which(engine.python):
-            raise ConfigError(
-                f"engines.{cell.engine}.python names {engine.python}, which is no program. "
-                "Give the path of an environment's bin/python."
-            )
-        if engine and not (engine.python or engine.conda):  # It needs what its factory needs here.
-            cell = replace(cell, engine=engine.factory)
-        return of_place(cell)
-
-    return obstacle
-
-
-def _of_place(workflow: Any, run: Invocation, *, conda: bool) -> Callable[[Cell], str | None]:
-    site, given, settings = run.site, internals.given_arguments(), workflow.resource_settings
-    # Snakemake gives a bare dry run or lint one core, but they should preview a real run.
-    cores = settings.cores if not given or given.cores or (given.jobs and not site) else None
-    machine = Machine.here(
-        min(filter(None, [cores, *batch_cores()]), default=None),
-        other_python=conda or bool(site and site.python),
-    )
-    if not site:
-        return machine.obstacle
-    if not cores:
-        internals.lift_core_limit(workflow)
-    # These two executors take cpus_per_task, which neither option caps.
-    limits = [] if run.executor in ("slurm", "mkscale") else [cores, settings.max_threads]
-    limit = min(filter(None, limits), default=None)
-
-    def on_site(cell: Cell) -> str | None:
-        if cell.nodes > 1 and not site.spans_nodes:
-            return f"needs {cell.nodes} nodes, and so a site.yaml that names its scheduler"
-        if limit and limit < cell.cores_per_node:
-            return f"needs {cell.cores_per_node} cores, but --cores or --max-threads is {limit}"
-        # The machine that submits says nothing of the nodes, but they run its packages.
-        return machine.missing_engine(cell)
-
-    return on_site
-
-
-RecipeOf = Callable[[Any], Recipe]
+_MOST_TRIED = 100  # sets of params in the check of an engine, which must fit on a command line
+# The studies of each workflow, by its id. A workflow's modules do not share their globals.
+_STUDIES: dict[int, list["Study"]] = defaultdict(list)
 
 
 def open_study(workflow: Any, config: dict[str, Any]) -> "Study":
+    """Plan the study that a Snakefile's config describes, or end the run with what is wrong."""
     gc.set_threshold(100_000)  # a large graph is millions of objects, and hardly any garbage
-    studies = internals.studies_of(workflow)
+    studies = _STUDIES[id(workflow)]
     with stopping_on_errors(workflow):
         load_config(workflow, config)
         if workflow.is_main_process:
@@ -143,135 +60,172 @@ def open_study(workflow: Any, config: dict[str, Any]) -> "Study":
         else:
             invocation = Invocation.of_parent(len(studies))
         paths = Layout(Path(invocation.config.results_dir))
-        layout = Layout(internals.with_module_prefix(workflow, paths.root))
+        layout = Layout(Path(workflow.modifier.modify_path(f"{paths.root}/")))
         # Each `use rule` reads a module's Snakefile again.
         same = (
             s for s in studies if (s.layout.root, s.plan.config) == (layout.root, invocation.config)
         )
-        study = next(same, None) or Study(workflow, invocation, paths, layout, first=not studies)
+        study = next(same, None) or Study(workflow, invocation, paths, layout)
         if workflow.is_main_process:
-            study.handover.announce(len(studies))
+            study.run.handover.announce(len(studies))
     studies.append(study)
     return study
 
 
 class Study:
-    """`paths` are as rules name them. `layout` has them as they are on disk, after any prefix."""
+    """A study's plan, and the functions from which its rules get their params and patterns.
+
+    `paths` are as rules name them. `layout` has them as they are on disk, after a module's prefix.
+    """
 
     def __init__(
-        self, workflow: Any, invocation: Invocation, paths: Layout, layout: Layout, *, first: bool
+        self, workflow: Any, invocation: Invocation, paths: Layout, layout: Layout
     ) -> None:
         self._workflow, self._invocation = workflow, invocation
         self.paths, self.layout, self.site = paths, layout, invocation.site
         methods = workflow.deployment_settings.deployment_method
         self._conda = any(method.name == "CONDA" for method in methods)
-        config, datasets = invocation.config, invocation.datasets(layout)
+        # The first study of a workflow looks after the site, for all rules.
+        self._shared_site = None if _STUDIES[id(workflow)] else self.site
         name = self.site.name if self.site else "local"
-        obstacle = obstacles(workflow, invocation, conda=self._conda)
-        self.plan = Plan(config, layout, datasets, name, obstacle)
+        datasets = invocation.datasets(layout)
+        self.plan = Plan(invocation.config, layout, datasets, name, self._reason_to_skip)
+        if self.site and workflow.is_main_process and not self._given_cores:
+            workflow.register_resource("_cores", None)  # A dry run would cap threads at its one.
         self.ask = RuleResources(workflow, self.plan, self.site)
         self.checks = NodeChecks(self.plan, invocation, conda=self._conda)
-        if first and self.site:
-            serve_workflow(workflow, self.site, str(invocation.executor))
+        once(lambda: workflow.dag is not None, self.guarded(self._before_building_graph))
         if workflow.is_main_process:
-            self.handover = Handover(invocation, self.plan, self.checks.token)
-            self.run = Run(workflow, layout, self.handover)
-            internals.before_deciding_what_runs(workflow, self.guarded(self._prepare))
-            for warning in [
-                *self.plan.warnings(),
-                *self.roster.warnings(),
-                *self._unknown_engines(),
-            ]:
+            self.run = Run(workflow, self.plan, Handover(invocation, self.plan, self.checks.token))
+            once(lambda: workflow.scheduler is not None, self.guarded(self._before_first_job))
+            for warning in self._warnings():
                 logger.warning(f"Warning: {warning}")
+
+    def _before_building_graph(self) -> None:
+        workflow, layout = self._workflow, self.layout
+        if self._shared_site:
+            apply_site(workflow, self._shared_site, str(self._invocation.executor))
+        if not workflow.is_main_process:
+            return
+        for rule in workflow.rules:
+            if kind_of(rule) == "label":
+                self.ask.fit_groups(rule.name)
+        drawings = {
+            layout.figure(name): recipes.figure(figure, self.plan.datasets)
+            for name, figure in self.roster.figures.items()
+        }
+        drawings[layout.summary] = self.tables_recipe()
+        drawings[layout.report] = recipes.page(list(self.roster.figures))
+        self.run.add_due_jobs(drawings)
+
+    def _before_first_job(self) -> None:
+        self.run.start()
+        if self._shared_site:
+            asks = {study.ask for study in _STUDIES[id(self._workflow)]}
+            show_requests(self._workflow, self._shared_site, str(self._invocation.executor), asks)
 
     @cached_property
     def roster(self) -> Roster:
         run = self._invocation
         return Roster(self.plan, may_redraw=run.may_redraw, lenient=run.lenient)
 
-    def python(self, wildcards: Any, output: Any) -> str:
-        """Snakemake does not track a param that takes `output`, so a new path reruns nothing."""
-        in_job = self._workflow.remote_exec and self.site
-        usual = (in_job and self.site and self.site.python) or sys.executable
-        engine = self._engine(wildcards)
-        own = engine.python if engine else None
-        return python_command(own or (None if self._conda else usual), self.layout)
-
-    def own_environment(self, wildcards: Any) -> str | None:
-        """The conda environment of the engine that a cell or a check is of, if it has one."""
-        engine = self._engine(wildcards)
-        return str(conda_file(engine) or engine.conda) if engine and engine.conda else None
-
-    def needs_pymks(self, wildcards: Any) -> bool:
-        if engine := self._engine(wildcards):
-            return engine.factory == "pymks"
-        return wildcards.check.endswith("_pymks")
-
-    def _engine(self, wildcards: Any) -> Engine | None:
-        if wildcards.get("cell"):
-            return self.cell(wildcards).pipeline.engine
-        name = self.plan.engine_checks.get(wildcards.get("check"))
-        return self.plan.config.engines[name] if name else None
-
-    def settings_of(self, recipe: RecipeOf) -> Callable[..., str]:
-        return lambda wildcards: json.dumps(self.guarded(recipe)(wildcards).settings)
-
-    def code_of(self, recipe: RecipeOf) -> Callable[..., str]:
-        return lambda wildcards: json.dumps(self.guarded(recipe)(wildcards).code)
-
-    def options_of(self, recipe: RecipeOf) -> Callable[..., str]:
-        """Like `python`, this is not tracked."""
-        return lambda wildcards, output: json.dumps(self.guarded(recipe)(wildcards).options)
-
-    def cell(self, wildcards: Any) -> Request:
-        return self.guarded(self.plan.request)(wildcards.cell)
-
-    def dataset(self, wildcards: Any) -> DatasetInfo:
-        return self.guarded(self.plan.dataset)(wildcards.dataset)
-
-    def figure(self, wildcards: Any) -> Figure:
-        return self.guarded(self.roster.figure)(wildcards.figure)
-
-    def awaited(self, wildcards: Any) -> list[Path]:
-        """The checks that a cell must pass first, and the smaller cell that it learns from.
-
-        One of these that is due would make Snakemake time again whatever depends on it.
-        """
-        cell, checks = self.cell(wildcards).cell, self.checks
-        names = self.plan.checks_of(cell)
-        teachers = self.plan.teachers.get(cell.name, [])[:1] if self.site else []
-        if not (names or teachers):
-            return []
-        is_due = self._workflow.is_main_process and not self.roster.is_current(cell.name)
-        return [
-            *(self.paths.check(n, checks.token) for n in names if is_due or n in checks.passed),
-            *(self.paths.record(teacher.cell.name) for teacher in teachers if is_due),
-        ]
-
-    def threads(self, wildcards: Any) -> int:
-        """Locally a cell takes all cores, so that it runs alone."""
-        if self.site:
-            return self.cell(wildcards).cell.cores_per_node
-        return int(self._workflow.resource_settings.cores or 1)
+    def tables_recipe(self) -> Recipe:
+        return recipes.tables(self.roster.digest, self.roster.file, lenient=self.roster.lenient)
 
     def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """It ends the run with its message alone if the user has asked for something wrong."""
+        """Return `function`, made to end the run with just the message of a user's mistake."""
+        return stopping_on_errors(self._workflow)(function)
 
-        @wraps(function)
-        def call(*arguments: Any) -> Any:
-            with stopping_on_errors(self._workflow):
-                return function(*arguments)
+    def params(self, job: str, recipe_of: Callable[[Any], Recipe]) -> dict[str, Any]:
+        """Return the params of a rule that runs a module of study/jobs/ with this recipe.
 
-        return call
+        A change of `settings` or `code` reruns a job. Snakemake does not track a param that takes
+        `output` or `resources`, so another Python, option or request in `command` reruns nothing.
+        """
+        recipe_of = self.guarded(recipe_of)
+
+        def command(wildcards: Any, output: Any, resources: Any) -> str:
+            settings, code, options = recipe_of(wildcards)
+            if job == "run_cell":
+                options = {**(options or {}), "exclusive": is_exclusive(self.site, resources)}
+            arguments = shlex.join(map(json.dumps, [settings, code, options]))
+            return f"{self.python(wildcards, output)} -m mkscale.study.jobs.{job} {arguments}"
+
+        return {
+            "mkscale_job": job,
+            "settings": lambda wildcards: json.dumps(recipe_of(wildcards).settings),
+            "code": lambda wildcards: json.dumps(recipe_of(wildcards).code),
+            "command": command,
+        }
+
+    def python(self, wildcards: Any, output: Any) -> str:
+        """Return the start of a job's command, as a param that Snakemake does not track."""
+        on_node = self.site.python if self.site and self._workflow.remote_exec else None
+        usual = None if self._conda else on_node or sys.executable
+        engine = self._engine(wildcards.get("cell") or wildcards.get("check"))
+        return python_command((engine and engine.python) or usual, self.layout)
+
+    def environment(self, names: list[str], usual: str) -> str | Callable[[Any], str]:
+        """Return the conda environment of a rule that runs these cells or checks.
+
+        It is a function only where they differ, as --containerize refuses an idle rule's function.
+        """
+        found = {name: self._environment(name, usual) for name in names}
+        if len(set(found.values())) > 1:
+            return lambda wildcards: found.get(wildcards[0], usual)
+        return next(iter(found.values()), usual)
+
+    def _environment(self, name: str, usual: str) -> str:
+        if engine := self._engine(name):
+            if engine.conda:
+                return str(conda_file(engine) or engine.conda)
+            kind = engine.factory
+        else:
+            kind = name.rpartition("_")[2]  # A node's check ends in an engine's name, or in gpu.
+        return usual.replace("cpu", kind) if kind in ("pymks", "gpu") else usual
+
+    def _engine(self, name: str | None) -> Engine | None:
+        """Return the engine of a cell, or of a check that tries one."""
+        if name in self.plan.requests:
+            return self.plan.requests[name].engine
+        checked = self.plan.engine_checks.get(str(name))
+        return self.plan.config.engines[checked] if checked else None
+
+    def threads(self, wildcards: Any) -> int:
+        """Return a cell's cores. Locally it takes them all, so that it runs alone."""
+        if self.site:
+            return self.plan.requests[wildcards.cell].cell.cores_per_node
+        return int(self._workflow.resource_settings.cores or 1)
+
+    def awaited(self, cell: Cell) -> tuple[list[Path], list[Path]]:
+        """Return the checks that a cell must pass first, and any smaller cell that it learns from.
+
+        A current cell waits for none that is due, or Snakemake would time it again.
+        """
+        names, checks = self.plan.checks_of(cell), self.checks
+        smaller = self.plan.smaller_cells.get(cell.name, [])[:1] if self.site else []
+        may_wait = (names or smaller) and self._workflow.is_main_process
+        if not may_wait or self.roster.is_current(cell.name):
+            names, smaller = [name for name in names if name in checks.passed], []
+        records = [self.paths.record(request.cell.name) for request in smaller]
+        return [self.paths.check(name, checks.token) for name in names], records
+
+    def overlook(self, inputs: list[Any], output: Path, recipe: Recipe) -> None:
+        """Let inputs that shape no result change their names. `output` is as on disk."""
+        if self._workflow.is_main_process:
+            self.run.overlook(inputs, output, recipe)
 
     def datasets_pattern(self, *, synthetic: bool) -> str:
-        """A regular expression for the datasets that are, or are not, synthesised."""
+        """Return a regular expression for the datasets that are, or are not, synthesised."""
         infos = self.plan.datasets.values()
         names = [slug(info.name) for info in infos if bool(info.settings.synthesize) == synthetic]
         return "|".join(names) or "(?!)"
 
+    def cells_on(self, device: str) -> list[str]:
+        return [name for name in self.plan.cells if self.plan.requests[name].cell.device == device]
+
     def cells_pattern(self, device: str) -> str:
-        """This site's cells, but for those whose records are kept, which no rule may replace."""
+        """Return a regular expression for this site's cells, less those whose records are kept."""
         datasets = "|".join(map(slug, self.plan.datasets))
         start = rf"{slug(self.plan.site, 'site')}_(?:{datasets})_(?:pca|fit|predict)_"
         later = r"(?:_[a-z_]+-[a-zA-Z0-9]+)*(?:_param_[\w-]+)?"
@@ -280,15 +234,90 @@ class Study:
         spared = "".join(f"(?!{name}/)" for name in kept if name in self.plan.requests)
         return rf"{spared}(?{'=' if device == 'gpu' else '!'}{on_gpu}){start}[\w-]+"
 
-    def _unknown_engines(self) -> Iterator[str]:
-        """A site serves many studies, so an engine that this one lacks is no error."""
-        matched = [entry.cells for entry in self.site.overrides if entry.cells] if self.site else []
-        named = {name for cells in matched for name in cells.engine}
+    def _reason_to_skip(self, cell: Cell) -> str | None:
+        run, site = self._invocation, self.site
+        if run.skipped is not None:  # The run that sent this job has judged that.
+            return run.skipped.get(cell.name)
+        engine = run.config.engines.get(cell.engine)
+        if engine and engine.conda and not self._conda:
+            return f"engine {cell.engine} has a conda environment, and so needs --sdm conda"
+        # A cluster's nodes may have a Python that this machine lacks.
+        if engine and engine.python and not site and not shutil.which(engine.python):
+            raise ConfigError(
+                f"engines.{cell.engine}.python names {engine.python}, which is no program. "
+                "Give the path of an environment's bin/python."
+            )
+        if engine and not (engine.python or engine.conda):  # It needs what its factory needs here.
+            cell = replace(cell, engine=engine.factory)
+        if not site:
+            return self._machine.obstacle(cell)
+        if cell.nodes > 1 and not site.spans_nodes:
+            return f"needs {cell.nodes} nodes, and so a site.yaml that names its scheduler"
+        limits = [self._given_cores, self._workflow.resource_settings.max_threads]
+        limit = min(filter(None, limits), default=cell.cores_per_node)
+        # These two executors take cpus_per_task, which neither option caps.
+        if limit < cell.cores_per_node and run.executor not in ("slurm", "mkscale"):
+            return f"needs {cell.cores_per_node} cores, but --cores or --max-threads is {limit}"
+        # The machine that submits says nothing of the nodes, but they run its packages.
+        return self._machine.missing_engine(cell)
+
+    @cached_property
+    def _given_cores(self) -> int | None:
+        # Snakemake gives a bare dry run or lint one core, but they should preview a real run.
+        given = given_arguments()
+        is_given = not given or given.cores or (given.jobs and not self.site)
+        return self._workflow.resource_settings.cores if is_given else None
+
+    @cached_property
+    def _machine(self) -> Machine:
+        cores = min(filter(None, [self._given_cores, *batch_cores()]), default=None)
+        return Machine.here(cores, other_python=self._conda or bool(self.site and self.site.python))
+
+    def _warnings(self) -> Iterator[str]:
+        if self._shared_site:
+            yield from site_warnings(self._workflow, self._shared_site)
+        yield from self.plan.warnings()
+        yield from self.roster.warnings()
+        # A site serves many studies, so an engine that this one lacks is no error.
+        overrides = self.site.overrides if self.site else []
+        named = {name for entry in overrides if entry.cells for name in entry.cells.engine}
         for name in sorted(named - {*BUILT_IN, *self.plan.config.engines}):
             yield f"An override in site.yaml names the engine {name}, which this study lacks."
 
-    def _prepare(self, jobs: list[Any]) -> None:
-        if self.site:
-            for rule in {job.rule for job in jobs if kind_of(job.rule) == "label"}:
-                self.ask.fit_groups(rule.name)
-        self.run.prepare(jobs)
+
+class NodeChecks:
+    """The checks that cells wait for: of a cluster's nodes, and of the config's engines.
+
+    A pass counts until the `token` changes, with the site, the engines or the installed packages.
+    """
+
+    def __init__(self, plan: Plan, invocation: Invocation, *, conda: bool) -> None:
+        cells, site = [request.cell for request in plan.requests.values()], invocation.site
+        common = []
+        if site and any(cell.nodes > 1 for cell in cells):
+            common += [f"--launcher={program}" for program in site.launcher[:1]]
+            common += [f"--interface={site.interface}"] if site.interface else []
+        # The arguments of each check's job.
+        self.options: Mapping[str, list[str]] = {
+            **{cell.check: common for cell in cells if cell.check},
+            **{
+                check: [*common, f"--engine={_trial(name, plan)}"]
+                for check, name in plan.engine_checks.items()
+            },
+        }
+        installed = sorted(path.name for path in Path(sysconfig.get_path("purelib")).glob("*-info"))
+        tried = {check: self.options[check] for check in plan.engine_checks}
+        own = {name: plan.engine_settings[name] for name in plan.engine_checks.values()}
+        state = [invocation.given_site, conda, installed, common, tried, own]
+        self.token = invocation.check_token or digest(state)
+        self.passed = {n for n in self.options if plan.layout.check(n, self.token).exists()}
+        # No rule makes the file of a check that has passed, so that it is never due.
+        self.open = [name for name in self.options if invocation.is_job or name not in self.passed]
+
+
+def _trial(name: str, plan: Plan) -> str:
+    """Return what the check of an engine tries, as JSON."""
+    requests = (plan.requests[cell] for cell in plan.cells)
+    params = {json.dumps(r.values): None for r in requests if r.cell.engine == name}
+    tried = list(map(json.loads, list(params)[:_MOST_TRIED]))
+    return json.dumps({"name": name, "factory": plan.config.engines[name].factory, "params": tried})

@@ -1,11 +1,11 @@
-"""From an executor's message and the scheduler's output to the cause in a job's log."""
+"""From an executor's message and the scheduler's output to the reason in a job's log."""
 
 from pathlib import Path
 
 import pytest
 
 from mkscale.files import last_error
-from mkscale.study.snakemake_api.execution import note_cause
+from mkscale.study.snakemake_api.execution import log_failure_reason
 
 OWN = "Error: the store is damaged.\n"
 
@@ -41,6 +41,6 @@ def test_the_scheduler_speaks_if_it_ended_the_job(folder, message, log, output, 
     Path("log").write_text(log)
     Path("output").write_text(output)
     for _ in range(2):  # Snakemake repeats its errors at the end
-        note_cause(message, Path("log"), [Path("output")])
+        log_failure_reason(message, Path("log"), [Path("output")])
     assert last_error(Path("log")).startswith(cause)
     assert Path("log").read_text().count(cause) == 1
