@@ -178,9 +178,6 @@ class ReadOptions(Options):
         return replace(self, key=_without_picks(self.key), expected=expected)
 
 
-Reading = ReadOptions
-
-
 def picks_in(key: str | None) -> dict[str, int]:
     """Return the position that a key picks on each axis, such as {"c": 1} for channel=1."""
     return {word[0]: int(number) for word, number in _PICK.findall(key or "")}

@@ -47,7 +47,7 @@ class PhaseMap:
     grains: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: "Source", _old: object = None, known: Sequence[Phase] = ()) -> "PhaseMap":
+    def of(cls, source: "Source", *, known: Sequence[Phase] = ()) -> "PhaseMap":
         """Find a source's phases. Grains keep to the order of any `known` ones."""
         options = source.options
         if options.threshold is not None:

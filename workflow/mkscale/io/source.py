@@ -262,16 +262,6 @@ class Source:
         paths = [*self.files.values(), *parts, self.options.grain_table]
         return list(dict.fromkeys(filter(None, paths)))
 
-    # BEGIN OLD
-    @property
-    def paths(self) -> list[Path]:
-        return [path for path in self.inputs if path != self.options.grain_table]
-
-    @property
-    def listing(self) -> "Source":
-        return self
-
-    # END OLD
     @cached_property
     def samples(self) -> int:
         if self.kept is not None:
@@ -370,17 +360,13 @@ class _Place(IntEnum):
 
 
 def within_specimen(
-    source: Source, _old: Any = None, *, places: np.ndarray | None = None, quiet: bool = False
+    source: Source, *, places: np.ndarray | None = None, quiet: bool = False
 ) -> Source:
     """Drop the samples that touch the value `outside`, as those in the corners of a core do.
 
     This reads all samples, unless `places` has what `places_of` found. Unless `quiet`, it warns if
     nothing is outside, since the value may then be wrong.
     """
-    # BEGIN OLD
-    if _old is not None:
-        source = replace(source, options=replace(source.options, outside=_old))
-    # END OLD
     if (outside := source.options.outside) is None:
         return source
     places = places_of(source) if places is None else places
@@ -415,13 +401,7 @@ def within_specimen(
     return replace(source.only(kept), touching=int(np.count_nonzero(~kept)))
 
 
-# BEGIN OLD
-def keeping(source: Source, places: np.ndarray, _old: object) -> Source:
-    return within_specimen(source, places=places)
-
-
-# END OLD
-def places_of(source: Source, _old: object = None) -> np.ndarray:
+def places_of(source: Source) -> np.ndarray:
     """Read all samples, and return where each lies in the specimen, as codes in uint8."""
     found, outside = [], source.options.outside
     assert outside is not None

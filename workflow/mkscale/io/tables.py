@@ -57,9 +57,6 @@ class TableRow:
         return self.cells[position].strip() if position < len(self.cells) else ""
 
 
-Row = TableRow
-
-
 @dataclass(frozen=True)
 class Table:
     """The rows of a table under its header, as text."""
