@@ -1,12 +1,12 @@
 """The cores, memory and GPUs that this process may use, and its threads and processes on them.
 
-Planning and a node's check import this, so it needs only the standard library.
+Planning, a node's check and a cell's supervisor import this. So it needs only the standard library,
+and loads the pools of threads and processes only to start one.
 """
 
 import itertools
 import json
 import math
-import multiprocessing
 import os
 import resource
 import signal
@@ -14,17 +14,18 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from mkscale.compute.dask_internals import machine_memory
 from mkscale.errors import MkscaleError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+    from multiprocessing.connection import Connection
 
 _PROCESS_BYTES = 200e6
 # From this size on, one sample keeps all cores busy.
@@ -136,6 +137,8 @@ class Team:
     """Threads that share a loop within a `with` block. The work must let go of the GIL."""
 
     def __init__(self, size: int) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
         self.size = size
         self._pool = ThreadPoolExecutor(size)
 
@@ -167,11 +170,14 @@ class ProcessPool:
     """A pool of processes that start when needed, and end with this one, however it ends."""
 
     def __init__(self, count: int) -> None:
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
         context = multiprocessing.get_context("spawn")
         self._lifeline, self._held_end = context.Pipe(duplex=False)
         self._executor = ProcessPoolExecutor(count, context, _start_process, (self._lifeline,))
 
-    def submit(self, function: Callable[..., _T], *arguments: Any) -> Future[_T]:
+    def submit(self, function: Callable[..., _T], *arguments: Any) -> "Future[_T]":
         # A process that starts here inherits the mask, and so leaves Ctrl-C to this one.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
@@ -201,15 +207,17 @@ def handed_off(function: Callable[..., _T], *arguments: Any) -> _T:
     """Return `function(*arguments)`, from another process if there are any to help."""
     if not _helpers:
         return function(*arguments)
+    from concurrent.futures import BrokenExecutor
+
     try:
         return _helpers[-1].submit(function, *arguments).result()
-    except BrokenProcessPool:
+    except BrokenExecutor:
         raise MkscaleError(
             "A worker was killed, probably for lack of memory. Free some, or use fewer cores."
         ) from None
 
 
-def _start_process(lifeline: Connection) -> None:
+def _start_process(lifeline: "Connection") -> None:
     """Make a worker end when the lifeline's other end closes, as it does even after SIGKILL."""
     from threadpoolctl import threadpool_limits
 

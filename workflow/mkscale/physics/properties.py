@@ -228,5 +228,3 @@ TORTUOSITY = Property(
     "Use larger samples, or the target's component diffusivity{case}, which is 0 there.",
 )
 PROPERTIES = {one.name: one for one in (STIFFNESS, CONDUCTIVITY, TORTUOSITY)}
-
-MATERIAL_KEYS = {name: tuple(c.name for c in one.constants) for name, one in PROPERTIES.items()}
