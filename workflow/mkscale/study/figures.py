@@ -202,11 +202,3 @@ KINDS = {
         "Sections through samples of the dataset.", true_colours=True, reads_tables=False),
 }
 # fmt: on
-
-
-# The former interface, until the rules and the roster have left it.
-DRAWERS = KINDS
-
-
-def caption_of(figure: str) -> str:
-    return declaration_of(figure).caption
