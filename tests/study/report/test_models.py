@@ -88,3 +88,14 @@ def test_compare_and_advise_keep_models_apart(monkeypatch, capsys):
 def test_advice_warns_of_extrapolating_a_gaussian_process(regressor, warns):
     simulated_runs(grid()).assign(stage="fit", regressor=regressor).to_csv("runs.csv", index=False)
     assert ("Gaussian process" in run("advise", "runs.csv", "--samples", "8000")) == warns
+
+
+def test_the_page_is_built_from_the_summary_of_an_earlier_release():
+    study = Study(small_study({"engine": ["spectral", "pymks"]}))
+    for job, seconds in zip(study.cells.values(), (1, 9), strict=True):
+        made_up_record(job, [seconds] * 2)
+    build_tables(study)
+    summary = study.layout.summary
+    pd.read_csv(summary).drop(columns="usual_params").to_csv(summary, index=False)
+    write_report(study.report.spec, study.layout.report)
+    assert "spectral is faster than pymks" in study.layout.report.read_text()

@@ -53,7 +53,7 @@ def _rows(result: CellResult, mixed: Mapping[Any, list[str]]) -> Iterator[dict[s
     entry, record = result.entry, result.record
     # A kept record may be of another model than the config's.
     settings = (record or entry)["settings"]
-    model = USUAL_MODEL | settings["model"] if settings else USUAL_MODEL
+    model = settings["model"] if settings else USUAL_MODEL
     row = {"cell": entry["cell"], **entry["axes"], "sweeps": "; ".join(entry["sweeps"])}
     row |= {"status": result.status, "reason": result.reason}
     row |= {key: model[key] for key in USUAL_MODEL}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from mkscale import csv_files
 from mkscale.csv_files import PARAM, unguarded
 from mkscale.errors import InputError
 from mkscale.io.tables import Table, folded, number_in, read_table
@@ -52,6 +53,12 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
     runs.loc[runs["status"] != "ok", "seconds"] = math.nan
     runs.loc[runs["seconds"].isna() & (runs["status"] == "ok"), "status"] = "untimed"
     return runs.astype(dict.fromkeys(_COUNTS, int))
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    """Read a study's own table of cells as it is, which `--touch` may keep from an old release."""
+    table = csv_files.read_table(path)
+    return table if "usual_params" in table else table.assign(usual_params=_usual_by_name(table))
 
 
 def read_series(path: Path, where: Mapping[str, str]) -> pd.DataFrame:
@@ -102,13 +109,17 @@ def _completed(texts: pd.DataFrame) -> pd.DataFrame:
     """Fill in the columns and fields that another tool, or an earlier release, leaves out."""
     defaults: dict[str, str | pd.Series] = dict.fromkeys([*_COUNTS, *_MEASURES, "flag"], "")
     defaults |= {**USUAL_MODEL, "status": "ok"}
-    if "cell" in texts:  # A table without the column has only the cell's name to tell this by.
-        is_moved = texts["cell"].str.contains(rf"_n\d+_c\d+_w\d+.*_{PARAM}")
-        defaults["usual_params"] = (~is_moved).astype("string")
+    if "cell" in texts:
+        defaults["usual_params"] = _usual_by_name(texts).astype("string")
     texts = texts.assign(**{name: "" for name in defaults if name not in texts})
     return texts.assign(
         **{n: texts[n].mask(texts[n] == "", usual) for n, usual in defaults.items()}
     )
+
+
+def _usual_by_name(table: pd.DataFrame) -> pd.Series:
+    """Return `usual_params` for a table of an earlier release, where only the names tell it."""
+    return ~table["cell"].str.contains(rf"_n\d+_c\d+_w\d+.*_{PARAM}").astype(bool)
 
 
 def _having(

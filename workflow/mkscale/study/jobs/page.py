@@ -29,6 +29,7 @@ from mkscale.study.analysis.columns import (
 )
 from mkscale.study.analysis.conclusions import cautions, conclusions
 from mkscale.study.analysis.scaling import ScalingModel, models_of
+from mkscale.study.analysis.timings import read_results
 from mkscale.study.analysis.traces import read_trace
 from mkscale.study.axes import OWN
 from mkscale.study.figures import KINDS, declaration_of
@@ -72,7 +73,7 @@ _SCALING_COLUMNS = {
 def write_report(spec: Spec, page: Path) -> None:
     """Gather the conclusions, figures, tables and traces into one page."""
     layout = Layout(Path(spec["results"]))
-    summary, runs = read_table(layout.summary), read_table(layout.runs)
+    summary, runs = read_results(layout.summary), read_table(layout.runs)
     cells = summary.merge(read_table(layout.traces), on="cell", how="left")
     timed, models = with_timing(cells), models_of(runs, fewest_cells=1)
     topics = conclusions(summary, [model for model in models if len(model.cells) > 1])

@@ -16,7 +16,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from mkscale.csv_files import PARAM, read_table
+from mkscale.csv_files import PARAM
 from mkscale.io.store import Store
 from mkscale.plotting.style import caption, look, panel_grid
 from mkscale.study.analysis.columns import (
@@ -26,6 +26,7 @@ from mkscale.study.analysis.columns import (
     model_in_words,
     settings_in,
 )
+from mkscale.study.analysis.timings import read_results
 from mkscale.study.axes import OWN, Cell
 from mkscale.study.layout import Layout, Spec, input_of
 
@@ -64,7 +65,7 @@ class Results:
 
     def own_rows(self, path: Path) -> pd.DataFrame:
         """Read one of the study's tables, less the rows of other datasets and stages."""
-        table = read_table(path)
+        table = read_results(path)
         for name in ("dataset", "stage"):
             if self.spec[name]:
                 table = table[table[name] == self.spec[name]]
