@@ -1,4 +1,4 @@
-"""Whether times differ: between two settings, or between the cells of two studies.
+"""Comparisons of times: between two settings, or between the cells of two studies.
 
 Every conclusion, advice and comparison asks `differences`, so that they never disagree.
 """

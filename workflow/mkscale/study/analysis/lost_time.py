@@ -35,7 +35,7 @@ _SHORT_TASK_SECONDS = 0.01  # Dask needs some milliseconds for each
 
 @dataclass(frozen=True)
 class Account:
-    """What the threads did during the makespan."""
+    """The threads' time during the makespan, split by what they did."""
 
     threads: int
     makespan: float

@@ -1,4 +1,4 @@
-"""What the drawers share: a figure's results, its panels and lines of like cells, and its notes."""
+"""The drawers' shared parts: results, panels and lines of like cells, and notes."""
 
 import itertools
 import textwrap
@@ -46,7 +46,7 @@ class NothingToDraw(Exception):
 
 
 class Results:
-    """What a drawer is given: the results of its figure's dataset and stage, if it has those."""
+    """A drawer's input: the results of its figure's dataset and stage, if it has those."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec, self.layout = spec, Layout(Path(spec["results"]))
