@@ -216,3 +216,10 @@ def test_a_container_gets_every_environment(project, tmp_path):
     recipe = project.snakemake("--containerize")
     used = {"cpu", "gpu", *(["pymks"] if PYMKS in CELLS else [])}
     assert set(re.findall(r"^COPY envs/(\w+).yaml", recipe, re.M)) == used
+
+
+def test_touch_keeps_the_cells_but_not_tables_that_other_code_has_built(project):
+    project.edit("study/records.py")
+    (project.results / "summary.csv").write_text("cell,status\nold,ok\n")
+    assert "--touch accepts these changes: study/records.py" in project.snakemake("--touch")
+    assert set(project.pending()) == {"aggregate", "plot", "page"}

@@ -110,6 +110,7 @@ class Run:
         self._layout, self._stamps = plan.layout, Stamps(plan.layout)
         self._jobs: dict[str, Job] = {}  # by their logs, with inputs first
         self._graph_size = 0
+        self._keeps_old_tables = False  # which other code has built
         self._reasons: dict[Path, list[str]] = {}  # why each output is outdated
         self._group_outputs: list[str] = []
         self._shown: set[str] = set()
@@ -127,10 +128,10 @@ class Run:
             if reason := self._reason_to_retry(cell):
                 self._reasons[self._layout.record(cell)] = [reason]
         # Tables and figures cost little, and Snakemake knows nothing of those that `salvage` made.
-        redrawn = [path for path, recipe in drawings.items() if self._changes(path, recipe)]
-        if is_lenient(self._workflow.dag_settings):
-            redrawn = []
-        self._workflow.dag.forcefiles.update(map(str, [*self._reasons, *redrawn]))
+        due = list(self._reasons)
+        if not is_lenient(self._workflow.dag_settings):
+            due += [path for path, recipe in drawings.items() if self._changes(path, recipe)]
+        self._workflow.dag.forcefiles.update(map(str, due))
 
     def _reason_to_retry(self, cell: str) -> str | None:
         if not (path := self._layout.record(cell)).exists():
@@ -157,7 +158,7 @@ class Run:
             return
         expected = {*map(Path, inputs), *(self._layout.root / name for name in stamp.inputs)}
         if set(map(Path, noted)) != expected and not self._changes(output, recipe):
-            notes.cleanup_metadata(file)  # as --cleanup-metadata does; `_review` notes it afresh
+            notes.cleanup_metadata(file)  # as --cleanup-metadata does; `_judge` notes it afresh
 
     def start(self) -> None:
         """Claim the results and review them, once Snakemake has decided what runs."""
@@ -178,32 +179,46 @@ class Run:
         ours = [job for level in dag.toposorted() for job in level if is_ours(job, self._layout)]
         new = [job for job in ours if job.log[0] not in self._jobs]
         self._jobs |= {str(job.log[0]): job for job in new}
-        heeded, allowed = not is_lenient(workflow.dag_settings), workflow.dag_settings.allowed_rules
-        news, overlooked = [], []
-        for job in new:
-            if kind_of(job.rule) == "check_node" or not (output := Path(job.output[0])).exists():
-                continue
-            recipe = Recipe(json.loads(job.params.settings), json.loads(job.params.code))
-            changes = [_reworded(change, job) for change in self._changes(output, recipe)]
-            if workflow.touch:
-                self._accept(job, recipe)
-            elif changes and heeded and not dag.needrun(job):
-                overlooked += [job] if not allowed or job.rule.name in allowed else []
-            if changes and (heeded or workflow.touch):
-                self._reasons[output] = [*changes, *self._reasons.get(output, [])]
-            # Tables that were built after a failure have no stamp, which is no news.
-            if changes != [_UNSTAMPED] or kind_of(job.rule) not in _DRAWING:
-                news += self._reasons.get(output, [])
-            is_current = (workflow.touch or not changes) and not dag.needrun(job)
-            if is_current and not workflow.persistence.has_metadata(job):
-                workflow.async_run(workflow.persistence.finished(job))  # for the next change
-        if overlooked:
-            self._refuse(overlooked)
-        if news:
-            said = (
-                "--touch accepts these changes" if workflow.touch else "Some results are outdated"
-            )
-            logger.warning(f"{said}: {_in_brief(news)}.")
+        made = [j for j in new if kind_of(j.rule) != "check_node" and Path(j.output[0]).exists()]
+        outdated = {job: reasons for job in made if (reasons := self._judge(job))}
+        allowed = workflow.dag_settings.allowed_rules or {job.rule.name for job in outdated}
+        kept = [job for job in outdated if not dag.needrun(job) and job.rule.name in allowed]
+        if kept and not workflow.touch:
+            self._refuse(kept)
+        # Tables that were built after a failure have no stamp, which is no news.
+        news = [
+            reason
+            for job, reasons in outdated.items()
+            for reason in reasons
+            if reason != _UNSTAMPED or kind_of(job.rule) not in _DRAWING
+        ]
+        if news and workflow.touch:
+            logger.warning(f"--touch accepts these changes: {_in_brief(news)}.")
+        elif news:
+            logger.warning(f"Some results are outdated: {_in_brief(news)}.")
+
+    def _judge(self, job: Job) -> list[str]:
+        """Return the reasons why a job's output is outdated, and accept them under --touch."""
+        workflow, output = self._workflow, Path(job.output[0])
+        recipe = Recipe(json.loads(job.params.settings), json.loads(job.params.code))
+        changes = [_reworded(change, job) for change in self._changes(output, recipe)]
+        is_kept = workflow.touch or not workflow.dag.needrun(job)
+        stamp = self._stamps.read(output)
+        if kind_of(job.rule) == "aggregate" and not (stamp and stamp.code == recipe.code):
+            self._keeps_old_tables = is_kept
+            if workflow.touch:  # The next run builds them again, as the figures may need columns.
+                return []
+        if workflow.touch:
+            self._accept(job, recipe)
+        if (
+            is_kept
+            and (workflow.touch or not changes)
+            and not workflow.persistence.has_metadata(job)
+        ):
+            workflow.async_run(workflow.persistence.finished(job))  # so that a change is seen
+        if changes and (workflow.touch or not is_lenient(workflow.dag_settings)):
+            self._reasons[output] = [*changes, *self._reasons.get(output, [])]
+        return self._reasons.get(output, [])
 
     def _accept(self, job: Job, recipe: Recipe) -> None:
         """Stamp an output as if it had been made just now."""
@@ -224,7 +239,8 @@ class Run:
         forced = {job.output[0] if job.rule in current else job.rule.name for job in first}
         forced |= set(self._workflow.dag_settings.forcerun)
         # A script was typed without the interpreter that runs it.
-        typed = sys.orig_argv[1:] if os.access(sys.orig_argv[1], os.X_OK) else sys.orig_argv
+        is_script = any(os.access(word, os.X_OK) for word in sys.orig_argv[1:2])
+        typed = sys.orig_argv[1:] if is_script else sys.orig_argv
         end = typed.index("--") if "--" in typed else len(typed)
         command = shlex.join([*typed[:end], "--forcerun", *sorted(map(str, forced)), *typed[end:]])
         reasons = _in_brief(why for job in first for why in self._reasons[Path(job.output[0])])
@@ -296,7 +312,7 @@ class Run:
         self._review()
         drawn = [job for job in self._jobs.values() if kind_of(job.rule) in _DRAWING]
         made = [path for job in drawn if (path := Path(job.output[0])).exists()]
-        if self._layout.summary in made:
+        if self._layout.summary in made and not self._keeps_old_tables:
             logger.warning(closing_summary(self._layout, made))
 
 
