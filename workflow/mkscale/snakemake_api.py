@@ -1,4 +1,4 @@
-"""Where the Snakefile, configs and profiles are. Another workflow includes `SNAKEFILE`."""
+"""The paths of the packaged Snakefile, configs and profiles. Other workflows use `SNAKEFILE`."""
 
 from pathlib import Path
 
@@ -9,13 +9,13 @@ SNAKEFILE = str(WORKFLOW / "workflow" / "Snakefile")
 
 
 def default_config() -> Path:
-    """The working folder's config, or else the quick study."""
+    """Return the working folder's config, or else the quick study."""
     own = Path("config/config.yaml")
     return own if own.exists() else WORKFLOW / own
 
 
 def profile_folder(name: str) -> Path:
-    """The working folder's own profile, or else the packaged one. `slurm` is profiles/slurm."""
+    """Return the working folder's profile, or else the packaged one. `slurm` is profiles/slurm."""
     given = Path(name)
     own = Path("profiles", name) if len(given.parts) == 1 else given
     folders = (given, own, WORKFLOW / own)

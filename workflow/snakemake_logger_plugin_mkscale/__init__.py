@@ -24,9 +24,12 @@ _HARMLESS = (
     "No job memory information",  # as with request_memory: false, or --mem-per-gpu
     "Unable to guess SLURM",
 )
+_NEWS = ("Nothing to be done", "Creating conda", "Unlocked", "Terminating", "Will exit")
 
 
 class LogHandler(LogHandlerBase):
+    """A handler that shows only progress, warnings and the end of each failed job's log."""
+
     writes_to_stream = True
     writes_to_file = False
     has_filter = True
@@ -68,7 +71,7 @@ class LogHandler(LogHandlerBase):
                 self._show_progress()
             case _ if record.getMessage().startswith(_HARMLESS):
                 pass
-            case _ if record.levelno >= logging.WARNING or _is_news(record.getMessage()):
+            case _ if record.levelno >= logging.WARNING or record.getMessage().startswith(_NEWS):
                 self._say(record.getMessage())
 
     def _show_progress(self) -> None:
@@ -102,9 +105,4 @@ class LogHandler(LogHandlerBase):
         self._say("\n".join(lines))
 
     def _say(self, text: str) -> None:
-        print("\r\033[K" * self._terminal + text, file=sys.stderr, flush=True)
-
-
-def _is_news(message: str) -> bool:
-    starts = ("Nothing to be done", "Creating conda", "Unlocked", "Terminating", "Will exit")
-    return message.startswith(starts)
+        print(f"\r\033[K{text}" if self._terminal else text, file=sys.stderr, flush=True)

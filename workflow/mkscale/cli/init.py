@@ -1,4 +1,4 @@
-"""`mkscale init`."""
+"""`mkscale init`: an editable copy of the packaged configs, examples and profiles."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

@@ -38,6 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: list[str]) -> None:
+    """Start Snakemake with these arguments, on all cores and with our progress line."""
     arguments = _with_one_config(_with_profiles_found(arguments))
     given, _ = get_argument_parser().parse_known_args(arguments)
     for path in given.configfile or []:
@@ -66,7 +67,7 @@ def _with_profiles_found(arguments: list[str]) -> list[str]:
 
 
 def _with_one_config(arguments: list[str]) -> list[str]:
-    """Snakemake would keep only the last --config."""
+    """Gather every --config into one, since Snakemake would keep only the last."""
     others, entries, in_config = [], [], False
     for argument in arguments:
         flag, _, entry = argument.partition("=")
@@ -104,7 +105,7 @@ def _nested(entry: str) -> str:
 
 
 def _require_cache() -> None:
-    """Snakemake keeps one in the home folder, and ends with a traceback if it cannot."""
+    """Give Snakemake a cache that it can write, or it would end with a traceback."""
     cache = user_cache_path("snakemake")
     nearest = next(path for path in (cache, *cache.parents) if os.access(path, os.F_OK))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
