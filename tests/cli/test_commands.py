@@ -1,15 +1,19 @@
 import compileall
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
-from studies import ROOT, small_study
+import commands
+from mkscale.cli.main import main
+from studies import ROOT, Project, small_study, two_datasets
 
 
 @pytest.fixture(scope="module")
@@ -41,17 +45,22 @@ def test_run_needs_no_init(mkscale, wheel):
     assert "local_composites_fit_spectral" in done.stdout
 
 
-def test_init_then_run_shows_progress_and_a_short_summary(mkscale, folder):
+def test_init_then_run_shows_progress_and_a_short_summary(mkscale, folder, finished):
+    """The wheel has the same code as the clone, so it keeps what the clone has made."""
     assert mkscale("init").returncode == 0
     assert (folder / "profiles/default/config.yaml").exists()
     edited = json.dumps(small_study())
     (folder / "config/config.yaml").write_text(edited)
-    assert "kept   config/config.yaml" in mkscale("init").stdout
+    assert "kept   config/config.yaml" in commands.run("init")
     assert (folder / "config/config.yaml").read_text() == edited
+    shutil.copytree(finished.results, "results")
+    shutil.copy(finished.folder / "own data.npy", folder)
+    (folder / "config/config.yaml").write_text(json.dumps(two_datasets()))
+    Path("results/figures/parity_small.png").unlink()
     done = mkscale("run")
     assert done.returncode == 0, done.stdout
-    assert "14/14 jobs" in done.stdout
-    assert "results/figures/ (5," in done.stdout
+    assert "3/3 jobs" in done.stdout
+    assert f"results/figures/ ({len(list(folder.glob('results/figures/*.png')))}," in done.stdout
     assert len(done.stdout.splitlines()) < 25
 
 
@@ -72,17 +81,17 @@ def test_config_options_are_taken_as_typed_even_with_no_home(mkscale, folder, mo
     params = {"a": 0.001, "b": "1e-3", "c": "100", "d": "100", "e": [7, "7", "x"]}
     assert json.dumps(params | {"f": 0.5, "g": "0.5", "h": True}) in done.stdout
     assert done.stdout.count("Set XDG_CACHE_HOME") == 1
-    assert "takes KEY=VALUE" in mkscale("run", "--config", "sweeps[0].workers=2").stdout
+    with pytest.raises(SystemExit, match="takes KEY=VALUE"):
+        commands.run("run", "--config", "sweeps[0].workers=2")
 
 
-def test_a_failed_job_shows_its_message(mkscale, folder):
-    np.save("grey.npy", np.random.default_rng(0).random((75, 5, 5)))
-    config = small_study({"stage": "pca"}, dataset={"source": "grey.npy"})
-    (folder / "mine.yaml").write_text(json.dumps(config))
-    done = mkscale("run", "--configfile", "mine.yaml")
-    assert done.returncode == 1
-    assert done.stdout.count("Set `threshold`") == 1
-    assert "Traceback" not in done.stdout
+def test_a_failed_job_shows_its_message(tmp_path):
+    project = Project.new(tmp_path)
+    np.save(tmp_path / "grey.npy", np.random.default_rng(0).random((75, 5, 5)))
+    project.configure(small_study({"stage": "pca"}, dataset={"source": "grey.npy"}))
+    said = project.snakemake("--logger=mkscale", succeeds=False)
+    assert said.count("Set `threshold`") == 1
+    assert "Traceback" not in said
 
 
 @pytest.mark.parametrize(
@@ -96,12 +105,10 @@ def test_a_failed_job_shows_its_message(mkscale, folder):
         ("a: 1".encode("utf-16"), "UTF-8"),
     ],
 )
-def test_a_broken_config_file_is_explained(mkscale, folder, content, message):
+def test_a_broken_config_file_is_explained(folder, content, message):
     (folder / "mine.yaml").write_bytes(content)
-    done = mkscale("run", "--configfile", "mine.yaml")
-    assert done.returncode == 1
-    assert message in done.stdout
-    assert "Traceback" not in done.stdout
+    with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
+        commands.run("run", "--configfile", "mine.yaml")
 
 
 @pytest.mark.parametrize(
@@ -115,7 +122,8 @@ def test_a_broken_config_file_is_explained(mkscale, folder, content, message):
         ("doctor", "--submit"),
     ],
 )
-def test_help(mkscale, command, word):
-    done = mkscale(command, "--help")
-    assert done.returncode == 0
-    assert word in done.stdout
+def test_help(command, word, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["mkscale", command, "--help"])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main()
+    assert word in capsys.readouterr().out

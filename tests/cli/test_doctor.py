@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pytest
 
 from mkscale.cli.main import main
 from mkscale.study.schedulers.slurm import Slurm
+from studies import wait_until
+
+OWN_PYTHON = f"python: {sys.executable}"  # on which the job does not wait for PyMKS to import
 
 
 @pytest.fixture
@@ -30,7 +34,7 @@ def doctor(folder, monkeypatch, capsys):
 def test_a_sound_machine_and_cluster(doctor, pbs):
     assert doctor() == doctor("--profile", "pbs") == ""
     assert not pbs.jobs()
-    assert doctor("--submit", site="queue: workq") == ""
+    assert doctor("--submit", site=f"queue: workq\n{OWN_PYTHON}") == ""
     assert len(pbs.jobs()) == 1
 
 
@@ -50,7 +54,7 @@ def test_a_missing_package_or_command(doctor, monkeypatch):
         ("select: model=rome", "Unknown resource: model"),
         ("setup: source no/activate", "setup in site.yaml failed at: source no/activate"),
         (
-            "launcher: nope -n {nodes}\ninterface: ib9",
+            f"launcher: nope -n {{nodes}}\ninterface: ib9\n{OWN_PYTHON}",
             "nope is not on the job's PATH.*no interface ib9",
         ),
         ("python: /no/python", "/no/python"),
@@ -81,6 +85,14 @@ def in_the_background():
     signal.signal(signal.SIGINT, before)
 
 
-def test_the_wait_for_the_job_is_bounded(doctor, pbs, in_the_background):
+def test_the_wait_for_the_job_is_bounded(doctor, pbs, in_the_background, monkeypatch):
+    def wait(process, timeout=None, wait=subprocess.Popen.wait):
+        """The 20 s are over as soon as the job has been sent."""
+        if timeout == 20 and "--until=check_node" in process.args:
+            wait_until(lambda: any(job["job_state"] == "R" for job in pbs.jobs().values()))
+            timeout = 0.5
+        return wait(process, timeout)
+
+    monkeypatch.setattr(subprocess.Popen, "wait", wait)
     assert "was cancelled" in doctor("--submit", "--wait", "20s", site="setup: sleep 60")
     assert (pbs.folder / "0.deleted").exists()

@@ -122,17 +122,25 @@ def test_a_users_larger_cell_waits_for_its_smaller_one_and_asks_for_what_that_to
         "    def predict(self, x): return x.mean((1, 2))\n"
     )
     engines = {"mine": {"factory": "mine.py:Hungry"}}
-    project.configure(small_study({"engine": "mine", "samples": [10, 40]}, engines=engines))
+    sweep = {"engine": "mine", "samples": [10, 40], "layout": "stored"}
+    project.configure(small_study(sweep, engines=engines, trace=False))
     project.set_site("pbs", exclusive=True)
     project.snakemake("results/summary.csv", *PROFILE, cores=None)
     jobs = {job["Job_Name"]: job["Submit_arguments"] for job in pbs.jobs().values()}
     assert "check_node.pbs_engine-mine" in list(jobs)[:-2]
     small, large = (
-        int(re.search(r"mem=(\d+)mb", jobs[f"run_cpu.pbs_small_fit_mine_n{n}_c2_w1"])[1])
+        int(
+            re.search(r"mem=(\d+)mb", jobs[f"run_cpu.pbs_small_fit_mine_n{n}_c2_w1_layout-stored"])[
+                1
+            ]
+        )
         for n in (10, 40)
     )
-    peak = project.summary().loc["pbs_small_fit_mine_n40_c2_w1", "peak_memory_bytes"] / 2**20
+    peaks = project.summary()["peak_memory_bytes"]
+    peak = peaks["pbs_small_fit_mine_n40_c2_w1_layout-stored"] / 2**20
     assert small < peak < large < 2.5 * peak
     assert project.summary().query("site == 'pbs'")["exclusive"].tolist() == [True, True]
     project.set_site("pbs", exclusive=False)
     assert "run_cpu" not in project.pending(*PROFILE, cores=None)
+    project.configure(small_study(sweep | {"repeats": 2}, engines=engines, trace=False))
+    assert len(project.pending(*PROFILE, cores=None)["run_cpu"]) == 2

@@ -110,8 +110,15 @@ def test_an_engine_runs_on_its_own_python_and_packages(project, tmp_path):
 def test_the_examples_run_and_beat_the_volume_fraction(project):
     config = yaml.safe_load((ROOT / "examples/study.yaml").read_text())
     config["datasets"]["fibres"]["synthesize"] |= {"samples": 200, "shape": [21, 21]}
-    once = {"engine": list(config["engines"]), "samples": 160, "workers": 1, "repeats": 2}
-    project.configure(config | {"sweeps": [config["sweeps"][0] | once]})
+    once = {
+        "engine": list(config["engines"]),
+        "samples": 160,
+        "workers": 1,
+        "repeats": 1,
+        "layout": "stored",
+    }
+    config["engines"]["forest"]["params"]["trees"] = 20
+    project.configure(config | {"sweeps": [config["sweeps"][0] | once], "trace": False})
     project.snakemake("results-examples/summary.csv")
     summary = pd.read_csv(project.folder / "results-examples/summary.csv")
     assert summary["engine"].tolist() == ["forest", "dask-ml"]
