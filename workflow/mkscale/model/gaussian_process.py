@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -59,13 +59,12 @@ class GaussianProcess(Regressor):
 
     @classmethod
     def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec) -> Self:
-        from threadpoolctl import threadpool_limits
-
         centre, scale = centre_and_scale(inputs)
         # A copy of a sample says nothing new, but would make the targets look free of noise.
         order = np.random.default_rng(0).permutation(np.flatnonzero(~is_duplicate(inputs, y)))
         inputs, y = (inputs[order] - centre) / scale, y[order]
-        with threadpool_limits(1):  # On matrices this small, BLAS's threads only get in the way.
+        # On matrices this small, BLAS's threads only get in the way.
+        with _thread_pools().limit(limits=1):
             covariance, warp = _likeliest(inputs, y)
         mean = float(np.mean(warped := warp(y)))
         anchors, centred = inputs[:MOST_ANCHORS], warped - mean
@@ -133,6 +132,14 @@ class GaussianProcess(Regressor):
         return np.concatenate(
             [function(x, self.covariance.between(x, self.anchors)) for x in parts]
         )
+
+
+@cache
+def _thread_pools() -> Any:
+    # Finding the loaded libraries takes as long as a small fit.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _sparse_weights(
