@@ -47,7 +47,7 @@ from mkscale.study.schema import (
     listed,
     parse_options,
 )
-from mkscale.study.units import duration_in_seconds, share
+from mkscale.units import duration_in_seconds, share
 
 
 def checked_params(params: dict[str, Any]) -> dict[str, Any]:

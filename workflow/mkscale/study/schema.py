@@ -23,7 +23,7 @@ from pydantic import (
 
 from mkscale.errors import InputError
 from mkscale.options import Options
-from mkscale.study.units import (
+from mkscale.units import (
     canonical_size,
     duration_in_seconds,
     scheduler_megabytes,
