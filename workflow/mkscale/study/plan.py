@@ -3,20 +3,22 @@
 import itertools
 import json
 import math
+import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from mkscale.errors import InputError
 from mkscale.model.spec import FEATURES, MOST_SURPLUS_TERMS, ModelSpec
-from mkscale.study.axes import BUILT_IN, OWN, Cell, engine_check, param_text, slug
+from mkscale.study.axes import BUILT_IN, OWN, Cell, engine_check, param_text, slug, split_factory
 from mkscale.study.config import Axes, Config, Engine, Precision, Sweep, parse_model
 from mkscale.study.datasets import DatasetInfo
-from mkscale.study.engine_files import engine_settings
 from mkscale.study.layout import Layout
-from mkscale.study.provenance import digest
+from mkscale.study.provenance import Settings, digest, hash_of, module_files, users_code
 from mkscale.study.schema import ConfigError
 
 _MOST_CELLS = 50_000  # a dry run of as many takes minutes and gigabytes
@@ -401,3 +403,32 @@ def _most_similar(cell: Cell, others: list[Request]) -> Request:
         return [abs(math.log(getattr(other.cell, name) / getattr(cell, name))) for name in sizes]
 
     return min(others, key=distance)
+
+
+def engine_settings(name: str, engine: Engine) -> Settings:
+    """Return what shapes an engine's results besides its params: its Python and a user's files."""
+    hashes = {}
+    if (factory := split_factory(engine.factory)) and factory.is_file:
+        hashes = users_code([_existing(f"engines.{name}.factory", Path(factory.place))])
+    elif factory:  # A module that is not found here may still be in the engine's own environment.
+        found = (
+            [*module_files(factory.place, Path(place).absolute())] for place in ["", *sys.path]
+        )
+        hashes = users_code(next(filter(None, found), []))
+    if file := conda_file(engine):
+        _existing(f"engines.{name}.conda", Path(str(engine.conda)))
+        hashes[file] = digest(hash_of(str(file)))
+    files = {os.path.relpath(file): content for file, content in hashes.items()}
+    return {"python": engine.python, "conda": engine.conda, "files": dict(sorted(files.items()))}
+
+
+def conda_file(engine: Engine) -> Path | None:
+    """Return the file of an engine's conda environment, unless it has none or names one."""
+    is_file = engine.conda and engine.conda.endswith((".yaml", ".yml"))
+    return Path(str(engine.conda)).absolute() if is_file else None
+
+
+def _existing(key: str, path: Path) -> Path:
+    if not path.is_file():
+        raise ConfigError(f"{key} names {path}, which is not a file. Paths start in {Path.cwd()}.")
+    return path.absolute()

@@ -19,10 +19,9 @@ from mkscale.compute.machine import batch_cores
 from mkscale.study import recipes
 from mkscale.study.axes import BUILT_IN, Cell, slug
 from mkscale.study.config import Engine
-from mkscale.study.engine_files import conda_file
 from mkscale.study.layout import Layout
 from mkscale.study.machine import Machine
-from mkscale.study.plan import Plan
+from mkscale.study.plan import Plan, conda_file
 from mkscale.study.provenance import digest
 from mkscale.study.recipes import Recipe
 from mkscale.study.roster import Roster
