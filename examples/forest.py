@@ -7,6 +7,6 @@ import mkscale
 
 
 def build(trees: int = 100, steps: int = 3) -> Pipeline:
-    """The workers compute the features, and the forest is grown in the client."""
+    """Return a model whose features the workers compute, and whose forest the client grows."""
     forest = ExtraTreesRegressor(trees, random_state=0)
     return make_pipeline(mkscale.ResponseFeatures(steps), forest)

@@ -82,6 +82,13 @@ def test_different_params_never_share_a_name():
     assert all(len(name) < 110 and name.replace("-", "_").isidentifier() for name in names)
 
 
+def test_a_name_with_a_hash_is_the_one_that_stored_results_have():
+    (name,) = planned(
+        {"engine": "spectral", "params": {"correlations": [[[0, 0], [0, 1]]], "regressor": "gp"}}
+    ).cells
+    assert name.endswith("_w1_param_correlations-0001_param_regressor-gp-98898651")
+
+
 def test_a_params_text_stays_text_and_its_numbers_are_numbers():
     values = ["=1+1", "007", 0.001, -2, True, "true", "1.10", "", 100, "100", '"100"']
     study = planned({"params": {"C": values}})

@@ -100,5 +100,4 @@ def test_old_stamps_have_the_settings_that_the_same_config_has_now(stored):
         jobs += [cell.needs[name][0] for name in ("structures", "targets", "reference")]
     for job in jobs:
         old = json.loads(study.layout.stamp(job.output).read_text())["settings"]
-        now = upgraded_settings(job.recipe.settings)
-        assert list(differences(upgraded_settings(old), now)) == []
+        assert list(differences(upgraded_settings(old), job.recipe.settings)) == []

@@ -42,14 +42,6 @@ class Request:
     sweeps: list[str]
 
     @property
-    def pipeline(self) -> "Request":
-        return self
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.model_settings
-
-    @property
     def has_pca(self) -> bool:
         return not self.engine.is_own and self.model.has_pca
 
@@ -87,7 +79,10 @@ class Request:
 
 
 class Plan:
-    """A study's `requests` on one site, by name: the `cells` that can run, and the `skipped`."""
+    """A study's `requests` on one site, by name: the `cells` that can run, and the `skipped`.
+
+    `obstacle` says why the site cannot run a cell.
+    """
 
     def __init__(
         self,
@@ -97,7 +92,6 @@ class Plan:
         site: str,
         obstacle: Callable[[Cell], str | None],
     ) -> None:
-        """`obstacle` says why the site cannot run a cell."""
         self.config, self.layout, self.datasets, self.site = config, layout, datasets, site
         self.requests = _requests(config, datasets, site)
         reasons = {
@@ -107,7 +101,7 @@ class Plan:
         self.cells = [name for name, reason in reasons.items() if not reason]
         self.skipped = {name: reason for name, reason in reasons.items() if reason}
         engines = {request.cell.engine: request.engine for request in self.requests.values()}
-        self.engine_settings = {name: engine_settings(name, one) for name, one in engines.items()}
+        self.engine_settings = {name: _made_with(name, one) for name, one in engines.items()}
         running = {self.requests[name].cell.engine for name in self.cells} - set(BUILT_IN)
         self.engine_checks = {engine_check(site, name): name for name in engines if name in running}
         self.has_pca = any(request.has_pca for request in self.requests.values())
@@ -195,14 +189,10 @@ class Plan:
                     found[cell.name] = [_most_similar(cell, others) for others in smaller]
         return found
 
-    @property
-    def teachers(self) -> dict[str, list[Request]]:
-        return self.smaller_cells
-
     @cached_property
     def _references(self) -> dict[str, ModelSpec]:
         variants = {request.variant: request.reference for request in self.requests.values()}
-        return {"": ModelSpec.of(vars(self.config.model))} | variants
+        return {"": self.config.model} | variants
 
     def _fewest_samples(self) -> dict[ModelSpec, float]:
         """Return the fewest samples that each built-in model's regressor gets, or infinity."""
@@ -217,6 +207,12 @@ class Plan:
 
 def not_in_study(what: str) -> InputError:
     return InputError(f"{what} is not part of this study. A dry run (-n) lists what is.")
+
+
+def conda_file(engine: Engine) -> Path | None:
+    """Return the file of an engine's conda environment, unless it has none or names one."""
+    is_file = engine.conda and engine.conda.endswith((".yaml", ".yml"))
+    return Path(str(engine.conda)).absolute() if is_file else None
 
 
 def _requests(config: Config, datasets: Mapping[str, DatasetInfo], site: str) -> dict[str, Request]:
@@ -268,7 +264,7 @@ def _request_at(
     point: dict[str, Any], sweep: Sweep, key: str, config: Config, site: str
 ) -> Request:
     name, params = point["engine"], point["params"]
-    engine, model = _engine_named(name, config, key), ModelSpec.of(vars(config.model))
+    engine, model = _engine_named(name, config, key), config.model
     if engine.is_own:
         usual, values = engine.params, engine.params | params
     else:
@@ -282,7 +278,7 @@ def _request_at(
     }
     cell = replace(Cell(**point), site=site, params=changed or None)
     asked = sweep.repeats, sweep.repeat_until, sweep.timeout, [sweep.name or key]
-    return Request(cell, engine, model, ModelSpec.of(vars(config.model)), values, *asked)
+    return Request(cell, engine, model, config.model, values, *asked)
 
 
 def _engine_named(name: str, config: Config, key: str) -> Engine:
@@ -405,7 +401,7 @@ def _most_similar(cell: Cell, others: list[Request]) -> Request:
     return min(others, key=distance)
 
 
-def engine_settings(name: str, engine: Engine) -> Settings:
+def _made_with(name: str, engine: Engine) -> Settings:
     """Return what shapes an engine's results besides its params: its Python and a user's files."""
     hashes = {}
     if (factory := split_factory(engine.factory)) and factory.is_file:
@@ -420,12 +416,6 @@ def engine_settings(name: str, engine: Engine) -> Settings:
         hashes[file] = digest(hash_of(str(file)))
     files = {os.path.relpath(file): content for file, content in hashes.items()}
     return {"python": engine.python, "conda": engine.conda, "files": dict(sorted(files.items()))}
-
-
-def conda_file(engine: Engine) -> Path | None:
-    """Return the file of an engine's conda environment, unless it has none or names one."""
-    is_file = engine.conda and engine.conda.endswith((".yaml", ".yml"))
-    return Path(str(engine.conda)).absolute() if is_file else None
 
 
 def _existing(key: str, path: Path) -> Path:

@@ -34,7 +34,7 @@ def read_record(path: Path) -> Record:
     record: Record = NOT_MEASURED | {"exclusive": None} | read_json(path, "record")
     record["settings"] = upgraded_settings({"params": None, **record["settings"]})
     record["repeats"] = [_OLD_REPEAT | repeat for repeat in record["repeats"]]
-    for node in record.get("nodes", []):
+    for node in record["nodes"]:
         node.setdefault("physical_cores", node["cores"])
     return record
 
@@ -103,7 +103,7 @@ def result_of(entry: Entry, stamps: "Stamps", *, lenient: bool = False) -> CellR
     if entry["settings"] is None:
         unasked = "this config does not ask for it"
         return CellResult(entry, record["status"], record["reason"], record, unasked)
-    stamp, wanted = stamps.read(path), upgraded_settings(entry["settings"])
+    stamp, wanted = stamps.read(path), entry["settings"]
     if stamp:
         had, stale = upgraded_settings(stamp.settings), stamps.outdated(path)
     else:
@@ -167,7 +167,3 @@ def _dropped_at_each_end(count: int) -> tuple[int, float]:
         dropped += 1
         missing += math.comb(count, dropped)
     return dropped, 1 - missing / ways
-
-
-Outcome = CellResult
-outcome_of = result_of

@@ -72,7 +72,6 @@ class _EngineCosts(NamedTuple):
 
 _SPECTRAL = _EngineCosts(20e-9, 0.05, 1, 230e6, 140e6)
 _PYMKS = _EngineCosts(600e-9, 5, 2, 470e6, 270e6)
-TABLES = Demand(2048, 30)  # and figures, which are made where Snakemake runs
 ENGINE_CHECK = Demand(4096, START_MINUTES)  # A user's imports may be large.
 
 

@@ -89,10 +89,6 @@ class Roster:
         ]
         return planned_figures(self._plan, cells)
 
-    @property
-    def figure_names(self) -> list[str]:
-        return list(self.figures)
-
     def figure(self, name: str) -> Figure:
         if name not in self.figures:
             raise not_in_study(f"Figure {name}")

@@ -18,10 +18,10 @@ def label(spec: Spec, labels: Path) -> None:
     start, stop = spec["rows"]
     print(f"Labelling rows {start} to {stop - 1}", flush=True)
     solved, material, dims = PROPERTIES[spec["property"]], spec["material"], len(store.grid)
-    name = material.get("component") or solved.diagonal(material["axis"] + 1)
+    name = material["component"] or solved.diagonal(material["axis"] + 1)
     solved.require_phases(material, store.attributes["phases"], "target.")
     cases = solved.components(dims)[name]
-    solver = solved.solver(dims, material, cases=cases, spacing=material.get("spacing"))
+    solver = solved.solver(dims, material, cases=cases, spacing=material["spacing"])
     try:
         values = solver.label(store.read(start, stop))[name]
     except ConvergenceError as error:

@@ -65,7 +65,7 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
         "cell": spec["cell"],
         "status": measured.status,
         "reason": measured.reason,
-        "settings": spec["axes"] | {key: spec[key] for key in _SETTINGS if key in spec},
+        "settings": spec["axes"] | {key: spec[key] for key in _SETTINGS},
         **{key: spec[key] for key in _CONDITIONS},
         "exclusive": spec.get("exclusive"),
         **system,

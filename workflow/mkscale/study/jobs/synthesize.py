@@ -14,8 +14,8 @@ from mkscale.synthesis import Synthesizer
 
 def synthesize(spec: Spec, header: Path) -> None:
     """Synthesise a dataset into a zarr store."""
-    family = spec.get("family", "blobs")
-    maker = Synthesizer(tuple(spec["shape"]), spec["seed"], tuple(spec["volume_fraction"]), family)
+    shape, fractions = tuple(spec["shape"]), tuple(spec["volume_fraction"])
+    maker = Synthesizer(shape, spec["seed"], fractions, spec["family"])
     categories = np.array([maker.category(index) for index in range(spec["samples"])])
     attributes = {"phases": [0, 1], "categories": maker.category_names}
     with Team(default_threads()) as team:

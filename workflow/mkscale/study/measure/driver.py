@@ -102,7 +102,7 @@ def _repeats(
     with _Profile().noting(client):
         _timed("Warm-up", work, link)
     start = time.monotonic()
-    total = f"at least {spec['repeats']}" if spec.get("repeat_until") else spec["repeats"]
+    total = f"at least {spec['repeats']}" if spec["repeat_until"] else spec["repeats"]
     while _needs_more(times, time.monotonic() - start, spec):
         work = fresh_work()
         with profile.noting(client):
@@ -138,7 +138,7 @@ def _timed(name: str, work: Callable[[], object], link: Link) -> dict[str, Any]:
 def _needs_more(times: list[float], elapsed: float, spec: Spec) -> bool:
     if len(times) < spec["repeats"]:
         return True
-    aim = spec.get("repeat_until")
+    aim = spec["repeat_until"]
     if not aim or elapsed >= aim["or_after"] or len(times) >= _MOST_REPEATS:
         return False
     return not is_within(times, aim["within"])

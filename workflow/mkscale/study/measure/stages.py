@@ -61,7 +61,7 @@ class Stage:
 
     def _new_engine(self) -> Engine:
         phases = len(self._dataset.attributes["phases"])
-        engine, spacing = engine_class(self._spec["factory"]), self._spec["dataset"].get("spacing")
+        engine, spacing = engine_class(self._spec["factory"]), self._spec["dataset"]["spacing"]
         return engine(self._spec["model"], phases, self._axes["device"], spacing)
 
     def _training(self) -> Array:
