@@ -95,11 +95,12 @@ def test_against_fans(name):
 @pytest.mark.parametrize(("grid", "spacing"), [((9, 8), (1, 3)), ((5, 4, 5), (2, 1, 1))])
 @pytest.mark.parametrize("values", [[2, 120, 30], [1, 3000, 30], [0, 1, 9], [0, 0, 1]])
 def test_against_dense_elements(grid, spacing, values):
-    x, poisson, sides = random_structures(1, grid, phases=3), [0.3, 0.1, 0.4], np.array(spacing)
-    (stiffness,) = stiffness_tensor(x, young=values, poisson=poisson, spacing=spacing)
-    assert_within(stiffness, finite_element_stiffness(x[0], values, poisson, sides))
-    (conductivity,) = conductivity_tensor(x, conductivity=values, spacing=spacing)
-    assert_within(conductivity, finite_element_conductivity(x[0], values, sides))
+    x, poisson = random_structures(2, grid, phases=3), [0.3, 0.1, 0.4]
+    stiffness = stiffness_tensor(x, young=values, poisson=poisson, spacing=spacing)
+    conductivity = conductivity_tensor(x, conductivity=values, spacing=spacing)
+    for sample, c, k in zip(x, stiffness, conductivity, strict=True):
+        assert_within(c, finite_element_stiffness(sample, values, poisson, np.array(spacing)))
+        assert_within(k, finite_element_conductivity(sample, values, np.array(spacing)))
 
 
 @pytest.mark.parametrize("grid", [(11, 14), (7, 10, 9)])
