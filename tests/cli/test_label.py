@@ -210,6 +210,7 @@ def test_several_tile_sizes_give_the_mean_and_spread_of_each():
         ([*HEAT, "--fields=lab.csv/a"], "--fields cannot be written in"),
         ([*HEAT, "--fields=."], "3.vti exists"),
         ([*HEAT, "--scheduler=missing.json"], "No Dask scheduler answers"),
+        ([*HEAT, "--scheduler=missing.json", "--phases=0,1"], "holds the value 85"),
     ],
 )
 def test_refuses_before_any_work(options, message):

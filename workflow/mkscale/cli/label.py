@@ -75,28 +75,30 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def label(given: Namespace) -> int:
+    import dask
+
     from mkscale.cli.computing import cluster_at, describe_place
     from mkscale.labelling.run import Labelling
 
     stated = {name: value for name, value in vars(given).items() if value is not None}
     as_given = {"region", "samples", "fields", "plot", "force", "device", "tol", "max_iter"}
-    with cluster_at(given.scheduler) as client:
-        labelling = Labelling(
-            given.source,
-            given.output,
-            given.property,
-            {name: stated[name] for name in _CONSTANTS if name in stated},
-            ReadOptions.of(stated | {"tile": None}),
-            tiles=given.tile or (),
-            axes=given.axis,
-            client=client,
-            **{name: stated[name] for name in as_given if name in stated},
-        )
-        _say_samples(labelling)
-        with labelling.runs() as runs, _terminating_gently():
-            for run in runs:
-                _solve(run, describe_place(client, given.device))
-                _say_results(run)
+    scheduler = given.scheduler or dask.config.get("scheduler-address", None)
+    labelling = Labelling(
+        given.source,
+        given.output,
+        given.property,
+        {name: stated[name] for name in _CONSTANTS if name in stated},
+        ReadOptions.of(stated | {"tile": None}),
+        tiles=given.tile or (),
+        axes=given.axis,
+        cluster=cluster_at(scheduler) if scheduler else None,
+        **{name: stated[name] for name in as_given if name in stated},
+    )
+    _say_samples(labelling)
+    with labelling.runs() as runs, _terminating_gently():
+        for run in runs:
+            _solve(run, describe_place(run.client, given.device))
+            _say_results(run)
     if labelling.outputs.plot:
         _compare_sizes([run.table for run in runs], given.output, labelling.outputs.plot)
     elif labelling.is_partial:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from mkscale.labelling.table import LabelTable
 
 _LONGEST_NAME = 180  # in bytes, which leaves room for the name of a partial file
-_TYPES = {"u1": "UInt8", "<f4": "Float32"}
+_SIZE_BYTES = 8
+_ARRAY = '<DataArray Name="{}" type="{}" NumberOfComponents="{}" format="appended" offset="{}"/>'
 # A file is this XML, followed by each array's size and bare values.
 _HEAD = """\
 <?xml version="1.0"?>
@@ -51,49 +52,36 @@ class FieldFile:
     def writing(
         self, solver: Solver, structure: np.ndarray
     ) -> Iterator[Callable[[int, np.ndarray], None]]:
-        """Yield a watcher's `field`. The file appears only if the block ends well."""
-        names = [solver.field_name(case) for case in solver.cases]
-        arrays = {"phase": ("u1", 1)} | dict.fromkeys(names, ("<f4", solver.field_components))
-        with replacing(self.path) as partial, partial.open("wb") as file:
-            places = self._lay_out(file, structure.shape, arrays)
+        """Yield a watcher's `field`, which takes the load cases in their order.
 
-            def write(name: str, components: Sequence[np.ndarray]) -> None:
-                file.seek(places[name])
-                for layers in zip(*components, strict=True):
-                    file.write(np.stack(layers, axis=-1).astype(arrays[name][0]).tobytes())
-
-            write("phase", [structure])
-            yield lambda index, field: write(names[index], solver.field_for_vtk(field, structure))
-
-    def _lay_out(
-        self, file: BinaryIO, grid: Sequence[int], arrays: Mapping[str, tuple[str, int]]
-    ) -> dict[str, int]:
-        """Write all but the values of arrays with these types and components; return their places.
-
-        With its place fixed at the start, no array has to wait in memory for another.
+        The file appears only if the block ends well.
         """
-        sizes, tags, places = dict[str, int](), [], {}
-        for name, (dtype, components) in arrays.items():
-            offset = sum(8 + size for size in sizes.values())
-            tags.append(
-                f'<DataArray Name="{name}" type="{_TYPES[dtype]}" '
-                f'NumberOfComponents="{components}" format="appended" offset="{offset}"/>'
-            )
-            sizes[name] = math.prod(grid) * components * np.dtype(dtype).itemsize
-        head = _HEAD.format(
+        with replacing(self.path) as partial, partial.open("wb") as file:
+            file.write(self._head(solver, structure.shape).encode())
+            _write_array(file, [structure], "u1")
+            yield lambda _, field: _write_array(file, solver.field_for_vtk(field, structure), "<f4")
+            file.write(b"\n</AppendedData>\n</VTKFile>\n")
+
+    def _head(self, solver: Solver, grid: Sequence[int]) -> str:
+        voxels, components = math.prod(grid), solver.field_components
+        arrays = [_ARRAY.format("phase", "UInt8", 1, 0)]
+        for index, case in enumerate(solver.cases):
+            offset = _SIZE_BYTES + voxels + index * (_SIZE_BYTES + 4 * components * voxels)
+            arrays.append(_ARRAY.format(solver.field_name(case), "Float32", components, offset))
+        return _HEAD.format(
             note=f"{FIELD_MARK} {self.token}",
             extent=" ".join(f"0 {cells}" for cells in [*grid[::-1], 0][:3]),
             origin=" ".join(map(str, self.origin[::-1])),
             spacing=" ".join(map(str, self.spacing[::-1])),
-            arrays="\n".join(tags),
+            arrays="\n".join(arrays),
         )
-        file.write(head.encode())
-        for name, size in sizes.items():
-            file.write(size.to_bytes(8, "little"))
-            places[name] = file.tell()
-            file.seek(places[name] + size)
-        file.write(b"\n</AppendedData>\n</VTKFile>\n")
-        return places
+
+
+def _write_array(file: BinaryIO, components: Sequence[np.ndarray], dtype: str) -> None:
+    size = len(components) * components[0].size * np.dtype(dtype).itemsize
+    file.write(size.to_bytes(_SIZE_BYTES, "little"))
+    for layers in zip(*components, strict=True):
+        file.write(np.stack(layers, axis=-1).astype(dtype).tobytes())
 
 
 def field_files(table: "LabelTable", folder: Path) -> list[FieldFile]:

@@ -7,18 +7,16 @@ import math
 import sys
 import time
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mkscale.compute import machine
 from mkscale.compute.backend import Device, Grid
+from mkscale.compute.machine import ProcessPool
 from mkscale.errors import ConvergenceError, InputError, MkscaleError
 from mkscale.labelling.fields import FieldFile
 from mkscale.physics.solver import Solver, Watcher, result_of
@@ -78,59 +76,47 @@ class Batch:
             yield Watcher(partial(progress, row) if progress else None, field)
 
 
-class Pool(ABC):
+class Pool(Protocol):
     """A place where batches are solved."""
 
-    # What a future raises if its worker has died.
-    losses: tuple[type[BaseException], ...] = ()
-
-    def __init__(self) -> None:
-        self.under_way: dict[int, float] = {}  # the share that is done of a row, if it is known
-
-    @abstractmethod
     def capacity(self) -> int:
         """Return how many batches may be out at once."""
 
-    @abstractmethod
-    def submit(self, batch: Batch) -> Future[Results]: ...
+    def submit(self, batch: Batch) -> Future[Results]:
+        """Start to solve a batch. Its future raises `BrokenExecutor` if the worker dies."""
 
-    @abstractmethod
     def close(self) -> None:
         """Give up whatever is still being solved."""
 
 
-class Threads(Pool):
-    """Threads of this process, which report the progress within each sample."""
+class Threads:
+    """Threads of this process, which note in `under_way` the share that is done of each row."""
 
-    def __init__(self, count: int, threads_each: int) -> None:
-        super().__init__()
-        self._count, self._threads_each, self._closed = count, threads_each, False
-        self._executor = ThreadPoolExecutor(count)
+    def __init__(self, count: int, under_way: dict[int, float], cores_each: int = 1) -> None:
+        self._count, self._under_way, self._cores_each = count, under_way, cores_each
+        self._executor, self._closed = ThreadPoolExecutor(count), False
 
     def capacity(self) -> int:
         return self._count + 1
 
     def submit(self, batch: Batch) -> Future[Results]:
-        return self._executor.submit(batch.solve, self._threads_each, self._note)
+        return self._executor.submit(batch.solve, self._cores_each, self._note)
 
     def _note(self, row: int, share: float) -> None:
         if self._closed:  # A thread can only be stopped from within.
             raise CancelledError
-        self.under_way[row] = share
+        self._under_way[row] = share
 
     def close(self) -> None:
         self._closed = True
         self._executor.shutdown(cancel_futures=True)
 
 
-class Processes(Pool):
+class Processes:
     """Processes on this machine, for many small samples."""
 
-    losses = (BrokenProcessPool,)
-
     def __init__(self, count: int) -> None:
-        super().__init__()
-        self._count, self._processes = count, machine.ProcessPool(count)
+        self._count, self._processes = count, ProcessPool(count)
 
     def capacity(self) -> int:
         return 2 * self._count
@@ -142,21 +128,34 @@ class Processes(Pool):
         self._processes.close()
 
 
-class Cluster(Pool):
+class Cluster:
     """A Dask cluster. It is sent the samples, so its workers need no access to the source."""
 
     def __init__(self, client: Any, bytes_each: int) -> None:
-        from distributed import KilledWorker
-
-        super().__init__()
-        self.losses = KilledWorker, CancelledError
         self._client, self._bytes_each = client, bytes_each
         self._tasks: set[Any] = set()
         self._capacity, self._asked = 0, -math.inf
 
+    def require_memory(self, grid: Grid) -> None:
+        """Refuse a sample that any worker is too small for, since Dask may send it there."""
+        least = min((memory for _, memory in self._workers()), default=math.inf)
+        if least < self._bytes_each:
+            raise InputError(
+                f"A sample of {'×'.join(map(str, grid))} needs about {self._bytes_each / 1e9:.2f} "
+                f"GB to solve, but a worker of the cluster may use only {least / 1e9:.2f} GB. Cut "
+                "it into smaller samples with `tile`, or give the workers more memory."
+            )
+
+    def _workers(self) -> list[tuple[int, float]]:
+        """Return the threads and the memory limit of each worker."""
+        if self._client.status != "running":
+            raise MkscaleError("The Dask scheduler no longer answers. Run again to resume.")
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        return [(worker["nthreads"], worker["memory_limit"] or math.inf) for worker in workers]
+
     def capacity(self) -> int:
         if time.monotonic() - self._asked > _ASK_CLUSTER_SECONDS:  # Workers come and go.
-            workers = _workers(self._client)
+            workers = self._workers()
             if self._capacity and not workers:
                 print("\nThe cluster has no worker left. Waiting for one.", file=sys.stderr)
             self._capacity, self._asked = 0, time.monotonic()
@@ -167,6 +166,8 @@ class Cluster(Pool):
         return max(1, self._capacity)
 
     def submit(self, batch: Batch) -> Future[Results]:
+        from distributed import KilledWorker
+
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             task = self._client.submit(label_batch, batch, pure=False)
@@ -176,6 +177,8 @@ class Cluster(Pool):
         def deliver(task: Any) -> None:
             try:
                 results.set_result(task.result())
+            except (KilledWorker, CancelledError):
+                results.set_exception(BrokenExecutor())
             except Exception as error:
                 results.set_exception(error)
             self._tasks.discard(task)
@@ -194,21 +197,3 @@ def label_batch(batch: Batch) -> Results:
     from distributed import get_worker
 
     return batch.solve(get_worker().state.nthreads)
-
-
-def require_cluster_memory(client: Any, grid: Grid, needed: int) -> None:
-    # Dask may send a sample to any worker.
-    if (least := min((memory for _, memory in _workers(client)), default=math.inf)) < needed:
-        raise InputError(
-            f"A sample of {'×'.join(map(str, grid))} needs about {needed / 1e9:.2f} GB to solve, "
-            f"but a worker of the cluster may use only {least / 1e9:.2f} GB. Cut it into smaller "
-            "samples with `tile`, or give the workers more memory."
-        )
-
-
-def _workers(client: Any) -> list[tuple[int, float]]:
-    """Return the threads and the memory limit of each worker."""
-    if client.status != "running":
-        raise MkscaleError("The Dask scheduler no longer answers. Run again to resume.")
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return [(worker["nthreads"], worker["memory_limit"] or math.inf) for worker in workers]

@@ -9,8 +9,8 @@ import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, contextmanager
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from mkscale.compute import machine
 from mkscale.compute.backend import Device
-from mkscale.compute.cuda.backend import Cuda
+from mkscale.compute.cuda.backend import Cuda, power_of_two_within
 from mkscale.errors import InputError, MkscaleError
 from mkscale.io.listing import some
 from mkscale.io.options import ReadOptions
@@ -31,16 +31,7 @@ from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source, read_source
 from mkscale.io.tiling import spelled
 from mkscale.labelling.fields import are_current, field_files
-from mkscale.labelling.pools import (
-    Batch,
-    Cluster,
-    Pool,
-    Processes,
-    Results,
-    Sample,
-    Threads,
-    require_cluster_memory,
-)
+from mkscale.labelling.pools import Batch, Cluster, Pool, Processes, Results, Sample, Threads
 from mkscale.labelling.table import LabelTable, Outputs
 from mkscale.physics.properties import PROPERTIES, Constants, PhaseIndex, Property
 from mkscale.progress import bar_options
@@ -59,8 +50,8 @@ _GPU_VOXELS, _GPU_SAMPLES, _GPU_FIELDS = 2**24, 2048, 64
 class Labelling:
     """The chosen samples of a source, their solver and their outputs. Nothing is written yet.
 
-    The arguments are the options of `mkscale label`. `client` is a Dask client, or None for this
-    machine, and `solving` has the `axes`, `tol` and `max_iter` of `Solver`.
+    The arguments are the options of `mkscale label`. `cluster` is a context that gives a Dask
+    client, or None for this machine. `solving` has the `axes`, `tol` and `max_iter` of `Solver`.
     """
 
     def __init__(
@@ -78,12 +69,12 @@ class Labelling:
         plot: Path | None = None,
         force: bool = False,
         device: str = "cpu",
-        client: Any = None,
+        cluster: AbstractContextManager[Any] | None = None,
         **solving: Any,
     ) -> None:
         _require_constants(record := PROPERTIES[property], constants)
-        self._force, self._client, self._gpu = force, client, Cuda() if device == "gpu" else None
-        if self._gpu and not client:
+        self._force, self._cluster, self._gpu = force, cluster, Cuda() if device == "gpu" else None
+        if self._gpu and not cluster:
             with self._gpu.working():  # Any fault of the GPU shows before the samples are read.
                 pass
         sizes = sorted(dict.fromkeys(map(tuple, tiles)), key=math.prod)
@@ -110,14 +101,18 @@ class Labelling:
 
     @contextmanager
     def runs(self) -> Iterator[list["Run"]]:
-        """Lock the tables, and yield the run of each, once none has been refused."""
-        with self.outputs.locked():
-            runs, outputs = [], self.outputs
-            for source in self.sources:
-                path, fields = outputs.table(source.grid), outputs.fields(source.grid)
-                table = LabelTable(path, self.solver, source, self.phases, self._force)
-                runs.append(Run(table, fields, self._gpu, self._client, self._force))
-            yield runs
+        """Lock the tables, read the samples, connect, and yield the run of each table."""
+        outputs, solver, force = self.outputs, self.solver, self._force
+        with outputs.locked():
+            tables = [
+                LabelTable(outputs.table(source.grid), solver, source, self.phases, force)
+                for source in self.sources
+            ]
+            with self._cluster or nullcontext() as client:
+                yield [
+                    Run(table, outputs.fields(table.source.grid), self._gpu, client, force)
+                    for table in tables
+                ]
 
 
 class Run:
@@ -126,7 +121,7 @@ class Run:
     def __init__(
         self, table: LabelTable, fields: Path | None, gpu: Device | None, client: Any, force: bool
     ) -> None:
-        self.table, self.fields, self._gpu, self._client = table, fields, gpu, client
+        self.table, self.fields, self._gpu, self.client = table, fields, gpu, client
         self._files = field_files(table, fields) if fields else []
         self.wanted = table.pending
         if not force:
@@ -134,13 +129,14 @@ class Run:
                 FIELD.require_replaceable(file.path)
         if fields:
             self.wanted |= ~are_current(self._files) & table.converged
-        self._bytes_each = 1
+        self._voxels, self._bytes_each = math.prod(table.source.grid), 1
+        self._under_way: dict[int, float] = {}  # the share that is done of a row, if it is known
         if self.wanted.any() and not gpu:  # A GPU refuses a sample itself, at its first batch.
             solver, grid = table.solver, table.source.grid
             share = 1 if solver.only_phase is None else table.fractions[:, solver.only_phase].max()
             self._bytes_each = solver.bytes_needed(grid, fields=bool(fields), share=share)
             if client:
-                require_cluster_memory(client, grid, self._bytes_each)
+                Cluster(client, self._bytes_each).require_memory(grid)
             else:
                 solver.require_memory(grid, fields=bool(fields), share=share)
 
@@ -150,7 +146,7 @@ class Run:
             with threadpool_limits(1), closing(self._pool(count)) as pool:
                 try:
                     self._solve(pool, count)
-                except pool.losses:
+                except BrokenExecutor:
                     raise MkscaleError(
                         "A worker was lost, perhaps for lack of memory. What was solved is in "
                         f"{self.table.path}. Run again to resume."
@@ -158,7 +154,7 @@ class Run:
                 finally:
                     if self.table.tried.any():
                         self.table.save()
-            if self._client and self._files:
+            if self.client and self._files:
                 self._warn_of_unseen_fields()
         else:
             self.table.save()
@@ -169,31 +165,32 @@ class Run:
             )
 
     def _pool(self, samples: int) -> Pool:
-        voxels = math.prod(self.table.source.grid)
-        if self._client:
-            return Cluster(self._client, self._bytes_each)
+        if self.client:
+            return Cluster(self.client, self._bytes_each)
         if self._gpu:
-            return Threads(1, threads_each=1)
-        if voxels >= machine.LARGE_VOXELS:
-            return Threads(1, threads_each=machine.local_cores())
+            return Threads(1, self._under_way)
+        if self._voxels >= machine.LARGE_VOXELS:
+            return Threads(1, self._under_way, cores_each=machine.local_cores())
         count = min(samples, machine.workers_that_fit(self._bytes_each))
-        if 1 < count < samples and machine.processes_pay("solves", samples, voxels):
+        if 1 < count < samples and machine.processes_pay("solves", samples, self._voxels):
             return Processes(count)
-        return Threads(count, threads_each=1)
+        return Threads(count, self._under_way)
 
     def _solve(self, pool: Pool, count: int) -> None:
-        batches, out = self._batches(pool, count), set[Future[Results]]()
+        batches, running = self._batches(pool, count), set[Future[Results]]()
         solved, saved, due = 0, 0, time.monotonic() + SAVE_SECONDS
         with tqdm(total=count, miniters=0, smoothing=0, **bar_options("Solving")) as bar:
             while solved < count:
-                out |= set(map(pool.submit, islice(batches, max(0, pool.capacity() - len(out)))))
-                finished, out = wait(out, _TICK_SECONDS, FIRST_COMPLETED)
+                room = max(0, pool.capacity() - len(running))
+                running.update(map(pool.submit, islice(batches, room)))
+                finished, running = wait(running, _TICK_SECONDS, FIRST_COMPLETED)
                 for future in finished:
                     for row, result in future.result().items():
                         self.table.record(row, result)
-                        pool.under_way.pop(row, None)
+                        self._under_way.pop(row, None)
                         solved += 1
-                bar.update(max(0, min(count, solved + sum(pool.under_way.copy().values())) - bar.n))
+                done = min(count, solved + sum(self._under_way.copy().values()))
+                bar.update(max(0, done - bar.n))
                 if solved > saved and (start := time.monotonic()) >= due:
                     self.table.save()
                     pause = max(SAVE_SECONDS, (time.monotonic() - start) / _SAVING_SHARE)
@@ -209,14 +206,13 @@ class Run:
             yield Batch(self.table.solver, taken, self._gpu)
 
     def _batch_size(self, pool: Pool, left: int) -> int:
-        voxels = math.prod(self.table.source.grid)
         if self._gpu:
-            most = min(_GPU_FIELDS if self._files else _GPU_SAMPLES, _GPU_VOXELS // voxels)
-            if isinstance(pool, Cluster):  # It has room for two batches on each thread.
+            most = min(_GPU_FIELDS if self._files else _GPU_SAMPLES, _GPU_VOXELS // self._voxels)
+            if self.client:  # It has room for two batches on each thread.
                 most = min(most, math.ceil(2 * left / pool.capacity()))
-            return 1 << max(1, most).bit_length() - 1  # It then splits into the GPU's own batches.
+            return power_of_two_within(most)  # It then splits into the GPU's own batches.
         # They shrink towards the end, so that no core is left idle.
-        return min(_BATCH_SAMPLES, _BATCH_VOXELS // voxels, left // (2 * pool.capacity()))
+        return min(_BATCH_SAMPLES, _BATCH_VOXELS // self._voxels, left // (2 * pool.capacity()))
 
     def _warn_of_unseen_fields(self) -> None:
         files = zip(self._files, self.table.converged, strict=True)

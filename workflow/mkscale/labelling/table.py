@@ -2,6 +2,7 @@
 
 That file holds each result with a digest of its sample, and the settings. The table is only ever
 written from it, so a spreadsheet's rounding or sorting cannot get into the results.
+`Outputs` names, checks and locks all the files of one labelling.
 """
 
 import hashlib

@@ -5,7 +5,7 @@ import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NoReturn
@@ -110,7 +110,10 @@ class Cuda(Device):
             return
         cuda = _cupy().cuda
         stream, begun, ended = cuda.get_current_stream(), cuda.Event(), cuda.Event()
-        with _nvtx_range(cuda.nvtx, section):
+        with ExitStack() as profiled:
+            if cuda.nvtx.available:
+                cuda.nvtx.RangePush(section)
+                profiled.callback(cuda.nvtx.RangePop)
             begun.record(stream)
             yield
             ended.record(stream)
@@ -148,9 +151,8 @@ class Cuda(Device):
         return staged.copy()
 
     def batch_size(self, voxels: int) -> int:
-        # It is a power of two, so that few plans are made as the free memory changes.
         most = min(_MOST_BATCH_VOXELS, self._memory()[0] // (2 * _WORK_BYTES_PER_VOXEL))
-        return 1 << max(1, most // voxels).bit_length() - 1
+        return power_of_two_within(most // voxels)
 
     def tile_values(self) -> int:
         return min(_MOST_TILE_VALUES, int(_WORK_SHARE * self._memory()[1]) // 32)
@@ -212,6 +214,7 @@ class Cuda(Device):
 
 @cache
 def _cupy() -> Any:
+    """Import CuPy, or say what this machine lacks."""
     if problem := machine.find_gpus().problem:
         raise MkscaleError(
             f"The device is 'gpu', but {problem}. mkscale does not fall back. On "
@@ -229,15 +232,9 @@ def _pinned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return cupyx.empty_pinned(shape, dtype)
 
 
-@contextmanager
-def _nvtx_range(nvtx: Any, name: str) -> Iterator[None]:
-    if nvtx.available:
-        nvtx.RangePush(name)
-    try:
-        yield
-    finally:
-        if nvtx.available:
-            nvtx.RangePop()
+def power_of_two_within(most: int) -> int:
+    """Round a batch's size down, so that few FFT plans are made as the free memory changes."""
+    return 1 << (max(1, most).bit_length() - 1)
 
 
 def pool_bytes() -> int:
