@@ -1,21 +1,19 @@
 """How samples lie in a stored array (stacks, volumes, tiles), and the pieces that are read."""
 
 import math
-import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mkscale.errors import InputError
-from mkscale.io.formats.base import StoredArray, check_size, squeezed
-from mkscale.io.options import PIECE_VOXELS, Expected, Grid, ReadOptions
+from mkscale.io.formats.base import Recent, StoredArray, check_size, squeezed
+from mkscale.io.options import PIECE_VOXELS, Grid, ReadOptions
 from mkscale.spacing import Spacing
 
-_READING = threading.Lock()
+_SLABS = Recent(3)  # Dask goes back and forth between neighbouring slabs.
 
 
 class TileTooLarge(InputError):
@@ -120,6 +118,7 @@ class Scan:
         """Yield the scan in slabs of whole layers of tiles, each with its rows of the array."""
         array = self.array
         rows, row_voxels = array.shape[0], math.prod(array.shape[1:])
+        # One structure is read in parts only if the array's rows are the first axis of its grid.
         is_split = not self.stacked and rows == self.grid[0] and array.shape[1:2] != (1,)
         # A layer of tiles is so many rows thick, and the next one begins so many rows on.
         if is_split:
@@ -128,7 +127,8 @@ class Scan:
             thick = apart = 1 if self.stacked else rows
         # Stored chunks are decoded whole, so slabs are no smaller unless those are huge.
         least = min(array.chunks[0] if array.chunks else 1, 16 * PIECE_VOXELS // row_voxels) or 1
-        layers = max(1, least * max(1, PIECE_VOXELS // (least * row_voxels)) // apart)
+        wanted_rows = least * max(1, PIECE_VOXELS // (least * row_voxels))
+        layers = max(1, wanted_rows // apart)
         shape = (min((layers - 1) * apart + thick, rows), row_voxels)
         check_size(f"A piece of {array.name}", shape, array.dtype, "Split it into smaller files.")
         starts = range(0, rows - thick + 1, apart)
@@ -157,15 +157,9 @@ class Piece:
 
     def read(self) -> np.ndarray:
         """Return the stored values, shaped (samples, *tile)."""
-        if self.token:
-            with _READING:
-                if not (held := _held_for(self.token)):
-                    held.append(self._all_tiles())
-                tiles = held[0]
-        elif self.kept is None:
-            return self._all_tiles().reshape(-1, *self.scan.tile)
-        else:
-            tiles = self._all_tiles()
+        tiles = _SLABS.get(self.token, self._all_tiles) if self.token else self._all_tiles()
+        if not self.token and self.kept is None:
+            return tiles.reshape(-1, *self.scan.tile)
         chosen = np.arange(len(self.tiles)) if self.kept is None else np.flatnonzero(self.kept)
         counts = tiles.shape[: -len(self.scan.tile)]
         return tiles[np.unravel_index(self.tiles.start + chosen, counts)]
@@ -179,21 +173,14 @@ class Piece:
         return windows[tuple(slice(None, None, step) for step in (1, *scan.stride))]
 
 
-@lru_cache(maxsize=3)  # Dask goes back and forth between neighbouring slabs.
-def _held_for(_token: uuid.UUID) -> list[np.ndarray]:
-    """Return the list in which this process keeps a slab's tiles for its next piece."""
-    return []
-
-
 def scan_of(label: str, array: StoredArray, options: ReadOptions, *, lone: bool) -> Scan:
     """Decide whether an array is one structure or a stack. Only a `lone` file may be a stack."""
-    shape, tile, expected = options.structure_shape, options.tile, options.expected
+    shape = options.structure_shape
     found = as_structure(label, array, shape)
     if lone and shape:
         found = found or _as_stack(label, array, shape)
     elif lone and not array.is_structure:
-        found = _as_expected(label, array, expected) if expected.grid and not tile else None
-        found = found or _by_shape_alone(label, array, options)
+        found = _as_expected(label, array, options) or _by_shape_alone(label, array, options)
     if found:
         return found
     start = f"{array.name} has the shape {array.shape}"
@@ -205,9 +192,12 @@ def scan_of(label: str, array: StoredArray, options: ReadOptions, *, lone: bool)
     raise InputError(f"{start}, which is no 2-D or 3-D grid. If it is flat, set `shape`.{among}")
 
 
-def _as_expected(label: str, array: StoredArray, expected: Expected) -> Scan | None:
-    one = as_structure(label, array, expected.grid)
-    return one or _as_stack(label, array, expected.grid, expected.flat)
+def _as_expected(label: str, array: StoredArray, options: ReadOptions) -> Scan | None:
+    """Arrange a plain array that is not to be cut, if it fits the grid of a model."""
+    grid, flat = options.expected.grid, options.expected.flat
+    if not grid or options.tile:
+        return None
+    return as_structure(label, array, grid) or _as_stack(label, array, grid, flat)
 
 
 def _by_shape_alone(label: str, array: StoredArray, options: ReadOptions) -> Scan | None:
@@ -237,12 +227,13 @@ def as_structure(label: str, array: StoredArray, shape: Grid | None) -> Scan | N
 
 
 def _as_stack(label: str, array: StoredArray, shape: Grid | None, flat: bool = True) -> Scan | None:
+    """Return the array as a stack of structures of this shape, which may be `flat` rows."""
     if shape is None:
         grid = squeezed(array.shape[1:])
         return Scan(label, array, grid, True) if len(grid) in (2, 3) else None
     ways = [array]
     if array.is_matlab:  # Its users tend to count samples on the last axis.
-        ways.append(array.transposed([array.ndim - 1, *range(array.ndim - 1)]))
+        ways.append(array.view([array.ndim - 1, *range(array.ndim - 1)]))
     for way in ways:
         row = squeezed(way.shape[1:])
         if row == squeezed(shape) or (flat and not array.is_image and row == (math.prod(shape),)):

@@ -1,6 +1,6 @@
 """The registry of file formats. A format is one module of this package and one line of FORMATS.
 
-`--help` loads this module, so a reader is imported only when a file needs it.
+`--help` loads this module, so a reader and its library are imported only when a file needs them.
 """
 
 from collections.abc import Callable

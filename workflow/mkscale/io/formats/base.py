@@ -2,7 +2,8 @@
 
 A reader checks a file's header and returns a StoredArray. Its `take` is a `Binary` if the values
 follow one another in the file, comes from `at_once` if they can only be decoded whole, or is a
-function of the reader's own. `by_axes` orders the axes of a file that states them.
+function of the reader's own. `by_axes` orders the axes of a file that states them. A reader may
+raise anything, since `reading` turns it into a message for the user.
 """
 
 import errno
@@ -15,7 +16,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -34,7 +35,6 @@ AXIS_NAMES = {"t": "time", "?": "unnamed", "z": "z", "y": "y", "x": "x", "c": "c
 AXIS_NAMES["s"] = "colour"
 _LUMA = (299, 587, 114)  # thousandths, as in ITU-R BT.601
 _MOST_COSINE = 0.02  # Axes within about a degree of square count as square.
-_LOADING, _UNPACKING = threading.Lock(), threading.Lock()
 
 Index = tuple[slice, ...]  # It may leave out the last axes.
 Take = Callable[[Index], np.ndarray]
@@ -50,11 +50,10 @@ def open_array(path: Path, options: ReadOptions) -> "StoredArray":
             f"{path} is of no known format ({' '.join(SUFFIXES)}). If it is bare values or HDF5, "
             "give it the suffix .raw or .h5."
         )
-    open_format = load_function(reader)
     with reading(str(path)):
         if path.is_file() and not path.stat().st_size:
             raise ValueError("it is empty")
-        array = open_format(path, options)
+        array = load_function(reader)(path, options)
     if array.dtype.kind not in "buif" or not array.shape or 0 in array.shape:
         raise InputError(
             f"{array.name} holds no numbers: its type is {array.dtype} and its shape {array.shape}."
@@ -98,19 +97,21 @@ class StoredArray:
                 "phase, so save or copy it again, with all of its data."
             )
 
-    def transposed(self, order: Sequence[int], at: Mapping[int, int] = {}) -> "StoredArray":
-        """Reorder the axes. One that `order` leaves out is fixed `at` a position, or else at 0."""
-        fixed = tuple(slice(at.get(axis, 0), at.get(axis, 0) + 1) for axis in range(self.ndim))
+    def view(self, order: Sequence[int], parts: Mapping[int, range] = {}) -> "StoredArray":
+        """Return the axes in this `order`, and of some only `parts`.
+
+        An axis that `order` leaves out is fixed at the one position of its part, or else at 0.
+        """
+        spans = tuple(
+            parts.get(axis, range(size if axis in order else 1))
+            for axis, size in enumerate(self.shape)
+        )
         return replace(
             self,
-            shape=tuple(self.shape[axis] for axis in order),
+            shape=tuple(len(spans[axis]) for axis in order),
             chunks=self.chunks and tuple(self.chunks[axis] for axis in order),
-            take=partial(_transposed, self.take, fixed, tuple(order)),
+            take=partial(_take_view, self.take, spans, tuple(order)),
         )
-
-    def cropped(self, shape: tuple[int, ...]) -> "StoredArray":
-        """Keep only the first positions along each axis."""
-        return replace(self, shape=shape, take=partial(_cropped, self.take, shape))
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -121,15 +122,12 @@ class StoredArray:
         return len(self.shape)
 
 
-def _transposed(take: Take, fixed: Index, order: tuple[int, ...], index: Index) -> np.ndarray:
-    wanted = dict(zip(order, padded(index, len(order)), strict=True))
-    values = take(tuple(wanted.get(axis, part) for axis, part in enumerate(fixed)))
+def _take_view(take: Take, spans: Sequence[range], order: Sequence[int], index: Index) -> Any:
+    asked = dict(zip(order, index, strict=False))
+    wanted = [span[asked.get(axis, slice(None))] for axis, span in enumerate(spans)]
+    values = take(tuple(slice(part.start, part.stop) for part in wanted))
     values = np.moveaxis(values, order, range(len(order)))
     return values.reshape(values.shape[: len(order)])
-
-
-def _cropped(take: Take, shape: tuple[int, ...], index: Index) -> np.ndarray:
-    return take(tuple(slice(part.start, part.stop, part.step) for part in ranges(index, shape)))
 
 
 def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
@@ -140,11 +138,6 @@ def squeezed(shape: Sequence[int]) -> tuple[int, ...]:
 def padded(index: Index, axes: int) -> Index:
     """Return an index with a whole slice for each axis that it leaves out."""
     return (*index, *[slice(None)] * (axes - len(index)))
-
-
-def ranges(index: Index, shape: Sequence[int]) -> list[range]:
-    """Return the positions that an index takes along each axis."""
-    return [range(size)[part] for size, part in zip(shape, padded(index, len(shape)), strict=True)]
 
 
 class Unsuitable(Exception):
@@ -188,6 +181,25 @@ def check_size(name: str, shape: Sequence[int], dtype: np.dtype, remedy: str) ->
         )
 
 
+class Recent:
+    """The last few results of slow reads. Threads take turns, so that none repeats a read."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lock, self._results = most, threading.Lock(), dict[Hashable, Any]()
+
+    def get(self, key: Hashable, read: Callable[[], Any]) -> Any:
+        with self._lock:
+            # The dict keeps them in the order of their last use.
+            self._results[key] = self._results.pop(key) if key in self._results else read()
+            if len(self._results) > self._most:
+                del self._results[next(iter(self._results))]
+            return self._results[key]
+
+
+_DECODED = Recent(1)
+_UNPACKED = Recent(4)  # Dask goes back and forth between neighbouring files.
+
+
 def at_once(load: Callable[..., np.ndarray], path: Path, *arguments: Hashable) -> Take:
     """Return the `take` of a file that `load(path, *arguments)` can only decode whole."""
     return partial(_take_decoded, load, path.absolute(), arguments)
@@ -201,13 +213,7 @@ def decoded(load: Callable[..., Any], path: Path, *arguments: Hashable) -> Any:
     """Return `load(path, *arguments)`, and keep it for the next piece if the file is large."""
     if path.stat().st_size < 2**16:
         return load(path, *arguments)
-    with _LOADING:
-        return _latest(load, path, arguments, _version_of(path))
-
-
-@lru_cache(maxsize=1)
-def _latest(load: Any, path: Path, arguments: tuple[Hashable, ...], _version: object) -> Any:
-    return load(path, *arguments)
+    return _DECODED.get((load, path, arguments, _version_of(path)), lambda: load(path, *arguments))
 
 
 def _version_of(path: Path) -> tuple[int, int]:
@@ -256,11 +262,12 @@ def by_axes(array: StoredArray, axes: str, options: ReadOptions, sizes: AxisSize
         raise Unsuitable("several of its axes are neither space nor time. Save one volume of it")
     picks = _picks(array.name, lengths, options)
     long = {letter for letter in axes if lengths[letter] > 1 and letter not in picks}
-    # A z of one slice says that the axis before it counts samples, and is not depth.
-    wanted = {*long, *"?yx", *("z" if long & set("t?") else "")}
+    wanted = long | set("?yx")
+    if long & set("t?"):  # A z of one slice then says that the axis before it counts samples.
+        wanted.add("z")
     kept = [axis for axis, letter in enumerate(axes) if letter in wanted]
     kept.sort(key=lambda axis: list(AXIS_NAMES).index(axes[axis]))
-    array = array.transposed(kept, {axes.find(letter): at for letter, at in picks.items()})
+    array = array.view(kept, {axes.find(letter): range(at, at + 1) for letter, at in picks.items()})
     letters = "".join(axes[axis] for axis in kept)
     if letters.endswith("s"):
         take, letters = partial(_brightness_of, array.take), letters[:-1]
@@ -273,8 +280,8 @@ def by_axes(array: StoredArray, axes: str, options: ReadOptions, sizes: AxisSize
             f"{','.join(map(str, array.shape))} for one volume.",
             stacklevel=2,
         )
-    spacing, one = spacing_of(sizes, lengths), array.ndim < 4
-    return replace(array, axes=letters, spacing=spacing, is_structure=one, is_image=True)
+    spacing = spacing_of(sizes, lengths)
+    return replace(array, axes=letters, spacing=spacing, is_structure=array.ndim < 4, is_image=True)
 
 
 def with_channels(labels: Sequence[object], shape: Sequence[int]) -> str | None:
@@ -287,6 +294,7 @@ def with_channels(labels: Sequence[object], shape: Sequence[int]) -> str | None:
 
 
 def _picks(name: str, lengths: Mapping[str, int], options: ReadOptions) -> dict[str, int]:
+    """Return the channel and the time that the key picks. The channel may be the model's."""
     picks = picks_in(options.key)
     if lengths.get("c", 1) > 1 and "c" not in picks:
         if "c" not in (remembered := picks_in(options.expected.key)):
@@ -348,9 +356,7 @@ class Binary:
             return self.mapped(self.path, index)
         if self.end <= CHUNK_BYTES:
             return _unpack(self)(index)
-        with _UNPACKING:
-            take = _unpacked_lately(self, _version_of(self.path))
-        return take(index)
+        return _UNPACKED.get((self, _version_of(self.path)), lambda: _unpack(self))(index)
 
     def mapped(self, file: Any, index: Index) -> np.ndarray:
         """Map a part of the file anew, so that what was read before leaves memory."""
@@ -388,9 +394,11 @@ def chunks_of(stream: IO[bytes] | io.BufferedIOBase) -> Iterator[bytes]:
         yield from iter(partial(stream.read, CHUNK_BYTES), b"")
 
 
-@lru_cache(maxsize=4)  # Dask goes back and forth between neighbouring files.
-def _unpacked_lately(binary: Binary, _version: object) -> Take:
-    return _unpack(binary)
+def unzipped(path: Path, start: int, open_stream: Callable[..., Any]) -> Iterator[bytes]:
+    """Yield a file's bytes from `start` on, unpacked by a function such as gzip.open."""
+    with path.open("rb") as file:
+        file.seek(start)
+        yield from chunks_of(open_stream(file))
 
 
 def _unpack(binary: Binary) -> Take:

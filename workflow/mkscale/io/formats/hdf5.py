@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from mkscale.errors import InputError
@@ -44,7 +45,7 @@ def open_hdf5(path: Path, options: ReadOptions) -> StoredArray:
             raise InputError(f"{name} does not say what its axes are. Give `key` its name alone.")
         if "MATLAB_class" in node.attrs or path.suffix.lower() == ".mat":
             # MATLAB stores its axes in reverse.
-            return replace(array.transposed(range(array.ndim)[::-1]), is_matlab=True)
+            return replace(array.view(range(array.ndim)[::-1]), is_matlab=True)
         if dream3d and array.ndim == 4 and array.shape[-1] > 1:
             raise InputError(
                 f"{name} has {array.shape[-1]} components. Set `key` to another array."
@@ -77,10 +78,10 @@ def _chosen(path: Path, file: Any, options: ReadOptions, dream3d: bool) -> str:
     keys = [key for key, node in own.items() if _holds_numbers(key, node)]
     if dream3d:  # Its other arrays describe grains, phases and the geometry.
         keys = [key for key in keys if own[key].ndim > 2] or keys
-    # Links may lead to many files, so they are followed only if they are needed.
-    for way in (options, options.without_picks()):
+    for way in (options, options.without_picks()):  # An array may itself be called time=0.
         if way.fitting_keys(keys):
             return way.choose_key(path, keys)
+    # Links may lead to many files, so they are followed only now that they are needed.
     linked = dict(_members(file, "", ()))
     spare = [
         key
@@ -102,7 +103,7 @@ def _members(group: Any, prefix: str, above: tuple[Any, ...]) -> Iterator[tuple[
     for name in group:
         node = group.get(name)
         yield prefix + name, node
-        if hasattr(node, "keys") and node not in (*above, group):
+        if isinstance(node, h5py.Group) and node not in (*above, group):
             yield from _members(node, f"{prefix}{name}/", (*above, group))
 
 
@@ -139,17 +140,13 @@ def _take(path: Path, key: str, index: Index) -> np.ndarray:
 
 
 def _open(path: Path) -> Any:
-    import h5py
-
     return h5py.File(path, "r", locking=False)  # many cluster file systems have no locks
 
 
 def _require_filters(dataset: Any) -> None:
-    from h5py import h5z
-
     creation = dataset.id.get_create_plist()
     for number, *_ in map(creation.get_filter, range(creation.get_nfilters())):
-        if not h5z.filter_avail(number):
+        if not h5py.h5z.filter_avail(number):
             raise Unsuitable(
                 f"its compression, filter {number}, needs a plugin. Run `pip install hdf5plugin`, "
                 "and set HDF5_PLUGIN_PATH to that package's folder 'plugins'; or save it with gzip"
@@ -171,10 +168,9 @@ def _parts_of(dataset: Any) -> set[Path]:
             raise LookupError(f"{files[0][0]}, which holds its values, is cut short")
         return parts | {file.resolve() for file, *_ in files}
     if dataset.chunks:
-        counts = (
-            -(-size // side) for size, side in zip(dataset.shape, dataset.chunks, strict=True)
-        )
-        if (missing := (total := math.prod(counts)) - dataset.id.get_num_chunks()) > 0:
+        sides = zip(dataset.shape, dataset.chunks, strict=True)
+        total = math.prod(math.ceil(size / side) for size, side in sides)
+        if (missing := total - dataset.id.get_num_chunks()) > 0:
             raise LookupError(f"{missing:,} of its {total:,} chunks were never written")
     elif not dataset.id.get_storage_size():
         raise LookupError("its values were never written")
@@ -182,6 +178,7 @@ def _parts_of(dataset: Any) -> set[Path]:
 
 
 def _sources(dataset: Any) -> set[Path]:
+    """Return the files behind a virtual dataset, or raise a LookupError if they leave a gap."""
     own, parts, held = Path(dataset.file.filename), set(), 0
     filled = dataset.id.get_space()
     filled.select_none()
@@ -204,13 +201,11 @@ def _sources(dataset: Any) -> set[Path]:
 
 def _select_also(space: Any, other: Any) -> None:
     """Add to a selection. Sources may overlap, so their counts cannot simply be added."""
-    from h5py import h5s
-
-    if other.get_select_type() == h5s.SEL_ALL:
+    if other.get_select_type() == h5py.h5s.SEL_ALL:
         space.select_all()
     elif other.is_regular_hyperslab():
         start, stride, count, block = other.get_regular_hyperslab()
-        space.select_hyperslab(start, count, stride, block, h5s.SELECT_OR)
+        space.select_hyperslab(start, count, stride, block, h5py.h5s.SELECT_OR)
     else:
         for first, last in other.get_select_hyper_blocklist():
-            space.select_hyperslab(tuple(first), tuple(last - first + 1), op=h5s.SELECT_OR)
+            space.select_hyperslab(tuple(first), tuple(last - first + 1), op=h5py.h5s.SELECT_OR)

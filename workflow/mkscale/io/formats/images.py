@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import BmpImagePlugin, Image, ImageOps, JpegImagePlugin, PngImagePlugin
 
 from mkscale.io.formats.base import (
     StoredArray,
@@ -50,8 +51,6 @@ def _has_16_bit_colours(image: Any) -> bool:
 
 
 def _open(path: Path) -> Any:
-    from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
-
     # Image.open would refuse a large mosaic by a limit of its own.
     with path.open("rb") as file:
         start = file.read(2)
@@ -69,8 +68,6 @@ def _grey(path: Path) -> np.ndarray:
 
 
 def _load(path: Path) -> np.ndarray:
-    from PIL import ImageOps
-
     with _open(path) as image:
         if _has_16_bit_colours(image):  # Pillow would keep only 8 bits of each.
             import imagecodecs

@@ -3,7 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
+import h5py
 import numpy as np
+from scipy.io import loadmat, matlab, whosmat
 
 from mkscale.io.formats.base import StoredArray, Unsuitable, at_once, check_size
 from mkscale.io.formats.hdf5 import open_hdf5
@@ -14,8 +16,6 @@ _TYPES |= {name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"u
 
 
 def open_mat(path: Path, options: ReadOptions) -> StoredArray:
-    import h5py
-
     if h5py.is_hdf5(path):
         return open_hdf5(path, options)
     listed = {key: (shape, kind) for key, shape, kind in _variables(path) if kind in _TYPES}
@@ -28,8 +28,6 @@ def open_mat(path: Path, options: ReadOptions) -> StoredArray:
 
 
 def _variables(path: Path) -> list[tuple[str, tuple[int, ...], str]]:
-    from scipy.io import matlab, whosmat
-
     with suppress(TypeError):  # SciPy cannot list an object, such as a string or a table.
         return list(whosmat(path))
     check_size(str(path), [path.stat().st_size], np.dtype("u1"), "Save it with -v7.3.")
@@ -42,9 +40,7 @@ def _variables(path: Path) -> list[tuple[str, tuple[int, ...], str]]:
 
 
 def _load(path: Path, key: str) -> np.ndarray:
-    import scipy.io
-
-    array = scipy.io.loadmat(path, variable_names=[key])[key]
+    array = loadmat(path, variable_names=[key])[key]
     if not isinstance(array, np.ndarray) or array.dtype.kind == "c":
         raise Unsuitable("it is sparse or complex. Save full(A), or its real part")
     return array

@@ -33,16 +33,12 @@ _MOST_HEADER_BYTES = 2**20
 
 
 def open_metaimage(path: Path, options: ReadOptions) -> StoredArray:
-    import SimpleITK
-
     options.without_picks().refuse_key(path)
     header, files, start = _where_the_data_is(path)
     for file in files:
         if not file.is_file():
             raise ValueError(f"its data file {file} is missing")
-    reader = _reader(path)
-    voxel = SimpleITK.Image([1, 1], reader.GetPixelID())
-    dtype = SimpleITK.GetArrayFromImage(voxel).dtype
+    reader, dtype = _read_by_itk(path)
     shape = (*reader.GetSize()[::-1], reader.GetNumberOfComponents())
     order = b"BinaryDataByteOrderMSB"
     order = order if order in header else b"ElementByteOrderMSB"
@@ -111,8 +107,9 @@ def _where_the_data_is(path: Path) -> tuple[bytes, list[Path], int]:
     return header, [path.parent / name for name in names], 0
 
 
-def _reader(path: Path) -> Any:
-    import SimpleITK
+def _read_by_itk(path: Path) -> tuple[Any, np.dtype]:
+    """Return ITK's reader once it has read the header, and the type of the values."""
+    import SimpleITK  # It is large, and workers load this module too.
 
     reader = SimpleITK.ImageFileReader()
     reader.SetImageIO("MetaImageIO")
@@ -121,7 +118,7 @@ def _reader(path: Path) -> Any:
         reader.ReadImageInformation()
     except RuntimeError:  # Its words are about ITK's source, not about the file.
         raise ValueError("its header is damaged") from None
-    return reader
+    return reader, SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID())).dtype
 
 
 def _inflated(path: Path, start: int) -> Iterator[bytes]:

@@ -1,7 +1,6 @@
 """NIfTI. Its axes i, j, k are x, y, z, however its affine would turn them."""
 
 import gzip
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from mkscale.io.formats.base import (
     Take,
     Unsuitable,
     by_axes,
-    chunks_of,
+    unzipped,
 )
 from mkscale.io.options import ReadOptions
 
@@ -25,7 +24,7 @@ _UNITS = {1: "m", 2: "mm", 3: "µm"}
 
 
 def open_nifti(path: Path, options: ReadOptions) -> StoredArray:
-    import nibabel
+    import nibabel  # Workers load this module for `_scaled`, and need no more.
 
     options.without_picks().refuse_key(path)
     image: Any = nibabel.load(path)
@@ -33,7 +32,7 @@ def open_nifti(path: Path, options: ReadOptions) -> StoredArray:
         raise Unsuitable("it holds values on a surface, as CIFTI does. Export a grid of voxels")
     # nibabel's get_xyzt_units refuses a unit of time that it does not know.
     stored, unit = image.dataobj, _UNITS.get(int(image.header["xyzt_units"]) % 8)
-    unpacker = (_unzipped,) if path.suffix.lower() == ".gz" else ()
+    unpacker = (unzipped, 0, gzip.open) if path.suffix.lower() == ".gz" else ()
     binary = Binary(path.absolute(), stored.shape, stored.dtype, stored.offset, "F", unpacker)
     array = binary.as_array(str(path))
     if (stored.slope, stored.inter) != (1, 0):
@@ -41,9 +40,8 @@ def open_nifti(path: Path, options: ReadOptions) -> StoredArray:
         array = replace(array, dtype=np.dtype(float), take=take)
     # Without either form, nibabel makes up an affine that flips x.
     stated = image.header["sform_code"] or image.header["qform_code"]
-    array = replace(
-        array, orientation=Orientation.of(image.affine.T[: array.ndim]) if stated else Orientation()
-    )
+    orientation = Orientation.of(image.affine.T[: array.ndim]) if stated else Orientation()
+    array = replace(array, orientation=orientation)
     sizes = {axis: (size, unit) for axis, size in zip("xyz", _voxel(image), strict=False)}
     return by_axes(array, "xyztc??"[: array.ndim], options, sizes)
 
@@ -57,12 +55,8 @@ def _voxel(image: Any) -> np.ndarray:
     return steps if is_stated and not np.allclose(steps, pixdim, atol=0) else pixdim
 
 
-def _unzipped(path: Path) -> Iterator[bytes]:
-    return chunks_of(gzip.open(path))
-
-
 def _scaled(take: Take, slope: float, intercept: float, index: Index) -> np.ndarray:
-    """The header has the slope in float32, by which a label 1 would become 1.00000006."""
     values = take(index).astype(float) * slope + intercept
+    # The header has the slope in float32, by which a label 1 would become 1.00000006.
     rounding = np.minimum(2e-7 * (abs(values) + abs(intercept)), abs(slope) / 10)
     return np.where(abs(values - values.round()) <= rounding, values.round(), values)

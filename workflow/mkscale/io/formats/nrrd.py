@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+import nrrd
 import numpy as np
 
 from mkscale.io.formats.base import (
@@ -20,8 +21,8 @@ from mkscale.io.formats.base import (
     at_once,
     by_axes,
     check_size,
-    chunks_of,
     require_bytes,
+    unzipped,
 )
 from mkscale.io.options import ReadOptions
 from mkscale.io.tables import decode
@@ -44,7 +45,7 @@ _SIGNS_IN_LPS = {
 def open_nrrd(path: Path, options: ReadOptions) -> StoredArray:
     options.without_picks().refuse_key(path)
     with path.open("rb") as file:
-        fields, start = _header(file), file.tell()
+        fields, start = nrrd.read_header(_plain_lines(file), _FIELD_TYPES), file.tell()
     data = path
     if "datafile" in fields:
         data, start = path.parent / fields["datafile"], 0
@@ -61,7 +62,8 @@ def open_nrrd(path: Path, options: ReadOptions) -> StoredArray:
         require_bytes(data, data.stat().st_size, binary.end, exactly=True)
         array = binary.as_array(str(path))
     elif streams and fields["encoding"] in _CODECS:
-        array = replace(binary, unpacker=(_stream, start, fields["encoding"])).as_array(str(path))
+        unpacker = unzipped, start, _CODECS[fields["encoding"]]
+        array = replace(binary, unpacker=unpacker).as_array(str(path))
     else:
         check_size(str(path), shape, dtype, "Save it with the encoding raw or gzip.")
         array = StoredArray(str(path), shape, dtype, at_once(_load, data, path.absolute()))
@@ -72,15 +74,11 @@ def open_nrrd(path: Path, options: ReadOptions) -> StoredArray:
     return by_axes(array, axes[::-1], options, _sizes(fields, axes))
 
 
-def _header(file: IO[bytes]) -> dict[str, Any]:
-    """Return the fields by their names without spaces, and leave the file at the data."""
-    import nrrd
-
-    return nrrd.read_header(_plain_lines(file), _FIELD_TYPES)
-
-
 def _plain_lines(file: IO[bytes]) -> Iterator[str]:
-    """Yield the header in the one spelling that pynrrd knows. It would drop the µ of µm."""
+    """Yield the header in the one spelling that pynrrd knows, and leave the file at the data.
+
+    The fields' names lose their spaces. Given bytes, pynrrd would drop the µ of µm.
+    """
     yield decode(file.readline())
     while line := file.readline().rstrip():
         name, _, value = decode(line).partition(":")
@@ -96,8 +94,6 @@ def _plain_lines(file: IO[bytes]) -> Iterator[str]:
 
 def _dtype(fields: dict[str, Any]) -> np.dtype:
     """Return the values' type. pynrrd tells it only by reading data, so it is given none."""
-    import nrrd
-
     nothing = {"encoding": "raw", "dimension": 1, "sizes": np.array([0])}
     stated = {"endian": "little"} if fields["encoding"] in _TEXT else {}
     stated |= {field: fields[field] for field in ("type", "endian") if field in fields}
@@ -150,20 +146,13 @@ def _orientation(fields: dict[str, Any], axes: str) -> Orientation:
     return Orientation.of(directions[:, :3] * signs[: directions.shape[1]] if signs else directions)
 
 
-def _stream(path: Path, start: int, encoding: str) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        file.seek(start)
-        yield from chunks_of(_CODECS[encoding](file))
-
-
 def _load(data: Path, header: Path) -> np.ndarray:
-    import nrrd
-
     with data.open("rb") as file:
         file.seek(-1, io.SEEK_END)
         cut_in_a_number = file.read().isalnum()
     with header.open("rb") as file:
-        values = nrrd.read_data(fields := _header(file), file, str(header), index_order="C")
+        fields = nrrd.read_header(_plain_lines(file), _FIELD_TYPES)
+        values = nrrd.read_data(fields, file, str(header), index_order="C")
     if cut_in_a_number and fields["encoding"] in _TEXT:
         raise ValueError("its last line has no end, so its last number may be cut short")
     return values

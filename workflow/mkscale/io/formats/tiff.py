@@ -18,6 +18,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import tifffile
 
 from mkscale.errors import InputError
 from mkscale.io.formats.base import (
@@ -74,15 +75,14 @@ def open_tiff(path: Path, options: ReadOptions) -> StoredArray:
             array,
             inverted=_is_inverted(series.keyframe),
             orientation=_orientation_of(series.keyframe),
+            is_calibrated="cf" in (file.imagej_metadata or {}),
         )
-        array = replace(array, is_calibrated="cf" in (file.imagej_metadata or {}))
         axes = _axes_of(name, series, letters, array.shape, options)
         _check_pages(stacks[key], has_channels="c" in axes)
         _warn_of_smaller_pages(name, series)
         array = by_axes(array, axes, options, _voxel_sizes(series))
-        rows, wanted = _rows_above_data_bar(file), options.known_shape
-        if rows and wanted[-2:] != array.shape[-2:]:
-            array = array.cropped((*array.shape[:-2], rows, array.shape[-1]))
+        if (rows := _rows_above_data_bar(file)) and options.known_shape[-2:] != array.shape[-2:]:
+            return array.view(range(array.ndim), {array.ndim - 2: range(rows)})
         return array
 
 
@@ -131,6 +131,7 @@ def _voxels(series: Any) -> int:
 
 
 def _of_series(name: str, file: Any, series: Any) -> StoredArray:
+    """Return one series as an array, which is mapped if it is stored in one block."""
     path, page, shape = Path(file.filehandle.path), series.keyframe, tuple(series.shape)
     if page.parent is file and _is_one_block(series):
         dtype = series.dtype.newbyteorder(file.byteorder)
@@ -150,6 +151,7 @@ def _of_series(name: str, file: Any, series: Any) -> StoredArray:
 
 
 def _of_pages(name: str, file: Any, group: list[Any]) -> StoredArray:
+    """Return the pages of several series as one stack, in their order in the file."""
     page = group[0].keyframe
     numbers = sorted(plane.index for series in group for plane in series)
     for number in set(range(numbers[0], numbers[-1])) - set(numbers):
@@ -164,6 +166,7 @@ def _of_pages(name: str, file: Any, group: list[Any]) -> StoredArray:
 def _take(
     path: Path, series: int | None, numbers: np.ndarray, page: tuple[int, ...], index: Index
 ) -> np.ndarray:
+    """Read pages by their `numbers`, which count within a `series`, or else within the file."""
     index = padded(index, numbers.ndim + len(page))
     wanted = numbers[index[: numbers.ndim]]
     keys = tuple(wanted.ravel().tolist())
@@ -179,16 +182,16 @@ def _pages(path: Path, series: int | None, keys: tuple[int, ...]) -> np.ndarray:
         planes = [pages[key] for key in keys]
         for key, plane in zip(keys, planes, strict=True):
             _require_whole(plane, key + 1)
-        if series is None or pages.kind in _EDITABLE:
-            return _decode_each(planes)
-        return file.asarray(key=keys, series=series, maxworkers=1)
+        # A fault that tifffile logs in a thread of its own would not be traced to this file.
+        if series is not None and pages.kind not in _EDITABLE:
+            return file.asarray(key=keys, series=series, maxworkers=1)
+        arrays = [page.asarray(maxworkers=1) for page in _tagged(planes)]
+        return np.stack(arrays) if len(arrays) > 1 else arrays[0]  # A lone page may be huge.
 
 
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
     """Open a file, and raise what tifffile only logs, as it does for a stack that is cut short."""
-    import tifffile
-
     faults: list[str] = []
     thread = threading.get_ident()
 
@@ -280,12 +283,6 @@ def _require_whole(plane: Any, number: int) -> None:
         raise ValueError(f"it is cut short in its page {number}")
 
 
-def _decode_each(planes: Iterable[Any]) -> np.ndarray:
-    # A fault that tifffile logs in a thread of its own would not be traced to this file.
-    arrays = [page.asarray(maxworkers=1) for page in _tagged(planes)]
-    return np.stack(arrays) if len(arrays) > 1 else arrays[0]  # A lone page may be huge.
-
-
 def _traits(page: Any, has_channels: bool) -> dict[str, object]:
     has_palette = page.photometric == 3 and not has_channels  # Channels have their own.
     return {
@@ -343,20 +340,17 @@ def _channels_are_depth(
     """Tell whether the channels are slices, which tifffile saves so if it is given no axes."""
     letters = "".join(letter for letter, _ in long).removesuffix("s")
     count, *page = grid = [size for _, size in long[letters.index("c") : len(letters)]]
-    if letters == "cyx" and options.known_shape == tuple(grid):
+    look_real = count <= _MOST_CHANNELS or _has_real_channels(series)
+    if letters != "cyx":  # It may be a stack of such volumes.
+        return letters.endswith("cyx") and options.shape == tuple(grid) and not look_real
+    if options.known_shape == tuple(grid) or options.shape == tuple(page) or not look_real:
         return True
-    if letters == "cyx" and options.shape == tuple(page):
-        return True
-    named = _has_real_channels(series)
-    if letters == "cyx" and (named or count <= _MOST_CHANNELS):
-        if "c" in picks_in(options.expected.key):
-            return False
-        raise InputError(
-            f"{name} says that it has {count} channels. Set `key` to channel=0 or another, for the "
-            f"one with the phases; or if they are slices, `shape` to {','.join(map(str, grid))}."
-        )
-    stacked = options.shape == tuple(grid) and letters.endswith("cyx") and count > _MOST_CHANNELS
-    return letters == "cyx" or (stacked and not named)
+    if "c" in picks_in(options.expected.key):
+        return False
+    raise InputError(
+        f"{name} says that it has {count} channels. Set `key` to channel=0 or another, for the "
+        f"one with the phases; or if they are slices, `shape` to {','.join(map(str, grid))}."
+    )
 
 
 def _has_real_channels(series: Any) -> bool:

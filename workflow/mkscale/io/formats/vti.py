@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.io.formats.base import Index, Orientation, StoredArray, by_axes, ranges
+from mkscale.io.formats.base import Index, Orientation, StoredArray, by_axes, padded
 from mkscale.io.options import ReadOptions
 
 
@@ -107,10 +107,11 @@ def _take(path: Path, place: str, name: str, index: Index) -> np.ndarray:
         getattr(reader, f"Get{kind}DataArraySelection")().DisableAllArrays()
     getattr(reader, f"Set{place}ArrayStatus")(name, 1)
     whole = _whole_extent(reader)
-    wanted = ranges(index[:3], _grid(whole, place))
+    index = padded(index, 4)
+    wanted = [range(size)[part] for size, part in zip(_grid(whole, place), index, strict=False)]
     # A cell ends at the next point.
     ends = [(part.start, part.stop if place == "Cell" else part.stop - 1) for part in wanted]
     extent = np.minimum(whole[:, :1] + ends, whole[:, 1:])
     _run(reader, reader.UpdateExtent, extent[::-1].ravel().tolist())
     values = vtk_to_numpy(getattr(reader.GetOutput(), f"Get{place}Data")().GetArray(name))
-    return values.reshape(*map(len, wanted), -1)[..., *index[3:]]
+    return values.reshape(*map(len, wanted), -1)[..., index[3]]

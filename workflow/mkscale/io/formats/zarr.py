@@ -6,12 +6,13 @@ import os
 import posixpath
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zarr
 
 from mkscale.errors import InputError
 from mkscale.files import format_header
@@ -31,8 +32,6 @@ _AXIS_TYPES = {"time": "t", "channel": "c"}
 
 
 def open_zarr(path: Path, options: ReadOptions) -> StoredArray:
-    import zarr
-
     node: Any = zarr.open(path.absolute(), mode="r")
     name, place = str(path), path.absolute()
     if isinstance(node, zarr.Group):
@@ -61,10 +60,8 @@ def _chosen(path: Path, root: Any, options: ReadOptions) -> str:
             finest[name], *rest = (posixpath.join(name, one["path"]) for one in image["datasets"])
             coarser += rest
     keys = sorted(key for key, node in nodes.items() if hasattr(node, "shape"))
-    if not finest:
-        return (options if options.fitting_keys(keys) else options.without_picks()).choose_key(
-            path, keys
-        )
+    if not finest and options.fitting_keys(keys):  # An array may itself be called time=0.
+        return options.choose_key(path, keys)
     options = options.without_picks()
     wanted = options.key or options.expected.key
     groups = keys_named(wanted, list(finest)) if wanted not in keys else []
@@ -84,8 +81,6 @@ def _multiscales(node: Any) -> list[dict[str, Any]]:
 
 def _image_above(place: Path) -> tuple[str, AxisSizes] | None:
     """Return the axes and voxel sizes of an array, if a group above lists it as a level."""
-    import zarr
-
     for folder in filter(_is_zarr, place.parents[:2]):
         for image in _multiscales(zarr.open(folder, mode="r")):
             for level in image["datasets"]:
@@ -99,9 +94,8 @@ def _described(image: dict[str, Any], level: dict[str, Any]) -> tuple[str, AxisS
     listed = [{"name": a} if isinstance(a, str) else a for a in image.get("axes", "tczyx")]
     letters = _letters(listed)
     steps = [step for part in (image, level) for step in part.get("coordinateTransformations", [])]
-    scale = np.prod(
-        [np.ones(len(listed)), *(step["scale"] for step in steps if "scale" in step)], 0
-    )
+    scales = [step["scale"] for step in steps if "scale" in step]
+    scale = np.prod([np.ones(len(listed)), *scales], axis=0)
     sizes = zip(scale.tolist(), [axis.get("unit") for axis in listed], strict=True)
     return "".join(letters), dict(zip(letters, sizes, strict=True))
 
@@ -124,10 +118,9 @@ def _letters(axes: list[dict[str, Any]]) -> list[str]:
 def _count_absent(name: str, array: Any, place: Path) -> int:
     """Count the chunks that zarr left out, and refuse the array if they must have been lost."""
     stored = set(_stored_chunks(array, place))
-    absent = math.prod(_chunk_counts(array.shape, array.chunks)) - len(stored)
-    if not absent:
+    if not (absent := array.nchunks - len(stored)):
         return 0
-    problem = f"{name} is not whole: {absent:,} of its {absent + len(stored):,} chunks are missing"
+    problem = f"{name} is not whole: {absent:,} of its {array.nchunks:,} chunks are missing"
     if _is_own_store(place.parent):
         raise InputError(f"{problem}, though mkscale writes all. Copy or make it again.")
     fill = array.fill_value or 0  # Format 2 may state none.
@@ -147,19 +140,13 @@ def _is_zarr(folder: Path) -> bool:
 
 
 def _is_own_store(folder: Path) -> bool:
-    import zarr
-
     own = format_header("structures")["format"]
     return _is_zarr(folder) and zarr.open(folder, mode="r").attrs.get("format") == own
 
 
-def _chunk_counts(shape: Sequence[int], chunk: Sequence[int]) -> list[int]:
-    return [-(-size // side) for size, side in zip(shape, chunk, strict=True)]
-
-
 def _stored_chunks(array: Any, place: Path) -> Iterator[tuple[int, ...]]:
     """Yield the chunks' positions. The files are listed, since a header may claim any number."""
-    counts = _chunk_counts(array.shape, array.chunks)
+    counts = array.cdata_shape
     for folder, _, names in os.walk(place, followlinks=True):
         for file in (Path(folder, name) for name in names):
             key = file.relative_to(place).as_posix()
@@ -173,7 +160,7 @@ def _stored_chunks(array: Any, place: Path) -> Iterator[tuple[int, ...]]:
 
 def _chunks_in_shard(array: Any, file: Path, position: tuple[int, ...]) -> list[tuple[int, ...]]:
     """Read a shard's index, which has an offset and a length for each chunk, or all bits set."""
-    counts = _chunk_counts(array.shards, array.chunks)
+    counts = np.floor_divide(array.shards, array.chunks).tolist()
     layout = array.metadata.codecs[0].to_dict()["configuration"]
     size = 16 * math.prod(counts)
     checksum = 4 if any(codec["name"] == "crc32c" for codec in layout["index_codecs"]) else 0
