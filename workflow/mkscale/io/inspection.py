@@ -2,10 +2,10 @@
 
 import itertools
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
@@ -39,9 +39,9 @@ def inspect_source(path: Path, options: ReadOptions, check: Callable[[Source], o
         warnings.warn(f"{either} It is shown as one volume.", stacklevel=1)
         source = survey(path, replace(options, shape=either.volume), quiet=True)
     check(source)
-    source.require_limits(of_sample=False)
+    source.require_limited_total()
     try:
-        source.require_limits()
+        source.require_small_samples()
     except InputError as limit:
         warnings.warn(str(limit), stacklevel=1)
         return source
@@ -57,7 +57,7 @@ def shape_if_stacked(source: Source) -> Grid | None:
     paths, grid = source.files.values(), source.scans[0].grid
     if len(grid) != 2 or len(paths) <= 2 or source.tile:
         return None
-    ((folder, _),) = Counter(path.parent for path in paths).most_common(1)
+    folder = mode(path.parent for path in paths)
     names = [path.name for path in paths if path.parent == folder]
     return (len(names) - len(strays(names)), *grid)
 
@@ -97,6 +97,7 @@ def first_slices(source: Source, phase_map: PhaseMap | None) -> list[Slice]:
 
 
 def _through_volume(scan: Scan) -> Iterator[_Plane]:
+    """Yield the three middle planes, from one pass over a volume that may not fit in memory."""
     depth, height, width = scan.grid
     middle, rows, columns, done = None, [], [], 0
     for piece in scan.tiled((height, width)).pieces():

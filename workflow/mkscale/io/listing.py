@@ -12,6 +12,7 @@ from decimal import Decimal
 from functools import partial
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
+from statistics import mode
 
 import numpy as np
 
@@ -68,6 +69,7 @@ def _open_several(
         )
     arrays, refused, parts = _open_each(files, options)
     arrays = {path: array for path, array in arrays.items() if path.resolve() not in parts}
+    # A file of an export format is a structure, or an error, only where no other format is.
     if not all(format_of(path).export for path in arrays):
         for path, error in refused.items():
             reasons[path] = str(error).replace(str(path), "it", 1).rstrip(".")
@@ -154,6 +156,7 @@ def _previews_and_copies(arrays: dict[Path, StoredArray], options: ReadOptions) 
             reasons[path] = f"{kind.name}, which needs `threshold`"
         else:
             (alike if array.grid in grids else odd).append(path)
+    # The files of another size are the scan itself if they are more, and hold more voxels.
     voxels = [sum(math.prod(arrays[path].shape) for path in group) for group in (odd, alike)]
     fewer = alike if len(odd) > len(alike) and voxels[0] > voxels[1] else odd
     return reasons | dict.fromkeys(fewer, "of another format and size than the rest")
@@ -161,9 +164,9 @@ def _previews_and_copies(arrays: dict[Path, StoredArray], options: ReadOptions) 
 
 def count_passed_over(passed_over: dict[Path, str]) -> str:
     """Return the number of files that are passed over, and their names by reason."""
-    by_reason: dict[str, list[str]] = {}
+    by_reason = defaultdict(list)
     for path, reason in passed_over.items():
-        by_reason.setdefault(reason, []).append(path.name)
+        by_reason[reason].append(path.name)
     groups = [f"{some(names)} ({reason})" for reason, names in by_reason.items()]
     count = f"{len(passed_over):,} {'file' if len(passed_over) == 1 else 'files'}"
     return f"{count}: {'; '.join(groups[:6])}"
@@ -176,7 +179,7 @@ def stack_slices(
 
     A stray file among the slices moves from `arrays` to `passed_over`.
     """
-    ((usual, _),) = Counter(array.grid for array in arrays.values()).most_common(1)
+    usual = mode(array.grid for array in arrays.values())
     typical = next(array for array in arrays.values() if array.grid == usual)
     shape = options.structure_shape
     if not (shape or options.tile) and options.expected.grid[1:] == usual:
@@ -188,8 +191,9 @@ def stack_slices(
     for name in arrays:
         folders[str(PurePosixPath(name).parent)].append(name)
     for folder, names in folders.items():
-        for name in strays(names) if len(names) != depth else []:
-            passed_over[arrays.pop(name).path] = "not named as the slices are"
+        if len(names) != depth:
+            for name in strays(names):
+                passed_over[arrays.pop(name).path] = "not named as the slices are"
         slices = [arrays[name] for name in names if name in arrays]
         place = slices[0].path.parent
         _check_order(place, [one.path.name for one in slices], depth)
@@ -401,11 +405,8 @@ def _natural_key(
     """Return the key by which s2 sorts before s10."""
     stem = _SUFFIX.sub("", name)
     parts = re.split(f"({number})", stem if keep_case else stem.casefold())
-    return [_value(part) if index % 2 else part for index, part in enumerate(parts)], name
-
-
-def _value(number: str) -> Decimal:
-    return Decimal(re.sub("[,p]", ".", number))
+    parts[1::2] = [Decimal(re.sub("[,p]", ".", digits)) for digits in parts[1::2]]
+    return parts, name
 
 
 def order_dispute(names: Sequence[str]) -> str | None:

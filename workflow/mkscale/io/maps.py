@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from mkscale.errors import InputError
-from mkscale.files import replacing
 from mkscale.io.inspection import Slice
 from mkscale.io.outputs import MAP_MARK
 from mkscale.io.source import Source
@@ -62,16 +61,15 @@ def write_map(path: Path, source: Source, layers: Mapping[str, np.ndarray]) -> N
     }
     if len(layers) > 1:
         metadata["Ranges"] = [end for ends in ranges for end in ends]
-    with replacing(path) as partial:
-        tifffile.imwrite(
-            partial,
-            channels.reshape(-1, depth, height, width, 1).swapaxes(0, 1),
-            imagej=True,
-            ome=False,
-            photometric="minisblack",
-            resolution=(_per_unit(pixel[-1]), _per_unit(pixel[-2])),
-            metadata=metadata,
-        )
+    tifffile.imwrite(
+        path,
+        channels.reshape(-1, depth, height, width, 1).swapaxes(0, 1),
+        imagej=True,
+        ome=False,
+        photometric="minisblack",
+        resolution=(_per_unit(pixel[-1]), _per_unit(pixel[-2])),
+        metadata=metadata,
+    )
 
 
 def map_slices(source: Source, values: np.ndarray) -> list[Slice]:
@@ -137,5 +135,7 @@ def _display_range(values: np.ndarray) -> tuple[float, float]:
     low, high = map(float, np.percentile(finite, _SHOWN_PERCENTILES, method="nearest"))
     if low == high:  # Nearly all are alike, so the few others are what there is to see.
         low, high = float(finite.min()), float(finite.max())
-    margin = (abs(low) or 1) / 2 if low == high else 0
+    if low < high:
+        return low, high
+    margin = (abs(low) or 1) / 2
     return low - margin, high + margin

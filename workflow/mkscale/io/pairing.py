@@ -150,6 +150,8 @@ def _own_numbers(stems: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class _Column:
+    """A column of a table, seen as a list of samples' names."""
+
     header: str
     cells: list[str]
     names: Sequence[str]  # of the samples, which in a stack may count from 1
@@ -165,11 +167,13 @@ class _Column:
 
     @property
     def counts_rows(self) -> bool:
-        numbers = [int(_stem(cell)) if cell else -9 for cell in self.cells]
-        return numbers in (list(range(start, start + len(numbers))) for start in (0, 1))
+        """Whether its numbers run 0, 1, 2, … or 1, 2, 3, …"""
+        count = [str(number) for number in range(len(self.cells) + 1)]
+        return list(map(_stem, self.cells)) in (count[:-1], count[1:])
 
     @property
     def share_named(self) -> float:
+        """The share of the samples, or of the rows if fewer, that its cells name beyond doubt."""
         named = {found[0] for found in self.found if len(found) == 1}
         return len(named) / min(len(self.cells), len(self.names))
 
@@ -181,13 +185,14 @@ def _column_of_names(columns: list[_Column], stack: bool) -> _Column | None:
 
 
 def _column_of_numbers(table: Table, columns: list[_Column], stack: bool) -> _Column | None:
+    """Return the column that numbers the samples, or else one whose header says it names them."""
     # Numbers may as well count the rows, or be measurements, so the header has a say.
     numeric = [c for c in columns if c.is_numeric and any(c.cells) and not c.counts_rows]
     named = [column for column in numeric if column.says_names and column.share_named]
     counters = [c for c in numeric if _COUNTER_HEADER.fullmatch(c.header) and c.share_named > 0.7]
     chosen = named or counters
     doubtful = chosen or [column for column in numeric if column.share_named == 1]
-    if len({tuple(column.cells) for column in doubtful}) > bool(chosen):
+    if doubtful and (not chosen or any(column.cells != chosen[0].cells for column in chosen)):
         raise InputError(
             f"{table.path}: the numbers in {some([repr(column.header) for column in doubtful])} "
             "could say which sample each row is. Call the one that does 'sample', and remove "

@@ -236,8 +236,8 @@ def _grains_in_table(path: Path, labels: Sequence[str]) -> dict[str, dict[float,
                     f"{path}, {row.place} gives grain {row[grain]} a second phase. If the grains "
                     "are of several structures, add a column 'file'."
                 )
-    for label in [] if "" in found else labels:
-        if label not in found:
+    for label in labels:
+        if label not in found and "" not in found:
             raise InputError(f"{path} lists no grain of {label}. Add its rows.")
     return found
 

@@ -1,4 +1,4 @@
-"""From a file, folder or pattern to samples. The page follows the way that a file takes.
+"""The way from a file, folder or pattern to samples.
 
 `open_source` opens each file as a StoredArray (formats/, listing.py) and sees it as a Scan
 (tiling.py). A Source is those scans. Its Pieces read the voxels, and a PhaseMap (phases.py) turns
@@ -144,8 +144,11 @@ def open_source(
     The arrays `other_keys` and the files `ignored` are known to hold no structures.
     """
     options = replace(options, other_keys=tuple(other_keys), expected=expected or Expected())
-    source = survey(path, options, ignored=ignored, stride=stride)
-    source.require_limits()
+    source = survey(path, options, ignored)
+    if stride:
+        source = source.tiled(options.tile, _on_each_axis(stride, options.tile))
+    source.require_small_samples()
+    source.require_limited_total()
     for piece in source.pieces:
         piece.array.require_written()
     if not expected:  # A model may know which kind it was fitted on.
@@ -154,14 +157,9 @@ def open_source(
 
 
 def survey(
-    path: Path,
-    options: ReadOptions,
-    *,
-    ignored: Collection[Path] = (),
-    stride: Sequence[int] | None = None,
-    quiet: bool = False,
+    path: Path, options: ReadOptions, ignored: Collection[Path] = (), *, quiet: bool = False
 ) -> "Source":
-    """List a source's samples, however large. A `quiet` caller reports what is passed over."""
+    """List a source's samples, however large. Unless `quiet`, warn of files that are not read."""
     arrays, passed_over = listing.open_files(path, options, ignored)
     listing.warn_of_doubtful_values(arrays.values(), options)
     if options.spacing:  # What the files say of it no longer counts, even if they disagree.
@@ -176,7 +174,7 @@ def survey(
     if not options.tile:
         listing.require_one_grid(scans)
     source = Source(str(path), options, arrays, passed_over, scans, *_spacings(scans, options))
-    return source.tiled(options.tile, _on_each_axis(stride, options.tile) if stride else None)
+    return source.tiled(options.tile)
 
 
 def _spacings(scans: list[Scan], options: ReadOptions) -> tuple[Spacing | None, Spacing | None]:
@@ -332,14 +330,15 @@ class Source:
                 "samples with `tile`, or if it holds several, set `shape` to one sample's grid."
             )
 
-    def require_limits(self, *, of_sample: bool = True) -> None:
-        """Refuse too many samples or voxels in all, and with `of_sample` a sample too large."""
-        voxels = math.prod(self.grid)
-        if of_sample and voxels > _MOST_SAMPLE_VOXELS:
+    def require_small_samples(self) -> None:
+        if math.prod(self.grid) > _MOST_SAMPLE_VOXELS:
             raise InputError(
                 f"A sample of {self.name} has the grid {spelled(self.grid)}, but the limit is "
                 f"{_MOST_SAMPLE_VOXELS:,} voxels (512³). Cut it into smaller samples with `tile`."
             )
+
+    def require_limited_total(self) -> None:
+        voxels = math.prod(self.grid)
         if self.samples > _MOST_SAMPLES or self.samples * voxels > _MOST_VOXELS:
             raise InputError(
                 f"{self.name} has {self.samples:,} samples of {voxels:,} voxels, but the limits "
@@ -353,6 +352,8 @@ class NoSampleInside(InputError):
 
 
 class _Place(IntEnum):
+    """Where a sample lies in the specimen."""
+
     INSIDE = 0
     EDGE = 1
     AROUND_A_MARK = 2  # Its specimen encloses a voxel that is marked as outside.

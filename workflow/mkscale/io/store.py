@@ -221,6 +221,7 @@ def rechunk(source: Store, path: Path, samples: int, chunks: int) -> None:
     rows, planes = even_rows(samples, chunks), planes_for(len(source.attributes["phases"]))
 
     def packed(start: int, stop: int) -> np.ndarray:
+        # Only one stored chunk at a time is held unpacked.
         edges = [start, *(edge for edge in accumulate(source.rows) if start < edge < stop), stop]
         return np.concatenate([pack(source.read(*span), planes) for span in pairwise(edges)])
 
@@ -244,6 +245,7 @@ def _fill(
     sample: Sequence[int],
     codecs: Sequence[Any],
 ) -> None:
+    """Add an array to a group, in chunks of these `rows`. Each comes from `read(start, stop)`."""
     size = max(rows)
     sizes = {"shape": ((len(rows) - 1) * size + rows[-1], *sample), "chunks": (size, *sample)}
     array = group.create_array(

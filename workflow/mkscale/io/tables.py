@@ -106,20 +106,23 @@ def read_table(path: Path, column: str, *others: str) -> Table:
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path} cannot be read. Save it as .xlsx or CSV.")
     workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
-    readings = list(_sheets(path) if workbook else _splittings(path))
-    found = [table for reading in readings if (table := _under_header(path, *reading, column))]
-    if any(rows and rows[0].cells[:3] == ["tile", "size", "quantity"] for _, rows in readings):
+    grids = list(_sheets(path) if workbook else _splittings(path))
+    if any(grid.rows and grid.rows[0].cells[:3] == ["tile", "size", "quantity"] for grid in grids):
         raise InputError(
             f"{path} compares tile sizes, and holds no labels. Those of each size are beside it, "
             f"with names such as {path.stem}-32x32x32{path.suffix}."
         )
+    found = [table for grid in grids if (table := _under_header(grid, column))]
     if not found:
-        rows = [row for _, rows in readings for row in rows[:10]]
+        rows = [row for grid in grids for row in grid.rows[:10]]
         widest = max(rows, key=lambda row: sum(map(bool, row.cells)), default=TableRow("", []))
         seen = f"It has {', '.join(filter(None, widest.cells))[:300]}." if rows else "It is empty."
         raise NoSuchColumn(f"{path} has no column '{column}'. {seen}")
-    if workbook and len(found := [table for table in found if table.rows] or found[:1]) > 1:
-        raise InputError(f"{path} has the column '{column}' on several sheets. Keep it on one.")
+    if workbook:
+        found = [table for table in found if table.rows] or found[:1]
+        if len(found) > 1:
+            raise InputError(f"{path} has the column '{column}' on several sheets. Keep it on one.")
+    # The right delimiter is the one that gives the most columns.
     table = max(found, key=lambda table: sum(map(bool, table.header)))
     for name in (column, *others):
         if folded(name) not in table.header:
@@ -127,8 +130,8 @@ def read_table(path: Path, column: str, *others: str) -> Table:
             raise NoSuchColumn(f"{path} has no column '{name}' beside '{column}'. It has {seen}.")
         if table.header.count(folded(name)) > 1:
             raise InputError(f"{path} has the column '{name}' twice. Rename one.")
-    for row in table.rows if table.delimiter else []:
-        if any(cell.strip() for cell in row.cells[len(table.header) :]):
+    for row in table.rows:
+        if table.delimiter and any(cell.strip() for cell in row.cells[len(table.header) :]):
             raise InputError(
                 f"{path}, {row.place} has more cells than the header. "
                 f"Put quotes around any value that contains {table.delimiter!r}."
@@ -136,11 +139,9 @@ def read_table(path: Path, column: str, *others: str) -> Table:
     return table
 
 
-def _under_header(
-    path: Path, delimiter: str | None, rows: list[TableRow], column: str
-) -> Table | None:
-    """Return the table under the row that has `column`. A title may have that word too."""
-    wanted = folded(column)
+def _under_header(grid: Table, column: str) -> Table | None:
+    """Find the header among a grid's rows: the one with `column`, though a title may have it."""
+    rows, wanted = grid.rows, folded(column)
     headers = [index for index, row in enumerate(rows[:100]) if wanted in map(folded, row.cells)]
     if not headers:
         return None
@@ -153,11 +154,11 @@ def _under_header(
     widest = max(headers, key=lambda index: sum(map(bool, rows[index].cells)))
     index = next(filter(has_number_below, headers), widest)
     body = takewhile(lambda row: (row[0], row[1]) != _DREAM3D_LISTS, rows[index + 1 :])
-    return Table(path, list(rows[index].cells), list(body), delimiter)
+    return Table(grid.path, rows[index].cells, list(body), grid.delimiter)
 
 
-def _splittings(path: Path) -> Iterator[tuple[str | None, list[TableRow]]]:
-    """Yield the rows of a text file as each delimiter would split them."""
+def _splittings(path: Path) -> Iterator[Table]:
+    """Yield all rows of a text file, with no header yet, as each delimiter would split them."""
     text = read_text(path)
     for delimiter in ";\t,|":
         lines = io.StringIO(text, newline="")
@@ -168,15 +169,15 @@ def _splittings(path: Path) -> Iterator[tuple[str | None, list[TableRow]]]:
             ]
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}. Check quotes.") from None
-        yield delimiter, rows
+        yield Table(path, [], rows, delimiter)
 
 
 def _check_workbook_size(path: Path) -> None:
     """Count a workbook's XML elements, which is far quicker than openpyxl's reading of them."""
     size = elements = 0
     with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            for chunk in chunks_of(archive.open(name)) if name.endswith(".xml") else ():
+        for name in (name for name in archive.namelist() if name.endswith(".xml")):
+            for chunk in chunks_of(archive.open(name)):
                 size += len(chunk)
                 elements += chunk.count(b"<") - chunk.count(b"</")
                 if size > _MOST_BYTES or elements > _MOST_ELEMENTS:
@@ -187,7 +188,7 @@ def _check_workbook_size(path: Path) -> None:
                     )
 
 
-def _sheets(path: Path) -> Iterator[tuple[str | None, list[TableRow]]]:
+def _sheets(path: Path) -> Iterator[Table]:
     import openpyxl
 
     cells = 0
@@ -204,7 +205,7 @@ def _sheets(path: Path) -> Iterator[tuple[str | None, list[TableRow]]]:
                 texts = ["" if value is None else str(value) for value in values]
                 if "".join(texts).strip():
                     rows.append(TableRow(f"sheet '{sheet.title}', row {number}", texts))
-            yield None, rows
+            yield Table(path, [], rows, None)
 
 
 def number_in(text: str) -> float:
@@ -235,6 +236,7 @@ def in_plain_form(
     others, grouping_beside = _ungrouped(beside if marks else [])
     if not marks or (marks == {"."} and not (others or grouping or semicolons)):
         return texts  # Most grids are so, and may be huge.
+    # `decimal` gets the marks that are known to be for decimals.
     own = _decimal_marks(texts, grouping)
     if len(shown := own or _decimal_marks(others, grouping_beside)) == 1:
         decimal = shown

@@ -67,7 +67,7 @@ class Fractions:
         # A spreadsheet may have rounded them.
         decimals = np.vectorize(lambda text: len(re.sub(r"^\d*[.,]?|[eE].*", "", text)))(texts)
         slack = (0.51 * 10.0**-decimals).clip(1e-6, 0.0051)
-        for own in found.T[found.any(axis=0)]:
+        for own in found.T[found.any(axis=0)]:  # Each phase is held to the column that fits best.
             wrong = min((abs(stated - own[:, None]) > slack).T, key=np.count_nonzero)
             if wrong.any() and (first := self.rows[wrong.argmax()]):
                 raise InputError(
@@ -110,8 +110,7 @@ def read_columns(
     With `gaps`, a label that did not converge is NaN. With `labelled_only`, so is any that is
     missing.
     """
-    way_out = " To use just the samples that have a label, set `labelled_only`."
-    targets = _read(path, columns, samples, _Gaps(gaps, labelled_only, way_out))
+    targets = _read(path, columns, samples, _Gaps(gaps, labelled_only, has_option=True))
     for column, values in zip(columns, targets.values.T, strict=True):
         if np.isnan(values).all() and not targets.unconverged.any():
             raise InputError(f"{path} has no value of '{column}' for any sample. Add some.")
@@ -124,12 +123,13 @@ class _Gaps:
 
     unconverged: bool = False
     unlabelled: bool = False
-    way_out: str = ""  # how to allow the unlabelled ones, if the user can
+    has_option: bool = False  # whether the user can set `labelled_only`, unlike in a study
 
     def admit(self, problem: str) -> None:
         """Raise the problem of a sample without a label, unless that is allowed."""
         if not self.unlabelled:
-            raise InputError(problem + self.way_out)
+            way_out = " To use just the samples that have a label, set `labelled_only`."
+            raise InputError(problem + way_out if self.has_option else problem)
 
 
 def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: _Gaps) -> Targets:
@@ -186,7 +186,7 @@ def _from_array(array: StoredArray, column: str, samples: Samples, gaps: _Gaps) 
     if array.grid not in ((len(samples.names),), (len(kept),)):
         problem = f"{array.name} has the shape {array.shape}, "
         problem += f"but must hold one number for each of the {len(kept)} samples."
-        if gaps.way_out:
+        if gaps.has_option:
             problem += " Give NaN for those without a label, and set `labelled_only`."
         raise InputError(problem)
     values = array.rows(0, array.shape[0]).astype(np.float64).ravel()
@@ -278,7 +278,7 @@ def _rows_by_sample(
     if paired_by is not None:
         return rows, paired_by
     remedy = "Give one row for each sample, in their order"
-    if gaps.way_out:
+    if gaps.has_option:
         remedy += "; or name each row's sample in a column 'sample'"
         if not gaps.unlabelled:
             remedy += ", and set `labelled_only` if only some have a label"
