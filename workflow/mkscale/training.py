@@ -24,7 +24,7 @@ from mkscale.io.store import shuffled_order
 from mkscale.io.tables import folded
 from mkscale.io.targets import Fractions, Samples, read_columns
 from mkscale.model.estimator import PropertyModel
-from mkscale.model.pca import in_bytes
+from mkscale.model.transformers import in_bytes
 from mkscale.model.regression import USUAL_LEVEL
 from mkscale.model.search import Announce, Assessment, LabelledSamples, SearchSpace, Trial
 from mkscale.model.spec import ModelSpec

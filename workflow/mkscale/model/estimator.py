@@ -18,7 +18,7 @@ from mkscale.compute.arrays import Array, as_structures, computed, map_samples
 from mkscale.compute.backend import Grid, device_for
 from mkscale.errors import InputError
 from mkscale.model.features import Encoded, Encoder
-from mkscale.model.pca import StructureEstimator, TwoPointPCA
+from mkscale.model.transformers import StructureEstimator, TwoPointPCA
 from mkscale.model.pca_solver import FeatureMatrix
 from mkscale.model.persistence import read_model, write_model
 from mkscale.model.regression import Prediction, Regression, checked_level

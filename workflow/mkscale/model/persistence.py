@@ -17,7 +17,7 @@ import numpy as np
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
 from mkscale.model.features import Encoder, Projection, Vectors, features_for
-from mkscale.model.pca import TwoPointPCA
+from mkscale.model.transformers import TwoPointPCA
 from mkscale.model.regression import Parts, Prediction, Regression, StoredArrays
 from mkscale.model.response import Response
 from mkscale.model.two_point import Statistics

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mkscale.compute.arrays import Array, as_structures, map_samples, warn_of_lone_cube
 from mkscale.compute.backend import device_for
-from mkscale.model.pca import StructureEstimator
+from mkscale.model.transformers import StructureEstimator
 from mkscale.model.response import Response
 from mkscale.model.two_point import count_phases
 from mkscale.spacing import Sizes
