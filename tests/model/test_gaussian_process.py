@@ -57,7 +57,7 @@ def test_the_likelihood_is_the_normal_density_and_has_its_gradient():
         return -density - len(y) / 2 * np.log(2 * np.pi * np.e)
 
     point = np.random.default_rng(0).normal(size=10) / 2 - 3 * (np.arange(10) == 4)
-    value, gradient = misfit(*unpacked(point), [(inputs, y)])
+    value, gradient = misfit(*unpacked(point), inputs, y)
     assert value == pytest.approx(by_scipy(point))
     np.testing.assert_allclose(gradient, approx_fprime(point, by_scipy, 1e-7), atol=1e-4)
 

@@ -29,11 +29,10 @@ def test_planning_counts_the_response_features(steps):
 @dataclass(frozen=True)
 class Median(Regressor):
     value: float
-    warp = Warp()
 
     @classmethod
     def fit(cls, inputs, y, spec):
-        return cls(float(np.median(y)))
+        return cls(Warp(), float(np.median(y)))
 
     def __call__(self, inputs):
         return np.full(len(inputs), self.value)
@@ -49,12 +48,9 @@ class Median(Regressor):
     def candidates(spec, samples, components, degrees):
         return [spec]
 
-    def parts(self):
-        return {"value": self.value}, {}
-
     @classmethod
-    def from_parts(cls, values, arrays, inputs):
-        return cls(values["value"])
+    def from_parts(cls, parts, inputs):
+        return cls(Warp(), parts["value"])
 
 
 @pytest.mark.filterwarnings("ignore:The model is no better")

@@ -12,7 +12,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mkscale.compute.backend import device_for
 from mkscale.errors import InputError
 from mkscale.io.listing import some
 from mkscale.io.options import Expected, ReadOptions
@@ -103,7 +102,7 @@ class NewSamples:
         """Predict every sample, after checking any volume fractions `stated` by their labels."""
         source = self.source
         x = lazy_indices(source, phases := _phase_map(source, self.model))
-        prediction = self.model._prediction.for_grid(source.grid).on(device_for(x, device))
+        prediction = self.model._prediction.for_samples(x, device)
         with announce("Predicting"):
             if stated:
                 checked_fractions(x, prediction.phases, stated)

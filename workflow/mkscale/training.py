@@ -24,10 +24,10 @@ from mkscale.io.store import shuffled_order
 from mkscale.io.tables import folded
 from mkscale.io.targets import Fractions, Samples, read_columns
 from mkscale.model.estimator import PropertyModel
-from mkscale.model.transformers import in_bytes
 from mkscale.model.regression import USUAL_LEVEL
 from mkscale.model.search import Announce, Assessment, LabelledSamples, SearchSpace, Trial
 from mkscale.model.spec import ModelSpec
+from mkscale.model.transformers import checked_memory_limit
 from mkscale.model.validation import Fold
 from mkscale.progress import with_progress
 
@@ -77,7 +77,7 @@ class Training:
         announce: Announce = nullcontext,
     ) -> LabelledSamples:
         """Return the samples as a lazy array, with their targets."""
-        in_bytes(memory_limit)  # Response features would not notice a wrong one.
+        checked_memory_limit(memory_limit)  # Response features would not notice a wrong one.
         return LabelledSamples(
             lazy_indices(self.source, self.phases),
             self.labels.values,
@@ -171,9 +171,9 @@ class Training:
                 shown = ModelSpec.checked(n_components=count, cutoff=cutoff, **settings)
                 found = samples.training_set(shown)
                 assert found.pca is not None
-                shape = found.pca._projection.features.statistics.shape
+                shape = found.pca._encoder.features.statistics.shape
                 return {
-                    "scores": found.encoded.inputs,
+                    "scores": found.inputs,
                     "explained": found.pca.explained_variance_ratio_,
                     "components": found.pca.components_.reshape(count, *shape),
                 }

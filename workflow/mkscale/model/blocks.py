@@ -76,7 +76,7 @@ def featurize(
         total = xp.zeros(features.width, dtype=xp.float64, device=device.handle)
         offset, found = None, []
         for span, tile in detail.tiles(read=False, write=True):
-            for rows, batch in features.batches(samples[span, ...], device):
+            for rows, batch in statistics.batches(samples[span, ...], device, features.dtype):
                 with device.timed("fft"):
                     masks = device.masks(batch, statistics.phases)
                     levels, values = features.of_masks(masks, device)

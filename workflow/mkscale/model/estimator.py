@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,16 +16,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from mkscale import __version__
 from mkscale.compute.arrays import Array, as_structures, computed, map_samples
-from mkscale.compute.backend import Grid, device_for
+from mkscale.compute.backend import Grid
 from mkscale.errors import InputError
-from mkscale.model.features import Encoded, Encoder
-from mkscale.model.transformers import StructureEstimator, TwoPointPCA
+from mkscale.model.features import Projection
 from mkscale.model.pca_solver import FeatureMatrix
 from mkscale.model.persistence import read_model, write_model
 from mkscale.model.regression import Prediction, Regression, checked_level
 from mkscale.model.response import Response
 from mkscale.model.spec import MOST_SURPLUS_TERMS, ModelSpec
-from mkscale.model.two_point import Correlations, count_phases
+from mkscale.model.transformers import PcaSettings, StructureEstimator, TwoPointPCA
+from mkscale.model.two_point import count_phases
 from mkscale.model.validation import (
     accuracy,
     calibration_folds,
@@ -37,7 +38,8 @@ from mkscale.progress import with_progress
 from mkscale.spacing import Sizes, Spacing
 
 
-class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
+@dataclass(eq=False, repr=False)
+class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEstimator):
     """A regressor that predicts properties from structures, with calibrated intervals.
 
     The default is the classic pipeline: two-point statistics, exact PCA and polynomial least
@@ -85,38 +87,12 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
     ((10,), (10,))
     """
 
-    def __init__(
-        self,
-        n_components: int = 3,
-        degree: int = 4,
-        *,
-        features: str = "two_point",
-        regressor: str = "polynomial",
-        logarithm: bool = False,
-        steps: int = 3,
-        correlations: Correlations = ((0, 0),),
-        periodic: bool = True,
-        cutoff: int | None = None,
-        tol: float = 1e-4,
-        max_iter: int = 200,
-        random_state: int | np.random.RandomState | None = 0,
-        memory_limit: int | str | None = None,
-        device: str | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.degree = degree
-        self.features = features
-        self.regressor = regressor
-        self.logarithm = logarithm
-        self.steps = steps
-        self.correlations = correlations
-        self.periodic = periodic
-        self.cutoff = cutoff
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.memory_limit = memory_limit
-        self.device = device
+    degree: int = 4
+    _: KW_ONLY
+    features: str = "two_point"
+    regressor: str = "polynomial"
+    logarithm: bool = False
+    steps: int = 3
 
     def fit(
         self,
@@ -130,10 +106,8 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
 
         Parameters
         ----------
-        x : array of shape (samples, *grid)
-            The phase indices.
-        y : array or data frame
-            A number, a row or a tensor for each sample.
+        x : array of phase indices, shaped (samples, *grid)
+        y : array or data frame with a number, a row or a tensor for each sample
         phases, spacing : optional
             Those that `read_structures` gave with `x`. New files are held to them.
 
@@ -159,15 +133,13 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
 
         Parameters
         ----------
-        x : array of shape (samples, *grid)
-            The phase indices.
+        x : array of phase indices, shaped (samples, *grid)
         spacing : sequence of float or str, optional
             The voxel's size. Another aspect ratio than the model's is refused.
 
         Returns
         -------
-        array
-            A number, a row or a tensor for each sample, as `y` had.
+        array with a number, a row or a tensor for each sample, as `y` had
         """
         x, prediction = self._prepared(x, spacing)
         return map_samples(prediction, x, prediction.shape)
@@ -255,18 +227,14 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         values = np.asarray(range(training.phases) if phases is None else phases).ravel().tolist()
         if len(values) < training.phases:
             raise InputError(f"phases lists {values}, but x holds the index {training.phases - 1}.")
-        inputs, descriptors = training.encoded
-        groups = random_groups(len(inputs)) if groups is None else groups
-        regressions, scores = _fit_targets(
-            self._spec(), inputs, training.fractions, targets, groups
-        )
-        limits = np.stack([descriptors.min(axis=0), descriptors.max(axis=0)])
+        regressions, scores = _fit_targets(self._spec(), training, targets, groups)
+        limits = np.stack([training.descriptors.min(axis=0), training.descriptors.max(axis=0)])
         self._prediction = Prediction(
             training.encoder, regressions, targets.shape, len(values), limits
         )
         self.pca_, self.phases_, self.spacing_ = training.pca, values, spacing
         self.training_: dict[str, Any] = {
-            "samples": len(inputs),
+            "samples": len(training.inputs),
             "grid": list(training.grid),
             "target_range": scores[0]["range"],
             "scores": scores,
@@ -278,7 +246,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         """Return the checked structures, and the model for their grid and device."""
         check_is_fitted(self)
         x = as_structures(x)
-        prediction = self._prediction.for_grid(x.shape[1:]).on(device_for(x, self.device))
+        prediction = self._prediction.for_samples(x, self.device)
         if spacing is not None:
             check_voxels(self.spacing_, _spacing(spacing, x), "x")
         if problem := weakness(self.training_["scores"]):
@@ -350,8 +318,9 @@ class Labels(NamedTuple):
 class TrainingSet(NamedTuple):
     """The features of the training samples, with the encoder that gives those of new ones."""
 
-    encoder: Encoder
-    encoded: Encoded
+    encoder: Projection | Response
+    inputs: np.ndarray  # of the regressor
+    descriptors: np.ndarray  # as the encoder gives them
     fractions: np.ndarray  # for the baseline
     phases: int
     grid: Grid
@@ -361,19 +330,19 @@ class TrainingSet(NamedTuple):
     def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
         """Fit the `pca` to the matrix, and take its scores."""
         scores, overview = pca._fit_matrix(matrix), matrix.overview
-        encoded = Encoded(scores, np.column_stack([scores, overview.sizes]))
+        descriptors, grid = np.column_stack([scores, overview.sizes]), matrix.shape[1:]
         return cls(
-            pca._projection, encoded, overview.fractions, overview.phases, matrix.shape[1:], pca
+            pca._encoder, scores, descriptors, overview.fractions, overview.phases, grid, pca
         )
 
     @classmethod
     def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
         """Compute the response features of `x`."""
-        table = computed(map_samples(response.on(device_for(x, device)), x, (len(response.names),)))
+        table = computed(map_samples(response.for_samples(x, device), x, (len(response.names),)))
         if not first_duplicates(table).any():
             raise InputError("All samples have identical response features. Use more varied ones.")
-        encoded, fractions = Encoded(table, response.descriptors(table)), response.fractions(table)
-        return cls(response, encoded, fractions, response.phases, x.shape[1:])
+        descriptors, fractions = response.descriptors(table), response.fractions(table)
+        return cls(response, table, descriptors, fractions, response.phases, x.shape[1:])
 
 
 def _check_terms(spec: ModelSpec, samples: int) -> None:
@@ -390,9 +359,11 @@ def _check_terms(spec: ModelSpec, samples: int) -> None:
 
 
 def _fit_targets(
-    spec: ModelSpec, inputs: np.ndarray, fractions: np.ndarray, targets: Labels, groups: np.ndarray
-) -> tuple[tuple[Regression, ...], list[dict[str, Any]]]:
+    spec: ModelSpec, training: TrainingSet, targets: Labels, groups: np.ndarray | None
+) -> tuple[list[Regression], list[dict[str, Any]]]:
     """Return each target's regression, and its cross-validated scores beside the baseline's."""
+    inputs, fractions = training.inputs, training.fractions
+    groups = random_groups(len(inputs)) if groups is None else groups
     folds = calibration_folds(groups, np.column_stack([inputs, fractions]))
     tested = np.concatenate([fold.test for fold in folds])
     regressions, scores = [], []
@@ -412,7 +383,7 @@ def _fit_targets(
                 "cross_validated_baseline": accuracy(y[tested], alone),
             }
         )
-    return tuple(regressions), scores
+    return regressions, scores
 
 
 def check_voxels(fitted: Spacing | None, found: Spacing | None, subject: str) -> None:

@@ -9,15 +9,14 @@ Dask workers import this module, so it stays light.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.backend import Device, Grid, Masks
+from mkscale.compute.backend import Device, Grid, Masks, device_for
 from mkscale.compute.host import Host
 from mkscale.errors import InputError
 from mkscale.model.two_point import Statistics, check_indices
@@ -37,25 +36,19 @@ class SpectrumFeatures:
     """The weighted half spectrum: by Parseval's theorem, a rotation of the periodic statistics."""
 
     statistics: Statistics
+    dtype = np.float32  # of the transforms
 
     @property
     def width(self) -> int:
         parts = sum(1 if a == b else 2 for a, b in self.statistics.correlations)
         return parts * _weights(self.statistics.grid).size
 
-    @property
-    def long_waves(self) -> int:
-        """The number of columns that hold long waves."""
-        grid = self.statistics.grid
-        return self.width // _weights(grid).size * _count_long_waves(grid)
-
     def fineness(self) -> np.ndarray:
-        """Return a number for each column that grows as its pattern gets finer."""
-        numbers = _wave_numbers(self.statistics.grid)
+        """Return each column's wave number, in periods for each voxel."""
+        grid = self.statistics.grid
+        along = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
+        numbers = np.sqrt(sum(frequencies**2 for frequencies in np.ix_(*along))).ravel()
         return np.tile(numbers, self.width // numbers.size)
-
-    def batches(self, samples: Array, device: Device) -> Iterator[tuple[slice, Array]]:
-        return self.statistics.batches(samples, device, np.float32)
 
     def of_masks(self, masks: Masks, device: Device) -> Vectors:
         statistics, xp = self.statistics, device.xp
@@ -91,17 +84,18 @@ class WindowFeatures:
     """The statistics themselves, since a cutoff or a boundary is no rotation of the spectrum."""
 
     statistics: Statistics
-    long_waves = 0  # Every shift varies about as much, so only a tiny window is sketched well.
+
+    @property
+    def dtype(self) -> type:
+        return self.statistics.exact_type
 
     @property
     def width(self) -> int:
         return math.prod(self.statistics.shape)
 
     def fineness(self) -> np.ndarray:
-        return np.zeros(self.width)
-
-    def batches(self, samples: Array, device: Device) -> Iterator[tuple[slice, Array]]:
-        return self.statistics.batches(samples, device, self.statistics.exact_type)
+        # Every shift varies about as much, so only a tiny window is sketched well.
+        return np.full(self.width, np.inf)
 
     def of_masks(self, masks: Masks, device: Device) -> Vectors:
         return self.from_statistics(self.statistics.of_masks(masks.by_phase, device), device)
@@ -126,6 +120,11 @@ def features_for(statistics: Statistics) -> Features:
     return WindowFeatures(statistics)
 
 
+@lru_cache(maxsize=8)
+def count_long_waves(features: Features) -> int:
+    return int(np.count_nonzero(features.fineness() <= _LONG_WAVES))
+
+
 def sketched_columns(features: Features, count: int) -> np.ndarray:
     """Return the coarsest columns, which depend on neither the samples nor their chunks."""
     return np.sort(np.argsort(features.fineness(), kind="stable")[:count])
@@ -142,17 +141,19 @@ class Projection:
 
     @property
     def least_side(self) -> int | None:
+        """The shortest side of another grid that it takes, or None if it takes no other."""
         statistics = self.features.statistics
         return None if statistics.cutoff is None else statistics.window[0]
 
     def on(self, device: Device) -> Self:
         return replace(self, device=device)
 
-    def for_grid(self, grid: Grid) -> Self:
-        # With a cutoff, the statistics mean the same on any grid that holds their window.
-        fitted = self.features.statistics
+    def for_samples(self, x: Array, device: str | Device | None) -> Self:
+        """Return the same map for the grid of `x`, on its device unless another is named."""
+        fitted, grid = self.features.statistics, x.shape[1:]
         if grid == fitted.grid:
-            return self
+            return replace(self, device=device_for(x, device))
+        # With a cutoff, the statistics mean the same on any grid that holds their window.
         require_dimensions(grid, len(fitted.grid))
         if not self.least_side:
             raise InputError(
@@ -169,29 +170,30 @@ class Projection:
         rows = self.features.to_statistics(levels, detail, Host())
         levels, detail = features.from_statistics(rows, Host())
         mean, components = Vectors(levels[0], detail[0]), Vectors(levels[1:], detail[1:])
-        return replace(self, features=features, mean=mean, components=components)
-
-    def encode(self, samples: Array, phases: int) -> Encoded:
-        # The size catches a pattern that no training sample has, and that so moves no score.
-        scores, sizes, highest, _ = self.locate(samples)
-        require_known_phase(highest, phases)
-        return Encoded(scores, np.column_stack([scores, sizes]))
+        return type(self)(features, mean, components, device_for(x, device))
 
     def __call__(self, samples: Array) -> np.ndarray:
-        located = self.locate(samples)
-        correlations = self.features.statistics.correlations
-        check_indices(correlations, located.occur, located.highest_phase, whole=False)
-        return located.scores
+        scores, _, levels, highest = self._project(samples)
+        check_indices(self.features.statistics.correlations, levels.any(0), highest, whole=False)
+        return scores
 
-    def locate(self, samples: Array) -> Located:
-        device = self.device
+    def encode(self, samples: Array, phases: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a model's inputs and descriptors. Samples with more phases are refused."""
+        scores, sizes, _, highest = self._project(samples)
+        require_known_phase(highest, phases)
+        # The size catches a pattern that no training sample has, and that so moves no score.
+        return scores, np.column_stack([scores, sizes])
+
+    def _project(self, samples: Array) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        """Return the scores, the length of each detail, the levels, and the highest phase."""
+        device, features = self.device, self.features
         with device.working():
             xp, found = device.xp, []
             mean, components = map(device.upload, (self.mean.detail, self.components.detail))
-            for _, batch in self.features.batches(samples, device):
+            for _, batch in features.statistics.batches(samples, device, features.dtype):
                 with device.timed("fft"):
-                    masks = device.masks(batch, self.features.statistics.phases)
-                    levels, detail = self.features.of_masks(masks, device)
+                    masks = device.masks(batch, features.statistics.phases)
+                    levels, detail = features.of_masks(masks, device)
                 with device.timed("matmul"):
                     squares, highest = device.squares(detail), masks.highest
                     detail -= mean
@@ -200,41 +202,7 @@ class Projection:
                 device.download(xp.concat(parts)) for parts in zip(*found, strict=True)
             )
         scores = scores + (levels - self.mean.levels) @ self.components.levels.T
-        return Located(
-            scores, np.sqrt(squares), int(highest.max()), list(map(bool, abs(levels).sum(0)))
-        )
-
-
-class Located(NamedTuple):
-    """The PCA scores of some samples, with what is needed to check those samples."""
-
-    scores: np.ndarray
-    sizes: np.ndarray  # the length of each sample's detail, before centring
-    highest_phase: int
-    occur: list[bool]  # whether any pair of voxels has each correlation's phases
-
-
-class Encoded(NamedTuple):
-    """The numbers that an `Encoder` gives, with a row for each sample."""
-
-    inputs: np.ndarray  # of the regression
-    descriptors: np.ndarray  # One outside its training range marks a sample as extrapolated.
-
-
-class Encoder(Protocol):
-    """A fitted map from structures to a few numbers each: a `Projection` or a `Response`."""
-
-    @property
-    def least_side(self) -> int | None:
-        """The shortest side of another grid that it takes, or None if it takes no other."""
-
-    def on(self, device: Device) -> Self: ...
-
-    def for_grid(self, grid: Grid) -> Self:
-        """Return the same map for structures of that grid."""
-
-    def encode(self, samples: Array, phases: int) -> Encoded:
-        """Encode the samples, and refuse those that hold more than that many phases."""
+        return scores, np.sqrt(squares), levels, int(highest.max())
 
 
 def require_dimensions(grid: Grid, dims: int) -> None:
@@ -251,17 +219,6 @@ def require_known_phase(highest: int, phases: int) -> None:
             f"x holds the phase index {highest}, but the model knows only 0 to {phases - 1}. "
             "Read the structures with phases=model.phases_."
         )
-
-
-def _wave_numbers(grid: Grid) -> np.ndarray:
-    """Return the wave numbers of the flattened half spectrum, in periods for each voxel."""
-    along = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
-    return np.sqrt(sum(frequencies**2 for frequencies in np.ix_(*along))).ravel()
-
-
-@lru_cache(maxsize=8)
-def _count_long_waves(grid: Grid) -> int:
-    return int(np.count_nonzero(_wave_numbers(grid) <= _LONG_WAVES))
 
 
 @lru_cache(maxsize=8)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Self
@@ -15,7 +15,6 @@ from mkscale.compute.backend import spans
 from mkscale.model.regression import (
     Parts,
     Regressor,
-    StoredArrays,
     Warp,
     centre_and_scale,
     piles_up_at_zero,
@@ -46,7 +45,6 @@ _COMPONENTS, _MANY_SAMPLES = (1, 3, 10), 150
 class GaussianProcess(Regressor):
     """A Gaussian process, which predicts a weighted sum of kernels, one at each anchor."""
 
-    warp: Warp
     centre: np.ndarray  # of the inputs
     scale: np.ndarray
     covariance: Covariance
@@ -79,7 +77,6 @@ class GaussianProcess(Regressor):
 
     def deviation(self, inputs: np.ndarray) -> np.ndarray:
         # It knows the anchors alone, so a sparse fit overstates the deviation.
-
         def variance(part: np.ndarray, kernel: np.ndarray) -> np.ndarray:
             known = solve_triangular(self._factor, kernel.T, lower=True, check_finite=False)
             return np.maximum(1 - np.sum(known**2, axis=0), 0) + self.covariance.noise_at(part)
@@ -100,23 +97,23 @@ class GaussianProcess(Regressor):
         usual = _COMPONENTS if samples < _MANY_SAMPLES else _COMPONENTS[-1:]
         return [replace(spec, n_components=count) for count in components or usual]
 
-    def parts(self) -> Parts:
-        arrays = {name: getattr(self, name) for name in ("centre", "scale", "anchors", "weights")}
-        return {"mean": self.mean, "amplitude": self.amplitude}, arrays | vars(self.covariance)
+    def parts(self) -> dict[str, Any]:
+        parts = super().parts()
+        return parts.pop("covariance") | parts
 
     @classmethod
-    def from_parts(cls, values: Mapping[str, Any], arrays: StoredArrays, inputs: int) -> Self:
-        anchors = arrays.checked("anchors", None, inputs)
-        lengths = arrays.checked("lengths", inputs, positive=True)
+    def from_parts(cls, parts: Parts, inputs: int) -> Self:
+        anchors = parts.array("anchors", None, inputs)
+        lengths = parts.array("lengths", inputs, positive=True)
         return cls(
-            warp=Warp(**values["warp"]),
-            centre=arrays.checked("centre", inputs),
-            scale=arrays.checked("scale", inputs, positive=True),
-            covariance=Covariance(lengths, arrays.checked("noise", inputs + 1)),
+            warp=Warp(**parts["warp"]),
+            centre=parts.array("centre", inputs),
+            scale=parts.array("scale", inputs, positive=True),
+            covariance=Covariance(lengths, parts.array("noise", inputs + 1)),
             anchors=anchors,
-            weights=arrays.checked("weights", len(anchors)),
-            mean=float(values["mean"]),
-            amplitude=float(values["amplitude"]),
+            weights=parts.array("weights", len(anchors)),
+            mean=float(parts["mean"]),
+            amplitude=float(parts["amplitude"]),
         )
 
     @cached_property
@@ -216,10 +213,11 @@ def _likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
 
     warp, width = Warp.logarithm(y), inputs.shape[1]
     used = np.arange(min(len(y), _BLOCK * _MOST_BLOCKS))
-    blocks = [
-        (inputs[rows], y[rows]) for rows in np.array_split(used, math.ceil(len(used) / _BLOCK))
-    ]
-    usual = _usual_log_lengths(inputs, warp(y))
+    blocks = np.array_split(used, math.ceil(len(used) / _BLOCK))
+    # With the usual lengths, samples are about half a length apart, however many inputs they have.
+    warped = warp(y)
+    correlations = abs((warped - warped.mean()) @ inputs) / len(y) / (warped.std() or 1)
+    usual = math.log(3 * math.sqrt(width)) - _RELEVANCE * (correlations - correlations.mean())
     # Many equal targets, such as zeros, would pass for exact ones, and all others for noise.
     has_ties = piles_up_at_zero(y) or np.unique_counts(y).counts.max() > max(2, len(y) / 10)
     slope_unit = 0 if has_ties else _NOISE_SPREAD / math.sqrt(width)
@@ -236,7 +234,9 @@ def _likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
         return Covariance(np.exp(usual + stretches), noise), replace(warp, shift=shift)
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = misfit(*unpacked(parameters), blocks)
+        trial = unpacked(parameters)
+        misfits = [misfit(*trial, inputs[rows], y[rows]) for rows in blocks]
+        value, gradient = map(sum, zip(*misfits, strict=True))
         uneven = (parameters[:width] - parameters[:width].mean()) / _LENGTH_SPREAD
         slopes = parameters[width + 1 : -1]
         pull = np.r_[uneven / _LENGTH_SPREAD, 0, slopes, 0]
@@ -251,29 +251,13 @@ def _likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
     return unpacked(found.x)
 
 
-def _usual_log_lengths(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    # With these, samples are typically half a length apart, however many inputs they have.
-    correlations = abs((targets - targets.mean()) @ inputs) / len(targets) / (targets.std() or 1)
-    return math.log(3 * math.sqrt(inputs.shape[1])) - _RELEVANCE * (
-        correlations - correlations.mean()
-    )
-
-
 def misfit(
-    covariance: Covariance, warp: Warp, blocks: list[tuple[np.ndarray, np.ndarray]]
-) -> tuple[float, np.ndarray]:
-    """Return the negative log likelihood of independent blocks, and its gradient.
-
-    Each block has its own likeliest amplitude. The gradient is by the lengths' logarithms, the
-    noise's terms and the shift's logarithm.
-    """
-    values, gradients = zip(*(_misfit(covariance, warp, *block) for block in blocks), strict=True)
-    return sum(values), np.sum(gradients, axis=0)
-
-
-def _misfit(
     covariance: Covariance, warp: Warp, inputs: np.ndarray, y: np.ndarray
 ) -> tuple[float, np.ndarray]:
+    """Return a block's negative log likelihood at its likeliest amplitude, and the gradient.
+
+    The gradient is by the lengths' logarithms, the noise's terms and the shift's logarithm.
+    """
     scaled, noise = inputs / covariance.lengths, covariance.noise_at(inputs)
     kernel, slope = _matern(scaled, scaled)
     kernel[np.diag_indices_from(kernel)] += noise

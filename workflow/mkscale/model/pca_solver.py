@@ -25,7 +25,7 @@ from mkscale.compute.host import Host
 from mkscale.compute.placement import Placement, least_worker_memory, place
 from mkscale.model import blocks
 from mkscale.model.blocks import Summary, merged
-from mkscale.model.features import Features, Projection, Vectors, features_for
+from mkscale.model.features import Features, Projection, Vectors, count_long_waves, features_for
 from mkscale.model.spec import MOST_SKETCH_BYTES
 from mkscale.model.two_point import Statistics
 
@@ -181,17 +181,15 @@ class FeatureMatrix:
         self.centred_levels = self.overview.centred_levels
         self.rounding_noise = self.overview.rounding_noise
 
-    def count_passes_anew(self) -> None:
-        self._on.passes = 0
-
     def from_sketch(self, wanted: Wanted, seed: int) -> tuple[Ritz, Vectors, Array] | None:
         """Return the leading vectors and `both_products` of them, in two passes and one round.
 
         The result is None where the sketch is plainly not enough.
         """
+        on = self._on
+        on.passes = 0  # Every fit starts here, and one matrix may serve several.
         if not self.overview.is_sketched_well:
             return None
-        on = self._on
         guess = on.call(first_guess, self._sketch, wanted, seed)
         if wanted.components > _FEW_COMPONENTS:
             guess, verdict = on.submit(guess, on.call(judge, self._sketch, wanted, guess))
@@ -308,7 +306,8 @@ class Sketch:
 
 def _sketch_width(features: Features, samples: int, memory_limit: int | None) -> int:
     room = min(MOST_SKETCH_BYTES, _SHARE_OF_LIMIT * (memory_limit or np.inf)) // (4 * samples)
-    wanted = max(features.long_waves, min(_CHEAP_COLUMNS, features.width // 8), _LEAST_COLUMNS)
+    cheap = min(_CHEAP_COLUMNS, features.width // 8)
+    wanted = max(count_long_waves(features), cheap, _LEAST_COLUMNS)
     return int(max(1, min(wanted, features.width, room)))
 
 

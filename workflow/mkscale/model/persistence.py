@@ -1,13 +1,10 @@
 """The model file: an .npz archive of plain arrays, with a JSON header among them."""
 
-from __future__ import annotations
-
 import json
 import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import IO, Any
@@ -16,16 +13,17 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
-from mkscale.model.features import Encoder, Projection, Vectors, features_for
-from mkscale.model.transformers import TwoPointPCA
-from mkscale.model.regression import Parts, Prediction, Regression, StoredArrays
+from mkscale.model.features import Projection, Vectors, features_for
+from mkscale.model.regression import Parts, Prediction, Regression
 from mkscale.model.response import Response
+from mkscale.model.spec import REGRESSORS
+from mkscale.model.transformers import TwoPointPCA
 from mkscale.model.two_point import Statistics
 from mkscale.model.validation import weakness
 from mkscale.spacing import Spacing
 
-_PCA_ARRAYS = ["components_", "mean_", "singular_values_", "explained_variance_"]
-_PCA_ARRAYS += ["explained_variance_ratio_"]
+_PCA_ARRAYS = ["components", "mean", "singular_values"]
+_PCA_ARRAYS += ["explained_variance", "explained_variance_ratio"]
 _PCA_VALUES = ["n_components_", "n_samples_", "n_iter_", "converged_"]
 
 _REMEDY = "Name a file that `mkscale fit` or PropertyModel.save wrote."
@@ -50,33 +48,38 @@ def write_model(model: Any, path: Path) -> None:
     del settings["device"]  # the machine that loads it may have no GPU
     if not isinstance(settings["random_state"], Integral):
         settings["random_state"] = None
-    arrays: dict[str, np.ndarray]
     # The parts are as fitted, whatever set_params has done since.
     if model.pca_ is None:
         response = prediction.encoder
         shape = {name: getattr(response, name) for name in ("dims", "phases", "steps")}
-        encoder, arrays = {"response": shape | {"spacing": response.sides}}, {}
+        encoder = {"response": shape | {"spacing": response.sides}}
     else:
-        encoder, arrays = _pca_parts(model.pca_)
-    regressions = []
-    for index, regression in enumerate(prediction.regressions):
-        values, own = regression.parts()
-        regressions.append(values)
-        arrays |= {name + _suffix(index): array for name, array in own.items()}
+        encoder = _pca_parts(model.pca_)
+    arrays: dict[str, Any] = {"limits": prediction.limits}
+
+    def without_arrays(parts: dict[str, Any], suffix: str = "") -> dict[str, Any]:
+        """Move the arrays among the parts to `arrays`, and return what the header takes."""
+        for name in [name for name, part in parts.items() if isinstance(part, np.ndarray)]:
+            arrays[name + suffix] = parts.pop(name)
+        return parts
+
     header = {
         **format_header("model"),
         "settings": settings,
-        **encoder,
-        "regressions": regressions,
+        **without_arrays(encoder),
+        "regressions": [
+            without_arrays(_regression_parts(regression), _suffix(index))
+            for index, regression in enumerate(prediction.regressions)
+        ],
         "target_shape": prediction.shape,
         "phases": model.phases_,
         "spacing": model.spacing_ and {"sizes": model.spacing_, "unit": model.spacing_.unit},
         "training": model.training_,
     }
     text = json.dumps(header, default=lambda value: np.asarray(value).tolist(), allow_nan=False)
-    arrays |= {"header": np.frombuffer(text.encode(), np.uint8), "limits": prediction.limits}
+    arrays["header"] = np.frombuffer(text.encode(), np.uint8)
     with replacing(path) as partial, partial.open("wb") as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+        np.savez(file, **arrays)
 
 
 def read_model(model: Any, path: Path) -> None:
@@ -93,7 +96,7 @@ def read_model(model: Any, path: Path) -> None:
                 stored = dict(arrays)
         if header["format_version"] == 1:
             _upgrade(header, stored)
-        _restore(model, header, StoredArrays(stored))
+        _restore(model, header, stored)
     except InputError:
         raise
     except OSError as error:
@@ -138,24 +141,25 @@ def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     arrays |= {"misses": np.empty(0), "whitening": np.empty((len(arrays["coefficients"]), 0))}
 
 
-def _restore(model: Any, header: dict[str, Any], arrays: StoredArrays) -> None:
-    settings = header["settings"]
+def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    settings, parts = header["settings"], Parts(arrays | header)
     model.set_params(**settings | {"correlations": tuple(map(tuple, settings["correlations"]))})
     model.phases_, model.training_ = list(header["phases"]), dict(header["training"])
     model.spacing_ = header.get("spacing") and Spacing(**header["spacing"])
-    encoder: Encoder
+    encoder: Projection | Response
     if "response" in header:
-        model.pca_, encoder = None, (response := Response.checked(**header["response"]))
-        inputs, descriptors = len(response.names), 2 * len(response.described)
+        model.pca_, encoder = None, Response.checked(**header["response"])
+        inputs, descriptors = len(encoder.names), 2 * len(encoder.described)
     else:
-        _restore_pca(pca := model._new_pca(), header, arrays)
-        model.pca_, encoder = pca, pca._projection
+        _restore_pca(pca := model._new_pca(), parts)
+        model.pca_, encoder = pca, pca._encoder
         inputs, descriptors = pca.n_components_, pca.n_components_ + 1
-    regressions = tuple(
-        Regression.from_parts(values, StoredArrays(arrays.stored, _suffix(index)), inputs)
-        for index, values in enumerate(header["regressions"])
-    )
-    shape, limits = tuple(header["target_shape"]), arrays.checked("limits", 2, descriptors)
+    regressions = []
+    for index, values in enumerate(header["regressions"]):
+        end = _suffix(index)
+        own = {name.removesuffix(end): arrays[name] for name in arrays if name.endswith(end)}
+        regressions.append(_restore_regression(Parts(own | values), inputs))
+    shape, limits = tuple(header["target_shape"]), parts.array("limits", 2, descriptors)
     if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
         raise ValueError("its targets do not fit its header")
     weakness(model.training_["scores"])  # Every use reads them, so damage should show now.
@@ -166,14 +170,27 @@ def _suffix(target: int) -> str:
     return f"_{target}" if target else ""
 
 
-def _pca_parts(pca: TwoPointPCA) -> Parts:
-    projection = pca._projection
-    values = {
+def _regression_parts(regression: Regression) -> dict[str, Any]:
+    return regression.regressor.parts() | {
+        "regressor": regression.kind,
+        "misses": regression.residuals,
+        "is_positive": regression.is_positive,
+        "widest": regression.widest,
+    }
+
+
+def _restore_regression(parts: Parts, inputs: int) -> Regression:
+    kind, residuals = parts["regressor"], parts.array("misses", None)
+    regressor = REGRESSORS[kind].load().from_parts(parts, inputs)
+    return Regression(kind, regressor, residuals, bool(parts["is_positive"]), parts.get("widest"))
+
+
+def _pca_parts(pca: TwoPointPCA) -> dict[str, Any]:
+    projection = pca._encoder
+    return {
         "statistics": vars(projection.features.statistics),
         "pca": {name: getattr(pca, name) for name in _PCA_VALUES},
-    }
-    return values, {
-        **{name.removesuffix("_"): getattr(pca, name) for name in _PCA_ARRAYS},
+        **{name: getattr(pca, f"{name}_") for name in _PCA_ARRAYS},
         "mean_levels": projection.mean.levels,
         "mean_detail": projection.mean.detail,
         "component_levels": projection.components.levels,
@@ -181,19 +198,15 @@ def _pca_parts(pca: TwoPointPCA) -> Parts:
     }
 
 
-def _restore_pca(pca: TwoPointPCA, header: Mapping[str, Any], arrays: StoredArrays) -> None:
-    features = features_for(Statistics.checked(**header["statistics"]))
-    count, levels = header["pca"]["n_components_"], len(features.statistics.correlations)
+def _restore_pca(pca: TwoPointPCA, parts: Parts) -> None:
     for name in _PCA_VALUES:
-        setattr(pca, name, header["pca"][name])
+        setattr(pca, name, parts["pca"][name])
     for name in _PCA_ARRAYS:
-        setattr(pca, name, arrays.stored[name.removesuffix("_")])
-    array = arrays.checked
-    pca._projection = Projection(
-        features,
-        Vectors(array("mean_levels", levels), array("mean_detail", features.width)),
-        Vectors(
-            array("component_levels", count, levels),
-            array("component_detail", count, features.width),
-        ),
-    )
+        setattr(pca, f"{name}_", parts[name])
+    features = features_for(Statistics.checked(**parts["statistics"]))
+
+    def vectors(name: str, *rows: int) -> Vectors:
+        levels = parts.array(f"{name}_levels", *rows, len(features.statistics.correlations))
+        return Vectors(levels, parts.array(f"{name}_detail", *rows, features.width))
+
+    pca._encoder = Projection(features, vectors("mean"), vectors("component", pca.n_components_))

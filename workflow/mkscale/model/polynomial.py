@@ -2,14 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from mkscale.model.regression import Parts, Regressor, StoredArrays, Warp, centre_and_scale
+from mkscale.model.regression import Parts, Regressor, Warp, centre_and_scale
 from mkscale.model.spec import ModelSpec
 
 # Inputs are good to about seven digits, so weaker directions hold only rounding.
@@ -25,7 +25,6 @@ _COMPONENTS, DEGREES, _MOST_TERMS = (1, 2, 3, 5, 8), (1, 2, 3, 4), 130
 class Polynomial(Regressor):
     """Every product of up to `degree` standardised inputs, with a coefficient each."""
 
-    warp: Warp
     degree: int
     directions: np.ndarray | None  # They reduce many inputs to a few, before all else.
     centre: np.ndarray
@@ -71,23 +70,19 @@ class Polynomial(Regressor):
         most = samples if components and degrees else min(samples // 3, _MOST_TERMS)
         return [smallest, *(other for other in others if other.terms <= most)]
 
-    def parts(self) -> Parts:
-        arrays = {name: one for name, one in vars(self).items() if isinstance(one, np.ndarray)}
-        return {"degree": self.degree}, arrays
-
     @classmethod
-    def from_parts(cls, values: Mapping[str, Any], arrays: StoredArrays, inputs: int) -> Self:
-        directions = arrays.checked("directions", inputs, None) if "directions" in arrays else None
+    def from_parts(cls, parts: Parts, inputs: int) -> Self:
+        directions = parts.array("directions", inputs, None) if "directions" in parts else None
         count = inputs if directions is None else directions.shape[1]
-        terms = math.comb(count + values["degree"], values["degree"])
+        terms = math.comb(count + parts["degree"], parts["degree"])
         return cls(
-            warp=Warp(**values["warp"]),
-            degree=values["degree"],
+            warp=Warp(**parts["warp"]),
+            degree=parts["degree"],
             directions=directions,
-            centre=arrays.checked("centre", count),
-            scale=arrays.checked("scale", count, positive=True),
-            coefficients=arrays.checked("coefficients", terms),
-            whitening=arrays.checked("whitening", terms, None),
+            centre=parts.array("centre", count),
+            scale=parts.array("scale", count, positive=True),
+            coefficients=parts.array("coefficients", terms),
+            whitening=parts.array("whitening", terms, None),
         )
 
     def _design(self, inputs: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial, update_wrapper
 from numbers import Real
@@ -17,24 +17,23 @@ import numpy as np
 
 from mkscale.compute.arrays import Array, map_samples
 from mkscale.errors import InputError
-from mkscale.model.spec import REGRESSORS, ModelSpec
+from mkscale.model.spec import ModelSpec
 
 if TYPE_CHECKING:
-    from mkscale.compute.backend import Device, Grid
-    from mkscale.model.features import Encoder
+    from mkscale.model.features import Projection
+    from mkscale.model.response import Response
     from mkscale.model.validation import Fold
 
 USUAL_LEVEL = 0.9
 # An input that varies by less than this share of the largest value holds only rounding.
 _LEAST_SPREAD = 1e-6
 
-Parts = tuple[dict[str, Any], dict[str, np.ndarray]]  # for a model file: JSON values, and arrays
 
-
+@dataclass(frozen=True)
 class Regressor(ABC):
     """A fitted map from each sample's inputs to one target, on the scale of its `warp`.
 
-    A new kind is a subclass in a file of its own, and a line of `spec.REGRESSORS`.
+    A new kind is a dataclass in a file of its own, and a line of `spec.REGRESSORS`.
     """
 
     warp: Warp
@@ -73,14 +72,14 @@ class Regressor(ABC):
         `components` and `degrees` are those that the user asks for, in order, and may be empty.
         """
 
-    @abstractmethod
-    def parts(self) -> Parts:
-        """Return all that a model file must hold of it, but the warp."""
+    def parts(self) -> dict[str, Any]:
+        """Return the arrays and JSON values that a model file holds of it."""
+        return {name: part for name, part in asdict(self).items() if part is not None}
 
     @classmethod
     @abstractmethod
-    def from_parts(cls, values: Mapping[str, Any], arrays: StoredArrays, inputs: int) -> Self:
-        """Restore one for that many inputs from its `parts`, and from `values["warp"]`."""
+    def from_parts(cls, parts: Parts, inputs: int) -> Self:
+        """Restore one for that many inputs, and check the shapes of its arrays."""
 
 
 @dataclass(frozen=True)
@@ -138,41 +137,28 @@ class Regression:
         wanted, seen = stdtrit(count, (1 + np.array([level, surest])) / 2)
         return float(self.residuals[-1] * wanted / seen)
 
-    def parts(self) -> Parts:
-        values, arrays = self.regressor.parts()
-        values |= {"regressor": self.kind, "warp": asdict(self.regressor.warp)}
-        values |= {"is_positive": self.is_positive, "widest": self.widest}
-        return values, arrays | {"misses": self.residuals}
-
-    @classmethod
-    def from_parts(cls, values: Mapping[str, Any], arrays: StoredArrays, inputs: int) -> Self:
-        kind, residuals = values["regressor"], arrays.checked("misses", None)
-        regressor = REGRESSORS[kind].load().from_parts(values, arrays, inputs)
-        return cls(kind, regressor, residuals, bool(values["is_positive"]), values.get("widest"))
-
 
 @dataclass(frozen=True)
 class Prediction:
     """A fitted model as the task that turns structures into predicted properties."""
 
-    encoder: Encoder
-    regressions: tuple[Regression, ...]  # one for each target
+    encoder: Projection | Response  # gives each sample's inputs and descriptors
+    regressions: Sequence[Regression]  # one for each target
     shape: tuple[int, ...]  # of one sample's targets
     phases: int
-    limits: np.ndarray  # the least and the greatest of each descriptor, in training
+    # The least and the greatest of each descriptor in training. Beyond, a sample is extrapolated.
+    limits: np.ndarray
 
-    def on(self, device: Device) -> Self:
-        return replace(self, encoder=self.encoder.on(device))
-
-    def for_grid(self, grid: Grid) -> Self:
-        return replace(self, encoder=self.encoder.for_grid(grid))
+    def for_samples(self, x: Array, device: str | None) -> Self:
+        """Return the same model for the grid of `x`, on its device unless another is named."""
+        return replace(self, encoder=self.encoder.for_samples(x, device))
 
     @property
     def has_intervals(self) -> bool:
         return all(len(regression.residuals) for regression in self.regressions)
 
     def __call__(self, samples: Array) -> np.ndarray:
-        inputs = self.encoder.encode(samples, self.phases).inputs
+        inputs, _ = self.encoder.encode(samples, self.phases)
         values = np.column_stack([regression(inputs) for regression in self.regressions])
         self.warn_of_negative(values)
         return values.reshape(-1, *self.shape)
@@ -257,22 +243,15 @@ def checked_level(level: float) -> float:
     return float(level)
 
 
-@dataclass(frozen=True)
-class StoredArrays:
-    """The arrays of a model file whose names end in `suffix`."""
+class Parts(dict[str, Any]):
+    """Arrays and JSON values from a model file, by name."""
 
-    stored: Mapping[str, np.ndarray]
-    suffix: str = ""
-
-    def __contains__(self, name: str) -> bool:
-        return name + self.suffix in self.stored
-
-    def checked(self, name: str, *shape: int | None, positive: bool = False) -> np.ndarray:
+    def array(self, name: str, *shape: int | None, positive: bool = False) -> np.ndarray:
         """Return an array if it is finite and has that shape, in which None is any size."""
-        values = self.stored[name + self.suffix]
+        values = self[name]
         fits = values.ndim == len(shape) and all(
             wanted in (None, size) for wanted, size in zip(shape, values.shape, strict=True)
         )
         if not (fits and np.isfinite(values).all()) or (positive and (values <= 0).any()):
-            raise ValueError(f"its array {name}{self.suffix} does not fit its header")
+            raise ValueError(f"its array {name} does not fit its header")
         return values

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from mkscale.compute.arrays import Array, is_on_device
-from mkscale.compute.backend import Device, Grid
+from mkscale.compute.backend import Device, Grid, device_for
 from mkscale.compute.host import Host
 from mkscale.compute.machine import Team, handed_off
-from mkscale.model.features import Encoded, require_dimensions, require_known_phase
+from mkscale.model.features import require_dimensions, require_known_phase
 from mkscale.model.spec import ModelSpec
 from mkscale.physics import plain
 from mkscale.physics.conductivity import conductor
@@ -63,7 +63,7 @@ class Response:
     sides: Steps  # of a voxel
     device: Device = Host()  # noqa: RUF009 (it is frozen)
 
-    least_side = 1
+    least_side = 1  # It takes any grid.
     __name__ = "response"  # Dask names the tasks after it.
 
     @classmethod
@@ -89,9 +89,10 @@ class Response:
     def on(self, device: Device) -> Self:
         return replace(self, device=device)
 
-    def for_grid(self, grid: Grid) -> Self:
-        require_dimensions(grid, self.dims)
-        return self
+    def for_samples(self, x: Array, device: str | Device | None) -> Self:
+        """Return the same map on the device of `x`, unless another is named."""
+        require_dimensions(x.shape[1:], self.dims)
+        return replace(self, device=device_for(x, device))
 
     def __call__(self, samples: Array) -> np.ndarray:
         return handed_off(self._table, samples)
@@ -118,8 +119,10 @@ class Response:
         tiny = np.random.default_rng(0).integers(0, 2, (2, 6, 5, 7)[: 1 + self.dims], np.uint8)
         return [Response(self.dims, 2, 2, None, device)._table(tiny)]
 
-    def encode(self, samples: Array, phases: int) -> Encoded:
-        return Encoded(features := self(samples), self.descriptors(features))
+    def encode(self, samples: Array, phases: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a model's inputs and descriptors."""
+        features = self(samples)
+        return features, self.descriptors(features)
 
     def descriptors(self, features: np.ndarray) -> np.ndarray:
         # With all the features, some one would be outside its range for most samples.

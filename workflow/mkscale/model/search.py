@@ -217,7 +217,7 @@ class LabelledSamples:
         `rough` ones take fewer passes, and are good enough to compare models.
         """
         if not spec.has_pca:
-            return self._response(spec).encoded.inputs
+            return self._response(spec).inputs
         matrix, none = self._matrix(spec), np.empty((len(self.y), 0))
         size = math.prod(matrix.features.statistics.shape)
         if not (count := min(spec.n_components, len(training) - 1, size)):

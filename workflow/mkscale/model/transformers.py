@@ -1,8 +1,8 @@
-"""Exact PCA of two-point statistics, as a scikit-learn transformer."""
+"""The scikit-learn transformers of structures: `TwoPointPCA` and `ResponseFeatures`."""
 
 import math
 import warnings
-from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Self
 
@@ -23,9 +23,14 @@ from mkscale.compute.arrays import (
 from mkscale.compute.backend import device_for
 from mkscale.compute.dask_internals import empty_block
 from mkscale.errors import InputError, require_whole
+from mkscale.model.features import Projection
 from mkscale.model.pca_solver import Decomposition, FeatureMatrix, decompose, signed_components
+from mkscale.model.response import Response
 from mkscale.model.spec import ModelSpec
-from mkscale.model.two_point import Correlations, Statistics, check_indices
+from mkscale.model.two_point import Correlations, Statistics, check_indices, count_phases
+from mkscale.options import OptionError
+from mkscale.spacing import Sizes
+from mkscale.units import size_in_bytes
 
 # How far above the features' rounding a singular value must stand to be good to 1e-4.
 _CLEARANCE = 30
@@ -41,7 +46,61 @@ class StructureEstimator(BaseEstimator):
         return tags
 
 
-class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEstimator):
+class StructureTransformer(TransformerMixin, StructureEstimator):
+    """A transformer whose `_fit` makes an encoder, which turns each sample into a row."""
+
+    _encoder: Projection | Response
+
+    def fit(self, x: Array, y: object = None) -> Self:
+        """Fit the transformer to some structures.
+
+        Parameters
+        ----------
+        x : array of phase indices, shaped (samples, *grid)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        warn_of_lone_cube(x := as_structures(x))
+        self._fit(x)
+        return self
+
+    def transform(self, x: Array) -> Array:
+        """Compute each sample's scores or features.
+
+        Parameters
+        ----------
+        x : array of phase indices, shaped (samples, *grid)
+
+        Returns
+        -------
+        array with a row for each sample
+        """
+        check_is_fitted(self)
+        x = as_structures(x)
+        encoder = self._encoder.for_samples(x, self.device)
+        return map_samples(encoder, x, (len(self.get_feature_names_out()),))
+
+
+@dataclass(eq=False, repr=False)  # An estimator is hashable, and prints itself.
+class PcaSettings:
+    """The arguments that `TwoPointPCA` and `PropertyModel` share."""
+
+    n_components: int = 3
+    _: KW_ONLY
+    correlations: Correlations = ((0, 0),)
+    periodic: bool = True
+    cutoff: int | None = None
+    tol: float = 1e-4
+    max_iter: int = 200
+    random_state: int | np.random.RandomState | None = 0
+    memory_limit: int | str | None = None
+    device: str | None = None
+
+
+class TwoPointPCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, StructureTransformer):
     """A transformer that equals exact PCA of the flattened `two_point` statistics.
 
     Structures may be a NumPy, Dask or CuPy array. A Dask array is read once by `fit`, on the
@@ -83,61 +142,12 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEs
     ((20, 2), (2, 25))
     """
 
-    def __init__(
-        self,
-        n_components: int = 3,
-        *,
-        correlations: Correlations = ((0, 0),),
-        periodic: bool = True,
-        cutoff: int | None = None,
-        tol: float = 1e-4,
-        max_iter: int = 200,
-        random_state: int | np.random.RandomState | None = 0,
-        memory_limit: int | str | None = None,
-        device: str | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.correlations = correlations
-        self.periodic = periodic
-        self.cutoff = cutoff
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.memory_limit = memory_limit
-        self.device = device
-
-    def fit(self, x: Array, y: object = None) -> Self:
-        """Find the principal components.
-
-        Parameters
-        ----------
-        x : array of shape (samples, *grid)
-            The phase indices.
-        y : ignored
-
-        Returns
-        -------
-        self
-        """
-        warn_of_lone_cube(x := as_structures(x))
-        self._fit_matrix(self._feature_matrix(x))
-        return self
+    _encoder: Projection
 
     def fit_transform(self, x: Array, y: object = None) -> Array:
-        """Fit and transform, but read the structures only once.
-
-        Parameters
-        ----------
-        x : array of shape (samples, *grid)
-            The phase indices.
-        y : ignored
-
-        Returns
-        -------
-        array of shape (samples, n_components)
-        """
+        """Do `fit` and then `transform`, but read the structures only once."""
         warn_of_lone_cube(x := as_structures(x))
-        scores = self._fit_matrix(self._feature_matrix(x))
+        scores = self._fit(x)
         if not is_dask(x):
             return placed_like(scores, x)
         import dask.array as da
@@ -145,26 +155,12 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEs
         scores = placed_like(scores, empty_block(x))
         return da.from_array(scores, chunks=(x.chunks[0], -1), asarray=False)
 
-    def transform(self, x: Array) -> Array:
-        """Compute each sample's scores.
-
-        Parameters
-        ----------
-        x : array of shape (samples, *grid)
-            The phase indices.
-
-        Returns
-        -------
-        array of shape (samples, n_components)
-        """
-        check_is_fitted(self)
-        x = as_structures(x)
-        projection = self._projection.for_grid(x.shape[1:]).on(device_for(x, self.device))
-        return map_samples(projection, x, (self.n_components_,))
-
     @property
-    def _n_features_out(self) -> int:
+    def _n_features_out(self) -> int:  # for scikit-learn's `get_feature_names_out`
         return self.n_components_
+
+    def _fit(self, x: Array) -> np.ndarray:
+        return self._fit_matrix(self._feature_matrix(x))
 
     def _feature_matrix(self, x: Array) -> FeatureMatrix:
         """Do the first half of `fit`: check everything, then compute the features."""
@@ -181,26 +177,23 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEs
                 f"statistics each have a rank of at most {largest}. "
                 "Use fewer components or more samples."
             )
-        matrix = FeatureMatrix(
-            x, statistics, device_for(x, self.device), in_bytes(self.memory_limit)
-        )
+        limit = checked_memory_limit(self.memory_limit)
+        matrix = FeatureMatrix(x, statistics, device_for(x, self.device), limit)
         occur, highest = matrix.overview.mean.levels > 0, matrix.overview.phases - 1
-        check_indices(statistics.correlations, occur.tolist(), highest, whole=True)
+        check_indices(statistics.correlations, occur, highest, whole=True)
         return matrix
 
     def _fit_matrix(self, matrix: FeatureMatrix) -> np.ndarray:
         """Do the second half of `fit`, and return the training scores."""
-        matrix.count_passes_anew()
         rng = check_random_state(self.random_state)
         result = decompose(matrix, self.n_components, self.tol, self.max_iter, rng)
-        converged = self._judge(result, matrix.rounding_noise)
-        self.components_, self.mean_, scores, self._projection = signed_components(matrix, result)
+        self.converged_ = self._judge(result, matrix.rounding_noise)
+        self.n_iter_ = result.passes
+        self.components_, self.mean_, scores, self._encoder = signed_components(matrix, result)
         self.n_components_, self.n_samples_ = self.n_components, matrix.shape[0]
         self.singular_values_ = result.singular_values
         self.explained_variance_ = result.singular_values**2 / (matrix.shape[0] - 1)
         self.explained_variance_ratio_ = result.singular_values**2 / matrix.overview.total_squares
-        self.converged_ = converged
-        self.n_iter_ = result.passes
         return scores
 
     def _judge(self, result: Decomposition, rounding_noise: float) -> bool:
@@ -224,17 +217,63 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StructureEs
             problem += " Use fewer components."
         else:
             return True
-        warnings.warn(problem, ConvergenceWarning, stacklevel=4)
+        warnings.warn(problem, ConvergenceWarning, stacklevel=5)
         return False
 
 
-def in_bytes(size: int | str | None) -> int | None:
-    """Return a `memory_limit` in bytes, and refuse one that is no size."""
-    if size is None:
-        return None
-    from dask.utils import parse_bytes
+@dataclass(eq=False, repr=False)
+class ResponseFeatures(StructureTransformer):
+    """A transformer that describes how each phase is shaped and connected, along every axis.
 
-    with suppress(ValueError, TypeError, AttributeError, OverflowError):
-        if (count := parse_bytes(size)) >= 10**6:
-            return count
-    raise InputError(f"`memory_limit` must be a size of at least 1MB, such as 2GB, not {size!r}.")
+    The features are a phase's volume fraction, moments of its power spectrum, the first Lanczos
+    coefficients of its response to a uniform field, and the bounds on conductivity that those
+    give. They need no material constants, and do not depend on the size of the grid.
+
+    Structures may be a NumPy, Dask or CuPy array, and are taken as periodic. A Dask array gives
+    lazy features.
+
+    Parameters
+    ----------
+    steps : int
+        How many Lanczos steps to take along each axis, from 1 to 12. Each costs two FFTs.
+    spacing : sequence of float or str, optional
+        The voxel's size along each grid axis, if it is no cube.
+    device : {"cpu", "gpu"}, optional
+        "gpu" computes a NumPy or Dask array on the GPU too. By default, `x` decides.
+
+    Attributes
+    ----------
+    n_phases_ : how many phases it was fitted on, which is all that `fit` finds
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mkscale import ResponseFeatures
+    >>> x = np.random.default_rng(0).integers(0, 2, (4, 8, 8))
+    >>> features = ResponseFeatures().fit(x)
+    >>> features.transform(x).shape, features.get_feature_names_out()[0]
+    ((4, 39), 'phase1_fraction')
+    """
+
+    steps: int = 3
+    _: KW_ONLY
+    spacing: Sizes | None = None
+    device: str | None = None
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """Return the name of each column, such as phase1_axis0_alpha1."""
+        check_is_fitted(self)
+        return np.array(self._encoder.names, object)
+
+    def _fit(self, x: Array) -> None:
+        phases = count_phases(x)
+        self._encoder: Response = Response.checked(x.ndim - 1, phases, self.steps, self.spacing)
+        self.n_phases_ = phases
+
+
+def checked_memory_limit(size: int | str | None) -> int | None:
+    """Return a `memory_limit` in bytes, and refuse one that is no size."""
+    try:
+        return None if size is None else size_in_bytes(size)
+    except ValueError as error:
+        raise OptionError("memory_limit", str(error)) from None

@@ -174,7 +174,7 @@ class Statistics:
 
 
 def check_indices(
-    correlations: Sequence[tuple[int, int]], occur: Sequence[bool], highest: int, *, whole: bool
+    correlations: Sequence[tuple[int, int]], occur: Array, highest: int, *, whole: bool
 ) -> None:
     """Refuse, or warn of, samples that hold stored values such as 255 and not phase indices.
 
