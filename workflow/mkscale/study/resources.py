@@ -28,7 +28,7 @@ from mkscale.study.machine import PANEL_BYTES
 from mkscale.study.plan import Request
 from mkscale.study.records import read_record
 from mkscale.study.site import Site
-from mkscale.study.units import size_in_bytes
+from mkscale.units import size_in_bytes
 
 START_MINUTES = 10  # imports from a busy shared file system
 _MEMORY_MARGIN, _TIME_MARGIN = 1.3, 4

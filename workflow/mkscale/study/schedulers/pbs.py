@@ -19,7 +19,7 @@ from mkscale.study.schedulers.base import (
     options,
     user_name,
 )
-from mkscale.study.units import clock_time
+from mkscale.units import clock_time
 
 _FINISHED, _UNKNOWN = 35, 153  # qstat's exit statuses, which leave its other answers valid
 _LIMITS = {-29: PAST_WALLTIME, -27: PAST_MEMORY, -26: PAST_MEMORY}

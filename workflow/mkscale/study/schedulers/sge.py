@@ -20,7 +20,7 @@ from mkscale.study.schedulers.base import (
     options,
     user_name,
 )
-from mkscale.study.units import clock_time
+from mkscale.units import clock_time
 
 # h_vmem limits address space, of which each Python process reserves 0.6 to 0.8 GB unused.
 _RESERVED_MB = 1024
