@@ -94,12 +94,12 @@ UNUSED_BY = {
     "study/machine.py": ("compute/machine.py", "study/axes.py"),
     "study/measure/cluster.py": "compute/cuda/",
     "compute/arrays.py": "compute/cuda/",
-    "study/analysis/": ("io/", "study/units.py"),
+    "study/analysis/": ("io/", "units.py"),
     "study/figures.py": ("study/datasets.py", "study/plan.py"),
     "study/report/panels.py": "io/store.py",
     "study/report/figures/task_graphs.py": ("compute/", "model/", "synthesis.py"),
     "plotting/": ("io/", "model/"),
-    "model/": ("physics/", "options.py", "spacing.py"),
+    "model/": ("physics/", "options.py", "spacing.py", "units.py"),
 }
 
 

@@ -188,8 +188,10 @@ def test_results_with_the_stamps_of_earlier_releases_do_not_pass_for_new(project
     assert "earlier release" in said
     assert "data/store.py changed" in said
     assert project.pending(*project.suggested())["run_cpu"] == CELLS
+    (project.results / "stamps/summary.csv.json").unlink()
+    (project.results / "summary.csv").write_text("cell,status\nold,ok\n")
     project.snakemake("--touch")
-    assert project.pending() == {}
+    assert set(project.pending()) == {"aggregate", "plot", "page"}
 
 
 def test_the_cells_can_run_in_batches(project, finished):
@@ -216,10 +218,3 @@ def test_a_container_gets_every_environment(project, tmp_path):
     recipe = project.snakemake("--containerize")
     used = {"cpu", "gpu", *(["pymks"] if PYMKS in CELLS else [])}
     assert set(re.findall(r"^COPY envs/(\w+).yaml", recipe, re.M)) == used
-
-
-def test_touch_keeps_the_cells_but_not_tables_that_other_code_has_built(project):
-    project.edit("study/records.py")
-    (project.results / "summary.csv").write_text("cell,status\nold,ok\n")
-    assert "--touch accepts these changes: study/records.py" in project.snakemake("--touch")
-    assert set(project.pending()) == {"aggregate", "plot", "page"}

@@ -128,7 +128,7 @@ def test_a_study_of_real_labelled_data(project, plates_file):
     config = yaml.safe_load((project.folder / "config/plates.yaml").read_text())
     config["datasets"]["plates"]["source"] = str(plates_file)
     config["sweeps"][0] |= {"stage": "fit", "engine": "spectral", "chunks": 8, "workers": 1}
-    project.configure(config)
+    project.configure(config | {"trace": False})
     project.snakemake("results-plates/figures/parity_plates.png")
     runs = pd.read_csv(project.folder / "results-plates/runs.csv")
     assert len(runs) == 3

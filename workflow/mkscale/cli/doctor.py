@@ -31,7 +31,7 @@ from mkscale.study.schedulers.base import Server, TryLater
 from mkscale.study.schedulers.slurm import Slurm
 from mkscale.study.schedulers.submission import SCHEDULERS
 from mkscale.study.site import Site, read_site
-from mkscale.study.units import duration_in_seconds
+from mkscale.units import duration_in_seconds
 
 DESCRIPTION = """\
 Check that a study can run from the current folder, and say what to fix.

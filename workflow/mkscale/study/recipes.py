@@ -15,7 +15,7 @@ from mkscale.study.layout import Layout
 from mkscale.study.plan import Plan, Request, not_in_study
 from mkscale.study.provenance import Code, Settings, code_of, digest
 from mkscale.study.site import Site
-from mkscale.study.units import size_in_bytes
+from mkscale.units import size_in_bytes
 
 _STORE = "io/__init__.py io/store.py compute/packing.py"
 _READERS = "io/ compute/packing.py csv_files.py options.py spacing.py"
@@ -23,7 +23,7 @@ _SOLVERS = "physics/ compute/ spacing.py"
 _RECORDS = "study/records.py study/axes.py csv_files.py"
 _MEASURING = """study/measure/ study/engines/base.py study/machine.py tracing/ compute/__init__.py
     compute/arrays.py compute/dask_internals.py compute/machine.py compute/stopwatch.py"""
-_REPORT = f"study/report/ study/analysis/ study/figures.py study/units.py plotting/ {_RECORDS}"
+_REPORT = f"study/report/ study/analysis/ study/figures.py units.py plotting/ {_RECORDS}"
 
 # The folders and files that shape each job's result, besides its own module in study/jobs/.
 CODE = {

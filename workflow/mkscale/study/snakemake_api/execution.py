@@ -103,14 +103,13 @@ def on_interrupt(call: Callable[[], object]) -> None:
 
 
 class Run:
-    """A run of one study, in the process that the user started. Its methods are in their order."""
+    """A run of one study, in the process that the user started."""
 
     def __init__(self, workflow: Any, plan: Plan, handover: Handover) -> None:
         self._workflow, self._plan, self.handover = workflow, plan, handover
         self._layout, self._stamps = plan.layout, Stamps(plan.layout)
         self._jobs: dict[str, Job] = {}  # by their logs, with inputs first
         self._graph_size = 0
-        self._keeps_old_tables = False  # which other code has built
         self._reasons: dict[Path, list[str]] = {}  # why each output is outdated
         self._group_outputs: list[str] = []
         self._shown: set[str] = set()
@@ -128,9 +127,10 @@ class Run:
             if reason := self._reason_to_retry(cell):
                 self._reasons[self._layout.record(cell)] = [reason]
         # Tables and figures cost little, and Snakemake knows nothing of those that `salvage` made.
-        due = list(self._reasons)
-        if not is_lenient(self._workflow.dag_settings):
-            due += [path for path, recipe in drawings.items() if self._changes(path, recipe)]
+        due, lenient = list(self._reasons), is_lenient(self._workflow.dag_settings)
+        for output, recipe in drawings.items():
+            if self._changes(output, recipe) and not (lenient and self._stamps.read(output)):
+                due.append(output)
         self._workflow.dag.forcefiles.update(map(str, due))
 
     def _reason_to_retry(self, cell: str) -> str | None:
@@ -185,13 +185,7 @@ class Run:
         kept = [job for job in outdated if not dag.needrun(job) and job.rule.name in allowed]
         if kept and not workflow.touch:
             self._refuse(kept)
-        # Tables that were built after a failure have no stamp, which is no news.
-        news = [
-            reason
-            for job, reasons in outdated.items()
-            for reason in reasons
-            if reason != _UNSTAMPED or kind_of(job.rule) not in _DRAWING
-        ]
+        news = [reason for reasons in outdated.values() for reason in reasons]
         if news and workflow.touch:
             logger.warning(f"--touch accepts these changes: {_in_brief(news)}.")
         elif news:
@@ -202,20 +196,13 @@ class Run:
         workflow, output = self._workflow, Path(job.output[0])
         recipe = Recipe(json.loads(job.params.settings), json.loads(job.params.code))
         changes = [_reworded(change, job) for change in self._changes(output, recipe)]
-        is_kept = workflow.touch or not workflow.dag.needrun(job)
-        stamp = self._stamps.read(output)
-        if kind_of(job.rule) == "aggregate" and not (stamp and stamp.code == recipe.code):
-            self._keeps_old_tables = is_kept
-            if workflow.touch:  # The next run builds them again, as the figures may need columns.
-                return []
+        if kind_of(job.rule) in _DRAWING and changes == [_UNSTAMPED]:
+            return []  # It is drawn again anyway, so that is no news and nothing to accept.
         if workflow.touch:
             self._accept(job, recipe)
-        if (
-            is_kept
-            and (workflow.touch or not changes)
-            and not workflow.persistence.has_metadata(job)
-        ):
-            workflow.async_run(workflow.persistence.finished(job))  # so that a change is seen
+        is_current = workflow.touch or not (changes or workflow.dag.needrun(job))
+        if is_current and not workflow.persistence.has_metadata(job):
+            workflow.async_run(workflow.persistence.finished(job))  # so that it sees a change
         if changes and (workflow.touch or not is_lenient(workflow.dag_settings)):
             self._reasons[output] = [*changes, *self._reasons.get(output, [])]
         return self._reasons.get(output, [])
@@ -312,7 +299,9 @@ class Run:
         self._review()
         drawn = [job for job in self._jobs.values() if kind_of(job.rule) in _DRAWING]
         made = [path for job in drawn if (path := Path(job.output[0])).exists()]
-        if self._layout.summary in made and not self._keeps_old_tables:
+        # Tables without a stamp that --touch has left may be of an earlier release.
+        is_old = self._workflow.touch and not self._stamps.read(self._layout.summary)
+        if self._layout.summary in made and not is_old:
             logger.warning(closing_summary(self._layout, made))
 
 
@@ -413,8 +402,9 @@ def _conclusions(layout: Layout) -> tuple[list[tuple[str, str]], str]:
     from mkscale.study.analysis.advice import advise_command
     from mkscale.study.analysis.conclusions import conclusions  # It would slow every dry run.
     from mkscale.study.analysis.scaling import models_of
+    from mkscale.study.analysis.timings import read_results
 
-    summary, models = read_table(layout.summary), models_of(read_table(layout.runs))
+    summary, models = read_results(layout.summary), models_of(read_table(layout.runs))
     lines = []
     for topic, found in conclusions(summary, models).items():
         if first := next(found, None):

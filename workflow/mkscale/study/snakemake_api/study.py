@@ -7,7 +7,7 @@ import shutil
 import sys
 import sysconfig
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -225,13 +225,15 @@ class Study:
 
     def cells_pattern(self, device: str) -> str:
         """Return a regular expression for this site's cells, less those whose records are kept."""
-        datasets = "|".join(map(slug, self.plan.datasets))
-        start = rf"{slug(self.plan.site, 'site')}_(?:{datasets})_(?:pca|fit|predict)_"
-        later = r"(?:_[a-z_]+-[a-zA-Z0-9]+)*(?:_param_[\w-]+)?"
-        on_gpu = rf"[\w-]+_w\d+(?:_threads-\d+)?_device-gpu{later}(?![\w-])"
-        kept = self.roster.kept if self._workflow.is_main_process else []
-        spared = "".join(f"(?!{name}/)" for name in kept if name in self.plan.requests)
-        return rf"{spared}(?{'=' if device == 'gpu' else '!'}{on_gpu}){start}[\w-]+"
+        plan = self.plan
+        kept = plan.requests.keys() & (self.roster.kept if self._workflow.is_main_process else [])
+        on_gpu = {name for name, request in plan.requests.items() if request.cell.device == "gpu"}
+        if device == "gpu":
+            return "|".join(sorted(on_gpu - kept)) or "(?!)"
+        # It takes in the cells that the study lacks, so that such a target gets a plain message.
+        others = "".join(f"(?!{name}/)" for name in sorted(kept | on_gpu))
+        datasets = "|".join(map(slug, plan.datasets))
+        return rf"{others}{slug(plan.site, 'site')}_(?:{datasets})_(?:pca|fit|predict)_[\w-]+"
 
     def _reason_to_skip(self, cell: Cell) -> str | None:
         run, site = self._invocation, self.site
@@ -296,18 +298,12 @@ class NodeChecks:
         if site and any(cell.nodes > 1 for cell in cells):
             common += [f"--launcher={program}" for program in site.launcher[:1]]
             common += [f"--interface={site.interface}"] if site.interface else []
-        # The arguments of each check's job.
-        self.options: Mapping[str, list[str]] = {
-            **{cell.check: common for cell in cells if cell.check},
-            **{
-                check: [*common, f"--engine={_trial(name, plan)}"]
-                for check, name in plan.engine_checks.items()
-            },
-        }
+        engines = plan.engine_checks
+        tried = {check: [*common, f"--engine={_trial(engines[check], plan)}"] for check in engines}
+        self.options = {cell.check: common for cell in cells if cell.check} | tried
         installed = sorted(path.name for path in Path(sysconfig.get_path("purelib")).glob("*-info"))
-        tried = {check: self.options[check] for check in plan.engine_checks}
-        own = {name: plan.engine_settings[name] for name in plan.engine_checks.values()}
-        state = [invocation.given_site, conda, installed, common, tried, own]
+        files = [plan.engine_settings[name] for name in engines.values()]
+        state = [invocation.given_site, conda, installed, common, tried, files]
         self.token = invocation.check_token or digest(state)
         self.passed = {n for n in self.options if plan.layout.check(n, self.token).exists()}
         # No rule makes the file of a check that has passed, so that it is never due.
