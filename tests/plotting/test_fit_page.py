@@ -45,8 +45,8 @@ def content(targets, grid=(8, 10), count=2, **changes):
         targets=targets,
         curve_sizes=[10, 20, 40],
         curves=[np.array([[0.3, 0.4], [0.2, 0.15], [0.05, 0.05]])] * len(targets),
-        measured=np.column_stack([one.measured for one in targets]),
-        scores=random.normal(size=(samples, count)),
+        measured=np.column_stack([one.measured for one in targets])[:2000],
+        scores=random.normal(size=(min(samples, 2000), count)),
         explained=np.array([0.7, 0.2, 0.05])[:count],
         components=random.normal(size=(count, *grid, 1)),
         correlations=[(0, 0)],
@@ -84,7 +84,7 @@ def test_slices_are_central_to_scale_and_coloured_as_in_the_key(count):
     volume, phases = np.random.default_rng(0).integers(0, count, (4, 6, 8)), ["a"] * count
     shown = content([target()], structure=lambda _: volume, phases=phases, spacing=(3, 1, 1))
     slices = fit_page.worst_samples(shown)[0].slices
-    key = np.array([list(bytes.fromhex(colour[1:])) for _, colour in fit_page.phase_key(phases)])
+    key = np.array([list(bytes.fromhex(colour[1:])) for colour in fit_page.phase_colours(count)])
     assert len(np.unique(key, axis=0)) == count
     for picture, plane in zip(slices, [volume[:, :, 4], volume[:, 3], volume[2]], strict=True):
         np.testing.assert_allclose(pixels(picture), key[plane], atol=1)
@@ -95,9 +95,7 @@ def test_a_component_shows_its_strongest_correlations_around_zero_shift():
     weights = np.zeros((1, 200, 201, 4))
     weights[0, 100, 100] = [1, 0.01, -1, 0.5]
     pairs = [(0, 0), (1, 1), (0, 1), (1, 0)]
-    [component] = fit_page.component_pictures(
-        content([target()], components=weights, correlations=pairs)
-    )
+    component = fit_page.component(content([target()], components=weights, correlations=pairs), 0)
     pictures = {label: pixels(slices[0]) for label, slices in component.correlations}
     assert list(pictures) == ["pore with itself", "pore with solid", "solid with pore"]
     assert component.reach == "±12"
@@ -116,7 +114,7 @@ def test_the_legend_and_the_table_count_what_the_intervals_hold(tmp_path):
         "measured outside its interval",
     ]
     both_signs = replace(result, measured=measured - 2)
-    bare = content([result, both_signs], count=0, curves=[np.empty((0, 1))] * 2)
+    bare = content([result, both_signs], count=0)
     write(bare, path := tmp_path / "page.html")
     rows = re.findall(r'<th scope="row">(.*?)</tr>', path.read_text("utf-8"), re.DOTALL)
     first, second = (re.findall(r"<td>(.*?)</td>", row) for row in rows)
@@ -151,22 +149,21 @@ def test_a_large_fit_makes_a_small_page_that_shows_its_worst_target(tmp_path):
 
 
 @pytest.mark.parametrize("count", [0, 1])
-def test_two_equal_samples_with_unbounded_intervals_make_a_page(tmp_path, count):
-    same, endless = np.full(2, 5.0 * count), np.full(2, np.inf)
-    flat = Evaluation("k", same, same, (-endless, endless), same)
-    curve = {"curve_sizes": [4] * count, "curves": [np.zeros((count, 1))]}
-    bare = content([flat], count=count, candidates=[], **curve)
+def test_two_equal_samples_make_a_page(tmp_path, count):
+    same = np.full(2, 5.0 * count)
+    flat = Evaluation("k", same, same, (same, same), same)
+    bare = content([flat], count=count, candidates=[], curve_sizes=[4], curves=[np.zeros((1, 1))])
     write(bare, path := tmp_path / "page.html")
     page = path.read_text("utf-8")
-    for text in ("<td>undefined</td>", "<td>unbounded</td>", "-∞ to ∞", "no better"):
+    for text in (
+        "<td>undefined</td>",
+        "<td>2 of 2 (100",
+        f"{5 * count} to {5 * count}",
+        "no better",
+    ):
         assert text in page
-    optional = ["learning", "scores", "components"] * count
-    assert set(re.findall(r'<section id="(\w+)', page)) == {
-        "accuracy",
-        "parity",
-        "worst",
-        *optional,
-    }
+    sections = {"accuracy", "parity", "learning", "worst", *["scores", "components"] * count}
+    assert set(re.findall(r'<section id="(\w+)', page)) == sections
 
 
 def test_in_a_phone_s_browser_names_stay_text_and_nothing_overflows(tmp_path, visit):

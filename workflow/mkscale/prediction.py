@@ -6,9 +6,9 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,17 +28,11 @@ from mkscale.model.validation import Evaluation
 from mkscale.training import checked_fractions
 
 
-@dataclass(frozen=True)
 class NewSamples:
-    """A source to predict for. It is `opened`, then `checked`, and then gives `estimates`."""
+    """A source to predict for. Call `check` before `estimates`."""
 
-    model: PropertyModel
-    asked: ReadOptions  # as the caller gave them, before the model's filled their gaps
-    source: Source
-
-    @classmethod
-    def opened(
-        cls,
+    def __init__(
+        self,
         model: PropertyModel,
         path: Path,
         asked: ReadOptions,
@@ -47,14 +41,15 @@ class NewSamples:
         stride: Sequence[int] | None = None,
         other_keys: Sequence[str] = (),
         ignored: Sequence[Path] = (),
-    ) -> Self:
+    ) -> None:
         """Open the files, and read no voxel. With `in_tiles`, the tile defaults to the model's."""
+        self.model, self._asked = model, asked
         training, options = model.training_, _completed(asked, model, in_tiles=in_tiles)
         if "targets" in training and holds_arrays(Path(training["targets"])):
             other_keys = [*other_keys, *target_names(model)]
         grid, flat = tuple(training["grid"]), bool(training.get("flat"))
         try:
-            source = open_source(
+            self.source = open_source(
                 path,
                 options,
                 other_keys=other_keys,
@@ -69,11 +64,13 @@ class NewSamples:
                 f"{path} is too small, or has too few axes, for tiles of the model's grid "
                 f"{spelled(grid)}. Give a larger {len(grid)}-D scan, or a smaller `tile`."
             ) from None
-        return cls(model, asked, source)
 
-    def checked(self) -> Self:
-        """Refuse samples that the model cannot take, and return those within the specimen."""
-        asked, source = self.asked, self.source
+    def check(self) -> str | None:
+        """Refuse samples that the model cannot take, and drop those outside the specimen.
+
+        Return a note if it was the model's value for the outside that dropped any.
+        """
+        asked, source = self._asked, self.source
         if source.tile and not (asked.tile or asked.shape):
             _refuse_flat_rows(source)
         _check_grid(source, self.model, has_shape=bool(asked.shape))
@@ -81,16 +78,14 @@ class NewSamples:
         if asked.phases is None:
             _warn_of_swapped_phases(source, self.model)
         # Samples that are already cut usually have no outside, so that gets no warning.
-        quiet = asked.outside is None and not source.tile
-        return replace(self, source=within_specimen(source, quiet=quiet))
-
-    @property
-    def assumed_outside(self) -> float | None:
-        """The model's value for the outside, if it has dropped samples and may be a phase here."""
-        outside = self.source.options.outside
-        if outside is None or math.isnan(outside) or self.asked.outside is not None:
+        self.source = within_specimen(source, quiet=asked.outside is None and not source.tile)
+        assumed = source.options.outside if asked.outside is None else None
+        if assumed is None or math.isnan(assumed) or not self.source.touching:
             return None
-        return outside if self.source.touching else None
+        return (
+            f"As for the model, the value {assumed:g} marks the outside. If it is a phase in "
+            "these files, list it in `phases`."
+        )
 
     def estimates(
         self,
@@ -115,7 +110,7 @@ class NewSamples:
                 f"{phases.description}; check that.",
                 stacklevel=1,
             )
-        return Estimates(target_names(self.model), values, low, high, flags[:, 0] > 0)
+        return Estimates(source, target_names(self.model), values, low, high, flags[:, 0] > 0)
 
     def warn_if_seen(self) -> None:
         """Warn of samples that the model was trained on, since they flatter its score."""
@@ -135,6 +130,7 @@ class NewSamples:
 class Estimates(NamedTuple):
     """A model's answers. `values`, `low` and `high` have a column for each target."""
 
+    source: Source
     names: list[str]  # of the targets
     values: np.ndarray
     low: np.ndarray  # NaN, for a model that was saved without intervals
@@ -150,6 +146,15 @@ class Estimates(NamedTuple):
             intervals[f"low{ending}"] = self.low[:, index]
             intervals[f"high{ending}"] = self.high[:, index]
         return values, intervals
+
+    def table(self) -> dict[str, Any]:
+        """Return the columns of the table that `mkscale predict` writes."""
+        source, (values, intervals) = self.source, self.columns()
+        columns = {"sample": list(map(printable, source.names)), **values}
+        columns |= {"extrapolated": self.extrapolated, **intervals}
+        if source.tile:
+            columns |= zip("zyx"[-source.corners.shape[1] :], source.corners.T, strict=True)
+        return columns
 
     def against(self, names: Sequence[str], measured: np.ndarray) -> list[Evaluation]:
         """Set each target's predictions beside its column of `measured`."""

@@ -1,4 +1,4 @@
-"""The fit of a model to files: their labels, the holdout, and what the model remembers of them.
+"""Fitting a model to files: their labels, the holdout, and the record of how they were read.
 
 `Training` turns files into the arrays that `model.search` works on.
 """
@@ -257,7 +257,7 @@ def checked_fractions(x: Array, phases: int, stated: Fractions | None) -> np.nda
 class Holdout(NamedTuple):
     """The samples that are kept for scoring, and the groups that stay together in a fold."""
 
-    groups: np.ndarray  # as in model/validation.py; the highest are held out
+    groups: np.ndarray  # a number for each sample; the highest are held out
     split: Fold
     description: str
 

@@ -37,7 +37,15 @@ def computing_on(
             if pays and (processes := workers_that_fit()) > 1:
                 stack.enter_context(helped_by_processes(processes))
         place = describe_place(client, device)
-        yield lambda work: _pass_over_samples(f"{work} on {place}")
+
+        @contextmanager
+        def announce(work: str) -> Iterator[None]:
+            print(f"{work} on {place}...", file=sys.stderr, flush=True)
+            # Each library gets one thread, since Dask's fill the cores.
+            with threadpool_limits(1), TqdmCallback(**bar_options(f"{work} on {place}")):
+                yield
+
+        yield announce
 
 
 @contextmanager
@@ -75,11 +83,3 @@ def _connected(scheduler: str) -> Any:
         raise InputError(
             f"No Dask scheduler answers at {scheduler} ({error}). Check `scheduler`."
         ) from None
-
-
-@contextmanager
-def _pass_over_samples(description: str) -> Iterator[None]:
-    """Show progress, and keep each library to one thread, since Dask's fill the cores."""
-    print(f"{description}...", file=sys.stderr, flush=True)
-    with threadpool_limits(1), TqdmCallback(**bar_options(description)):
-        yield

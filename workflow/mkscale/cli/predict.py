@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mkscale.cli import arguments
-from mkscale.errors import InputError
+from mkscale.errors import InputError, with_options
 from mkscale.io.options import ReadOptions
 
 if TYPE_CHECKING:
     from mkscale.model.estimator import PropertyModel
-    from mkscale.prediction import Estimates, NewSamples
+    from mkscale.prediction import Estimates
 
 DESCRIPTION = """\
 Write the columns sample, prediction, extrapolated (True outside the training range),
@@ -54,10 +54,11 @@ def predict(given: Namespace) -> int:
     from mkscale.io.outputs import FIGURE, MAP, MAP_SUFFIXES, PREDICTIONS, check_outputs
     from mkscale.prediction import NewSamples
 
-    (model, level), to_map = model_and_level(given), given.output.suffix.lower() in MAP_SUFFIXES
+    model, level = model_and_level(given)
+    to_map = given.output.suffix.lower() in MAP_SUFFIXES
     if given.plot and not to_map:
         raise InputError("`plot` draws a map, so it needs an `output` that ends in .tif.")
-    samples = NewSamples.opened(
+    samples = NewSamples(
         model,
         given.source,
         ReadOptions.of(vars(given)),
@@ -71,11 +72,15 @@ def predict(given: Namespace) -> int:
         _check_table_name(given.output)
     outputs = [(given.output, MAP if to_map else PREDICTIONS), (given.plot, FIGURE)]
     check_outputs(outputs, [given.model, *samples.source.inputs], force=given.force)
-    source = (samples := checked(samples)).source
+    if note := samples.check():
+        print(with_options(note))
+    source = samples.source
     with computing_on(given.scheduler, given.device, source, len(model.phases_)) as announce:
         estimates = samples.estimates(level, given.device, announce)
-    write = _write_map if to_map else _write_table
-    write(given, samples, estimates)
+    if to_map:
+        _write_map(given, estimates)
+    else:
+        _write_table(given, estimates, model._prediction.has_intervals)
     training = model.training_
     if training.get("tile") and not source.tile and list(source.grid) != training["grid"]:
         print("The model was fitted on tiles. For one prediction of each, give --tile or --stride.")
@@ -104,17 +109,6 @@ def model_and_level(given: Namespace) -> tuple[PropertyModel, float]:
     return model, checked_level(given.level)
 
 
-def checked(samples: NewSamples) -> NewSamples:
-    """Return the `checked` samples, and say if the model's value for the outside dropped any."""
-    samples = samples.checked()
-    if (outside := samples.assumed_outside) is not None:
-        print(
-            f"As for the model, the value {outside:g} marks the outside. If it is a phase in "
-            "these files, list it in --phases."
-        )
-    return samples
-
-
 def _check_table_name(output: Path) -> None:
     from mkscale.io.formats import SUFFIXES, TEXT_SUFFIXES, suffix_of
 
@@ -129,12 +123,12 @@ def _check_table_name(output: Path) -> None:
         )
 
 
-def _write_map(given: Namespace, samples: NewSamples, estimates: Estimates) -> None:
+def _write_map(given: Namespace, estimates: Estimates) -> None:
     from mkscale.io.maps import describe_map, map_slices, write_map
     from mkscale.io.outputs import FIGURE, MAP
     from mkscale.io.pairing import printable
 
-    source, (values, intervals) = samples.source, estimates.columns()
+    source, (values, intervals) = estimates.source, estimates.columns()
     with MAP.saving(given.output) as path:
         write_map(path, source, values | intervals if given.level else values)
     if given.plot:
@@ -149,27 +143,21 @@ def _write_map(given: Namespace, samples: NewSamples, estimates: Estimates) -> N
     )
 
 
-def _write_table(given: Namespace, samples: NewSamples, estimates: Estimates) -> None:
+def _write_table(given: Namespace, estimates: Estimates, has_intervals: bool) -> None:
     import pandas as pd
 
     from mkscale.csv_files import write_table
     from mkscale.io.outputs import PREDICTIONS
-    from mkscale.io.pairing import printable
 
-    if not samples.model._prediction.has_intervals:
+    if not has_intervals:
         warnings.warn(
             f"{given.model} was saved without intervals, so low and high are empty. Fit it "
             "again to get them.",
             stacklevel=1,
         )
-    source, (values, intervals) = samples.source, estimates.columns()
-    columns = {"sample": list(map(printable, source.names)), **values}
-    columns |= {"extrapolated": estimates.extrapolated, **intervals}
-    if source.tile:
-        columns |= zip("zyx"[-source.corners.shape[1] :], source.corners.T, strict=True)
     with PREDICTIONS.saving(given.output) as path:
-        write_table(pd.DataFrame(columns), path)
+        write_table(pd.DataFrame(estimates.table()), path)
     print(
-        f"Wrote {given.output}: {source.description}. Outside the training range, and so marked "
-        f"as extrapolated: {estimates.extrapolated.sum():,}."
+        f"Wrote {given.output}: {estimates.source.description}. Outside the training range, and so "
+        f"marked as extrapolated: {estimates.extrapolated.sum():,}."
     )

@@ -1,10 +1,10 @@
 """`mkscale score`."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 
 from mkscale.cli import arguments, say
-from mkscale.cli.predict import checked, model_and_level
+from mkscale.cli.predict import model_and_level
+from mkscale.errors import with_options
 from mkscale.io.options import ReadOptions
 
 DESCRIPTION = "Print a saved model's error on new samples, and how many its intervals hold."
@@ -41,7 +41,7 @@ def score(given: Namespace) -> int:
     model, level = model_and_level(given)
     names, table = target_names(model), given.targets
     columns = match_columns(names, given.column or names)
-    samples = NewSamples.opened(
+    samples = NewSamples(
         model,
         given.source,
         ReadOptions.of(vars(given)),
@@ -50,9 +50,10 @@ def score(given: Namespace) -> int:
     )
     inputs = [table, given.model, *samples.source.inputs]
     check_outputs([(given.plot, FIGURE)], inputs, force=given.force)
-    samples = checked(samples)
+    if note := samples.check():
+        print(with_options(note))
     labels = read_labels(samples.source, table, columns, labelled_only=given.labelled_only, least=1)
-    samples = replace(samples, source=(source := labels.source))
+    samples.source = source = labels.source
     say("Model", settings_of(model))
     say("Samples", source.description)
     say("Targets", labels.description)
@@ -74,9 +75,8 @@ def score(given: Namespace) -> int:
             say("Expected", in_words(before, "when it was fitted"))
     say("Range", f"{estimates.extrapolated.sum():,} samples are outside the training range")
     if given.plot:
+        note = f"{source.samples:,} samples; {settings_of(model)}."
         with FIGURE.saving(given.plot) as path:
-            save_parities(
-                path, targets, level, f"{source.samples:,} samples; {settings_of(model)}."
-            )
+            save_parities(path, targets, level, note)
         say("Saved", str(given.plot))
     return 0

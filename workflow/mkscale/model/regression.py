@@ -88,8 +88,7 @@ class Regression:
 
     kind: str  # the regressor's name in the registry
     regressor: Regressor
-    # Each is an error in cross-validation, over the deviation that was expected of it. They
-    # are sorted. A file of format 1 has none.
+    # The sorted errors of cross-validation, each over its expected deviation. Format 1 has none.
     residuals: np.ndarray
     is_positive: bool  # whether all training targets were
     widest: float | None  # the largest deviation in cross-validation, if it `flags_unfamiliar`

@@ -125,7 +125,7 @@ class Response:
         return features, self.descriptors(features)
 
     def descriptors(self, features: np.ndarray) -> np.ndarray:
-        # With all the features, some one would be outside its range for most samples.
+        """Return the few features that mark a sample as extrapolated. All would mark most."""
         return self._columns(features, "fraction", "log_wave_number")
 
     def fractions(self, features: np.ndarray) -> np.ndarray:

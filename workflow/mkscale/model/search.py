@@ -40,7 +40,7 @@ from mkscale.model.validation import (
 from mkscale.progress import with_progress
 from mkscale.spacing import Spacing
 
-# It surrounds each pass over the samples, and is told what that pass does.
+# A context for each pass over the samples, such as a progress bar. It gets the pass's description.
 Announce = Callable[[str], AbstractContextManager[object]]
 
 _CUTOFFS, _CV_COMPONENTS = (2, 5, 10), range(1, 11)
@@ -53,7 +53,7 @@ _ENOUGH_TO_RANK, _FINALISTS = 150, 5
 # Among many models, some do well by luck. This one is seldom bad, and so it gets a head start.
 _FAVOURITE, _HEAD_START = ModelSpec(features="response", regressor="gp"), 1.15
 _LEAST_TO_TELL = 8  # The R² of fewer samples says nothing of how their labels are paired.
-_CURVE_POINTS, _CURVE_REPEATS, _CURVE_LEAST = 5, 3, 4
+_CURVE_POINTS, _CURVE_REPEATS, _CURVE_LEAST_SAMPLES = 5, 3, 4
 
 
 def search(samples: LabelledSamples, space: SearchSpace, rows: np.ndarray) -> list[Trial]:
@@ -77,9 +77,9 @@ def search(samples: LabelledSamples, space: SearchSpace, rows: np.ndarray) -> li
 class SearchSpace:
     """The models among which a search may choose. By default, all is left open."""
 
-    fixed: Mapping[str, Any] = field(default_factory=dict)  # of `ModelSpec`'s, all but the next two
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # settings of `ModelSpec`, by name
     components: Sequence[int] = ()  # the values of `n_components` to try
-    degrees: Sequence[int] = ()
+    degrees: Sequence[int] = ()  # and of `degree`
     cv: bool = False  # whether to try 1 to 10 components at every usual degree
 
     @property
@@ -181,13 +181,13 @@ class LabelledSamples:
 
     x: Array
     y: np.ndarray  # with a column for each target
-    groups: np.ndarray  # as in `validation`
+    groups: np.ndarray  # Samples with one number stay in one fold.
     phases: int
     spacing: Spacing | None = None
     memory_limit: int | str | None = None
     device: str | None = None
     announce: Announce = nullcontext
-    # It gives `x[mask]`, where that can be had without reading the other samples.
+    # A quicker way to `x[mask]`, which does not read the other samples.
     select: Callable[[np.ndarray], Array] | None = None
     _computed: dict[ModelSpec, Any] = field(default_factory=dict, init=False)
 
@@ -205,13 +205,13 @@ class LabelledSamples:
         return PropertyModel(**asdict(spec), memory_limit=self.memory_limit, device=self.device)
 
     def training_set(self, spec: ModelSpec) -> TrainingSet:
-        """Return a model's features, in which all samples have a say."""
+        """Return a model's features, with any PCA fitted on all samples."""
         if not spec.has_pca:
             return self._response(spec)
         return TrainingSet.of_statistics(self.new_model(spec)._new_pca(), self._matrix(spec))
 
     def inputs(self, spec: ModelSpec, training: np.ndarray, *, rough: bool = False) -> np.ndarray:
-        """Return a regressor's inputs for all samples, in which only `training` rows have a say.
+        """Return a regressor's inputs for all samples, with any PCA fitted on the `training` rows.
 
         There are fewer PCA scores than the model asks for if those rows have a lower rank.
         `rough` ones take fewer passes, and are good enough to compare models.
@@ -245,7 +245,7 @@ class LabelledSamples:
 
 
 def _features_of(spec: ModelSpec) -> ModelSpec:
-    """Return the smallest model that has the same features."""
+    """Return a key that is equal for all models with the same features."""
     settings = {name: getattr(spec, name, None) for name in ("features", *FEATURES[spec.features])}
     return ModelSpec.of(settings | {"n_components": 1})
 
@@ -416,7 +416,8 @@ class Assessment:
     def curve_sizes(self) -> list[int]:
         """The learning curve's sample counts, which double up to all the training samples."""
         *halves, whole = (len(self.split.training) >> n for n in reversed(range(_CURVE_POINTS)))
-        return [*(size for size in halves if size >= max(_CURVE_LEAST, self.spec.terms + 1)), whole]
+        least = max(_CURVE_LEAST_SAMPLES, self.spec.terms + 1)
+        return [*(size for size in halves if size >= least), whole]
 
     def learning_curve(self, target: int) -> np.ndarray:
         """Return the held-out mean absolute error, shaped (`curve_sizes`, random draws)."""

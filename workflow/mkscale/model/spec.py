@@ -112,7 +112,7 @@ class ModelSpec(Options):
 
     @property
     def terms(self) -> int:
-        """The number of coefficients, which a fit needs as many samples for. 0 without a degree."""
+        """The number of a polynomial's coefficients, or 0 for a regressor without a degree."""
         if "degree" in self.unused:
             return 0
         return math.comb(self.n_components + self.degree, self.degree)

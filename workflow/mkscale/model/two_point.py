@@ -205,13 +205,8 @@ def check_indices(
 
 def count_phases(x: Array) -> int:
     """Return one more than the highest index, and at least two. This reads a Dask array."""
-    if is_dask(x):
-        import dask.array as da
-
-        lowest, highest = ends = computed(da.stack([x.min(), x.max()]))
-    else:
-        xp = namespace_of(x)
-        lowest, highest = ends = computed(xp.stack([xp.min(x), xp.max(x)]))
+    xp = namespace_of(x)  # NumPy hands a Dask array on to Dask.
+    lowest, highest = ends = computed(xp.stack([xp.min(x), xp.max(x)]))
     check_phase_indices(ends)
     start = f"x holds the value {int(highest)}, which is hardly a phase index 0, 1, …."
     if highest >= _TOO_MANY_PHASES:

@@ -23,10 +23,8 @@ _COMPARISONS = {
 }
 
 _DUPLICATE_TOLERANCE = 1e-3  # in standard deviations of each column
-
-_FOLDS, _ENOUGH_TESTED = 5, 2000
-
-_HIGHEST_DEGREE, _MOST_TERMS = 4, 250
+_FOLDS, _ENOUGH_TESTED = 5, 2000  # So many tested samples calibrate an interval.
+_HIGHEST_DEGREE, _MOST_TERMS = 4, 250  # of the baseline
 LEAST_GAIN = 0.02  # A model with more terms must lower the squared error by more than this share.
 
 # With shuffled labels, R² stays under these. The model's is of fewer samples, and so noisier.
@@ -137,16 +135,11 @@ class Evaluation:
         low, high = self.interval or (-np.inf, np.inf)
         return (low <= self.measured) & (self.measured <= high)
 
-    @property
-    def is_bounded(self) -> bool:
-        """Whether any interval has an end. Too few samples give them none."""
-        return bool(self.interval and np.isfinite(self.interval).any())
-
 
 def cross_validated_baseline(
     fractions: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
 ) -> tuple[int, np.ndarray]:
-    """Predict `y` by the polynomial in the volume fractions that suits best, so no straw man.
+    """Predict `y` by a polynomial in the volume fractions, of the degree that suits best.
 
     Return its degree, and the predictions for each fold's test samples in turn.
     """

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 import matplotlib
@@ -26,12 +27,11 @@ from mkscale.plotting.style import RC_PARAMS, count_axis, log_scale, look
 
 _FIRST_DRAWN, _WORST_DRAWN = 3, 3  # targets
 _DOTS_PER_INCH, _MOST_PIXELS, _MOST_STRETCH = 200, 320, 5
-_MOST_ON_MAP = 2000
 _WIDTH = 3.8  # inches. Each chart is small, so that it stays legible on a phone.
 _WIDEST_LINEAR_RANGE = 8
 _DIVERGING = colormaps["RdBu_r"]
-_MOST_CORRELATIONS, _LEAST_REACH = 3, 12
-_MOST_SHOWN, _MOST_SHADES = 6, 5
+_MOST_CORRELATIONS, _LEAST_REACH = 3, 12  # in the pictures of a component
+_MOST_WORST_SAMPLES, _MOST_SHADES = 6, 5
 
 
 @dataclass(frozen=True)
@@ -71,17 +71,12 @@ def write_fit_page(content: FitContent, path: Path) -> None:
             level=f"{100 * content.level:g}\N{NO-BREAK SPACE}%",
             parities=[_parity(content.targets[index], content.level) for index in drawn],
             thinning=thinning_note(len(content.names)),
-            curves=[
-                _learning_curve(content.targets[index], content.curve_sizes, content.curves[index])
-                for index in drawn
-                if np.isfinite(content.curves[index]).any()
-            ],
+            curves=[_learning_curve(content, index) for index in drawn],
             maps=_score_maps(content, drawn),
-            most_on_map=_MOST_ON_MAP,
-            components=component_pictures(content),
+            components=[component(content, index) for index in range(len(content.components))],
             colour_stops=[to_hex(_DIVERGING(place)) for place in np.linspace(0, 1, 11)],
             worst=worst_samples(content),
-            phases=phase_key(content.phases),
+            phases=list(zip(content.phases, phase_colours(len(content.phases)), strict=True)),
         )
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
@@ -102,8 +97,7 @@ def _percent(share: float) -> str:
     return f"{100 * share:{'.2g' if share < 0.1 else ',.0f'}}\N{NO-BREAK SPACE}%"
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     """An image that lives inside the page."""
 
     uri: str
@@ -155,9 +149,9 @@ def _parity(target: Evaluation, level: float) -> Picture:
     return _picture(figure, target.name, f"Predicted against measured {target.name}")
 
 
-def _learning_curve(target: Evaluation, sizes: list[int], curve: np.ndarray) -> Picture:
+def _learning_curve(content: FitContent, index: int) -> Picture:
+    target, sizes, errors = content.targets[index], content.curve_sizes, content.curves[index]
     figure, axes = _chart(width=2.3, height=2.45, below=1.05)
-    errors = np.ma.masked_invalid(curve)
     means, baseline = errors.mean(axis=1), target.baseline_accuracy["mae"]
     axes.plot(sizes, means, label="model, mean of the repeats", zorder=3, **look(0))
     repeats = np.repeat(sizes, errors.shape[1]), errors.ravel()
@@ -177,9 +171,7 @@ def _learning_curve(target: Evaluation, sizes: list[int], curve: np.ndarray) -> 
         shares.set_ylabel("Share of the mean (%)")
         low, high = axes.get_ylim()
         _error_axis(shares, (100 * low / mean, 100 * high / mean))
-    steps = ", ".join(
-        f"{e:.3g} with {n:,}" for n, e in zip(sizes, means.filled(np.nan), strict=True)
-    )
+    steps = ", ".join(f"{mean:.3g} with {size:,}" for size, mean in zip(sizes, means, strict=True))
     return _picture(figure, target.name, f"The error in {target.name} is {steps} samples")
 
 
@@ -203,7 +195,7 @@ def _score_maps(content: FitContent, targets: list[int]) -> list[Picture]:
 
 def _score_map(content: FitContent, target: int, view: tuple[int, ...]) -> Picture:
     figure, axes = _chart(width=2.8, height=2.5, below=1.05)
-    shown = np.random.default_rng(0).permutation(len(content.scores))[:_MOST_ON_MAP]
+    shown = np.random.default_rng(0).permutation(len(content.scores))  # Later dots hide others.
     name, values = content.targets[target].name, content.measured[shown, target]
     places = [content.scores[shown, index] for index in view]
     labels = [f"Component {i + 1} ({_percent(content.explained[i])} of variance)" for i in view]
@@ -227,8 +219,7 @@ def _chart(width: float, height: float, below: float) -> tuple[Figure, Axes]:
     return figure, figure.add_axes((0.82 / _WIDTH, below / total, width / _WIDTH, height / total))
 
 
-@dataclass(frozen=True)
-class Component:
+class Component(NamedTuple):
     """The pictures of one principal component."""
 
     explained: str
@@ -236,11 +227,8 @@ class Component:
     correlations: list[tuple[str, list[Picture]]]
 
 
-def component_pictures(content: FitContent) -> list[Component]:
-    return [_component(content, index) for index in range(len(content.components))]
-
-
-def _component(content: FitContent, index: int) -> Component:
+def component(content: FitContent, index: int) -> Component:
+    """Draw a component's strongest correlations."""
     weights = np.moveaxis(content.components[index], -1, 0)
     norms = np.array([np.linalg.norm(correlation) for correlation in weights])
     strongest = np.sort(np.argsort(-norms)[:_MOST_CORRELATIONS])
@@ -267,8 +255,7 @@ def _near_zero_shift(weights: np.ndarray) -> np.ndarray:
     return weights[:, *(slice(max(0, middle - reach), middle + reach + 1) for middle in centre)]
 
 
-@dataclass(frozen=True)
-class WorstSample:
+class WorstSample(NamedTuple):
     """A held-out sample that the model predicts badly."""
 
     name: str
@@ -282,30 +269,26 @@ class WorstSample:
 
 def worst_samples(content: FitContent) -> list[WorstSample]:
     """Return the worst samples first, each judged by the target in which it stands out most."""
-    errors = np.array([_relative_errors(target) for target in content.targets])
-    worst = np.argsort(-errors.max(axis=0), kind="stable")[:_MOST_SHOWN].tolist()
+    # Over their mean, the errors of targets in different units can be compared.
+    errors = np.array(
+        [abs(one.predicted - one.measured) / (one.accuracy["mae"] or 1) for one in content.targets]
+    )
+    worst = np.argsort(-errors.max(axis=0), kind="stable")[:_MOST_WORST_SAMPLES].tolist()
     return [_worst_sample(content, content.targets[errors[:, row].argmax()], row) for row in worst]
-
-
-def _relative_errors(target: Evaluation) -> np.ndarray:
-    """Return the errors over their mean, so that targets in different units can be compared."""
-    return abs(target.predicted - target.measured) / (target.accuracy["mae"] or 1)
 
 
 def _worst_sample(content: FitContent, target: Evaluation, row: int) -> WorstSample:
     name, count = content.names[row], len(content.phases)
-    colours, limits = ListedColormap(_phase_colours(count)), (-0.5, count - 0.5)
+    colours, limits = ListedColormap(phase_colours(count)), (-0.5, count - 0.5)
     digits = _digits(target.measured[row], target.predicted[row])
     measured, predicted, low, high = (
-        f"{values[row]:.{digits}g}".replace("inf", "∞")
+        f"{values[row]:.{digits}g}"
         for values in (target.measured, target.predicted, *(target.interval or ()))
     )
     subject = f"The structure of {name}"
     slices = _central_slices(content.structure(row), content.spacing, colours, limits, subject)
-    is_inside = bool(target.inside[row])
-    return WorstSample(
-        name, target.name, measured, predicted, f"{low} to {high}", is_inside, slices
-    )
+    interval, is_inside = f"{low} to {high}", bool(target.inside[row])
+    return WorstSample(name, target.name, measured, predicted, interval, is_inside, slices)
 
 
 def _digits(measured: float, predicted: float) -> int:
@@ -316,12 +299,7 @@ def _digits(measured: float, predicted: float) -> int:
     return min(10, max(4, 2 + math.ceil(math.log10(abs(measured) / error))))
 
 
-def phase_key(phases: list[str]) -> list[tuple[str, str]]:
-    """Return each phase's label and colour."""
-    return list(zip(phases, _phase_colours(len(phases)), strict=True))
-
-
-def _phase_colours(phases: int) -> list[str]:
+def phase_colours(phases: int) -> list[str]:
     # Shades of one scale stay apart in grey print, but only a few of them.
     if phases <= _MOST_SHADES:
         return [to_hex(colormaps["cividis"](place)) for place in np.linspace(0, 1, phases)]

@@ -52,13 +52,11 @@ def draw_parity(axes: Axes, target: Evaluation, level: float) -> None:
         faint = {"color": "0.55", "marker": "^", "alpha": 0.45, "zorder": 1}
         keys.append(dots(measured, target.baseline[shown], label, **faint))
     if target.interval:
+        bars = shown[:: math.ceil(len(shown) / _MOST_BARS)]
+        low, high = (np.clip(end[bars], *ends) for end in target.interval)
+        colours = [look(0 if held else 1)["color"] for held in target.inside[bars]]
+        axes.vlines(target.measured[bars], low, high, colours, lw=0.8, alpha=0.4, zorder=2)
         keys.append(_interval_key(target, level))
-        if target.is_bounded:
-            # Clipping lets an infinite end run to the edge.
-            bars = shown[:: math.ceil(len(shown) / _MOST_BARS)]
-            low, high = (np.clip(end[bars], *ends) for end in target.interval)
-            colours = [look(0 if held else 1)["color"] for held in target.inside[bars]]
-            axes.vlines(target.measured[bars], low, high, colours, lw=0.8, alpha=0.4, zorder=2)
     if not inside.all():
         label = "measured outside its interval"
         keys.append(dots(measured[~inside], predicted[~inside], label, zorder=4, **look(1)))
@@ -89,10 +87,9 @@ def _in_words(accuracy: Accuracy) -> str:
 
 
 def _interval_key(target: Evaluation, level: float) -> Line2D:
-    held = f"hold {target.inside.sum():,} of {len(target.measured):,} samples"
-    label = f"{100 * level:g} % intervals {held if target.is_bounded else 'are unbounded'}"
-    if target.is_bounded and len(target.measured) > _MOST_BARS:
-        label = f"{label.removesuffix(' samples')} (some drawn)"
+    count = len(target.measured)
+    label = f"{100 * level:g} % intervals hold {target.inside.sum():,} of {count:,}"
+    label += " (some drawn)" if count > _MOST_BARS else " samples"
     return Line2D([], [], ls="", marker="|", ms=9, color=look(0)["color"], alpha=0.6, label=label)
 
 
@@ -106,14 +103,11 @@ def _shown(target: Evaluation) -> np.ndarray:
 def _ends(target: Evaluation) -> tuple[float, float]:
     """Return both axes' range. Wide intervals or a wild baseline may stretch it only so far."""
     values = np.concatenate([target.measured, target.predicted])
-    values = values[np.isfinite(values)]
     least, most = values.min(), values.max()
     span = max(most - least, 1e-6 * abs(most)) or 1
-    others = [
-        v[np.isfinite(v)] for v in (*(target.interval or ()), target.baseline) if v is not None
-    ]
+    others = [one for one in (*(target.interval or ()), target.baseline) if one is not None]
     values = np.concatenate([values, *others]).clip(least - span / 4, most + span / 4)
-    return values.min() - span / 25, values.max() + span / 25
+    return np.nanmin(values) - span / 25, np.nanmax(values) + span / 25
 
 
 def _drawable(text: str) -> str:
