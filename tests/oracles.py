@@ -32,8 +32,8 @@ def counted_statistics(x, correlations=((0, 0),), periodic=True, cutoff=None):
 def fourier_statistics(x):
     """The flattened periodic autocorrelation of phase 0, in float64."""
     axes = tuple(range(1, x.ndim))
-    power = abs(np.fft.fftn(x == 0, axes=axes)) ** 2
-    shifted = np.fft.fftshift(np.fft.ifftn(power, axes=axes).real, axes)
+    power = abs(np.fft.rfftn(x == 0, axes=axes)) ** 2
+    shifted = np.fft.fftshift(np.fft.irfftn(power, x.shape[1:], axes), axes)
     return shifted.reshape(len(x), -1) / x[0].size
 
 

@@ -1,5 +1,7 @@
 """Response features, against dense matrices and closed forms."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,13 +27,18 @@ def features(x, **options):
     return pd.DataFrame(transformer.transform(x), columns=transformer.get_feature_names_out())
 
 
-def spectral_measure(mask, axis, spacing):
-    """The eigenvalues of ΓχΓ among gradient fields, and the weight of Γ(χ eₐ) on each."""
-    basis = orth(element_gradient(mask.shape, spacing).reshape(mask.size * mask.ndim, -1), 1e-9)
+@cache
+def gradient_fields(grid, spacing):
+    return orth(element_gradient(grid, spacing).reshape(-1, np.prod(grid)), 1e-9)
+
+
+def spectral_measure(mask, spacing):
+    """The eigenvalues of ΓχΓ among gradient fields, and for each axis the weights of Γ(χ eₐ)."""
+    basis = gradient_fields(mask.shape, spacing)
     indicator = np.repeat(mask.ravel(), mask.ndim)
     values, vectors = np.linalg.eigh(basis.T @ (indicator[:, None] * basis))
-    start = basis.T @ (indicator * np.tile(np.eye(mask.ndim)[axis], mask.size))
-    return values, (vectors.T @ start) ** 2 / mask.size
+    starts = (indicator * np.tile(np.eye(mask.ndim), mask.size)) @ basis
+    return values, (starts @ vectors) ** 2 / mask.size
 
 
 def stieltjes(values, weights, steps):
@@ -57,8 +64,8 @@ def test_the_coefficients_are_those_of_a_dense_eigendecomposition(grid, spacing)
     for phase in range(3):
         mask = x[0] == phase
         assert row[f"phase{phase}_fraction"] == mask.mean()
-        for axis in range(len(grid)):
-            values, weights = spectral_measure(mask, axis, spacing)
+        values, by_axis = spectral_measure(mask, spacing)
+        for axis, weights in enumerate(by_axis):
             found = coefficients(row, f"phase{phase}_axis{axis}", 4)
             for ours, exact in zip(found, stieltjes(values, weights, 4), strict=True):
                 np.testing.assert_allclose(ours, exact, atol=2e-4)

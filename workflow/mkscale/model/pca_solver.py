@@ -233,7 +233,6 @@ class RowSubset:
 
     def __init__(self, matrix: FeatureMatrix, rows: np.ndarray) -> None:
         self._matrix, self._rows = matrix, rows
-        self.shape = (len(rows), *matrix.shape[1:])
         self.centred_levels = self._centred(matrix.centred_levels)[rows]
         self.rounding_noise = matrix.rounding_noise
 
