@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from mkscale.io.source import read_structures as read_structures
     from mkscale.model.estimator import PropertyModel as PropertyModel
     from mkscale.model.estimator import load_model as load_model
-    from mkscale.model.pca import TwoPointPCA as TwoPointPCA
-    from mkscale.model.response_features import ResponseFeatures as ResponseFeatures
+    from mkscale.model.transformers import ResponseFeatures as ResponseFeatures
+    from mkscale.model.transformers import TwoPointPCA as TwoPointPCA
     from mkscale.model.two_point import two_point as two_point
     from mkscale.physics.conductivity import conductivity_tensor as conductivity_tensor
     from mkscale.physics.conductivity import effective_conductivity as effective_conductivity
@@ -23,8 +23,8 @@ __version__ = "0.2.0"
 # Loaded on first use, so that planning and Dask workers do not pay for scikit-learn.
 _MODULES = {
     "PropertyModel": "model.estimator",
-    "ResponseFeatures": "model.response_features",
-    "TwoPointPCA": "model.pca",
+    "ResponseFeatures": "model.transformers",
+    "TwoPointPCA": "model.transformers",
     "conductivity_tensor": "physics.conductivity",
     "effective_conductivity": "physics.conductivity",
     "effective_stiffness": "physics.stiffness",
