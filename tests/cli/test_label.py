@@ -76,19 +76,19 @@ def test_solid_rubber_has_its_modulus_though_a_void_is_listed(poisson):
     ],
 )
 def test_every_derived_column_meets_tol(grid, young, poisson, tol):
-    x, dims = (np.random.default_rng(0).random((1, *grid)) < 0.15).astype("u1"), len(grid)
+    x, dims = (np.random.default_rng(0).random((2, *grid)) < 0.15).astype("u1"), len(grid)
     constants = {"young": young, "poisson": poisson}
     options = [f"--{name}={values[0]},{values[1]}" for name, values in constants.items()]
     table, _ = label(ELASTIC[0], *options, f"--tol={tol}", x=x)
-    row = table.iloc[0]
-    exact = finite_element_stiffness(x[0], young, poisson)
-    compliance = np.linalg.inv(exact)
-    moduli = row.filter(regex=r"^[EG]\d").tolist()
-    np.testing.assert_allclose(moduli, 1 / compliance.diagonal(), tol)
-    assert row["nu12"] == pytest.approx(-compliance[0, 1] / compliance[0, 0], abs=tol)
-    bulk, weights = exact[:dims, :dims].mean(), np.where(np.arange(len(exact)) < dims, 1, 2)
-    shear = (weights @ exact.diagonal() - dims * bulk) / (dims * (dims + 1) - 2)
-    np.testing.assert_allclose([row["bulk"], row["shear"]], [bulk, shear], tol)
+    for structure, (_, row) in zip(x, table.iterrows(), strict=True):
+        exact = finite_element_stiffness(structure, young, poisson)
+        compliance = np.linalg.inv(exact)
+        moduli = row.filter(regex=r"^[EG]\d").tolist()
+        np.testing.assert_allclose(moduli, 1 / compliance.diagonal(), tol)
+        assert row["nu12"] == pytest.approx(-compliance[0, 1] / compliance[0, 0], abs=tol)
+        bulk, weights = exact[:dims, :dims].mean(), np.where(np.arange(len(exact)) < dims, 1, 2)
+        shear = (weights @ exact.diagonal() - dims * bulk) / (dims * (dims + 1) - 2)
+        np.testing.assert_allclose([row["bulk"], row["shear"]], [bulk, shear], tol)
 
 
 def test_a_strain_that_is_free_has_the_modulus_zero():

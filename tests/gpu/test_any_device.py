@@ -16,9 +16,10 @@ from mkscale.compute.backend import Device
 from mkscale.errors import ConvergenceError
 from mkscale.physics.conductivity import ConductivitySolver
 from mkscale.physics.solver import Watcher
+from mkscale.physics.stiffness import ModuliSolver
 from mkscale.physics.tortuosity import TortuositySolver
 from mkscale.study.engines.spectral import SpectralEngine
-from oracles import counted_statistics, dense_pca, random_structures
+from oracles import counted_statistics, dense_pca, finite_element_stiffness, random_structures
 
 THERE = xp.Device("device1")
 DEVICE = Device("array_api_strict", THERE)
@@ -108,6 +109,16 @@ def test_a_sample_that_does_not_converge_spoils_no_other_of_its_batch():
         first, uniform, last = solver.solve_on(DEVICE, x)
         assert type(first) is type(last) is ConvergenceError
         np.testing.assert_allclose(uniform, solver.solve(x[1]), 1e-6)
+
+
+def test_a_sample_of_a_batch_that_is_solved_again_keeps_its_row():
+    solver = ModuliSolver(2, {"young": [2, 20], "poisson": [0.3, 0.4999]})
+    x = np.stack([np.zeros((5, 7)), 1 - np.eye(5, 7)]).astype(np.uint8)
+    found = np.array(solver.solve_on(DEVICE, x))
+    assert solver.need_finer_tol(found).tolist() == [False, True]
+    for tensor, structure in zip(found, x, strict=True):
+        exact = finite_element_stiffness(structure, **solver.constants)
+        np.testing.assert_allclose(*(np.linalg.inv(c).diagonal() for c in (tensor, exact)), 1e-4)
 
 
 def test_each_sample_of_a_batch_gets_its_own_fields_and_progress():

@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, get_task_stream
+from distributed import Client, KilledWorker, get_task_stream
 
 from commands import run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
@@ -234,6 +236,10 @@ def test_a_cluster_shares_out_one_small_file(monkeypatch):
         assert len({task["worker"] for task in stream.data}) == 2
         assert_finished()
         assert len(list(Path("fields").iterdir())) == 12
+        killed = KilledWorker("task", SimpleNamespace(address="there"), 0)
+        monkeypatch.setattr(PeriodicSolver, "solve", Mock(side_effect=killed))
+        with pytest.raises(SystemExit, match="A worker was lost"):
+            run(*LABEL, scheduler, "-o", "other.csv")
         monkeypatch.setattr(PeriodicSolver, "bytes_needed", lambda *_, **__: 10**15)
         with pytest.raises(SystemExit, match="a worker of the cluster may use only"):
             run(*LABEL, scheduler, "-o", "other.csv")
