@@ -95,6 +95,7 @@ class Device:
         return 2**23
 
     def has_room(self, size: int) -> bool:
+        """Return whether that many more bytes of features may stay on the device."""
         return True
 
     def empty(self, *shape: int) -> Array:
@@ -153,11 +154,13 @@ class Device:
         return rows @ directions.T
 
     def spectrum(self, masks: Array, padded: Grid, dtype: type = np.float32) -> Array:
+        """Return `rfftn` of each mask, which zeros extend to the grid `padded`."""
         return self.fft.rfftn(self.cast(masks, dtype), s=padded, axes=_axes(masks))
 
     def power(
         self, masks: Array, padded: Grid, dtype: type = np.float32, weights: Array | None = None
     ) -> Array:
+        """Return the squared magnitude of `spectrum`, times the weights."""
         return self.squared(self.spectrum(masks, padded, dtype), weights)
 
     def squared(self, spectra: Array, weights: Array | None = None) -> Array:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -76,26 +77,21 @@ class Host(Device):
         return weighted(squares[..., ::2] + squares[..., 1::2], weights)
 
     def centre(self, rows: Array, offset: Array, out: Array, total: Array) -> Array:
-        if _are_long(rows):
-            from mkscale.compute.kernels import products
-
-            return products.centre(rows, offset, out, total)
-        return super().centre(rows, offset, out, total)
+        return self._products_for(rows).centre(rows, offset, out, total)
 
     def add_combinations(self, total: Array, weights: Array, rows: Array) -> None:
-        if _are_long(rows):
-            from mkscale.compute.kernels import products
-
-            products.add_combinations(total, weights, rows)
-        else:
-            super().add_combinations(total, weights, rows)
+        self._products_for(rows).add_combinations(total, weights, rows)
 
     def projections(self, rows: Array, directions: Array) -> Array:
-        if _are_long(rows):
-            from mkscale.compute.kernels import products
+        return self._products_for(rows).projections(rows, directions)
 
-            return products.projections(rows, directions)
-        return super().projections(rows, directions)
+    def _products_for(self, rows: np.ndarray) -> Any:
+        """Return the compiled products if the rows are long, or else the plain ones of `Device`."""
+        if rows.dtype != np.float32 or rows.shape[1] < _THIN_WIDTH or not kernels.are_usable():
+            return super()
+        from mkscale.compute.kernels import products
+
+        return products
 
     def inverse(self, spectra: Array, grid: Grid, window: Grid) -> Array:
         single = spectra.dtype in (np.float32, np.complex64)
@@ -123,10 +119,6 @@ def _suits_kernel(grid: Grid, padded: Grid) -> bool:
     from mkscale.compute.kernels import fourier
 
     return fourier.suits(grid)
-
-
-def _are_long(rows: np.ndarray) -> bool:
-    return rows.dtype == np.float32 and rows.shape[1] >= _THIN_WIDTH and kernels.are_usable()
 
 
 def _general_inverse(spectra: np.ndarray, grid: Grid, window: Grid) -> np.ndarray:

@@ -148,22 +148,20 @@ class Team:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown()
 
-    def job(self, count: int, prepare: Callable[[int], Callable[..., None]]) -> Callable[[], None]:
+    def job(self, count: int, prepare: Callable[[int], Callable[..., None]]) -> Callable[[], Any]:
         """Return a loop to run often. `prepare(member)` gives a member's `work(start, stop)`."""
         works = [prepare(member) for member in range(self.size)]
         if self.size == 1:
             return partial(works[0], 0, count)
         return partial(self.share, count, lambda member, *span: works[member](*span))
 
-    def share(self, count: int, work: Callable[[int, int, int], object]) -> None:
-        """Call `work(member, start, stop)` for parts of `range(count)`, none of them empty."""
+    def share(self, count: int, work: Callable[[int, int, int], _T]) -> list[_T]:
+        """Return `work(member, start, stop)` for each part of `range(count)`. None is empty."""
         parts = min(self.size, count)
         spans = itertools.pairwise(count * part // parts for part in range(parts + 1))
         own, *others = [(member, *span) for member, span in enumerate(spans)]
         futures = [self._pool.submit(work, *other) for other in others]
-        work(*own)
-        for future in futures:
-            future.result()
+        return [work(*own), *(future.result() for future in futures)]
 
 
 class ProcessPool:
@@ -287,7 +285,11 @@ def find_gpus() -> Gpus:
         import cupy
 
         count = cupy.cuda.runtime.getDeviceCount()
-        load_libraries()
+        # Counting needs only the driver, but the work needs these libraries too. Only this form
+        # of import lets CuPy find them where pip has put them.
+        from cupy.cuda import cublas, cufft, cusolver, nvrtc  # noqa: F401
+
+        nvrtc.getVersion()
     except Exception as error:  # a broken driver or CuPy can raise anything
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return Gpus(problem=NO_CUPY)
@@ -303,15 +305,8 @@ def find_gpus() -> Gpus:
     return Gpus(devices, None if devices else "CuPy finds no GPU", _mps_is_on())
 
 
-def load_libraries() -> None:
-    """Load those of CUDA's libraries that the work needs. Counting GPUs needs only the driver."""
-    # Only this form of import lets CuPy find the libraries where pip has put them.
-    from cupy.cuda import cublas, cufft, cusolver, nvrtc  # noqa: F401
-
-    nvrtc.getVersion()
-
-
 def describe(index: int) -> dict[str, Any]:
+    """Return a GPU's model, memory, bus, driver, UUID and compute mode."""
     import cupy
 
     properties = cupy.cuda.runtime.getDeviceProperties(index)

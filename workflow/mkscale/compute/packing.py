@@ -34,9 +34,8 @@ class Packed:
     @timed("read")
     def of(cls, samples: np.ndarray, team: Team) -> Self:
         """Pack the samples in as few planes as they need."""
-        highest: list[int] = []
-        team.share(len(samples), lambda _, *span: highest.append(int(samples[slice(*span)].max())))
-        planes = planes_for(max(highest) + 1)
+        parts = team.share(len(samples), lambda _, start, stop: samples[start:stop].max())
+        planes = planes_for(int(max(parts)) + 1)
         bits = np.empty((len(samples), planes, math.ceil(samples[0].size / 8)), np.uint8)
 
         def fill(_: int, start: int, stop: int) -> None:

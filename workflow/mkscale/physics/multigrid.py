@@ -1,7 +1,8 @@
 """Diffusion through the pores, by conjugate gradients with multigrid.
 
 `Voxels` makes a `Network` of the pores, `Multigrid` preconditions it with ever coarser graphs, and
-`ErrorBound` says when the result is close enough.
+`ErrorBound` says when the result is close enough. A network's nodes are red or black, as on a
+chessboard, and only the black ones are unknowns.
 
 Long vectors and sparse matrices are worked on in strips that fit the cache and that threads share.
 The strips do not depend on the number of threads, so neither does the rounding.
@@ -64,6 +65,8 @@ def solve(
 
 
 class _Diffusion:
+    """The search for one sample's potentials, from those of straight channels."""
+
     def __init__(self, voxels: Voxels, sides: Sequence[float]) -> None:
         self._voxels = voxels
         self._network = voxels.network()
@@ -522,14 +525,9 @@ def for_strips(team: Team, count: int, work: Callable[[slice], Result]) -> list[
     """Return what `work` gives for each strip of `range(count)`."""
     if count <= STRIP:
         return [work(slice(0, count))]
-    strips, results = spans(count, STRIP), {}
-
-    def run(_: int, start: int, stop: int) -> None:
-        for index in range(start, stop):
-            results[index] = work(strips[index])
-
-    team.share(len(strips), run)
-    return [results[index] for index in range(len(strips))]
+    strips = spans(count, STRIP)
+    parts = team.share(len(strips), lambda _, start, stop: list(map(work, strips[start:stop])))
+    return list(itertools.chain(*parts))
 
 
 def dot(team: Team, one: np.ndarray, other: np.ndarray) -> float:

@@ -79,8 +79,8 @@ class PeriodicSolver(Solver):
                 "values such as 0 and 255, read_structures gives the indices."
             )
         failures: dict[int, ConvergenceError] = {}
-        with closing(_EarlierSolutions()) as earlier:
-            tensors = self._energies(structures, watchers, team, earlier, failures)
+        tensors = self._energies(structures, watchers, team, failures)
+        # A load that a sample cannot carry has 0 in its whole row and column.
         carries = tensors.diagonal(axis1=1, axis2=2) > 0
         tensors *= self.material.unit / math.prod(structures.shape[1:])
         tensors = np.where(carries[:, None] & carries[..., None], tensors, 0)
@@ -91,29 +91,32 @@ class PeriodicSolver(Solver):
         structures: Array,
         watchers: Sequence[Watcher],
         team: Team,
-        earlier: "_EarlierSolutions",
         failures: dict[int, ConvergenceError],
     ) -> np.ndarray:
-        """Return the mutual energy of each pair of load cases, summed over a sample's voxels."""
+        """Return the mutual energy of each pair of load cases, summed over a sample's voxels.
+
+        A sample that does not converge is added to `failures`.
+        """
         dtype = np.float32 if self._starts_in_float32 else np.float64
         problem = new_problem(structures, self.material, self.steps, dtype, team)
         tensors = np.zeros((len(watchers), *self.result_shape))
-        for index in range(len(self.cases)):
-            while not (balance := self._minimize(problem, index, watchers, failures)):
-                del problem  # There may be no room for both.
-                problem = new_problem(structures, self.material, self.steps, np.float64, team)
-            if len(failures) == len(watchers):
-                break
-            tensors[:, index, index] = balance.energy
-            for other, work in enumerate(earlier.work_of(balance.forces)):
-                # The mean stress has an error of first order, which the forces' work cancels.
-                entry = balance.stress[:, *self.loads[other]] + work
-                tensors[:, index, other] = tensors[:, other, index] = entry
-            if any(watcher.field for watcher in watchers):
-                self._report_fields(structures, problem.solution, index, watchers)
-            if index < len(self.cases) - 1:
-                earlier.add(problem.solution)
-            del balance  # It holds on to the problem's vectors.
+        with closing(_EarlierSolutions()) as earlier:
+            for index in range(len(self.cases)):
+                while not (balance := self._minimize(problem, index, watchers, failures)):
+                    del problem  # There may be no room for both.
+                    problem = new_problem(structures, self.material, self.steps, np.float64, team)
+                if len(failures) == len(watchers):
+                    break
+                tensors[:, index, index] = balance.energy
+                for other, work in enumerate(earlier.work_of(balance.forces)):
+                    # The mean stress has an error of first order, which the forces' work cancels.
+                    entry = balance.stress[:, *self.loads[other]] + work
+                    tensors[:, index, other] = tensors[:, other, index] = entry
+                if any(watcher.field for watcher in watchers):
+                    self._report_fields(structures, problem.solution, index, watchers)
+                if index < len(self.cases) - 1:
+                    earlier.add(problem.solution)
+                del balance  # It holds on to the problem's vectors.
         return tensors
 
     def _minimize(

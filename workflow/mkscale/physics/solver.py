@@ -39,7 +39,15 @@ class Watcher:
 
     def progress_of(self, index: int, count: int) -> Callable[[float], object]:
         """Return the callback to which one of `count` load cases reports its own share."""
-        return lambda share: self.progress and self.progress((index + share) / count)
+        most = 0.0
+
+        def report(share: float) -> None:
+            nonlocal most
+            most = max(most, share)  # The error rises in some iterations.
+            if self.progress:
+                self.progress((index + most) / count)
+
+        return report
 
 
 class Solver(ABC):

@@ -208,23 +208,21 @@ class ModuliSolver(StiffnessSolver):
 
     def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Attempt]:
         attempts = super()._solve(structures, watchers, team)
-        latest, tol = dict(enumerate(attempts)), self.entry_tol
-        while needs := {
-            row: need
-            for row, tensor in latest.items()
-            if isinstance(tensor, np.ndarray) and (need := self._tol_needed(tensor[None])[0]) < tol
-        }:
+        rows, tol = list(range(len(attempts))), self.entry_tol
+        while True:
+            solved = [row for row in rows if isinstance(attempts[row], np.ndarray)]
+            needs = {row: self._tol_needed(np.array([attempts[row]]))[0] for row in solved}
+            if not (rows := [row for row in solved if needs[row] < tol]):
+                return attempts
             tol = max(min(needs.values()) / 2, tol / _LARGEST_STEP)
             finer = StiffnessSolver(self.dims, self.constants, None, self.steps, tol, self.max_iter)
             if not is_on_device(structures):
                 finer.require_memory(structures.shape[1:])
-            again = namespace_of(structures).stack([structures[row, ...] for row in needs])
+            again = namespace_of(structures).stack([structures[row, ...] for row in rows])
             # The fields are written already.
-            found = finer._solve(again, [Watcher(watchers[row].progress) for row in needs], team)
-            latest = dict(zip(needs, found, strict=True))
-            for row, attempt in latest.items():
+            found = finer._solve(again, [Watcher(watchers[row].progress) for row in rows], team)
+            for row, attempt in zip(rows, found, strict=True):
                 attempts[row] = attempt
-        return attempts
 
 
 def hookes_law(constants: Sequence[Any], gradient: Rows) -> Rows:

@@ -120,57 +120,47 @@ class TortuositySolver(Solver):
         crossing = [_crossing_pores(one, axes) for one in pores]
         results = np.full((len(pores), len(axes)), math.inf)
         failures: dict[int, ConvergenceError] = {}
-        for index, axis in enumerate(axes):
-            progress = [_rising(one.progress_of(index, len(axes))) for one in watchers]
+        for index in range(len(axes)):
             wanted = [n for n, own in enumerate(crossing) if own[index].any() and n not in failures]
-            paths, reports = [crossing[n][index] for n in wanted], [progress[n] for n in wanted]
-            solved = dict(
-                zip(wanted, self._conduct(paths, axis, structures, reports, team), strict=True)
-            )
+            paths = {sample: crossing[sample][index] for sample in wanted}
+            totals = self._conduct(paths, index, structures, watchers, team) if paths else {}
             for sample, watcher in enumerate(watchers):
-                total, flux = solved.pop(sample, (0, partial(_no_flux, pores.shape[1:])))
-                if isinstance(total, ConvergenceError):
+                if isinstance(total := totals.get(sample), ConvergenceError):
                     failures[sample] = total
                 elif total:
                     results[sample, index] = np.count_nonzero(pores[sample]) / total
-                progress[sample](1)
-                if watcher.field and sample not in failures:
-                    watcher.field(index, flux())
-                del flux  # It holds on to the solver's graphs.
+                elif watcher.field and sample not in failures:  # No path crosses it.
+                    watcher.field(index, np.zeros((self.dims, *pores.shape[1:]), np.float32))
+                watcher.progress_of(index, len(axes))(1)
         return [failures.get(sample, result) for sample, result in enumerate(results)]
 
     def _conduct(
         self,
-        paths: list[np.ndarray],
-        axis: int,
+        paths: dict[int, np.ndarray],
+        index: int,
         like: Array,
-        progress: list[Callable[[float], object]],
+        watchers: Sequence[Watcher],
         team: Team,
-    ) -> list[tuple[float | ConvergenceError, Callable[[], np.ndarray]]]:
-        """Return each sample's summed flux under a unit mean gradient, and its field's maker."""
-        if not paths:
-            return []
-        order = [axis, *(other for other in range(paths[0].ndim) if other != axis)]
+    ) -> dict[int, float | ConvergenceError]:
+        """Solve one load case on each sample's `paths`, and return the flux summed over them."""
+        # Both solvers conduct along the first axis.
+        axis = self.cases[index] - 1
+        order = [axis, *(other for other in range(self.dims) if other != axis)]
         sides = [self.steps[other] if self.steps else 1.0 for other in order]
-        pores = np.array([path.transpose(order) for path in paths])
-        length = pores.shape[1] * sides[0]
+        pores = np.array([path.transpose(order) for path in paths.values()])
+        progress = [watchers[sample].progress_of(index, len(self.cases)) for sample in paths]
         is_tuned = not is_on_device(like) and kernels.are_usable()
         solve = partial(multigrid.solve, team=team) if is_tuned else solve_plainly
         dissipations, potentials = solve(
             placed_like(pores, like), sides, tol=self.tol, max_iter=self.max_iter, progress=progress
         )
-
-        def flux(sample: int) -> np.ndarray:
-            potential, field = to_host(potentials()[sample, ...]), _no_flux(paths[0].shape)
-            for turned, own in enumerate(order):
-                slope = _centre_slope(pores[sample], potential, turned, sides[turned])
-                field[own].transpose(order)[...] = slope * length
-            return field
-
-        return [
-            (one if isinstance(one, ConvergenceError) else one * length**2, partial(flux, sample))
-            for sample, one in enumerate(dissipations)
-        ]
+        totals = dict(zip(paths, dissipations, strict=True))
+        for row, (sample, dissipation) in enumerate(totals.items()):
+            if not isinstance(dissipation, ConvergenceError):
+                totals[sample] = dissipation * (pores.shape[1] * sides[0]) ** 2
+                if report := watchers[sample].field:
+                    report(index, _flux(pores[row], to_host(potentials()[row, ...]), sides, order))
+        return totals
 
     def columns(self, results: np.ndarray, fractions: np.ndarray) -> Columns:
         porosity = fractions[:, self.only_phase, None]
@@ -191,10 +181,6 @@ class TortuositySolver(Solver):
         return int(per_voxel * math.prod(grid)) + 20 * padded + 2**20
 
 
-def _no_flux(grid: Grid) -> np.ndarray:
-    return np.zeros((len(grid), *grid), np.float32)
-
-
 def _crossing_pores(pores: np.ndarray, axes: list[int]) -> list[np.ndarray]:
     """Return for each axis a mask of the clusters that join its end faces. No others conduct."""
     clusters, count = ndimage.label(pores)
@@ -207,17 +193,6 @@ def _crossing_pores(pores: np.ndarray, axes: list[int]) -> list[np.ndarray]:
         crosses[0] = False  # the other phases
         masks.append(crosses[clusters])
     return masks
-
-
-def _rising(progress: Callable[[float], object]) -> Callable[[float], object]:
-    """Wrap `progress` so that it never goes back, though the error rises in some iterations."""
-    most = 0.0
-
-    def report(share: float) -> None:
-        nonlocal most
-        progress(most := max(most, share))
-
-    return report
 
 
 def solve_plainly(
@@ -293,6 +268,17 @@ def _dissipation(potential: Fields, links: Fields, near: Fields, far: Fields) ->
         drop = own - rolled(own, -1, axis)
         total = total + link * drop * drop
     return [total]
+
+
+def _flux(
+    pores: np.ndarray, potential: np.ndarray, sides: Sequence[float], order: list[int]
+) -> np.ndarray:
+    """Return one sample's flux under a unit mean gradient, with the `order` of its axes undone."""
+    field = np.empty((pores.ndim, *pores.transpose(np.argsort(order)).shape), np.float32)
+    for turned, axis in enumerate(order):
+        slope = _centre_slope(pores, potential, turned, sides[turned])
+        field[axis].transpose(order)[...] = slope * (len(pores) * sides[0])
+    return field
 
 
 def _centre_slope(pores: np.ndarray, potential: np.ndarray, axis: int, side: float) -> np.ndarray:
