@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 
-from mkscale.study.analysis.comparison import compared
+from mkscale.study.analysis.columns import SIZES
+from mkscale.study.analysis.comparison import compared, joint_differences, timings_of
 from simulated import completed, grid, simulated_runs
 
 STUDIES = 100
@@ -16,26 +18,37 @@ def findings(old, new, threshold=0.1):
     return compared(old, new, threshold)["findings"].tolist()
 
 
+def verdicts(pairs, threshold):
+    """Judge the times of many pairs of studies, and check the first against all of `compared`."""
+    old, new = (
+        timings_of(
+            pd.concat(side, keys=range(len(pairs)), names=["pair"]).groupby(["pair", *SIZES])
+        )
+        for side in zip(*pairs, strict=True)
+    )
+    found = [
+        joint_differences(old.loc[pair], new.loc[pair], threshold)["verdict"].tolist()
+        for pair in range(len(pairs))
+    ]
+    assert findings(*pairs[0], threshold) == [[] if one == "tie" else [one] for one in found[0]]
+    return np.array(found)
+
+
 @pytest.mark.parametrize(("cells", "job_noise"), [(1, 0), (48, 0), (12, 0.06), (48, 0.12)])
 def test_unchanged_studies_seldom_raise_an_alarm_even_with_no_threshold(cells, job_noise):
-    def alarm(seed):
-        old, new = (study(cells, 2 * seed + side, job_noise=job_noise) for side in (0, 1))
-        return ["slower"] in findings(old, new, threshold=0)
-
-    assert np.mean([alarm(seed) for seed in range(STUDIES)]) < 0.05
+    studies = [study(cells, seed, job_noise=job_noise) for seed in range(2 * STUDIES)]
+    found = verdicts(list(zip(studies[::2], studies[1::2], strict=True)), threshold=0)
+    assert (found == "slower").any(axis=1).mean() < 0.05
 
 
 @pytest.mark.parametrize(("cells", "slowed"), [(1, 1), (5, 2), (48, 1), (48, 24), (12, 12)])
 def test_a_slow_down_of_30_per_cent_is_found_in_its_cells_alone(cells, slowed):
-    found, false = [], 0
-    for seed in range(STUDIES // 2):
-        old, new = study(cells, 2 * seed), study(cells, 2 * seed + 1)
+    pairs = [(study(cells, 2 * seed), study(cells, 2 * seed + 1)) for seed in range(STUDIES // 2)]
+    for _, new in pairs:
         new.loc[: 5 * slowed - 1, "seconds"] *= 1.3
-        result = findings(old, new)
-        found += [cell == ["slower"] for cell in result[:slowed]]
-        false += any(result[slowed:])
-    assert np.mean(found) >= 0.95
-    assert not false
+    found = verdicts(pairs, threshold=0.1)
+    assert (found[:, :slowed] == "slower").mean() >= 0.95
+    assert (found[:, slowed:] == "tie").all()
 
 
 def test_slow_downs_of_different_sizes_are_not_taken_for_noise():

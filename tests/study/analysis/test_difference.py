@@ -8,7 +8,7 @@ from commands import run
 from in_process import Study
 from mkscale.csv_files import read_table
 from mkscale.study.analysis.advice import Question, advice_for
-from mkscale.study.analysis.comparison import compared, difference, differences, timings_by
+from mkscale.study.analysis.comparison import compared, difference, differences, timings_of
 from mkscale.study.analysis.conclusions import conclusions
 from mkscale.study.analysis.scaling import ScalingModel, models_of
 from simulated import completed, grid, simulated_runs
@@ -24,7 +24,9 @@ def runs_of(seconds, **sizes):
 
 
 def judged(first, second):
-    return difference(*(timings_by(runs_of(one), ["workers"]).iloc[0] for one in (first, second)))
+    return difference(
+        *(timings_of(runs_of(one).groupby("workers")).iloc[0] for one in (first, second))
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def test_the_interval_of_a_ratio_holds_the_true_one_despite_each_jobs_luck(repea
     seconds = rng.lognormal(0, 0.1, (200, 2, repeats)) * rng.lognormal(0, 0.05, (200, 2, 1))
     jobs = np.arange(200).repeat(repeats)
     sides = (runs_of(side.ravel(), job=jobs) for side in (seconds[:, 0], 1.5 * seconds[:, 1]))
-    found = differences(*(timings_by(runs, ["job"]) for runs in sides))
+    found = differences(*(timings_of(runs.groupby("job")) for runs in sides))
     assert 0.92 <= ((found["low"] <= 1.5) & (found["high"] >= 1.5)).mean() < 1
 
 

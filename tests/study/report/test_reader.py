@@ -123,7 +123,7 @@ def test_every_rung_is_what_its_command_prints(page, monkeypatch, capsys):
 
 def test_the_chosen_rung_is_shown_and_copied_even_after_back(layout, visit, tmp_path):
     plain = tmp_path / "plain.html"  # without the traces' scripts, which are slow to load
-    body, _, own_script, *_ = layout.report.read_text().split("\n<script>")
+    body, own_script, *_ = layout.report.read_text().split("\n<script>")
     plain.write_text(f"{body}<script>{own_script}")
     page = visit(plain)
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])

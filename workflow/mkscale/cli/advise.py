@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from mkscale.cli import arguments
-from mkscale.study.units import duration_in_seconds, size_in_bytes
+from mkscale.units import duration_in_seconds, size_in_bytes
 
 DESCRIPTION = """\
 Fit a scaling model to measured runs, and choose the settings left open.

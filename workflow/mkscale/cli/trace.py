@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def trace(given: Namespace) -> int:
     from mkscale.io.outputs import CHROME_TRACE, TRACE_PAGE, check_outputs
     from mkscale.study.analysis.lost_time import measures
-    from mkscale.study.analysis.traces import read_trace, write_chrome
+    from mkscale.study.analysis.traces import in_chrome_format, read_trace
 
     if given.beside and not given.html:
         raise InputError("`beside` is drawn in a page. Add `html`.")
@@ -39,7 +39,7 @@ def trace(given: Namespace) -> int:
     print(json.dumps(found, indent=1) if given.json else _in_words(found))
     if given.chrome:
         with CHROME_TRACE.saving(given.chrome) as path:
-            write_chrome(traces[0], path)
+            path.write_text(in_chrome_format(traces[0]))
     if given.html:
         from mkscale.study.report.trace_page import write_trace_page
 

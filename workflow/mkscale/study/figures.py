@@ -86,23 +86,20 @@ def _groups(cells: Iterable[Cell], *free: str) -> Iterable[list[Cell]]:
     return groups.values()
 
 
-def _differ(cells: Iterable[Cell], *axes: str) -> bool:
-    """Return whether some cells differ in each of these axes, and in no other."""
+def _differ(cells: Iterable[Cell], *axes: str, ignoring: Sequence[str] = ()) -> bool:
+    """Return whether some cells differ in each of these axes, and in no other that counts."""
     return any(
         all(len({str(getattr(cell, axis)) for cell in group}) > 1 for axis in axes)
-        for group in _groups(cells, *axes)
+        for group in _groups(cells, *axes, *ignoring)
     )
 
 
-def _varying(*axes: str, **fixed: object) -> Callable[[Scope], bool]:
-    """Return the rule that cells differ in just these axes, apart from the `fixed` ones."""
-    if fixed:
-        return lambda scope: _differ((replace(cell, **fixed) for cell in scope.cells), *axes)  # type: ignore[arg-type]
-    return lambda scope: _differ(scope.cells, *axes)
+def _varying(*axes: str, ignoring: Sequence[str] = ()) -> Callable[[Scope], bool]:
+    return lambda scope: _differ(scope.cells, *axes, ignoring=ignoring)
 
 
 def _varying_by_gpu(axis: str) -> Callable[[Scope], bool]:
-    """Return such a rule for GPU cells, counting the GPUs of all nodes and the workers of each."""
+    """Return the rule that GPU cells differ in their GPUs in all, or in the workers of each GPU."""
 
     def by_gpu(cell: Cell) -> Cell:
         gpus = cell.gpus * cell.nodes
@@ -171,13 +168,14 @@ KINDS = {
     "accuracy-chunks": Kind("scaling.accuracy_against_chunks", "workers", "dataset and stage",
         _varying("chunks"), "Whether the number of chunks changed the answer."),
     "devices": Kind("engines.cpu_against_gpu", "workers", "dataset",
-        _varying("device", gpus=0), "CPU cells against GPU cells with the same settings."),
+        _varying("device", ignoring=["gpus"]),
+        "CPU cells against GPU cells with the same settings."),
     "layouts": Kind("engines.stored_against_rechunked", "workers", "dataset", _varying("layout"),
         "The cost of rechunking inside the run, against reading a rechunked copy."),
     "shapes": Kind("engines.cost_against_shape", "workers", "stage", _has_several_grids,
         "What a voxel cost on each dataset's grid, with the same settings."),
     "engines": Kind("engines.engine_against_engine", "pipelines", "dataset",
-        _varying("engine", params=None),
+        _varying("engine", ignoring=["params"]),
         "The engines' time, memory and accuracy, on equal settings.", in_view=True),
     "trade-offs": Kind("engines.error_against_time", "pipelines", "dataset and stage",
         _has_several_models,

@@ -34,7 +34,7 @@ from mkscale.study.analysis.scaling import (
     extrapolation,
 )
 from mkscale.study.axes import Cell
-from mkscale.study.units import clock_time, size_in_bytes
+from mkscale.units import clock_time, size_in_bytes
 
 _PLACED = [*SIZES, "nodes"]
 _LEAST_MENTIONED = 0.02  # of a gain that is not advised, and of a term's share of the time
@@ -126,11 +126,12 @@ def ladder(model: ScalingModel) -> Iterator[Advice]:
 
 
 def _check(model: ScalingModel, question: Question) -> None:
-    if (question.chunks or 1) > question.samples:
+    if question.chunks and question.chunks > question.samples:
         raise InputError(f"{question.samples} samples cannot fill {question.chunks} `chunks`.")
-    if (cores := (question.workers or 1) * model.threads) > (question.max_cores or cores):
+    cores = (question.workers or 1) * model.threads
+    if question.max_cores and question.max_cores < cores:
         raise InputError(f"`max_cores` is {question.max_cores}, but this needs {cores} cores.")
-    if model.threads > (question.cores_per_node or model.threads):
+    if question.cores_per_node and question.cores_per_node < model.threads:
         raise InputError(f"`cores_per_node` is too few for a worker of {model.threads} threads.")
     if question.max_memory and model.memory is None:
         raise InputError("`max_memory` needs the column peak_memory_bytes. Add it to the table.")
@@ -163,11 +164,11 @@ def _candidates(model: ScalingModel, question: Question) -> pd.DataFrame:
     allowed = question.max_cores // model.threads if question.max_cores else math.inf
     workers = [question.workers] if question.workers else _counts(run_workers, allowed)
     growth = max(1, samples / run_samples.max(), workers[-1] / run_workers.max())
-    alike = np.floor(samples * run_chunks / run_samples + 0.5).clip(1, samples)
+    of_equal_size = np.floor(samples * run_chunks / run_samples + 0.5).clip(1, samples)
     sizes = []
     for count in workers:
-        waves = count * model.threads * np.arange(1, 17)
-        chunks = _counts(run_chunks, samples, growth, [*waves, *alike])
+        full_waves = count * model.threads * np.arange(1, 17)
+        chunks = _counts(run_chunks, samples, growth, [*full_waves, *of_equal_size])
         sizes += [(samples, n, count) for n in ([question.chunks] if question.chunks else chunks)]
     options = model.placed(pd.DataFrame(np.array(sizes), columns=SIZES), question.cores_per_node)
     if question.cores_per_node or cells["nodes"].max() == 1:
@@ -226,23 +227,14 @@ def _choose(
 
     The best measured cell stands, unless the model expects a gain beyond its own error.
     """
-    carried, tied = options[:0], _allowed_cells(model, question)
-    if len(tied):
-        tied = measured_ties(model, _nearest_size(tied, question.samples))
-    if len(tied) and not question.deadline:
-        best = cheapest(tied)
-        alike = [
-            best["chunks"],
-            np.floor(best["chunks"] * question.samples / best["samples"] + 0.5),
-        ]
-        is_placed_alike = (options["workers"] == best["workers"]) & (
-            options["nodes"] == best["nodes"]
-        )
-        carried = options[is_placed_alike & options["chunks"].isin(alike)]
-    chosen = _cheapest_tie(model, carried if len(carried) else options)
-    # A forecast does not overrule what was measured at this very size.
-    if len(carried) and len(rivals := options[~_is_among(options, model.cells, _PLACED)]):
-        chosen = _challenge(model, chosen, rivals, advice)
+    tied = _best_measured(model, question)
+    carried = options[:0] if tied.empty or question.deadline else _like(cheapest(tied), options)
+    if carried.empty:
+        chosen = _cheapest_tie(model, options)
+    else:
+        # A forecast does not overrule what was measured at this very size.
+        untried = options[~_is_among(options, model.cells, _PLACED)]
+        chosen = _unless_beaten(model, _cheapest_tie(model, carried), untried, advice)
     advice.was_run = bool(_is_among(chosen, model.cells, _PLACED)[0])
     if not advice.basis:
         advice.basis = "run at this size" if advice.was_run else "a forecast; not run at this size"
@@ -251,7 +243,28 @@ def _choose(
     return chosen
 
 
-def _challenge(
+def _best_measured(model: ScalingModel, question: Question) -> pd.DataFrame:
+    """Return the allowed cells that tie with the fastest, at the size nearest to the question's."""
+    cells = model.cells
+    if question.cores_per_node:
+        cells = cells[cells["nodes"] == model.placed(cells, question.cores_per_node)["nodes"]]
+    for name, fixed in {"workers": question.workers, "chunks": question.chunks}.items():
+        if fixed:
+            cells = cells[cells[name] == fixed]
+    cells = cells[cells["workers"] * model.threads <= (question.max_cores or math.inf)]
+    if cells.empty:
+        return cells
+    return measured_ties(model, cells[cells["samples"] == _nearest_size(cells, question.samples)])
+
+
+def _like(cell: pd.Series, options: pd.DataFrame) -> pd.DataFrame:
+    """Return the options with the cell's workers and nodes, and its number or size of chunks."""
+    options = options[(options["workers"] == cell["workers"]) & (options["nodes"] == cell["nodes"])]
+    of_equal_size = np.floor(cell["chunks"] * options["samples"] / cell["samples"] + 0.5)
+    return options[(options["chunks"] == cell["chunks"]) | (options["chunks"] == of_equal_size)]
+
+
+def _unless_beaten(
     model: ScalingModel, usual: pd.DataFrame, rivals: pd.DataFrame, advice: Advice
 ) -> pd.DataFrame:
     """Return a rival that is clearly faster, or else `usual`, with a note on one that may be."""
@@ -264,7 +277,8 @@ def _challenge(
             f"{setting_in_words(usual.iloc[0])}, a gain beyond {error}"
         )
         return chosen
-    if _LEAST_MENTIONED <= (gain := 1 / found["ratio"].min() - 1) <= model.time.error:
+    gain = 1 / found["ratio"].min() - 1
+    if _LEAST_MENTIONED <= gain <= model.time.error:
         favourite = rivals.loc[[found["ratio"].idxmin()]]
         advice.notes.append(
             f"Advice for {setting_in_words(favourite.iloc[0])} is withheld: the model expects a "
@@ -272,24 +286,13 @@ def _challenge(
         )
         # These cells would tell the two apart, at a measured size or else nearer the wanted one.
         pair = pd.concat([usual, favourite])[SIZES]
-        nearest = int(_nearest_size(model.cells, advice.samples)["samples"].iloc[0])
+        nearest = _nearest_size(model.cells, advice.samples)
         for size in (nearest, min(advice.samples, _FURTHEST_TRIAL * nearest)):
             cells = pair.assign(samples=size, chunks=pair["chunks"].clip(upper=size))
             if len(untried := cells[~_is_among(cells, model.cells, SIZES)].drop_duplicates()):
                 advice.run_next += untried.to_dict("records")
                 break
     return usual
-
-
-def _allowed_cells(model: ScalingModel, question: Question) -> pd.DataFrame:
-    """Return the measured cells that the question leaves to choose from."""
-    cells = model.cells
-    if question.cores_per_node:
-        cells = cells[cells["nodes"] == model.placed(cells, question.cores_per_node)["nodes"]]
-    for name, fixed in {"workers": question.workers, "chunks": question.chunks}.items():
-        if fixed:
-            cells = cells[cells[name] == fixed]
-    return cells[cells["workers"] * model.threads <= (question.max_cores or math.inf)]
 
 
 def measured_ties(model: ScalingModel, cells: pd.DataFrame) -> pd.DataFrame:
@@ -302,10 +305,10 @@ def single_run_margin(model: ScalingModel, cells: pd.DataFrame) -> float | None:
     return None if cells["repeats"].max() > 1 else 1 + model.time.error
 
 
-def _nearest_size(cells: pd.DataFrame, samples: int) -> pd.DataFrame:
-    """Return the cells of the size nearest to `samples` by ratio, and of two such the larger."""
-    sizes = sorted(cells["samples"].unique(), reverse=True)
-    return cells[cells["samples"] == min(sizes, key=lambda n: max(n / samples, samples / n))]
+def _nearest_size(cells: pd.DataFrame, samples: int) -> int:
+    """Return the cells' size that is nearest to `samples` by ratio, and of two such the larger."""
+    sizes = sorted(cells["samples"].unique().tolist(), reverse=True)
+    return min(sizes, key=lambda size: max(size / samples, samples / size))
 
 
 def _cheapest_tie(model: ScalingModel, options: pd.DataFrame) -> pd.DataFrame:
@@ -316,6 +319,7 @@ def _cheapest_tie(model: ScalingModel, options: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_among(cells: pd.DataFrame, others: pd.DataFrame, names: list[str]) -> np.ndarray:
+    """Return whether each cell agrees in these columns with any of the others."""
     own, known = (zip(*(t[name].tolist() for name in names), strict=True) for t in (cells, others))
     return np.fromiter(map(set(known).__contains__, own), bool)
 
@@ -396,7 +400,7 @@ def _note_untried(model: ScalingModel, question: Question, advice: Advice) -> No
 
 def _warnings(model: ScalingModel, advice: Advice) -> Iterator[str]:
     assert advice.workers is not None
-    if (advice.nodes or 1) > 1 == model.cells["nodes"].max():
+    if advice.nodes != 1 and model.cells["nodes"].max() == 1:
         yield "No run spanned nodes, so the network's cost is not in the forecast."
     if (advice.chunks or 1) < advice.workers:
         yield "There are fewer chunks than workers, so some workers will be idle."
@@ -468,7 +472,7 @@ def remarks(advice: Advice) -> str:
         or (name != "site" and str(value) != str(getattr(Cell, name, value)))
     }
     if names := params_in(advice.settings):
-        axes["params"] = {n.removeprefix(PARAM): [_param(advice.settings[n])] for n in names}
+        axes["params"] = {n.removeprefix(PARAM): [_param_value(advice.settings[n])] for n in names}
     sweeps = [f"- {json.dumps(axes | cell, ensure_ascii=False)}" for cell in advice.run_next]
     return "\n".join([*advice.notes, "Run these cells next:", *sweeps])
 
@@ -493,7 +497,7 @@ def listed(settings: list[dict[str, int]]) -> str:
     return "; ".join(named)
 
 
-def _param(text: str) -> Any:
+def _param_value(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:

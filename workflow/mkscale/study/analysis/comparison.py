@@ -3,7 +3,7 @@
 Every conclusion, advice and comparison asks `differences`, so that they never disagree.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -14,30 +14,31 @@ from scipy.special import chdtri, stdtrit
 
 from mkscale.errors import InputError
 from mkscale.study.analysis.columns import TIMES, is_disturbed, settings_in, with_timing
-from mkscale.study.analysis.timings import as_far_as_shared, read_timings
+from mkscale.study.analysis.timings import matchable_runs, read_timings
 from mkscale.study.records import CONFIDENCE, median_interval
 
-Cells: TypeAlias = pd.DataFrame | pd.Series  # with the columns that `timings_by` gives
+Cells: TypeAlias = pd.DataFrame | pd.Series  # with the columns that `timings_of` gives
 
 LEAST_CHANGE = 0.1  # A smaller one is a tie, however sure it is.
 MORE_MEMORY = 1.25
-_EQUAL_ERROR = 1.01
+_EQUAL_ERROR = 1.01  # a ratio of two models' errors that is still a tie
 _JOB_VARIANCE = 0.25  # of a repeat's: the luck that all repeats of one job share
-_FEWEST_TO_CLIP, _WILD = 8, 3 * 1.4826  # three standard deviations, in median deviations
+_FEWEST_TO_CLIP, _CLIPPED_AT = 8, 3 * 1.4826  # three standard deviations, in median deviations
 _POOLED_FREEDOM = 20  # how far the other cells' noise steadies one cell's estimate
 _LEAST_CELLS = 5  # for the differences between cells to say anything
 _DOUBT = 2.5  # what the differences may multiply the variance by, even if they all point one way
 _MIRRORED = 8  # one side holds half of the variance, and the smaller side of a few cells much less
-_EXACT, _ERROR_GROWTH, _R2_LOSS = 1e-4, 3, 0.01
+_EXACT, _ERROR_GROWTH, _R2_LOSS = 1e-4, 3, 0.01  # the limits of the finding "less accurate"
 _REGRESSIONS = ("slower", "less accurate", "no longer finishes")
 _MACHINE = ["site", "cpu_model", "gpu_model"]
 _SIDES = ("old", "new")
 _TIMING = ["repeats", *TIMES, "confidence", "spread"]
 
 
-def timings_by(runs: pd.DataFrame, keys: Sequence[str], *, sort: bool = True) -> pd.DataFrame:
-    """Return the count, median, interval and spread of each cell's repeats, indexed by `keys`."""
-    return _timings(runs.groupby(list(keys), dropna=False, sort=sort)["seconds"])
+def timings_of(runs_by_cell: Any) -> pd.DataFrame:
+    """Return the count, median, interval and spread of the seconds in each group of runs."""
+    found = runs_by_cell["seconds"].agg(_timing)
+    return pd.DataFrame(found.tolist(), found.index, _TIMING)
 
 
 def differences(
@@ -45,9 +46,9 @@ def differences(
 ) -> pd.DataFrame:
     """Return the `ratio` of each time in `second` to the first's, `low`, `high` and `verdict`.
 
-    The verdict is faster, slower, tie, or unknown where nothing tells the noise. The ratio's
-    interval holds 1 if the two cells' intervals overlap, and is at least the factor `margin` wide
-    on each side. That comes from the cells' repeats, unless the caller knows more.
+    The verdict is on the second: faster, slower, tie, or unknown where nothing tells the noise.
+    The ratio's interval holds 1 if the two cells' intervals overlap, and is at least the factor
+    `margin` wide on each side. That comes from the cells' repeats, unless the caller knows more.
     """
     ratio = _column(second, "median_seconds") / _column(first, "median_seconds")
     if margin is None:
@@ -106,7 +107,6 @@ def speedups(summary: pd.DataFrame, axis: str) -> pd.DataFrame:
     timed = timed[~alone | (timed[axis] == 1)]
     groups = timed.groupby(others, dropna=False)[["cell", axis, *TIMES, "best_seconds"]]
     baseline = groups.transform("first", skipna=False)
-    count_type = "Int64" if summary[axis].dtype.kind == "i" else "float64"
     is_other = timed["cell"] != baseline["cell"]
     return pd.DataFrame(
         {
@@ -114,7 +114,7 @@ def speedups(summary: pd.DataFrame, axis: str) -> pd.DataFrame:
             "speedup_low": (baseline["seconds_low"] / timed["seconds_high"]).where(is_other, 1.0),
             "speedup_high": (baseline["seconds_high"] / timed["seconds_low"]).where(is_other, 1.0),
             "best_speedup": baseline["best_seconds"] / timed["best_seconds"],
-            f"baseline_{axis}": baseline[axis].astype(pd.api.types.pandas_dtype(count_type)),
+            f"baseline_{axis}": baseline[axis],
         }
     )
 
@@ -139,17 +139,14 @@ def _is_faster(cell: pd.Series, other: pd.Series) -> bool:
     return found["verdict"] == "faster" or (found["verdict"] == "unknown" and found["ratio"] < 1)
 
 
-def _timings(seconds: Any) -> pd.DataFrame:
-    found = seconds.agg(_timing)
-    return pd.DataFrame(found.tolist(), found.index, _TIMING)
-
-
-def _timing(repeats: pd.Series) -> Any:
-    seconds = (values := repeats.to_numpy(float))[~np.isnan(values)]
+def _timing(repeats: pd.Series) -> tuple[float, ...]:
+    seconds = repeats.to_numpy(float)
+    seconds = seconds[~np.isnan(seconds)]
     logs = np.log(seconds)
     if len(logs) >= _FEWEST_TO_CLIP:  # so that one hiccup hardly moves the spread
         logs -= np.median(logs)
-        logs = logs.clip(-(limit := _WILD * np.median(abs(logs))), limit)
+        limit = _CLIPPED_AT * np.median(abs(logs))
+        logs = logs.clip(-limit, limit)
     spread = logs.std(ddof=1) if len(logs) > 1 else np.nan
     median = np.median(seconds) if len(seconds) else np.nan
     return len(seconds), median, *median_interval(seconds), spread
@@ -192,7 +189,7 @@ def compare_tables(
 ) -> Comparison:
     """Read two tables of timings, and judge each cell against its match."""
     old, new = read_timings(old_path, where), read_timings(new_path, where)
-    old, new = as_far_as_shared(old_path, old, new), as_far_as_shared(new_path, new, old)
+    old, new = matchable_runs(old_path, old, new), matchable_runs(new_path, new, old)
     keys, every = _matching_keys(old, new), compared(old, new, threshold)
     cells = every[every["ratio"].notna() | every["findings"].map(bool)]
     if cells.empty:
@@ -210,8 +207,7 @@ def compared(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataF
     keys = _matching_keys(old, new)
     before, after = (_cells(runs, keys) for runs in (old, new))
     cells = before.merge(after, how="outer", on=keys, suffixes=("_old", "_new"))
-    sides = [cells[[f"{n}_{side}" for n in _TIMING]].set_axis(_TIMING, axis=1) for side in _SIDES]
-    times = differences(*sides, least=threshold, margin=_margins(*sides))
+    times = joint_differences(_timings_on(cells, "old"), _timings_on(cells, "new"), threshold)
     cells[["seconds_old", "seconds_new"]] = cells[["median_seconds_old", "median_seconds_new"]]
     cells[["ratio", "ratio_low", "ratio_high"]] = times[["ratio", "low", "high"]]
     cells["memory_ratio"] = cells["memory_new"] / cells["memory_old"].replace(0, np.nan)
@@ -237,6 +233,10 @@ def compared(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataF
     rows = zip(*found.values(), strict=True)
     cells["findings"] = [list(compress(found, row)) for row in rows]
     return cells
+
+
+def _timings_on(cells: pd.DataFrame, side: str) -> pd.DataFrame:
+    return cells[[f"{name}_{side}" for name in _TIMING]].set_axis(_TIMING, axis=1)
 
 
 def _matching_keys(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
@@ -266,17 +266,24 @@ def _cells(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         "error_least": groups["singular_value_error"].min(),
         "error_most": groups["singular_value_error"].max(),
     }
-    return pd.DataFrame(dict(_timings(groups["seconds"])) | cells).reset_index()
+    return pd.DataFrame(dict(timings_of(groups)) | cells).reset_index()
 
 
-def _margins(old: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
+def joint_differences(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """Return the `differences` of many pairs, row by row, with intervals that hold together."""
+    both = old["median_seconds"].notna() & new["median_seconds"].notna()
+    margins = np.full(len(both), np.nan)
+    margins[both] = _joint_margins(old[both], new[both])
+    return differences(old, new, least=threshold, margin=margins)
+
+
+def _joint_margins(old: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
     """Return each pair's margin. Many pairs tell more of the noise, but give chance more tries.
 
     A job is taken to vary at least as much as the cells' ratios differ from each other. But real
     changes differ too, so that counts only as far as the ratios stray in both directions.
     """
-    both = old["median_seconds"].notna() & new["median_seconds"].notna()
-    old, new, count = old[both], new[both], int(both.sum())
+    count = len(old)
     within, freedom = _repeat_variances(*_pooled_squares(old, new))
     variance = _ratio_variance(old, new, within)
     if count >= _LEAST_CELLS:
@@ -288,9 +295,7 @@ def _margins(old: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
         freedom = np.where(scatter > _DOUBT * variance, np.minimum(freedom, 2 * count), freedom)
         variance = np.fmax(variance, scatter)
         freedom = np.where(freedom > 0, freedom, count / 2)
-    margins = np.full(len(both), np.nan)
-    margins[both] = _margin(variance, freedom, max(1, count))
-    return margins
+    return _margin(variance, freedom, max(1, count))
 
 
 def _repeat_variances(squares: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -304,5 +309,6 @@ def _repeat_variances(squares: np.ndarray, own: np.ndarray) -> tuple[np.ndarray,
 
 def _robust_deviation(values: np.ndarray) -> float:
     """Return Rousseeuw and Croux's Qn, which a change in up to half of the cells hardly moves."""
-    first, second = np.triu_indices(len(values := values[:: 1 + len(values) // 2000]), 1)
+    values = values[:: 1 + len(values) // 2000]  # since the pairs grow with the square
+    first, second = np.triu_indices(len(values), 1)
     return float(2.219 * np.quantile(abs(values[first] - values[second]), 0.25))

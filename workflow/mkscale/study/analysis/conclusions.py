@@ -71,7 +71,7 @@ def cautions(cells: pd.DataFrame) -> Iterator[str]:
             f"{NOISY:.0%}. The conclusions allow for that; repeat_until or an exclusive node helps."
         )
     if len(fits := timed[(timed["stage"] == "fit") & (timed["regressor"] == "gp")]):
-        yield _outside_the_workers(fits)
+        yield _gaussian_process_caution(fits)
 
 
 def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None:
@@ -128,7 +128,7 @@ def _engines(timed: pd.DataFrame) -> Iterator[Conclusion]:
     """Compare each two pipelines, by stage and place, on the largest setting that both ran."""
     largest: dict[tuple[str, ...], pd.DataFrame] = {}
     places = [name for name in ("dataset", "site", "cpu_model") if timed[name].nunique() > 1]
-    for pair in sorted(engine_pairs(timed), key=_order):
+    for pair in sorted(engine_pairs(timed), key=_weightiest_first):
         first, other = pair.iloc[0], pair.iloc[1]
         on = f" on {', '.join(map(str, first[places]))}" if places else ""
         key = (f"In {first['stage']}{on}", *map(pipeline_in_words, (first, other)))
@@ -137,14 +137,15 @@ def _engines(timed: pd.DataFrame) -> Iterator[Conclusion]:
         yield _engine_against_engine(pair, where)
 
 
-def _order(pair: pd.DataFrame) -> tuple[int, ...]:
+def _weightiest_first(pair: pd.DataFrame) -> tuple[int, ...]:
+    """Sort by stage, then the engines' own params before swept ones, then the largest first."""
     first, moved = pair.iloc[0], int((~pair["usual_params"]).sum())
     return _STAGE_ORDER[first["stage"]], moved, *-first[["samples", "workers", "chunks"]]
 
 
 def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
     found = difference(pair.iloc[0], pair.iloc[1])
-    if found["verdict"] != "tie" and found["ratio"] < 1:
+    if found["verdict"] != "tie" and found["ratio"] < 1:  # The faster is named first.
         pair = pair[::-1]
         found = difference(pair.iloc[0], pair.iloc[1])
     one, other = pair.iloc[0], pair.iloc[1]
@@ -223,7 +224,7 @@ def _time_bar(label: str, cell: pd.Series) -> Bar:
     return Bar(label, _seconds(cell), cell["median_seconds"], *ends)
 
 
-def _outside_the_workers(fits: pd.DataFrame) -> str:
+def _gaussian_process_caution(fits: pd.DataFrame) -> str:
     # A trace ends with its last task, so no diagnosis can name this cause.
     said = "The client fits the Gaussian process after the last task, so no worker speeds it up."
     largest = fits[fits["samples"] == fits["samples"].max()]

@@ -78,6 +78,7 @@ def account(trace: Trace) -> Account:
     """Split the threads' time into PARTS. Each ready task gives one idle thread work ready."""
     tasks, span = trace.tasks, trace.makespan
     ran, fetched = (dict(list(table.groupby("worker"))) for table in (tasks, trace.transfers))
+    # The workers' changes of state are merged in time, and summed into counts of all threads.
     changes, idleness = [], {}
     for name in trace.workers.index:
         worker = trace.workers.loc[name]
@@ -90,12 +91,12 @@ def account(trace: Trace) -> Account:
     changes.append(np.vstack([ready_at, np.zeros((5, len(tasks)))]))
     merged = np.hstack(changes)
     times, *deltas = merged[:, np.argsort(merged[0], kind="stable")]
-    running, fetching, absent, fresh, idle = np.cumsum(deltas, axis=1)
+    running, fetching, absent, unused, idle = np.cumsum(deltas, axis=1)
     ready = open_at(times, ready_at, tasks["start"])
-    unclaimed = np.maximum(ready - fetching, 0)
-    late = np.minimum(fresh, unclaimed)
+    unclaimed = np.maximum(ready - fetching, 0)  # ready tasks for which no thread is fetching
+    late = np.minimum(unused, unclaimed)
     passed_over = np.minimum(idle, unclaimed - late)
-    threads = [running, fetching, fresh + idle - late - passed_over, passed_over, absent + late]
+    threads = [running, fetching, unused + idle - late - passed_over, passed_over, absent + late]
     lengths = np.diff(times, append=span)
     seconds = {part: float(count @ lengths) for part, count in zip(PARTS, threads, strict=True)}
     standstill = float(((running + ready) == 0) @ lengths)
@@ -115,8 +116,8 @@ def _states(
     absent = threads * (times < joined)
     free = threads - running - absent
     fetching = np.minimum(open_at(times, transfers["start"], transfers["end"]), free)
-    fresh = (free - fetching) * (times < first)
-    return times, np.array([running, fetching, absent, fresh, free - fetching - fresh], float)
+    unused = (free - fetching) * (times < first)
+    return times, np.array([running, fetching, absent, unused, free - fetching - unused], float)
 
 
 def open_at(times: np.ndarray, starts: Any, ends: Any) -> np.ndarray:
@@ -126,10 +127,10 @@ def open_at(times: np.ndarray, starts: Any, ends: Any) -> np.ndarray:
 
 
 def diagnose(
-    trace: Trace, account: Account, chunks: int | None = None, slowdown: float | None = None
+    trace: Trace, spent: Account, chunks: int | None = None, slowdown: float | None = None
 ) -> Diagnosis:
     """Name the largest loss. `slowdown` is the tasks' seconds over theirs on one worker."""
-    losses = dict(account.seconds)
+    losses = dict(spent.seconds)
     whole, computing = sum(losses.values()) or 1, losses.pop("computing")
     losses["slower_tasks"] = computing * max(0, 1 - 1 / slowdown) if slowdown else 0
     main = max(losses, key=losses.__getitem__)
@@ -156,7 +157,7 @@ def diagnose(
         advice = "Try fewer workers with more threads, or a faster interface."
         return Diagnosis(main, f"Waiting for transfers of {moved} took {lost}. {advice}")
     if main == "nothing_ready":
-        return _why_nothing_was_ready(trace, account, chunks, lost)
+        return _why_nothing_was_ready(trace, spent, chunks, lost)
     if (typical := trace.tasks["seconds"].median()) < _SHORT_TASK_SECONDS:
         return Diagnosis(
             "short_tasks",
@@ -174,17 +175,18 @@ def diagnose(
 
 
 def _why_nothing_was_ready(
-    trace: Trace, account: Account, chunks: int | None, lost: str
+    trace: Trace, spent: Account, chunks: int | None, lost: str
 ) -> Diagnosis:
-    tasks, threads, loss = trace.tasks, trace.threads, account.seconds["nothing_ready"]
+    tasks, threads, loss = trace.tasks, trace.threads, spent.seconds["nothing_ready"]
     kinds = tasks.groupby("kind")["seconds"]
     heaviest = str(kinds.sum().idxmax())
     count = chunks or int(kinds.size()[heaviest])
-    pieces = counted(count, "chunks" if chunks else f"'{heaviest}' tasks")
-    hands = counted(threads, "workers" if threads == len(trace.workers) else "threads")
+    work = counted(count, "chunks" if chunks else f"'{heaviest}' tasks")
+    workers = counted(threads, "workers" if threads == len(trace.workers) else "threads")
     alike = tasks.groupby(["kind", "resource"])["seconds"]
     excess = tasks["seconds"] - alike.transform("quantile", 0.5, "lower")
     own = set(tasks.index[tasks["kind"] == heaviest])
+    # Tasks of one kind that mostly wait for each other are steps, and not chunks.
     chained = not chunks and 2 * sum(not own.isdisjoint(trace.parents[row]) for row in own) >= count
     slowest = tasks.iloc[int(excess.argmax())]
     waves = -(-count // threads)
@@ -195,20 +197,20 @@ def _why_nothing_was_ready(
         "few_chunks": max(0, threads - count) * trace.makespan,
         "slow_task": excess.max() * (threads - 1) if is_straggler else 0,
         "uneven_chunks": empty_places * kinds.sum()[heaviest] / count,
-        "client": account.standstill * threads,
+        "client": spent.standstill * threads,
         "dependencies": math.inf if chained else loss / 3,
     }
     cause = max(explained, key=explained.__getitem__)
     sentences = {
-        "few_chunks": f"{pieces} cannot occupy {hands}. Use at least {threads}, or fewer workers.",
+        "few_chunks": f"{work} cannot occupy {workers}. Use at least {threads}, or fewer workers.",
         "slow_task": (
             f"One slow task, {slowest['key']}, took {slowest['seconds']:.3g} s where its kind "
             f"takes {slowest['seconds'] - excess.max():.3g} s, and the others waited for it. "
             "Look at its data and its node, or use smaller chunks."
         ),
-        "uneven_chunks": f"{pieces} do not divide evenly among {hands}. Try {waves * threads}.",
+        "uneven_chunks": f"{work} do not divide evenly among {workers}. Try {waves * threads}.",
         "client": (
-            f"No task was ready or running for {account.standstill / trace.makespan:.0%} of the "
+            f"No task was ready or running for {spent.standstill / trace.makespan:.0%} of the "
             "time, while the client and the scheduler prepared the next step. The work is too "
             f"small for that cost: use more samples{', or fewer workers' if threads > 1 else ''}."
         ),

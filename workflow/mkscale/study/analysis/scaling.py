@@ -15,7 +15,7 @@ from mkscale.study.analysis.columns import (
     series_settings,
     with_timing,
 )
-from mkscale.study.analysis.comparison import timings_by
+from mkscale.study.analysis.comparison import timings_of
 
 CONFIDENCE = 0.9
 _DEVIATIONS = 1.645  # of a normal distribution, for that confidence
@@ -49,7 +49,7 @@ class ScalingModel:
         )
         groups = runs.assign(disturbed=is_disturbed(runs)).groupby(_CELL)
         more = groups.agg({"peak_memory_bytes": "median", "disturbed": "any"})
-        self.cells = timings_by(runs, _CELL).join(more).reset_index()
+        self.cells = timings_of(groups).join(more).reset_index()
         self.time = Curve(runs, "seconds", _time_terms)
         weighed = runs[runs["peak_memory_bytes"].fillna(0) > 0]
         self.memory = Curve(weighed, "peak_memory_bytes", _memory_terms) if len(weighed) else None
@@ -192,7 +192,9 @@ def _fit(terms: pd.DataFrame, values: np.ndarray) -> tuple[pd.Series, np.ndarray
     """
     design, count = terms.to_numpy() / values[:, None], len(values)
     lengths = np.linalg.norm(design, axis=0)
-    design /= (lengths := np.where(lengths, lengths, 1))
+    lengths[lengths == 0] = 1
+    design /= lengths
+    # All choices are solved at once: each is a row of 0s and 1s, which masks the normal equations.
     options = [(0.0, 1.0) if term.any() else (0.0,) for term in design.T]
     chosen = np.array(list(itertools.product(*options)))[1:]
     pairs = chosen[:, :, None] * chosen[:, None, :]
@@ -228,11 +230,11 @@ def covers(measured: pd.DataFrame, cells: pd.DataFrame) -> np.ndarray:
     is known of three chunks for each.
     """
     roundings = _ROUNDINGS[:, None, None] * np.equal(SIZES, "chunks")
-    distances = abs(_beyond(measured, cells[SIZES].to_numpy(float) + roundings)).max(axis=-1)
-    return distances.min(axis=0) <= _TOLERANCE
+    offsets = _unvaried_offsets(measured, cells[SIZES].to_numpy(float) + roundings)
+    return abs(offsets).max(axis=-1).min(axis=0) <= _TOLERANCE
 
 
-def _beyond(measured: pd.DataFrame, sizes: np.ndarray) -> np.ndarray:
+def _unvaried_offsets(measured: pd.DataFrame, sizes: np.ndarray) -> np.ndarray:
     """Return how far the sizes' logarithms lie from the cells', in directions never varied."""
     known = np.log(measured[SIZES].to_numpy(float))
     centred = known - known.mean(axis=0)
@@ -249,7 +251,7 @@ def cells_to_run(measured: pd.DataFrame, wanted: dict[str, int]) -> list[dict[st
     known, target = measured[SIZES], pd.DataFrame([base | wanted])
     for _ in SIZES:
         if not covers(known, target)[0]:
-            name = SIZES[abs(_beyond(known, target.to_numpy(float))[0]).argmax()]
+            name = SIZES[abs(_unvaried_offsets(known, target.to_numpy(float))[0]).argmax()]
             steps = _steps(name, base[name], int(target[name].iloc[0]))
             added = pd.DataFrame([_workable(base | {name: step}, name) for step in steps])
             known = pd.concat([known, added])

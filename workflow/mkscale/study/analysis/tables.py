@@ -22,7 +22,7 @@ from mkscale.study.analysis.columns import (
     with_timing,
     workers_in_words,
 )
-from mkscale.study.analysis.comparison import cheapest, speedups, tied_with_fastest, timings_by
+from mkscale.study.analysis.comparison import cheapest, speedups, tied_with_fastest, timings_of
 from mkscale.study.analysis.scaling import models_of
 from mkscale.study.analysis.traces import read_trace
 from mkscale.study.layout import Layout
@@ -129,7 +129,7 @@ def summary_table(runs: pd.DataFrame) -> pd.DataFrame:
     """Return summary.csv: a row for each cell, with medians, intervals and speed-ups."""
     cells = runs.groupby("cell", sort=False)
     # The first repeat speaks for what all share. The columns in which they differ follow.
-    summary = cells.first().join(timings_by(runs, ["cell"], sort=False))
+    summary = cells.first().join(timings_of(cells))
     summary[[*_MEASURES, "foreign_load"]] = cells[[*_MEASURES, "foreign_load"]].median()
     summary[_BYTES] = summary[_BYTES].round().astype("Int64")
     summary["best_seconds"] = cells["seconds"].min()
@@ -138,6 +138,7 @@ def summary_table(runs: pd.DataFrame) -> pd.DataFrame:
     summary["converged"], summary["flag"] = cells["converged"].min(), cells["flag"].agg(_any_flags)
     summary = summary.reset_index()
     summary = summary.join(ratios := speedups(summary, "workers"))
+    summary["baseline_workers"] = summary["baseline_workers"].astype("Int64")
     summary["efficiency"] = summary["speedup"] * summary["baseline_workers"] / summary["workers"]
     columns = ["cell", *SETTINGS, "status", "reason", "repeats", "median_seconds", "best_seconds"]
     columns += ["seconds_low", "seconds_high", "confidence", "variation", "noisy", *ratios.columns]
@@ -210,8 +211,10 @@ def model_table(runs: pd.DataFrame) -> pd.DataFrame:
 def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     """Return traces.csv: a row for each traced cell, with its bounds, lost time and diagnosis."""
     timed = with_timing(summary).sort_values(["workers", "threads"])
-    same_work = settings_in(timed, "workers", "threads", "nodes", "gpus")
-    groups = timed.groupby(same_work, dropna=False)
+    traced = timed.loc[[(layout.trace(cell) / "tasks.csv").exists() for cell in timed["cell"]]]
+    groups = traced.groupby(
+        settings_in(traced, "workers", "threads", "nodes", "gpus"), dropna=False
+    )
     rows = [row for _, cells in groups for row in _trace_rows(cells, layout)]
     columns = ["cell", "tasks", "makespan", "area_bound", "critical_path", "outliers"]
     columns += [*lost_time.PARTS, "task_slowdown", "cause", "diagnosis"]
@@ -219,25 +222,23 @@ def traces_table(summary: pd.DataFrame, layout: Layout) -> pd.DataFrame:
 
 
 def _trace_rows(cells: pd.DataFrame, layout: Layout) -> Iterator[list[Any]]:
-    """Analyse the traces of the same work, each against the one on the fewest threads."""
-    alone = None  # the tasks' seconds on one worker of one thread, which comes first
-    first = None
+    """Analyse the traces of the same work, each against the first, which has the fewest threads."""
+    accounts, causes = [], []
     for _, cell in cells.iterrows():
-        if not (path := layout.trace(cell["cell"]) / "tasks.csv").exists():
-            continue
-        spent = lost_time.account(trace := read_trace(path))
-        busy, whole = spent.seconds["computing"], sum(spent.seconds.values())
-        alone = busy if trace.threads == 1 else alone
-        slowdown = busy / alone if alone else None
+        trace = read_trace(layout.trace(cell["cell"]))
+        accounts.append(spent := lost_time.account(trace))
+        first = accounts[0]
+        alone = first.seconds["computing"] if first.threads == 1 else None
+        slowdown = spent.seconds["computing"] / alone if alone else None
         cause, sentence = lost_time.diagnose(trace, spent, cell["chunks"], slowdown)
-        baseline, name, its_cause = first = first or (spent, workers_in_words(cell), cause)
-        if trace.threads > baseline.threads:
+        causes.append(cause)
+        if spent.threads > first.threads:
             # The client's steps take as long on any number of workers, which is no news.
-            news = "" if cause in ("none", "client", its_cause) else f" {sentence}"
-            sentence = lost_time.what_changed(baseline, spent, name) + news
+            news = "" if cause in ("none", "client", causes[0]) else f" {sentence}"
+            sentence = lost_time.what_changed(first, spent, workers_in_words(cells.iloc[0])) + news
         if DISTURBED in str(cell["flag"]):
             sentence += " Other work disturbed this cell, which may be the real cause."
         row = [cell["cell"], len(trace.tasks), trace.makespan, lost_time.area_bound(trace)[0]]
         row += [lost_time.critical_path(trace)[0], int(lost_time.outliers(trace).sum())]
-        shares = [seconds / whole for seconds in spent.seconds.values()]
+        shares = [seconds / sum(spent.seconds.values()) for seconds in spent.seconds.values()]
         yield [*row, *shares, slowdown, cause, sentence]

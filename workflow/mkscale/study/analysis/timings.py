@@ -34,7 +34,7 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
     """Return the rows that have the values in `where`. Only those that are ok have seconds."""
     table = read_table(path, "samples")
     given = _texts(table)
-    texts = _having(path, _completed(given), where or {}, list(given.columns))
+    texts = _rows_where(path, _completed(given), where or {}, list(given.columns))
     if texts.empty:
         raise InputError(f"{path} has no rows under its header. Add the runs.")
     runs = texts[settings_in(texts)].replace("", None).astype(object)
@@ -67,15 +67,15 @@ def read_series(path: Path, where: Mapping[str, str]) -> pd.DataFrame:
     if (timed := with_timing(runs)).empty:
         raise InputError(f"{path} has no such run with seconds and the status 'ok'.")
     shared = series_settings(timed)
-    return runs.merge(_narrowed(path, timed, shared)[shared].head(1))
+    return runs.merge(_with_usual_values(path, timed, shared)[shared].head(1))
 
 
-def as_far_as_shared(path: Path, runs: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """Return the runs that `other` can match, although it lacks some of their settings' columns."""
+def matchable_runs(path: Path, runs: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """Keep only the usual value of each setting that the `other` table has no column for."""
     lacking = [name for name in settings_in(runs) if name not in other]
     for name in params_in(lacking) if "usual_params" in runs else []:
         runs = runs[_has_engines_value(runs, name)].drop(columns=name)
-    return _narrowed(path, runs, [name for name in lacking if name in runs])
+    return _with_usual_values(path, runs, [name for name in lacking if name in runs])
 
 
 def _texts(table: Table) -> pd.DataFrame:
@@ -122,7 +122,7 @@ def _usual_by_name(table: pd.DataFrame) -> pd.Series:
     return ~table["cell"].str.contains(rf"_n\d+_c\d+_w\d+.*_{PARAM}").astype(bool)
 
 
-def _having(
+def _rows_where(
     path: Path, texts: pd.DataFrame, where: Mapping[str, str], columns: list[str]
 ) -> pd.DataFrame:
     """Keep the rows with the values in `where`. `columns` are those that the file has."""
@@ -159,7 +159,7 @@ def _number(table: Table, row: int, name: str, text: str) -> float:
     return value
 
 
-def _narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+def _with_usual_values(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Keep one value of each of those settings: where there are several, the usual one."""
     for name in names:
         if runs[name].nunique(dropna=False) > 1:
@@ -177,6 +177,7 @@ def _narrowed(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFr
 
 
 def _has_engines_value(runs: pd.DataFrame, param: str) -> pd.Series:
+    """Return whether each run has the value of this param that no sweep has moved."""
     values = runs[param].fillna("")
     usual = values.where(runs["usual_params"].astype(bool)).groupby(runs["engine"])
     return values == usual.transform("first")

@@ -4,7 +4,6 @@ import heapq
 import io
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -15,7 +14,7 @@ import pandas as pd
 
 from mkscale.csv_files import unguarded
 from mkscale.errors import InputError
-from mkscale.files import read_json, replacing
+from mkscale.files import read_json
 from mkscale.io.tables import number_in, read_text
 
 _MOST_TITLE_LINES = 20
@@ -187,17 +186,13 @@ def lanes(spans: pd.DataFrame) -> np.ndarray:
     return result
 
 
-def write_chrome(trace: Trace, path: Path) -> None:
-    """Write the trace in Chrome's format, which Perfetto opens."""
-    with replacing(path) as partial:
-        partial.write_text(json.dumps({"traceEvents": list(_events(trace))}))
-
-
-def _events(trace: Trace) -> Iterator[dict[str, Any]]:
+def in_chrome_format(trace: Trace) -> str:
+    """Return the trace as the JSON that Perfetto opens, with a process for each worker."""
     processes = {worker: number for number, worker in enumerate(trace.workers.index, 1)}
+    events: list[dict[str, Any]] = []
     for worker, node in trace.workers["node"].items():
         name = {"name": f"{node} {worker}".strip()}
-        yield {"ph": "M", "name": "process_name", "pid": processes[worker], "args": name}
+        events.append({"ph": "M", "name": "process_name", "pid": processes[worker], "args": name})
     transfers = trace.transfers[trace.transfers["worker"].isin(processes)].assign(kind="transfer")
     parts = [(trace.tasks, 1, ["key", "depends_on"]), (transfers, 1001, ["source", "bytes"])]
     for table, first_lane, details in parts:
@@ -205,8 +200,9 @@ def _events(trace: Trace) -> Iterator[dict[str, Any]]:
             place = {"pid": processes[row["worker"]], "tid": first_lane + lane}
             times = {"ts": 1e6 * row["start"], "dur": 1e6 * (row["end"] - row["start"])}
             arguments = {name: row[name] for name in details}
-            yield {"ph": "X", "name": row["kind"], **place, **times, "args": arguments}
+            events.append({"ph": "X", "name": row["kind"], **place, **times, "args": arguments})
     for worker, time, size in trace.memory[["worker", "time", "bytes"]].itertuples(index=False):
         if worker in processes and time >= 0:
             place = {"pid": processes[worker], "ts": 1e6 * time}
-            yield {"ph": "C", "name": "memory", **place, "args": {"bytes": size}}
+            events.append({"ph": "C", "name": "memory", **place, "args": {"bytes": size}})
+    return json.dumps({"traceEvents": events})

@@ -78,31 +78,18 @@ def write_report(spec: Spec, page: Path) -> None:
     timed, models = with_timing(cells), models_of(runs, fewest_cells=1)
     topics = conclusions(summary, [model for model in models if len(model.cells) > 1])
     found = {topic: list(islice(own, _MOST_CONCLUSIONS)) for topic, own in topics.items()}
-    figures, traces = _figures_by_section(spec["figures"], layout), _traces(timed, layout)
-    scaling = list(_scaling_tables(read_table(layout.scaling)))
-    sections = {
-        "conclusions": "Conclusions",
-        "request": models and "What to request",
-        "workers": (figures["workers"] or scaling or found["Setting"][1:]) and "Workers and chunks",
-        "pipelines": (figures["pipelines"] or found["Engines"][1:]) and "Pipelines",
-        "traces": (traces or figures["traces"]) and "Traces",
-        "table": "Cells",
-        "terms": "Terms",
-        "provenance": "Provenance",
-    }
+    traces = _traces(timed, layout)
     write_page(
         page,
         "study.html",
-        ["study.js"],
         title=f"Scaling study of {', '.join(summary['dataset'].unique())}",
         scope=_scope(summary),
-        sections={name: title for name, title in sections.items() if title},
         leading=[own[0] for own in found.values() if own],
         others={topic: own[1:] for topic, own in found.items()},
         cautions=list(cautions(cells)),
         ladders=[_ladder(model, summary, layout) for model in models[:_MOST_MODELS]],
-        figures=figures,
-        scaling=scaling,
+        figures=_figures_by_section(spec["figures"], layout),
+        scaling=list(_scaling_tables(read_table(layout.scaling))),
         table=_cell_table(timed),
         downloads=_downloads(layout),
         untimed=cells[cells["status"] != "ok"].fillna({"reason": ""}).to_dict("records"),
@@ -210,6 +197,7 @@ def _downloads(layout: Layout) -> dict[str, str]:
 
 
 def _traces(timed: pd.DataFrame, layout: Layout) -> dict[str, ShownTrace]:
+    """Pack each traced cell's trace, so that together they fit into the page."""
     traced = timed.dropna(subset="tasks")
     names = [name for name in _shown_settings(timed) if name not in SIZES]
     # The page opens with the trace that has the most to say of scaling.
@@ -220,12 +208,12 @@ def _traces(timed: pd.DataFrame, layout: Layout) -> dict[str, ShownTrace]:
     for index, (_, cell) in enumerate(traced.sort_values("tasks").iterrows()):
         trace, median = read_trace(layout.trace(cell["cell"])), f"{cell['median_seconds']:.3g} s"
         sizes = ", ".join(counted(cell[name], name) for name in SIZES)
+        caveat = f"The timed median is {median}, and the trace is of a separate run."
         shown[cell["cell"]] = ShownTrace(
             trace,
-            cell["diagnosis"],
             label=f"{series_in_words(cell[names].dropna().to_dict())}, {sizes}: median {median}",
+            about=f"{caveat} {cell['diagnosis']}",
             side="first" if cell["cell"] in first else "",
-            timed=f"The timed median is {median}, and the trace is of a separate run.",
             most_bytes=left / (len(traced) - index),
         )
         left -= len(shown[cell["cell"]].packed)

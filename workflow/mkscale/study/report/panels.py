@@ -1,6 +1,5 @@
 """The drawers' shared parts: results, panels and lines of like cells, and notes."""
 
-import itertools
 import textwrap
 from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import cached_property
@@ -175,9 +174,10 @@ def comparable(cells: pd.DataFrame, *varied: str) -> pd.DataFrame:
 def tried(cells: pd.DataFrame) -> pd.DataFrame:
     """Drop the skipped cells. A failed one names no hardware, so it is given the commonest."""
     cells = cells[cells["status"] != "skipped"]
-    for name, (_, like) in itertools.product(["cpu_model", "gpu_model"], cells.groupby("device")):
-        if not (usual := like[name].mode()).empty:
-            cells = cells.fillna({name: pd.Series(usual.iloc[0], like.index)})
+    for _, alike in cells.groupby("device"):
+        for name in ("cpu_model", "gpu_model"):
+            if len(commonest := alike[name].mode()):
+                cells = cells.fillna({name: pd.Series(commonest.iloc[0], alike.index)})
     return cells
 
 

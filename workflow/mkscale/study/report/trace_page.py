@@ -35,46 +35,33 @@ _SENSITIVITY = [3, 4, 2]  # of the eye to red, green and blue
 class ShownTrace:
     """A trace as trace.js draws it: compressed JSON, with fewer tasks if it would be too large.
 
-    `side` is "first" or "second" if the page opens with it there, and `timed` says what the timed
-    runs of the same work took.
+    `label` names it in the menus, and `about` stands above its chart. `side` is "first" or
+    "second" if the page opens with it there.
     """
 
     def __init__(
-        self,
-        trace: Trace,
-        diagnosis: str,
-        label: str,
-        side: str,
-        timed: str = "",
-        most_bytes: float = np.inf,
+        self, trace: Trace, label: str, about: str, side: str, most_bytes: float = np.inf
     ) -> None:
-        self.label, self.side, self.timed = label, side, timed
+        self.label, self.side = label, side
         self.seconds_by_kind = trace.tasks.groupby("kind")["seconds"].sum()
-        self.packed = _packed(trace, diagnosis, most_bytes)
+        self.packed = _packed(trace, about, most_bytes)
 
 
 def write_trace_page(path: Path, traces: Sequence[Trace], labels: Sequence[str]) -> None:
     """Write a page of one trace, or of two side by side."""
     shown = [
-        ShownTrace(trace, diagnose(trace, account(trace)).sentence, label, side)
+        ShownTrace(trace, label, diagnose(trace, account(trace)).sentence, side)
         for trace, label, side in zip(traces, labels, ["first", "second"], strict=False)
     ]
-    write_page(path, "page.html", [], shown, title=f"Trace of {labels[0]}")
+    write_page(path, "page.html", title=f"Trace of {labels[0]}", traces=shown)
 
 
-def write_page(
-    path: Path, template: str, scripts: list[str], traces: Sequence[ShownTrace], **content: Any
-) -> None:
-    """Fill in a template, and embed its style, its scripts and those of any traces."""
-    if traces:
-        scripts = [*scripts, "trace.js", "trace_view.js"]
-    style, *texts = ((_FOLDER / name).read_text("utf-8") for name in ["page.css", *scripts])
-    if traces:
-        texts.insert(0, get_plotlyjs())
-        content["colours"] = _kind_colours(traces)
+def write_page(path: Path, template: str, **content: Any) -> None:
+    """Fill in page.html, or a template that extends it. It needs a `title` and `traces`."""
     loader = jinja2.FileSystemLoader(_FOLDER)
     jinja = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    page = jinja.get_template(template).render(style=style, scripts=texts, traces=traces, **content)
+    jinja.globals["text_of"] = lambda name: (_FOLDER / name).read_text("utf-8")
+    page = jinja.get_template(template).render(content, plotly=get_plotlyjs, colours=_kind_colours)
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
 
@@ -93,7 +80,7 @@ def _kind_colours(traces: Sequence[ShownTrace]) -> list[tuple[str, str]]:
     return list(zip(kinds, cycle(f"#{bytes(colour.tolist()).hex()}" for colour in chosen)))
 
 
-def _packed(trace: Trace, diagnosis: str, most_bytes: float) -> str:
+def _packed(trace: Trace, about: str, most_bytes: float) -> str:
     length, chain = critical_path(trace)
     tasks = trace.tasks.assign(lane=lanes(trace.tasks), outlier=outliers(trace))
     needed = (tasks.groupby("worker")["lane"].max() + 1).reindex(trace.workers.index, fill_value=1)
@@ -103,7 +90,7 @@ def _packed(trace: Trace, diagnosis: str, most_bytes: float) -> str:
     tasks["lane"] += tasks["worker"].map(workers["first"])
     bound, split = area_bound(trace)
     shared = {
-        "diagnosis": diagnosis,
+        "about": about,
         "bounds": {"makespan": trace.makespan, "area bound": bound, "critical path": length},
         "workers": workers[["node", "first", "lanes", "idleness"]].reset_index().to_dict("records"),
         "split": split.round(3).to_dict("records") if split["resource"].nunique() > 1 else [],

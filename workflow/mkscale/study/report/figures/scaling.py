@@ -61,7 +61,7 @@ def _speedup(results: Results, cells: pd.DataFrame, axis: str, subject: str) -> 
     lines = Lines(cells, ["samples"])
     figure, grid = panels.grid(cells, axis, "samples")
     for axes, panel in grid:
-        lines.draw(axes, panel, axis, itemgetter(_SPEEDUPS), partial(_baseline, axis))
+        lines.draw(axes, panel, axis, itemgetter(_SPEEDUPS), partial(_baseline_remark, axis))
         for index, (start, alike) in enumerate(panel.groupby(f"baseline_{axis}")):
             counts = np.arange(float(str(start)), alike[axis].max() + 0.01)
             # More chunks help only until every thread has one.
@@ -77,7 +77,7 @@ def _speedup(results: Results, cells: pd.DataFrame, axis: str, subject: str) -> 
     return results.captioned(figure, f"Speed-up against {subject}", notes, cells)
 
 
-def _baseline(axis: str, line: pd.DataFrame) -> str:
+def _baseline_remark(axis: str, line: pd.DataFrame) -> str:
     if (timed := with_timing(line)).empty:
         return ""
     first = timed.iloc[0]
@@ -129,7 +129,8 @@ def memory_against_chunks(results: Results) -> Figure:
     figure, grid = panels.grid(cells, "chunks", *_LINE_SETTINGS)
     lines = Lines(cells, _LINE_SETTINGS)
     for axes, panel in grid:
-        _against_chunks(axes, results, lines, panel, "peak_memory_bytes")
+        lines.draw(axes, panel, "chunks", partial(results.measure, column="peak_memory_bytes"))
+        count_axis(axes, "Chunks", panel["chunks"], log=True)
         axes.set_ylabel("Peak memory of all processes (GB)")
         axes.set_ylim(0, axes.get_ylim()[1] * 1.25)
         legend(axes)
@@ -143,13 +144,7 @@ def time_against_ratio(results: Results) -> Figure:
     figure, grid = panels.grid(cells, "chunks", "workers", "samples")
     lines = Lines(cells, ["samples", "workers"])
     for axes, panel in grid:
-        lines.draw(
-            axes,
-            panel,
-            "ratio",
-            lambda line: line[TIMES] / line["median_seconds"].min(),
-            _best_ratios,
-        )
+        lines.draw(axes, panel, "ratio", _times_over_best, _best_ratios)
         count_axis(axes, "Chunks per worker", panel["ratio"], log=True)
         axes.set_ylabel("Time ÷ that of the best chunks")
         legend_above(axes)
@@ -157,6 +152,10 @@ def time_against_ratio(results: Results) -> Figure:
     notes = [] if lines.are_many else ["Best is the fastest, with those that tie with it."]
     notes.append(panels.interval_note(cells))
     return results.captioned(figure, "The best ratio of chunks to workers", notes, cells)
+
+
+def _times_over_best(line: pd.DataFrame) -> pd.DataFrame:
+    return line[TIMES] / line["median_seconds"].min()
 
 
 def _best_ratios(line: pd.DataFrame) -> str:
@@ -175,7 +174,8 @@ def accuracy_against_chunks(results: Results) -> Figure:
     measures += ["r2"] if cells["r2"].notna().any() else []
     figure, grid = panel_grid(len(panels.needed(measures)) * len(parts), len(measures))
     for axes, (panel, measure) in zip(grid, product(parts, measures), strict=True):
-        _against_chunks(axes, results, lines, panel, measure)
+        lines.draw(axes, panel, "chunks", partial(results.measure, column=measure))
+        count_axis(axes, "Chunks", panel["chunks"], log=True)
         if measure == "r2":
             _volume_fraction_lines(axes, panel)
         elif panel[measure].isna().all():
@@ -207,13 +207,6 @@ def _volume_fraction_lines(axes: Axes, panel: pd.DataFrame) -> None:
         axes.set_ylim(bottom - 0.02, 1 + (1.02 - bottom) * 0.03)
 
 
-def _against_chunks(
-    axes: Axes, results: Results, lines: Lines, panel: pd.DataFrame, column: str
-) -> None:
-    lines.draw(axes, panel, "chunks", lambda line: results.measure(line, column))
-    count_axis(axes, "Chunks", panel["chunks"], log=True)
-
-
 def time_grid(results: Results) -> Figure:
     cells = panels.comparable(results.cells, "chunks", "workers")
     figure, grid = panels.grid(cells, "chunks", "workers")
@@ -239,9 +232,8 @@ def time_grid(results: Results) -> Figure:
             bar.solids.set_rasterized(False)  # Each would keep a canvas of the whole PDF.
             bar.ax.yaxis.set_minor_locator(NullLocator())
     notes = [panels.interval_note(cells).replace("bars", "ranges")]
-    return results.captioned(
-        figure, "Time over chunks and workers", notes, cells, flag_mark="Starred"
-    )
+    title = "Time over chunks and workers"
+    return results.captioned(figure, title, notes, cells, flag_mark="Starred")
 
 
 def _tile_text(cell: pd.Series, *, roomy: bool) -> str:
@@ -254,9 +246,9 @@ def _tile_text(cell: pd.Series, *, roomy: bool) -> str:
 
 
 def scaling_model(results: Results) -> Figure:
-    models = [model for model in models_of(results.runs) if len(model.cells) > 2]
-    count = len(panels.needed(models))
-    models = sorted(models, key=lambda model: -len(model.cells))[:_MOST_MODELS]
+    """Draw a row for each curve: modelled against measured, and then along each swept size."""
+    every = panels.needed(models_of(results.runs, fewest_cells=3))
+    models = sorted(every, key=lambda model: -len(model.cells))[:_MOST_MODELS]
     curves = [
         (model, curve, label, unit)
         for model in models
@@ -276,8 +268,8 @@ def scaling_model(results: Results) -> Figure:
             unused.set_visible(False)
     notes = [f"Points are medians, lines the model, and bands its {CONFIDENCE:.0%} intervals."]
     notes += [f"A panel shows at most {_MOST_LINES} lines.", results.untimed_note()]
-    if count > len(models):
-        notes.append(f"{len(models)} of {count} models; model.csv has all.")
+    if len(every) > len(models):
+        notes.append(f"{len(models)} of {len(every)} models; model.csv has all.")
     return results.captioned(figure, "The scaling model", notes)
 
 

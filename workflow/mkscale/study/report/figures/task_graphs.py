@@ -26,7 +26,7 @@ class Node(NamedTuple):
     layer: int
 
 
-class _Noting(Placement):
+class _Recording(Placement):
     """A placement that runs each call at once, and notes the task that a cluster would have."""
 
     def __init__(self, x: np.ndarray, make_block: Step, *arguments: Any) -> None:
@@ -49,9 +49,9 @@ def pipeline_graph(chunks: int) -> list[Node]:
     """Return the tasks of the features, and of both passes of the PCA."""
     x = synthesize(4 * chunks, shape=(5, 5))
     statistics = Statistics.checked((5, 5), [(0, 0)], True, None)
-    matrix = FeatureMatrix(x, statistics, Host(), placing=_Noting)
+    matrix = FeatureMatrix(x, statistics, Host(), placing=_Recording)
     matrix.from_sketch(Wanted(1, 1e-4, matrix.rounding_noise), 0)
-    assert isinstance(matrix._on, _Noting)
+    assert isinstance(matrix._on, _Recording)
     return matrix._on.nodes
 
 

@@ -176,8 +176,7 @@ function traceFigure(run, view, picked, width) {
 function aboutRun(run) {
   const shares = run.split.filter((row) => row.resource === "gpu").map((row) => `${row.kind} ${Math.round(100 * row.actual)}% (ideally ${Math.round(100 * row.ideal)}%)`);
   return [
-    run.timed,
-    run.diagnosis,
+    run.about,
     shares.length ? `On GPUs: ${shares.join(", ")}.` : "",
     run.start.length < run.count ? `Only ${run.start.length} of its ${run.count} tasks fit in this page; "mkscale trace --html" draws all.` : "",
     run.start.length > MOST_BARS ? "Zoom in to hover and click." : "",

@@ -76,7 +76,7 @@ function listKinds() {
 async function load(side) {
   const chosen = side.menu.value;
   const packed = document.querySelectorAll("script.trace")[chosen];
-  const run = packed ? { ...(await unpack(packed.textContent)), timed: packed.dataset.timed } : null;
+  const run = packed ? await unpack(packed.textContent) : null;
   if (side.menu.value !== chosen) return; // Another was chosen meanwhile.
   Object.assign(side, { run, picked: null });
   state.zoomed = null;
