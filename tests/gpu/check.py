@@ -89,7 +89,11 @@ def pca(x, device, placing=place, **settings):
     matrix = FeatureMatrix(x, statistics, device, placing=placing)
     result = decompose(matrix, 3, 1e-5, 200, np.random.RandomState(0))
     components = signed_components(matrix, result)
-    return result.singular_values, components.vectors, components.projection.on(device)(x)
+    return (
+        result.singular_values,
+        components.vectors,
+        components.projection.for_samples(x, device)(x),
+    )
 
 
 def apart(found, expected):
@@ -127,7 +131,7 @@ def solves(cupy, x):
         there = solve(cupy.asarray(x), spacing=spacing)
         yield name, apart(there, solve(x, spacing=spacing)) if is_cupy(there) else np.inf, 2e-4
     response = Response.checked(x.ndim - 1, 3, 3, None)
-    yield "response features", apart(response.on(Cuda())(x), response(x)), 1e-3
+    yield "response features", apart(response.for_samples(x, Cuda())(x), response(x)), 1e-3
 
 
 def estimators(cupy, x, has_workers):
