@@ -13,9 +13,11 @@ import pytest
 from distributed import Client, wait
 
 import mkscale
+from clusters import local_cluster
 from mkscale.study.analysis.lost_time import account, diagnose
 from mkscale.study.analysis.traces import read_trace
-from mkscale.study.measure.cluster import Access, address_of, local_cluster
+from mkscale.study.measure.cluster import address_of
+from mkscale.study.measure.network import Access
 from mkscale.study.measure.pool import Workers, WorkerSettings
 from studies import wait_until
 

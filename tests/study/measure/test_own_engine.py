@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
+from clusters import local_cluster
 from mkscale.compute.dask_internals import known_tasks
 from mkscale.errors import MkscaleError
 from mkscale.files import last_traceback
@@ -21,7 +22,7 @@ X = da.ones((4, 3, 3), chunks=(2, 3, 3))
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with cluster.local_cluster(1, 1, None, tmp_path_factory.mktemp("dask")) as client:
+    with local_cluster(1, 1, None, tmp_path_factory.mktemp("dask")) as client:
         yield client
 
 

@@ -9,12 +9,13 @@ import psutil
 import pytest
 from distributed import get_task_stream
 
+from clusters import local_cluster
 from in_process import Study
 from mkscale import PropertyModel, synthesize
 from mkscale.compute.dask_internals import known_tasks
 from mkscale.files import read_json
 from mkscale.io.store import Store
-from mkscale.study.measure.cluster import forget_results, local_cluster
+from mkscale.study.measure.cluster import forget_results
 from mkscale.study.measure.stages import Stage
 from studies import needs_pymks, small_study
 from workloads import count_reads
