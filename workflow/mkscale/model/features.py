@@ -145,9 +145,6 @@ class Projection:
         statistics = self.features.statistics
         return None if statistics.cutoff is None else statistics.window[0]
 
-    def on(self, device: Device) -> Self:
-        return replace(self, device=device)
-
     def for_samples(self, x: Array, device: str | Device | None) -> Self:
         """Return the same map for the grid of `x`, on its device unless another is named."""
         fitted, grid = self.features.statistics, x.shape[1:]

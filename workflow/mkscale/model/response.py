@@ -86,9 +86,6 @@ class Response:
         own += [f"{axis}_{name}" for axis in axes for name in along]
         return [f"phase{phase}_{name}" for phase in self.described for name in own]
 
-    def on(self, device: Device) -> Self:
-        return replace(self, device=device)
-
     def for_samples(self, x: Array, device: str | Device | None) -> Self:
         """Return the same map on the device of `x`, unless another is named."""
         require_dimensions(x.shape[1:], self.dims)
