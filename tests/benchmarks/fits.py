@@ -17,6 +17,8 @@ from mkscale.compute.machine import usable_cores
 from mkscale.study.measure.pool import cell_environment
 from mkscale.synthesis import Synthesizer
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
 
 def enter_cell_environment():
     """Start this script again with the one thread and the allocator settings that cells get."""
@@ -52,7 +54,7 @@ def stored(folder, samples, chunk_counts, grid=(51, 51, 51)):
 
 @contextlib.contextmanager
 def cluster(workers, gpus=0):
-    from mkscale.study.measure.cluster import local_cluster
+    from clusters import local_cluster
 
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -11,9 +11,12 @@ from distributed import get_task_stream
 from PIL import Image
 from sklearn.metrics import mean_absolute_error, r2_score
 
+from clusters import local_cluster
 from commands import numbers, run, run_undrawn
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 from mkscale.io.store import shuffled_order
+from mkscale.study.measure.cluster import address_of
+from mkscale.study.measure.network import Access
 
 X = synthesize(100, shape=(16, 15))
 Y = effective_conductivity(X, conductivity=[1, 9])
@@ -180,8 +183,6 @@ def test_predict_takes_rows_for_flat_samples_only_if_fit_did(mkscale):
 
 
 def test_fit_and_predict_use_a_running_cluster(mkscale, tmp_path):
-    from mkscale.study.measure.cluster import Access, address_of, local_cluster
-
     alone = numbers(mkscale(*FIT), "Held out")
     with local_cluster(2, 1, None, tmp_path, Access(tls=False)) as client:
         for command, task in ((FIT, "featurize"), ([*PREDICT[:2], "scans", "-oout"], "estimates")):
