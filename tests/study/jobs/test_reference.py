@@ -17,10 +17,11 @@ def store(tmp_path):
 @pytest.mark.parametrize("panel_bytes", [20_000, 2**30])
 @pytest.mark.parametrize("periodic", [True, False])
 @pytest.mark.parametrize("cutoff", [None, 2])
-def test_equals_dense_pca(store, panel_bytes, periodic, cutoff):
+def test_equals_dense_pca(store, panel_bytes, periodic, cutoff, monkeypatch):
+    monkeypatch.setattr("mkscale.study.jobs.reference.PANEL_BYTES", panel_bytes)
     options = {"correlations": [(0, 0), (0, 1)], "periodic": periodic, "cutoff": cutoff}
     expected, _ = dense_pca(counted_statistics(store.read(0, 40), **options), 4)
-    values = singular_values(store, 40, {"n_components": 4, **options}, panel_bytes)
+    values = singular_values(store, 40, {"n_components": 4, **options})
     np.testing.assert_allclose(values, expected.singular_values_, 1e-9)
 
 

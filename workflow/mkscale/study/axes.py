@@ -80,7 +80,7 @@ def param_text(value: Any) -> str:
 
 
 def _params_in_name(params: dict[str, Any]) -> str:
-    """Return the end of a cell's name, which differs for different params whatever the case."""
+    """Return the end of a cell's name. Params that cannot be spelt safely get a hash as well."""
     texts = {name: _text_in_name(value) for name, value in params.items()}
     parts = "".join(f"_param_{name}-{text}" for name, text in texts.items())
     is_plain = all(re.fullmatch(r"[a-z][a-z0-9_]*|\d+(\.\d+)?", text) for text in texts.values())
@@ -119,11 +119,6 @@ def split_factory(text: str) -> FactoryName | None:
     """Split FILE.py:name or package.module:name. For any other text, return None."""
     found = re.fullmatch(r"(.+\.py|\w+(?:\.\w+)*):(\w+)", text)
     return FactoryName(*found.groups()) if found else None
-
-
-def module_of(factory: str) -> str:
-    """Return the module of mkscale that holds a factory's engine."""
-    return f"study.engines.{factory if factory in BUILT_IN else OWN}"
 
 
 def make_importable(factory: str) -> None:

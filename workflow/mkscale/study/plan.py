@@ -74,6 +74,7 @@ class Request:
             self.repeat_until = Precision(
                 within=min(aim.within for aim in aims), or_after=max(aim.or_after for aim in aims)
             )
+        # A sweep without a timeout wins.
         self.timeout = self.timeout and other.timeout and max(self.timeout, other.timeout)
         self.sweeps += other.sweeps
 
@@ -106,7 +107,8 @@ class Plan:
         self.engine_checks = {engine_check(site, name): name for name in engines if name in running}
         self.has_pca = any(request.has_pca for request in self.requests.values())
         self._by_slug = {slug(name): info for name, info in datasets.items()}
-        self._notes = [note for found in self._fewest_samples().items() for note in _notes(*found)]
+        fewest = self._fewest_samples()
+        self._notes = [note for model in fewest for note in _check_model(model, fewest[model])]
 
     def request(self, cell: str) -> Request:
         """Return the request of a cell that can run, or refuse its name."""
@@ -133,8 +135,8 @@ class Plan:
 
     def checks_of(self, cell: Cell) -> list[str]:
         """Return the checks that a cell waits for. A wrong engine stops every cell."""
-        engines = self.engine_checks if cell.site == self.site else []
-        return [*filter(None, [cell.check]), *engines]
+        own = [cell.check] if cell.check else []
+        return [*own, *self.engine_checks] if cell.site == self.site else own
 
     def why_impossible(self, request: Request) -> str | None:
         """Say why no machine could run the cell, or return None."""
@@ -216,7 +218,11 @@ def conda_file(engine: Engine) -> Path | None:
 
 
 def _requests(config: Config, datasets: Mapping[str, DatasetInfo], site: str) -> dict[str, Request]:
-    count = sum(math.prod(map(len, _axes(sweep).values())) for sweep in config.sweeps)
+    """Expand and check the sweeps. Return each cell's request, by the cell's name."""
+    count = sum(
+        math.prod(map(len, [*_axes(sweep).values(), *sweep.params.values()]))
+        for sweep in config.sweeps
+    )
     if count > _MOST_CELLS:
         raise ConfigError(
             f"sweeps make {count:,} cells, but a study can have {_MOST_CELLS:,}. "
@@ -236,33 +242,33 @@ def _requests(config: Config, datasets: Mapping[str, DatasetInfo], site: str) ->
     return requests
 
 
-def _axes(sweep: Sweep) -> dict[tuple[str, bool], list[Any]]:
-    """Return the values of each axis that a sweep has, by its name and whether it is a param."""
-    axes = {}
-    for name in Axes.model_fields:
-        if name != "params" and getattr(sweep, name):
-            axes[name, False] = getattr(sweep, name)
-        if name == "engine":  # The tables list the cells in this order.
-            axes |= {(param, True): values for param, values in sweep.params.items()}
-    return axes
+def _axes(sweep: Sweep) -> dict[str, list[Any]]:
+    """Return the values of each axis that a sweep has, but for its params."""
+    names = (name for name in Axes.model_fields if name != "params")
+    return {name: values for name in names if (values := getattr(sweep, name))}
 
 
 def _points(sweep: Sweep) -> Iterator[dict[str, Any]]:
     """Yield each combination of a sweep's values, as the fields of a cell."""
-    axes = _axes(sweep)
+    combinations = itertools.product(*sweep.params.values())
+    params = [dict(zip(sweep.params, values, strict=True)) for values in combinations]
+    # The tables list the cells in this order.
+    first = {"dataset": sweep.dataset, "stage": sweep.stage, "engine": sweep.engine}
+    axes: dict[str, Any] = {**first, "params": params, **_axes(sweep)}
     for values in itertools.product(*axes.values()):
-        point: dict[str, Any] = {"params": {}}
-        for (name, is_param), value in zip(axes, values, strict=True):
-            (point["params"] if is_param else point)[name] = value
+        point = dict(zip(axes, values, strict=True))
         for name in ("samples", "chunks"):
             if name not in point:
                 point[name] = point.pop(f"{name}_per_worker") * point["workers"]
-        yield point | {"gpus": 0} if point["device"] == "cpu" else point
+        if point["device"] == "cpu":
+            point["gpus"] = 0
+        yield point
 
 
 def _request_at(
     point: dict[str, Any], sweep: Sweep, key: str, config: Config, site: str
 ) -> Request:
+    """Return the request for one of a sweep's points. `key` names the sweep in errors."""
     name, params = point["engine"], point["params"]
     engine, model = _engine_named(name, config, key), config.model
     if engine.is_own:
@@ -371,8 +377,8 @@ def _check_samples(request: Request, key: str, info: DatasetInfo) -> None:
         raise ConfigError(f"{key} asks for {cell.samples}, but a fit needs at least 2.")
 
 
-def _notes(model: ModelSpec, fewest_samples: float) -> Iterator[str]:
-    """Yield the warnings about a model. One with far more terms than samples is refused."""
+def _check_model(model: ModelSpec, fewest_samples: float) -> Iterator[str]:
+    """Refuse a model with far more terms than samples, and yield the warnings about any other."""
     if model.terms > max(fewest_samples, MOST_SURPLUS_TERMS):
         raise ConfigError(
             f"model.n_components of {model.n_components} and model.degree of {model.degree} make "
@@ -407,10 +413,10 @@ def _made_with(name: str, engine: Engine) -> Settings:
     if (factory := split_factory(engine.factory)) and factory.is_file:
         hashes = users_code([_existing(f"engines.{name}.factory", Path(factory.place))])
     elif factory:  # A module that is not found here may still be in the engine's own environment.
-        found = (
-            [*module_files(factory.place, Path(place).absolute())] for place in ["", *sys.path]
-        )
-        hashes = users_code(next(filter(None, found), []))
+        for folder in ["", *sys.path]:
+            if found := list(module_files(factory.place, Path(folder).absolute())):
+                hashes = users_code(found)
+                break
     if file := conda_file(engine):
         _existing(f"engines.{name}.conda", Path(str(engine.conda)))
         hashes[file] = digest(hash_of(str(file)))

@@ -162,8 +162,11 @@ def is_within(values: list[float], share: float) -> bool:
 
 @cache
 def _dropped_at_each_end(count: int) -> tuple[int, float]:
-    dropped, missing, ways = 0, 1, 1 << (count - 1)
-    while 1 - (missing + math.comb(count, dropped + 1)) / ways >= CONFIDENCE:
+    """Return how many sorted values the interval leaves out at each end, and its confidence."""
+    # Each value is below the median by the toss of a coin. `misses` counts the outcomes with at
+    # most `dropped` values below it, and as many again miss it on the other side.
+    dropped, misses, half = 0, 1, 2 ** (count - 1)
+    while 1 - (misses + math.comb(count, dropped + 1)) / half >= CONFIDENCE:
         dropped += 1
-        missing += math.comb(count, dropped)
-    return dropped, 1 - missing / ways
+        misses += math.comb(count, dropped)
+    return dropped, 1 - misses / half

@@ -149,7 +149,7 @@ def cell(request: Request, info: DatasetInfo, learnt: Usage | None = None) -> De
 
 
 def learnt_usage(request: Request, smaller: Sequence[Request], layout: Layout) -> Usage | None:
-    """Return an upper estimate for a whole cell, once the first `smaller` one has finished."""
+    """Extrapolate a cell's usage from `smaller` cells. Return None until the first has run."""
     scaled = [_scaled_usage(other, request, layout) for other in smaller]
     if not scaled or not (nearest := scaled[0]):
         return None
@@ -166,7 +166,7 @@ def learnt_usage(request: Request, smaller: Sequence[Request], layout: Layout) -
 
 
 def _scaled_usage(smaller: Request, request: Request, layout: Layout) -> Usage | None:
-    """Scale a smaller cell's usage beyond idling by whatever the larger has most more of."""
+    """Return a smaller cell's recorded usage, less idling, scaled to the requested cell's size."""
     try:
         record = read_record(layout.record(smaller.cell.name))
     except InputError:
@@ -234,6 +234,7 @@ def _one_run(cell: Cell, info: DatasetInfo, model: ModelSpec, costs: _EngineCost
 def _spectral_bytes(
     cell: Cell, info: DatasetInfo, model: ModelSpec, busy: int, node_share: float
 ) -> float:
+    """Estimate what our PCA holds on a node that has `busy` threads and that share of the data."""
     vectors = model.n_components + 1
     width = size = _statistics_size(info, model)
     if model.periodic and model.cutoff is None:  # half spectra, complex for two phases

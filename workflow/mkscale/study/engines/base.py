@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.study.axes import module_of
+from mkscale.study.axes import BUILT_IN, OWN
 
 
 @dataclass(eq=False)
@@ -73,5 +73,6 @@ class EngineWithPca(Engine):
 
 def engine_class(factory: str) -> type[Engine]:
     """Import only this factory's engine, since a cell's Python may lack what the others need."""
-    engine: type[Engine] = import_module(f"mkscale.{module_of(factory)}").ENGINE
+    module = factory if factory in BUILT_IN else OWN
+    engine: type[Engine] = import_module(f"mkscale.study.engines.{module}").ENGINE
     return engine

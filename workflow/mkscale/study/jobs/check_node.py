@@ -16,20 +16,16 @@ from pathlib import Path
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
 from mkscale.study.axes import BUILT_IN, make_importable
-from mkscale.study.machine import (
-    OPTIONAL_PACKAGES,
-    find_program,
-)
-
-_PACKAGES = ["cryptography.x509", "dask.array", "distributed", "numpy", "pandas", "psutil"]
-_PACKAGES += ["threadpoolctl", "zarr"]
-_OF_OURS = ["llvmlite.binding", "platformdirs", "scipy.fft", "sklearn"]
+from mkscale.study.machine import OPTIONAL_PACKAGES, find_program
 
 
 def packages_of(factory: str) -> list[str]:
     """Return the modules that a cell of this factory imports."""
-    ours = _OF_OURS if factory in BUILT_IN else []
-    return [*_PACKAGES, *ours, *OPTIONAL_PACKAGES.get(factory, ())]
+    packages = ["cryptography.x509", "dask.array", "distributed", "numpy", "pandas", "psutil"]
+    packages += ["threadpoolctl", "zarr"]
+    if factory in BUILT_IN:
+        packages += ["llvmlite.binding", "platformdirs", "scipy.fft", "sklearn"]
+    return [*packages, *OPTIONAL_PACKAGES.get(factory, ())]
 
 
 def import_faults(packages: Iterable[str]) -> Iterator[str]:
@@ -54,6 +50,7 @@ def kernel_fault() -> str | None:
 
 
 def _check(given: argparse.Namespace) -> str:
+    """Raise what is wrong with this node, or return a line that says what it has."""
     where = f"{sys.executable} (Python {platform.python_version()}) on {socket.gethostname()}"
     kind = given.engine["factory"] if given.engine else given.name.rpartition("_")[2]
     on_gpu = kind == "gpu"

@@ -42,13 +42,11 @@ def _check_phases(store: Store, model: Mapping[str, Any]) -> None:
         )
 
 
-def singular_values(
-    store: Store, samples: int, model: Mapping[str, Any], panel_bytes: int = PANEL_BYTES
-) -> np.ndarray:
+def singular_values(store: Store, samples: int, model: Mapping[str, Any]) -> np.ndarray:
     """Return the PCA's singular values, from the dense Gram matrix of real-space statistics."""
     # Any sample will do as the origin, and a near one keeps the products from cancelling.
     origin = _statistics(store.read(0, 1)[0], model)
-    size = max(1, panel_bytes // origin.nbytes)
+    size = max(1, PANEL_BYTES // origin.nbytes)
 
     def panel(start: int) -> np.ndarray:
         structures = store.read(start, min(start + size, samples))
@@ -85,11 +83,12 @@ def singular_values(
 
 
 def _statistics(structure: np.ndarray, model: Mapping[str, Any]) -> np.ndarray:
+    """Return one sample's two-point statistics as a vector."""
     grid, cutoff = structure.shape, model["cutoff"]
     window = grid if cutoff is None else [2 * cutoff + 1] * len(grid)
     shifts = np.ix_(*(np.arange(size) - size // 2 for size in window))
     box = grid if model["periodic"] else [2 * size for size in grid]
-    pairs = np.ones(())
+    pairs = np.ones(())  # how many pairs of voxels each shift has
     for size, shift in zip(grid, shifts, strict=True):
         pairs = pairs * (size if model["periodic"] else size - abs(shift))
     phases = {phase for pair in model["correlations"] for phase in pair}

@@ -1,6 +1,5 @@
 """The job that synthesises a dataset."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,19 +17,18 @@ def synthesize(spec: Spec, header: Path) -> None:
     maker = Synthesizer(shape, spec["seed"], fractions, spec["family"])
     categories = np.array([maker.category(index) for index in range(spec["samples"])])
     attributes = {"phases": [0, 1], "categories": maker.category_names}
+
+    def samples_at(rows: np.ndarray) -> np.ndarray:
+        structures = np.empty((len(rows), *maker.shape), np.uint8)
+
+        def make(_: int, start: int, stop: int) -> None:
+            structures[start:stop] = maker.make(rows[start:stop].tolist())
+
+        team.share(len(rows), make)
+        return structures
+
     with Team(default_threads()) as team:
-        samples_at = partial(_made_on_threads, maker, team)
         write_dataset(header.parent, samples_at, maker.shape, categories, attributes)
-
-
-def _made_on_threads(maker: Synthesizer, team: Team, rows: np.ndarray) -> np.ndarray:
-    structures = np.empty((len(rows), *maker.shape), np.uint8)
-
-    def make(_: int, start: int, stop: int) -> None:
-        structures[start:stop] = maker.make(rows[start:stop].tolist())
-
-    team.share(len(rows), make)
-    return structures
 
 
 if __name__ == "__main__":

@@ -37,13 +37,15 @@ def collect_targets(spec: Spec, targets: Path) -> None:
 
 
 def _fractions(store: Store, count: int) -> np.ndarray:
+    """Return the volume fractions of the store's first `count` samples."""
     phases, step = len(store.attributes["phases"]), store.rows[0]
     blocks = (store.read(start, min(start + step, count)) for start in range(0, count, step))
     return np.concatenate([volume_fractions(block, phases) for block in blocks])
 
 
 def _explained_by_fractions(store: Store, y: np.ndarray) -> float:
-    """Return the adjusted R² of a quadratic, on enough samples to tell it from chance."""
+    """Return the adjusted R² of a quadratic in the volume fractions."""
+    # These are enough samples to tell it from chance.
     count = min(len(store), 1000, max(30, _ENOUGH_VOXELS // math.prod(store.grid)))
     free, y = _fractions(store, count)[:, 1:], y[:count]
     terms = np.column_stack([np.ones(count), free, free**2])

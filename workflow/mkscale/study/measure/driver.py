@@ -26,7 +26,7 @@ _MOST_REPEATS = 1000  # that `repeat_until` leads to
 
 
 def drive(link: Link, spec: Spec, access: Access, local: Workers | None) -> None:
-    """Time a cell, and give the supervisor the result. Only one node has its workers `local`."""
+    """Time a cell, and give the supervisor the result. `local` is None on several nodes."""
     axes = spec["axes"]
     with _watched_cluster(link, spec, access, local) as client:
         stage, profile = Stage(spec), _Profile()
@@ -47,8 +47,9 @@ def drive(link: Link, spec: Spec, access: Access, local: Workers | None) -> None
             "usage": {"node_bytes": max(node.most_bytes for node in link.readings().values())},
             "holdout": stage.holdout,
         }
+        # Finishing kills every process at once, so a wrapper must first get to write its report.
         if not spec["wrapper"]:
-            link.finish(result)  # which ends everything at once
+            link.finish(result)
     link.finish(result)
 
 
@@ -56,6 +57,7 @@ def drive(link: Link, spec: Spec, access: Access, local: Workers | None) -> None
 def _watched_cluster(
     link: Link, spec: Spec, access: Access, local: Workers | None
 ) -> Iterator[Client]:
+    """Yield the client of the cell's cluster, with all its workers joined and watched."""
     axes = spec["axes"]
     policy = {
         "distributed.scheduler.worker-saturation": float(axes["worker_saturation"]),
@@ -108,9 +110,9 @@ def _repeats(
         with profile.noting(client):
             repeat = _timed(f"Repeat {len(times) + 1} of {total}", work, link)
         times.append(repeat["seconds"])
-        gpus = client.run(cluster.describe_gpu).values() if spec["axes"]["gpus"] else None
-        repeat["peak_gpu_memory_bytes"] = gpus and sum(gpu["peak_memory_bytes"] for gpu in gpus)
-        yield repeat | stage.accuracy()
+        gpus = client.run(cluster.describe_gpu) if spec["axes"]["gpus"] else {}
+        peak = sum(gpu["peak_memory_bytes"] for gpu in gpus.values()) if gpus else None
+        yield repeat | {"peak_gpu_memory_bytes": peak} | stage.accuracy()
     if spec["trace"]:  # in a run of its own, so that it disturbs no timing
         work = fresh_work()
         with trace(client) as recording:

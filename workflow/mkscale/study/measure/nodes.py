@@ -8,7 +8,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
@@ -102,6 +101,7 @@ class Nodes:
                     self.described[node["name"]], self._channels[node["name"]] = node, channel
 
     def start_workers(self, scheduler: str) -> None:
+        """Have each node start its share of the workers, or refuse a node that is too small."""
         for name, workers in zip(sorted(self._channels), self.cell.workers_by_node, strict=True):
             with _talking_to(name):
                 node = self.described[name]
@@ -159,16 +159,14 @@ def _talking_to(name: str) -> Iterator[None]:
 def _key_folder() -> Iterator[Path]:
     """Make a private folder that the nodes share, since a command line would show the key."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="private-", dir=CACHE)).absolute()
-    try:
+    with tempfile.TemporaryDirectory("", "private-", CACHE, ignore_cleanup_errors=True) as name:
+        folder = Path(name).absolute()
         if folder.stat().st_mode & 0o077:
             raise MkscaleError(
                 f"Other users can open {folder}, so it cannot hold a cluster's key. "
                 "Run the study on a file system that keeps permissions."
             )
         yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -197,6 +195,7 @@ def launched_agents(
 
 
 def _agent_script(invitation: Path) -> str:
+    """Return a shell script that starts an agent with this process's variables and folder."""
     # pbsdsh and mpirun start a process with neither the job's environment nor its folder.
     lines = []
     for name, value in os.environ.items():
@@ -235,6 +234,7 @@ def _be_agent(invitation: dict[str, Any]) -> None:
 def _host_workers(
     channel: Channel, order: dict[str, Any], settings: WorkerSettings, access: Access
 ) -> None:
+    """Run this node's workers, and answer the leader's requests until it says to stop."""
     watch = NodeWatch(settings.memory_limit)
     with (
         tempfile.TemporaryDirectory(prefix="mkscale-") as scratch,

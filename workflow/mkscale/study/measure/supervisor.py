@@ -42,7 +42,7 @@ class Measurement:
 
 
 class Link:
-    """The child's end of the conversation. Each call waits until the supervisor has acted."""
+    """The child's connection to the supervisor. Each call waits until the supervisor has acted."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -61,7 +61,7 @@ class Link:
         try:
             yield
         finally:
-            self._ask("unwatch")
+            self._ask("unwatch", [])
 
     def start_reading(self) -> None:
         self._ask("start_reading")
@@ -97,7 +97,7 @@ def supervise(
     theirs.close()
     group = child.pid
     assert group is not None
-    lost: list[list[str]] = []
+    lost: list[list[str]] = []  # the tasks of each worker that the scheduler has missed
     try:
         return _watch(ours, timeout, worker_limit, nodes, lost)
     except WorkerDied as death:
@@ -126,6 +126,7 @@ def _watch(
     nodes: Nodes | None,
     lost: list[list[str]],
 ) -> Measurement:
+    """Sample the nodes at every tick, and serve the child's requests, until the cell ends."""
     start = time.monotonic()
     # Some launchers start this node's agent as their own child, and it reports for itself.
     here = NodeWatch(worker_limit, apart=[nodes.launcher.pid] if nodes else [])
@@ -152,22 +153,22 @@ def _watch(
 
 
 def _serve(request: str, payload: Any, here: NodeWatch, nodes: Nodes | None) -> object:
-    if request == "start_nodes" and nodes:
-        nodes.start_workers(payload)
-    elif request == "stop_nodes" and nodes:
-        nodes.stop_workers()
-    elif request == "unwatch":
-        here.watch([])
-    else:
-        answers = nodes.ask(request) if nodes else {}
-        if request == "reading":
+    """Act on one of `Link`'s requests, here and on any other nodes, and return the answer."""
+    is_for_all = request in ("watch", "start_reading", "reading")
+    answers = nodes.ask(request) if nodes and is_for_all else {}
+    match request:
+        case "start_nodes" if nodes:
+            nodes.start_workers(payload)
+        case "stop_nodes" if nodes:
+            nodes.stop_workers()
+        case "watch" | "unwatch":
+            here.watch(payload)
+        case "start_reading":
+            here.start_reading()
+        case "reading":
             readings = {name: NodeReading.of(sent) for name, sent in answers.items()}
             own, agents = here.reading(), readings.get(node_name())
             return readings | {node_name(): agents.plus(own) if agents else own}
-        if request == "watch":
-            here.watch(payload)
-        else:
-            here.start_reading()
     return None
 
 

@@ -69,6 +69,7 @@ class NodeWatch:
         self.watch([])
 
     def watch(self, worker_pids: Sequence[int]) -> None:
+        """Make `check` cover these workers, in place of any earlier ones."""
         self._workers, self._timing = worker_pids, False
         self._memory = PeakMemory(os.getpid(), self._apart)
 
@@ -154,15 +155,18 @@ class PeakMemory:
 
     def __init__(self, root: int, apart: Collection[int] = ()) -> None:
         self.tree = ProcessTree(root, apart)
+        # By process id: the bytes of its resident size that are other processes' share.
         self._shared = {pid: _shared_bytes(one) for pid, one in self.tree.processes.items()}
         forks = list(filter(_is_fork, self.tree.parents))
+        # Only these processes have their shared pages read again.
         self._sharing = {*forks, *(self.tree.parents[pid] for pid in forks)}
-        self._mapped: dict[int, int] = {}  # when the shared pages were last read
+        self._mapped: dict[int, int] = {}  # their mapped bytes at the last such reading
         self.peak, self._due = 0, 0.0
         self.sample()
         self.peak = 0  # that sample held the marks from before
 
     def sample(self) -> None:
+        """Read each process's high since the last sample, and raise `peak` to their sum."""
         # Between vfork and exec a child seems to hold all that its parent does. So a newcomer
         # waits for its second sample, when its mark still shows its past.
         earlier = set(self.tree.processes)
@@ -175,7 +179,7 @@ class PeakMemory:
             if self._shared[pid] > _MUCH_SHARING:
                 self._due = 0.0
         before = self._shared
-        if time.monotonic() >= self._due or any(map(self._shares_otherwise, self._sharing)):
+        if time.monotonic() >= self._due or any(map(self._sharing_changed, self._sharing)):
             self._read_sharing()
         # A mark may be from before the sharing ended.
         self._own = {
@@ -184,8 +188,8 @@ class PeakMemory:
         }
         self.peak = max(self.peak, sum(self._own.values()))
 
-    def _shares_otherwise(self, pid: int) -> bool:
-        """Return whether a process has ended that shared much, or has mapped much more."""
+    def _sharing_changed(self, pid: int) -> bool:
+        """Return whether a process has mapped much more, or has ended while it shared much."""
         if not self._highs.get(pid):
             return self._shared.get(pid, 0) > _MUCH_SHARING
         return _mapped_bytes(self.tree.processes[pid]) > self._mapped.get(pid, 0) + _MUCH_SHARING
@@ -206,8 +210,9 @@ class PeakMemory:
 
         It is 0 once that process has ended.
         """
-        high = self._highs.get(pid, 0)
-        return high and max(high, sum(self._own.get(member, 0) for member in self.tree.family(pid)))
+        if not (high := self._highs.get(pid)):
+            return 0
+        return max(high, sum(self._own.get(member, 0) for member in self.tree.family(pid)))
 
 
 class ProcessTree:

@@ -83,7 +83,9 @@ def _minutes(time: str) -> int:
         return 0
     days, dash, rest = time.rpartition("-")
     parts = list(map(int, rest.split(":")))
-    hours, minutes, seconds = ([*parts, 0, 0] if dash or len(parts) == 3 else [0, *parts, 0])[:3]
+    if not dash and len(parts) < 3:  # It starts with the minutes.
+        parts.insert(0, 0)
+    hours, minutes, seconds = [*parts, 0, 0][:3]
     return (int(days or 0) * 24 + hours) * 60 + minutes + min(seconds, 1)
 
 
@@ -93,7 +95,7 @@ def _gpu_count(request: str) -> int:
 
 
 def _gpus(request: str) -> str:
-    _gpu_count(request)
+    _gpu_count(request)  # which refuses a malformed one
     return request
 
 

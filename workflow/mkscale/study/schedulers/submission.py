@@ -21,7 +21,7 @@ JOBS = Path(".snakemake/mkscale/jobs")
 SCHEDULERS: dict[str, type[Pbs | GridEngine]] = {"pbs": Pbs, "sge": GridEngine}
 _LONGEST_NAME = 200  # PBS takes 230
 _NOTE_FAILURE = 'echo $? > "${ENDED}failed"'
-# PBS would make every result private. It can be read only by setting it.
+# A job gets this process's umask, or PBS would make every result private. Reading it sets it.
 _UMASK = os.umask(0o077)
 os.umask(_UMASK)
 
