@@ -31,7 +31,6 @@ _MIRRORED = 8  # one side holds half of the variance, and the smaller side of a 
 _EXACT, _ERROR_GROWTH, _R2_LOSS = 1e-4, 3, 0.01  # the limits of the finding "less accurate"
 _REGRESSIONS = ("slower", "less accurate", "no longer finishes")
 _MACHINE = ["site", "cpu_model", "gpu_model"]
-_SIDES = ("old", "new")
 _TIMING = ["repeats", *TIMES, "confidence", "spread"]
 
 
@@ -220,7 +219,7 @@ def compared(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> pd.DataF
     )
     allowed = (_ERROR_GROWTH * cells["error_most_old"]).clip(lower=_EXACT)
     # Other work only ever adds time, so it can explain only the slower side of a pair.
-    disturbed = {side: cells[f"disturbed_{side}"].eq(True) for side in _SIDES}
+    disturbed = {side: cells[f"disturbed_{side}"].eq(True) for side in ("old", "new")}
     found = {
         "slower": (times["verdict"] == "slower") & ~disturbed["new"],
         "faster": (times["verdict"] == "faster") & ~disturbed["old"],

@@ -115,6 +115,7 @@ class Lines:
         self._by, self._sizes = list(by), sorted(cells["samples"].unique())
         self.are_many = len(self._sizes) > 1 and len(split(cells, by)) > _MOST_NAMED
         self._named = [name for name in by if name != "samples" or not self.are_many]
+        # A line's place among these names gives it the same look in every panel.
         parts = split(cells, self._named) if self._named else [cells]
         self._names = [describe(part, self._named) for part in parts]
         self._scale = ScalarMappable(LogNorm(self._sizes[0], self._sizes[-1]), _SCALE)

@@ -15,14 +15,7 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from mkscale.files import replacing
-from mkscale.study.analysis.lost_time import (
-    account,
-    area_bound,
-    critical_path,
-    diagnose,
-    open_at,
-    outliers,
-)
+from mkscale.study.analysis import lost_time
 from mkscale.study.analysis.traces import Trace, lanes
 
 _FOLDER = Path(__file__).with_name("templates")
@@ -50,7 +43,7 @@ class ShownTrace:
 def write_trace_page(path: Path, traces: Sequence[Trace], labels: Sequence[str]) -> None:
     """Write a page of one trace, or of two side by side."""
     shown = [
-        ShownTrace(trace, label, diagnose(trace, account(trace)).sentence, side)
+        ShownTrace(trace, label, lost_time.diagnose(trace, lost_time.account(trace)).sentence, side)
         for trace, label, side in zip(traces, labels, ["first", "second"], strict=False)
     ]
     write_page(path, "page.html", title=f"Trace of {labels[0]}", traces=shown)
@@ -81,14 +74,14 @@ def _kind_colours(traces: Sequence[ShownTrace]) -> list[tuple[str, str]]:
 
 
 def _packed(trace: Trace, about: str, most_bytes: float) -> str:
-    length, chain = critical_path(trace)
-    tasks = trace.tasks.assign(lane=lanes(trace.tasks), outlier=outliers(trace))
+    length, chain = lost_time.critical_path(trace)
+    tasks = trace.tasks.assign(lane=lanes(trace.tasks), outlier=lost_time.outliers(trace))
     needed = (tasks.groupby("worker")["lane"].max() + 1).reindex(trace.workers.index, fill_value=1)
     heights = np.maximum(trace.workers["threads"], needed)
     workers = trace.workers.assign(first=heights.cumsum() - heights, lanes=heights)
-    workers["idleness"] = account(trace).idleness.round(1)
+    workers["idleness"] = lost_time.account(trace).idleness.round(1)
     tasks["lane"] += tasks["worker"].map(workers["first"])
-    bound, split = area_bound(trace)
+    bound, split = lost_time.area_bound(trace)
     shared = {
         "about": about,
         "bounds": {"makespan": trace.makespan, "area bound": bound, "critical path": length},
@@ -144,8 +137,8 @@ def _series(trace: Trace) -> dict[str, Any]:
     ]
     passes = tasks.dropna(subset="pass").groupby("pass").agg({"start": "min", "end": "max"})
     series = {
-        "submitted": open_at(middles, tasks["submitted"], tasks["end"]),
-        "ready": open_at(middles, tasks["ready"], tasks["start"]),
+        "submitted": lost_time.open_at(middles, tasks["submitted"], tasks["end"]),
+        "ready": lost_time.open_at(middles, tasks["ready"], tasks["start"]),
         "gflops": _rates(edges, tasks, "flops") / 1e9,
         "bandwidth": _rates(edges, transfers, "bytes") / 1e6,
         "memory": np.sum(memory, axis=0) / 1e9 if memory else [],

@@ -160,6 +160,7 @@ def cost_against_params(results: Results) -> Figure:
 
 
 def _param_row(grid: list[Axes], results: Results, cells: pd.DataFrame, param: str) -> None:
+    """Draw the first measures of _LABELS against the param, whose values are evenly spaced."""
     values = _ordered(cells[param])
     cells = cells.assign(place=cells[param].map(values.index)).sort_values("place")
     are_numbers = pd.to_numeric(cells[param], errors="coerce").notna().all()
