@@ -240,6 +240,7 @@ def test_a_param_is_an_axis_and_the_cheaper_of_tied_trade_offs_is_ringed():
 
 
 def test_many_sample_counts_get_a_colour_scale_and_a_bounded_figure():
+    """Nine sizes pass each limit: 7 named lines, 16 panels (of 18) and 30 rows (of 36)."""
     study = made_up_study(SWEEP | {"samples": list(range(51, 60))})
     for kind in ("speedup-workers", "speedup-chunks", "chunks-per", "memory", "accuracy", "strong"):
         *plots, scale = figure(study, kind).axes
@@ -250,4 +251,7 @@ def test_many_sample_counts_get_a_colour_scale_and_a_bounded_figure():
     grid = figure(study, "time-grid")
     assert sum(bool(axes.images) for axes in grid.axes) == 16
     assert "room, 8 smaller cells" in grid.get_supylabel()
-    assert len(figure(study, "engines").axes[0].get_yticks()) == 30
+    assert {"pymks, 51 samples", "pymks, 52 samples"} & set(panels(grid)) == {"pymks, 52 samples"}
+    engines = figure(study, "engines")
+    assert len(engines.axes[0].get_yticks()) == 30
+    assert "room, 12 smaller cells" in " ".join(engines.get_supxlabel().split())

@@ -1,6 +1,7 @@
 """The report of a real study, and pages of made-up traces, in a real browser."""
 
 import base64
+import gzip
 import io
 import json
 import re
@@ -11,12 +12,10 @@ import pytest
 from PIL import Image
 
 from commands import run
-from in_process import Study
 from large_traces import write_layered_trace
-from mkscale.study.jobs import page as page_job
+from mkscale.study.jobs.page import write_report
 from mkscale.study.report.figures.task_graphs import pipeline_graph
 from studies import Project, needs_two_cores, small_study
-from tables import build_tables, made_up_record
 
 NAME = """</script><img src=x onerror="document.title='run'">&amp; 'a'"""
 
@@ -33,7 +32,7 @@ def study(tmp_path_factory):
     project.configure(small_study(*sweeps, name=NAME))
     project.snakemake("results/traces.csv")
     spec = {"results": str(project.results), "figures": []}
-    page_job.write_report(spec, project.results / "report.html")
+    write_report(spec, project.results / "report.html")
     return project
 
 
@@ -157,30 +156,11 @@ def test_snakemakes_own_report_has_captions(project):
     assert "main cause of any loss" in (project.folder / "own.html").read_text()
 
 
-def test_a_trace_too_large_for_bars_is_drawn_whole(folder, visit):
-    write_layered_trace(folder, 3_200)
+def test_the_commands_page_holds_every_task_of_a_large_trace(folder):
+    write_layered_trace(folder, 4_000)
     run("trace", ".", "--html", "a.html")
-    page = visit(Path("a.html"))
-    page.wait_for_selector("#first .scatterlayer path", state="attached")
-    ends = page.evaluate(
-        "document.querySelector('#first .plot').data.slice(0, 3).map((p) => p.x.length)"
-    )
-    assert sum(ends) == 3 * 3_200
-
-
-def test_traces_are_thinned_to_fit_the_page(folder, visit, monkeypatch):
-    monkeypatch.setattr(page_job, "_TRACE_BYTES", 8_000)
-    study = Study(small_study({"chunks": [2, 3]}))
-    for (name, job), tasks in zip(study.cells.items(), (600, 16), strict=True):
-        made_up_record(job, [1])
-        write_layered_trace(study.layout.trace(name), tasks)
-    build_tables(study)
-    page_job.write_report(study.report.spec, study.layout.report)
-    page = visit(study.layout.report)
-    sizes = [len(text) for text in page.locator("script.trace").all_text_contents()]
-    assert 6_000 < sum(sizes) <= 8_000
-    page.locator("[data-open]").first.click()
-    page.wait_for_selector("#first .about:has-text('of its 600 tasks fit in this page')")
+    (packed,) = re.findall(r'class="trace">([^<]+)', Path("a.html").read_text())
+    assert len(json.loads(gzip.decompress(base64.b64decode(packed)))["start"]) == 4_000
 
 
 def test_the_task_graphs_follow_the_engine():

@@ -8,6 +8,7 @@ import subprocess
 from contextlib import chdir
 from itertools import combinations
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -26,11 +27,13 @@ from tables import build_tables, made_up_record
 DESK = {"width": 1400, "height": 1000}
 PHONE = {"width": 390, "height": 800}
 KINDS = 33
+# The largest trace must be thinned to fit, and must then still have too many tasks for bars.
+MANY_TASKS, MOST_BARS, TRACE_BYTES = 5_000, 3_000, 75_000
 
 
 @pytest.fixture(scope="module")
 def layout(tmp_path_factory):
-    """Make up a study whose first two cells have traces of partly the same kinds."""
+    """Make up a study whose first two traces have partly the same kinds. The third is large."""
     folder, rng = tmp_path_factory.mktemp("study"), np.random.default_rng(0)
     sweep = {"samples": [500, 2000], "chunks": [2, 8], "workers": [1, 2], "repeats": 7}
     sweeps = sweep, sweep | {"stage": "predict", "samples": 500}
@@ -38,7 +41,7 @@ def layout(tmp_path_factory):
         "synthesize": {"samples": 2500, "shape": [9, 9]},
         "target": {"property": "stiffness"},
     }
-    with chdir(folder):
+    with chdir(folder), patch("mkscale.study.jobs.page._TRACE_BYTES", TRACE_BYTES):
         study = Study(small_study(*sweeps, dataset=dataset, results_dir=str(folder / "results")))
         for job in study.cells.values():
             sizes = job.cell.samples, job.cell.chunks, job.cell.workers
@@ -49,6 +52,8 @@ def layout(tmp_path_factory):
             tasks = pd.read_csv(trace / "tasks.csv")
             tasks["kind"] = [f"kind{max(row // 2, 5 * skipped):02}" for row in tasks.index]
             tasks.to_csv(trace / "tasks.csv", index=False)
+        kinds = ["kind00", "kind01", "kind02"]
+        write_layered_trace(study.layout.trace(list(study.cells)[2]), MANY_TASKS, kinds=kinds)
         build_tables(study)
         write_report(study.report.spec, study.layout.report)
     return study.layout
@@ -203,6 +208,20 @@ def test_each_kind_keeps_its_own_colour_and_stays_hidden_through_panning(page):
     page.click("#kinds button[title=kind08]")
 
 
+def test_a_large_trace_is_thinned_to_fit_the_page_and_drawn_as_lines(page):
+    sizes = [len(text) for text in page.locator("script.trace").all_text_contents()]
+    assert 0.75 * TRACE_BYTES < sum(sizes) <= TRACE_BYTES
+    page.select_option("#first select", "2")
+    about = page.wait_for_selector(f"#first .about:has-text('of its {MANY_TASKS} tasks fit in')")
+    kept = int(re.search(r"Only (\d+) of", about.inner_text())[1])
+    assert MOST_BARS < kept < MANY_TASKS
+    page.wait_for_selector("#first .bars .point", state="detached")
+    assert page.locator("#first .scatterlayer path").count()
+    # Each task is a line's two ends, and a gap.
+    assert sum(plot_value(page, "data.slice(0, 3).map((line) => line.x.length)")) == 3 * kept
+    open_trace(page, 0)
+
+
 def test_a_keyboard_reaches_a_task_keeps_its_focus_and_sees_the_details(page):
     page.set_viewport_size({"width": 1000, "height": 500})
     for control in ("#cells th button", "#kinds button", "[data-scale]", "#next-task"):
@@ -213,6 +232,7 @@ def test_a_keyboard_reaches_a_task_keeps_its_focus_and_sees_the_details(page):
     detail = box(page, "#first .detail")
     assert 0 < detail["y"] < detail["y"] + detail["height"] <= 501
     page.locator("#kinds button").first.press("Enter")
+    page.click("text=Whole run")
     page.set_viewport_size(DESK)
 
 
