@@ -11,7 +11,7 @@ from mkscale.study.records import is_within, read_record
 from studies import ROOT, needs_linux, needs_two_cores, small_study
 from workloads import own_engine
 
-pytestmark = pytest.mark.usefixtures("folder")
+pytestmark = pytest.mark.usefixtures("labelled")
 
 
 def job_of(sweep, **config):
@@ -92,7 +92,7 @@ def test_a_worker_keeps_to_its_limit_when_the_features_exceed_it():
     pairs = {"correlations": [[0, 1]] * 50}  # 400 MB of features, from little data
     # The worker needs over 70 % of this, where Dask would start to spill.
     sweep = {"stage": "pca", "samples": 500, "chunks": 10, "memory_limit": "330MB"}
-    job = job_of(sweep, dataset=dataset, model=pairs, holdout=0, trace=False)
+    job = job_of(sweep, dataset=dataset, name="wide", model=pairs, holdout=0, trace=False)
     # Fifty copies of one correlation have its singular values times the root of 50.
     (structures,), (reference,) = job.needs["structures"], job.needs["reference"]
     structures.run()

@@ -19,7 +19,7 @@ from mkscale.study.measure.nodes import launched_agents
 from studies import ROOT, needs_linux, site_of, small_study, wait_until
 from workloads import own_engine
 
-pytestmark = [pytest.mark.usefixtures("folder"), needs_linux]
+pytestmark = [pytest.mark.usefixtures("labelled"), needs_linux]
 
 TWO_NODES = {"nodes": 2, "workers": 2, "chunks": 4}
 RECORD = Path("results/record.json")
@@ -136,12 +136,12 @@ def test_the_first_nodes_gpus_hold_where_a_launcher_sets_none(monkeypatch, folde
 
 
 def test_only_the_user_can_read_the_key_and_a_late_node_is_not_awaited():
-    with cell(TWO_NODES, {"launcher": launcher("a"), "startup_timeout": 3}) as run:
+    with cell(TWO_NODES, {"launcher": launcher("a"), "startup_timeout": 2}) as run:
         found = wait_until(lambda: list(Path().glob(".snakemake/mkscale/private-*/*.sh")))
         for path in (found[0].parent, *found[0].parent.iterdir()):
             assert path.stat().st_mode & 0o077 == 0
         assert run.wait(120) == 1
-    assert "of 2 nodes joined within 3 s" in log()
+    assert "of 2 nodes joined within 2 s" in log()
     assert "Traceback" not in log()
     assert not RECORD.exists()
 

@@ -21,7 +21,7 @@ from studies import needs_pymks, small_study
 from workloads import count_reads
 
 ENGINES = ["spectral", pytest.param("pymks", marks=needs_pymks)]
-pytestmark = pytest.mark.usefixtures("folder", "client")
+pytestmark = pytest.mark.usefixtures("labelled", "client")
 
 
 @pytest.fixture(scope="module")
@@ -30,24 +30,23 @@ def client(tmp_path_factory):
         yield client
 
 
-@pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    return tmp_path_factory.mktemp("results")
+def study_of(*sweeps, **settings):
+    results = str(Path("results").absolute())  # The workers have another working folder.
+    return Study(small_study(*sweeps, results_dir=results, **settings))
 
 
-def stage_of(sweep, results):
-    config = small_study(sweep, results_dir=str(results), model={"degree": 1})
-    study = Study(config)
+def stage_of(sweep):
+    study = study_of(sweep, model={"degree": 1})
     (job,) = study.cells.values()
     job.prepare()
     return Stage(job.spec)
 
 
-def test_every_cell_is_scored_on_the_same_samples_and_agrees(results):
+def test_every_cell_is_scored_on_the_same_samples_and_agrees():
     sweeps = [{}, {"chunks": 7, "layout": "stored"}, {"stage": "pca"}, {"stage": "predict"}]
     holdouts = []
     for sweep in [*sweeps, {"samples": 30}]:
-        stage = stage_of(sweep, results)
+        stage = stage_of(sweep)
         stage.prepare()()
         mae, holdout = stage.accuracy()["mae"], stage.holdout
         assert mae == pytest.approx(
@@ -61,12 +60,12 @@ def test_every_cell_is_scored_on_the_same_samples_and_agrees(results):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(("name", "reads"), [("pca", False), ("fit", True), ("predict", True)])
-def test_each_repeat_does_its_own_work(client, results, engine, name, reads, monkeypatch):
+def test_each_repeat_does_its_own_work(client, engine, name, reads, monkeypatch):
     if engine == "pymks":  # any extra pass would show in 3 of its regression's 100 iterations
         from mkscale.study.engines import pymks
 
         monkeypatch.setattr(pymks, "LinearRegression", partial(pymks.LinearRegression, max_iter=3))
-    stage = stage_of({"engine": engine, "stage": name, "chunks": 3}, results)
+    stage = stage_of({"engine": engine, "stage": name, "chunks": 3})
     shared = known_tasks(client) if name == "pca" else set()
     for _ in range(2):
         work = stage.prepare()
@@ -96,17 +95,16 @@ def test_the_cluster_listens_only_with_tls_on_loopback(client):
     assert all(address.startswith("tls://127.0.0.1:") for address in addresses)
 
 
-def check_cells(model, stages, dataset=None, spacing=None):
+def check_cells(model, stages, name="small", dataset=None, spacing=None):
     """Each cell must predict what the library does from the same rows."""
-    results = str(Path("results").absolute())  # The worker has another working folder.
-    study = Study(small_study(*stages, model=model, dataset=dataset, results_dir=results))
+    study = study_of(*stages, model=model, dataset=dataset, name=name)
     assert len(study.cells) == len(stages)
     for job in study.cells.values():
         job.prepare()
-    x = Store(study.layout.structures("small").parent).read(0, 75)
-    y = read_json(study.layout.targets("small"), "targets")["values"]
+    x = Store(study.layout.structures(name).parent).read(0, 75)
+    y = read_json(study.layout.targets(name), "targets")["values"]
     expected = PropertyModel(**model).fit(x[:60], y[:60], spacing=spacing).predict(x[60:])
-    reference = read_json(study.layout.reference("small", 60), "reference")
+    reference = read_json(study.layout.reference(name, 60), "reference")
     has_pca = model["features"] == "two_point"
     assert (reference["singular_values"] is not None) == has_pca
     for job in study.cells.values():
@@ -116,8 +114,8 @@ def check_cells(model, stages, dataset=None, spacing=None):
         np.testing.assert_allclose(stage.holdout["prediction"], expected, 2e-3)
         assert 0 < accuracy["r2_volume_fraction"] < 1
         assert ("score_1" in stage.holdout) == has_pca
-        for name in ("singular_values", "singular_value_error", "converged"):
-            assert (accuracy[name] is not None) == has_pca
+        for key in ("singular_values", "singular_value_error", "converged"):
+            assert (accuracy[key] is not None) == has_pca
 
 
 @pytest.mark.parametrize(
@@ -136,4 +134,4 @@ def test_a_cell_predicts_what_the_library_does(model, more):
 def test_response_features_get_the_spacing_of_the_voxels():
     np.save("x.npy", synthesize(75, shape=(9, 9)))
     dataset = {"source": "x.npy", "spacing": [1, 3], "target": {"property": "conductivity"}}
-    check_cells({"features": "response", "degree": 2}, [{}], dataset, spacing=(1, 3))
+    check_cells({"features": "response", "degree": 2}, [{}], "own", dataset, spacing=(1, 3))

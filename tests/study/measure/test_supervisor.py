@@ -2,8 +2,8 @@ import multiprocessing
 import os
 import signal
 import subprocess
-import time
 from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,7 +12,7 @@ import workloads
 from mkscale.errors import MkscaleError
 from mkscale.study.measure.supervisor import supervise
 from mkscale.study.measure.watch import catches_spikes, cpu_seconds, foreign_load
-from studies import needs_linux
+from studies import needs_linux, wait_until
 
 needs_marks = pytest.mark.skipif(not catches_spikes(), reason="no high-water marks to reset here")
 
@@ -64,13 +64,6 @@ def test_offline_cpus_do_not_shift_the_numbers_of_the_others(tmp_path, monkeypat
         assert foreign_load([cpu_seconds([])]) == load
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def all_ended(pid_file):
     def ended(pid):
         try:
@@ -81,27 +74,29 @@ def all_ended(pid_file):
     return all(ended(int(pid)) for pid in pid_file.read_text().split())
 
 
-def test_a_timeout_is_a_result_and_leaves_no_process(tmp_path):
-    outcome = supervise(partial(workloads.endless, pid_file=tmp_path / "pids"), timeout=5)
-    assert outcome.status == "timeout"
-    wait_for(lambda: all_ended(tmp_path / "pids"))
+def test_a_timeout_is_a_result_and_leaves_no_process(tmp_path, monkeypatch):
+    pids = tmp_path / "pids"
+    # The time is up once the work has started its helper, however long that takes.
+    clock = SimpleNamespace(monotonic=lambda: 6 if pids.exists() else 0)
+    monkeypatch.setattr("mkscale.study.measure.supervisor.time", clock)
+    assert supervise(partial(workloads.endless, pid_file=pids), timeout=5).status == "timeout"
+    wait_until(lambda: all_ended(pids), 60)
 
 
 def test_killing_the_supervisor_leaves_no_process(tmp_path):
     work = partial(workloads.endless, pid_file=tmp_path / "pids")
     supervisor = multiprocessing.get_context("spawn").Process(target=supervise, args=(work,))
     supervisor.start()
-    wait_for((tmp_path / "pids").exists)
+    wait_until((tmp_path / "pids").exists, 60)
     assert not all_ended(tmp_path / "pids")
     supervisor.kill()
     supervisor.join()
-    wait_for(lambda: all_ended(tmp_path / "pids"))
+    wait_until(lambda: all_ended(tmp_path / "pids"), 60)
 
 
 @pytest.mark.parametrize(
     ("work", "message"),
     [
-        (workloads.dying_worker, "A worker was killed by SIGKILL.*out of memory"),
         (workloads.refusing, "Something to put right"),
         (workloads.crashing, "crashed.*status 3"),
     ],
@@ -109,6 +104,12 @@ def test_killing_the_supervisor_leaves_no_process(tmp_path):
 def test_a_crash_is_an_error(work, message):
     with pytest.raises(MkscaleError, match=message):
         supervise(work)
+
+
+def test_a_killed_worker_is_an_error_without_news_of_its_tasks(monkeypatch):
+    monkeypatch.setattr("mkscale.study.measure.supervisor._NEWS_SECONDS", 0.1)
+    with pytest.raises(MkscaleError, match=r"A worker was killed by SIGKILL.*out of memory"):
+        supervise(workloads.dying_worker)
 
 
 @needs_linux
