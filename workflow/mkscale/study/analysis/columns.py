@@ -123,7 +123,8 @@ def pipeline_in_words(cell: CellRow) -> str:
 
 
 def model_in_words(features: object, regressor: object) -> str:
-    return f"{_WORDS[str(features)]} with {_WORDS[str(regressor)]}"
+    """Return a model in words. A regressor that has none here goes by its name."""
+    return " with ".join(_WORDS.get(str(name), str(name)) for name in (features, regressor))
 
 
 def r2_text(r2: float) -> str:

@@ -1,1 +1,0 @@
-from mkscale.units import *  # noqa: F403
