@@ -162,7 +162,7 @@ def test_too_few_chunks(client):
 
 
 def test_one_slow_task(client):
-    trace = traced(client, lambda: naps(client, [2] + [0.1] * 11))
+    trace = traced(client, lambda: naps(client, [1] + [0.05] * 11))
     slow = trace.tasks["key"][trace.tasks["seconds"].idxmax()]
     assert verdict(trace).sentence.startswith(f"One slow task, {slow}")
 
