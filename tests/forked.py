@@ -7,10 +7,16 @@ import atexit
 import gc
 import multiprocessing
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+from functools import cache
 from pathlib import Path
+
+import forked_jobs
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -18,10 +24,27 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
+@cache
+def _forking_python():
+    """The path of a script that stands in for Python. Its server ends with this process."""
+    folder = Path(tempfile.mkdtemp(prefix="mkscale-"))
+    words = {"python": sys.executable, "file": forked_jobs.__file__, "address": f"{folder}/socket"}
+    command = [sys.executable, "-I", words["file"], "serve", words["address"]]
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    server.stdout.readline()
+    atexit.register(shutil.rmtree, folder)
+    atexit.register(server.communicate)
+    quoted = {name: shlex.quote(word) for name, word in words.items()}
+    (script := folder / "python").write_text(forked_jobs.SCRIPT.format(**quoted))
+    script.chmod(0o755)
+    return str(script)
+
+
 def start_snakemake(arguments, folder, environment, output):
     """As a terminal would start it: in a session of its own, where Ctrl-C interrupts."""
     ours, theirs = _CONTEXT.Pipe()
-    run = _CONTEXT.Process(target=_run, args=(arguments, folder, environment, output, theirs))
+    given = (arguments, folder, environment, output, _forking_python(), theirs)
+    run = _CONTEXT.Process(target=_run, args=given)
     run.start()
     ours.recv()
     return run
@@ -49,7 +72,7 @@ class WholeSnakemake(subprocess.Popen):
         return self.poll() is None
 
 
-def _run(arguments, folder, environment, output, started):
+def _run(arguments, folder, environment, output, python, started):
     from snakemake.cli import main
 
     import snakemake_executor_plugin_mkscale
@@ -68,6 +91,7 @@ def _run(arguments, folder, environment, output, started):
             os.dup2(file.fileno(), stream)
     sys.argv = ["snakemake", *arguments]
     sys.orig_argv = [sys.executable, "-m", *sys.argv]
+    sys.executable = python
     started.send(True)
     try:
         main()
