@@ -85,7 +85,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module", params=[1, 2], ids="{}-workers".format)
 def client(request, tmp_path_factory):
-    from mkscale.study.measure.cluster import local_cluster
+    from clusters import local_cluster
 
     with local_cluster(request.param, 1, None, tmp_path_factory.mktemp("dask")) as client:
         yield client

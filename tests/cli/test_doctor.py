@@ -9,7 +9,7 @@ import pytest
 
 from mkscale.cli.main import main
 from mkscale.study.schedulers.slurm import Slurm
-from studies import wait_until
+from studies import ROOT, wait_until
 
 OWN_PYTHON = f"python: {sys.executable}"  # on which the job does not wait for PyMKS to import
 
@@ -61,6 +61,9 @@ def test_a_missing_package_or_command(doctor, monkeypatch):
     ],
 )
 def test_a_fault_of_the_site_is_named(doctor, pbs, site, words):
+    profile = (ROOT / "profiles/pbs/config.yaml").read_text()
+    Path("ours").mkdir()
+    Path("ours/config.yaml").write_text(profile.replace("checks: 10", "checks: 1"))
     assert re.search(words, doctor("--submit", site=site))
 
 

@@ -32,9 +32,7 @@ def fresh(tmp_path):
 
 def requests(project, *arguments, **options):
     """The resources of each job in a dry run's preview."""
-    preview = project.snakemake("-n", *arguments, **{"cores": None} | options).partition("dry-run")[
-        2
-    ]
+    preview = project.snakemake("-n", *arguments, **{"cores": None} | options)
     return {
         name: dict(word.split("=", 1) for word in shlex.split(words))
         for name, words in re.findall(r"^(\S+): (nodes=.*)", preview, re.M)
@@ -81,7 +79,7 @@ def test_the_site_serves_every_rule_and_an_override_hides_no_default(fresh):
 )
 def test_a_default_account_leaves_a_rule_the_sites_memory(fresh, flag, expected):
     fresh.set_site("slurm", flags=flag)
-    asked = requests(fresh, "all", "mine", *SLURM, "--default-resources", "slurm_account=x")
+    asked = requests(fresh, "all", "mine", *SLURM, "-q", "--default-resources", "slurm_account=x")
     assert asked["mine"][expected] == "3000"
 
 
@@ -143,6 +141,11 @@ def test_an_institutions_profile_names_the_cells(fresh, config, site):
 def test_our_executor_sends_nothing_to_slurm_and_says_what_to_edit(fresh):
     output = fresh.snakemake("-n", *SLURM, "--executor=mkscale", cores=None, succeeds=False)
     assert "`executor: slurm`" in output.splitlines()[-1]
+
+
+def test_grid_engine_is_previewed_too(fresh):
+    output = fresh.snakemake("-n", "--profile", "profiles/sge", cores=None)
+    assert re.search(r"^qsub .*-N run_cpu.sge_small\S+ .*-pe smp 8", output, re.M)
 
 
 def test_the_profile_holds_in_another_working_folder(fresh):

@@ -123,6 +123,20 @@ def test_without_snakemakes_notes_old_data_is_refused_with_the_command_that_redo
     assert project.pending()["ingest"] == {"own"}
 
 
+def test_old_data_is_refused_however_little_snakemake_logs(project):
+    shutil.rmtree(project.folder / ".snakemake")
+    project.configure(with_seed(1))
+    for options in (["--quiet", "all"], ["--logger=mkscale"], ["-n", "-q"]):
+        assert "--forcerun synthesize" in project.snakemake(*options, succeeds=False)
+    with (project.folder / "Snakefile").open("a") as file:
+        file.write('logger.setLevel("ERROR")\n')
+    store = "results/datasets/small/structures.zarr/zarr.json"
+    assert "nothing was logged" in project.snakemake(store, succeeds=False)
+    (project.results / "figures/structures_small.png").unlink()
+    assert "--forcerun synthesize" in project.snakemake(succeeds=False)
+    assert not (project.results / "figures/structures_small.png").exists()
+
+
 def test_notes_of_other_results_hide_no_change_and_only_what_changed_is_named(project):
     stamp = project.results / f"stamps/cells.{FIT}.record.json.json"
     stamp.write_text(stamp.read_text().replace('"repeats": 1', '"repeats": 7'))

@@ -93,7 +93,7 @@ def test_a_first_run_overwrites_no_file_of_the_users(tmp_path):
     project.configure(small_study())
     (scans := project.results / "datasets").mkdir(parents=True)
     (own := project.results / "summary.csv").write_text("mine")
-    said = project.snakemake("results/datasets/small/targets.json", succeeds=False)
+    said = project.snakemake("results/datasets/small/targets.json", "-q", "all", succeeds=False)
     assert "summary.csv exists" in said
     assert (set(project.results.iterdir()), own.read_text()) == ({scans, own}, "mine")
 

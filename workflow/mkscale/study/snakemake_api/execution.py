@@ -44,6 +44,10 @@ Job: TypeAlias = Any  # of Snakemake
 
 _DRAWING = ("aggregate", "plot", "page")
 _UNSTAMPED = "made by an earlier release, or without a stamp"
+_UNCHECKED = (
+    "Error: The results may be outdated: mkscale checks them when Snakemake logs its decision, and "
+    "nothing was logged. Leave its logger at the level INFO, or install Snakemake 9.27."
+)
 _MOST_NAMED = 3
 _WIDTH = 90
 _SLURM_STATES = {
@@ -75,18 +79,25 @@ def watch_log(watcher: Callable[[logging.LogRecord], None]) -> None:
     logger.addFilter(watch_and_keep)
 
 
-def once(is_ready: Callable[[], bool], call: Callable[[], None]) -> None:
-    """Call `call` the first time that Snakemake logs anything while `is_ready()` holds.
+class Once:
+    """A call that is made when Snakemake first logs anything while `is_ready()` holds.
 
     Its own handlers would not do: it calls none of a module, nor in a dry run or an idle one.
     """
-    thread, waiting = threading.get_ident(), [call]
 
-    def call_if_ready(record: logging.LogRecord) -> None:
-        if waiting and record.thread == thread and is_ready():
-            waiting.pop()()
+    def __init__(self, is_ready: Callable[[], bool], call: Callable[[], None]) -> None:
+        self._is_ready, self._waiting, self._thread = is_ready, [call], threading.get_ident()
+        watch_log(lambda record: self.call_if_due())
 
-    watch_log(call_if_ready)
+    def call_if_due(self) -> None:
+        if self._waiting and threading.get_ident() == self._thread and self._is_ready():
+            self._waiting.pop()()
+
+    def fail_if_missed(self) -> None:
+        """Turn the exit into a failure if Snakemake never logged, so that nothing was checked."""
+        if self._waiting and self._is_ready():
+            print(_UNCHECKED, file=sys.stderr, flush=True)
+            os._exit(1)
 
 
 def on_interrupt(call: Callable[[], object]) -> None:
@@ -231,10 +242,11 @@ class Run:
         end = typed.index("--") if "--" in typed else len(typed)
         command = shlex.join([*typed[:end], "--forcerun", *sorted(map(str, forced)), *typed[end:]])
         reasons = _in_brief(why for job in first for why in self._reasons[Path(job.output[0])])
-        logger.error(
+        print(  # which --quiet does not hide
             f"Error: Some results are outdated ({reasons}), but Snakemake would keep them, since "
             "its notes in .snakemake are lost or are of other results. If the change is harmless, "
-            f"run once with --touch. To make them again, run:\n{command}"
+            f"run once with --touch. To make them again, run:\n{command}",
+            file=sys.stderr,
         )
         sys.exit(1)
 

@@ -1,5 +1,6 @@
 """A study, in the forms that its rules take. `open_study` is where a Snakefile starts."""
 
+import atexit
 import gc
 import json
 import shlex
@@ -26,7 +27,7 @@ from mkscale.study.provenance import digest
 from mkscale.study.recipes import Recipe
 from mkscale.study.roster import Roster
 from mkscale.study.schema import ConfigError
-from mkscale.study.snakemake_api.execution import Run, kind_of, once
+from mkscale.study.snakemake_api.execution import Once, Run, kind_of
 from mkscale.study.snakemake_api.invocation import (
     Handover,
     Invocation,
@@ -93,14 +94,16 @@ class Study:
             workflow.register_resource("_cores", None)  # A dry run would cap threads at its one.
         self.ask = RuleResources(workflow, self.plan, self.site)
         self.checks = NodeChecks(self.plan, invocation, conda=self._conda)
-        once(lambda: workflow.dag is not None, self.guarded(self._before_building_graph))
+        self._hooks = [Once(lambda: workflow.dag is not None, self.guarded(self._before_graph))]
         if workflow.is_main_process:
             self.run = Run(workflow, self.plan, Handover(invocation, self.plan, self.checks.token))
-            once(lambda: workflow.scheduler is not None, self.guarded(self._before_first_job))
+            start = Once(lambda: workflow.scheduler is not None, self.guarded(self._before_jobs))
+            self._hooks.append(start)
+            atexit.register(start.fail_if_missed)
             for warning in self._warnings():
                 logger.warning(f"Warning: {warning}")
 
-    def _before_building_graph(self) -> None:
+    def _before_graph(self) -> None:
         workflow, layout = self._workflow, self.layout
         if self._shared_site:
             apply_site(workflow, self._shared_site, str(self._invocation.executor))
@@ -117,7 +120,7 @@ class Study:
         drawings[layout.report] = recipes.page(list(self.roster.figures))
         self.run.add_due_jobs(drawings)
 
-    def _before_first_job(self) -> None:
+    def _before_jobs(self) -> None:
         self.run.start()
         if self._shared_site:
             asks = {study.ask for study in _STUDIES[id(self._workflow)]}
@@ -159,6 +162,8 @@ class Study:
 
     def python(self, wildcards: Any, output: Any) -> str:
         """Return the start of a job's command, as a param that Snakemake does not track."""
+        for hook in self._hooks:  # so that no job starts without them, whatever Snakemake logs
+            hook.call_if_due()
         on_node = self.site.python if self.site and self._workflow.remote_exec else None
         usual = None if self._conda else on_node or sys.executable
         engine = self._engine(wildcards.get("cell") or wildcards.get("check"))
