@@ -248,6 +248,7 @@ class Run:
             f"run once with --touch. To make them again, run:\n{command}",
             file=sys.stderr,
         )
+        self._interrupted.set()  # so that nothing is salvaged from them
         sys.exit(1)
 
     def _notice(self, record: logging.LogRecord) -> None:
