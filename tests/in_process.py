@@ -9,7 +9,8 @@ from pathlib import Path
 
 from mkscale.compute.machine import Gpus
 from mkscale.study import recipes
-from mkscale.study.axes import slug
+from mkscale.study.cell_list import CellList
+from mkscale.study.cells import slug
 from mkscale.study.config import Config
 from mkscale.study.datasets import describe_datasets
 from mkscale.study.jobs.runner import run_stamped
@@ -17,7 +18,6 @@ from mkscale.study.layout import Layout
 from mkscale.study.machine import Machine
 from mkscale.study.plan import Plan
 from mkscale.study.provenance import Stamps
-from mkscale.study.roster import Roster
 
 _WORK = {"rechunk": "rechunk_prefix", "reference": "write_reference", "targets": "collect_targets"}
 
@@ -82,11 +82,11 @@ class Study:
         self.plan = Plan(self.config, self.layout, self.datasets, *place)
         self.cells = {name: self._cell(self.plan.requests[name]) for name in self.plan.cells}
 
-    def roster(self, **options):
-        return Roster(self.plan, **options)
+    def cell_list(self, **options):
+        return CellList(self.plan, **options)
 
     def warnings(self):
-        return [*self.plan.warnings(), *self.roster().warnings()]
+        return [*self.plan.warnings(), *self.cell_list().warnings()]
 
     def structures(self, dataset):
         info = self.datasets[dataset]
@@ -108,8 +108,8 @@ class Study:
         return Job("targets", self.layout, self.layout.targets(slug(dataset)), recipe, needs)
 
     def tables(self, **options):
-        roster = self.roster(**options)
-        recipe = recipes.tables(roster.digest, roster.file, lenient=roster.lenient)
+        cell_list = self.cell_list(**options)
+        recipe = recipes.tables(cell_list.digest, cell_list.file, lenient=cell_list.lenient)
         return Job("aggregate", self.layout, self.layout.summary, recipe)
 
     @property
@@ -122,7 +122,7 @@ class Study:
                 recipes.figure(figure, self.datasets),
                 {"structures": [self.structures(figure.dataset)] if figure.dataset else []},
             )
-            for name, figure in self.roster().figures.items()
+            for name, figure in self.cell_list().figures.items()
         }
 
     @property

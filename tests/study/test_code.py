@@ -91,7 +91,7 @@ UNUSED_BY = {
     "compute/packing.py": "compute/",
     "study/jobs/synthesize.py": "compute/machine.py",
     "study/jobs/reference.py": "compute/machine.py",
-    "study/machine.py": ("compute/machine.py", "study/axes.py"),
+    "study/machine.py": ("compute/machine.py", "study/cells.py"),
     "study/measure/cluster.py": "compute/cuda/",
     "compute/arrays.py": "compute/cuda/",
     "study/analysis/": ("io/", "units.py"),

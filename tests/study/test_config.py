@@ -102,7 +102,7 @@ def test_a_wrong_config_is_refused_with_the_key_named(config, message):
 
 def test_numbers_may_come_as_text():
     as_text = Study(small_study({"samples": "60", "chunks": ["2"]}, model={"degree": "2"}))
-    assert as_text.roster().entries == Study(small_study()).roster().entries
+    assert as_text.cell_list().entries == Study(small_study()).cell_list().entries
 
 
 @pytest.mark.parametrize("family", FAMILY_NAMES)
@@ -144,7 +144,7 @@ def test_every_key_is_documented():
 
 def test_the_users_own_keys_are_unchecked_and_change_no_table():
     own = Study(small_study(user={"wokers": [{"a": None}]}))
-    assert own.roster().digest == Study(small_study()).roster().digest
+    assert own.cell_list().digest == Study(small_study()).cell_list().digest
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from mkscale.csv_files import read_table
 from mkscale.study import provenance, resources
 from mkscale.study.analysis.columns import engine_pairs
 from mkscale.study.analysis.timings import read_timings
-from mkscale.study.axes import Cell
+from mkscale.study.cells import Cell
 from mkscale.study.resources import learnt_usage
 from mkscale.study.schema import ConfigError
 from studies import site_of, small_study

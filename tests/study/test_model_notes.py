@@ -78,15 +78,15 @@ def test_another_site_does_not_go_on_blaming_an_earlier_model():
     earlier = Study(small_study(sweep, model=RESPONSE), site=site_of("slurm"))
     made_up_record(*earlier.cells.values(), [1])
     build_tables(earlier)
-    assert not any(entry["skipped"] for entry in Study(small_study(sweep)).roster().entries)
+    assert not any(entry["skipped"] for entry in Study(small_study(sweep)).cell_list().entries)
 
 
 def test_figures_of_pca_are_planned_only_with_one():
     of_pca = {"scores_small", "task-graphs"}
     with_pca, without = (Study(small_study(model=model)) for model in (GP, RESPONSE))
-    assert set(with_pca.roster().figures) - set(without.roster().figures) == of_pca
+    assert set(with_pca.cell_list().figures) - set(without.cell_list().figures) == of_pca
     with pytest.raises(InputError, match="task-graphs is not part of this study"):
-        without.roster().figure("task-graphs")
+        without.cell_list().figure("task-graphs")
 
 
 def test_requests_follow_the_model():

@@ -7,7 +7,7 @@ import pytest
 from in_process import Study
 from mkscale.compute.machine import cpu_quotas, physical_cores
 from mkscale.errors import InputError
-from mkscale.study.axes import slug
+from mkscale.study.cells import slug
 from mkscale.study.provenance import content_hash
 from studies import ROOT, small_study
 
@@ -97,7 +97,7 @@ def test_too_many_terms_are_warned_of():
 
 def test_only_figures_with_data_are_planned():
     def kinds(*sweeps):
-        figures = Study(small_study(*sweeps), cores=2).roster().figures
+        figures = Study(small_study(*sweeps), cores=2).cell_list().figures
         return {name.split("_")[0] for name in figures}
 
     always = {"task-graphs", "lost-time", "structures", "scores", "parity"}

@@ -9,7 +9,7 @@ if SOURCES.joinpath("mkscale").is_dir():
     sys.path.insert(0, str(SOURCES))
 
 from mkscale.study import recipes
-from mkscale.study.axes import slug
+from mkscale.study.cells import slug
 from mkscale.study.figures import KINDS, TASK_GRAPHS, declaration_of
 from mkscale.study.snakemake_api.study import open_study
 
@@ -20,7 +20,7 @@ RESULTS = PATHS.root
 # Each of these ends the run with a plain message if a target names what the study lacks.
 cell_named = STUDY.guarded(PLAN.request)
 dataset_named = STUDY.guarded(PLAN.dataset)
-figure_named = STUDY.guarded(lambda name: STUDY.roster.figure(name))
+figure_named = STUDY.guarded(lambda name: STUDY.cell_list.figure(name))
 
 
 # A run tells its jobs through this which site and config they are for.
@@ -78,7 +78,7 @@ def cell_inputs(wildcards):
 
 def cell_records(wildcards):
     """List the records that this run is to make, and those of other sites."""
-    return [PATHS.record(cell) for cell in [*STUDY.roster.awaited, *STUDY.roster.kept]]
+    return [PATHS.record(cell) for cell in [*STUDY.cell_list.awaited, *STUDY.cell_list.kept]]
 
 
 def figure_inputs(wildcards):
@@ -90,7 +90,7 @@ def figure_inputs(wildcards):
 
 
 def figure_files(wildcards, suffix="png"):
-    return [PATHS.figure(name, suffix) for name in STUDY.roster.figures]
+    return [PATHS.figure(name, suffix) for name in STUDY.cell_list.figures]
 
 
 def everything(wildcards):

@@ -94,6 +94,6 @@ rule page:
         mem_mb=2048,
         runtime=30,
     params:
-        **STUDY.params("page", lambda wildcards: recipes.page(list(STUDY.roster.figures))),
+        **STUDY.params("page", lambda wildcards: recipes.page(list(STUDY.cell_list.figures))),
     shell:
         "{params.command} --page {output.page:q} > {log:q} 2>&1"

@@ -13,7 +13,7 @@ from clusters import local_cluster
 from mkscale.compute.dask_internals import known_tasks
 from mkscale.errors import MkscaleError
 from mkscale.files import last_traceback
-from mkscale.study.axes import make_importable
+from mkscale.study.cells import make_importable
 from mkscale.study.engines.own import OwnEngine
 from mkscale.study.measure import cluster
 

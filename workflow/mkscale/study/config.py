@@ -27,7 +27,7 @@ from mkscale.io.options import ReadOptions
 from mkscale.model.spec import ModelSpec
 from mkscale.options import one_of
 from mkscale.physics.properties import PROPERTIES, Property
-from mkscale.study.axes import BUILT_IN, split_factory
+from mkscale.study.cells import BUILT_IN, split_factory
 from mkscale.study.schema import (
     Axis,
     Command,

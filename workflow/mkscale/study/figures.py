@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from mkscale.study.axes import AXES, Cell, slug
+from mkscale.study.cells import AXES, Cell, slug
 
 # That of study/plan.py, which needs packages that the drawing jobs' environments lack.
 Plan: TypeAlias = Any

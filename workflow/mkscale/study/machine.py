@@ -18,7 +18,7 @@ from typing import Any
 
 from mkscale.compute.machine import Gpus, granted, physical_cores, usable_cores
 from mkscale.errors import MkscaleError
-from mkscale.study.axes import Cell
+from mkscale.study.cells import Cell
 
 OPTIONAL_PACKAGES = {"pymks": ("pymks", "dask_ml", "pkg_resources")}
 # A reference holds two panels of statistics at a time, and computes each again when needed.

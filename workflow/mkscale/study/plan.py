@@ -14,7 +14,7 @@ from typing import Any
 
 from mkscale.errors import InputError
 from mkscale.model.spec import FEATURES, MOST_SURPLUS_TERMS, ModelSpec
-from mkscale.study.axes import BUILT_IN, OWN, Cell, engine_check, param_text, slug, split_factory
+from mkscale.study.cells import BUILT_IN, OWN, Cell, engine_check, param_text, slug, split_factory
 from mkscale.study.config import Axes, Config, Engine, Precision, Sweep, parse_model
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.layout import Layout

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mkscale.model.spec import ModelSpec
 from mkscale.physics.properties import PROPERTIES
-from mkscale.study.axes import BUILT_IN, OWN, slug
+from mkscale.study.cells import BUILT_IN, OWN, slug
 from mkscale.study.config import Target
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.figures import TASK_GRAPHS, Figure
@@ -20,7 +20,7 @@ from mkscale.units import size_in_bytes
 _STORE = "io/__init__.py io/store.py compute/packing.py"
 _READERS = "io/ compute/packing.py csv_files.py options.py spacing.py"
 _SOLVERS = "physics/ compute/ spacing.py"
-_RECORDS = "study/records.py study/axes.py csv_files.py"
+_RECORDS = "study/records.py study/cells.py csv_files.py"
 _MEASURING = """study/measure/ study/engines/base.py study/machine.py tracing/ compute/__init__.py
     compute/arrays.py compute/dask_internals.py compute/machine.py compute/stopwatch.py"""
 _REPORT = f"study/report/ study/analysis/ study/figures.py units.py plotting/ {_RECORDS}"
@@ -140,9 +140,11 @@ def cell_settings(request: Request, plan: Plan) -> Settings:
     }
 
 
-def tables(roster_digest: str, roster_file: Path, *, lenient: bool) -> Recipe:
-    options = {"roster": str(roster_file), "lenient": lenient}
-    return Recipe({"the config or the list of cells": roster_digest}, _code("aggregate"), options)
+def tables(cell_list_digest: str, cell_list_file: Path, *, lenient: bool) -> Recipe:
+    options = {"cell_list": str(cell_list_file), "lenient": lenient}
+    return Recipe(
+        {"the config or the list of cells": cell_list_digest}, _code("aggregate"), options
+    )
 
 
 def figure(figure: Figure, datasets: Mapping[str, DatasetInfo]) -> Recipe:

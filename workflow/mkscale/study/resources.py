@@ -21,7 +21,7 @@ from mkscale.model.spec import (
     ModelSpec,
     response_features,
 )
-from mkscale.study.axes import Cell
+from mkscale.study.cells import Cell
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.layout import Layout
 from mkscale.study.machine import PANEL_BYTES

@@ -33,7 +33,7 @@ from mkscale.study.analysis.scaling import (
     covers,
     extrapolation,
 )
-from mkscale.study.axes import Cell
+from mkscale.study.cells import Cell
 from mkscale.units import clock_time, size_in_bytes
 
 _PLACED = [*SIZES, "nodes"]

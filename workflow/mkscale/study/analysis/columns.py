@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from mkscale.csv_files import PARAM
-from mkscale.study.axes import AXES, BUILT_IN, OWN, Cell
+from mkscale.study.cells import AXES, BUILT_IN, OWN, Cell
 
 CellRow: TypeAlias = Mapping[str, Any] | pd.Series
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.study.axes import BUILT_IN, OWN
+from mkscale.study.cells import BUILT_IN, OWN
 
 
 @dataclass(eq=False)

@@ -19,7 +19,7 @@ from mkscale.compute.arrays import Array
 from mkscale.compute.dask_internals import has_pending_work
 from mkscale.errors import InputError, MkscaleError
 from mkscale.files import TRACEBACK_END, TRACEBACK_START
-from mkscale.study.axes import split_factory
+from mkscale.study.cells import split_factory
 from mkscale.study.engines.base import Engine
 
 _PLUMBING = (f"{Path(__file__).parent}/", "<frozen ", contextlib.__file__, importlib.__file__)

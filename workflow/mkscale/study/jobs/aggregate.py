@@ -20,9 +20,9 @@ from mkscale.study.records import result_of
 
 def aggregate(spec: Spec, summary: Path) -> None:
     """Gather a study's records into tables, and keep its resolved config beside them."""
-    roster, layout = read_json(Path(spec["roster"]), "study"), Layout(summary.parent)
+    cell_list, layout = read_json(Path(spec["cell_list"]), "study"), Layout(summary.parent)
     stamps = Stamps(layout)
-    results = [result_of(entry, stamps, lenient=spec["lenient"]) for entry in roster["cells"]]
+    results = [result_of(entry, stamps, lenient=spec["lenient"]) for entry in cell_list["cells"]]
     write_table(runs := runs_table(results), layout.runs)
     write_table(cells := summary_table(runs), summary)
     write_table(traces_table(cells, layout), layout.traces)
@@ -34,7 +34,7 @@ def aggregate(spec: Spec, summary: Path) -> None:
         | {"fingerprint": result.record and result.record["fingerprint"]}
         for result in results
     ]
-    write_json(layout.study, "study", {"config": roster["config"], "cells": listed})
+    write_json(layout.study, "study", {"config": cell_list["config"], "cells": listed})
 
 
 if __name__ == "__main__":

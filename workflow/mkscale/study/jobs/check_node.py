@@ -15,7 +15,7 @@ from pathlib import Path
 
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
-from mkscale.study.axes import BUILT_IN, make_importable
+from mkscale.study.cells import BUILT_IN, make_importable
 from mkscale.study.machine import OPTIONAL_PACKAGES, find_program
 
 

@@ -31,7 +31,7 @@ from mkscale.study.analysis.conclusions import cautions, conclusions
 from mkscale.study.analysis.scaling import ScalingModel, models_of
 from mkscale.study.analysis.timings import read_results
 from mkscale.study.analysis.traces import read_trace
-from mkscale.study.axes import OWN
+from mkscale.study.cells import OWN
 from mkscale.study.figures import KINDS, declaration_of
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Layout, Spec

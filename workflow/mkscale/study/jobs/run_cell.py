@@ -23,7 +23,7 @@ import mkscale
 from mkscale.compute.machine import Gpus, granted, usable_cores
 from mkscale.errors import InputError
 from mkscale.files import replacing, write_json
-from mkscale.study.axes import Cell, make_importable
+from mkscale.study.cells import Cell, make_importable
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec
 from mkscale.study.machine import Machine, describe_node

@@ -26,7 +26,7 @@ import psutil
 from mkscale.compute.machine import Gpus, granted
 from mkscale.errors import MkscaleError
 from mkscale.files import naming
-from mkscale.study.axes import Cell
+from mkscale.study.cells import Cell
 from mkscale.study.layout import CACHE
 from mkscale.study.machine import Machine, describe_node, find_program, node_name
 from mkscale.study.measure.network import Access, Channel, Credentials, reachable_address

@@ -17,7 +17,7 @@ from typing import Any, Self
 
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
-from mkscale.study.axes import make_importable
+from mkscale.study.cells import make_importable
 from mkscale.study.machine import find_program, node_name
 from mkscale.study.measure.network import Access
 

@@ -26,7 +26,7 @@ from mkscale.study.analysis.columns import (
     settings_in,
 )
 from mkscale.study.analysis.timings import read_results
-from mkscale.study.axes import OWN, Cell
+from mkscale.study.cells import OWN, Cell
 from mkscale.study.layout import Layout, Spec, input_of
 
 MOST_PANELS = 16

@@ -30,7 +30,7 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from mkscale.errors import InputError
 from mkscale.files import last_error, last_traceback, read_json, tail
-from mkscale.study.axes import slug
+from mkscale.study.cells import slug
 from mkscale.study.layout import Layout, claim_results
 from mkscale.study.plan import Plan
 from mkscale.study.provenance import Stamps

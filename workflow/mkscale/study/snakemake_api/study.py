@@ -18,14 +18,14 @@ from snakemake.logging import logger
 
 from mkscale.compute.machine import batch_cores
 from mkscale.study import recipes
-from mkscale.study.axes import BUILT_IN, Cell, slug
+from mkscale.study.cell_list import CellList
+from mkscale.study.cells import BUILT_IN, Cell, slug
 from mkscale.study.config import Engine
 from mkscale.study.layout import Layout
 from mkscale.study.machine import Machine
 from mkscale.study.plan import Plan, conda_file
 from mkscale.study.provenance import digest
 from mkscale.study.recipes import Recipe
-from mkscale.study.roster import Roster
 from mkscale.study.schema import ConfigError
 from mkscale.study.snakemake_api.execution import Once, Run, kind_of
 from mkscale.study.snakemake_api.invocation import (
@@ -114,10 +114,10 @@ class Study:
                 self.ask.fit_groups(rule.name)
         drawings = {
             layout.figure(name): recipes.figure(figure, self.plan.datasets)
-            for name, figure in self.roster.figures.items()
+            for name, figure in self.cell_list.figures.items()
         }
         drawings[layout.summary] = self.tables_recipe()
-        drawings[layout.report] = recipes.page(list(self.roster.figures))
+        drawings[layout.report] = recipes.page(list(self.cell_list.figures))
         self.run.add_due_jobs(drawings)
 
     def _before_jobs(self) -> None:
@@ -127,12 +127,14 @@ class Study:
             show_requests(self._workflow, self._shared_site, str(self._invocation.executor), asks)
 
     @cached_property
-    def roster(self) -> Roster:
+    def cell_list(self) -> CellList:
         run = self._invocation
-        return Roster(self.plan, may_redraw=run.may_redraw, lenient=run.lenient)
+        return CellList(self.plan, may_redraw=run.may_redraw, lenient=run.lenient)
 
     def tables_recipe(self) -> Recipe:
-        return recipes.tables(self.roster.digest, self.roster.file, lenient=self.roster.lenient)
+        return recipes.tables(
+            self.cell_list.digest, self.cell_list.file, lenient=self.cell_list.lenient
+        )
 
     def guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return `function`, made to end the run with just the message of a user's mistake."""
@@ -209,7 +211,7 @@ class Study:
         names, checks = self.plan.checks_of(cell), self.checks
         smaller = self.plan.smaller_cells.get(cell.name, [])[:1] if self.site else []
         may_wait = (names or smaller) and self._workflow.is_main_process
-        if not may_wait or self.roster.is_current(cell.name):
+        if not may_wait or self.cell_list.is_current(cell.name):
             names, smaller = [name for name in names if name in checks.passed], []
         records = [self.paths.record(request.cell.name) for request in smaller]
         return [self.paths.check(name, checks.token) for name in names], records
@@ -231,7 +233,9 @@ class Study:
     def cells_pattern(self, device: str) -> str:
         """Return a regular expression for this site's cells, less those whose records are kept."""
         plan = self.plan
-        kept = plan.requests.keys() & (self.roster.kept if self._workflow.is_main_process else [])
+        kept = plan.requests.keys() & (
+            self.cell_list.kept if self._workflow.is_main_process else []
+        )
         on_gpu = {name for name, request in plan.requests.items() if request.cell.device == "gpu"}
         if device == "gpu":
             return "|".join(sorted(on_gpu - kept)) or "(?!)"
@@ -283,7 +287,7 @@ class Study:
         if self._shared_site:
             yield from site_warnings(self._workflow, self._shared_site)
         yield from self.plan.warnings()
-        yield from self.roster.warnings()
+        yield from self.cell_list.warnings()
         # A site serves many studies, so an engine that this one lacks is no error.
         overrides = self.site.overrides if self.site else []
         named = {name for entry in overrides if entry.cells for name in entry.cells.engine}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mkscale.errors import InputError
 from mkscale.files import write_json
-from mkscale.study.axes import Cell
+from mkscale.study.cells import Cell
 from mkscale.study.figures import Figure, planned_figures
 from mkscale.study.layout import CACHE
 from mkscale.study.plan import MODEL_REASONS, Plan, Request, not_in_study
@@ -20,7 +20,7 @@ from mkscale.study.records import CellResult, Entry, read_record, read_study, re
 _MOST_NAMED = 10
 
 
-class Roster:
+class CellList:
     """The `entries` of the tables: the cells `awaited` from this run, and those `kept` as they are.
 
     With `may_redraw`, no cell is timed if a cluster has records for this config. With `lenient`,

@@ -51,11 +51,11 @@ def test_no_run_drops_another_sites_rows():
 def test_only_a_clusters_records_for_this_config_are_redrawn():
     timed(small_study(SWEEP))
     timed(small_study({"workers": 2}), CLUSTER)
-    assert not Study(small_study(SWEEP)).roster(may_redraw=True).redraws
+    assert not Study(small_study(SWEEP)).cell_list(may_redraw=True).redraws
     timed(small_study(SWEEP), CLUSTER)
-    roster = Study(small_study(SWEEP)).roster(may_redraw=True)
-    assert (roster.redraws, roster.awaited, len(roster.kept)) == (True, [], 4)
-    assert roster.digest == Study(small_study(SWEEP), site=CLUSTER).roster().digest
+    cell_list = Study(small_study(SWEEP)).cell_list(may_redraw=True)
+    assert (cell_list.redraws, cell_list.awaited, len(cell_list.kept)) == (True, [], 4)
+    assert cell_list.digest == Study(small_study(SWEEP), site=CLUSTER).cell_list().digest
 
 
 def test_stale_and_missing_cells_are_named_and_never_pass_for_new(monkeypatch):
@@ -70,7 +70,7 @@ def test_stale_and_missing_cells_are_named_and_never_pass_for_new(monkeypatch):
         ("ok", "stale: repeats changed from 1 to 2"),
         ("skipped", "has not been timed on Our_cluster"),
     ]
-    (warning,) = study.roster(may_redraw=True).warnings()
+    (warning,) = study.cell_list(may_redraw=True).warnings()
     assert [line.partition(":")[0][-2:] for line in warning.splitlines()[1:]] == ["w1", "w4", "w8"]
 
 
