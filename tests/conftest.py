@@ -15,28 +15,24 @@ import pytest
 from stand_in_pbs import StandInPbs
 from studies import Project, two_datasets
 
-# Each takes half a minute or more. They go first, so that no worker is left alone with one.
+# The slowest files go first, so that no worker is left alone with one.
 _SLOW_FILES = [
-    "workflow/test_reruns.py",
-    "study/report/test_figures.py",
-    "cli/test_fit_choice.py",
-    "cli/test_tutorial.py",
-    "model/test_designs.py",
-    "cli/test_fit_predict.py",
     "cluster/test_pbs_study.py",
     "workflow/test_own_engines.py",
-    "study/report/test_page.py",
-    "study/report/test_reader.py",
-    "workflow/test_studies.py",
+    "workflow/test_reruns.py",
+    "gpu/test_stand_in_cells.py",
     "study/measure/test_nodes.py",
     "cli/test_doctor.py",
-    "gpu/test_stand_in_cells.py",
-    "cli/test_commands.py",
+    "study/report/test_figures.py",
+    "workflow/test_studies.py",
+    "study/report/test_page.py",
+    "cli/test_fit_choice.py",
     "study/measure/test_stages.py",
-    "workflow/test_profiles.py",
+    "study/report/test_reader.py",
     "study/measure/test_cell.py",
-    "workflow/test_extending.py",
-    "study/analysis/test_comparison.py",
+    "cli/test_commands.py",
+    "workflow/test_profiles.py",
+    "study/measure/test_supervisor.py",
 ]
 
 

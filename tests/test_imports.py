@@ -63,7 +63,8 @@ def test_analysis_needs_no_schema_and_the_executor_no_plan():
 
 
 def test_planning_loads_nothing_heavy():
-    code = "import sys, mkscale.study.cell_list, mkscale.study.schedulers.submission; print(*sys.modules)"
+    modules = "mkscale.study.cell_list, mkscale.study.schedulers.submission"
+    code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"dask", "llvmlite", "pandas", "scipy", "sklearn", "zarr"} & set(loaded)
 
