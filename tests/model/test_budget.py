@@ -7,6 +7,7 @@ import pytest
 from mkscale import PropertyModel, TwoPointPCA, synthesize
 from mkscale.errors import MkscaleError
 from mkscale.model.blocks import SpilledRows
+from mkscale.model.transformers import checked_memory_limit
 
 
 @pytest.fixture
@@ -41,3 +42,14 @@ def test_a_scratch_folder_that_cannot_be_written_is_named(monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", "/no/such/folder")
     with pytest.raises(MkscaleError, match=r"/no/such/folder.*TMPDIR"):
         TwoPointPCA(memory_limit="1MB").fit(synthesize(10, shape=(9, 9)))
+
+
+@pytest.mark.parametrize("size", ["500MB", ".5GB", "5e8", "5E+2 MB", 5e8, 500_000_000])
+def test_a_limit_may_be_spelled_as_for_dask(size):
+    assert checked_memory_limit(size) == 500_000_000
+
+
+@pytest.mark.parametrize("size", ["5e2", "1e999", "-5e8", "much"])
+def test_a_limit_that_is_no_size_is_refused(size):
+    with pytest.raises(ValueError, match="memory_limit"):
+        checked_memory_limit(size)

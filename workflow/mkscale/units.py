@@ -6,11 +6,14 @@ import re
 import humanfriendly
 
 _SIZES = {"TB": 10**12, "GiB": 2**30, "GB": 10**9, "MiB": 2**20, "MB": 10**6, "kB": 1000, "B": 1}
+_NUMBER = re.compile(r"^(\d*\.?\d+[eE][-+]?\d+|\.\d+)")
 
 
 def size_in_bytes(value: object, *, binary: bool = False) -> int:
+    # Dask's users write 2e9 and .5GB, but humanfriendly knows only plain decimals.
+    text = _NUMBER.sub(lambda found: f"{float(found[0]):f}", str(value).strip())
     try:
-        size = int(humanfriendly.parse_size(str(value), binary))
+        size = int(humanfriendly.parse_size(text, binary))
     except humanfriendly.InvalidSize:
         size = 0
     if size < 10**6:
