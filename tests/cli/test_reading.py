@@ -180,3 +180,15 @@ def test_names_in_a_pandas_index_pair_files_that_have_no_order():
     output = run("fit", "scans", "--targets=lab.csv", "--column=k", *SMALL)
     assert "paired by the column without a header" in output
     np.testing.assert_allclose(predict("scans"), np.roll(EXPECTED, -1), 1e-4)
+
+
+def test_a_list_of_phases_is_never_taken_for_a_file(capsys):
+    np.save("x.npy", X)
+    info, many = ["info", "x.npy", "--shape=12,14"], ",".join(map(str, range(100)))
+    Path("1,0").touch()
+    assert "phase 0: value 1" in run(*info, "--phases=1,0")
+    assert "phase 99: value 99" in run(*info, f"--phases={many}")
+    for typo in f"{many},x", "~1":
+        with pytest.raises(SystemExit):
+            run(*info, f"--phases={typo}")
+        assert "must be a number" in capsys.readouterr().err

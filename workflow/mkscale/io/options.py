@@ -26,8 +26,15 @@ Phases = Sequence[float] | Mapping[Any, Any] | str | os.PathLike[str]
 
 
 def _parse_phases(text: str) -> list[float] | Path:
-    path = Path(text).expanduser()
-    return path if re.search(r"\.[A-Za-z]{2}", text) or path.is_file() else parse_numbers(text)
+    """Read a list of numbers, or else the path of a table of grains."""
+    try:
+        return parse_numbers(text)
+    except ValueError:
+        # Unlike these, Path raises for an unknown ~user and for a text too long for a name.
+        path = os.path.expanduser(text)  # noqa: PTH111
+        if re.search(r"\.[A-Za-z]{2}", text) or os.path.isfile(path):  # noqa: PTH113
+            return Path(path)
+        raise
 
 
 def _phases(value: Any) -> Phases:
