@@ -160,6 +160,14 @@ def test_refuses(design, message):
         PropertyModel(**design).fit(X[:60], Y[:60])
 
 
+@pytest.mark.parametrize("steps", [None, 20])
+def test_an_unused_setting_may_have_any_value(steps):
+    with pytest.warns(UserWarning, match="no use for steps"):
+        model = PropertyModel(2, 2, steps=steps).fit(X[:60], Y[:60])
+    expected = PropertyModel(2, 2).fit(X[:60], Y[:60]).predict(X[:3])
+    np.testing.assert_array_equal(model.predict(X[:3]), expected)
+
+
 @pytest.mark.parametrize("level", [0, 1, 90, "high"])
 def test_a_level_is_a_share(level):
     with pytest.raises(ValueError, match=r"such as 0\.9"):

@@ -198,7 +198,10 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         write_model(self, Path(path).expanduser())
 
     def _spec(self) -> ModelSpec:
-        return ModelSpec.checked(**self.get_params(deep=False))
+        """Check the arguments that this kind of model uses. The others only get a warning."""
+        unused = ModelSpec.checked(features=self.features, regressor=self.regressor).unused
+        given = self.get_params(deep=False)
+        return ModelSpec.checked(**{name: given[name] for name in given if name not in unused})
 
     def _warn_of_unused(self, spec: ModelSpec) -> None:
         # It is no error, so that a grid search can cross any settings.
