@@ -108,6 +108,12 @@ def test_grid_search_over_a_pipeline_equals_that_over_dense_pca(routing):
     np.testing.assert_allclose(*scores, atol=1e-5)
 
 
+@pytest.mark.parametrize("estimator", [TwoPointPCA, ResponseFeatures, PropertyModel])
+def test_a_mistyped_argument_is_blamed_on_the_class_that_was_called(estimator):
+    with pytest.raises(TypeError, match=estimator.__name__):
+        estimator(cutof=2)
+
+
 def test_grid_search_finds_the_degree():
     search = GridSearchCV(PropertyModel(1), {"degree": [0, 1, 3]}, cv=3).fit(X, Y)
     assert search.best_params_ == {"degree": 3}

@@ -100,6 +100,7 @@ class PcaSettings:
     device: str | None = None
 
 
+@dataclass(eq=False, repr=False)
 class TwoPointPCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, StructureTransformer):
     """A transformer that equals exact PCA of the flattened `two_point` statistics.
 
@@ -141,8 +142,6 @@ class TwoPointPCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, StructureTransfo
     >>> pca.fit_transform(x).shape, pca.components_.shape
     ((20, 2), (2, 25))
     """
-
-    _encoder: Projection
 
     def fit_transform(self, x: Array, y: object = None) -> Array:
         """Do `fit` and then `transform`, but read the structures only once."""
@@ -189,7 +188,8 @@ class TwoPointPCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, StructureTransfo
         result = decompose(matrix, self.n_components, self.tol, self.max_iter, rng)
         self.converged_ = self._judge(result, matrix.rounding_noise)
         self.n_iter_ = result.passes
-        self.components_, self.mean_, scores, self._encoder = signed_components(matrix, result)
+        self.components_, self.mean_, scores, projection = signed_components(matrix, result)
+        self._encoder: Projection = projection
         self.n_components_, self.n_samples_ = self.n_components, matrix.shape[0]
         self.singular_values_ = result.singular_values
         self.explained_variance_ = result.singular_values**2 / (matrix.shape[0] - 1)
