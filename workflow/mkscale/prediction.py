@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mkscale.errors import InputError
+from mkscale.io.formats import holds_arrays
 from mkscale.io.listing import some
 from mkscale.io.options import Expected, ReadOptions
 from mkscale.io.pairing import printable
 from mkscale.io.phases import PhaseMap, refuse_lossy
 from mkscale.io.source import Source, lazy_indices, open_source, within_specimen
 from mkscale.io.tables import folded
-from mkscale.io.targets import Fractions, holds_arrays
+from mkscale.io.targets import Fractions
 from mkscale.io.tiling import TileTooLarge, spelled
 from mkscale.model.estimator import PropertyModel, check_voxels
 from mkscale.model.regression import USUAL_LEVEL

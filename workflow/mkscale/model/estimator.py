@@ -1,4 +1,8 @@
-"""The whole pipeline as a scikit-learn regressor."""
+"""The whole pipeline as a scikit-learn regressor.
+
+A fit computes the features as a `TrainingSet`, fits a `Regression` to each target, and keeps them
+as a `Prediction`. The search enters halfway, at `_fit_set`, since it has the features already.
+"""
 
 from __future__ import annotations
 
@@ -226,7 +230,7 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         spacing: Spacing | None,
         groups: np.ndarray | None = None,
     ) -> Self:
-        """Do the second half of `fit`. Samples of one of the `groups` stay in one fold."""
+        """Fit the regressors to computed features. Samples of one group stay in one fold."""
         values = np.asarray(range(training.phases) if phases is None else phases).ravel().tolist()
         if len(values) < training.phases:
             raise InputError(f"phases lists {values}, but x holds the index {training.phases - 1}.")
@@ -323,7 +327,7 @@ class TrainingSet(NamedTuple):
 
     encoder: Projection | Response
     inputs: np.ndarray  # of the regressor
-    descriptors: np.ndarray  # as the encoder gives them
+    descriptors: np.ndarray  # A new sample outside their range counts as extrapolated.
     fractions: np.ndarray  # for the baseline
     phases: int
     grid: Grid

@@ -144,7 +144,17 @@ class TwoPointPCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, StructureTransfo
     """
 
     def fit_transform(self, x: Array, y: object = None) -> Array:
-        """Do `fit` and then `transform`, but read the structures only once."""
+        """Do `fit` and then `transform`, but read the structures only once.
+
+        Parameters
+        ----------
+        x : array of phase indices, shaped (samples, *grid)
+        y : ignored
+
+        Returns
+        -------
+        array of scores, shaped (samples, n_components)
+        """
         warn_of_lone_cube(x := as_structures(x))
         scores = self._fit(x)
         if not is_dask(x):
@@ -261,7 +271,16 @@ class ResponseFeatures(StructureTransformer):
     device: str | None = None
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
-        """Return the name of each column, such as phase1_axis0_alpha1."""
+        """Name the features.
+
+        Parameters
+        ----------
+        input_features : ignored
+
+        Returns
+        -------
+        array with the name of each column, such as phase1_axis0_alpha1
+        """
         check_is_fitted(self)
         return np.array(self._encoder.names, object)
 

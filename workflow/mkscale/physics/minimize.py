@@ -47,7 +47,7 @@ class Search(Protocol):
 
 @dataclass(kw_only=True)
 class Descent:
-    """One sample's way to the least `energy - 2 u·load + u·operator(u)`, to `tol`.
+    """One sample's steps and stopping test, in minimizing `energy - 2 u·load + u·operator(u)`.
 
     `lowest_eigenvalue` is a lower bound for the preconditioned operator. With it, Gauss-Radau
     quadrature bounds the remaining error from above, so `tol` is a guarantee and no estimate.
@@ -79,6 +79,7 @@ class Descent:
         return self._step
 
     def go_on(self, size: float) -> None:
+        """Update the energy and the error's bound after a step, given the new residual's size."""
         if self.is_over:
             return
         self.energy -= self._step * self._size
@@ -88,6 +89,7 @@ class Descent:
         self._judge()
 
     def _judge(self) -> None:
+        """End the descent if the bound meets `tol`, or fail it if no iteration is left."""
         bound, first = self._radau * self._size, self._first_bound
         allowed = self.tol / (1 + self.tol) * max(self.energy, self.negligible)
         if bound <= allowed:

@@ -1,4 +1,8 @@
-"""The base of every property's solver: its settings, and how a sample gets memory and cores."""
+"""The base of every property's solver: its settings, and how a sample gets memory and cores.
+
+Calling a solver leads to `solve` for each sample on the CPU, or to `solve_on` for batches on a GPU.
+Both end in the subclass's `_solve`.
+"""
 
 import math
 import os
@@ -57,7 +61,7 @@ class Solver(ABC):
     """
 
     record: ClassVar[Property]
-    trial_constants: ClassVar[Constants]  # for the phases 0 and 1, and sure to converge
+    trial_constants: ClassVar[Constants]  # for `_solve_trial`: two phases that are sure to converge
     field_components: ClassVar[int] = 3  # as `field_for_vtk` gives them
 
     def __init__(
@@ -118,6 +122,7 @@ class Solver(ABC):
         return attempts
 
     def _solve_trial(self, device: Device) -> list[np.ndarray]:
+        """Solve two tiny samples, by which a GPU is checked against the CPU."""
         solver = type(self)(self.dims, self.trial_constants, cases=self.cases)
         tiny = np.random.default_rng(0).random((2, 6, 5, 7)[: 1 + self.dims]) >= 0.7
         return [solver(device.upload(tiny.astype(np.uint8)))]

@@ -182,7 +182,7 @@ class StiffnessSolver(PeriodicSolver):
             yy, xx, xy = field
             zz = np.take(self.constants["poisson"], structure) * (xx + yy)  # for plane strain
             yz = xz = np.zeros_like(xy)
-        return [xx, yy, zz, xy, yz, xz]
+        return [xx, yy, zz, xy, yz, xz]  # ParaView's order for a symmetric tensor
 
 
 class ModuliSolver(StiffnessSolver):
