@@ -160,6 +160,7 @@ def test_refuses(design, message):
         PropertyModel(**design).fit(X[:60], Y[:60])
 
 
+@pytest.mark.filterwarnings("ignore:The model is no better")
 @pytest.mark.parametrize("steps", [None, 20])
 def test_an_unused_setting_may_have_any_value(steps):
     with pytest.warns(UserWarning, match="no use for steps"):
@@ -206,3 +207,11 @@ def test_response_features_need_varied_samples_and_indices_from_0():
         PropertyModel(**BEST).fit([np.roll(X[0], n, 0) for n in range(10)], Y[:10])
     with pytest.warns(UserWarning, match="no phase 0"):
         PropertyModel(**BEST).fit(X[:10] + 1, Y[:10])
+
+
+@pytest.mark.filterwarnings("ignore:The model is no better")
+@pytest.mark.parametrize("y", [[0, 0, 0, 1], [1, 2, -3, 4], [1e-9, 1, 1e9, 1]])
+@pytest.mark.parametrize("design", [{"degree": 1, "logarithm": True}, {"regressor": "gp"}])
+def test_the_fewest_samples_give_finite_intervals_as_the_plots_need(design, y):
+    low, high = PropertyModel(1, **design).fit(X[:4], y).predict_interval(X[:30])
+    assert np.isfinite([low, high]).all()
