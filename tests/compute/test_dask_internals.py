@@ -13,8 +13,8 @@ import pytest
 from distributed import SchedulerPlugin, WorkerPlugin, get_worker, wait
 
 import mkscale
+from clusters import local_cluster
 from mkscale.compute import dask_internals as internals
-from mkscale.study.measure.cluster import local_cluster
 
 POLICY = {
     "distributed.scheduler.worker-saturation": 2.5,

@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "workflow"))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 warnings.filterwarnings("ignore", "LLVM cannot be used")
 
 import mkscale  # noqa: E402
@@ -144,7 +145,7 @@ def estimators(cupy, x, has_workers):
     if has_workers and is_real and not any(import_faults(packages_of("spectral"))):
         import dask.array as da
 
-        from mkscale.study.measure.cluster import local_cluster
+        from clusters import local_cluster
 
         with tempfile.TemporaryDirectory() as folder, local_cluster(2, 1, None, Path(folder)):
             lazy = da.from_array(there, chunks=(len(x) // 4, -1, -1, -1), asarray=False)
