@@ -101,3 +101,13 @@ def test_old_stamps_have_the_settings_that_the_same_config_has_now(stored):
     for job in jobs:
         old = json.loads(study.layout.stamp(job.output).read_text())["settings"]
         assert list(differences(upgraded_settings(old), job.recipe.settings)) == []
+
+
+def test_a_sources_options_are_the_same_however_an_old_stamp_spells_them(folder):
+    np.full((40, 6, 7), 255, "u2").tofile("scan.raw")
+    dataset = {"source": "scan.raw", "shape": [40, 6, 7], "tile": [1, 6, 7]}
+    dataset |= {"phases": [0, 255], "dtype": "u2"}
+    sweep = {"dataset": "scan", "stage": "pca", "samples": 30, "chunks": 2}
+    now = Study({"datasets": {"scan": dataset}, "sweeps": [sweep]}).structures("scan")
+    old = now.recipe.settings | {"phases": [0.0, 255.0], "dtype": "u2"}
+    assert list(differences(upgraded_settings(old), now.recipe.settings)) == []

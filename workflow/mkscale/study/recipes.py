@@ -65,6 +65,8 @@ def structures(info: DatasetInfo) -> Recipe:
         return Recipe(synthesis.model_dump(), _code("synthesize"))
     settings = info.settings.reading.as_json() | {"shape": info.shape, "content": info.content}
     del settings["spacing"]  # A store holds only voxels.
+    if isinstance(settings["phases"], list):  # 255 and 255.0 are the same setting.
+        settings["phases"] = list(map(float, settings["phases"]))
     return Recipe(settings, _code("ingest"), _reading_options(info))
 
 

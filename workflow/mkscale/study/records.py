@@ -56,6 +56,10 @@ def upgraded_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(stored)
     if "seed" in settings:  # of synthetic structures
         settings.setdefault("family", "blobs")
+    if settings.get("dtype"):  # of a raw file, where "u2" and "uint16" were told apart
+        import numpy as np  # Every job imports this module, and few need that one.
+
+        settings["dtype"] = str(np.dtype(settings["dtype"]))
     if "model" in settings and "factory" not in settings["model"]:  # of a cell or a reference
         settings["model"] = _OLD_MODEL | settings["model"]
     if "repeats" in settings:  # of a cell
