@@ -1,3 +1,4 @@
+import json
 import math
 import re
 
@@ -56,6 +57,18 @@ SYNTHETIC = {"synthesize": {"samples": 75, "shape": [9, 9]}}
             small_study(dataset={"source": "a", "threshold": True}),
             "small.threshold must be a number",
         ),
+        (small_study(model={"degree": None}), "model.degree has no value"),
+        (small_study({"params": {"degree": [None]}}), "sweeps[0].params.degree has no value"),
+        (
+            small_study(dataset={"source": "a", "phases": [0, True]}),
+            "small.phases must be a number, not True",
+        ),
+        (
+            small_study(
+                dataset=SYNTHETIC | {"target": {"property": "stiffness", "young": [True, 2]}}
+            ),
+            "small.target.young must be a number, not True",
+        ),
         (small_study(model=3), "model must hold keys and values"),
         (small_study(dataset={"synthesize": {}}), "datasets.small.synthesize.samples is missing"),
         (
@@ -105,6 +118,15 @@ def test_numbers_may_come_as_text():
     assert as_text.cell_list().entries == Study(small_study()).cell_list().entries
 
 
+def test_a_whole_number_may_have_a_decimal_point():
+    def settings(one):
+        dataset = SYNTHETIC | {"target": {"property": "tortuosity", "phase": one}}
+        study = Study(small_study(dataset=dataset, model={"degree": one, "cutoff": None}))
+        return json.dumps(study.cell_list().entries)
+
+    assert settings(1.0) == settings(1)
+
+
 @pytest.mark.parametrize("family", FAMILY_NAMES)
 def test_a_family_is_stored_and_counts_in_the_settings(family):
     dataset = {"synthesize": SYNTHETIC["synthesize"] | {"family": family}}
@@ -120,13 +142,15 @@ def test_a_family_is_stored_and_counts_in_the_settings(family):
 def test_the_librarys_options_are_keys_whose_values_may_come_as_text():
     model = {"periodic": "false", "logarithm": True, "steps": "5", "correlations": [["0", 1]]}
     dataset = {"source": "a.tif", "tile": ["8", 8], "outside": ".nan", "spacing": [2, "1um"]}
-    config = sections.Config.parse(small_study(dataset=dataset | {"threshold": "7"}, model=model))
+    dataset |= {"threshold": "7", "key": 1.0}
+    config = sections.Config.parse(small_study(dataset=dataset, model=model))
     assert config.model == ModelSpec(
         periodic=False, logarithm=True, steps=5, correlations=((0, 1),)
     )
     reading = config.datasets["small"].reading
     assert (reading.tile, reading.threshold, str(reading.spacing)) == ((8, 8), 7, "2×1 µm")
     assert math.isnan(reading.outside)
+    assert reading.key == "1.0"
 
 
 def test_a_tilde_is_the_home_folder(folder, monkeypatch):

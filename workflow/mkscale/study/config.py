@@ -202,7 +202,7 @@ def _section(defaults: Mapping[str, Any]) -> Any:
     return create_model("Keys", __base__=Section, **keys)
 
 
-_Constants = _section({key: as_numbers(one.default) for key, one in _CONSTANTS.items()})
+_Constants = _section({key: one.default and list(one.default) for key, one in _CONSTANTS.items()})
 _Reading = _section(dict.fromkeys(READING_KEYS))
 
 
@@ -219,12 +219,10 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
     @field_validator(*_CONSTANTS)
     @classmethod
     def _check_constant(cls, value: Any, info: ValidationInfo) -> Any:
+        if value is None:
+            return None
         try:
-            return (
-                value
-                if value is None
-                else _CONSTANTS[str(info.field_name)].checked(as_numbers(value))
-            )
+            return _CONSTANTS[str(info.field_name)].checked(as_numbers(value))
         except InputError as error:
             raise ValueError(str(KeyProblem.of("", error))) from None
 

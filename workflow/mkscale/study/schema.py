@@ -22,7 +22,7 @@ from pydantic import (
 )
 
 from mkscale.errors import InputError
-from mkscale.options import Options
+from mkscale.options import NAME, Options
 from mkscale.units import (
     canonical_size,
     duration_in_seconds,
@@ -123,8 +123,13 @@ def parse_options(options: type[OptionsT], given: Any) -> OptionsT:
     """Read a set of the library's options from its keys in a config."""
     kinds, values = options.kinds(), {}
     for key, value in _with_known_keys(given, options.kinds()).items():
+        if value is None:
+            if getattr(options, key) is not None:  # which is the default
+                raise KeyProblem(key, "has no value. Give one, or remove the key")
+            continue
+        is_text = isinstance(value, str) or kinds[key] is NAME  # An array may be named 1.0.
         try:
-            values[key] = kinds[key].parse(value) if isinstance(value, str) else as_numbers(value)
+            values[key] = kinds[key].parse(value) if is_text else as_numbers(value)
         except ValueError as error:
             raise KeyProblem.of(key, error) from None
     try:
@@ -134,13 +139,15 @@ def parse_options(options: type[OptionsT], given: Any) -> OptionsT:
 
 
 def as_numbers(value: Any) -> Any:
-    """Turn text that spells a number into that number, within lists too."""
+    """Turn text that spells a number into that number, and 2.0 into 2, within lists too."""
     if isinstance(value, list | tuple):
-        return list(map(as_numbers, value))
+        return [as_numbers(_not_boolean(item)) for item in value]
     if isinstance(value, str):
         for kind in (int, float):
             with suppress(ValueError):
-                return kind(value)
+                return as_numbers(kind(value))
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
     return value
 
 
