@@ -5,6 +5,8 @@ import os
 import random
 import re
 import shutil
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -143,6 +145,41 @@ def test_notes_of_other_results_hide_no_change_and_only_what_changed_is_named(pr
     said = project.snakemake("results/summary.csv", "-R", "aggregate", succeeds=False)
     assert "repeats changed from 7 to 1" in said
     assert project.pending(*project.suggested())["run_cpu"] == {FIT}
+
+
+def test_deleted_labels_do_not_hide_an_edit_of_their_solver(project):
+    for folder in (".snakemake", "results/datasets/small/labels"):
+        shutil.rmtree(project.folder / folder)
+    assert project.pending() == {}
+    project.edit("physics/plain.py")
+    assert "physics/plain.py changed" in project.snakemake(succeeds=False)
+    assert project.pending(*project.suggested())["run_cpu"] == {FIT}
+    project.snakemake("--touch")
+    assert project.pending() == {}
+
+
+def test_tables_of_a_replaced_record_are_built_again_whatever_the_dates(project):
+    path = project.results / f"cells/{FIT}/record.json"
+    dates = path.stat().st_atime_ns, path.stat().st_mtime_ns
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"fingerprint": "of other code"}))
+    os.utime(path, ns=dates)
+    assert set(project.pending()) == {"aggregate", "plot", "page"}
+
+
+def test_a_program_that_calls_snakemake_is_told_what_to_force(project):
+    shutil.rmtree(project.folder / ".snakemake")
+    project.configure(with_seed(1))
+    program = """
+from pathlib import Path
+from snakemake.api import ConfigSettings, ResourceSettings, SnakemakeApi
+with SnakemakeApi() as api:
+    config = ConfigSettings(configfiles=[Path("mine.yaml")])
+    api.workflow(ResourceSettings(cores=1), config).dag().execute_workflow("dryrun")
+"""
+    options = {"cwd": project.folder, "env": os.environ | project.environment, "text": True}
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, **options)
+    assert done.returncode == 1
+    assert "forcerun=['synthesize']" in done.stderr
 
 
 def test_a_checkpoint_of_the_users_hides_no_old_data(project):

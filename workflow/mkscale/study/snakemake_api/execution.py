@@ -19,6 +19,7 @@ import textwrap
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,10 +36,15 @@ from mkscale.study.layout import Layout, claim_results
 from mkscale.study.plan import Plan
 from mkscale.study.provenance import Stamps
 from mkscale.study.recipes import Recipe
-from mkscale.study.records import read_record
+from mkscale.study.records import read_record, read_study
 from mkscale.study.schedulers.base import limit_passed
 from mkscale.study.schedulers.slurm import PREEMPTED_FOR_GOOD
-from mkscale.study.snakemake_api.invocation import CONDA_VARIABLE, Handover, is_lenient
+from mkscale.study.snakemake_api.invocation import (
+    CONDA_VARIABLE,
+    Handover,
+    given_arguments,
+    is_lenient,
+)
 
 Job: TypeAlias = Any  # of Snakemake
 
@@ -142,6 +148,8 @@ class Run:
         for output, recipe in drawings.items():
             if self._changes(output, recipe) and not (lenient and self._stamps.read(output)):
                 due.append(output)
+        if self._tables_have_replaced_records():
+            due.append(self._layout.summary)
         self._workflow.dag.forcefiles.update(map(str, due))
 
     def _reason_to_retry(self, cell: str) -> str | None:
@@ -155,12 +163,23 @@ class Run:
         is_higher = record["status"] == "timeout" and timeout > record["timeout"]
         return "timeout is higher" if is_higher else None
 
+    def _tables_have_replaced_records(self) -> bool:
+        # Snakemake goes by the files' dates, which a copy of the results does not keep.
+        with suppress(InputError):
+            for entry in read_study(self._layout.study)["cells"]:
+                used, path = entry["fingerprint"], self._layout.record(entry["cell"])
+                if used and path.exists() and read_record(path)["fingerprint"] != used:
+                    return True
+        return False
+
     def _changes(self, output: Path, recipe: Recipe) -> list[str]:
-        """Say how an output that exists differs from what its recipe would make."""
-        if not output.exists():
-            return []
-        stamp = self._stamps.read(output)
-        return stamp.changes(recipe.settings, recipe.code) if stamp else [_UNSTAMPED]
+        """Say how an output differs from what its recipe would make.
+
+        One that was deleted still counts by its stamp, since what was made from it may remain.
+        """
+        if stamp := self._stamps.read(output):
+            return stamp.changes(recipe.settings, recipe.code)
+        return [_UNSTAMPED] if output.exists() else []
 
     def overlook(self, inputs: Iterable[str | Path], output: Path, recipe: Recipe) -> None:
         """Keep a current output from running again only because these inputs have other names."""
@@ -190,8 +209,7 @@ class Run:
         ours = [job for level in dag.toposorted() for job in level if is_ours(job, self._layout)]
         new = [job for job in ours if job.log[0] not in self._jobs]
         self._jobs |= {str(job.log[0]): job for job in new}
-        made = [j for j in new if kind_of(j.rule) != "check_node" and Path(j.output[0]).exists()]
-        outdated = {job: reasons for job in made if (reasons := self._judge(job))}
+        outdated = {job: reasons for job in new if (reasons := self._judge(job))}
         allowed = workflow.dag_settings.allowed_rules or {job.rule.name for job in outdated}
         kept = [job for job in outdated if not dag.needrun(job) and job.rule.name in allowed]
         if kept and not workflow.touch:
@@ -205,6 +223,8 @@ class Run:
     def _judge(self, job: Job) -> list[str]:
         """Return the reasons why a job's output is outdated, and accept them under --touch."""
         workflow, output = self._workflow, Path(job.output[0])
+        if kind_of(job.rule) == "check_node" or not (output.exists() or self._stamps.read(output)):
+            return []
         recipe = Recipe(json.loads(job.params.settings), json.loads(job.params.code))
         changes = [_reworded(change, job) for change in self._changes(output, recipe)]
         if kind_of(job.rule) in _DRAWING and changes == [_UNSTAMPED]:
@@ -212,7 +232,7 @@ class Run:
         if workflow.touch:
             self._accept(job, recipe)
         is_current = workflow.touch or not (changes or workflow.dag.needrun(job))
-        if is_current and not workflow.persistence.has_metadata(job):
+        if is_current and output.exists() and not workflow.persistence.has_metadata(job):
             workflow.async_run(workflow.persistence.finished(job))  # so that it sees a change
         if changes and (workflow.touch or not is_lenient(workflow.dag_settings)):
             self._reasons[output] = [*changes, *self._reasons.get(output, [])]
@@ -236,11 +256,7 @@ class Run:
         first = [job for job in outdated if outputs.isdisjoint(job.input)]  # The others follow.
         forced = {job.output[0] if job.rule in current else job.rule.name for job in first}
         forced |= set(self._workflow.dag_settings.forcerun)
-        # A script was typed without the interpreter that runs it.
-        is_script = any(os.access(word, os.X_OK) for word in sys.orig_argv[1:2])
-        typed = sys.orig_argv[1:] if is_script else sys.orig_argv
-        end = typed.index("--") if "--" in typed else len(typed)
-        command = shlex.join([*typed[:end], "--forcerun", *sorted(map(str, forced)), *typed[end:]])
+        command = _command_that_forces(sorted(map(str, forced)))
         reasons = _in_brief(why for job in first for why in self._reasons[Path(job.output[0])])
         print(  # which --quiet does not hide
             f"Error: Some results are outdated ({reasons}), but Snakemake would keep them, since "
@@ -316,6 +332,17 @@ class Run:
         is_old = self._workflow.touch and not self._stamps.read(self._layout.summary)
         if self._layout.summary in made and not is_old:
             logger.warning(closing_summary(self._layout, made))
+
+
+def _command_that_forces(names: list[str]) -> str:
+    """Return what the user typed, with --forcerun for these rules and files."""
+    if not given_arguments():  # A program calls Snakemake's API, and may take no such option.
+        return f"the same program, with DAGSettings(forcerun={names})"
+    # A script was typed without the interpreter that runs it.
+    is_script = any(os.access(word, os.X_OK) for word in sys.orig_argv[1:2])
+    typed = sys.orig_argv[1:] if is_script else sys.orig_argv
+    end = typed.index("--") if "--" in typed else len(typed)
+    return shlex.join([*typed[:end], "--forcerun", *names, *typed[end:]])
 
 
 def _reworded(change: str, job: Job) -> str:
