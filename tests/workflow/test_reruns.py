@@ -201,6 +201,14 @@ def test_what_follows_a_store_that_was_made_again_is_redone(project):
     assert (pending["label"], pending["run_cpu"]) == ({"small 0"}, {FIT})
 
 
+def test_the_report_follows_tables_whose_summary_has_the_same_bytes(project):
+    before = (project.results / "summary.csv").read_bytes()
+    project.configure(two_datasets(timeout="1h"))
+    project.snakemake("results/summary.csv")
+    assert (project.results / "summary.csv").read_bytes() == before
+    assert set(project.pending()) == {"plot", "page"}
+
+
 def test_a_deleted_record_or_figure_is_made_again(project):
     (project.results / "figures/structures_own.pdf").unlink()
     assert project.pending() == {"plot": {"structures_own"}, "page": {""}}

@@ -50,8 +50,8 @@ rule plot:
         **STUDY.params("plot", figure_recipe),
         caption=lambda wildcards, output: declaration_of(wildcards.figure).caption,
     shell:
-        "{params.command} --structures {input.structures:q} --png {output.png:q}"
-        " --pdf {output.pdf:q} > {log:q} 2>&1"
+        "{params.command} --summary {input.summary:q} --structures {input.structures:q}"
+        " --png {output.png:q} --pdf {output.pdf:q} > {log:q} 2>&1"
 
 
 rule task_graphs:
@@ -96,4 +96,4 @@ rule page:
     params:
         **STUDY.params("page", lambda wildcards: recipes.page(list(STUDY.cell_list.figures))),
     shell:
-        "{params.command} --page {output.page:q} > {log:q} 2>&1"
+        "{params.command} --summary {input.summary:q} --page {output.page:q} > {log:q} 2>&1"

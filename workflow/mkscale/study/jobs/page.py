@@ -239,4 +239,4 @@ def _by_engine(values: pd.Series) -> str:
 
 
 if __name__ == "__main__":
-    run_job(write_report, [], ["page"])
+    run_job(write_report, ["summary"], ["page"])

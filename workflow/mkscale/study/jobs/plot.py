@@ -32,4 +32,4 @@ def plot(spec: Spec, png: Path, pdf: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_job(plot, ["structures"], ["png", "pdf"])
+    run_job(plot, ["summary", "structures"], ["png", "pdf"])
