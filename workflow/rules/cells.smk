@@ -25,7 +25,8 @@ rule check_node:
         " {params.options} > {log:q} 2>&1"
 
 
-# The rules run_cpu and run_gpu.
+# The rules run_cpu and run_gpu. A cell's name finds its request in study/plan.py, from which
+# `recipes.cell` makes its settings. `params.command` hands those to study/jobs/run_cell.py.
 for device in ("cpu", "gpu"):
 
     rule:

@@ -13,6 +13,8 @@ from mkscale.study.cells import slug
 from mkscale.study.figures import KINDS, TASK_GRAPHS, declaration_of
 from mkscale.study.snakemake_api.study import open_study
 
+# STUDY gives the rules their params and patterns, PLAN holds the cells and datasets, PATHS names
+# the files, and ASK has the functions that estimate each job's resources.
 STUDY = open_study(workflow, config)
 PLAN, PATHS, ASK = STUDY.plan, STUDY.paths, STUDY.ask
 RESULTS = PATHS.root

@@ -1,4 +1,4 @@
-"""The command `mkscale advise`."""
+"""`mkscale advise`: the workers, chunks and queue request for a number of samples."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""The command `mkscale compare`."""
+"""`mkscale compare`: the ratios of two studies' times, cell by cell."""
 
 import json
 from argparse import ArgumentParser, Namespace

@@ -1,4 +1,4 @@
-"""The command `mkscale trace`."""
+"""`mkscale trace`: where a traced Dask run lost its time."""
 
 import json
 from argparse import ArgumentParser, Namespace

@@ -1,1 +1,1 @@
-"""What a study consists of. Imports nothing heavy, so that planning is quick."""
+"""The scaling study. Its top-level modules import nothing heavy, so that planning is quick."""

@@ -198,6 +198,7 @@ _CONSTANTS = {one.name: one for known in PROPERTIES.values() for one in known.co
 
 
 def _section(defaults: Mapping[str, Any]) -> Any:
+    """Return a base class with these keys, whose values its subclass has the library check."""
     keys: dict[str, Any] = {key: (Any, default) for key, default in defaults.items()}
     return create_model("Keys", __base__=Section, **keys)
 

@@ -1,4 +1,4 @@
-"""What this machine is, and which cells it can run.
+"""This machine's cores, GPUs and engines, and which cells it can run.
 
 The check of a node imports this to find out what is missing, so it needs no installed package.
 """

@@ -48,7 +48,7 @@ CODE = {
 
 
 class Recipe(NamedTuple):
-    """All that a job is told. Its `options` shape no result."""
+    """A job's arguments: the settings and code that shape its result, and options that do not."""
 
     settings: Settings
     code: Code
@@ -98,6 +98,7 @@ def reference(info: DatasetInfo, model: ModelSpec, samples: int) -> Recipe:
 
 
 def cell(request: Request, plan: Plan, site: Site | None) -> Recipe:
+    """Return a cell's recipe. Its settings and options together are the `spec` in measure/."""
     cell, factory, layout = request.cell, request.engine.factory, plan.layout
     settings = cell_settings(request, plan)
     report = str(layout.record(cell.name).with_name("{worker}"))
@@ -179,6 +180,7 @@ def _expected_inputs(request: Request, settings: Settings, layout: Layout) -> di
 
 
 def _solving(target: Target, info: DatasetInfo) -> Settings:
+    """Return the settings of a solved target, which all of its label jobs share."""
     constants = PROPERTIES[str(target.property)].constants
     material = {constant.name: getattr(target, constant.name) for constant in constants}
     material |= {"component": target.component, "axis": None if target.component else target.axis}

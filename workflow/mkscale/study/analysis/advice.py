@@ -94,7 +94,7 @@ class Advice:
 
 
 class _NoAdvice(Exception):
-    """The end of a question that has no answer. Its arguments are notes, and cells to run next."""
+    """An exception for when no advice can be given. It holds notes, and cells to run next."""
 
 
 def advice_for(model: ScalingModel, question: Question) -> Advice:

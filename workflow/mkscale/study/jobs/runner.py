@@ -1,4 +1,4 @@
-"""The command line, the checks and the stamp that every rule's job shares."""
+"""The command line, the checks and the stamp that all jobs share. `Study.params` calls it."""
 
 import argparse
 import gc
@@ -14,7 +14,10 @@ from mkscale.study.provenance import Code, Settings, Stamps, digest
 
 
 def run_job(work: Callable[..., None], inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """Read a job's command line, and call `work` with its spec and its outputs."""
+    """Read a job's command line, and call `work` with its spec and its outputs.
+
+    The spec is one dict of its recipe's settings and options, with the paths under "inputs".
+    """
     parser = argparse.ArgumentParser(
         description=work.__doc__, epilog="The workflow runs this; `mkscale run -np` shows how."
     )

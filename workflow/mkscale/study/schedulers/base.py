@@ -1,4 +1,4 @@
-"""What every batch scheduler has in common: its commands, its jobs' states, and its errors."""
+"""The interface of a batch scheduler: its commands, its jobs' states, and its errors."""
 
 import fnmatch
 import os

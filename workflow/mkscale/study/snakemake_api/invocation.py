@@ -64,7 +64,7 @@ def is_lenient(settings: Any) -> bool:
 
 @dataclass(frozen=True)
 class Invocation:
-    """What a run was asked to do, in a form that JSON can hold."""
+    """A run's config, executor and site, as plain values that it can hand to its jobs."""
 
     given_config: Mapping[str, Any]
     executor: str | None = None  # that of a cluster

@@ -1,4 +1,4 @@
-"""A study, in the forms that its rules take. `open_study` is where a Snakefile starts."""
+"""A study's params, patterns and environments, for its rules. `open_study` is the start."""
 
 import atexit
 import gc
@@ -217,7 +217,7 @@ class Study:
         return [self.paths.check(name, checks.token) for name in names], records
 
     def overlook(self, inputs: list[Any], output: Path, recipe: Recipe) -> None:
-        """Let inputs that shape no result change their names. `output` is as on disk."""
+        """Rerun nothing only because these inputs are renamed. `output` has a module's prefix."""
         if self._workflow.is_main_process:
             self.run.overlook(inputs, output, recipe)
 
