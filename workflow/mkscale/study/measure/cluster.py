@@ -48,25 +48,6 @@ class ClosedWorker(WithoutHttp, Worker):
 
 
 @contextmanager
-def local_cluster(
-    workers: int,
-    threads: int,
-    memory_limit: int | None,
-    scratch: Path,
-    access: Access | None = None,
-    policy: Mapping[str, Any] | None = None,
-    **more: Any,
-) -> Iterator[Client]:
-    """Run a cluster like a cell's, but unwatched. `more` has further `WorkerSettings`."""
-    access, settings = access or Access(), WorkerSettings(threads, memory_limit, **more)
-    started = Workers(workers, settings, access, scratch)
-    with running_scheduler(access, policy or {}) as client, started:
-        started.connect(address_of(client))
-        wait_for_workers(client, workers, local=started)
-        yield client
-
-
-@contextmanager
 def running_scheduler(access: Access, policy: Mapping[str, Any]) -> Iterator[Client]:
     """Run a scheduler in this process, and yield its client. `policy` goes into Dask's config."""
     options = _listening(access) | {"dashboard": access.dashboard}
