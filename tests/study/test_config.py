@@ -153,6 +153,11 @@ def test_the_librarys_options_are_keys_whose_values_may_come_as_text():
     assert reading.key == "1.0"
 
 
+@pytest.mark.parametrize(("text", "value"), [("0", False), ("N", False), ("1", True), ("on", True)])
+def test_a_switch_may_come_as_text(text, value):
+    assert sections.Config.parse(small_study(model={"periodic": text})).model.periodic is value
+
+
 def test_a_tilde_is_the_home_folder(folder, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
     assert Study(small_study(results_dir="~/out")).layout.root == folder / "out"

@@ -131,7 +131,8 @@ def _boolean(value: Any) -> bool:
     return bool(value)
 
 
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "on", "1"], True)
+_TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "off", "0"], False)
 BOOLEAN = Kind(_boolean, lambda text: _TRUTHS.get(text.lower(), text))
 NUMBER = Kind(_number, parse_number)
 GRID = Kind(_grid, lambda text: list(_grid(parse_wholes(text))), "A,B[,C]")
