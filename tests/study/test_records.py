@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from in_process import Study
+from mkscale.model.spec import ModelSpec
 from mkscale.study.records import differences, read_record, read_study, upgraded_settings
 from studies import site_of
 from tables import build_tables
@@ -57,8 +58,11 @@ def test_missing_keys_are_filled_in_and_no_value_changes(stored):
     name = f"cells/{MADE}/record.json"
     record, settings = read_record(Path("results", name)), stored[name]["settings"]
     added = {"features": "two_point", "regressor": "polynomial", "logarithm": False, "steps": 3}
+    model = record["settings"]["model"]
+    assert model.items() >= (settings["model"] | added).items()
+    assert model.keys() == ModelSpec.kinds().keys()
     assert record["settings"] == settings | {
-        "model": settings["model"] | added,
+        "model": model,
         "params": None,
         "repeat_until": None,
         "made_with": {"python": None, "conda": None, "files": {}},

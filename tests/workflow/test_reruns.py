@@ -125,6 +125,17 @@ def test_without_snakemakes_notes_old_data_is_refused_with_the_command_that_redo
     assert project.pending()["ingest"] == {"own"}
 
 
+def test_a_copy_that_changes_the_dates_costs_no_timing(project):
+    shutil.rmtree(project.folder / ".snakemake")
+    record = (project.results / f"cells/{FIT}/record.json").read_text()
+    (project.results / "datasets/small/structures.zarr/zarr.json").touch()
+    assert "--touch" in project.snakemake(succeeds=False)
+    assert FIT in project.pending("--forceall")["run_cpu"]
+    project.snakemake("--touch")
+    assert project.pending() == {}
+    assert (project.results / f"cells/{FIT}/record.json").read_text() == record
+
+
 def test_old_data_is_refused_however_little_snakemake_logs(project):
     shutil.rmtree(project.folder / ".snakemake")
     project.configure(with_seed(1))

@@ -102,7 +102,8 @@ def add_options(group: Any, options: type[Options], **otherwise: dict[str, Any] 
         if kind is BOOLEAN:
             flag = f"--no-{flag}" if option.default else f"--{flag}"
             keywords = {"flag": flag, "action": "store_const", "const": not option.default}
-        keywords |= {"dest": option.name, "help": option.metadata["help"], **changes}
+        text = option.metadata["help"].replace("%", "%%")  # argparse would fill it in
+        keywords |= {"dest": option.name, "help": text, **changes}
         group.add_argument(keywords.pop("flag"), **keywords)
 
 

@@ -214,6 +214,12 @@ class Run:
         kept = [job for job in outdated if not dag.needrun(job) and job.rule.name in allowed]
         if kept and not workflow.touch:
             self._refuse(kept)
+        if not (outdated or workflow.touch) and any(map(self._is_only_redated, new)):
+            self._stop(
+                f"The results in {self._layout.root} are current, but a copy has changed their "
+                "dates, so Snakemake would make them again. To keep them, run once with --touch. "
+                "To replace them, add --forceall."
+            )
         news = [reason for reasons in outdated.values() for reason in reasons]
         if news and workflow.touch:
             logger.warning(f"--touch accepts these changes: {_in_brief(news)}.")
@@ -238,6 +244,16 @@ class Run:
             self._reasons[output] = [*changes, *self._reasons.get(output, [])]
         return self._reasons.get(output, [])
 
+    def _is_only_redated(self, job: Job) -> bool:
+        """Return whether a job that Snakemake has no notes on is due only for its inputs' dates."""
+        workflow = self._workflow
+        if kind_of(job.rule) in _DRAWING or not self._stamps.read(Path(job.output[0])):
+            return False
+        reason = workflow.dag.reason(job)
+        is_due_anyway = reason.forced or reason.missing_output or reason.updated_input_run
+        is_dated = reason.updated_input and not is_due_anyway
+        return bool(is_dated) and not workflow.persistence.has_metadata(job)
+
     def _accept(self, job: Job, recipe: Recipe) -> None:
         """Stamp an output as if it had been made just now."""
         output = Path(job.output[0])
@@ -258,13 +274,15 @@ class Run:
         forced |= set(self._workflow.dag_settings.forcerun)
         command = _command_that_forces(sorted(map(str, forced)))
         reasons = _in_brief(why for job in first for why in self._reasons[Path(job.output[0])])
-        print(  # which --quiet does not hide
-            f"Error: Some results are outdated ({reasons}), but Snakemake would keep them, since "
+        self._stop(
+            f"Some results are outdated ({reasons}), but Snakemake would keep them, since "
             "its notes in .snakemake are lost or are of other results. If the change is harmless, "
-            f"run once with --touch. To make them again, run:\n{command}",
-            file=sys.stderr,
+            f"run once with --touch. To make them again, run:\n{command}"
         )
-        self._interrupted.set()  # so that nothing is salvaged from them
+
+    def _stop(self, problem: str) -> None:
+        print(f"Error: {problem}", file=sys.stderr)  # which --quiet does not hide
+        self._interrupted.set()  # so that nothing is salvaged
         sys.exit(1)
 
     def _notice(self, record: logging.LogRecord) -> None:
