@@ -87,11 +87,12 @@ def test_a_crash_on_a_worker_shows_the_users_traceback(project):
 
 
 def test_an_engine_runs_on_its_own_python_and_packages(project, tmp_path):
-    """The other environment sees this one's packages, but lacks one, and has an old SciPy."""
+    """The other environment sees this one's packages, but lacks two, and has an old SciPy."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "old"], check=True)
     (packages,) = (tmp_path / "old").glob("lib/*/site-packages")
     (packages / "outer.pth").write_text("\n".join(p for p in sys.path if p.endswith("-packages")))
-    (packages / "filelock.py").write_text("raise ImportError('The docs do not ask for it.')")
+    for name in ("filelock", "humanfriendly"):
+        (packages / f"{name}.py").write_text("raise ImportError('The docs do not ask for it.')")
     (packages / "scipy-0.1.dist-info").mkdir()
     (packages / "scipy-0.1.dist-info/METADATA").write_text("Name: scipy\nVersion: 0.1\n")
     with_line(project, factory="spectral", python=str(tmp_path / "old/bin/python"))

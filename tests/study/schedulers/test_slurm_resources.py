@@ -5,7 +5,6 @@ import shlex
 from types import SimpleNamespace
 
 import pytest
-from snakemake.iocontainers import ResourceList
 from snakemake_executor_plugin_slurm.submit_string import get_submit_command
 from snakemake_executor_plugin_slurm.utils import set_gres_string
 from snakemake_executor_plugin_slurm.validation import validate_slurm_extra
@@ -17,11 +16,19 @@ from mkscale.study.snakemake_api.resources import is_exclusive, site_resources
 from studies import documented_site, site_of
 
 
+class Resources(dict):
+    """A job's resources, which the plugin reads both as keys and as attributes."""
+
+    def __init__(self, values):
+        super().__init__(values)
+        self.__dict__ = self
+
+
 def request(site, demand, timed=True, **own):
     resources = {"mem_mb": demand.memory_mb * site.request_memory, "runtime": demand.minutes}
     resources |= {"nodes": demand.nodes} | site_resources(site, demand, {}, own, timed=timed) | own
     resources = {name: value for name, value in resources.items() if value is not None}
-    job = SimpleNamespace(resources=ResourceList(fromdict=resources), threads=1)
+    job = SimpleNamespace(resources=Resources(resources), threads=1)
     validate_slurm_extra(job)
     names = {"account": ("-A", "slurm_account"), "partition": ("-p", "slurm_partition")}
     given = {key: f"{f} {resources[n]}" if n in resources else "" for key, (f, n) in names.items()}

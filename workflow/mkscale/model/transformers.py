@@ -30,7 +30,6 @@ from mkscale.model.spec import ModelSpec
 from mkscale.model.two_point import Correlations, Statistics, check_indices, count_phases
 from mkscale.options import OptionError
 from mkscale.spacing import Sizes
-from mkscale.units import size_in_bytes
 
 # How far above the features' rounding a singular value must stand to be good to 1e-4.
 _CLEARANCE = 30
@@ -292,7 +291,11 @@ class ResponseFeatures(StructureTransformer):
 
 def checked_memory_limit(size: int | str | None) -> int | None:
     """Return a `memory_limit` in bytes, and refuse one that is no size."""
+    if size is None:
+        return None
+    from mkscale.units import size_in_bytes  # Its parser is a package that a fit needs only now.
+
     try:
-        return None if size is None else size_in_bytes(size)
+        return size_in_bytes(size)
     except ValueError as error:
         raise OptionError("memory_limit", str(error)) from None

@@ -20,6 +20,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 import filelock
+import humanfriendly
 import yaml
 from snakemake.cli import parse_args
 from snakemake.utils import update_config
@@ -170,11 +171,11 @@ def python_command(python: str | None, layout: Layout) -> str:
 
 @cache
 def _import_folder() -> Path:
-    """Return a folder of links to mkscale and its locks, which a job's own Python may lack.
+    """Return a folder of links to mkscale and two small packages, which a job's Python may lack.
 
     All of site-packages would shadow that Python's libraries.
     """
-    packages = [PACKAGE, Path(filelock.__file__).parent]
+    packages = [PACKAGE, Path(filelock.__file__).parent, Path(humanfriendly.__file__).parent]
     folder = (CACHE / "import" / digest(str(packages))).absolute()
     for package in packages:
         if not (folder / package.name).is_symlink():  # `scp -r` leaves a stale copy in its place.
