@@ -4,6 +4,7 @@ import errno
 import re
 import tempfile
 from numbers import Integral
+from typing import Any
 
 
 class MkscaleError(Exception):
@@ -33,7 +34,11 @@ def with_options(text: str) -> str:
     return re.sub(r"`(\w+)`", lambda found: f"--{found[1].replace('_', '-')}", text)
 
 
-def require_whole(name: str, value: object, minimum: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+def is_whole(value: object, minimum: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum
+
+
+def require_whole(name: str, value: Any, minimum: int) -> int:
+    if not is_whole(value, minimum):
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)

@@ -8,10 +8,10 @@ import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
-from mkscale.errors import InputError
+from mkscale.errors import InputError, is_whole
 
 
 class OptionError(InputError):
@@ -86,15 +86,11 @@ def parse_wholes(text: str) -> list[int]:
     return list(map(int, words))
 
 
-def _is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
 def whole(least: int) -> Kind:
     """Return the kind of the whole numbers from `least` on."""
 
     def check(value: Any) -> int:
-        if not _is_whole(value, least):
+        if not is_whole(value, least):
             raise ValueError(f"must be a whole number of at least {least}, not {value!r}")
         return int(value)
 
@@ -120,7 +116,7 @@ def _number(value: Any) -> float:
 
 def _grid(value: Any) -> tuple[int, ...]:
     sizes = tuple(value) if isinstance(value, Collection) else ()
-    if len(sizes) not in (2, 3) or not all(_is_whole(size, 1) for size in sizes):
+    if len(sizes) not in (2, 3) or not all(is_whole(size, 1) for size in sizes):
         raise ValueError(f"must be two or three positive whole numbers, not {value!r}")
     return tuple(map(int, sizes))
 
