@@ -5,7 +5,7 @@ Planning a study and `--help` load this module, so it imports nothing heavy, not
 
 import math
 from dataclasses import dataclass, fields
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from mkscale.options import BOOLEAN, Kind, OptionError, Options, one_of, option, parse_wholes, whole
@@ -29,8 +29,7 @@ class RegressorEntry(NamedTuple):
     settings: tuple[str, ...] = ()  # those that it uses and another regressor may not
 
     def load(self) -> "type[Regressor]":
-        module, name = self.path.split(".")
-        return getattr(import_module(f"mkscale.model.{module}"), name)
+        return resolve_name(f"mkscale.model.{self.path.replace('.', ':')}")
 
 
 # Where several do equally well, the search takes the earliest.

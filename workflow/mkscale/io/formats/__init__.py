@@ -5,8 +5,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Literal
 
 
@@ -75,5 +75,4 @@ def holds_arrays(path: Path) -> bool:
 
 def load_function(name: str) -> Callable[..., Any]:
     """Import a function that FORMATS names."""
-    module, function = name.split(".")
-    return getattr(import_module(f"{__name__}.{module}"), function)
+    return resolve_name(f"{__name__}.{name.replace('.', ':')}")

@@ -1,7 +1,7 @@
 """The job that draws one figure."""
 
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -15,8 +15,8 @@ from mkscale.study.report.panels import NothingToDraw, Results
 
 def draw(spec: Spec) -> Figure:
     """Return the figure that its kind's drawer makes, or one that says why there is none."""
-    results, (module, function) = Results(spec), KINDS[spec["kind"]].drawer.split(".")
-    drawer = getattr(import_module(f"mkscale.study.report.figures.{module}"), function)
+    results, name = Results(spec), KINDS[spec["kind"]].drawer
+    drawer = resolve_name(f"mkscale.study.report.figures.{name.replace('.', ':')}")
     try:
         return drawer(results)
     except NothingToDraw:
