@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from mkscale.model.transformers import ResponseFeatures as ResponseFeatures
     from mkscale.model.transformers import TwoPointPCA as TwoPointPCA
     from mkscale.model.two_point import two_point as two_point
+    from mkscale.physics.conductivity import conduction_fields as conduction_fields
     from mkscale.physics.conductivity import conductivity_tensor as conductivity_tensor
     from mkscale.physics.conductivity import effective_conductivity as effective_conductivity
     from mkscale.physics.stiffness import effective_stiffness as effective_stiffness
+    from mkscale.physics.stiffness import elastic_fields as elastic_fields
     from mkscale.physics.stiffness import stiffness_tensor as stiffness_tensor
     from mkscale.physics.tortuosity import tortuosity as tortuosity
     from mkscale.synthesis import synthesize as synthesize
@@ -25,9 +27,11 @@ _MODULES = {
     "PropertyModel": "model.estimator",
     "ResponseFeatures": "model.transformers",
     "TwoPointPCA": "model.transformers",
+    "conduction_fields": "physics.conductivity",
     "conductivity_tensor": "physics.conductivity",
     "effective_conductivity": "physics.conductivity",
     "effective_stiffness": "physics.stiffness",
+    "elastic_fields": "physics.stiffness",
     "load_model": "model.estimator",
     "read_structures": "io.source",
     "stiffness_tensor": "physics.stiffness",

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 # The version in which each kind of file is written. Every earlier one is still read.
 FORMAT_VERSIONS = {
     **dict.fromkeys(["record", "reference", "run", "study", "targets", "trace"], 1),
-    **dict.fromkeys(["labels", "model", "stamp", "structures"], 2),
+    **dict.fromkeys(["stamp", "structures"], 2),
+    **dict.fromkeys(["labels", "model"], 3),
 }
 
 _LEASE_SECONDS, _HEARTBEAT_SECONDS = 30, 1

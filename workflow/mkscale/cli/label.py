@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from mkscale.cli import arguments, say
 from mkscale.io.options import ReadOptions
-from mkscale.physics.properties import PROPERTIES, PhaseIndex
+from mkscale.physics.properties import BOUNDARIES, PROPERTIES, VOIGT, PhaseIndex
 
 if TYPE_CHECKING:
     import numpy as np
@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--property", choices=list(PROPERTIES), required=True, help="what to solve for")
     table = "the file to write"
     add("-o", "--output", type=arguments.path, required=True, metavar="CSV", help=table)
-    fields = "also save each sample's local stress or flux there, for ParaView"
+    fields = "also save each sample's local stress and strain, or flux, there, for ParaView"
     add("--fields", type=arguments.path, metavar="DIR", help=fields)
     figure = "with several tile sizes, the figure (default: beside CSV)"
     add("--plot", type=arguments.path, metavar="FILE", help=figure)
@@ -67,6 +67,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("solving").add_argument
     axes = "load only these grid axes, counted from 0; axis 0 gives C11, k11 or tau1 (default: all)"
     add("--axis", type=arguments.wholes(0), action="extend", metavar="N[,N...]", help=axes)
+    held = "faces suits a scan; auto takes it unless the samples continue across their faces"
+    add("--boundary", choices=BOUNDARIES, help=f"{held} (default: auto)")
     add("--tol", type=arguments.number, metavar="SHARE", help="the relative error (default: 1e-4)")
     limit = "a sample that needs more iterations is marked as not converged (default: 10000)"
     add("--max-iter", type=arguments.count, metavar="N", help=limit)
@@ -81,7 +83,8 @@ def label(given: Namespace) -> int:
     from mkscale.labelling.run import Labelling
 
     stated = {name: value for name, value in vars(given).items() if value is not None}
-    as_given = {"region", "samples", "fields", "plot", "force", "device", "tol", "max_iter"}
+    as_given = ["region", "samples", "fields", "plot", "force", "device"]
+    as_given += ["boundary", "tol", "max_iter"]
     scheduler = given.scheduler or dask.config.get("scheduler-address", None)
     labelling = Labelling(
         given.source,
@@ -99,6 +102,8 @@ def label(given: Namespace) -> int:
         for run in runs:
             _solve(run, describe_place(run.client, given.device))
             _say_results(run)
+            if run.wanted.any() and run.table.converged.any():
+                _say_grid_error(run)
     if labelling.outputs.plot:
         _compare_sizes([run.table for run in runs], given.output, labelling.outputs.plot)
     elif labelling.is_partial:
@@ -118,6 +123,14 @@ def _say_samples(labelling: "Labelling") -> None:
         roles = [one.describe(solver.constants[one.name], index) for one in solver.record.constants]
         place = stored if phases.grains else f"stored value {stored}"
         say(f"Phase {index}", f"{place}: {', '.join(roles)}")
+    boundary = solver.boundary
+    if labelling.chose_boundary:
+        verb = "continue" if boundary == "periodic" else "do not continue"
+        boundary += f", since the samples {verb} from one side to the opposite one"
+    if solver.boundary == "faces" and solver.record.can_be_periodic and len(solver.cases) > 1:
+        zero = "C16" if solver.record.has_shears else "k12"
+        boundary += f"; as in a mirrored sample, entries such as {zero} are 0"
+    say("Boundary", boundary)
 
 
 def _solve(run: "Run", place: str) -> None:
@@ -142,8 +155,11 @@ def _say_results(run: "Run") -> None:
 
     table = run.table
     if table.converged.any():
-        for name, values in table.quantities().loc[table.converged, _diagonal(table)].items():
-            say(str(name), _in_words(values.to_numpy()))
+        quantities, letters = table.quantities()[table.converged], "zyx"[-table.solver.dims :]
+        for case, name in zip(table.solver.cases, _diagonal(table), strict=True):
+            one, other = (letters[axis] for axis in VOIGT[case])
+            direction = f"along {one}" if one == other else f"shear in {one}{other}"
+            say(name, f"{direction}: {_in_words(quantities[name].to_numpy())}")
     say("Saved", f"{table.path}, and the fields in {run.fields}" if run.fields else str(table.path))
     if failed := list(compress(table.names, ~table.converged)):
         warnings.warn(
@@ -153,6 +169,24 @@ def _say_results(run: "Run") -> None:
             "if that does not help, raise `tol`.",
             stacklevel=1,
         )
+
+
+def _say_grid_error(run: "Run") -> None:
+    from mkscale.labelling.resolution import grid_error
+
+    if not (found := grid_error(run.table, int(run.wanted.sum()))):
+        say("Grid error", "unknown, since nothing crosses the pieces that were solved again")
+        return
+    error = f"about {100 * found.error:.1f} %" if found.error > 0.002 else "under 0.2 %"
+    if found.error == math.inf:
+        error = "unbounded, since finer grids do not settle"
+    kind = "sample" if found.grid == run.table.source.grid else "crop"
+    say(
+        "Grid error",
+        f"{error}: with voxels of half the size, {found.column} changes by "
+        f"{100 * found.change:+.1f} % in {found.pieces} {kind}{'s' if found.pieces > 1 else ''} "
+        f"of {'×'.join(map(str, found.grid))}",
+    )
 
 
 def _compare_sizes(tables: list["LabelTable"], output: Path, plot: Path) -> None:
@@ -173,7 +207,9 @@ def _diagonal(table: "LabelTable") -> list[str]:
 def _in_words(values: "np.ndarray") -> str:
     parts, finite = [], values[values < math.inf]
     if len(finite) > 1:
-        spread = f"{finite.mean():.4g} ± {finite.std(ddof=1):.2g}"
+        spread = (
+            f"{finite.mean():.4g} ± {finite.std(ddof=1):.2g} (standard deviation of the samples)"
+        )
         parts.append(f"{spread}, from {finite.min():.4g} to {finite.max():.4g}")
     elif len(finite):
         parts.append(f"{finite[0]:.5g}")

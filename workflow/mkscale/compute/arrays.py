@@ -104,14 +104,19 @@ def check_phase_indices(block: np.ndarray) -> None:
 
 
 def map_samples(
-    function: Callable[[np.ndarray], np.ndarray], x: Array, shape: tuple[int, ...]
+    function: Callable[..., np.ndarray],
+    x: Array,
+    shape: tuple[int, ...],
+    *further: Any,
+    dtype: type = np.float64,
 ) -> Array:
-    """Apply `function`, which makes a float64 array of `shape` from each sample in a block.
+    """Apply `function`, which makes an array of `shape` from each sample in a block.
 
-    The result is in the library of `x`, and on its device.
+    It also gets the `further` arguments, which may be lazy if `x` is. The result is in the library
+    of `x`, and on its device.
     """
     if not is_dask(x):
-        return placed_like(function(x), x)
+        return placed_like(function(x, *further), x)
     from mkscale.compute.dask_internals import empty_block
 
     # Dask fuses a step with the reading before it only if the step drops no axis, so results
@@ -122,10 +127,11 @@ def map_samples(
         _apply,
         _for_tasks(function, x),
         shape + padding,
+        *further,
         chunks=(x.chunks[0], *shape, *padding),
         new_axis=list(new_axes) or None,
         token=getattr(function, "__name__", type(function).__name__.lower()),
-        meta=placed_like(np.empty((0,) * (1 + len(shape + padding))), empty_block(x)),
+        meta=placed_like(np.empty((0,) * (1 + len(shape + padding)), dtype), empty_block(x)),
     )
     if not padding:
         return result
@@ -158,6 +164,6 @@ def _for_tasks(function: Callable[[np.ndarray], np.ndarray], x: Array) -> Any:
 
 
 def _apply(
-    block: np.ndarray, function: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]
+    block: np.ndarray, function: Callable[..., np.ndarray], shape: tuple[int, ...], *further: Any
 ) -> np.ndarray:
-    return placed_like(function(block), block).reshape(len(block), *shape)
+    return placed_like(function(block, *further), block).reshape(len(block), *shape)

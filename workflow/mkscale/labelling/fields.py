@@ -1,4 +1,4 @@
-"""The local stress or flux of each sample, in a file of VTK's image data that ParaView opens."""
+"""The local fields of each sample, in a file of VTK's image data that ParaView opens."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -59,15 +60,20 @@ class FieldFile:
         with replacing(self.path) as partial, partial.open("wb") as file:
             file.write(self._head(solver, structure.shape).encode())
             _write_array(file, [structure], "u1")
-            yield lambda _, field: _write_array(file, solver.field_for_vtk(field, structure), "<f4")
+
+            def write(_: int, field: np.ndarray) -> None:
+                for components in solver.fields_for_vtk(field, structure):
+                    _write_array(file, components, "<f4")
+
+            yield write
             file.write(b"\n</AppendedData>\n</VTKFile>\n")
 
     def _head(self, solver: Solver, grid: Sequence[int]) -> str:
         voxels, components = math.prod(grid), solver.field_components
         arrays = [_ARRAY.format("phase", "UInt8", 1, 0)]
-        for index, case in enumerate(solver.cases):
+        for index, name in enumerate(chain(*map(solver.field_names, solver.cases))):
             offset = _SIZE_BYTES + voxels + index * (_SIZE_BYTES + 4 * components * voxels)
-            arrays.append(_ARRAY.format(solver.field_name(case), "Float32", components, offset))
+            arrays.append(_ARRAY.format(name, "Float32", components, offset))
         return _HEAD.format(
             note=f"{FIELD_MARK} {self.token}",
             extent=" ".join(f"0 {cells}" for cells in [*grid[::-1], 0][:3]),

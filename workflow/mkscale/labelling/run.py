@@ -33,8 +33,9 @@ from mkscale.io.tiling import spelled
 from mkscale.labelling.fields import are_current, field_files
 from mkscale.labelling.pools import Batch, Cluster, Pool, Processes, Results, Sample, Threads
 from mkscale.labelling.table import LabelTable, Outputs
+from mkscale.physics.boundary import by_seams, deciding_samples, seam_counts
 from mkscale.physics.properties import PROPERTIES, Constants, PhaseIndex, Property
-from mkscale.progress import bar_options
+from mkscale.progress import bar_options, with_progress
 
 Region = Sequence[slice]  # a range of voxels along each axis of a scan
 
@@ -51,7 +52,7 @@ class Labelling:
     """The chosen samples of a source, their solver and their outputs. Nothing is written yet.
 
     The arguments are the options of `mkscale label`. `cluster` is a context that gives a Dask
-    client, or None for this machine. `solving` has the `axes`, `tol` and `max_iter` of `Solver`.
+    client, or None for this machine. `solving` has the keywords of `Solver`, such as `tol`.
     """
 
     def __init__(
@@ -98,6 +99,9 @@ class Labelling:
         constants = _for_phases(record, constants, wholes[0], self.phases)
         dims, spacing = len(wholes[0].grid), wholes[0].spacing
         self.solver = record.solver(dims, constants, spacing=spacing, **solving)
+        self.chose_boundary = self.solver.boundary == "auto"
+        if self.chose_boundary:
+            self.solver = self.solver.under(_boundary_of(wholes[0], self.phases))
 
     @contextmanager
     def runs(self) -> Iterator[list["Run"]]:
@@ -133,12 +137,11 @@ class Run:
         self._under_way: dict[int, float] = {}  # the share that is done of a row, if it is known
         if self.wanted.any() and not gpu:  # A GPU refuses a sample itself, at its first batch.
             solver, grid = table.solver, table.source.grid
-            share = 1 if solver.only_phase is None else table.fractions[:, solver.only_phase].max()
-            self._bytes_each = solver.bytes_needed(grid, fields=bool(fields), share=share)
+            self._bytes_each = solver.bytes_needed(grid, fields=bool(fields))
             if client:
                 Cluster(client, self._bytes_each).require_memory(grid)
             else:
-                solver.require_memory(grid, fields=bool(fields), share=share)
+                solver.require_memory(grid, fields=bool(fields))
 
     def solve(self) -> None:
         """Solve the wanted samples, and save the table, however that ends."""
@@ -259,6 +262,14 @@ def _for_phases(record: Property, given: Constants, source: Source, phases: Phas
                 + (hint if are_found and len(listed) > count else "")
             )
     return constants
+
+
+def _boundary_of(source: Source, phases: PhaseMap) -> str:
+    """Decide "auto" for the whole source, so that a choice of samples does not change it."""
+    few = source.only(np.isin(np.arange(source.samples), deciding_samples(source.samples)))
+    pieces = with_progress(few.pieces, "Comparing the faces")
+    counts = [seam_counts(phases.indices(piece).reshape(-1, *source.grid)) for piece in pieces]
+    return by_seams(np.concatenate(counts))
 
 
 def stored_values(phases: PhaseMap) -> list[str]:

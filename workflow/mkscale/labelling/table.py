@@ -35,6 +35,8 @@ from mkscale.io.outputs import (
 from mkscale.io.pairing import printable
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source
+from mkscale.physics.element import POROUS_CONTRAST, are_strong
+from mkscale.physics.properties import PROPERTIES
 from mkscale.physics.solver import Solver, fractions_of
 from mkscale.progress import with_progress
 
@@ -115,6 +117,7 @@ class LabelTable:
             "axis": [case - 1 for case in solver.cases if case <= solver.dims],
             "spacing": [round(step, 9) for step in steps or [1] * solver.dims],
             "tol": solver.tol,
+            "boundary": solver.boundary,
         }
 
     @property
@@ -158,6 +161,7 @@ class LabelTable:
         table.insert(0, "sample", list(map(printable, self.names)))
         for phase, fractions in enumerate(self.fractions.T):
             table[f"fraction{phase}"] = fractions
+        table["boundary"] = self.solver.boundary
         table["converged"] = pd.Series(self.converged, dtype="boolean").where(self.tried)
         with suppress(_Edited), replacing(self.path) as partial:
             write_table(table, partial)
@@ -180,6 +184,8 @@ class LabelTable:
 
     def _resume(self, force: bool) -> None:
         header, saved = _read_progress(progress_file(self.path))
+        if header.get("format_version", 3) < 3:
+            _upgrade(header["settings"])
         if not force:
             LABELS.require_replaceable(self.path)
             if self._written:
@@ -202,8 +208,15 @@ class LabelTable:
         solved = set(saved["digests"][_are_solved(saved["results"])].astype(str))
         if not solved:
             return
+        if "element" in header["settings"]:
+            raise InputError(
+                f"{self.path} is from an earlier mkscale, whose values with voids or a contrast "
+                f"over {POROUS_CONTRAST} were less exact, so new ones would not match. {remedy}"
+            )
         for name, value in self.settings.items():
             if (old := header["settings"].get(name)) != value:
+                if name == "boundary":
+                    remedy += f" To resume it as it is, give `boundary` {old}."
                 raise InputError(
                     f"{self.path} holds labels for `{name}` {_spelled(old)}, "
                     f"not {_spelled(value)}. {remedy}"
@@ -314,6 +327,14 @@ def _read_progress(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
         warnings.warn(f"{path} is damaged, so no earlier run can be resumed.", stacklevel=2)
         return {}, {}
+
+
+def _upgrade(settings: dict[str, Any]) -> None:
+    """Say how the results of format versions 1 and 2 were solved."""
+    record = PROPERTIES[settings["property"]]
+    settings["boundary"] = "periodic" if record.can_be_periodic else "faces"
+    if record.can_be_periodic and not are_strong(settings[record.names[0]]).all():
+        settings["element"] = "Willot's"
 
 
 def _spelled(value: Any) -> str:

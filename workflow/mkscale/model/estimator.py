@@ -65,7 +65,7 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         "gp" is a Gaussian process, which keeps positive targets positive.
     logarithm : bool
         Whether the polynomial keeps them positive too, by fitting their logarithm.
-    steps : int
+    steps, boundary
         As in `ResponseFeatures`.
     correlations, periodic, cutoff, tol, max_iter, random_state, memory_limit, device
         As in `TwoPointPCA`.
@@ -73,6 +73,7 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
     Attributes
     ----------
     pca_ : the fitted `TwoPointPCA`, or None with response features
+    boundary_ : "periodic" or "faces" with response features, or else None
     phases_ : the value that stands for each phase in a file
     spacing_ : the size of the voxels that it was fitted on, or None
     training_ : a dict that says what the model was trained on, and how well it scored
@@ -97,6 +98,7 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
     regressor: str = "polynomial"
     logarithm: bool = False
     steps: int = 3
+    boundary: str = "auto"
 
     def fit(
         self,
@@ -128,7 +130,7 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
             training = TrainingSet.of_statistics(pca, pca._feature_matrix(x))
         else:
             count = count_phases(x) if phases is None else np.size(phases)
-            response = Response.checked(x.ndim - 1, count, spec.steps, voxel)
+            response = Response.fitted(x, count, spec, voxel)
             training = TrainingSet.of_response(response, x, self.device)
         return self._fit_set(training, targets, phases, voxel)
 
@@ -200,6 +202,10 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         """
         check_is_fitted(self)
         write_model(self, Path(path).expanduser())
+
+    @property
+    def boundary_(self) -> str | None:
+        return getattr(self._prediction.encoder, "boundary", None)
 
     def _spec(self) -> ModelSpec:
         """Check the arguments that this kind of model uses. The others only get a warning."""

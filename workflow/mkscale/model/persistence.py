@@ -16,10 +16,11 @@ from mkscale.files import check_format, format_header, replacing
 from mkscale.model.features import Projection, Vectors, features_for
 from mkscale.model.regression import Parts, Prediction, Regression
 from mkscale.model.response import Response
-from mkscale.model.spec import REGRESSORS
+from mkscale.model.spec import REGRESSORS, ModelSpec
 from mkscale.model.transformers import TwoPointPCA
 from mkscale.model.two_point import Statistics
 from mkscale.model.validation import weakness
+from mkscale.physics.solver import voxel_steps
 from mkscale.spacing import Spacing
 
 _PCA_ARRAYS = ["components", "mean", "singular_values"]
@@ -51,7 +52,7 @@ def write_model(model: Any, path: Path) -> None:
     # The parts are as fitted, whatever set_params has done since.
     if model.pca_ is None:
         response = prediction.encoder
-        shape = {name: getattr(response, name) for name in ("dims", "phases", "steps")}
+        shape = {name: getattr(response, name) for name in ("dims", "phases", "steps", "boundary")}
         encoder = {"response": shape | {"spacing": response.sides}}
     else:
         encoder = _pca_parts(model.pca_)
@@ -96,6 +97,8 @@ def read_model(model: Any, path: Path) -> None:
                 stored = dict(arrays)
         if header["format_version"] == 1:
             _upgrade(header, stored)
+        if header["format_version"] <= 2 and "response" in header:
+            header["response"]["boundary"] = header["settings"]["boundary"] = "periodic"
         _restore(model, header, stored)
     except InputError:
         raise
@@ -148,7 +151,7 @@ def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) 
     model.spacing_ = header.get("spacing") and Spacing(**header["spacing"])
     encoder: Projection | Response
     if "response" in header:
-        model.pca_, encoder = None, Response.checked(**header["response"])
+        model.pca_, encoder = None, _restore_response(**header["response"])
         inputs, descriptors = len(encoder.names), 2 * len(encoder.described)
     else:
         _restore_pca(pca := model._new_pca(), parts)
@@ -183,6 +186,11 @@ def _restore_regression(parts: Parts, inputs: int) -> Regression:
     kind, residuals = parts["regressor"], parts.array("misses", None)
     regressor = REGRESSORS[kind].load().from_parts(parts, inputs)
     return Regression(kind, regressor, residuals, bool(parts["is_positive"]), parts.get("widest"))
+
+
+def _restore_response(dims: int, phases: int, spacing: Any, **settings: Any) -> Response:
+    spec = ModelSpec.checked(**settings)
+    return Response(dims, phases, spec.steps, voxel_steps(dims, spacing), spec.boundary)
 
 
 def _pca_parts(pca: TwoPointPCA) -> dict[str, Any]:

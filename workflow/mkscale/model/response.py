@@ -13,21 +13,23 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, is_on_device
+from mkscale.compute.arrays import Array, is_dask, is_on_device
 from mkscale.compute.backend import Device, Grid, device_for
 from mkscale.compute.host import Host
 from mkscale.compute.machine import Team, handed_off
 from mkscale.model.features import require_dimensions, require_known_phase
 from mkscale.model.spec import ModelSpec
-from mkscale.physics import plain
+from mkscale.physics.boundary import boundary_of
 from mkscale.physics.conductivity import conductor
+from mkscale.physics.element import Element
+from mkscale.physics.mesh import Mesh
 from mkscale.physics.minimize import Numbers, Search
-from mkscale.physics.periodic import new_problem
 from mkscale.physics.solver import Steps, voxel_steps
+from mkscale.physics.tensor import new_problem
 from mkscale.spacing import Sizes
 
 if TYPE_CHECKING:
-    from mkscale.physics.periodic import Problem
+    from mkscale.physics.tensor import Problem
 
 _ORDER = 4  # of the highest moments
 # The names of the means of these powers of the wave number. Together they tell the range of sizes.
@@ -61,14 +63,18 @@ class Response:
     phases: int
     steps: int
     sides: Steps  # of a voxel
+    boundary: str  # "periodic" or "faces"
     device: Device = Host()  # noqa: RUF009 (it is frozen)
 
     least_side = 1  # It takes any grid.
     __name__ = "response"  # Dask names the tasks after it.
 
     @classmethod
-    def checked(cls, dims: int, phases: int, steps: int, spacing: Sizes | None) -> Self:
-        return cls(dims, phases, ModelSpec.checked(steps=steps).steps, voxel_steps(dims, spacing))
+    def fitted(cls, x: Array, phases: int, spec: ModelSpec, spacing: Sizes | None) -> Self:
+        """Return the map for structures like `x`, which decides the boundary "auto"."""
+        dims, boundary = x.ndim - 1, boundary_of(x, spec.boundary)
+        decided = boundary.compute() if is_dask(boundary) else boundary
+        return cls(dims, phases, spec.steps, voxel_steps(dims, spacing), decided)
 
     @property
     def described(self) -> range:
@@ -114,7 +120,7 @@ class Response:
 
     def _of_tiny_samples(self, device: Device) -> list[np.ndarray]:
         tiny = np.random.default_rng(0).integers(0, 2, (2, 6, 5, 7)[: 1 + self.dims], np.uint8)
-        return [Response(self.dims, 2, 2, None, device)._table(tiny)]
+        return [Response(self.dims, 2, 2, None, self.boundary, device)._table(tiny)]
 
     def encode(self, samples: Array, phases: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a model's inputs and descriptors."""
@@ -130,7 +136,8 @@ class Response:
         return self._columns(features, "fraction")[:, : max(self.phases - 1, 1)]
 
     def tools(self, grid: Grid) -> tuple[Moments, Lanczos]:
-        return Moments(grid, self.sides, self.device), Lanczos(self.steps, self.sides)
+        element = Element(_MATERIAL, self.dims, self.sides, self.boundary == "periodic")
+        return Moments(grid, element, self.device), Lanczos(self.steps, element)
 
     def _columns(self, features: np.ndarray, *endings: str) -> np.ndarray:
         return features[:, [name.endswith(endings) for name in self.names]]
@@ -158,17 +165,21 @@ def _kept_tools(response: Response, grid: Grid, thread: int) -> tuple[Moments, L
 class Moments:
     """Means over the power spectrum, which say how interfaces face and how fine they are."""
 
-    def __init__(self, grid: Grid, steps: Steps, device: Device) -> None:
-        self._grid, self._device = grid, device
-        half = grid[-1] // 2 + 1
-        factors = plain.wave_factors(grid, steps)
-        factors[-1] = factors[-1][:, :half]
-        frequencies = list(map(np.fft.fftfreq, grid, steps or [1] * len(grid)))
-        frequencies[-1] = frequencies[-1][:half]
+    def __init__(self, grid: Grid, element: Element, device: Device) -> None:
+        self._grid, self._device, dims = grid, device, len(grid)
+        # Only the positive frequencies are kept along these axes, and stand for their opposites.
+        halved = [dims - 1] if element.is_periodic else range(dims)
+        periods = grid if element.is_periodic else tuple(2 * size for size in grid)
+        factors, repeats = element.wave_factors(periods), [np.ones(size) for size in periods]
+        frequencies = list(map(np.fft.fftfreq, periods, element.steps or [1] * dims))
+        for axis in halved:
+            kept = np.arange(periods[axis] // 2 + 1)
+            factors[axis], frequencies[axis] = factors[axis][:, kept], frequencies[axis][kept]
+            repeats[axis] = np.where(2 * kept % periods[axis], 2, 1)
+        self._cosines = [device.upload(_cosines(n)) for n in grid if not element.is_periodic]
         squares: Array = sum(math.prod(_crossed(own)) ** 2 for own in zip(*factors, strict=True))
-        # Most frequencies of the last axis stand for their mirror images too. Waves that Willot's
-        # differences cannot see, the mean among them, count for nothing.
-        counts = np.where(2 * np.arange(half) % grid[-1], 2, 1).astype(np.float32) * (squares > 0)
+        # Waves that Willot's differences cannot see, the mean among them, count for nothing.
+        counts = math.prod(_crossed(repeats)) * (squares > 0)
         lengths = 2 * math.pi * np.sqrt(sum(one**2 for one in _crossed(frequencies)))
         lengths.flat[0] = 1
         sizes = [np.ravel(counts * lengths**power) for power in _SIZES.values()]
@@ -177,8 +188,11 @@ class Moments:
         # A product of four entries of the wave vector has one factor from each axis, which
         # depends only on how many of the four are along that axis.
         along = np.arange(_ORDER + 1)
+        survives = element.is_periodic | (along % 2 == 0)  # Mirror images cancel the odd powers.
         *factors, last = (
-            factor[axis, :, None] ** along * factor[axis - 1, :, None] ** (_ORDER - along)
+            factor[axis, :, None] ** along
+            * factor[axis - 1, :, None] ** (_ORDER - along)
+            * survives
             for axis, factor in enumerate(factors)
         )
         self._factors = [device.upload(factor) for factor in factors]
@@ -187,7 +201,7 @@ class Moments:
     def __call__(self, masks: Array) -> np.ndarray:
         """Return each mask's moments of the unit wave vector, then the logarithms of `_SIZES`."""
         device, xp, dims = self._device, self._device.xp, len(self._grid)
-        power = device.power(masks, self._grid)
+        power = self._mirrored_power(masks) if self._cosines else device.power(masks, self._grid)
         # Each sample has products of its own, so that its rounding does not depend on the batch.
         sizes = xp.reshape(power, (power.shape[0], 1, -1)) @ self._sizes.T
         sizes = device.download(sizes)[:, 0]
@@ -204,6 +218,18 @@ class Moments:
             found[~has_pattern] = isotropic + [1] * len(_SIZES)
         found[:, -len(_SIZES) :] = np.log(found[:, -len(_SIZES) :])
         return found
+
+    def _mirrored_power(self, masks: Array) -> Array:
+        xp, spectra = self._device.xp, self._device.cast(masks, np.float32)
+        for cosines in self._cosines:
+            spectra = xp.moveaxis(spectra, 1, -1) @ cosines
+        return spectra * spectra
+
+
+def _cosines(size: int) -> np.ndarray:
+    """Return the Fourier transform of a line with its mirror image, as a matrix."""
+    angles = math.pi / size * np.outer(np.arange(size) + 0.5, np.arange(size + 1))
+    return np.cos(angles).astype(np.float32)
 
 
 @cache
@@ -248,8 +274,8 @@ class Lanczos:
     One instance takes masks of one grid in turn, and reuses its vectors.
     """
 
-    def __init__(self, count: int, steps: Steps) -> None:
-        self._count, self._steps = count, steps
+    def __init__(self, count: int, element: Element) -> None:
+        self._count, self._element = count, element
         self._problem: Problem | None = None
 
     def __call__(self, masks: Array) -> np.ndarray:
@@ -273,10 +299,11 @@ class Lanczos:
 
     def _iterations(self, masks: Array) -> list[list[tuple[Numbers, Numbers]]]:
         """Return the residuals' sizes and the directions' energies, for each axis and step."""
+        mesh = Mesh(masks, self._element)
         if self._problem:
-            self._problem.take(masks)
+            self._problem.take(mesh)
         else:
-            self._problem = new_problem(masks, _MATERIAL, self._steps, np.float32, Team(1))
+            self._problem = new_problem(mesh, np.float32, Team(1))
         return [self._follow(self._problem.start((0, axis))[0]) for axis in range(masks.ndim - 1)]
 
     def _follow(self, search: Search) -> list[tuple[Numbers, Numbers]]:

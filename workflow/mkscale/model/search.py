@@ -231,7 +231,7 @@ class LabelledSamples:
 
     def _response(self, spec: ModelSpec) -> TrainingSet:
         if (key := _features_of(spec)) not in self._computed:
-            response = Response.checked(self.x.ndim - 1, self.phases, spec.steps, self.spacing)
+            response = Response.fitted(self.x, self.phases, spec, self.spacing)
             with self.announce("Computing response features"):
                 self._computed[key] = TrainingSet.of_response(response, self.x, self.device)
         return self._computed[key]

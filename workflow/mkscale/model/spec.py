@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from mkscale.options import BOOLEAN, Kind, OptionError, Options, one_of, option, parse_wholes, whole
+from mkscale.physics.properties import BOUNDARIES
 
 if TYPE_CHECKING:
     from mkscale.model.regression import Regressor
@@ -40,7 +41,7 @@ REGRESSORS = {
 # The arguments of `PropertyModel` that each kind of features uses.
 FEATURES = {
     "two_point": ("correlations", "periodic", "cutoff", "tol", "max_iter", "n_components"),
-    "response": ("steps",),
+    "response": ("steps", "boundary"),
 }
 
 
@@ -73,6 +74,7 @@ class ModelSpec(Options):
     regressor: str = option("polynomial", one_of(*REGRESSORS), "gp is a Gaussian process")
     logarithm: bool = option(False, BOOLEAN, "fit the polynomial to the targets' logarithm")
     steps: int = option(3, whole(1), "the Lanczos steps of the response features")
+    boundary: str = option("auto", one_of(*BOUNDARIES), "that of the response features")
     correlations: tuple[tuple[int, int], ...] = option(
         ((0, 0),),
         Kind(_check_pairs, lambda text: list(map(parse_wholes, text.split())), "A,B"),

@@ -238,13 +238,14 @@ class ResponseFeatures(StructureTransformer):
     coefficients of its response to a uniform field, and the bounds on conductivity that those
     give. They need no material constants, and do not depend on the size of the grid.
 
-    Structures may be a NumPy, Dask or CuPy array, and are taken as periodic. A Dask array gives
-    lazy features.
+    Structures may be a NumPy, Dask or CuPy array. A Dask array gives lazy features.
 
     Parameters
     ----------
     steps : int
         How many Lanczos steps to take along each axis, from 1 to 12. Each costs two FFTs.
+    boundary : {"auto", "periodic", "faces"}
+        As for the solvers, so that the features describe what they solve. `fit` decides "auto".
     spacing : sequence of float or str, optional
         The voxel's size along each grid axis, if it is no cube.
     device : {"cpu", "gpu"}, optional
@@ -252,7 +253,8 @@ class ResponseFeatures(StructureTransformer):
 
     Attributes
     ----------
-    n_phases_ : how many phases it was fitted on, which is all that `fit` finds
+    n_phases_ : how many phases it was fitted on
+    boundary_ : "periodic" or "faces"
 
     Examples
     --------
@@ -266,6 +268,7 @@ class ResponseFeatures(StructureTransformer):
 
     steps: int = 3
     _: KW_ONLY
+    boundary: str = "auto"
     spacing: Sizes | None = None
     device: str | None = None
 
@@ -284,9 +287,9 @@ class ResponseFeatures(StructureTransformer):
         return np.array(self._encoder.names, object)
 
     def _fit(self, x: Array) -> None:
-        phases = count_phases(x)
-        self._encoder: Response = Response.checked(x.ndim - 1, phases, self.steps, self.spacing)
-        self.n_phases_ = phases
+        spec = ModelSpec.checked(steps=self.steps, boundary=self.boundary)
+        self._encoder: Response = Response.fitted(x, count_phases(x), spec, self.spacing)
+        self.n_phases_, self.boundary_ = self._encoder.phases, self._encoder.boundary
 
 
 def checked_memory_limit(size: int | str | None) -> int | None:

@@ -1,4 +1,4 @@
-"""Preconditioned conjugate gradients that stop on a bound for the energy's error.
+"""Preconditioned conjugate gradients that stop on the energy's error.
 
 A search holds a batch of samples. Their vectors move together, and each has its own numbers.
 """
@@ -65,10 +65,8 @@ class Descent:
 
     def begin(self, size: float) -> None:
         """Start from the `size` that `Search.precondition` returns."""
-        # The recurrence is unstable at the value itself.
-        self._floor = 0.99 * self.lowest_eigenvalue
-        self._size, self._radau, self._iteration, self.keep = size, 1 / self._floor, 0, 0.0
-        self._first_bound = self._radau * size
+        self._size, self._step, self.keep, self._falls = size, 0.0, 0.0, list[float]()
+        self._radau = self._largest_error = 0.0
         self._judge()
 
     def step(self, curvature: float) -> float:
@@ -79,34 +77,63 @@ class Descent:
         return self._step
 
     def go_on(self, size: float) -> None:
-        """Update the energy and the error's bound after a step, given the new residual's size."""
+        """Update the energy and its error after a step, given the new residual's size."""
         if self.is_over:
             return
-        self.energy -= self._step * self._size
-        self.keep, slack, floor = size / self._size, self._radau - self._step, self._floor
-        self._radau = slack / (floor * slack + self.keep) if slack > 0 else 1 / floor
-        self._size, self._iteration = size, self._iteration + 1
+        self._falls.append(self._step * self._size)
+        self.energy -= self._falls[-1]
+        self.keep, self._size = size / self._size, size
         self._judge()
 
+    def _next_error(self) -> float:
+        """Return the most by which the energy still exceeds its minimum."""
+        floor = 0.99 * self.lowest_eigenvalue  # The recurrence is unstable at the value itself.
+        slack = self._radau - self._step
+        self._radau = slack / (floor * slack + self.keep) if slack > 0 else 1 / floor
+        return self._radau * self._size
+
     def _judge(self) -> None:
-        """End the descent if the bound meets `tol`, or fail it if no iteration is left."""
-        bound, first = self._radau * self._size, self._first_bound
+        """End the descent if the error meets `tol`, or fail it if no iteration is left."""
+        self._error = error = self._next_error()
         allowed = self.tol / (1 + self.tol) * max(self.energy, self.negligible)
-        if bound <= allowed:
+        if error <= allowed:
             self.is_over, self.keep = True, 0
             self.progress(1)
-        elif self._iteration == self.max_iter or not allowed > 0:
+        elif len(self._falls) == self.max_iter or not allowed > 0:
             self._fail()
-        elif bound < first:  # The bound falls by about the same factor in each iteration.
-            self.progress(math.log(first / bound) / math.log(first / allowed))
+        elif error < self._largest_error:  # It falls by about the same factor in each iteration.
+            first = self._largest_error
+            self.progress(math.log(first / error) / math.log(first / allowed))
+        else:
+            self._largest_error = error
 
     def _fail(self) -> None:
-        error = self._radau * self._size / max(self.energy, self.negligible, 1e-300)
+        error = self._error / max(self.energy, self.negligible, 1e-300)
         self.is_over, self.keep = True, 0
         self.failure = ConvergenceError(
-            f"The solver did not converge to {self.tol:g} in {self._iteration} iterations: the "
+            f"The solver did not converge to {self.tol:g} in {len(self._falls)} iterations: the "
             f"error may still be {error:.1e}. "
             "Lower the contrast between the phases, or raise `max_iter` or `tol`."
+        )
+
+
+@dataclass(kw_only=True)
+class PorousDescent(Descent):
+    """A descent whose `lowest_eigenvalue` is only typical, so that it also heeds its history.
+
+    It extrapolates the energy's fall in the last `share` of its iterations, as if the error fell
+    only in proportion to their number.
+    """
+
+    share: float
+    rounding: float  # A residual of this size is nothing else.
+
+    def _next_error(self) -> float:
+        if self._size <= self.rounding:
+            return 0
+        late = sum(self._falls[int(len(self._falls) * (1 - self.share)) :])
+        return max(
+            super()._next_error(), late * (1 / self.share - 1) if self._falls else self.energy
         )
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Constants = Mapping[str, Any]  # the values of a property's constants, by name
 Components = dict[str, list[int]]  # the load cases that each quantity needs
 
+BOUNDARIES = "auto", "periodic", "faces"
 # The two grid axes of each strain, by its number in Voigt's order.
 VOIGT = {1: (0, 0), 2: (1, 1), 3: (2, 2), 4: (1, 2), 5: (0, 2), 6: (0, 1)}
 
@@ -107,6 +108,7 @@ class Property:
     quantities: Callable[[list[int], int], Components]  # from all load cases, and the dimensions
     diagonal_name: str  # of the quantity that load case {0} gives by itself
     has_shears: bool = False  # whether each pair of axes is a load case too
+    can_be_periodic: bool = True  # If not, its boundary is always "faces".
     unit: Callable[[str], str | None] = lambda _: None  # of a quantity, for a figure's axis
     no_value: str = "Sample {sample} has no {name}."  # why a study cannot take it as a target
 
@@ -129,6 +131,14 @@ class Property:
                 f"phase, not {' and '.join(repr(constants[name]) for name in lists)}."
             )
         return checked
+
+    def checked_boundary(self, boundary: Any) -> str:
+        """Return the boundary, or refuse it. "auto" stays only if there is a choice."""
+        allowed = [one for one in BOUNDARIES if self.can_be_periodic or one != "periodic"]
+        if boundary not in allowed:
+            choices = " or ".join(map(repr, allowed))
+            raise InputError(f"`boundary` must be {choices} for the {self.name}, not {boundary!r}.")
+        return boundary if self.can_be_periodic else "faces"
 
     def require_phases(self, constants: Constants, stored: Sequence[object], prefix: str) -> None:
         """Refuse constants that do not suit the phases. `prefix` goes before a name in errors."""
@@ -224,6 +234,7 @@ TORTUOSITY = Property(
         f"{name}{case}": [case] for name in ("tau", "diffusivity") for case in cases
     },
     diagonal_name="tau{0}",
+    can_be_periodic=False,
     no_value="No path crosses sample {sample}, so its {name} is infinite and no model can fit it. "
     "Use larger samples, or the target's component diffusivity{case}, which is 0 there.",
 )

@@ -4,6 +4,7 @@ Calling a solver leads to `solve` for each sample on the CPU, or to `solve_on` f
 Both end in the subclass's `_solve`.
 """
 
+import copy
 import math
 import os
 import threading
@@ -12,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from mkscale.compute.arrays import Array, check_phase_indices, is_on_device
 from mkscale.compute.backend import Device, Grid, device_for
 from mkscale.compute.machine import LARGE_VOXELS, Team, default_threads, free_memory
 from mkscale.errors import ConvergenceError, InputError, require_whole
+from mkscale.physics.boundary import boundary_of
 from mkscale.physics.properties import Constants, Property
 from mkscale.spacing import Sizes, Spacing
 
@@ -58,11 +60,12 @@ class Solver(ABC):
     """A property with its constants and load cases. Solving changes nothing, so Dask can send it.
 
     The load cases are those along the grid `axes` (all by default), unless `cases` lists them.
+    The `boundary` "auto" must be decided before a solve, by `under`.
     """
 
     record: ClassVar[Property]
-    trial_constants: ClassVar[Constants]  # for `_solve_trial`: two phases that are sure to converge
-    field_components: ClassVar[int] = 3  # as `field_for_vtk` gives them
+    trial_constants: ClassVar[list[Constants]]  # for `_solve_trial`, each of two phases
+    field_components: ClassVar[int] = 3  # as `fields_for_vtk` gives them
 
     def __init__(
         self,
@@ -72,6 +75,7 @@ class Solver(ABC):
         spacing: Sizes | None = None,
         tol: float = 1e-4,
         max_iter: int = 10_000,
+        boundary: str = "auto",
         cases: Sequence[int] | None = None,
     ) -> None:
         self.dims, self.constants = dims, self.record.checked(constants)
@@ -81,16 +85,28 @@ class Solver(ABC):
         self.tol: float = tol
         self.steps: Steps = voxel_steps(dims, spacing)
         self.max_iter: int = require_whole("`max_iter`", max_iter, 1)
+        self.boundary = self.record.checked_boundary(boundary)
 
     @property
     def has_all_cases(self) -> bool:
         return self.cases == self.record.load_cases(self.dims)
 
-    def __call__(self, structures: Array) -> np.ndarray:
+    def under(self, boundary: str) -> Self:
+        """Return the same solver with another boundary."""
+        solver = copy.copy(self)
+        solver.boundary = boundary
+        return solver
+
+    def __call__(
+        self, structures: Array, boundary: str | None = None, watchers: Sequence[Watcher] = ()
+    ) -> np.ndarray:
         """Solve the structures on the device where they are, and return the results in NumPy."""
+        solver = self.under(boundary or boundary_of(structures, self.boundary))
+        watchers = watchers or [Watcher()] * structures.shape[0]
         if not is_on_device(structures):
-            return np.stack([self.solve(structure) for structure in structures])
-        return np.stack(list(map(result_of, self.solve_on(device_for(structures), structures))))
+            return np.stack(list(map(solver.solve, structures, watchers)))
+        attempts = solver.solve_on(device_for(structures), structures, watchers)
+        return np.stack(list(map(result_of, attempts)))
 
     def label(self, structures: np.ndarray) -> Columns:
         """Solve the structures, and return the columns of their labels."""
@@ -103,8 +119,7 @@ class Solver(ABC):
         size = (threads or default_threads()) if structure.size >= LARGE_VOXELS else 1
         watcher = watcher or Watcher()
         with _all_cores if size > 1 else nullcontext(), Team(size) as team:
-            share = 1 if self.only_phase is None else np.mean(structure == self.only_phase)
-            self.require_memory(structure.shape, fields=bool(watcher.field), share=float(share))
+            self.require_memory(structure.shape, fields=bool(watcher.field))
             check_phase_indices(structure)
             return result_of(*self._solve(structure[None], [watcher], team))
 
@@ -123,12 +138,12 @@ class Solver(ABC):
 
     def _solve_trial(self, device: Device) -> list[np.ndarray]:
         """Solve two tiny samples, by which a GPU is checked against the CPU."""
-        solver = type(self)(self.dims, self.trial_constants, cases=self.cases)
-        tiny = np.random.default_rng(0).random((2, 6, 5, 7)[: 1 + self.dims]) >= 0.7
-        return [solver(device.upload(tiny.astype(np.uint8)))]
+        tiny = np.random.default_rng(0).random((2, 6, 5, 7)[: 1 + self.dims]) >= 0.3
+        solvers = [type(self)(self.dims, one, cases=self.cases) for one in self.trial_constants]
+        return [one(device.upload(tiny.astype(np.uint8)), self.boundary) for one in solvers]
 
-    def require_memory(self, grid: Grid, *, fields: bool = False, share: float = 1) -> None:
-        needed = self.bytes_needed(grid, fields=fields, share=share)
+    def require_memory(self, grid: Grid, *, fields: bool = False) -> None:
+        needed = self.bytes_needed(grid, fields=fields)
         if needed > _UNCHECKED_BYTES and needed > (free := free_memory()):
             raise InputError(
                 f"A sample of {'×'.join(map(str, grid))} ({math.prod(grid):,} voxels) needs about "
@@ -145,8 +160,8 @@ class Solver(ABC):
         """Return all that follows from the samples' results and their volume fractions."""
 
     @abstractmethod
-    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
-        """Estimate one sample's peak memory. `share` is the volume fraction of `only_phase`."""
+    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
+        """Estimate one sample's peak memory."""
 
     @property
     @abstractmethod
@@ -163,21 +178,16 @@ class Solver(ABC):
     def phase_count(self) -> int:
         """The number of phases whose volume fractions `columns` needs."""
 
-    @property
-    def only_phase(self) -> int | None:
-        """The phase that has unknowns, if the others have none."""
-        return None
-
     def need_finer_tol(self, results: np.ndarray) -> np.ndarray:
         """Return which results have a derived column that needs a tighter solve to meet `tol`."""
         return np.zeros(len(results), bool)
 
-    def field_name(self, case: int) -> str:
-        return f"flux_{case}"
+    def field_names(self, case: int) -> list[str]:
+        return [f"flux_{case}"]
 
-    def field_for_vtk(self, field: np.ndarray, structure: np.ndarray) -> list[np.ndarray]:
-        """Return a field's components in ParaView's order, in which x is the last grid axis."""
-        return [*field[::-1], np.zeros_like(field[0])][:3]
+    def fields_for_vtk(self, field: np.ndarray, structure: np.ndarray) -> list[list[np.ndarray]]:
+        """Return each named field's components in ParaView's order, where x is the last axis."""
+        return [[*field[::-1], np.zeros_like(field[0])][:3]]
 
 
 def result_of(attempt: Attempt) -> np.ndarray:

@@ -1,27 +1,23 @@
-"""The effective stiffness of periodic structures, and the moduli that follow from it."""
+"""The effective stiffness of structures, and the moduli that follow from it."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations_with_replacement, permutations
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mkscale.compute.arrays import (
-    Array,
-    as_structures,
-    is_on_device,
-    map_samples,
-    warn_of_lone_cube,
-)
+from mkscale.compute.arrays import Array, as_structures, is_on_device, warn_of_lone_cube
 from mkscale.compute.backend import namespace_of
 from mkscale.compute.machine import Team
-from mkscale.physics.periodic import PeriodicSolver, bounds, extremes
-from mkscale.physics.plain import Load, Material, Rows
+from mkscale.errors import InputError
+from mkscale.physics.element import Load, Material, Rows
 from mkscale.physics.properties import STIFFNESS, VOIGT, Constants, modulus_name
 from mkscale.physics.solver import Attempt, Columns, Watcher
+from mkscale.physics.tensor import TensorSolver, bounds, extremes
 from mkscale.spacing import Sizes
 
+_HOURGLASS = 0.12  # Tiles of an electrode are then closest to their values on a finer grid.
 _USUAL_GROWTH = 8  # It is 4.5 for a Poisson ratio of 0.3, so most samples are solved only once.
 _FINEST_TOL = 1e-12  # Rounding allows little more.
 # `tol` shrinks by at most this factor at a time, since a very small modulus may prove to be 0.
@@ -35,11 +31,12 @@ def effective_stiffness(
     young: Sequence[float],
     poisson: Sequence[float],
     axis: int = 0,
+    boundary: str = "auto",
     spacing: Sizes | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
-    """Return the stiffness of each periodic structure along one axis, such as C11.
+    """Return the stiffness of each structure along one axis, such as C11.
 
     Parameters
     ----------
@@ -49,6 +46,9 @@ def effective_stiffness(
         Young's modulus and Poisson's ratio of each phase. A void has the modulus 0.
     axis : int
         The grid axis that is stretched. In 2-D, the strain is plane.
+    boundary : {"auto", "periodic", "faces"}
+        "faces" solves a sample as if it were mirrored along every axis, which suits a scan.
+        "auto" takes that unless the structures continue across their faces.
     spacing : sequence of float, optional
         The voxel's size along each grid axis, if it is no cube.
     tol : float
@@ -70,8 +70,8 @@ def effective_stiffness(
     """
     warn_of_lone_cube(x := as_structures(x))
     constants = {"young": young, "poisson": poisson}
-    solver = StiffnessSolver(x.ndim - 1, constants, [axis], spacing, tol, max_iter)
-    return map_samples(solver, x, (1, 1))[:, 0, 0]
+    solver = StiffnessSolver(x.ndim - 1, constants, [axis], spacing, tol, max_iter, boundary)
+    return solver.map(x, (1, 1))[:, 0, 0]
 
 
 def stiffness_tensor(
@@ -79,11 +79,12 @@ def stiffness_tensor(
     *,
     young: Sequence[float],
     poisson: Sequence[float],
+    boundary: str = "auto",
     spacing: Sizes | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
-    """Return the stiffness tensor of each periodic structure.
+    """Return the stiffness tensor of each structure.
 
     Parameters
     ----------
@@ -91,6 +92,9 @@ def stiffness_tensor(
         The phase indices, shaped (samples, *grid).
     young, poisson : sequence of float
         Young's modulus and Poisson's ratio of each phase. A void has the modulus 0.
+    boundary : {"auto", "periodic", "faces"}
+        "faces" solves a sample as if it were mirrored along every axis, which suits a scan.
+        "auto" takes that unless the structures continue across their faces.
     spacing : sequence of float, optional
         The voxel's size along each grid axis, if it is no cube.
     tol : float
@@ -103,7 +107,8 @@ def stiffness_tensor(
     array of the same kind as `x`, shaped (samples, 6, 6)
         The tensors in the units of `young`, in Voigt's order 11, 22, 33, 23, 13, 12, where 1 is
         grid axis 0. Shear strains are the engineering ones, so C44 is a shear modulus. In 2-D
-        they are for plane strain, and shaped (samples, 3, 3) in the order 11, 22, 12.
+        they are for plane strain, and shaped (samples, 3, 3) in the order 11, 22, 12. Under
+        "faces", they are orthotropic: a shear is coupled to no other strain.
 
     Examples
     --------
@@ -114,15 +119,71 @@ def stiffness_tensor(
     """
     warn_of_lone_cube(x := as_structures(x))
     constants = {"young": young, "poisson": poisson}
-    solver = StiffnessSolver(x.ndim - 1, constants, None, spacing, tol, max_iter)
-    return map_samples(solver, x, solver.result_shape)
+    solver = StiffnessSolver(x.ndim - 1, constants, None, spacing, tol, max_iter, boundary)
+    return solver.map(x, solver.result_shape)
 
 
-class StiffnessSolver(PeriodicSolver):
+class ElasticFields(NamedTuple):
+    strain: Array
+    stress: Array
+
+
+def elastic_fields(
+    x: Array,
+    *,
+    young: Sequence[float],
+    poisson: Sequence[float],
+    strain: Sequence[float],
+    boundary: str = "auto",
+    spacing: Sizes | None = None,
+    tol: float = 1e-6,
+    max_iter: int = 10_000,
+) -> ElasticFields:
+    """Return the local strain and stress in each structure, under a mean strain.
+
+    Parameters
+    ----------
+    x, young, poisson
+        As for `stiffness_tensor`.
+    strain : sequence of float
+        The mean strain in Voigt's order 11, 22, 33, 23, 13, 12, or in 2-D 11, 22, 12. Shear
+        strains are the engineering ones, here and in the result.
+    boundary, spacing, max_iter
+        As for `stiffness_tensor`.
+    tol : float
+        The energy's relative error. That of the fields is about its square root.
+
+    Returns
+    -------
+    strain, stress : float32 arrays of the same kind as `x`, shaped (samples, *grid, 6), or 3 in 2-D
+        The values at the voxels' centres. Both are 0 in a void.
+
+    Examples
+    --------
+    >>> import mkscale
+    >>> layers = [[[0, 0], [1, 1]]]
+    >>> fields = mkscale.elastic_fields(layers, young=[1, 3], poisson=[0, 0], strain=[1, 0, 0])
+    >>> fields.strain[0, :, 0, 0].round(3)
+    array([1.5, 0.5], dtype=float32)
+    """
+    warn_of_lone_cube(x := as_structures(x))
+    cases, mean = STIFFNESS.load_cases(x.ndim - 1), np.asarray(strain)
+    if mean.shape != (len(cases),) or mean.dtype.kind not in "iuf" or not np.isfinite(mean).all():
+        order = ", ".join(f"{VOIGT[case][0] + 1}{VOIGT[case][1] + 1}" for case in cases)
+        raise InputError(f"`strain` must list the {len(cases)} numbers {order}, not {strain!r}.")
+    weights = {case: float(one) for case, one in zip(cases, mean, strict=True) if one} or {1: 0.0}
+    constants, settings = {"young": young, "poisson": poisson}, (spacing, tol, max_iter, boundary)
+    solver = StiffnessSolver(x.ndim - 1, constants, None, *settings, cases=list(weights))
+    return ElasticFields(*solver.map_fields(x, list(weights.values())))
+
+
+class StiffnessSolver(TensorSolver):
     """The solver of the stiffness tensor. Its load cases stretch each axis, and shear each pair."""
 
     record = STIFFNESS
-    trial_constants: ClassVar[Constants] = {"young": [1, 2], "poisson": [0.3, 0.3]}
+    trial_constants: ClassVar[list[Constants]] = [
+        {"young": [e, 2], "poisson": [0.3, 0.3]} for e in (1, 0)
+    ]
     field_components = 6
 
     def load(self, case: int) -> Load:
@@ -145,10 +206,12 @@ class StiffnessSolver(PeriodicSolver):
             law=hookes_law,
             components=self.dims,
             constants=np.stack([lame, shear]) / unit,
+            strengths=young,
             unit=float(unit),
             coupling=float(1 - 1 / (bulk / unit + 2 - 2 / self.dims)),
             softest=float(min(least / reference)),
             contrast=float(most.max() / least.min()),
+            hourglass=_HOURGLASS,
         )
 
     @property
@@ -171,18 +234,27 @@ class StiffnessSolver(PeriodicSolver):
         bulk, shear = isotropic_part(results, self.dims)
         return {**columns, "bulk": bulk, **on_bulk, "shear": shear, **on_shear}
 
-    def field_name(self, case: int) -> str:
-        i, j = VOIGT[case]
-        return f"stress_{i + 1}{j + 1}"
+    def strain_of(self, stress: np.ndarray, structure: np.ndarray) -> np.ndarray:
+        poisson = self._young_and_poisson[1].astype(np.float32)[structure.astype(np.intp)]
+        normal = stress[: self.dims]
+        lateral = poisson / (1 + (self.dims - 2) * poisson) * normal.sum(axis=0)
+        strain = super().strain_of(stress, structure)  # This is right for the shears.
+        strain[: self.dims] = super().strain_of((normal - lateral) / 2, structure)
+        return strain
 
-    def field_for_vtk(self, field: np.ndarray, structure: np.ndarray) -> list[np.ndarray]:
-        if self.dims == 3:
-            zz, yy, xx, xy, xz, yz = field
-        else:
-            yy, xx, xy = field
-            zz = np.take(self.constants["poisson"], structure) * (xx + yy)  # for plane strain
-            yz = xz = np.zeros_like(xy)
-        return [xx, yy, zz, xy, yz, xz]  # ParaView's order for a symmetric tensor
+    def field_names(self, case: int) -> list[str]:
+        i, j = VOIGT[case]
+        return [f"{name}_{i + 1}{j + 1}" for name in ("stress", "strain")]
+
+    def fields_for_vtk(self, field: np.ndarray, structure: np.ndarray) -> list[list[np.ndarray]]:
+        strain = self.strain_of(field, structure)
+        strain[self.dims :] /= 2  # ParaView takes a tensor's own entries.
+        if self.dims == 3:  # Its order for a symmetric tensor is xx, yy, zz, xy, yz, xz.
+            return [[one[n] for n in (2, 1, 0, 3, 5, 4)] for one in (field, strain)]
+        zero = np.zeros_like(field[0])
+        across = np.take(self.constants["poisson"], structure) * (field[0] + field[1])
+        pairs = (field, across), (strain, zero)  # for plane strain
+        return [[one[1], one[0], zz, one[2], zero, zero] for one, zz in pairs]
 
 
 class ModuliSolver(StiffnessSolver):
@@ -215,7 +287,8 @@ class ModuliSolver(StiffnessSolver):
             if not (rows := [row for row in solved if needs[row] < tol]):
                 return attempts
             tol = max(min(needs.values()) / 2, tol / _LARGEST_STEP)
-            finer = StiffnessSolver(self.dims, self.constants, None, self.steps, tol, self.max_iter)
+            settings = self.steps, tol, self.max_iter, self.boundary
+            finer = StiffnessSolver(self.dims, self.constants, None, *settings)
             if not is_on_device(structures):
                 finer.require_memory(structures.shape[1:])
             again = namespace_of(structures).stack([structures[row, ...] for row in rows])

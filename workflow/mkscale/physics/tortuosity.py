@@ -1,37 +1,36 @@
 """The tortuosity factor of one phase, as TauFactor defines it.
 
-The phase conducts between two end faces that are held at the potentials 0 and 1. On the CPU,
-`multigrid.py` solves that. `solve_plainly` is its reference, and solves batches on a GPU.
+The phase conducts between two end faces that are held at the potentials 0 and 1. Its voxels are
+joined by links, which the conductivity's solver takes as elements of another kind.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import ndimage
 
-from mkscale.compute import kernels
 from mkscale.compute.arrays import (
     Array,
     as_structures,
-    is_on_device,
+    is_dask,
     map_samples,
     placed_like,
     to_host,
     warn_of_lone_cube,
 )
-from mkscale.compute.backend import Fields, Grid, Pointwise, namespace_of, rolled, sums
+from mkscale.compute.backend import Grid
+from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.machine import Team
 from mkscale.errors import ConvergenceError, InputError
-from mkscale.physics import multigrid
-from mkscale.physics.minimize import Descent, PlainSearch, minimize_energies
+from mkscale.physics.conductivity import ConductivitySolver, conductor
+from mkscale.physics.element import Element, Law, Material, Modes, Rows
 from mkscale.physics.properties import TORTUOSITY, Constants
 from mkscale.physics.solver import Attempt, Columns, Solver, Watcher
 from mkscale.spacing import Sizes
-
-_STORED_VALUE = 32  # From here on, a number looks like a grey level and not like a phase index.
 
 
 def tortuosity(
@@ -78,107 +77,98 @@ def tortuosity(
     """
     warn_of_lone_cube(x := as_structures(x))
     solver = TortuositySolver(x.ndim - 1, {"phase": phase}, [axis], spacing, tol, max_iter)
-    return map_samples(partial(_tortuosities, solver), x, (1,))[:, 0]
+    found = map_samples(partial(_solved_and_surveyed, solver), x, (3,))
+    if not is_dask(x):
+        return _of_known_phase(found, phase)
+    whole = found.rechunk(-1).map_blocks(
+        _of_known_phase, phase, drop_axis=1, meta=empty_block(found).reshape(0)
+    )
+    return whole.rechunk(x.chunks[:1])
 
 
-def _tortuosities(solver: "TortuositySolver", block: Array) -> np.ndarray:
-    """Solve a block. A tile may lack the phase, but not for a mix-up with stored values."""
-    structures, phase = to_host(block), solver.only_phase
-    for structure in (one for one in structures if not (one == phase).any()):
-        highest = structure.max()
-        is_mixed_up = highest > 0 and (phase < _STORED_VALUE) != (highest < _STORED_VALUE)
-        if is_mixed_up or (structure.dtype == bool and phase > 1):
-            raise InputError(
-                f"`phase` is {phase}, but a structure lacks it and holds values up to "
-                f"{highest:g}. Phases are counted 0, 1, … in the order of their stored values, "
-                "such as 0 and 255, and read_structures gives these indices."
-            )
-    return solver(block)
+def _solved_and_surveyed(solver: "TortuositySolver", block: Array) -> np.ndarray:
+    """Return each sample's tortuosity, whether it holds the phase, and its highest value."""
+    values = to_host(block).reshape(block.shape[0], -1)
+    return np.c_[solver(block), (values == solver.phase).any(axis=1), values.max(axis=1)]
+
+
+def _of_known_phase(found: Array, phase: int) -> Array:
+    """Return the tortuosities. Some samples may lack the phase, and of 0 and 1 all may."""
+    _, is_held, highest = to_host(found).max(axis=0)
+    if not is_held and max(phase, highest) > 1:
+        raise InputError(
+            f"`phase` is {phase}, but no structure holds it; their highest value is {highest:g}. "
+            "Phases are counted 0, 1, … in the order of their stored values, such as 0 and 255, "
+            "and read_structures gives these indices."
+        )
+    return found[:, 0]
 
 
 class TortuositySolver(Solver):
     """The solver of the tortuosity. Its load cases are diffusion along each axis."""
 
     record = TORTUOSITY
-    trial_constants: ClassVar[Constants] = {"phase": 0}
-    batch_bytes = 160
+    trial_constants: ClassVar[list[Constants]] = [{"phase": 1}]
 
     @property
-    def only_phase(self) -> int:
+    def phase(self) -> int:
         return self.constants["phase"]
 
     @property
     def phase_count(self) -> int:
-        return self.only_phase + 1
+        return self.phase + 1
 
     @property
     def result_shape(self) -> tuple[int, ...]:
         return (len(self.cases),)
 
+    def _network(self, case: int) -> "_NetworkSolver":
+        settings = self.steps, self.tol, self.max_iter, "faces"
+        return _NetworkSolver(self.dims, {"conductivity": [0, 1]}, [case - 1], *settings)
+
     def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Attempt]:
-        pores, axes = to_host(structures) == self.only_phase, [case - 1 for case in self.cases]
+        pores, axes = to_host(structures) == self.phase, [case - 1 for case in self.cases]
         crossing = [_crossing_pores(one, axes) for one in pores]
         results = np.full((len(pores), len(axes)), math.inf)
         failures: dict[int, ConvergenceError] = {}
-        for index in range(len(axes)):
-            wanted = [n for n, own in enumerate(crossing) if own[index].any() and n not in failures]
-            paths = {sample: crossing[sample][index] for sample in wanted}
-            totals = self._conduct(paths, index, structures, watchers, team) if paths else {}
-            for sample, watcher in enumerate(watchers):
-                if isinstance(total := totals.get(sample), ConvergenceError):
-                    failures[sample] = total
-                elif total:
-                    results[sample, index] = np.count_nonzero(pores[sample]) / total
-                elif watcher.field and sample not in failures:  # No path crosses it.
-                    watcher.field(index, np.zeros((self.dims, *pores.shape[1:]), np.float32))
-                watcher.progress_of(index, len(axes))(1)
+        for index, axis in enumerate(axes):
+            links = placed_like(
+                np.stack([_links(own[index], axis) for own in crossing]), structures
+            )
+            # The solver's potential falls by 1 for each link, and there is one more than voxels.
+            scale = 1 - 1 / links.shape[1 + axis]
+            followers = [
+                Watcher(
+                    one.progress_of(index, len(axes)),
+                    one.field and partial(_report_flux, partial(one.field, index), axis, scale),
+                )
+                for one in watchers
+            ]
+            for sample, found in enumerate(self._network(axis + 1)._solve(links, followers, team)):
+                if isinstance(found, ConvergenceError):
+                    failures[sample] = found
+                elif found.item():
+                    results[sample, index] = pores[sample].mean() / (scale * found.item())
+            if len(failures) == len(pores):
+                break
         return [failures.get(sample, result) for sample, result in enumerate(results)]
 
-    def _conduct(
-        self,
-        paths: dict[int, np.ndarray],
-        index: int,
-        like: Array,
-        watchers: Sequence[Watcher],
-        team: Team,
-    ) -> dict[int, float | ConvergenceError]:
-        """Solve one load case on each sample's `paths`, and return the flux summed over them."""
-        # Both solvers conduct along the first axis.
-        axis = self.cases[index] - 1
-        order = [axis, *(other for other in range(self.dims) if other != axis)]
-        sides = [self.steps[other] if self.steps else 1.0 for other in order]
-        pores = np.array([path.transpose(order) for path in paths.values()])
-        progress = [watchers[sample].progress_of(index, len(self.cases)) for sample in paths]
-        is_tuned = not is_on_device(like) and kernels.are_usable()
-        solve = partial(multigrid.solve, team=team) if is_tuned else solve_plainly
-        dissipations, potentials = solve(
-            placed_like(pores, like), sides, tol=self.tol, max_iter=self.max_iter, progress=progress
-        )
-        totals = dict(zip(paths, dissipations, strict=True))
-        for row, (sample, dissipation) in enumerate(totals.items()):
-            if not isinstance(dissipation, ConvergenceError):
-                totals[sample] = dissipation * (pores.shape[1] * sides[0]) ** 2
-                if report := watchers[sample].field:
-                    report(index, _flux(pores[row], to_host(potentials()[row, ...]), sides, order))
-        return totals
-
     def columns(self, results: np.ndarray, fractions: np.ndarray) -> Columns:
-        porosity = fractions[:, self.only_phase, None]
+        porosity = fractions[:, self.phase, None]
         return {
             f"{name}{case}": values[:, index]
             for name, values in {"tau": results, "diffusivity": porosity / results}.items()
             for index, case in enumerate(self.cases)
         }
 
-    def bytes_needed(self, grid: Grid, *, fields: bool = False, share: float = 1) -> int:
-        # The sizes are rounded up from traced peaks, and take every pore for connected.
-        # Voxels that are no cubes coarsen along fewer axes, so their coarse graphs are larger.
-        per_pore = 210 if self.steps else 145
-        per_voxel = share * per_pore if kernels.are_usable() else 210
-        if fields:  # They are made once most of the graphs are freed.
-            per_voxel = max(per_voxel, 45 + 50 * share)
-        padded = math.prod(count + 2 for count in grid)
-        return int(per_voxel * math.prod(grid)) + 20 * padded + 2**20
+    def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
+        longer = tuple(size + 1 for size in grid)
+        masks = (2 + len(self.cases)) * math.prod(longer)
+        return masks + self._network(1).bytes_needed(longer, fields=fields)
+
+    @property
+    def batch_bytes(self) -> int:
+        return self._network(1).batch_bytes
 
 
 def _crossing_pores(pores: np.ndarray, axes: list[int]) -> list[np.ndarray]:
@@ -195,97 +185,74 @@ def _crossing_pores(pores: np.ndarray, axes: list[int]) -> list[np.ndarray]:
     return masks
 
 
-def solve_plainly(
-    pores: Array,
-    sides: Sequence[float],
-    *,
-    tol: float,
-    max_iter: int,
-    progress: Sequence[Callable[[float], object]],
-) -> multigrid.Solution:
-    """Find each sample's least dissipation to `tol`, by finite volumes in any array library.
-
-    `pores` are shaped (sample, *grid), and each must reach an end face. The end faces are those of
-    the grid's first axis, and `sides` are a voxel's.
-    """
-    xp, length = namespace_of(pores), pores.shape[1]
-    ones = xp.astype(pores, xp.float64)[:, None, ...]
-    layers = np.arange(length).reshape(-1, *[1] * (pores.ndim - 2))
-    # Each voxel conducts to the next along each axis, and an end face is half as far away.
-    links = xp.concat([_links(ones, axis) / side**2 for axis, side in enumerate(sides)], axis=1)
-    near, far = (
-        ones * placed_like((layers == n) * 2 / sides[0] ** 2, ones) for n in (0, length - 1)
-    )
-    ends = near + far
-    diagonal = _diagonal(ends, links)
-    compliance = ones / xp.where(ones > 0, diagonal, 1.0)
-    ramp = ones * placed_like((layers + 0.5) / length, ones)
-    search = PlainSearch(
-        lambda potential: _outflow(potential, links, ends),
-        lambda residual: residual * compliance,
-        far - _outflow(ramp, links, ends),
-    )
-    # No pore is further from an end than a chain of all pores, joined by the weakest faces.
-    lowest = 1 / (sums(ones) * max(sides) ** 2 * sums(diagonal))
-    starts = zip(sums(_dissipation(ramp, links, near, far)), lowest, progress, strict=True)
-    descents = [
-        Descent(energy=energy, lowest_eigenvalue=own, tol=tol, max_iter=max_iter, progress=report)
-        for energy, own, report in starts
-    ]
-    minimize_energies(search, descents)
-    potential = ramp + search.solution
-    found = zip(descents, sums(_dissipation(potential, links, near, far)), strict=True)
-    return [one.failure or value for one, value in found], lambda: potential[:, 0, ...]
+def _conductances(dims: int, axis: int) -> tuple[int, ...]:
+    """Return how many values a link along each axis can have: 0, 1, or 2 to an end face."""
+    return tuple(3 if along == axis else 2 for along in range(dims))
 
 
-def _links(ones: Array, axis: int) -> Array:
-    """Return 1 where a pore is followed by another along that axis of the grid."""
-    size = ones.shape[2 + axis]
-    inner = (np.arange(size) < size - 1).astype(float).reshape(-1, *[1] * (ones.ndim - 3 - axis))
-    return ones * rolled(ones, -1, axis + 2 - ones.ndim) * placed_like(inner, ones)
+def _links(pores: np.ndarray, axis: int) -> np.ndarray:
+    """Return a number for each voxel's links to the next ones, after a layer for the inlet."""
+    padded = np.pad(pores, [(int(along == axis), 1) for along in range(pores.ndim)]).view(np.uint8)
+    layers = np.moveaxis(padded, axis, 0)
+    own, numbers = tuple(slice(-1) for _ in pores.shape), np.uint8(0)
+    for along, count in enumerate(_conductances(pores.ndim, axis)):
+        links = (padded & np.roll(padded, -1, along))[own]
+        if along == axis:  # An end face is half as far away as a neighbour.
+            np.moveaxis(links, axis, 0)[[0, -1]] = 2 * layers[[1, -2]][:, *own[1:]]
+        numbers = numbers * count + links
+    return numbers
 
 
-@Pointwise
-def _diagonal(ends: Fields, links: Fields) -> Fields:
-    along = enumerate(links, -len(links))
-    return [sum((link + rolled(link, 1, axis) for axis, link in along), ends[0])]
+def _report_flux(report: Any, axis: int, scale: float, _: int, flows: np.ndarray) -> None:
+    """Report the flux at the voxels' centres, given that along the links."""
+    for along, flow in enumerate(flows):
+        flow += np.roll(flow, 1, along)
+    flows *= scale / 2
+    report(flows[:, *(slice(int(along == axis), None) for along in range(len(flows)))])
 
 
-@Pointwise
-def _outflow(potential: Fields, links: Fields, ends: Fields) -> Fields:
-    total = ends[0] * potential[0]
-    for axis, link in enumerate(links, -len(links)):
-        flow = link * (potential[0] - rolled(potential[0], -1, axis))
-        total = total + flow - rolled(flow, 1, axis)
-    return [total]
+class _NetworkSolver(ConductivitySolver):
+    """The solver of one load case on a grid of `_links`, whose nodes are the voxels' centres."""
+
+    @cached_property
+    def material(self) -> Material:
+        counts = _conductances(self.dims, self.cases[0] - 1)
+        return replace(conductor([0, 1]), constants=np.indices(counts).reshape(self.dims, -1))
+
+    @property
+    def element(self) -> Element:
+        return _Links(self.material, self.dims, self.steps, is_periodic=False)
 
 
-@Pointwise
-def _dissipation(potential: Fields, links: Fields, near: Fields, far: Fields) -> Fields:
-    own = potential[0]
-    total = near[0] * own * own + far[0] * (own - 1) * (own - 1)
-    for axis, link in enumerate(links, -len(links)):
-        drop = own - rolled(own, -1, axis)
-        total = total + link * drop * drop
-    return [total]
+class _Links(Element):
+    """An element that conducts only along the edges at its first corner."""
+
+    has_joints = False
+
+    @cached_property
+    def modes(self) -> Modes:
+        return self.all_modes(lambda _: 1)  # The reference conducts along all edges.
+
+    @property
+    def law(self) -> Law:
+        return _LinkLaw(self.modes)
 
 
-def _flux(
-    pores: np.ndarray, potential: np.ndarray, sides: Sequence[float], order: list[int]
-) -> np.ndarray:
-    """Return one sample's flux under a unit mean gradient, with the `order` of its axes undone."""
-    field = np.empty((pores.ndim, *pores.transpose(np.argsort(order)).shape), np.float32)
-    for turned, axis in enumerate(order):
-        slope = _centre_slope(pores, potential, turned, sides[turned])
-        field[axis].transpose(order)[...] = slope * (len(pores) * sides[0])
-    return field
+@dataclass(frozen=True)
+class _LinkLaw:
+    modes: Modes
 
-
-def _centre_slope(pores: np.ndarray, potential: np.ndarray, axis: int, side: float) -> np.ndarray:
-    """Return one sample's slope along `axis` at the voxels' centres."""
-    pores, potential = (np.moveaxis(values, axis, 0) for values in (pores, potential))
-    faces = np.zeros((len(pores) + 1, *pores.shape[1:]), potential.dtype)
-    faces[1:-1] = np.diff(potential, axis=0) * (pores[1:] & pores[:-1])
-    if axis == 0:
-        faces[0], faces[-1] = 2 * potential[0] * pores[0], 2 * (1 - potential[-1]) * pores[-1]
-    return np.moveaxis((faces[1:] + faces[:-1]) / (2 * side), 0, axis)
+    def __call__(self, conductances: Sequence[Any], rows: Rows) -> Rows:
+        stresses: dict[int, Any] = {}
+        for axis, conductance in enumerate(conductances):
+            # The slope along an edge is the voxel's mean one, corrected by its hourglass modes.
+            weights = {
+                n: (-1) ** (len(axes) - 1) * self.modes[axis][1] / scale
+                for n, (axes, scale) in enumerate(self.modes)
+                if axis in axes
+            }
+            first, *rest = (rows[0][n] * weight for n, weight in weights.items())
+            flow = conductance * sum(rest, first)
+            for n, weight in weights.items():
+                stresses[n] = stresses[n] + flow * weight if n in stresses else flow * weight
+        return [[stresses[n] for n in range(len(self.modes))]]

@@ -31,7 +31,7 @@ _ELEMENTS = {
     np.float32: ir.FloatType(),
     np.float64: ir.DoubleType(),
 }
-_MOST_CHOICES = 4  # Beyond this, a table is read one lane at a time.
+_MOST_CHOICES = 13  # Beyond this, a table is read one lane at a time.
 _CACHE_LINE = 64
 _MOST_FILES = 500  # in the cache
 _CHECKSUM_BYTES = 32
@@ -157,6 +157,11 @@ class Memory:
         offset = index.raw if isinstance(index, Value) else _INDEX(index)
         moved = self.builder.gep(self.raw, [offset], source_etype=self.element)
         return Memory(self.builder, moved, self.element, self.width)
+
+    @property
+    def single(self) -> "Memory":
+        """The same place, for vectors of one lane."""
+        return Memory(self.builder, self.raw, self.element, 1)
 
     def load(self) -> Value:
         """Load a vector. Booleans come as floats."""

@@ -2,6 +2,7 @@
 
 Every step is then the same for all lanes, so no size is awkward. Hartley's transform projects on
 cos + sin. So it is real, works in place, and is its own inverse but for a factor of the length.
+For a line that is mirrored at its ends, it is a cosine transform or a sine transform.
 """
 
 import cmath
@@ -21,6 +22,7 @@ from mkscale.compute.kernels.compiler import (
     Value,
     aligned,
     compiled,
+    dot,
     remembered,
     transposed,
 )
@@ -47,17 +49,28 @@ class Hartley:
     """
 
     kernel: Kernel
-    table: np.ndarray  # of twiddle factors, or the matrix
+    tables: dict[int, np.ndarray]  # twiddle factors or a matrix, by the sign of the mirror image
     scratch_size: int
 
 
-def suits_line(size: int) -> bool:
-    return size <= _LONGEST_LINE or _parts(size) is not None
+def suits_line(size: int, is_mirrored: bool) -> bool:
+    return size <= _LONGEST_LINE or _parts(_period(size, is_mirrored)) is not None
+
+
+def _period(size: int, is_mirrored: bool) -> int:
+    return 2 * (size - 1) if is_mirrored else size
 
 
 @remembered
-def hartley(size: int, lanes: int) -> Hartley:
-    parts = _parts(size)
+def hartley(size: int, lanes: int, is_mirrored: bool = False) -> Hartley:
+    """Compile the transform of periodic lines, or of lines that are mirrored about their ends.
+
+    The latter is 2 Σ x[j] cos(π j k / (size - 1)) with the table for the sign 1, and has the sine
+    for -1. Periodic lines have one table, for the sign 0.
+    """
+    period = _period(size, is_mirrored)
+    parts = _parts(period)
+    by_fft = _mirrored_by_fft if is_mirrored else _by_fft
 
     def write(
         code: Code,
@@ -75,15 +88,20 @@ def hartley(size: int, lanes: int) -> Hartley:
 
         if parts:
             for index in code.between(start, stop):
-                _by_fft(code, size, parts, line(index), stride, table, scratch)
+                by_fft(code, period, parts, line(index), stride, table, scratch)
         else:
             for index in code.between(start, stop, _VECTORS):
                 lines = [line((index + n).at_most(stop - 1)) for n in range(_VECTORS)]
-                _by_matrix(code, size, lines, stride, table, scratch)
+                _by_matrix(code, size, is_mirrored, lines, stride, table, scratch)
+
+    def table(sign: int) -> np.ndarray:
+        if not parts:
+            return _matrix(size, sign)
+        return _mirrored_twiddles(period, parts, sign) if sign else _twiddles(size, parts)
 
     kernel = compiled(write, *[np.float32] * 3, *[int] * 5, lanes=lanes)
-    table = _twiddles(size, parts) if parts else _matrix(size)
-    return Hartley(kernel, table.astype(np.float32), (size + 2) * _VECTORS * lanes)
+    tables = {sign: table(sign).astype(np.float32) for sign in ((1, -1) if is_mirrored else (0,))}
+    return Hartley(kernel, tables, (size + 2) * _VECTORS * lanes)
 
 
 def _parts(size: int) -> int | None:
@@ -118,6 +136,49 @@ def _by_fft(
             opposite = own * -1 + size
             (line + own * stride).store(u - v_odd * sign)
             (line + (opposite if n else opposite % size) * stride).store(v + u_odd * sign)
+
+
+def _mirrored_by_fft(
+    code: Code, period: int, parts: int, line: Memory, stride: Value, table: Memory, spectra: Memory
+) -> None:
+    """Transform a line with its mirror image. By symmetry, half of `_by_fft`'s work will do."""
+    length, lanes, own_parts = period // parts, spectra.width, parts // 2 + 1
+
+    def point(index: Value, is_image: bool) -> Memory:
+        return line + (index * -1 + period if is_image else index) * stride
+
+    for first in code.range(own_parts):
+        values = [
+            point(first + n * parts, 2 * n >= length).load()
+            * (table + first + n * parts).repeated()
+            for n in range(length)
+        ]
+        for k, pair in enumerate(_half_spectrum(values)):
+            for n, value in enumerate(pair):
+                (spectra + (first * 2 + (k * 2 * own_parts + n)) * lanes).store(value)
+    for frequency in code.range(length // 2 + 1):
+        turned = []
+        for part in range(parts):
+            place = frequency * (2 * own_parts) + 2 * min(part, parts - part)
+            twiddle = table + 2 * period + frequency * (2 * parts) + 2 * part
+            pair = [(spectra + (place + n) * lanes).load() for n in (0, 1)]
+            turned.append(dot(pair, [twiddle.repeated(), (twiddle + 1).repeated()]))
+        half = _half_spectrum(turned)
+        for n in range(parts):
+            (real, imaginary), own = half[min(n, parts - n)], frequency + n * length
+            value = real - imaginary if 2 * n <= parts else real + imaginary
+            point(own, 2 * n >= parts).store(value * (table + period + own).repeated())
+
+
+def _mirrored_twiddles(period: int, parts: int, sign: int) -> np.ndarray:
+    """Return the points' weights in reading and in writing, and then the twiddles."""
+    points = np.arange(period)
+    signs, is_end = np.where(2 * points > period, sign, 1), 2 * points % period == 0
+    weights = np.where(is_end, 1 + sign, signs), np.where(is_end, sign > 0, signs)
+    signed = np.fft.fftfreq(parts, 1 / parts)
+    angles = 2 * np.pi / period * np.outer(range(period // parts // 2 + 1), abs(signed))
+    turns = np.exp(-1j * angles) * (1 if sign > 0 else 1j) * (1 - 1j * np.sign(signed))
+    return np.concatenate([*weights, np.stack([turns.real, -turns.imag], axis=-1).ravel()])
 
 
 def _half_spectrum(values: Sequence[Value]) -> list[Complex]:
@@ -167,13 +228,20 @@ def _twiddles(size: int, parts: int) -> np.ndarray:
 
 
 def _by_matrix(
-    code: Code, size: int, lines: list[Memory], stride: Value, matrix: Memory, folded: Memory
+    code: Code,
+    size: int,
+    is_mirrored: bool,
+    lines: list[Memory],
+    stride: Value,
+    table: Memory,
+    folded: Memory,
 ) -> None:
     """Transform lines by a matrix. Folding them into even and odd parts halves the work."""
-    half, lanes = size // 2 + 1, folded.width
+    half, lanes = (size - is_mirrored) // 2 + 1, folded.width
+    sign, matrix = table.repeated() if is_mirrored else 1, table + 1
 
-    def mirrored(line: Memory, point: Value) -> tuple[Memory, Memory]:
-        return line + point * stride, line + (point * -1 + size) % size * stride
+    def opposite(point: Value) -> Value:
+        return point * -1 + (size - 1) if is_mirrored else (point * -1 + size) % size
 
     def part(point: Value, odd: int, vector: int) -> Memory:
         return folded + (point * 2 + odd) * (_VECTORS * lanes) + vector * lanes
@@ -187,27 +255,36 @@ def _by_matrix(
 
     for point in code.range(half):
         for vector, line in enumerate(lines):
-            ahead, behind = (place.load() for place in mirrored(line, point))
-            part(point, 0, vector).store(ahead + behind)
-            part(point, 1, vector).store(ahead - behind)
+            ahead, behind = ((line + at * stride).load() for at in (point, opposite(point)))
+            part(point, 0, vector).store(ahead + behind * sign)
+            part(point, 1, vector).store(ahead - behind * sign)
     for first in code.range(half, _FREQUENCIES):
         sums = code.sums(half, partial(terms, matrix + first * (2 * half)))
-        cosines, sines = sums[: len(sums) // 2], sums[len(sums) // 2 :]
-        places = product(range(_FREQUENCIES), lines)
-        for (n, line), a, b in zip(places, cosines, sines, strict=True):
-            positive, negative = mirrored(line, (first + n).at_most(half - 1))
-            positive.store(a + b)
-            negative.store(a - b)
+        evens, odds = sums[: len(sums) // 2], sums[len(sums) // 2 :]
+        for (n, line), a, b in zip(product(range(_FREQUENCIES), lines), evens, odds, strict=True):
+            k = (first + n).at_most(half - 1)
+            if is_mirrored:  # An odd frequency beyond the line is overwritten.
+                found = ((k * 2 + 1).at_most(size - 1), b), (k * 2, a)
+            else:
+                found = (k, a + b), (opposite(k), a - b)
+            for frequency, value in found:
+                (line + frequency * stride).store(value)
 
 
-def _matrix(size: int) -> np.ndarray:
-    """Return the matrix, shaped (group of frequencies, point, cosine or sine, frequency)."""
-    points = np.arange(size // 2 + 1)
+def _matrix(size: int, sign: int) -> np.ndarray:
+    """Return the sign, and a matrix of (group of frequencies, point, even or odd, frequency)."""
+    span = size - abs(sign)
+    points = np.arange(span // 2 + 1)
     frequencies = np.minimum(points[::_FREQUENCIES, None] + range(_FREQUENCIES), points[-1])
-    angles = 2 * np.pi / size * frequencies[:, None] * points[:, None]
-    # Folding doubles a point that is its own mirror image.
-    shares = np.where(2 * points % size, 1, 0.5)[:, None]
-    return np.stack([np.cos(angles) * shares, np.sin(angles)], axis=2)
+    angles = 2 * np.pi / span * frequencies[:, None] * points[:, None]
+    if sign:
+        wave = np.cos if sign > 0 else np.sin
+        halves = 2 * wave(angles), 2 * wave(angles + np.pi / span * points[:, None])
+    else:
+        halves = np.cos(angles), np.sin(angles)
+    # Folding doubles a point that is its own opposite.
+    is_own = 2 * points == span if sign else 2 * points % span == 0
+    return np.append(sign, np.stack(halves, axis=2).round(12) / (1 + is_own)[:, None, None])
 
 
 def suits(grid: Grid) -> bool:
@@ -231,7 +308,7 @@ def transform(masks: np.ndarray, *, squared: bool) -> np.ndarray:
     lines = [hartley(size, LANES) for size in sizes]
     volume = aligned((n1 * n0 * _row(n2),), np.float32, np.empty)
     scratch = aligned((max(line.scratch_size for line in lines),), np.float32)
-    kernel, tables = _kernel(sizes, squared), [line.table for line in lines]
+    kernel, tables = _kernel(sizes, squared), [line.tables[0] for line in lines]
     for start in range(0, count, LANES):
         ours, out = np.ascontiguousarray(masks[start : start + LANES]), result[start:]
         kernel(ours, volume, out.view(np.float32), scratch, *tables)

@@ -1,4 +1,4 @@
-"""The periodic solvers' kernels: the stencil, the Fourier filter and the vector updates."""
+"""The solver's kernels: the stencil, single voxels, the Fourier filter and the vector updates."""
 
 import itertools
 import math
@@ -24,9 +24,10 @@ from mkscale.compute.kernels.compiler import (
 from mkscale.compute.kernels.fourier import Hartley, hartley
 from mkscale.compute.machine import Team
 
-Rows = list[list[Value]]  # by component, and then by axis
-# It gets a wave's amplitudes, its vector, 1/|vector|² and a constant, and gives the new amplitudes.
-Response = Callable[[list[Value], list[Value], Value, Value], list[Value]]
+Rows = list[list[Value]]  # by component, and then by mode
+Mode = tuple[int, ...]  # the axes along which a voxel's corners are subtracted, and not summed
+# It gets a wave's amplitudes, its factor for each mode and a constant, and gives new amplitudes.
+Response = Callable[[list[Value], list[Value], Value], list[Value]]
 
 _VECTORS = 2  # of rows, which a filter turns into columns together
 
@@ -67,7 +68,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Stencil:
-    """Willot's gradient, a material law and the divergence, in one pass over a periodic grid.
+    """The voxels' modes, a material law and the divergence, in one pass over a periodic grid.
 
     A row of voxels gets its stress from the corners around it. That stress then pushes on those
     corners, and what belongs to the next row or the next plane waits in a small scratch array.
@@ -76,7 +77,7 @@ class Stencil:
     layout: Layout
     law: Callable[[Sequence[Value], Rows], Rows]
     table_shape: tuple[int, ...]  # (constant, phase)
-    steps: tuple[float, ...] | None
+    modes: tuple[tuple[Mode, float], ...]  # each with its scale, and those of one axis first
     dtype: type
     is_loaded: bool  # whether `load`, a mean gradient, is added to the displacement's
 
@@ -110,12 +111,12 @@ class Stencil:
 
     @property
     def entries(self) -> int:
-        return self.layout.components * len(self.layout.grid)
+        return self.layout.components * len(self.modes)
 
     @property
     def sums_shape(self) -> tuple[int, ...]:
         # Each row has sums of its own, so that they do not depend on the threads.
-        count = 1 + self.entries if self.is_loaded else 1
+        count = 1 + self.layout.components * len(self.layout.grid) if self.is_loaded else 1
         return count, self.layout.grid[0] * self.layout.rows, self.lanes
 
     @property
@@ -175,7 +176,8 @@ class _Writer:
             entries = _flat(stress)
             for place in set(self._stress_places):
                 (self._scratch_row(place) + column).store(entries[place])
-            return [dot(entries, _flat(gradient)), *entries][:count]
+            plain = _flat([row[: len(stencil.layout.grid)] for row in stress])
+            return [dot(entries, _flat(gradient)), *plain][:count]
 
         totals = terms(last, inside=size - last)
         if last:
@@ -198,13 +200,12 @@ class _Writer:
                     values += [here, here.lanes(order, line.load())]
                 else:
                     values += [here, (line + column + 1).load()]
-            gradient.append(self._per_step(_derivatives(values)))
-        if not self.stencil.is_loaded:
-            return gradient
-        return [
-            [entry + (self.load + (i * len(row) + j)).repeated() for j, entry in enumerate(row)]
-            for i, row in enumerate(gradient)
-        ]
+            found = _modes(values)
+            gradient.append([found[mode] * scale for mode, scale in self.stencil.modes])
+        if self.stencil.is_loaded:
+            for n, (i, j) in enumerate(np.ndindex(layout.components, len(layout.grid))):
+                gradient[i][j] += (self.load + n).repeated()
+        return gradient
 
     def _constants(self, voxel: Value, inside: int | None) -> list[Value]:
         (count, phases), lanes = self.stencil.table_shape, self.stencil.lanes
@@ -219,31 +220,31 @@ class _Writer:
 
     def _push_row(self, forces: Memory, count: Value) -> None:
         layout, lanes = self.stencil.layout, self.stencil.lanes
-        size, dims = layout.grid[-1], len(layout.grid)
+        size, dims, modes = layout.grid[-1], len(layout.grid), self.stencil.modes
 
         def push(column: Value | int, *, is_first: bool = False) -> None:
-            pairs = {}
-            for place in set(self._stress_places):
-                line = self._scratch_row(place)
-                here = (line + column).load()
-                if is_first:  # Behind it lies the row's end.
-                    end = (line + (size - 1)).repeated()
-                    pairs[place] = here, here.lanes([lanes, *range(lanes - 1)], end)
-                else:
-                    pairs[place] = here, (line + (column - 1)).load()
             for component in range(layout.components):
-                *others, (here, behind) = (
-                    pairs[place] for place in self._stress_places[component * dims :][:dims]
-                )
-                *across, total = self._per_step([*(a + b for a, b in others), behind - here])
+                # These are summed along the row. The axis of the row drops out of their modes.
+                parts: dict[Mode, Value] = {}
+                places = self._stress_places[component * len(modes) :]
+                for (mode, scale), place in zip(modes, places, strict=False):
+                    line = self._scratch_row(place)
+                    here = (line + column).load()
+                    if is_first:  # Behind it lies the row's end.
+                        end = (line + (size - 1)).repeated()
+                        behind = here.lanes([lanes, *range(lanes - 1)], end)
+                    else:
+                        behind = (line + (column - 1)).load()
+                    rest = tuple(axis for axis in mode if axis < dims - 1)
+                    part = (here + behind if rest == mode else behind - here) * scale
+                    parts[rest] = parts.get(rest, here * 0) + part
                 waiting = self._scratch_row(self.stencil.entries + component * (layout.rows + 3))
                 waiting, width = waiting + column, layout.shape[-1]
+                total, across = parts[()], parts[0,]
                 if dims == 3:
-                    total = _exchange(waiting, total - across[1], total + across[1])
-                    across[0] = _exchange(waiting + width, across[0], across[0])
-                force = _exchange(
-                    waiting + (count + 2) * width, total - across[0], total + across[0]
-                )
+                    total = _exchange(waiting, total, parts[1,])
+                    across = _exchange(waiting + width, across, parts.get((0, 1), across * 0))
+                force = _exchange(waiting + (count + 2) * width, total, across)
                 (forces + component * layout.strides[0] + column).store(force)
 
         push(0, is_first=True)
@@ -254,32 +255,35 @@ class _Writer:
     @property
     def _stress_places(self) -> list[int]:
         """The scratch row of each entry. A square stress is symmetric."""
-        components, dims = self.stencil.layout.components, len(self.stencil.layout.grid)
-        pairs = itertools.product(range(components), range(dims))
-        return [min(i, j) * dims + max(i, j) for i, j in pairs]
+        components, count = self.stencil.layout.components, len(self.stencil.modes)
+        return [min(i, j) * count + max(i, j) for i, j in np.ndindex(components, count)]
 
     def _scratch_row(self, number: int) -> Memory:
         return self.scratch + number * self.stencil.layout.shape[-1]
 
-    def _per_step(self, parts: list[Value]) -> list[Value]:
-        steps = self.stencil.steps or [1] * len(parts)
-        return [part * (1 / step) for part, step in zip(parts, steps, strict=True)]
 
-
-def _derivatives(corners: list[Value]) -> list[Value]:
-    """Return a voxel's derivatives, from its diagonals. The corners are in C's order."""
+def _modes(corners: list[Value]) -> dict[Mode, Value]:
+    """Return a voxel's modes from its corners, in C's order. Only those in use are compiled."""
+    diagonals = [(corners[-1 - n], corners[n]) for n in range(len(corners) // 2)]
+    rises, sums = [a - b for a, b in diagonals], [a + b for a, b in diagonals]
     if len(corners) == 4:
-        a, b = corners[3] - corners[0], corners[2] - corners[1]
-        return [a + b, a - b]
-    a, b, c, d = (corners[7 - n] - corners[n] for n in range(4))
-    near, far = a + b, c + d
-    return [near + far, near - far, (a - b) + (c - d)]
+        return {(0,): rises[0] + rises[1], (1,): rises[0] - rises[1], (0, 1): sums[0] - sums[1]}
+    (a, b, c, d), (e, f, g, h) = rises, sums
+    return {
+        (0,): (a + b) + (c + d),
+        (1,): (a + b) - (c + d),
+        (2,): (a - b) + (c - d),
+        (0, 1): (e + f) - (g + h),
+        (0, 2): (e - f) + (g - h),
+        (1, 2): (e - f) - (g - h),
+        (0, 1, 2): (a - b) - (c - d),
+    }
 
 
-def _exchange(waiting: Memory, own: Value, for_next: Value) -> Value:
+def _exchange(waiting: Memory, summed: Value, subtracted: Value) -> Value:
     """Add what the neighbour before has left, and leave the next one its share."""
-    total = own + waiting.load()
-    waiting.store(for_next)
+    total = summed - subtracted + waiting.load()
+    waiting.store(summed + subtracted)
     return total
 
 
@@ -287,12 +291,60 @@ def _flat(rows: Rows) -> list[Value]:
     return [entry for row in rows for entry in row]
 
 
-class Filter:
-    """A change of each wave of one float32 field, in place, times the number of voxels.
+@remembered
+def single_voxels(dtype: type, lanes: int, size: int) -> Kernel:
+    """Compile the forces of listed voxels, each of which has `size` unknowns and a matrix.
 
-    A wave's vector is a product of the `factors` of each axis, which are shaped (entry, frequency).
-    Entry a must be odd in the frequency along axis a, and even in the others. Reading component a
-    at the opposite frequency along that axis then makes Hartley's waves act as Fourier's do.
+    An unknown is the sum of `load` and of two `values`, and its force is added to both places.
+    `sums` gets the total forces, and then a vector of the energy.
+    """
+    width = padded(size, lanes)
+
+    def write(
+        code: Code,
+        forces: Memory,
+        values: Memory,
+        places: Memory,
+        phases: Memory,
+        matrices: Memory,
+        load: Memory,
+        scratch: Memory,
+        sums: Memory,
+        count: Value,
+    ) -> None:
+        for voxel in code.range(count):
+            own, matrix = (
+                places + voxel * (2 * size),
+                matrices + (phases + voxel).index() * size * width,
+            )
+            found = [load.load() * 0] * (width // lanes)
+            for n in range(size):
+                one, other = (values + (own + 2 * n + m).index() for m in (0, 1))
+                value = one.repeated() + other.repeated() + (load + n).repeated()
+                (scratch + width + n).single.store(value.lanes([0]))
+                row = matrix + n * width
+                found = [
+                    so_far + value * (row + m * lanes).load() for m, so_far in enumerate(found)
+                ]
+            for m, force in enumerate(found):
+                (scratch + m * lanes).store(force)
+                (sums + m * lanes).add(force)
+            for n, m in np.ndindex(size, 2):
+                (forces + (own + 2 * n + m).index()).single.add((scratch + n).single.load())
+            given = [(scratch + width + m * lanes).load() for m in range(len(found))]
+            (sums + width).add(dot(found, given))
+
+    kinds = dtype, dtype, np.int64, np.uint8, dtype, dtype, dtype, np.float64, int
+    return compiled(write, *kinds, lanes=lanes)
+
+
+class Filter:
+    """A change of each wave of one float32 field, in place, times the voxels of a period.
+
+    A wave's modes are products of the `factors` of each axis, which are shaped (mode, frequency).
+    `signs` are those of each component's mirror image along each axis, and none if it is periodic.
+    Then the derivative along axis a is odd in that frequency alone. Reading component a at the
+    opposite frequency along that axis makes Hartley's waves act as Fourier's do.
     """
 
     def __init__(
@@ -300,11 +352,17 @@ class Filter:
         field: np.ndarray,
         layout: Layout,
         factors: Sequence[np.ndarray],
+        signs: Sequence[Sequence[int]],
         response: Response,
         constant: float,
         team: Team,
     ) -> None:
-        transforms = [hartley(size, layout.lanes) for size in layout.grid]
+        transforms = [hartley(size, layout.lanes, bool(signs)) for size in layout.grid]
+        tables = [
+            np.stack([transform.tables[own[axis] if signs else 0] for own in signs or [()]])
+            for axis, transform in enumerate(transforms)
+        ]
+        flips = layout.components > 1 and not signs
         count, strip = math.prod(layout.grid[:-1]), _VECTORS * layout.lanes
         panel_size = layout.shape[-1] * layout.components * strip
         room = max(panel_size, *(transform.scratch_size for transform in transforms))
@@ -316,24 +374,28 @@ class Filter:
         products = np.zeros(len(rows), np.float32)
         arguments = (
             field,
-            _row_starts(layout, frequencies),
+            _row_starts(layout, frequencies, flips),
             np.ascontiguousarray(shared, np.float32),
             np.append(factors[-1].T, constant).astype(np.float32),
             products,
-            transforms[-1].table,
+            tables[-1],
         )
-        kernel = _row_kernel(layout, response, transforms[-1])
+        kernel = _row_kernel(layout, response, transforms[-1], len(shared), len(tables[-1]), flips)
         along_rows = team.job(len(rows) // strip, lambda n: kernel.on(*arguments, *scratch[n]))
 
-        def along(axis: int) -> Callable[[], None]:
+        def along(axis: int, part: np.ndarray, table: np.ndarray) -> Callable[[], None]:
             own, (slab, stride) = transforms[axis], layout.strides[axis : axis + 2]
             across = math.prod([*layout.grid[axis + 1 : -1], layout.shape[-1]]) // layout.lanes
             return team.job(
-                field.size // slab * across,
-                lambda n: own.kernel.on(field, own.table, scratch[n, 0], stride, slab, across),
+                part.size // slab * across,
+                lambda n: own.kernel.on(part, table, scratch[n, 0], stride, slab, across),
             )
 
-        outer = [along(axis) for axis in range(len(layout.grid) - 1)]
+        outer = [
+            along(axis, part, table)
+            for axis, own in enumerate(tables[:-1])
+            for part, table in zip(field.reshape(len(own), -1), own, strict=True)
+        ]
         self._passes, self._products = [*reversed(outer), along_rows, *outer], products[:count]
 
     def __call__(self) -> float:
@@ -343,29 +405,28 @@ class Filter:
         return float(self._products.sum(dtype=np.float64))
 
 
-def _row_starts(layout: Layout, frequencies: Sequence[np.ndarray]) -> np.ndarray:
+def _row_starts(layout: Layout, frequencies: Sequence[np.ndarray], flips: bool) -> np.ndarray:
     """Return where each row starts, shaped (component, row)."""
     starts = np.zeros((layout.components, len(frequencies[0])), np.int64)
-    for component, axis in itertools.product(range(layout.components), range(len(frequencies))):
-        own = frequencies[axis] * _sign(layout, component, axis) % layout.grid[axis]
+    for component, axis in np.ndindex(layout.components, len(frequencies)):
+        own = frequencies[axis] * (-1 if flips and component == axis else 1) % layout.grid[axis]
         starts[component] += own * layout.strides[1 + axis]
     return starts + np.arange(layout.components)[:, None] * layout.strides[0]
 
 
-def _sign(layout: Layout, component: int, axis: int) -> int:
-    return -1 if layout.components > 1 and component == axis else 1
-
-
 @remembered
-def _row_kernel(layout: Layout, response: Response, transform: Hartley) -> Kernel:
+def _row_kernel(layout: Layout, *settings: Any) -> Kernel:
     kinds = np.float32, np.int64, *[np.float32] * 6, int, int
-    return compiled(partial(_write_rows, layout, response, transform), *kinds, lanes=layout.lanes)
+    return compiled(partial(_write_rows, layout, *settings), *kinds, lanes=layout.lanes)
 
 
 def _write_rows(
     layout: Layout,
     response: Response,
     transform: Hartley,
+    modes: int,
+    tables: int,
+    flips: bool,
     code: Code,
     field: Memory,
     starts: Memory,
@@ -395,18 +456,23 @@ def _write_rows(
                 for target, value in zip(targets, values, strict=True):
                     target.store(value)
 
+    def transform_panel() -> None:
+        each, table_size = across // tables, max(one.size for one in transform.tables.values())
+        for n in range(tables):
+            arguments = table + n * table_size, scratch, stride, 0, across, n * each, (n + 1) * each
+            code.call(transform.kernel, panel, *arguments)
+
     def respond(row: Value, column: Memory) -> None:
-        factors = [(shared + row + entry * rows).load() for entry in range(dims)]
-        constant = (own + size * dims).repeated()
+        factors = [(shared + row + mode * rows).load() for mode in range(modes)]
+        constant = (own + size * modes).repeated()
 
         def terms(k: Value) -> list[Value]:
-            wave = [factor * (own + k * dims + n).repeated() for n, factor in enumerate(factors)]
-            places = [
-                column + (k * _sign(layout, part, dims - 1) + size) % size * stride + part * strip
-                for part in range(layout.components)
-            ]
+            wave = [factor * (own + k * modes + n).repeated() for n, factor in enumerate(factors)]
+            places = [column + k * stride + part * strip for part in range(layout.components)]
+            if flips:
+                places[-1] = column + (k * -1 + size) % size * stride + (dims - 1) * strip
             before = [place.load() for place in places]
-            after = response(before, wave, dot(wave, wave).inverse(), constant)
+            after = response(before, wave, constant)
             for place, value in zip(places, after, strict=True):
                 place.store(value)
             return [dot(before, after)]
@@ -415,10 +481,10 @@ def _write_rows(
 
     for index in code.between(start, stop):
         copy(index * strip, to_panel=True)
-        code.call(transform.kernel, panel, table, scratch, stride, 0, across, 0, across)
+        transform_panel()
         for offset in code.range(strip, lanes):
             respond(index * strip + offset, panel + offset)
-        code.call(transform.kernel, panel, table, scratch, stride, 0, across, 0, across)
+        transform_panel()
         copy(index * strip, to_panel=False)
 
 

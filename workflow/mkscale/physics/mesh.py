@@ -1,0 +1,139 @@
+"""The nodes of a batch of structures: the grid's corners, and further ones at joints.
+
+A *joint* is a corner whose voxels are not all connected through the faces around it. Its largest
+cluster keeps the grid's node. Each other gets an *opening*: unknowns that are added to that node's.
+The solvers' stencils skip the few voxels that have one, and take them from a list.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import scipy  # It loads `ndimage` on first use, which most jobs never make.
+
+from mkscale.compute.arrays import Array, placed_like, to_host
+from mkscale.physics.element import Element, Signs, are_strong
+
+# An opening's preconditioner, over Jacobi's. More would widen the spectrum at its upper end.
+_DAMPING = 0.2
+
+
+class Mesh:
+    """The `phases` on the grid of nodes, each being that of the voxel which begins there.
+
+    With held faces, a void fills the last layer, so that a periodic stencil joins no two faces.
+    """
+
+    def __init__(self, structures: Array, element: Element) -> None:
+        self.element, self.phases, self.joints = element, structures, list[Joints]()
+        self.nodes = element.nodes(structures.shape[1:])
+        if element.is_periodic and not element.has_joints:
+            return
+        shape, kind = (structures.shape[0], *self.nodes), np.min_scalar_type(element.table.shape[1])
+        phases = np.full(shape, element.void, kind)
+        phases[tuple(map(slice, structures.shape))] = to_host(structures)
+        if element.has_joints:
+            self.joints = [Joints(one, element) for one in phases]
+            for one, joints in zip(phases, self.joints, strict=True):
+                one.flat[joints.voxels] = element.void
+        if not any(len(joints.voxels) for joints in self.joints):
+            self.joints = []
+        self.phases = placed_like(phases, structures)
+
+    @property
+    def tail(self) -> int:
+        """How many unknowns follow those of the grid in a vector: the most of any sample."""
+        most = max((joints.count for joints in self.joints), default=0)
+        return most * self.element.material.components
+
+
+class Joints:
+    """One structure's openings, and the `voxels` that have any. Opening 0 stands for none."""
+
+    def __init__(self, phases: np.ndarray, element: Element) -> None:
+        self._element, self._nodes = element, phases.shape
+        corners = np.array(list(np.ndindex((2,) * phases.ndim)))
+        joints, clusters = _clusters(phases, element)
+        # The voxel that lies at -c from a node has that node as its corner c.
+        rows, own_corners = np.nonzero(clusters > 0)
+        keys = rows * len(corners) + clusters[rows, own_corners]
+        _, first, numbers, _ = np.unique_all(keys)
+        places = np.stack(np.unravel_index(joints, phases.shape), axis=1)[rows]
+        owners = np.ravel_multi_index((places - corners[own_corners]).T, phases.shape, "wrap")
+        self.voxels, listed = np.unique_inverse(owners)
+        self.phases, self.count = phases.flat[self.voxels], len(first) + 1
+        self.openings = np.zeros((len(self.voxels), len(corners)), np.intp)  # by voxel and corner
+        self.openings[listed, own_corners] = numbers + 1
+        self._corners, self._places, strengths = corners, places[first], element.material.strengths
+        self._strengths = np.bincount(numbers, strengths[phases.flat[owners]] / strengths.max())
+
+    def unknowns(self, strides: Sequence[int]) -> np.ndarray:
+        """Return where a vector holds each voxel's unknowns, shaped (voxel, unknown, 2).
+
+        The two are the node's and the opening's. `strides` are between components, and then along
+        each axis. The openings follow the last component.
+        """
+        count, starts = (
+            self._element.material.components,
+            np.unravel_index(self.voxels, self._nodes),
+        )
+        along = zip(starts, self._corners.T, self._nodes, strides[1:], strict=True)
+        nodes = sum((start[:, None] + up) % size * stride for start, up, size, stride in along)
+        both = np.stack([nodes, count * (strides[0] + self.openings)], axis=-1)
+        offsets = np.arange(count)[:, None, None] * [strides[0], 1]
+        return (both[:, None] + offsets).reshape(len(both), count * len(self._corners), 2)
+
+    def compliances(self, signs: Signs) -> np.ndarray:
+        """Return the preconditioner of the openings, which is 0 for those that a face holds."""
+        element = self._element
+        found = np.zeros((self.count, element.material.components))
+        diagonal = sum(scale**2 for _, scale in element.modes) / (1 - element.material.coupling)
+        found[1:] = _DAMPING / (self._strengths[:, None] * diagonal)
+        on_face = (self._places == 0) | (self._places == np.subtract(self._nodes, 1))
+        if signs:
+            found[1:] *= ~(on_face @ (np.array(signs).T < 0))
+        return found.ravel()
+
+
+def _clusters(phases: np.ndarray, element: Element) -> tuple[np.ndarray, np.ndarray]:
+    """Return the joints' flat indices, and the cluster of each voxel around them.
+
+    The largest cluster is 0, and a void is -1. Where strong voxels meet only across weak ones,
+    the weak ones are a cluster of their own.
+    """
+    strengths, table = element.material.strengths, _clusters_of_patterns(phases.ndim)
+    is_split = table.max(axis=1) > 0
+    solid = _patterns(element.table.any(axis=0)[phases])
+    if are_strong(strengths[strengths > 0]).all():
+        joints = np.flatnonzero(is_split.take(solid))
+        return joints, table[solid[joints]]
+    strong = _patterns(np.append(are_strong(strengths), False)[phases])
+    joints = np.flatnonzero(is_split.take(solid) | is_split.take(strong))
+    solid, strong = solid[joints], strong[joints]
+    are_apart = is_split[strong, None] & (table[strong] >= 0)
+    # At most half as many clusters as voxels meet at a corner, so the numbers do not collide.
+    shifted = np.where(
+        table[solid] < 0, -1, table[solid] + is_split[strong, None] * table.shape[1] // 2
+    )
+    return joints, np.where(are_apart, table[strong], shifted)
+
+
+def _patterns(mask: np.ndarray) -> np.ndarray:
+    """Return a byte for each node, whose bit c is the mask at the voxel of which it is corner c."""
+    patterns = mask.view(np.uint8)
+    for count, axis in enumerate(reversed(range(mask.ndim))):
+        patterns = patterns + np.roll(patterns, 1, axis) * np.uint8(2**2**count)
+    return patterns.ravel()
+
+
+@cache
+def _clusters_of_patterns(dims: int) -> np.ndarray:
+    """Return for each pattern and bit the cluster, by size from 0, or -1 if that bit is unset."""
+    shape, table = (2,) * dims, []
+    for pattern in range(2 ** math.prod(shape)):
+        bits = pattern >> np.arange(2**dims) & 1
+        labels = scipy.ndimage.label(bits.reshape(shape))[0].ravel()
+        ranks = np.argsort(np.argsort(-np.bincount(labels)[1:], kind="stable"))
+        table.append(np.append(-1, ranks)[labels])
+    return np.array(table, np.int8)
