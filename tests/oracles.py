@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from scipy import ndimage
 from sklearn.decomposition import PCA
 
 
@@ -43,7 +44,14 @@ def dense_pca(statistics, components=3):
     return pca, pca.transform(flat)
 
 
-def finite_element_stiffness(structure, young, poisson, spacing=1):
+def mirrored(x):
+    """Each sample with its mirror images along every axis."""
+    for axis in range(1, x.ndim):
+        x = np.concatenate([x, np.flip(x, axis)], axis)
+    return x
+
+
+def finite_element_stiffness(structure, young, poisson, spacing=1, boundary="periodic"):
     """The tensor in Voigt's order, where a shear strain is the sum of two gradients."""
     eye, phases = np.eye(structure.ndim), []
     for e, nu in zip(young, poisson, strict=True):
@@ -52,42 +60,87 @@ def finite_element_stiffness(structure, young, poisson, spacing=1):
         phases.append(
             tensor + shear * (np.einsum("ik,jl", eye, eye) + np.einsum("il,jk", eye, eye))
         )
-    i, j = voigt_pairs(structure.ndim)
-    return dense_elements(structure, phases, spacing)[i, j][:, i, j]
+    hourglass = 0.12 * np.divide(young, 2 + 2 * np.array(poisson))
+    loads = list(zip(*voigt_pairs(structure.ndim), strict=True))
+
+    def is_held(load, component, axis):
+        """A stretch holds each face along its normal. A shear holds its own faces in their plane."""
+        return (component == axis) != (load[0] != load[1] and axis in load)
+
+    held = is_held if boundary == "faces" else None
+    return dense_elements(structure, phases, young, hourglass, spacing, loads, held)
 
 
-def finite_element_conductivity(structure, conductivity, spacing=1):
+def finite_element_conductivity(structure, conductivity, spacing=1, boundary="periodic"):
     phases = [value * np.eye(structure.ndim)[None, :, None] for value in conductivity]
-    return dense_elements(structure, phases, spacing)[0, :, 0]
+    loads, hourglass = [(0, axis) for axis in range(structure.ndim)], 0.01 * np.array(conductivity)
+    held = (lambda load, _, axis: axis == load[1]) if boundary == "faces" else None
+    return dense_elements(structure, phases, conductivity, hourglass, spacing, loads, held)
 
 
 def voigt_pairs(dims):
     return ([0, 1, 0], [0, 1, 1]) if dims == 2 else ([0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1])
 
 
-def dense_elements(structure, phases, spacing):
-    """Least squares on periodic multilinear elements with one integration point.
+def dense_elements(structure, phases, strengths, hourglass, spacing, loads, is_held):
+    """Least squares on multilinear elements with one integration point.
 
-    Each phase's tensor, and the result, has the axes (component, axis, component, axis).
+    Each phase's tensor has the axes (component, axis, component, axis). If some phase is a pore,
+    each component also costs `hourglass` times its squared gradient's variance at Gauss's points.
+    Without `is_held`, the grid is periodic.
     """
-    grid, shape = structure.shape, phases[0].shape
-    size, roots = shape[0] * shape[1], []
-    for tensor in phases:
-        values, vectors = np.linalg.eigh(tensor.reshape(size, size))
-        roots.append((vectors * np.sqrt(values * (values > 1e-12 * values.max()))).T)
-    roots = np.array(roots)[structure.ravel()]
-    gradient = element_gradient(grid, spacing)
-    matrix = np.einsum("vrca,van->vrcn", roots.reshape(-1, size, *shape[:2]), gradient)
-    matrix, means = matrix.reshape(structure.size * size, -1), roots.reshape(-1, size)
-    rest = means - matrix @ np.linalg.lstsq(matrix, means, rcond=1e-10)[0]
-    return (rest.T @ rest / structure.size).reshape(shape)
+    dims, components = structure.ndim, len(phases[0])
+    levels = np.sign(strengths) + (100 * np.array(strengths) >= max(strengths))
+    numbers, places = element_nodes(levels[structure], levels.min() < 2, not is_held)
+    centre = shape_gradients([0.5] * dims, spacing)
+    points = itertools.product(0.5 + np.array([-0.5, 0.5]) / 3**0.5, repeat=dims)
+    varying = np.vstack([shape_gradients(point, spacing) - centre for point in points])
+    varying = np.linalg.qr(varying / 2 ** (dims / 2), "r") * (levels.min() < 2)
+    matrix, means, eye = [], [], np.eye(components)
+    for voxel in filter(lambda voxel: strengths[structure[voxel]], np.ndindex(structure.shape)):
+        values, vectors = np.linalg.eigh(phases[structure[voxel]].reshape(components * dims, -1))
+        root = (vectors * np.sqrt(values * (values > 1e-12 * values.max()))).T
+        picking = np.eye(len(places))[numbers[voxel]]
+        matrix.append(root @ np.kron(eye, centre @ picking))
+        matrix.append(hourglass[structure[voxel]] ** 0.5 * np.kron(eye, varying @ picking))
+        means += [
+            root[:, [i * dims + j for i, j in loads]],
+            np.zeros((len(matrix[-1]), len(loads))),
+        ]
+    matrix, means = np.vstack(matrix), np.vstack(means)
+    on_face, rests, frees = (places == 0) | (places == structure.shape), [], []
+    for load, mean in zip(loads, means.T, strict=True):
+        held = [
+            [bool(is_held and is_held(load, i, a)) for a in range(dims)] for i in range(len(eye))
+        ]
+        free = matrix[:, ~(np.array(held) @ on_face.T).ravel()]
+        rests.append(mean - free @ np.linalg.lstsq(free, mean, rcond=1e-10)[0])
+        frees.append(held)
+    are_coupled = [[one == other for one in frees] for other in frees]
+    return np.inner(rests, rests) / structure.size * are_coupled
 
 
-def element_gradient(grid, spacing):
-    """From the values at the corners to the gradient in each voxel: (voxel, axis, corner)."""
-    gradient = np.zeros((np.prod(grid), len(grid), np.prod(grid)))
-    for row, voxel in enumerate(np.ndindex(*grid)):
-        for corner in map(np.array, itertools.product([0, 1], repeat=len(grid))):
-            node = np.ravel_multi_index(corner + voxel, grid, mode="wrap")
-            gradient[row, :, node] += (2 * corner - 1) / 2 ** (len(grid) - 1) / spacing
-    return gradient
+def shape_gradients(point, spacing):
+    """From the values at a voxel's corners to the gradient at a point: (axis, corner)."""
+    corners = np.array(list(np.ndindex((2,) * len(point))))
+    weights = np.where(corners, point, 1 - np.array(point))
+    return ((2 * corners - 1) * weights.prod(axis=1, keepdims=True) / weights / spacing).T
+
+
+def element_nodes(levels, is_porous, is_periodic):
+    """Number each voxel's corners, and return the numbers and each node's place.
+
+    `levels` are 0 for a void, 1 for a weak voxel and 2 for a strong one.
+    """
+    corners = np.array(list(np.ndindex((2,) * levels.ndim)))
+    numbers, places = np.zeros((*levels.shape, len(corners)), int), {}
+    for node in np.ndindex(*np.add(levels.shape, not is_periodic)):
+        voxels = (node - corners) % levels.shape
+        inside = is_periodic | (voxels == node - corners).all(axis=1)
+        around = (levels[*voxels.T] * inside).reshape((2,) * levels.ndim)
+        (solid, _), (strong, count) = ndimage.label(around > 0), ndimage.label(around > 1)
+        clusters = (solid + 8 * strong * (count > 1)).ravel() * is_porous
+        for corner in np.flatnonzero(inside):
+            key = *node, clusters[corner]
+            numbers[*voxels[corner], corner] = places.setdefault(key, len(places))
+    return numbers, np.array(list(places))[:, :-1]

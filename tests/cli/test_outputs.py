@@ -13,7 +13,7 @@ from PIL import Image
 
 from commands import run
 from mkscale import PropertyModel, effective_conductivity, synthesize
-from mkscale.physics.periodic import PeriodicSolver
+from mkscale.physics.tensor import TensorSolver
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -130,7 +130,7 @@ def test_force_labels_with_other_constants():
 
 def while_solving(monkeypatch, action):
     """Do that once, during the first solve. Returns the structures that are solved."""
-    solved, solve = [], PeriodicSolver.solve
+    solved, solve = [], TensorSolver.solve
 
     def watched(self, structure, *more):
         solved.append(structure)
@@ -138,7 +138,7 @@ def while_solving(monkeypatch, action):
             action()
         return solve(self, structure, *more)
 
-    monkeypatch.setattr(PeriodicSolver, "solve", watched)
+    monkeypatch.setattr(TensorSolver, "solve", watched)
     return solved
 
 

@@ -20,9 +20,9 @@ from mkscale.compute.cuda import kernels
 from mkscale.compute.cuda.backend import let_cupy_travel
 from mkscale.compute.cuda.kernels import Kernel, traced
 from mkscale.physics import minimize, plain
-from mkscale.physics import tortuosity as pores
-from mkscale.physics.conductivity import ohms_law
-from mkscale.physics.stiffness import hookes_law
+from mkscale.physics.conductivity import ConductivitySolver
+from mkscale.physics.stiffness import StiffnessSolver
+from mkscale.physics.tortuosity import TortuositySolver
 
 PACKAGES = Path(__file__).parents[2] / "workflow"
 SOURCES = "\n".join(path.read_text() for path in (PACKAGES / "mkscale").rglob("*.py"))
@@ -105,14 +105,20 @@ def test_an_array_that_dask_sent_in_its_own_way_arrives_without_numba(monkeypatc
 
 def fused_kernels(dims, real):
     """Each `Pointwise` of the solvers, with the numbers of fields that it takes."""
-    uses = [(minimize._plus, [dims, dims, 1]), (pores._diagonal, [1, dims])]
-    uses += [(pores._outflow, [1, dims, 1]), (pores._dissipation, [1, dims, 1, 1])]
-    for law, components, constants in [(ohms_law, 1, 1), (hookes_law, dims, 2)]:
-        operators = plain._Operators(law, dims, (1.0, 2.5, 2.0)[:dims])
-        counts = [components, constants, components * dims]
+    uses, spacing = [(minimize._plus, [1, 1, 1])], (1.0, 2.5, 2.0)[:dims]
+    solvers = [
+        StiffnessSolver(dims, {"young": [1, 2], "poisson": [0.3, 0.3]}, spacing=spacing),
+        StiffnessSolver(dims, {"young": [0, 2], "poisson": [0.3, 0.3]}),
+        ConductivitySolver(dims, {"conductivity": [1, 2]}),
+        ConductivitySolver(dims, {"conductivity": [0, 2]}, spacing=spacing),
+        TortuositySolver(dims, {"phase": 0})._network(1),
+    ]
+    for element in (solver.element for solver in solvers):
+        operators, components = plain._Operators(element.law, element.modes), len(element.ramps)
+        counts = [components, len(element.table), components * dims]
         uses += [(one, counts) for one in vars(operators).values()]
-        uses += [(operators.forces, counts[:2]), (plain._yielding, [components, dims, 1, 1])]
-    known = [one for module in (minimize, plain, pores) for one in vars(module).values()]
+        uses += [(operators.forces, counts[:2]), (plain._yielding, [components, dims + 2])]
+    known = [one for module in (minimize, plain) for one in vars(module).values()]
     assert {one for one in known if isinstance(one, Pointwise)} <= {one for one, _ in uses}
     for function, counts in uses:
         kinds = [((2, count, *(6, 5, 7)[:dims]), f"float{real}") for count in counts]

@@ -19,7 +19,7 @@ from mkscale import PropertyModel, effective_conductivity, load_model, synthesiz
 from mkscale.io.options import ReadOptions
 from mkscale.labelling import pools
 from mkscale.labelling.run import Labelling
-from mkscale.physics.periodic import PeriodicSolver
+from mkscale.physics.tensor import TensorSolver
 from studies import ROOT, wait_until
 
 X = synthesize(12, shape=(7, 9))
@@ -33,13 +33,13 @@ FIT = ["fit", "x.npy", "--shape=7,9", "--targets=k.csv", "--column=k11", "-o", "
 def solves(folder, monkeypatch):
     """The structures that this process has solved."""
     np.save("x.npy", X)
-    seen, solve = [], PeriodicSolver.solve
+    seen, solve = [], TensorSolver.solve
 
     def counted(self, structure, *more):
         seen.append(structure)
         return solve(self, structure, *more)
 
-    monkeypatch.setattr(PeriodicSolver, "solve", counted)
+    monkeypatch.setattr(TensorSolver, "solve", counted)
     return seen
 
 
@@ -217,11 +217,11 @@ def test_memory_limits_the_samples_at_once_and_refuses_one_that_cannot_fit(solve
     monkeypatch.setattr("mkscale.compute.machine.local_cores", lambda: 64)
     for module in ("compute.machine", "physics.solver"):
         monkeypatch.setattr(f"mkscale.{module}.free_memory", lambda: 7e9)
-    monkeypatch.setattr(PeriodicSolver, "bytes_needed", lambda *_, **__: 2 * 10**9)
+    monkeypatch.setattr(TensorSolver, "bytes_needed", lambda *_, **__: 2 * 10**9)
     run(*LABEL, "-o", "other.csv")
     assert counts == [3]
     solves.clear()
-    monkeypatch.setattr(PeriodicSolver, "bytes_needed", lambda *_, **__: 10**15)
+    monkeypatch.setattr(TensorSolver, "bytes_needed", lambda *_, **__: 10**15)
     with pytest.raises(SystemExit, match=r"needs about 1000000.00 GB.*--tile"):
         run(*LABEL)
     assert not solves
@@ -237,10 +237,10 @@ def test_a_cluster_shares_out_one_small_file(monkeypatch):
         assert_finished()
         assert len(list(Path("fields").iterdir())) == 12
         killed = KilledWorker("task", SimpleNamespace(address="there"), 0)
-        monkeypatch.setattr(PeriodicSolver, "solve", Mock(side_effect=killed))
+        monkeypatch.setattr(TensorSolver, "solve", Mock(side_effect=killed))
         with pytest.raises(SystemExit, match="A worker was lost"):
             run(*LABEL, scheduler, "-o", "other.csv")
-        monkeypatch.setattr(PeriodicSolver, "bytes_needed", lambda *_, **__: 10**15)
+        monkeypatch.setattr(TensorSolver, "bytes_needed", lambda *_, **__: 10**15)
         with pytest.raises(SystemExit, match="a worker of the cluster may use only"):
             run(*LABEL, scheduler, "-o", "other.csv")
 

@@ -12,10 +12,9 @@ from scipy.sparse.linalg import spsolve
 
 from mkscale import tortuosity
 from mkscale.errors import ConvergenceError, InputError
-from mkscale.physics import multigrid
 from mkscale.physics import solver as solvers
 from mkscale.physics.solver import Watcher
-from mkscale.physics.tortuosity import TortuositySolver, solve_plainly
+from mkscale.physics.tortuosity import TortuositySolver
 
 
 @pytest.fixture(params=["tuned", "plain"])
@@ -149,7 +148,7 @@ def test_tol_holds_where_diffusion_is_slow(name):
     exact = by_direct_solve(pores, 0, spacing)
     assert exact < np.inf
     for tol in (0.1, 1e-4, 1e-7):
-        found = tortuosity(pores[None], phase=1, spacing=spacing, tol=tol, max_iter=200)
+        found = tortuosity(pores[None], phase=1, spacing=spacing, tol=tol)
         assert_within(tol, found, exact)
 
 
@@ -218,7 +217,7 @@ def test_the_estimate_of_memory_is_above_the_peak_and_near_it(grid, spacing, sha
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < solver.bytes_needed(grid, fields=fields, share=share) < 2 * peak
+    assert peak < solver.bytes_needed(grid, fields=fields) < 2 * peak
 
 
 def test_dask_stays_lazy_and_a_solver_can_be_sent():
@@ -233,24 +232,14 @@ def test_dask_stays_lazy_and_a_solver_can_be_sent():
 def test_the_plain_code_runs_on_any_device():
     pores, device = chambers((7, 4, 3), 3), array_api_strict.Device("device1")
     there = array_api_strict.asarray(pores, device=device)
-    (dissipation,), potentials = solve_plainly(
-        there[None, ...], [1, 2, 1], tol=1e-6, max_iter=999, progress=[float]
-    )
-    expected = by_direct_solve(pores, 0, (1, 2, 1))
-    assert pores.sum() / dissipation / 7**2 == pytest.approx(expected)
-    assert potentials().device == device
-    assert tortuosity(there[None, ...], phase=1).device == device
+    found = tortuosity(there[None, ...], phase=1, spacing=(1, 2, 1), tol=1e-6)
+    assert float(found[0]) == pytest.approx(by_direct_solve(pores, 0, (1, 2, 1)))
+    assert found.device == device
 
 
 def test_too_few_iterations_raise(either_path):
     with pytest.raises(ConvergenceError, match=r"in 2 iterations.*`max_iter`"):
         tortuosity(serpentine(40)[None], phase=1, max_iter=2)
-
-
-def test_more_pores_than_can_be_counted_are_refused(monkeypatch):
-    monkeypatch.setattr(multigrid, "_MOST_PORES", 5)
-    with pytest.raises(InputError, match=r"has 6 connected voxels.*`tile`"):
-        tortuosity(np.ones((1, 2, 3), bool), phase=1)
 
 
 def test_rounding_with_extreme_voxels_is_not_passed_off_as_converged():
@@ -280,13 +269,16 @@ def test_a_wrong_argument_is_named(wrong):
         tortuosity(noise((1, 4, 5), 0.5).astype(np.uint8), **{"phase": 1} | wrong)
 
 
-def test_a_tile_may_lack_the_phase_unless_indices_and_stored_values_are_mixed_up():
+def test_some_samples_may_lack_the_phase_but_not_all():
     x = drawn("o.", "o.")[None]
-    assert tortuosity(x * 1, phase=2) == tortuosity(x * 170, phase=85) == [np.inf]
+    assert tortuosity(x * 0, phase=1) == tortuosity(x | True, phase=0) == [np.inf]
     assert tortuosity(x * 255, phase=255) == pytest.approx([1])
-    for structures, phase in [(x * 255, 1), (x, 2)]:
+    some = np.concatenate([x * 1, x * 2])
+    for structures in some, da.from_array(some, chunks=(1, 2, 2)):
+        assert np.asarray(tortuosity(structures, phase=2)) == pytest.approx([np.inf, 1])
+    for structures, phase in [(x * 255, 1), (x, 2), (x * 1, 2), (da.from_array(some), 3)]:
         with pytest.raises(InputError, match=f"`phase` is {phase}"):
-            tortuosity(structures, phase=phase)
+            np.asarray(tortuosity(structures, phase=phase))
 
 
 def test_the_commands_solver_trusts_a_phase_that_one_of_many_samples_lacks():

@@ -13,8 +13,9 @@ import pytest
 from mkscale import conductivity_tensor, effective_stiffness, stiffness_tensor, synthesize
 from mkscale.compute.kernels.fourier import hartley
 from mkscale.compute.machine import Team
-from mkscale.physics import periodic, solver, tuned
+from mkscale.physics import solver, tensor, tuned
 from mkscale.physics.conductivity import ConductivitySolver
+from mkscale.physics.mesh import Mesh
 from mkscale.physics.plain import PlainProblem
 from mkscale.physics.solver import Watcher
 from mkscale.physics.stiffness import StiffnessSolver
@@ -29,8 +30,20 @@ def test_the_hartley_transform_equals_numpys(size):
     lines = np.random.default_rng(0).standard_normal((size, 24), np.float32)
     spectra, transform = np.fft.fft(lines, axis=0), hartley(size, 8)
     scratch = np.empty(transform.scratch_size, np.float32)
-    transform.kernel(lines, transform.table, scratch, 24, 0, 3, 0, 3)
+    transform.kernel(lines, transform.tables[0], scratch, 24, 0, 3, 0, 3)
     np.testing.assert_allclose(lines, spectra.real - spectra.imag, atol=2e-6 * size)
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 18, 30, 32, 33, 49, 52, 125, 257, 258])
+@pytest.mark.parametrize(("sign", "wave"), [(1, np.cos), (-1, np.sin)])
+def test_that_of_a_mirrored_line_is_a_sum_of_cosines_or_sines(size, sign, wave):
+    lines = np.random.default_rng(0).standard_normal((size, 24), np.float32)
+    expected = 2 * wave(np.pi / (size - 1) * np.outer(range(size), range(size))) @ lines
+    transform = hartley(size, 8, is_mirrored=True)
+    scratch = np.empty(transform.scratch_size, np.float32)
+    transform.kernel(lines, transform.tables[sign], scratch, 24, 0, 3, 0, 3)
+    np.testing.assert_allclose(lines, expected, atol=2e-6 * size)
+    assert lines[[0, -1]].any() == (sign > 0)
 
 
 def two_iterations(problem, load):
@@ -40,7 +53,8 @@ def two_iterations(problem, load):
         numbers += [*search.precondition(), *search.turn([keep])]
         search.advance([numbers[-2] / numbers[-1]])
     balance = problem.balance(load)
-    return [*numbers, *balance.energy, *balance.stress.ravel()], np.from_dlpack(balance.forces)
+    forces = np.concatenate([np.from_dlpack(part).ravel() for part in balance.forces])
+    return [*numbers, *balance.energy, *balance.stress.ravel()], forces
 
 
 @pytest.mark.parametrize(
@@ -48,13 +62,14 @@ def two_iterations(problem, load):
     [
         ((9, 8), np.float32, 8, [1, 5]),
         ((29, 17), np.float64, 16, [1, 5, 0]),
-        ((521, 3), np.float32, 8, [1, 5]),
+        ((521, 3), np.float32, 8, [0, 5]),
         ((6, 1, 2), np.float64, 8, [1, 5]),
         ((3, 8, 29), np.float32, 16, [1, 5, 0, 2, 9, 3]),
         ((1, 9, 17), np.float64, 8, [1, 5, 0, 2, 9, 3]),
     ],
 )
-def test_each_step_equals_the_plain_one(grid, dtype, lanes, values, monkeypatch):
+@pytest.mark.parametrize("boundary", ["periodic", "faces"])
+def test_each_step_equals_the_plain_one(grid, dtype, lanes, values, boundary, monkeypatch):
     monkeypatch.setattr(tuned, "widest_lanes", lambda: lanes)
     x, dims = random_structures(1, grid, phases=len(values)), len(grid)
     poisson, spacing = np.linspace(0.1, 0.4, len(values)), (1, 2.5, 2)[:dims]
@@ -62,10 +77,11 @@ def test_each_step_equals_the_plain_one(grid, dtype, lanes, values, monkeypatch)
         StiffnessSolver(dims, {"young": values, "poisson": poisson}, spacing=spacing),
         ConductivitySolver(dims, {"conductivity": values}),
     ):
-        given, load = (one.material, one.steps, dtype), one.loads[-1]
-        numbers, forces = two_iterations(PlainProblem(array_api_strict.asarray(x), *given), load)
+        element, load = one.under(boundary).element, one.loads[-1]
+        plain = PlainProblem(Mesh(array_api_strict.asarray(x), element), dtype)
+        numbers, forces = two_iterations(plain, load)
         with Team(3) as team:
-            found = two_iterations(tuned.TunedProblem(x, *given, team), load)
+            found = two_iterations(tuned.TunedProblem(Mesh(x, element), dtype, team), load)
         np.testing.assert_allclose(found[0], numbers, atol=1e-5 * numbers[0])
         np.testing.assert_allclose(found[1], forces, atol=1e-4)
 
@@ -98,7 +114,7 @@ def test_neither_threads_nor_a_temporary_file_change_the_answer(monkeypatch):
     (x,), stiffness = synthesize(1, shape=GRID), StiffnessSolver(3, MATERIAL)
     small, sizes = stiffness.solve(x), []
     monkeypatch.setattr(solver, "LARGE_VOXELS", x.size)
-    monkeypatch.setattr(periodic, "IN_MEMORY_BYTES", 20 * x.size)
+    monkeypatch.setattr(tensor, "IN_MEMORY_BYTES", 20 * x.size)
     monkeypatch.setattr(solver, "Team", lambda size: sizes.append(size) or Team(size))
     alone, shared = stiffness.solve(x, threads=1), stiffness.solve(x, threads=5)
     assert sizes == [1, 5]

@@ -88,6 +88,7 @@ class Training:
             device,
             announce,
             select=lambda kept: lazy_indices(self.source.only(kept), self.phases),
+            boundary=self.labels.boundary,
         )
 
     def fractions(self, samples: LabelledSamples) -> np.ndarray:
@@ -189,6 +190,7 @@ class LabelledSource(NamedTuple):
     fractions: Fractions | None  # those that the table states
     description: str
     first_pairs: str
+    boundary: str
 
 
 def read_labels(
@@ -238,7 +240,7 @@ def read_labels(
     if stated := targets.fractions:
         stated = Fractions(stated.table, list(compress(stated.rows, has_all)))
     labelled = source if has_all.all() else source.only(has_all)
-    return LabelledSource(labelled, values, stated, pairing, targets.first_pairs)
+    return LabelledSource(labelled, values, stated, pairing, targets.first_pairs, targets.boundary)
 
 
 def target_keys(source: Path, table: Path, columns: Sequence[str]) -> Sequence[str]:

@@ -8,7 +8,7 @@ from mkscale import conductivity_tensor, stiffness_tensor, synthesize
 from mkscale.errors import InputError
 from mkscale.files import read_json
 from mkscale.io.store import shuffled_order
-from mkscale.physics.periodic import PeriodicSolver
+from mkscale.physics.tensor import TensorSolver
 from studies import small_study
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -35,9 +35,9 @@ def test_a_component_of_stiffness_takes_only_its_load_cases(component, loads, mo
     tensors = stiffness_tensor(X, young=[2.4, 120], poisson=[0.3, 0.3])
     expected = {"C66": tensors[:, 2, 2], "C12": tensors[:, 0, 1]}
     expected["E2"] = 1 / np.linalg.inv(tensors)[:, 1, 1]
-    counts, call = set(), PeriodicSolver.__call__
+    counts, call = set(), TensorSolver.__call__
     monkeypatch.setattr(
-        PeriodicSolver, "__call__", lambda self, x: counts.add(len(self.loads)) or call(self, x)
+        TensorSolver, "__call__", lambda self, x: counts.add(len(self.loads)) or call(self, x)
     )
     found = labels({"property": "stiffness", "component": component})
     np.testing.assert_allclose(found, expected[component], 1e-4)

@@ -127,9 +127,9 @@ def _say_samples(labelling: "Labelling") -> None:
     if labelling.chose_boundary:
         verb = "continue" if boundary == "periodic" else "do not continue"
         boundary += f", since the samples {verb} from one side to the opposite one"
-    if solver.boundary == "faces" and solver.record.can_be_periodic and len(solver.cases) > 1:
-        zero = "C16" if solver.record.has_shears else "k12"
-        boundary += f"; as in a mirrored sample, entries such as {zero} are 0"
+    zeros = solver.record.zero_if_mirrored(solver.dims)
+    if solver.boundary == "faces" and zeros and len(solver.cases) > 1:
+        boundary += f"; as in a mirrored sample, entries such as {zeros[0]} are 0"
     say("Boundary", boundary)
 
 

@@ -87,6 +87,7 @@ class Targets:
     paired_by: str | None  # the name column; without one, they pair by order
     unconverged: np.ndarray  # for each sample, whether that is why its values are NaN
     fractions: Fractions | None = None
+    boundary: str = "auto"  # under which `mkscale label` solved for them
     first_pairs: str = ""
     parts: tuple[Path, ...] = ()  # other files that were read
 
@@ -254,7 +255,16 @@ def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: _G
             unconverged[place] = _did_not_converge(table, row)
     has_fractions = table.is_of_labels or {"sample", "fraction0", "fraction1"} <= {*table.header}
     fractions = Fractions(table, paired) if has_fractions else None
-    return Targets(values, paired_by, unconverged, fractions)
+    return Targets(values, paired_by, unconverged, fractions, _boundary_of(table))
+
+
+def _boundary_of(table: Table) -> str:
+    if not table.is_of_labels:
+        return "auto"
+    if "boundary" not in table.header:  # Earlier releases had one for each property.
+        return "faces" if any(name.startswith("tau") for name in table.header) else "periodic"
+    stated = {folded(row[table.position("boundary")]) for row in table.rows}
+    return stated.pop() if stated in ({"periodic"}, {"faces"}) else "auto"
 
 
 def _rows_by_sample(

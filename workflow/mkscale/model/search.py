@@ -138,6 +138,8 @@ class SearchSpace:
                 raise InputError(
                     f"`{option}` is for `features` two_point, not {base.features}. Remove it."
                 )
+        if "boundary" in self.fixed and all(kind.has_pca for kind in self._kinds()):
+            raise InputError("`boundary` is for `features` response, not two_point. Remove it.")
         if self.degrees and "degree" in base.unused:
             raise InputError(
                 f"`degree` is for `regressor` polynomial, not {base.regressor}. Remove it."
@@ -162,7 +164,7 @@ class SearchSpace:
         base = self.base
         features, regressors = [base.features], [base.regressor]
         if not (self.is_sized or self.fixed.keys() & {"features", *FEATURES["two_point"]}):
-            features = list(FEATURES)
+            features = ["response"] if "boundary" in self.fixed else list(FEATURES)
         if not (self.is_sized or "regressor" in self.fixed):
             # Where the regressor is our own choice, positive targets must stay positive.
             base, regressors = replace(base, logarithm=True), list(REGRESSORS)
@@ -189,6 +191,7 @@ class LabelledSamples:
     announce: Announce = nullcontext
     # A quicker way to `x[mask]`, which does not read the other samples.
     select: Callable[[np.ndarray], Array] | None = None
+    boundary: str = "auto"  # that of the labels, which response features take if theirs is open
     _computed: dict[ModelSpec, Any] = field(default_factory=dict, init=False)
 
     def at_most(self, count: int, rows: np.ndarray) -> tuple[Self, np.ndarray]:
@@ -231,6 +234,8 @@ class LabelledSamples:
 
     def _response(self, spec: ModelSpec) -> TrainingSet:
         if (key := _features_of(spec)) not in self._computed:
+            if spec.boundary == "auto":
+                spec = replace(spec, boundary=self.boundary)
             response = Response.fitted(self.x, self.phases, spec, self.spacing)
             with self.announce("Computing response features"):
                 self._computed[key] = TrainingSet.of_response(response, self.x, self.device)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mkscale.compute.arrays import Array, is_dask, map_samples, to_host
 
-_DECIDING_SAMPLES = 32
+DECIDING_SAMPLES = 32
 _SEAM_FACTOR, _SEAM_VOXELS = 1.25, 2
 
 
@@ -24,7 +24,7 @@ def boundary_of(x: Array, boundary: str) -> Any:
 
 def deciding_samples(count: int) -> list[int]:
     """Return the few evenly spaced samples that decide for all."""
-    return np.linspace(0, count - 1, min(count, _DECIDING_SAMPLES)).round().astype(int).tolist()
+    return np.linspace(0, count - 1, min(count, DECIDING_SAMPLES)).round().astype(int).tolist()
 
 
 def seam_counts(structures: Array) -> np.ndarray:

@@ -81,6 +81,11 @@ class Element:
             return self.all_modes(lambda _: 0)[: self.dims]
         return self.all_modes(lambda count: self.material.hourglass / 3 ** (count - 1))
 
+    @property
+    def stressing_modes(self) -> Modes:
+        """The modes on which the stress at a voxel's centre depends."""
+        return self.modes[: self.dims]
+
     def all_modes(self, weight: Callable[[int], float]) -> Modes:
         """Scale each hourglass mode so that its square is its energy, given a weight by order."""
         slopes = [1 / step for step in self.steps or [1] * self.dims]

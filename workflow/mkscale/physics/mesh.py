@@ -104,7 +104,7 @@ def _clusters(phases: np.ndarray, element: Element) -> tuple[np.ndarray, np.ndar
     """
     strengths, table = element.material.strengths, _clusters_of_patterns(phases.ndim)
     is_split = table.max(axis=1) > 0
-    solid = _patterns(element.table.any(axis=0)[phases])
+    solid = _patterns(np.take(element.table.any(axis=0), phases))
     if are_strong(strengths[strengths > 0]).all():
         joints = np.flatnonzero(is_split.take(solid))
         return joints, table[solid[joints]]

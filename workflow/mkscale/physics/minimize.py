@@ -126,7 +126,7 @@ class PorousDescent(Descent):
     """
 
     share: float
-    rounding: float  # A residual of this size is nothing else.
+    rounding: float  # the size of a residual that is only rounding
 
     def _next_error(self) -> float:
         if self._size <= self.rounding:

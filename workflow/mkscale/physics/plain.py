@@ -62,8 +62,8 @@ class PlainProblem:
         at_rest = self._balance(self._xp.zeros(shape, dtype=like.dtype, device=like.device), load)
         if signs not in self._greens:
             self._greens[signs] = Green(self._element, mesh.nodes, signs, like)
-        weights = [_stacked([[one.compliances(signs)] for one in mesh.joints], self._dtype)]
-        improve = partial(self._improved, self._greens[signs], placed_like(weights[0], like))
+        weights = _stacked([[one.compliances(signs)] for one in mesh.joints], self._dtype)
+        improve = partial(self._improved, self._greens[signs], placed_like(weights, like))
         self._search = PlainSearch(self._response, improve, -self._joined(at_rest.forces))
         return self._search, at_rest.energy.tolist()
 
@@ -74,7 +74,11 @@ class PlainProblem:
     def _balance(self, vector: Array, load: Load) -> Balance:
         element, mean = self._element, np.zeros(self._element.ramps.shape[:2])
         mean[load] = 1
-        given = self._parts(vector)[0], self._constants, as_fields([mean.ravel()], self._constants)
+        given = (
+            self._parts(vector)[0],
+            self._constants,
+            as_fields([list(mean.flat)], self._constants),
+        )
         totals = sums(self._operators.energy_and_stress(*given), kept_axes=2)
         energy, stress = totals[:, 0], totals[:, 1:].reshape(-1, *mean.shape)
         forces = [self._operators.forces(*given)]
@@ -224,9 +228,7 @@ def stress_of(mesh: Mesh, solution: Parts, sample: int, load: Load) -> Rows:
     """Return one sample's stress on the grid of nodes, in NumPy, by component and axis."""
     element, phases = mesh.element, np.array(to_host(mesh.phases[sample, ...]))
     displacement, *openings = (to_host(part[sample, ...]) for part in solution)
-    # Hourglass modes add nothing to the elastic stress, and would take much memory.
-    modes = element.modes[: element.dims] if len(displacement) > 1 else element.modes
-    rows = [modes_of(part, element.dims, modes) for part in displacement]
+    rows = [modes_of(part, element.dims, element.stressing_modes) for part in displacement]
     rows[load[0]][load[1]] += 1
     if openings:
         joints = mesh.joints[sample]
@@ -234,7 +236,7 @@ def stress_of(mesh: Mesh, solution: Parts, sample: int, load: Load) -> Rows:
         opened = element.corner_modes @ openings[0].reshape(-1, len(rows))[joints.openings]
         for component, axis in np.ndindex(len(rows), element.dims):
             rows[component][axis].flat[joints.voxels] += opened[:, axis, component]
-    constants = element.table.astype(displacement.dtype)[:, phases]
+    constants = list(element.table.astype(displacement.dtype)[:, phases])
     return [row[: element.dims] for row in element.law(constants, rows)]
 
 

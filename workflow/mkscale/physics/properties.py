@@ -9,7 +9,7 @@ Load cases are numbered as the entries of a tensor are: from 1, where 1 is grid 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, permutations
+from itertools import combinations, combinations_with_replacement, permutations
 from typing import TYPE_CHECKING, Any
 
 from mkscale.errors import InputError, require_whole
@@ -159,6 +159,13 @@ class Property:
     def components(self, dims: int) -> Components:
         """Return the name of each quantity, with the load cases that it needs."""
         return self.quantities(self.load_cases(dims), dims)
+
+    def zero_if_mirrored(self, dims: int) -> list[str]:
+        """Return the names of the entries that are 0 under the boundary "faces"."""
+        symbol = self.diagonal_name.partition("{")[0]
+        pairs = combinations(self.load_cases(dims), 2) if self.can_be_periodic else ()
+        # Two stretches have the same symmetry, but no other two load cases do.
+        return [f"{symbol}{i}{j}" for i, j in pairs if j > 3 or not self.has_shears]
 
     def diagonal(self, case: int) -> str:
         """Return the name of the quantity that one load case gives by itself, such as C11."""

@@ -85,7 +85,7 @@ class Solver(ABC):
         self.tol: float = tol
         self.steps: Steps = voxel_steps(dims, spacing)
         self.max_iter: int = require_whole("`max_iter`", max_iter, 1)
-        self.boundary = self.record.checked_boundary(boundary)
+        self.boundary: str = self.record.checked_boundary(boundary)
 
     @property
     def has_all_cases(self) -> bool:

@@ -45,7 +45,7 @@ _STEADY_CONTRAST = 1000  # Beyond it, the energy can pause for long before it fa
 
 # The following are shares of the energy at rest.
 _FLOAT32_RESOLUTION = 2e-7  # the least error that float32 can reach in a porous sample
-_ROUNDING = {np.float32: 1e-12, np.float64: 1e-26}  # the size of a residual that is only that
+_ROUNDING_32, _ROUNDING_64 = 1e-12, 1e-26  # A smaller residual is only rounding.
 _NEGLIGIBLE = 1e-6  # A sample that no path crosses has no relative error.
 _DRIFT = 1e-6  # A float32 preconditioner lets the running energy drift by less.
 
@@ -182,7 +182,7 @@ class TensorSolver(Solver):
             negligible=min(least, _NEGLIGIBLE * at_rest) if 0 in material.strengths else least,
             lowest_eigenvalue=highest * max(_SLOWING / contrast, _SLOWEST_MODE),
             share=1 / 4 if contrast <= _STEADY_CONTRAST else 1 / 2,
-            rounding=_ROUNDING[dtype] * at_rest,
+            rounding=(_ROUNDING_32 if dtype is np.float32 else _ROUNDING_64) * at_rest,
         )
 
     def map(self, x: Array, shape: tuple[int, ...]) -> Array:
@@ -243,7 +243,9 @@ class TensorSolver(Solver):
             return kept + self._plain_bytes * voxels
         from mkscale.physics.tuned import bytes_held
 
-        for_fields = (6 * components + 2) * size * voxels if fields else 0
+        modes = len(self.element.stressing_modes)
+        arrays = 2 * components * modes + 3 * (modes - self.dims) + 2
+        for_fields = arrays * size * voxels if fields else 0
         return kept + bytes_held(self.element, grid, size) + for_fields
 
     @property
@@ -252,7 +254,8 @@ class TensorSolver(Solver):
 
     @property
     def _plain_bytes(self) -> int:
-        return (14 * self.material.components + 10) * self._value_size
+        arrays = 24 if self.material.is_porous else 14
+        return (arrays * self.material.components + 10) * self._value_size
 
     @property
     def _value_size(self) -> int:

@@ -194,7 +194,7 @@ def _links(pores: np.ndarray, axis: int) -> np.ndarray:
     """Return a number for each voxel's links to the next ones, after a layer for the inlet."""
     padded = np.pad(pores, [(int(along == axis), 1) for along in range(pores.ndim)]).view(np.uint8)
     layers = np.moveaxis(padded, axis, 0)
-    own, numbers = tuple(slice(-1) for _ in pores.shape), np.uint8(0)
+    own, numbers = tuple(slice(-1) for _ in pores.shape), np.zeros((), np.uint8)
     for along, count in enumerate(_conductances(pores.ndim, axis)):
         links = (padded & np.roll(padded, -1, along))[own]
         if along == axis:  # An end face is half as far away as a neighbour.
@@ -232,6 +232,10 @@ class _Links(Element):
     @cached_property
     def modes(self) -> Modes:
         return self.all_modes(lambda _: 1)  # The reference conducts along all edges.
+
+    @property
+    def stressing_modes(self) -> Modes:
+        return self.modes
 
     @property
     def law(self) -> Law:

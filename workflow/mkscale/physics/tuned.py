@@ -174,7 +174,7 @@ def bytes_held(element: Element, grid: Grid, size: int) -> int:
     """Return the memory of a problem whose values have that size."""
     components = element.material.components
     layout = Layout(element.nodes(grid), components, widest_lanes())
-    per_voxel = 4 * components * size + 1  # for the four vectors, and the phase
+    per_voxel = 4 * components * size + 2  # for the four vectors, and two copies of the phase
     if size == 8:
         per_voxel += 4 * components  # for the preconditioner's float32 copy
     if not _suits_filter(element, layout.grid):

@@ -26,7 +26,7 @@ from mkscale.errors import InputError
 from mkscale.io.options import ReadOptions
 from mkscale.model.spec import ModelSpec
 from mkscale.options import one_of
-from mkscale.physics.properties import PROPERTIES, Property
+from mkscale.physics.properties import BOUNDARIES, PROPERTIES, Property
 from mkscale.study.cells import BUILT_IN, split_factory
 from mkscale.study.schema import (
     Axis,
@@ -213,6 +213,7 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
     property: Annotated[str, AfterValidator(one_of(*PROPERTIES).check)] | None = None
     axis: Index = 0
     component: Text | None = None
+    boundary: Annotated[str, AfterValidator(one_of(*BOUNDARIES).check)] = "auto"
     key: Text | None = None
     table: Location | None = None
     column: Text | None = None
@@ -230,7 +231,7 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._one_of("property", "key", "table")
-        self._only_with("property", *_CONSTANTS, "axis", "component")
+        self._only_with("property", *_CONSTANTS, "axis", "component", "boundary")
         self._only_with("table", "column")
         if self.component and self._given("axis"):
             raise KeyProblem("axis", "and component exclude each other. Remove one")
@@ -252,6 +253,7 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
                 raise KeyProblem(one.name, "must list one value for every phase")
         try:
             solved.checked(vars(self))
+            solved.checked_boundary(self.boundary)
         except InputError as error:
             raise KeyProblem.of("property", error) from None
 
@@ -289,6 +291,15 @@ class Dataset(_Reading):  # type: ignore[misc, valid-type]
     @property
     def reading(self) -> ReadOptions:
         return ReadOptions.of(vars(self))
+
+    @property
+    def boundary(self) -> str:
+        """That of the solved target. It is "auto" only if the samples have to be seen first."""
+        target = self.target
+        if target and target.property:
+            boundary = PROPERTIES[target.property].checked_boundary(target.boundary)
+            return "periodic" if self.synthesize and boundary == "auto" else boundary
+        return "auto"
 
     @property
     def target_keys(self) -> list[str]:

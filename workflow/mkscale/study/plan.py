@@ -282,6 +282,10 @@ def _request_at(
         for param in sorted(params)
         if param not in usual or json.dumps(usual[param]) != json.dumps(values[param])
     }
+    if not (engine.is_own or model.has_pca) and model.boundary == "auto":
+        # Response features describe what was solved.
+        dataset = config.datasets.get(point["dataset"])
+        values["boundary"] = dataset.boundary if dataset else "auto"
     cell = replace(Cell(**point), site=site, params=changed or None)
     asked = sweep.repeats, sweep.repeat_until, sweep.timeout, [sweep.name or key]
     return Request(cell, engine, model, config.model, values, *asked)

@@ -184,7 +184,8 @@ def _solving(target: Target, info: DatasetInfo) -> Settings:
     constants = PROPERTIES[str(target.property)].constants
     material = {constant.name: getattr(target, constant.name) for constant in constants}
     material |= {"component": target.component, "axis": None if target.component else target.axis}
-    return {"property": target.property, "material": material | {"spacing": info.spacing}}
+    material |= {"spacing": info.spacing, "boundary": info.settings.boundary}
+    return {"property": target.property, "material": material}
 
 
 def _axis_label(target: Target) -> str:

@@ -61,12 +61,19 @@ def upgraded_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
 
         settings["dtype"] = str(np.dtype(settings["dtype"]))
     if "model" in settings and "factory" not in settings["model"]:  # of a cell or a reference
-        settings["model"] = _OLD_MODEL | settings["model"]
+        model = _OLD_MODEL | settings["model"]
+        # Only a cell computes response features, and they were always periodic.
+        is_solved = model["features"] == "response" and "repeats" in settings
+        settings["model"] = {"boundary": "periodic" if is_solved else "auto"} | model
+    if "material" in settings:  # of a solved target
+        boundary = "faces" if settings["property"] == "tortuosity" else "periodic"
+        settings["material"] = {"boundary": boundary} | settings["material"]
     if "repeats" in settings:  # of a cell
         settings = {"repeat_until": None, "made_with": _OLD_ENGINE} | settings
     if "axes" in settings:  # A cell's stamp holds the settings of its data too.
         dataset = settings["dataset"]
-        settings["dataset"] = dataset | {"structures": upgraded_settings(dataset["structures"])}
+        own = {key: dataset[key] for key in ("structures", "target") if dataset.get(key)}
+        settings["dataset"] = dataset | {key: upgraded_settings(one) for key, one in own.items()}
     return settings
 
 

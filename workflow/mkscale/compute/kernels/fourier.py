@@ -161,8 +161,8 @@ def _mirrored_by_fft(
         for part in range(parts):
             place = frequency * (2 * own_parts) + 2 * min(part, parts - part)
             twiddle = table + 2 * period + frequency * (2 * parts) + 2 * part
-            pair = [(spectra + (place + n) * lanes).load() for n in (0, 1)]
-            turned.append(dot(pair, [twiddle.repeated(), (twiddle + 1).repeated()]))
+            both = [(spectra + (place + n) * lanes).load() for n in (0, 1)]
+            turned.append(dot(both, [twiddle.repeated(), (twiddle + 1).repeated()]))
         half = _half_spectrum(turned)
         for n in range(parts):
             (real, imaginary), own = half[min(n, parts - n)], frequency + n * length

@@ -380,7 +380,9 @@ class Filter:
             products,
             tables[-1],
         )
-        kernel = _row_kernel(layout, response, transforms[-1], len(shared), len(tables[-1]), flips)
+        kernel = _row_kernel(
+            layout, response, transforms[-1], len(factors[0]), len(tables[-1]), flips
+        )
         along_rows = team.job(len(rows) // strip, lambda n: kernel.on(*arguments, *scratch[n]))
 
         def along(axis: int, part: np.ndarray, table: np.ndarray) -> Callable[[], None]:

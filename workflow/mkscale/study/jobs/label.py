@@ -7,6 +7,7 @@ import numpy as np
 from mkscale.errors import ConvergenceError, InputError
 from mkscale.files import write_json
 from mkscale.io.store import Store
+from mkscale.physics.boundary import DECIDING_SAMPLES, by_seams, seam_counts
 from mkscale.physics.properties import PROPERTIES
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec, input_of
@@ -21,7 +22,18 @@ def label(spec: Spec, labels: Path) -> None:
     name = material["component"] or solved.diagonal(material["axis"] + 1)
     solved.require_phases(material, store.attributes["phases"], "target.")
     cases = solved.components(dims)[name]
-    solver = solved.solver(dims, material, cases=cases, spacing=material["spacing"])
+    if (boundary := material["boundary"]) == "auto":
+        # The store is shuffled, so its first rows are typical, and the same in every job.
+        rows = range(min(len(store), DECIDING_SAMPLES))
+        boundary = by_seams(np.concatenate([seam_counts(store.read(n, n + 1)) for n in rows]))
+    solver = solved.solver(
+        dims, material, cases=cases, spacing=material["spacing"], boundary=boundary
+    )
+    if boundary == "faces" and name in solved.zero_if_mirrored(dims):
+        raise InputError(
+            f"{name} is 0 under the boundary faces, which solves a sample as if it were mirrored. "
+            "Choose another target.component, or set target.boundary to periodic."
+        )
     try:
         values = solver.label(store.read(start, stop))[name]
     except ConvergenceError as error:
