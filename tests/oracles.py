@@ -64,7 +64,7 @@ def finite_element_stiffness(structure, young, poisson, spacing=1, boundary="per
     loads = list(zip(*voigt_pairs(structure.ndim), strict=True))
 
     def is_held(load, component, axis):
-        """A stretch holds each face along its normal. A shear holds its own faces in their plane."""
+        """Faces are held along their normals, but a shear holds its own faces in their plane."""
         return (component == axis) != (load[0] != load[1] and axis in load)
 
     held = is_held if boundary == "faces" else None
@@ -125,6 +125,13 @@ def shape_gradients(point, spacing):
     corners = np.array(list(np.ndindex((2,) * len(point))))
     weights = np.where(corners, point, 1 - np.array(point))
     return ((2 * corners - 1) * weights.prod(axis=1, keepdims=True) / weights / spacing).T
+
+
+def element_gradient(grid, spacing):
+    """From the nodes of a periodic grid to the gradient in each voxel: (voxel, axis, node)."""
+    numbers, places = element_nodes(np.ones(grid), False, True)
+    picking = np.eye(len(places))[numbers.reshape(len(places), -1)]
+    return shape_gradients([0.5] * len(grid), spacing) @ picking
 
 
 def element_nodes(levels, is_porous, is_periodic):

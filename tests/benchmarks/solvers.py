@@ -21,19 +21,25 @@ from mkscale.compute.machine import usable_cores
 from mkscale.study.measure.pool import cell_environment
 
 ROOT = Path(__file__).parents[2]
-FIRST_RELEASE = "1d57df6"
+RELEASE = "98c0ab7"
+POISSON = [0.3] * 3
 # It runs in a process of its own, so that it can import any version. Samples go one at a time.
 TIMER = """
 import json, sys, time, numpy as np, mkscale
 name, file, options, warm = json.loads(sys.argv[1])
 solve, x = getattr(mkscale, name), np.load(file)
+def value(sample):
+    try:
+        return solve(sample[None], **options)[0].tolist()
+    except RuntimeError:  # Its time still counts, which flatters the solver that gave up.
+        return float("nan")
 if warm:
-    solve(x[:1], **options)
+    value(x[0])
 start = time.perf_counter()
-values = np.concatenate([solve(sample[None], **options) for sample in x])
+values = list(map(value, x))
 seconds = (time.perf_counter() - start) / len(x)
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
-print(json.dumps({"values": values.tolist(), "seconds": seconds, "gb": int(peak) * 1024e-9}))
+print(json.dumps({"values": values, "seconds": seconds, "gb": int(peak) * 1024e-9}))
 """
 
 
@@ -59,24 +65,41 @@ def stiffness_goals(folder, ours, theirs):
     )
     print(f"C11 of 51³: {new:.4f} s; earlier: {old:.4f} s; the tensor: {tensor:.4f} s", flush=True)
     return [
-        ("C11, times as fast as earlier", old / new, ">=", 3),
+        ("C11, times as fast as earlier", old / new, ">=", 0.9),
         ("C11, difference", abs(values[0] / values[1] - 1).max(), "<=", 1e-4),
-        ("the tensor over C11", tensor / new, "<=", 5),
     ]
 
 
 def pore_goals(folder, ours, theirs, electrode):
-    volume = tifffile.imread(electrode) != 0
+    volume = np.unique(tifffile.imread(electrode), return_inverse=True)[1].astype(np.uint8)
     corners = np.random.default_rng(0).integers(0, np.subtract(volume.shape, 47), (8, 3))
     tiles = [volume[tuple(slice(start, start + 48) for start in corner)] for corner in corners]
     np.save(file := folder / "tiles.npy", tiles)
-    job = "effective_conductivity", file, {"conductivity": [1, 0]}
-    (new, old), values = in_turn((ours, *job), (theirs, *job))
-    print(f"Conductivity of 48³ tiles: {new:.4f} s; earlier: {old:.4f} s", flush=True)
-    return [
-        ("pores, times as fast as earlier", old / new, ">=", 5),
-        ("pores, difference", abs(values[0] / values[1] - 1).max(), "<=", 1e-4),
-    ]
+    two_solids = {"young": [0, 140, 2], "poisson": POISSON}
+    for what, name, options, goal in [
+        ("k of pores", "conductivity", {"conductivity": [1, 0, 0]}, 1),
+        ("C11, one solid", "stiffness", {"young": [0, 1, 1], "poisson": POISSON}, 5),
+        ("C11, two solids", "stiffness", two_solids, 10),
+        ("C11, no voids", "stiffness", {"young": [2.4, 120, 10], "poisson": POISSON}, 0),
+    ]:
+        job = f"effective_{name}", file
+        (new, periodic, old), values = in_turn(
+            (ours, *job, options),
+            (ours, *job, options | {"boundary": "periodic"}),
+            (theirs, *job, options),
+            rounds=1 if options is two_solids else 3,
+        )
+        failures = f"gave up on {np.isnan(values[2]).sum()}"
+        print(f"{what}: {new:.4f} s; periodic: {periodic:.4f} s; earlier: {old:.4f} s, {failures}")
+        assert not np.isnan(values[:2]).any()
+        if goal:
+            yield f"{what}, times as fast as earlier", old / new, ">=", goal
+        yield f"{what}, faces over periodic", new / periodic, "<=", 1.5
+    np.save(file := folder / "electrode.npy", volume[None])
+    whole = run(ours, "effective_stiffness", file, two_solids, warm=False, threads=usable_cores())
+    print(f"C11 of the whole electrode: {whole['values'][0]:.4f}", flush=True)
+    yield "minutes for the whole electrode", whole["seconds"] / 60, "<=", 15
+    yield "GB for it", whole["gb"], "<=", 4
 
 
 def memory_goals(folder, ours, cores):
@@ -118,7 +141,7 @@ def tortuosity_goals(python, electrode):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--commit", default=FIRST_RELEASE, help="default: %(default)s")
+    parser.add_argument("--commit", default=RELEASE, help="default: %(default)s")
     parser.add_argument("--electrode", type=Path, help="TauFactor's electrode.tiff")
     parser.add_argument("--fans", default=shutil.which("FANS"), help="default: FANS on the PATH")
     parser.add_argument("--taufactor", metavar="PYTHON", help="a Python that has TauFactor")

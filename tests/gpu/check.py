@@ -128,11 +128,17 @@ def fits(cupy, x, workers, all_settings):
 def solves(cupy, x):
     """Each device is within 1e-4 of the exact answer."""
     spacing = (1, 1.5, 2)[: x.ndim - 1]
-    for name, solve in SOLVERS.items():
-        there = solve(cupy.asarray(x), spacing=spacing)
-        yield name, apart(there, solve(x, spacing=spacing)) if is_cupy(there) else np.inf, 2e-4
-    response = Response.checked(x.ndim - 1, 3, 3, None)
-    yield "response features", apart(response.for_samples(x, Cuda())(x), response(x)), 1e-3
+    for boundary in ("periodic", "faces"):
+        for name, solve in SOLVERS.items():
+            if boundary == "periodic" and "tortuosity" in name:
+                continue
+            given = {"spacing": spacing} | ({} if "tortuosity" in name else {"boundary": boundary})
+            there = solve(cupy.asarray(x), **given)
+            error = apart(there, solve(x, **given)) if is_cupy(there) else np.inf
+            yield f"{name}, {boundary}", error, 2e-4
+        response = Response(x.ndim - 1, 3, 3, None, boundary)
+        error = apart(response.for_samples(x, Cuda())(x), response(x))
+        yield f"response features, {boundary}", error, 1e-3
 
 
 def estimators(cupy, x, has_workers):

@@ -104,7 +104,7 @@ def test_a_sample_that_does_not_converge_spoils_no_other_of_its_batch():
     x = np.stack([X[0], np.ones_like(X[0]), X[1]])
     for solver in (
         ConductivitySolver(3, {"conductivity": [1, 99]}, max_iter=2),
-        TortuositySolver(3, {"phase": 1}, max_iter=2),
+        TortuositySolver(3, {"phase": 1}, tol=1e-6, max_iter=8),
     ):
         first, uniform, last = solver.solve_on(DEVICE, x)
         assert type(first) is type(last) is ConvergenceError

@@ -153,8 +153,8 @@ def test_dask_input_gives_dask_output():
 def test_the_fields_average_to_the_tensor(grid):
     (x,), dims = synthesize(1, shape=grid), len(grid)
     for solver in (
-        StiffnessSolver(dims, MATERIAL, tol=1e-10),
-        ConductivitySolver(dims, {"conductivity": [0, 3]}, tol=1e-10),
+        StiffnessSolver(dims, MATERIAL, tol=1e-10, boundary="periodic"),
+        ConductivitySolver(dims, {"conductivity": [0, 3]}, tol=1e-10, boundary="periodic"),
     ):
         fields, shares = {}, []
         tensor = solver.solve(x, Watcher(shares.append, fields.__setitem__))

@@ -53,7 +53,9 @@ def two_iterations(problem, load):
         numbers += [*search.precondition(), *search.turn([keep])]
         search.advance([numbers[-2] / numbers[-1]])
     balance = problem.balance(load)
-    forces = np.concatenate([np.from_dlpack(part).ravel() for part in balance.forces])
+    on_grid, *openings = (np.from_dlpack(part).ravel() for part in balance.forces)
+    # Opening 0 stands for none.
+    forces = np.concatenate([on_grid, *(one[balance.stress.shape[1] :] for one in openings)])
     return [*numbers, *balance.energy, *balance.stress.ravel()], forces
 
 
@@ -140,7 +142,7 @@ def test_large_samples_of_one_thread_each_are_solved_side_by_side(monkeypatch):
     "one",
     [
         StiffnessSolver(3, MATERIAL, axes=[0, 1], tol=0.5),
-        ConductivitySolver(3, {"conductivity": [1, 900]}, tol=0.9),
+        ConductivitySolver(3, {"conductivity": [1, 90]}, tol=1e-6),
     ],
     ids=["stiffness", "conductivity"],
 )

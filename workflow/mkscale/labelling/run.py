@@ -33,7 +33,7 @@ from mkscale.io.tiling import spelled
 from mkscale.labelling.fields import are_current, field_files
 from mkscale.labelling.pools import Batch, Cluster, Pool, Processes, Results, Sample, Threads
 from mkscale.labelling.table import LabelTable, Outputs
-from mkscale.physics.boundary import by_seams, deciding_samples, seam_counts
+from mkscale.physics.boundary import by_seams, deciding_samples, slice_changes
 from mkscale.physics.properties import PROPERTIES, Constants, PhaseIndex, Property
 from mkscale.progress import bar_options, with_progress
 
@@ -268,8 +268,8 @@ def _boundary_of(source: Source, phases: PhaseMap) -> str:
     """Decide "auto" for the whole source, so that a choice of samples does not change it."""
     few = source.only(np.isin(np.arange(source.samples), deciding_samples(source.samples)))
     pieces = with_progress(few.pieces, "Comparing the faces")
-    counts = [seam_counts(phases.indices(piece).reshape(-1, *source.grid)) for piece in pieces]
-    return by_seams(np.concatenate(counts))
+    counts = [slice_changes(phases.indices(piece).reshape(-1, *source.grid)) for piece in pieces]
+    return by_seams(counts, source.grid)
 
 
 def stored_values(phases: PhaseMap) -> list[str]:

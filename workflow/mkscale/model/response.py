@@ -107,7 +107,9 @@ class Response:
                 device.batch_size(_WORK * math.prod(grid)), device.batch_multiple(grid, grid)
             )
             is_kept = isinstance(device, Host) and math.prod(grid) <= _MOST_KEPT_VOXELS
-            device.try_first(f"response features in {self.dims}-D", self._of_tiny_samples)
+            device.try_first(
+                f"response features in {self.dims}-D ({self.boundary})", self._of_tiny_samples
+            )
             tools = _kept_tools(self, grid, get_ident()) if is_kept else self.tools(grid)
             rows = []
             for _, batch in device.batches(samples, size):

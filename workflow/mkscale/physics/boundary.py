@@ -1,5 +1,6 @@
 """The rule by which `boundary="auto"` tells periodic structures from those cut out of a scan."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,12 @@ def boundary_of(x: Array, boundary: str) -> Any:
     """Return "periodic" or "faces" for all of `x`. For a Dask array, "auto" is decided lazily."""
     if boundary != "auto":
         return boundary
-    chosen = deciding_samples(x.shape[0])
+    chosen, grid = deciding_samples(x.shape[0]), x.shape[1:]
     if not is_dask(x):
-        return by_seams(np.concatenate([seam_counts(x[n : n + 1, ...]) for n in chosen]))
+        return by_seams([slice_changes(x[n : n + 1, ...]) for n in chosen], grid)
     from dask.delayed import delayed
 
-    return delayed(by_seams)(map_samples(seam_counts, x[chosen], (x.ndim - 1, 2)))
+    return delayed(by_seams)([map_samples(slice_changes, x[chosen], (sum(grid),))], grid)
 
 
 def deciding_samples(count: int) -> list[int]:
@@ -27,21 +28,26 @@ def deciding_samples(count: int) -> list[int]:
     return np.linspace(0, count - 1, min(count, DECIDING_SAMPLES)).round().astype(int).tolist()
 
 
-def seam_counts(structures: Array) -> np.ndarray:
-    """Count the voxels that differ between neighbouring slices, shaped (sample, axis, 2).
+def slice_changes(structures: Array) -> np.ndarray:
+    """Count the voxels in which each slice differs from the one before, for each axis in turn.
 
-    The first count is between the last slice and the first, and the second the largest other one.
+    The first count of an axis is that of its seam, between the last slice and the first.
     """
-    counts = np.zeros((structures.shape[0], structures.ndim - 1, 2))
-    for own, structure in zip(counts, to_host(structures), strict=True):
-        for axis in range(structure.ndim):
-            slices = np.moveaxis(structure, axis, 0)
-            changes = [np.count_nonzero(slices[n] != slices[n - 1]) for n in range(len(slices))]
-            own[axis] = changes[0], max(changes[1:], default=0)
-    return counts
+    rows: list[list[int]] = []
+    for structure in to_host(structures):
+        rows.append([])
+        for slices in (np.moveaxis(structure, axis, 0) for axis in range(structure.ndim)):
+            counts = [np.count_nonzero(slices[n] != slices[n - 1]) for n in range(len(slices))]
+            if counts[0] == max(counts[1:], default=0):  # It is a flat interface like another.
+                counts[0] = 0
+            rows[-1] += counts
+    return np.array(rows, float)
 
 
-def by_seams(counts: Array) -> str:
-    """Return "faces" if along any axis the mean seam stands out from the inner changes."""
-    seams, inner = to_host(counts).mean(axis=0).T
-    return "faces" if (seams > _SEAM_FACTOR * inner + _SEAM_VOXELS).any() else "periodic"
+def by_seams(changes: Sequence[Array], grid: Sequence[int]) -> str:
+    """Return "faces" if along any axis the seam stands out, in the sum of all `slice_changes`."""
+    total = sum(to_host(block).sum(axis=0) for block in changes)
+    for seam, *inner in np.split(total, np.cumsum(grid)[:-1]):
+        if seam > _SEAM_FACTOR * max(inner, default=0) + _SEAM_VOXELS:
+            return "faces"
+    return "periodic"

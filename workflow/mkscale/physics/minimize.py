@@ -130,7 +130,8 @@ class PorousDescent(Descent):
 
     def _next_error(self) -> float:
         if self._size <= self.rounding:
-            return 0
+            self.max_iter = len(self._falls)
+            return math.ulp(1) * max(self.energy, self.negligible)
         late = sum(self._falls[int(len(self._falls) * (1 - self.share)) :])
         return max(
             super()._next_error(), late * (1 / self.share - 1) if self._falls else self.energy

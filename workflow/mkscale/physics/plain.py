@@ -5,7 +5,7 @@ its place where compiling is not possible or no gain.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -49,7 +49,7 @@ class PlainProblem:
         self._constants = xp.stack(constants, axis=1)
         self._shape = phases.shape[0], self._element.material.components, *mesh.nodes
         self._size = math.prod(self._shape[1:])
-        self._listed = _ListedVoxels(mesh, self._size, self._dtype) if mesh.joints else None
+        self._listed = _ListedVoxels(mesh, self._size) if mesh.joints else None
 
     @property
     def solution(self) -> Parts:
@@ -111,7 +111,7 @@ class PlainProblem:
 class _ListedVoxels:
     """The voxels of a batch that have openings, in arrays shaped (sample, voxel, unknown)."""
 
-    def __init__(self, mesh: Mesh, size: int, dtype: type) -> None:
+    def __init__(self, mesh: Mesh, size: int) -> None:
         nodes, element, like = mesh.nodes, mesh.element, mesh.phases
         self._xp, length = namespace_of(like), size + mesh.tail
         strides = [math.prod(nodes[axis:]) for axis in range(len(nodes) + 1)]
@@ -122,7 +122,7 @@ class _ListedVoxels:
         self._places = placed_like(places, like)
         phases = _stacked([one.phases[:, None] + 1 for one in mesh.joints], int) - 1
         self._matrices = [
-            [placed_like(one.astype(dtype), like) for one in (phases == n, element.matrices[n])]
+            [placed_like(one.astype(float), like) for one in (phases == n, element.matrices[n])]
             for n in np.unique(phases[phases >= 0])
         ]
         # The array API cannot add at indices, so each unknown lists the forces that it gets.
@@ -133,20 +133,21 @@ class _ListedVoxels:
         table[rows + 1, np.arange(len(rows)) - first[rows]] = sources[order]
         rows = np.zeros((len(places), 1, length), np.int32)
         rows.flat[touched] = np.arange(1, len(table))
-        self._sources, self._rows, self._dtype = *map(placed_like, [table, rows], [like] * 2), dtype
+        self._sources, self._rows = placed_like(table, like), placed_like(rows, like)
 
     def forces(self, vector: Array, ramp: np.ndarray | None = None) -> tuple[Array, Array]:
         """Return the voxels' unknowns, with a load's `ramp` added, and the forces on them."""
-        values = self._xp.sum(_taken(vector, self._places), axis=-1)
+        # In float32, a matrix would resist a rigid motion.
+        values = self._xp.sum(_taken(vector, self._places), axis=-1, dtype=self._xp.float64)
         if ramp is not None:
-            values += placed_like(ramp.astype(self._dtype), values)
+            values += placed_like(ramp, values)
         return values, sum(is_own * (values @ matrix) for is_own, matrix in self._matrices)
 
-    def added(self, on_grid: Array, own: Array, parts_of: Any) -> Parts:
+    def added(self, on_grid: Array, own: Array, parts_of: Callable[[Array], Parts]) -> Parts:
         """Add the voxels' forces to those on the grid."""
         xp, flat = self._xp, self._xp.reshape(own, (-1,))
         summed = xp.sum(_taken(xp.concat([0 * flat[:1], flat]), self._sources), axis=1)
-        more, openings = parts_of(_taken(summed, self._rows))
+        more, openings = parts_of(_taken(xp.astype(summed, on_grid.dtype), self._rows))
         return [on_grid + more, openings]
 
 
@@ -226,7 +227,8 @@ def _forces_of(stresses: Sequence[Array], dims: int, modes: Modes) -> Array:
 
 def stress_of(mesh: Mesh, solution: Parts, sample: int, load: Load) -> Rows:
     """Return one sample's stress on the grid of nodes, in NumPy, by component and axis."""
-    element, phases = mesh.element, np.array(to_host(mesh.phases[sample, ...]))
+    element = mesh.element
+    phases = to_host(mesh.phases[sample, ...]).astype(np.min_scalar_type(element.table.shape[1]))
     displacement, *openings = (to_host(part[sample, ...]) for part in solution)
     rows = [modes_of(part, element.dims, element.stressing_modes) for part in displacement]
     rows[load[0]][load[1]] += 1

@@ -60,7 +60,7 @@ class Solver(ABC):
     """A property with its constants and load cases. Solving changes nothing, so Dask can send it.
 
     The load cases are those along the grid `axes` (all by default), unless `cases` lists them.
-    The `boundary` "auto" must be decided before a solve, by `under`.
+    The `boundary` "auto" is decided by the structures of each call, unless `under` has settled it.
     """
 
     record: ClassVar[Property]
@@ -97,11 +97,15 @@ class Solver(ABC):
         solver.boundary = boundary
         return solver
 
+    def _for(self, structures: Array) -> Self:
+        is_open = self.boundary == "auto"
+        return self.under(boundary_of(structures, "auto")) if is_open else self
+
     def __call__(
         self, structures: Array, boundary: str | None = None, watchers: Sequence[Watcher] = ()
     ) -> np.ndarray:
         """Solve the structures on the device where they are, and return the results in NumPy."""
-        solver = self.under(boundary or boundary_of(structures, self.boundary))
+        solver = self.under(boundary) if boundary else self._for(structures)
         watchers = watchers or [Watcher()] * structures.shape[0]
         if not is_on_device(structures):
             return np.stack(list(map(solver.solve, structures, watchers)))
@@ -121,19 +125,21 @@ class Solver(ABC):
         with _all_cores if size > 1 else nullcontext(), Team(size) as team:
             self.require_memory(structure.shape, fields=bool(watcher.field))
             check_phase_indices(structure)
-            return result_of(*self._solve(structure[None], [watcher], team))
+            return result_of(*self._for(one := structure[None])._solve(one, [watcher], team))
 
     def solve_on(
         self, device: Device, structures: Array, watchers: Sequence[Watcher] | None = None
     ) -> list[Attempt]:
         """Solve the structures in batches, on a device other than the CPU."""
         watchers, attempts = watchers or [Watcher()] * structures.shape[0], []
-        voxels = math.prod(structures.shape[1:])
+        voxels, solver = math.prod(structures.shape[1:]), self._for(structures)
         with device.working():
-            device.try_first(f"{self.record.name} in {self.dims}-D", self._solve_trial)
+            device.try_first(
+                f"{self.record.name} in {self.dims}-D ({solver.boundary})", solver._solve_trial
+            )
             size = device.batch_size(voxels * self.batch_bytes // _FEATURE_BYTES)
             for rows, batch in device.batches(structures, size):
-                attempts += self._solve(batch, watchers[rows], Team(1))
+                attempts += solver._solve(batch, watchers[rows], Team(1))
         return attempts
 
     def _solve_trial(self, device: Device) -> list[np.ndarray]:

@@ -174,9 +174,7 @@ class TensorSolver(Solver):
         least = at_rest / (2 * material.contrast)
         if not material.is_porous:
             return Descent(**shared, negligible=least, lowest_eigenvalue=material.softest)
-        # Long voxels slow the descent as a contrast does.
-        contrast = material.contrast * max(self.steps or [1]) ** 2
-        highest = material.softest * material.contrast
+        contrast, highest = self._contrast, material.softest * material.contrast
         return PorousDescent(
             **shared,
             negligible=min(least, _NEGLIGIBLE * at_rest) if 0 in material.strengths else least,
@@ -187,6 +185,8 @@ class TensorSolver(Solver):
 
     def map(self, x: Array, shape: tuple[int, ...]) -> Array:
         """Solve the samples of any array, under one boundary for all."""
+        if isinstance(x, np.ndarray):  # Even a look at a huge sample would take long.
+            self.require_memory(x.shape[1:])
         return map_samples(self, x, shape, boundary_of(x, self.boundary))
 
     def map_fields(self, x: Array, weights: Sequence[float]) -> tuple[Array, Array]:
@@ -229,9 +229,14 @@ class TensorSolver(Solver):
         return {f"{symbol}{i}{j}": tensors[:, row, column] for (row, i), (column, j) in pairs}
 
     @property
+    def _contrast(self) -> float:
+        """That of the moduli. Beside pores, long voxels slow a descent in the same way."""
+        aspect = max(self.steps or [1]) if self.material.is_porous else 1
+        return self.material.contrast * aspect**2
+
+    @property
     def _starts_in_float32(self) -> bool:
-        is_mild = self.material.is_porous or self.material.contrast <= _FLOAT32_CONTRAST
-        return is_mild and self.entry_tol >= _FLOAT32_TOL
+        return self._contrast <= _FLOAT32_CONTRAST and self.entry_tol >= _FLOAT32_TOL
 
     def bytes_needed(self, grid: Grid, *, fields: bool = False) -> int:
         # The counts of arrays are rounded up from traced peaks.

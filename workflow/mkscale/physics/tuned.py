@@ -131,11 +131,11 @@ class _ListedVoxels:
     def __init__(self, mesh: Mesh, layout: Layout, vectors: np.ndarray) -> None:
         (joints,), element, dtype = mesh.joints, mesh.element, vectors.dtype.type
         (solution, direction, _, response), self._ramps = vectors, element.ramps
-        lanes, size = min(8, layout.lanes_of(dtype)), element.ramps.shape[-1]
+        lanes, size = min(layout.lanes_of(np.float64), 2**element.dims), element.ramps.shape[-1]
         width = padded(size, lanes)
-        matrices = aligned((*element.matrices.shape[:2], width), dtype)
+        matrices = aligned((*element.matrices.shape[:2], width), np.float64)
         matrices[..., :size] = element.matrices
-        self._ramp, scratch = aligned((width,), dtype), aligned((2, width), dtype)
+        self._ramp, scratch = aligned((2, 2, width), np.float64)
         self._sums, self._openings = np.zeros(width + lanes), response[math.prod(layout.shape) :]
         places = joints.unknowns([*layout.strides[: element.dims], 1])
         given = places, joints.phases.astype(np.uint8), matrices, self._ramp, scratch, self._sums
@@ -153,7 +153,7 @@ class _ListedVoxels:
         return [energy, *(self._ramps @ self._sums[: self._ramps.shape[-1]]).flat]
 
     def _add(self, kernel: Callable[[], None], ramp: np.ndarray | float) -> float:
-        self._ramp[: self._ramps.shape[-1]], self._openings[:], self._sums[:] = ramp, 0, 0
+        self._ramp[0, : self._ramps.shape[-1]], self._openings[:], self._sums[:] = ramp, 0, 0
         kernel()
         return float(self._sums[-self._lanes :].sum())
 

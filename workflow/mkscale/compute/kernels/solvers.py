@@ -296,7 +296,8 @@ def single_voxels(dtype: type, lanes: int, size: int) -> Kernel:
     """Compile the forces of listed voxels, each of which has `size` unknowns and a matrix.
 
     An unknown is the sum of `load` and of two `values`, and its force is added to both places.
-    `sums` gets the total forces, and then a vector of the energy.
+    `sums` gets the total forces, and then a vector of the energy. The work is in float64, since a
+    rounded matrix would resist a rigid motion.
     """
     width = padded(size, lanes)
 
@@ -319,8 +320,10 @@ def single_voxels(dtype: type, lanes: int, size: int) -> Kernel:
             )
             found = [load.load() * 0] * (width // lanes)
             for n in range(size):
-                one, other = (values + (own + 2 * n + m).index() for m in (0, 1))
-                value = one.repeated() + other.repeated() + (load + n).repeated()
+                pair = (values + (own + 2 * n + m).index() for m in (0, 1))
+                value = sum(
+                    (one.repeated().converted(load.element) for one in pair), (load + n).repeated()
+                )
                 (scratch + width + n).single.store(value.lanes([0]))
                 row = matrix + n * width
                 found = [
@@ -334,7 +337,7 @@ def single_voxels(dtype: type, lanes: int, size: int) -> Kernel:
             given = [(scratch + width + m * lanes).load() for m in range(len(found))]
             (sums + width).add(dot(found, given))
 
-    kinds = dtype, dtype, np.int64, np.uint8, dtype, dtype, dtype, np.float64, int
+    kinds = dtype, dtype, np.int64, np.uint8, *[np.float64] * 4, int
     return compiled(write, *kinds, lanes=lanes)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from mkscale.errors import ConvergenceError, InputError
 from mkscale.files import write_json
 from mkscale.io.store import Store
-from mkscale.physics.boundary import DECIDING_SAMPLES, by_seams, seam_counts
+from mkscale.physics.boundary import DECIDING_SAMPLES, by_seams, slice_changes
 from mkscale.physics.properties import PROPERTIES
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec, input_of
@@ -25,7 +25,7 @@ def label(spec: Spec, labels: Path) -> None:
     if (boundary := material["boundary"]) == "auto":
         # The store is shuffled, so its first rows are typical, and the same in every job.
         rows = range(min(len(store), DECIDING_SAMPLES))
-        boundary = by_seams(np.concatenate([seam_counts(store.read(n, n + 1)) for n in rows]))
+        boundary = by_seams([slice_changes(store.read(n, n + 1)) for n in rows], store.grid)
     solver = solved.solver(
         dims, material, cases=cases, spacing=material["spacing"], boundary=boundary
     )
