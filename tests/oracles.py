@@ -60,7 +60,11 @@ def finite_element_stiffness(structure, young, poisson, spacing=1, boundary="per
         phases.append(
             tensor + shear * (np.einsum("ik,jl", eye, eye) + np.einsum("il,jk", eye, eye))
         )
-    hourglass = 0.12 * np.divide(young, 2 + 2 * np.array(poisson))
+    is_pore = (100 * np.array(young) < max(young))[structure]
+    around = np.pad(is_pore, 1, "wrap" if boundary == "periodic" else "edge")
+    between = [np.roll(around, 1, axis) & np.roll(around, -1, axis) for axis in range(len(eye))]
+    is_thin = np.any(between, axis=0)[(slice(1, -1),) * len(eye)] & ~is_pore
+    hourglass = np.where(is_thin, 1, 0.05) * np.divide(young, 2 + 2 * np.array(poisson))[structure]
     loads = list(zip(*voigt_pairs(structure.ndim), strict=True))
 
     def is_held(load, component, axis):
@@ -73,7 +77,8 @@ def finite_element_stiffness(structure, young, poisson, spacing=1, boundary="per
 
 def finite_element_conductivity(structure, conductivity, spacing=1, boundary="periodic"):
     phases = [value * np.eye(structure.ndim)[None, :, None] for value in conductivity]
-    loads, hourglass = [(0, axis) for axis in range(structure.ndim)], 0.01 * np.array(conductivity)
+    loads = [(0, axis) for axis in range(structure.ndim)]
+    hourglass = 0.01 * np.array(conductivity)[structure]
     held = (lambda load, _, axis: axis == load[1]) if boundary == "faces" else None
     return dense_elements(structure, phases, conductivity, hourglass, spacing, loads, held)
 
@@ -86,7 +91,7 @@ def dense_elements(structure, phases, strengths, hourglass, spacing, loads, is_h
     """Least squares on multilinear elements with one integration point.
 
     Each phase's tensor has the axes (component, axis, component, axis). If some phase is a pore,
-    each component also costs `hourglass` times its squared gradient's variance at Gauss's points.
+    each component also costs a voxel's `hourglass` times its gradient's variance at Gauss's points.
     Without `is_held`, the grid is periodic.
     """
     dims, components = structure.ndim, len(phases[0])
@@ -102,7 +107,7 @@ def dense_elements(structure, phases, strengths, hourglass, spacing, loads, is_h
         root = (vectors * np.sqrt(values * (values > 1e-12 * values.max()))).T
         picking = np.eye(len(places))[numbers[voxel]]
         matrix.append(root @ np.kron(eye, centre @ picking))
-        matrix.append(hourglass[structure[voxel]] ** 0.5 * np.kron(eye, varying @ picking))
+        matrix.append(hourglass[voxel] ** 0.5 * np.kron(eye, varying @ picking))
         means += [
             root[:, [i * dims + j for i, j in loads]],
             np.zeros((len(matrix[-1]), len(loads))),

@@ -39,6 +39,9 @@ PLAIN = {"correlations": [(0, 0)], "periodic": True, "cutoff": None}
 SETTINGS = [{}, {"correlations": [(0, 1), (2, 2)]}, {"cutoff": 3}, {"periodic": False}]
 SOLVERS = {
     "stiffness": partial(mkscale.stiffness_tensor, young=[2.4, 120, 10], poisson=[0.35, 0.2, 0.3]),
+    "stiffness with voids": partial(
+        mkscale.effective_stiffness, young=[9, 0, 3], poisson=[0.3] * 3
+    ),
     "conductivity with voids": partial(mkscale.conductivity_tensor, conductivity=[1, 0, 3]),
     "tortuosity": partial(mkscale.tortuosity, phase=0, axis=1),
 }

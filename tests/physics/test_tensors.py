@@ -92,15 +92,17 @@ def test_against_fans(name):
         assert_within(found, exact, tol)
 
 
-@pytest.mark.parametrize(("grid", "spacing"), [((9, 8), (1, 3)), ((5, 4, 5), (2, 1, 1))])
-@pytest.mark.parametrize("values", [[2, 120, 30], [1, 3000, 30], [0, 1, 9], [0, 0, 1]])
-def test_against_dense_elements(grid, spacing, values):
+@pytest.mark.parametrize(("grid", "spacing"), [((9, 8), (1, 3)), ((4, 3, 5), (2, 1, 1))])
+@pytest.mark.parametrize("values", [[2, 120, 30], [1, 3000, 30], [0, 1, 9], [0, 0, 1], [0, 1, 900]])
+@pytest.mark.parametrize("boundary", ["periodic", "faces"])
+def test_against_dense_elements(grid, spacing, values, boundary):
     x, poisson = random_structures(2, grid, phases=3), [0.3, 0.1, 0.4]
-    stiffness = stiffness_tensor(x, young=values, poisson=poisson, spacing=spacing)
-    conductivity = conductivity_tensor(x, conductivity=values, spacing=spacing)
+    given = {"spacing": np.array(spacing), "boundary": boundary}
+    stiffness = stiffness_tensor(x, young=values, poisson=poisson, **given)
+    conductivity = conductivity_tensor(x, conductivity=values, **given)
     for sample, c, k in zip(x, stiffness, conductivity, strict=True):
-        assert_within(c, finite_element_stiffness(sample, values, poisson, np.array(spacing)))
-        assert_within(k, finite_element_conductivity(sample, values, np.array(spacing)))
+        assert_within(c, finite_element_stiffness(sample, values, poisson, **given))
+        assert_within(k, finite_element_conductivity(sample, values, **given))
 
 
 @pytest.mark.parametrize("grid", [(11, 14), (7, 10, 9)])

@@ -75,11 +75,20 @@ class Element:
         """Whether voxels that meet only at an edge or a corner get nodes of their own."""
         return self.material.is_porous
 
+    @property
+    def has_thin_phases(self) -> bool:
+        """Whether the `table` repeats the phases for struts and walls that are one voxel thick.
+
+        Only hourglass modes resist their bending, so these keep their whole stiffness there.
+        """
+        return self.material.is_porous and self.material.components > 1
+
     @cached_property
     def modes(self) -> Modes:
         if not self.material.is_porous:
             return self.all_modes(lambda _: 0)[: self.dims]
-        return self.all_modes(lambda count: self.material.hourglass / 3 ** (count - 1))
+        most = 1 if self.has_thin_phases else self.material.hourglass
+        return self.all_modes(lambda count: most / 3 ** (count - 1))
 
     @property
     def stressing_modes(self) -> Modes:
@@ -101,15 +110,26 @@ class Element:
 
     @cached_property
     def table(self) -> np.ndarray:
-        """The constants, with a void after the last phase if the mesh needs one."""
-        constants = self.material.constants
-        is_whole = self.is_periodic and not self.has_joints
-        has_void = not constants.any(axis=0).all()
-        return constants if is_whole or has_void else np.pad(constants, [(0, 0), (0, 1)])
+        """The constants of each phase of a mesh. The last also serves for the hourglass modes."""
+        table = self._for_mesh(self.material.constants)
+        if not self.has_thin_phases:
+            return table
+        shares = np.repeat([self.material.hourglass, 1], table.shape[1] // 2)
+        return np.vstack([table, table[-1] * shares])
+
+    @cached_property
+    def strengths(self) -> np.ndarray:
+        return self._for_mesh(self.material.strengths[None])[0]
+
+    def _for_mesh(self, table: np.ndarray) -> np.ndarray:
+        """Extend a table of the material's phases by a void and by thin ones, where needed."""
+        if (self.has_joints or not self.is_periodic) and self.material.strengths.all():
+            table = np.pad(table, [(0, 0), (0, 1)])
+        return np.tile(table, 1 + self.has_thin_phases)
 
     @property
     def void(self) -> int:
-        return int(self.table.any(axis=0).argmin())
+        return int(self.strengths.argmin())
 
     def nodes(self, grid: Grid) -> Grid:
         return tuple(grid) if self.is_periodic else tuple(size + 1 for size in grid)

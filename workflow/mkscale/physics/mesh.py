@@ -8,6 +8,7 @@ The solvers' stencils skip the few voxels that have one, and take them from a li
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import scipy  # It loads `ndimage` on first use, which most jobs never make.
@@ -32,7 +33,10 @@ class Mesh:
             return
         shape, kind = (structures.shape[0], *self.nodes), np.min_scalar_type(element.table.shape[1])
         phases = np.full(shape, element.void, kind)
-        phases[tuple(map(slice, structures.shape))] = to_host(structures)
+        voxels = phases[tuple(map(slice, structures.shape))]
+        voxels[:] = to_host(structures)
+        if element.has_thin_phases:
+            voxels[_are_thin(voxels, element)] += len(element.strengths) // 2
         if element.has_joints:
             self.joints = [Joints(one, element) for one in phases]
             for one, joints in zip(phases, self.joints, strict=True):
@@ -65,7 +69,7 @@ class Joints:
         self.phases, self.count = phases.flat[self.voxels], len(first) + 1
         self.openings = np.zeros((len(self.voxels), len(corners)), np.intp)  # by voxel and corner
         self.openings[listed, own_corners] = numbers + 1
-        self._corners, self._places, strengths = corners, places[first], element.material.strengths
+        self._corners, self._places, strengths = corners, places[first], element.strengths
         self._strengths = np.bincount(numbers, strengths[phases.flat[owners]] / strengths.max())
 
     def unknowns(self, strides: Sequence[int]) -> np.ndarray:
@@ -96,19 +100,29 @@ class Joints:
         return found.ravel()
 
 
+def _are_thin(voxels: np.ndarray, element: Element) -> np.ndarray:
+    """Return which voxels of a batch lie between two pores."""
+    is_pore, are_thin = ~are_strong(element.strengths)[voxels], np.zeros(voxels.shape, bool)
+    for axis, size in enumerate(voxels.shape[1:], 1):
+        mode: Any = "wrap" if element.is_periodic else "clip"
+        before, after = (is_pore.take(np.arange(size) + n, axis, mode=mode) for n in (-1, 1))
+        are_thin |= before & after
+    return are_thin & ~is_pore
+
+
 def _clusters(phases: np.ndarray, element: Element) -> tuple[np.ndarray, np.ndarray]:
     """Return the joints' flat indices, and the cluster of each voxel around them.
 
     The largest cluster is 0, and a void is -1. Where strong voxels meet only across weak ones,
     the weak ones are a cluster of their own.
     """
-    strengths, table = element.material.strengths, _clusters_of_patterns(phases.ndim)
+    strengths, table = element.strengths, _clusters_of_patterns(phases.ndim)
     is_split = table.max(axis=1) > 0
-    solid = _patterns(np.take(element.table.any(axis=0), phases))
+    solid = _patterns((strengths > 0)[phases])
     if are_strong(strengths[strengths > 0]).all():
         joints = np.flatnonzero(is_split.take(solid))
         return joints, table[solid[joints]]
-    strong = _patterns(np.append(are_strong(strengths), False)[phases])
+    strong = _patterns(are_strong(strengths)[phases])
     joints = np.flatnonzero(is_split.take(solid) | is_split.take(strong))
     solid, strong = solid[joints], strong[joints]
     are_apart = is_split[strong, None] & (table[strong] >= 0)

@@ -1,8 +1,10 @@
 """The effective stiffness of structures, and the moduli that follow from it."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations_with_replacement, permutations
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,7 +19,7 @@ from mkscale.physics.solver import Attempt, Columns, Watcher
 from mkscale.physics.tensor import TensorSolver, bounds, extremes
 from mkscale.spacing import Sizes
 
-_HOURGLASS = 0.12  # Tiles of an electrode are then closest to their values on a finer grid.
+_HOURGLASS = 0.05  # Tiles of an electrode are then closest to their values on a finer grid.
 _USUAL_GROWTH = 8  # It is 4.5 for a Poisson ratio of 0.3, so most samples are solved only once.
 _FINEST_TOL = 1e-12  # Rounding allows little more.
 # `tol` shrinks by at most this factor at a time, since a very small modulus may prove to be 0.
@@ -167,8 +169,9 @@ def elastic_fields(
     array([1.5, 0.5], dtype=float32)
     """
     warn_of_lone_cube(x := as_structures(x))
-    cases, mean = STIFFNESS.load_cases(x.ndim - 1), np.asarray(strain)
-    if mean.shape != (len(cases),) or mean.dtype.kind not in "iuf" or not np.isfinite(mean).all():
+    cases, mean = STIFFNESS.load_cases(x.ndim - 1), np.array(strain, object)
+    is_listed = mean.shape == (len(cases),) and all(isinstance(one, Real) for one in mean)
+    if not (is_listed and all(map(math.isfinite, mean))):
         order = ", ".join(f"{VOIGT[case][0] + 1}{VOIGT[case][1] + 1}" for case in cases)
         raise InputError(f"`strain` must list the {len(cases)} numbers {order}, not {strain!r}.")
     weights = {case: float(one) for case, one in zip(cases, mean, strict=True) if one} or {1: 0.0}
@@ -299,7 +302,7 @@ class ModuliSolver(StiffnessSolver):
 
 
 def hookes_law(constants: Sequence[Any], gradient: Rows) -> Rows:
-    (lame, shear), axes = constants, range(len(gradient))
+    (lame, shear), axes = constants[:2], range(len(gradient))
     pressure = lame * sum((gradient[i][i] for i in axes[1:]), start=gradient[0][0])
     stress = [list(row) for row in gradient]
     for i, j in combinations_with_replacement(axes, 2):
