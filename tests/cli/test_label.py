@@ -1,6 +1,8 @@
 """What `mkscale label` writes, and what `mkscale fit` makes of it."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +13,7 @@ import pytest
 import tifffile
 
 from commands import run
-from mkscale import conductivity_tensor, stiffness_tensor, synthesize
+from mkscale import conductivity_tensor, load_model, stiffness_tensor, synthesize
 from mkscale.io.options import ReadOptions
 from mkscale.io.source import open_source, read_source
 from mkscale.io.targets import Samples, read_targets
@@ -70,7 +72,8 @@ def test_solid_rubber_has_its_modulus_though_a_void_is_listed(poisson):
         ([2, 20], [0.3, 0.3], 1e-4),
         ([2, 20], [0.4999, 0.4999], 1e-4),
         ([2, 20], [0.49999, 0.49999], 1e-2),
-        ([1, 300], [0.499, 0.2], 1e-3),
+        ([1, 100], [0.499, 0.2], 1e-3),
+        ([1, 300], [0.45, 0.2], 1e-3),
         ([2, 20], [-0.99, -0.99], 1e-3),
         ([2, 0], [0.495, 0.3], 1e-2),
     ],
@@ -98,16 +101,92 @@ def test_a_strain_that_is_free_has_the_modulus_zero():
     assert table["C11"][0] > 0.1
 
 
+def make_old(version, change=lambda results: results):
+    """Rewrite the progress file as an earlier release wrote it."""
+    with np.load(".out.csv.mkscale") as archive:
+        saved = dict(archive)
+    header = json.loads(saved["header"].tobytes()) | {"format_version": version}
+    del header["settings"]["boundary"]
+    saved |= {"header": np.frombuffer(json.dumps(header).encode(), "u1")}
+    with Path(".out.csv.mkscale").open("wb") as file:
+        np.savez(file, **saved | {"results": change(saved["results"])})
+
+
+SCAN = synthesize(30, shape=(36, 36))[:, :12, :12]
+
+
+@pytest.mark.parametrize(
+    ("options", "x", "refusal"),
+    [
+        (HEAT, X, None),
+        (PORES, SCAN, None),
+        (HEAT, SCAN, r"--boundary periodic, not faces.*give --boundary periodic"),
+        ([*HEAT, "--boundary=periodic"], SCAN, None),
+        ([*HEAT, "--conductivity=1,100"], X, None),
+        ([*HEAT, "--conductivity=1,101"], X, r"earlier mkscale.*another output"),
+        ([*ELASTIC, "--young=0,1", "--boundary=periodic"], X, r"earlier mkscale.*--force"),
+    ],
+)
+def test_a_table_of_format_2_is_resumed_only_where_the_values_are_the_same(options, x, refusal):
+    label(*options, *([] if options is PORES else ["--boundary=periodic"]), "--samples=3", x=x)
+    make_old(2)
+    before = {name: Path(name).read_bytes() for name in ("out.csv", ".out.csv.mkscale")}
+    if not refusal:
+        assert "samples are done already" in label(*options, x=x)[1]
+        return
+    with pytest.raises(SystemExit, match=refusal):
+        label(*options, x=x)
+    assert before == {name: Path(name).read_bytes() for name in before}
+    assert "done already" not in label(*options, "--force", x=x)[1]
+
+
+@pytest.mark.parametrize(("x", "boundary"), [(X, "periodic"), (SCAN, "faces")])
+def test_it_says_and_records_the_boundary_of_the_whole_source(x, boundary):
+    table, printed = label(*HEAT, "--samples=1", x=x)
+    assert re.search(rf"Boundary +{boundary}, since", printed)
+    assert table["boundary"].tolist() == [boundary]
+    table, printed = label(*HEAT, x=x)
+    expected = conductivity_tensor(x, conductivity=[1, 9], boundary=boundary)
+    np.testing.assert_allclose(table["k22"], expected[:, 1, 1])
+    assert re.search(r"k11 +along y: .* ± .*standard deviation", printed)
+    assert re.search(r"k22 +along x", printed)
+
+
+@pytest.mark.parametrize(
+    ("labelled", "given", "expected"),
+    [
+        ("auto", [], "faces"),
+        ("periodic", [], "periodic"),
+        ("periodic", ["--boundary=faces"], "faces"),
+    ],
+)
+def test_a_fit_takes_the_boundary_of_its_labels(labelled, given, expected):
+    label(*HEAT, f"--boundary={labelled}", x=SCAN)
+    options = "--shape=12,12", "--features=response", "--regressor=gp", *given
+    run("fit", "x.npy", "--targets=out.csv", "--column=k11", *options, "-o", "k.model")
+    assert load_model("k.model").boundary_ == expected
+    assert f"boundary {expected}" in run("info", "k.model")
+
+
+@pytest.mark.parametrize("contrast", [4, 30, 100, 10_000])
+def test_the_grids_error_covers_that_of_a_checkerboard(contrast):
+    board = (np.indices((1, 64, 64)) // 32).sum(axis=0) % 2
+    table, printed = label(*HEAT, f"--conductivity=1,{contrast}", x=board)
+    error = 100 * abs(table["k11"][0] / contrast**0.5 - 1)  # Dykhne's value is exact.
+    said = re.search(r"Grid error +(?:(?:about|under) ([\d.]+) %|unbounded)", printed)[1]
+    assert error <= float(said) <= 2 * error + 0.2 if contrast <= 100 else said is None
+
+
+def test_the_grids_error_of_a_large_sample_comes_from_a_crop():
+    _, printed = label(*HEAT, "--axis=0", x=synthesize(1, shape=(40, 40, 40)))
+    assert re.search(r"Grid error .* k11 changes by .* 1 crop of 24×24×24", printed)
+
+
 def test_labels_of_format_1_are_kept_but_for_those_that_miss_tol():
     x = np.stack([np.zeros_like(X[0]), np.ones_like(X[0])])
     options = ELASTIC[0], "--young=2,20", "--poisson=0.3,0.4999"
     first, _ = label(*options, x=x)
-    with np.load(".out.csv.mkscale") as archive:
-        saved = dict(archive)
-    header = saved["header"].tobytes().replace(b'"format_version": 2', b'"format_version": 1')
-    saved["results"][1] *= 1.0001
-    with Path(".out.csv.mkscale").open("wb") as file:
-        np.savez(file, **saved | {"header": np.frombuffer(header, "u1")})
+    make_old(1, lambda results: results * [[[1]], [[1.0001]]])
     again, printed = label(*options, x=x)
     assert "1 of 2 samples are done" in printed
     pd.testing.assert_frame_equal(again, first)
@@ -176,7 +255,7 @@ def test_several_tile_sizes_give_the_mean_and_spread_of_each():
     table, _ = label(*HEAT, "--tile=6,6", "--tile=4,4", x=image)
     for side, row in zip((4, 6), table[table["quantity"] == "k22"].itertuples(), strict=True):
         tiles = image.reshape(-1, side, 12 // side, side).swapaxes(1, 2).reshape(-1, side, side)
-        values = conductivity_tensor(tiles, conductivity=[1, 9])[:, 1, 1]
+        values = conductivity_tensor(tiles, conductivity=[1, 9], boundary="faces")[:, 1, 1]
         expected = side, len(values), values.mean(), values.std(ddof=1)
         assert (row.size, row.samples, row.mean, row.std) == pytest.approx(expected)
         np.testing.assert_allclose(pd.read_csv(f"out-{side}x{side}.csv")["k22"], values)
@@ -196,6 +275,10 @@ def test_several_tile_sizes_give_the_mean_and_spread_of_each():
         ([*ELASTIC, "--young=-1,2"], "--young must be positive"),
         ([*PORES, "--phase=85"], "--phase is 85.*For the stored value 85, give 1"),
         ([*PORES, "--phase=2"], "numbered 0 to 1. They are stored as 0, 85"),
+        (
+            [*PORES, "--boundary=periodic"],
+            "--boundary must be 'auto' or 'faces' for the tortuosity",
+        ),
         ([*HEAT, "--axis=2"], "--axis is 2, but the grid has only the axes 0 to 1"),
         ([*HEAT, "--tol=2"], "--tol must lie between 0 and 1"),
         ([*HEAT, "--phases=0,1"], "holds the value 85"),

@@ -130,7 +130,7 @@ def test_the_gpu_check_needs_only_numpy_scipy_and_cupy(stand_in_gpus, tmp_path):
     command = [sys.executable, Path(__file__).with_name("check.py"), "--samples=30", "--size=7"]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("ok   ") == 66
+    assert done.stdout.count("ok   ") == 81
 
 
 def test_labels_and_fields_from_a_gpu_equal_the_cpus(folder, stand_in_gpus):

@@ -43,11 +43,14 @@ def test_the_mean_stress_is_a_column_of_the_tensor_in_paraviews_order():
         expected = [row[f"C{min(case, n)}{max(case, n)}"] for n in (3, 2, 1, 4, 6, 5)]
         mean = arrays[f"stress_{name}"].mean(axis=(0, 1, 2))
         np.testing.assert_allclose(mean, expected, atol=2e-4)
+        strain = [(n == case) / (1 if n < 4 else 2) for n in (3, 2, 1, 4, 6, 5)]
+        np.testing.assert_allclose(arrays[f"strain_{name}"].mean(axis=(0, 1, 2)), strain, atol=1e-5)
 
 
 def test_plane_strain_has_a_stress_across_the_plane():
     _, arrays, _ = solved(np.zeros((3, 4)), "--property=stiffness", "--young=2.5", "--poisson=0.25")
     np.testing.assert_allclose(arrays["stress_11"][1, 2], [1, 3, 1, 0, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(arrays["strain_11"][1, 2], [0, 1, 0, 0, 0, 0], atol=1e-6)
 
 
 def test_a_tile_lies_at_its_place_and_its_flux_follows_its_layers():

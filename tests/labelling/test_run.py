@@ -17,7 +17,7 @@ from distributed import Client, KilledWorker, get_task_stream
 from commands import run
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 from mkscale.io.options import ReadOptions
-from mkscale.labelling import pools
+from mkscale.labelling import pools, resolution
 from mkscale.labelling.run import Labelling
 from mkscale.physics.tensor import TensorSolver
 from studies import ROOT, wait_until
@@ -31,12 +31,13 @@ FIT = ["fit", "x.npy", "--shape=7,9", "--targets=k.csv", "--column=k11", "-o", "
 
 @pytest.fixture(autouse=True)
 def solves(folder, monkeypatch):
-    """The structures that this process has solved."""
+    """The structures that this process has solved, other than for the grid's error."""
     np.save("x.npy", X)
     seen, solve = [], TensorSolver.solve
 
     def counted(self, structure, *more):
-        seen.append(structure)
+        if self.tol != resolution._TOL:
+            seen.append(structure)
         return solve(self, structure, *more)
 
     monkeypatch.setattr(TensorSolver, "solve", counted)

@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 
 from commands import run
-from mkscale import PropertyModel, effective_conductivity, load_model
+from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 from oracles import random_structures
 
 pytestmark = [
@@ -81,6 +81,27 @@ def test_a_file_of_format_2_still_predicts():
     assert ((low < TWO) & (high > TWO)).all()
 
 
+def test_a_file_of_format_2_stays_periodic_on_scans():
+    stored = load_model(Path(__file__).with_name("format-2.model"))
+    cut = 2 * (np.indices((1, 20, 20))[1] > np.indices((1, 20, 20))[2])
+    assert stored.boundary_ == clone(stored).boundary == "periodic"
+    np.testing.assert_allclose(stored.predict(cut), stored.predict(np.roll(cut, 7, 1)), 1e-4)
+
+
+def test_a_model_keeps_the_boundary_that_its_training_samples_chose():
+    x = synthesize(40, shape=(36, 36))[:, :12, :12]
+    y = effective_conductivity(x, conductivity=[1, 20])
+    (model := PropertyModel(features="response", regressor="gp").fit(x, y)).save("a.model")
+    loaded, periodic = load_model("a.model"), synthesize(20, shape=(12, 12))
+    assert model.boundary_ == loaded.boundary_ == "faces"
+    errors = {
+        boundary: loaded.predict(periodic)
+        - effective_conductivity(periodic, conductivity=[1, 20], boundary=boundary)
+        for boundary in ("faces", "periodic")
+    }
+    assert abs(errors["faces"]).mean() < abs(errors["periodic"]).mean() / 2
+
+
 def rewrite(path, header=None, **changes):
     with np.load(path, allow_pickle=False) as file:
         arrays = dict(file)
@@ -92,7 +113,7 @@ def rewrite(path, header=None, **changes):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda path: rewrite(path, {"format_version": 3}), "version 3.*Upgrade"),
+        (lambda path: rewrite(path, {"format_version": 4}), "version 4.*Upgrade"),
         (lambda path: rewrite(path, {"format": "other"}), "not an mkscale model"),
         (lambda path: rewrite(path, coefficients=np.zeros(3)), "coefficients does not fit"),
         (lambda path: rewrite(path, {"target_shape": [2]}), "targets do not fit"),

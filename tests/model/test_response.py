@@ -8,7 +8,7 @@ import pytest
 from scipy.linalg import eigh_tridiagonal, orth
 
 from mkscale import ResponseFeatures, effective_conductivity, synthesize
-from oracles import element_gradient, random_structures
+from oracles import element_gradient, mirrored, random_structures
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -157,3 +157,11 @@ X = random_structures(2, (5, 6))
 def test_refuses(options, fitted, used, message):
     with pytest.raises(ValueError, match=message):
         ResponseFeatures(**options).fit(fitted).transform(used)
+
+
+@pytest.mark.parametrize("grid", [(9, 8), (20, 17), (6, 7, 9)])
+def test_under_faces_they_are_those_of_the_mirrored_sample(grid):
+    x, spacing = random_structures(3, grid, phases=3), (1, 2, 1.5)[: len(grid)]
+    x[0] = 1
+    expected = features(mirrored(x), boundary="periodic", spacing=spacing)
+    np.testing.assert_allclose(features(x, boundary="faces", spacing=spacing), expected, atol=2e-4)

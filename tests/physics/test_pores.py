@@ -65,7 +65,7 @@ def test_parity_changes_nothing(seed):
 
 
 def test_a_strut_of_one_voxel_bends_as_a_beam():
-    """Two bars are pulled apart, and joined by a beam across the load that is guided at its ends."""
+    """Two bars are pulled apart. The beam that joins them lies across the load."""
     x, length = np.zeros((1, 9, 56), bool), 40
     x[:, :8, :8] = x[:, 1:, -8:] = x[:, 4] = True
     x[:, 5:, :8] = x[:, :4, -8:] = False

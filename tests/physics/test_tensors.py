@@ -153,7 +153,7 @@ def test_dask_input_gives_dask_output():
 
 @pytest.mark.parametrize("grid", [(9, 8), (16, 12, 20)])
 def test_the_fields_average_to_the_tensor(grid):
-    (x,), dims = synthesize(1, shape=grid), len(grid)
+    (x,), dims = synthesize(1, shape=grid, volume_fraction=(0.8, 0.8)), len(grid)
     for solver in (
         StiffnessSolver(dims, MATERIAL, tol=1e-10, boundary="periodic"),
         ConductivitySolver(dims, {"conductivity": [0, 3]}, tol=1e-10, boundary="periodic"),

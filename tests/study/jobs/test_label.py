@@ -57,6 +57,19 @@ def test_straight_channels(target, expected):
     np.testing.assert_allclose(labels(target, CHANNELS), expected, 1e-3)
 
 
+@pytest.mark.parametrize("boundary", [None, "periodic"])
+def test_a_scans_targets_are_between_faces_unless_the_target_says_otherwise(boundary):
+    x = synthesize(10, shape=(30, 30))[:, :10, :10]
+    target = {"property": "conductivity"} | ({"boundary": boundary} if boundary else {})
+    expected = conductivity_tensor(x, conductivity=[1, 50], boundary=boundary or "faces")
+    np.testing.assert_allclose(labels(target, x), expected[:, 0, 0], 1e-4)
+
+
+def test_an_entry_that_faces_make_0_is_refused():
+    with pytest.raises(InputError, match=r"k12 is 0 .*target\.boundary"):
+        labels({"property": "conductivity", "component": "k12", "boundary": "faces"})
+
+
 def test_an_entry_off_the_diagonal():
     expected = conductivity_tensor(X, conductivity=[1, 50])[:, 0, 1]
     np.testing.assert_allclose(labels({"property": "conductivity", "component": "k12"}), expected)
@@ -95,5 +108,5 @@ def test_planning_refuses(target, message):
 def test_a_label_job_gets_only_its_propertys_constants():
     settings = study({"property": "conductivity", "axis": 1}).labels("small")[0].recipe.settings
     given = {key: value for key, value in settings.pop("material").items() if value is not None}
-    assert given == {"conductivity": [1, 50], "axis": 1}
+    assert given == {"conductivity": [1, 50], "axis": 1, "boundary": "auto"}
     assert settings == {"property": "conductivity", "rows": [0, 10]}

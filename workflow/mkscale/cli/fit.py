@@ -115,6 +115,8 @@ def fit(given: Namespace) -> int:
         assessment = Assessment(samples, best.spec, split, given.column, fractions)
         model = training.final_model(assessment)
         model.save(given.output)
+        if model.boundary_:
+            report("Boundary", model.boundary_)
         for line in score_lines(scores := model.training_["scores"]):
             report(*line)
         if problem := weakness(scores):

@@ -134,6 +134,8 @@ def _describe_model(path: Path) -> None:
     if model.features == "two_point":
         window = "the whole grid, " if model.cutoff is None else ""
         words += f"; {window}{'periodic' if model.periodic else 'not periodic'}"
+    else:
+        words += f"; boundary {model.boundary_}"
     say("Model", f"{words}; by mkscale {training['mkscale']}")
     samples = f"{training['samples']:,} samples of {'×'.join(map(str, training['grid']))}"
     if "source" in training:

@@ -16,8 +16,7 @@ Line = tuple[str, str]  # a label, and its text
 def settings_of(model: "PropertyModel") -> str:
     spec = model._spec()
     pairs = " ".join(f"{a},{b}" for a, b in spec.correlations)
-    detail = f"correlations {pairs}" if spec.has_pca else f"boundary {model.boundary_}"
-    return f"{spec.in_words()}, {detail}"
+    return f"{spec.in_words()}, correlations {pairs}" if spec.has_pca else spec.in_words()
 
 
 def in_words(accuracy: Mapping[str, Any], about: str) -> str:

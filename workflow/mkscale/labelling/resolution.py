@@ -20,8 +20,10 @@ _TOL = 1e-3
 _SHARE = 0.05  # of the voxels that were solved, which the finer grid may have
 _LEAST_VOXELS, _MOST_VOXELS, _MOST_PIECES = 24**3, 40**3, 4  # of a piece, before it is refined
 _CANDIDATES = 30  # for a crop
-# A larger change may hide a slow approach to the limit, which only a third grid shows.
-_LARGE_CHANGE, _THIRD_GRID_VOXELS = 0.02, 2**20
+# A change may hide a slow approach to the limit, which only a third grid shows. That is solved if
+# the change is clear of `_TOL` and the grid is small, or if the change is large.
+_CLEAR_CHANGE, _SMALL_GRID = 0.003, 2**18
+_LARGE_CHANGE, _LARGE_GRID = 0.02, 2**20
 _SLOWEST = 0.95  # ratio of one change to the one before, from which to extrapolate
 _SAFETY = 1.25  # Roache's factor for an extrapolation from three grids
 
@@ -63,9 +65,9 @@ def grid_error(table: LabelTable, solved: int) -> GridError | None:
     changes = (fine - coarse) / coarse.sum(axis=1, keepdims=True).clip(1e-300)
     case = int(abs(changes).sum(axis=1).argmax())
     error = 2 * float(abs(changes[case]).sum())  # if each further split halves the change
-    third_grid = 4 ** len(grid) * math.prod(shape)
-    room = max(_THIRD_GRID_VOXELS, 4 * _SHARE * solved * math.prod(grid))
-    if error > 2 * _LARGE_CHANGE and third_grid <= room:
+    room = max(_LARGE_GRID, 4 * _SHARE * solved * math.prod(grid))
+    room = room if error > 2 * _LARGE_CHANGE else _SMALL_GRID
+    if error > 2 * _CLEAR_CHANGE and 4 ** len(grid) * math.prod(shape) <= room:
         worst, alone = int(abs(changes[case]).argmax()), copy.copy(solver)
         alone.cases = [solver.cases[case]]
         (finest,) = _diagonal(alone, pieces[worst], 4)

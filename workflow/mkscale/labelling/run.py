@@ -101,7 +101,8 @@ class Labelling:
         self.solver = record.solver(dims, constants, spacing=spacing, **solving)
         self.chose_boundary = self.solver.boundary == "auto"
         if self.chose_boundary:
-            self.solver = self.solver.under(_boundary_of(wholes[0], self.phases))
+            is_cut = any(_boundary_of(whole, self.phases) == "faces" for whole in wholes)
+            self.solver = self.solver.under("faces" if is_cut else "periodic")
 
     @contextmanager
     def runs(self) -> Iterator[list["Run"]]:
