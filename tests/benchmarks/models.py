@@ -41,7 +41,9 @@ def goal_datasets(folder):
     with np.load(folder / "plates-500.npz") as plates:
         yield "plates", plates["x_data"], plates["y_data"], 3.1
     x = electrode(folder)
-    yield "electrode", x, mkscale.effective_conductivity(x, conductivity=[1, 0, 0]), 1.3
+    yield "electrode", x, mkscale.effective_conductivity(x, conductivity=[1, 0, 0]), 1.5
+    diffusivity = (x == 0).mean(axis=(1, 2, 3)) / mkscale.tortuosity(x, phase=0)
+    yield "electrode, diffusivity", x, diffusivity, 3
     x = mkscale.synthesize(500, shape=(31, 31, 31), family="mixed")
     yield "mixed shapes", x, mkscale.effective_stiffness(x, **ELASTIC), 2
 
@@ -54,11 +56,6 @@ def other_datasets(folder):
     x = electrode(folder)
     stiffness = mkscale.effective_stiffness(x, young=[2.4, 120, 10], poisson=[0.3] * 3)
     yield "electrode, C11", x, stiffness
-    yield (
-        "electrode, diffusivity",
-        x,
-        (x == 0).mean(axis=(1, 2, 3)) / mkscale.tortuosity(x, phase=0),
-    )
     x = mkscale.read_structures(folder / "micrograph.tiff", tile=(51, 51)).x.compute()
     yield "micrograph, C11", x, mkscale.effective_stiffness(x, **ELASTIC)
 

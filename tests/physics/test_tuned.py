@@ -63,6 +63,7 @@ def two_iterations(problem, load):
     ("grid", "dtype", "lanes", "values"),
     [
         ((9, 8), np.float32, 8, [1, 5]),
+        ((3, 4, 16), np.float32, 8, [0, 5]),
         ((29, 17), np.float64, 16, [1, 5, 0]),
         ((521, 3), np.float32, 8, [0, 5]),
         ((6, 1, 2), np.float64, 8, [1, 5]),

@@ -33,21 +33,21 @@ def slice_changes(structures: Array) -> np.ndarray:
 
     The first count of an axis is that of its seam, between the last slice and the first.
     """
-    rows: list[list[int]] = []
-    for structure in to_host(structures):
-        rows.append([])
-        for slices in (np.moveaxis(structure, axis, 0) for axis in range(structure.ndim)):
-            counts = [np.count_nonzero(slices[n] != slices[n - 1]) for n in range(len(slices))]
-            if counts[0] == max(counts[1:], default=0):  # It is a flat interface like another.
-                counts[0] = 0
-            rows[-1] += counts
+    rows: list[list[Any]] = [[] for _ in range(structures.shape[0])]
+    for row, structure in zip(rows, to_host(structures), strict=True):
+        for axis in range(structure.ndim):
+            slices = np.ascontiguousarray(structure.swapaxes(0, axis))
+            seam = np.count_nonzero(slices[0] != slices[-1])
+            inner = list(map(np.count_nonzero, slices[1:] != slices[:-1]))
+            # A seam that equals the largest inner count is a flat interface like that one.
+            row += [0 if seam == max(inner, default=0) else seam, *inner]
     return np.array(rows, float)
 
 
 def by_seams(changes: Sequence[Array], grid: Sequence[int]) -> str:
     """Return "faces" if along any axis the seam stands out, in the sum of all `slice_changes`."""
     total = sum(to_host(block).sum(axis=0) for block in changes)
-    for seam, *inner in np.split(total, np.cumsum(grid)[:-1]):
-        if seam > _SEAM_FACTOR * max(inner, default=0) + _SEAM_VOXELS:
+    for counts in np.split(total, np.cumsum(grid)[:-1]):
+        if counts[0] > _SEAM_FACTOR * counts[1:].max(initial=0) + _SEAM_VOXELS:
             return "faces"
     return "periodic"

@@ -47,7 +47,7 @@ class Material:
     contrast: float  # between the moduli of those phases
     hourglass: float  # the stiffness of those modes if it is porous, over a trilinear element's
 
-    @property
+    @cached_property
     def is_porous(self) -> bool:
         return not are_strong(self.strengths).all()
 

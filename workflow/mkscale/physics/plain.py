@@ -72,7 +72,7 @@ class PlainProblem:
         return self._balance(self._search.solution, load)
 
     def _balance(self, vector: Array, load: Load) -> Balance:
-        element, mean = self._element, np.zeros(self._element.ramps.shape[:2])
+        element, mean = self._element, np.zeros((self._shape[1], self._element.dims))
         mean[load] = 1
         given = (
             self._parts(vector)[0],

@@ -8,7 +8,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ import numpy as np
 from mkscale.compute import kernels
 from mkscale.compute.arrays import Array, is_on_device, map_samples, to_host
 from mkscale.compute.backend import Grid, dots, namespace_of
-from mkscale.compute.machine import Team
+from mkscale.compute.machine import LARGE_VOXELS, Team
 from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics.boundary import boundary_of
 from mkscale.physics.element import Element, Load, Material
@@ -63,7 +63,12 @@ class TensorSolver(Solver):
 
     @property
     def element(self) -> Element:
-        return Element(self.material, self.dims, self.steps, self.boundary == "periodic")
+        return self._elements[self.boundary == "periodic"]
+
+    @cached_property
+    def _elements(self) -> list[Element]:
+        # They keep their tables, and `under` copies them.
+        return [Element(self.material, self.dims, self.steps, choice) for choice in (False, True)]
 
     @property
     def loads(self) -> list[Load]:
@@ -185,7 +190,8 @@ class TensorSolver(Solver):
 
     def map(self, x: Array, shape: tuple[int, ...]) -> Array:
         """Solve the samples of any array, under one boundary for all."""
-        if isinstance(x, np.ndarray):  # Even a look at a huge sample would take long.
+        if isinstance(x, np.ndarray) and x[0].size >= LARGE_VOXELS:
+            # A sample that is far too large would take long even to look at.
             self.require_memory(x.shape[1:])
         return map_samples(self, x, shape, boundary_of(x, self.boundary))
 

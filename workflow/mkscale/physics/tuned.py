@@ -46,8 +46,9 @@ class TunedProblem:
         self._phases = layout.voxels(phases)
         self.take(mesh)
         table: np.ndarray = element.table.astype(dtype)
-        self._load = aligned(element.ramps.shape[:2], dtype)
-        stencil = partial(Stencil, layout, element.law, table.shape, element.modes, dtype)
+        self._load = aligned((layout.components, element.dims), dtype)
+        settings = element.law, table.shape, element.modes, dtype, not element.is_periodic
+        stencil = partial(Stencil, layout, *settings)
         given = phases, table, self._load
         self._respond = stencil(is_loaded=False).job(team, response, direction, *given)
         self._balance = stencil(is_loaded=True).job(team, response, solution, *given)

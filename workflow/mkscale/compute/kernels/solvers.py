@@ -79,6 +79,7 @@ class Stencil:
     table_shape: tuple[int, ...]  # (constant, phase)
     modes: tuple[tuple[Mode, float], ...]  # each with its scale, and those of one axis first
     dtype: type
+    ends_in_void: bool  # whether each row does
     is_loaded: bool  # whether `load`, a mean gradient, is added to the displacement's
 
     def job(
@@ -179,11 +180,12 @@ class _Writer:
             plain = _flat([row[: len(stencil.layout.grid)] for row in stress])
             return [dot(entries, _flat(gradient)), *plain][:count]
 
-        totals = terms(last, inside=size - last)
+        # The stress of a void that is alone in its vector stays 0, as the scratch began.
+        is_idle = stencil.ends_in_void and 0 < last == size - 1
+        parts = [] if is_idle else [terms(last, inside=size - last)]
         if last:
-            totals = [
-                a + b for a, b in zip(totals, self.code.sums(last, terms, lanes), strict=True)
-            ]
+            parts.append(self.code.sums(last, terms, lanes))
+        totals = [sum(rest, first) for first, *rest in zip(*parts, strict=True)]
         for n, total in enumerate(totals):
             (self.sums + (number + n * rows) * lanes).store(total)
 
