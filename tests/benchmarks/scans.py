@@ -76,8 +76,8 @@ def solved(material, structure, tol=1e-4):
     return kind(3, constants, [0], tol=tol, boundary="faces").solve(structure).item()
 
 
-def grid(folder, count=16):
-    x = tiles(folder / "electrode.tiff", (32, 32, 32), count)
+def grid(folder, count=16, side=32):
+    x = tiles(folder / "electrode.tiff", (side,) * 3, count)
     for material in MATERIALS:
         coarse = np.array([solved(material, one) for one in x])
         finer = (np.kron(one, np.ones((4, 4, 4), bool)) for one in x)
