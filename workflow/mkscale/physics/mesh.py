@@ -16,8 +16,9 @@ import scipy  # It loads `ndimage` on first use, which most jobs never make.
 from mkscale.compute.arrays import Array, placed_like, to_host
 from mkscale.physics.element import Element, Signs, are_strong
 
-# An opening's preconditioner, over Jacobi's. More would widen the spectrum at its upper end.
-_DAMPING = 0.2
+_DAMPING = 0.25  # of Jacobi's term. More would widen the spectrum at its upper end.
+# A node's term follows its voxels' mean share of the greatest strength, between these limits.
+_FAINT, _FIRM = 1e-15, 0.25
 
 
 class Mesh:
@@ -29,6 +30,7 @@ class Mesh:
     def __init__(self, structures: Array, element: Element) -> None:
         self.element, self.phases, self.joints = element, structures, list[Joints]()
         self.nodes = element.nodes(structures.shape[1:])
+        self.tail = 0  # how many unknowns of openings follow the grid's in a vector
         if element.is_periodic and not element.has_joints:
             return
         shape, kind = (structures.shape[0], *self.nodes), np.min_scalar_type(element.table.shape[1])
@@ -38,18 +40,35 @@ class Mesh:
         if element.has_thin_phases:
             voxels[_are_thin(voxels, element)] += len(element.strengths) // 2
         if element.has_joints:
+            self._firmness = (element.strengths / element.strengths.max()).astype("f4")[phases]
+            for axis in range(1, phases.ndim):
+                self._firmness = (self._firmness + np.roll(self._firmness, 1, axis)) / 2
             self.joints = [Joints(one, element) for one in phases]
             for one, joints in zip(phases, self.joints, strict=True):
                 one.flat[joints.voxels] = element.void
-        if not any(len(joints.voxels) for joints in self.joints):
-            self.joints = []
+        if any(len(joints.voxels) for joints in self.joints):
+            # A GPU compiles for each length, so there are few.
+            most = 2 ** max(len(joints.places) for joints in self.joints).bit_length()
+            self.tail = most * element.material.components
         self.phases = placed_like(phases, structures)
 
-    @property
-    def tail(self) -> int:
-        """How many unknowns follow those of the grid in a vector: the most of any sample."""
-        most = max((joints.count for joints in self.joints), default=0)
-        return most * self.element.material.components
+    def fill_jacobi(self, signs: Signs, on_grid: np.ndarray, *openings: np.ndarray) -> None:
+        """Write the parts of a diagonal term for the preconditioner, if the element has joints.
+
+        A uniform material knows nothing of the openings, and yields too little at soft nodes.
+        """
+        element, firmness = self.element, self._firmness
+        diagonal = 2**element.dims * sum(scale**2 for _, scale in element.modes)
+        scale = _DAMPING * (1 - element.material.coupling) / diagonal
+        is_held = np.reshape(signs or [0] * on_grid.shape[1] * element.dims, (-1, element.dims)) < 0
+        on_grid[:, 0] = scale * (firmness > 0) * (1 / firmness.clip(_FAINT, _FIRM) - 1 / _FIRM)
+        on_grid[:, 1:] = on_grid[:, :1]
+        for component, axis in np.argwhere(is_held):
+            np.moveaxis(on_grid[:, component], 1 + axis, 0)[[0, -1]] = 0
+        for own, joints in zip(*openings, self.joints, strict=False) if openings else ():
+            is_free = ~((joints.places % np.subtract(self.nodes, 1).clip(1) == 0) @ is_held.T)
+            terms = scale * is_free / joints.firmness.clip(_FAINT)[:, None]
+            own.reshape(-1, len(is_held))[1 : 1 + len(terms)] = terms
 
 
 class Joints:
@@ -66,11 +85,11 @@ class Joints:
         places = np.stack(np.unravel_index(joints, phases.shape), axis=1)[rows]
         owners = np.ravel_multi_index((places - corners[own_corners]).T, phases.shape, "wrap")
         self.voxels, listed = np.unique_inverse(owners)
-        self.phases, self.count = phases.flat[self.voxels], len(first) + 1
+        self.phases, self.places, self._corners = phases.flat[self.voxels], places[first], corners
         self.openings = np.zeros((len(self.voxels), len(corners)), np.intp)  # by voxel and corner
         self.openings[listed, own_corners] = numbers + 1
-        self._corners, self._places, strengths = corners, places[first], element.strengths
-        self._strengths = np.bincount(numbers, strengths[phases.flat[owners]] / strengths.max())
+        shares = element.strengths / element.strengths.max() / len(corners)
+        self.firmness = np.bincount(numbers, shares[phases.flat[owners]])
 
     def unknowns(self, strides: Sequence[int]) -> np.ndarray:
         """Return where a vector holds each voxel's unknowns, shaped (voxel, unknown, 2).
@@ -78,26 +97,13 @@ class Joints:
         The two are the node's and the opening's. `strides` are between components, and then along
         each axis. The openings follow the last component.
         """
-        count, starts = (
-            self._element.material.components,
-            np.unravel_index(self.voxels, self._nodes),
-        )
+        count = self._element.material.components
+        starts = np.unravel_index(self.voxels, self._nodes)
         along = zip(starts, self._corners.T, self._nodes, strides[1:], strict=True)
         nodes = sum((start[:, None] + up) % size * stride for start, up, size, stride in along)
         both = np.stack([nodes, count * (strides[0] + self.openings)], axis=-1)
         offsets = np.arange(count)[:, None, None] * [strides[0], 1]
         return (both[:, None] + offsets).reshape(len(both), count * len(self._corners), 2)
-
-    def compliances(self, signs: Signs) -> np.ndarray:
-        """Return the preconditioner of the openings, which is 0 for those that a face holds."""
-        element = self._element
-        found = np.zeros((self.count, element.material.components))
-        diagonal = sum(scale**2 for _, scale in element.modes) / (1 - element.material.coupling)
-        found[1:] = _DAMPING / (self._strengths[:, None] * diagonal)
-        on_face = (self._places == 0) | (self._places == np.subtract(self._nodes, 1))
-        if signs:
-            found[1:] *= ~(on_face @ (np.array(signs).T < 0))
-        return found.ravel()
 
 
 def _are_thin(voxels: np.ndarray, element: Element) -> np.ndarray:

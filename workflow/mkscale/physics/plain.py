@@ -49,7 +49,7 @@ class PlainProblem:
         self._constants = xp.stack(constants, axis=1)
         self._shape = phases.shape[0], self._element.material.components, *mesh.nodes
         self._size = math.prod(self._shape[1:])
-        self._listed = _ListedVoxels(mesh, self._size) if mesh.joints else None
+        self._listed = _ListedVoxels(mesh, self._size) if mesh.tail else None
 
     @property
     def solution(self) -> Parts:
@@ -62,8 +62,11 @@ class PlainProblem:
         at_rest = self._balance(self._xp.zeros(shape, dtype=like.dtype, device=like.device), load)
         if signs not in self._greens:
             self._greens[signs] = Green(self._element, mesh.nodes, signs, like)
-        weights = _stacked([[one.compliances(signs)] for one in mesh.joints], self._dtype)
-        improve = partial(self._improved, self._greens[signs], placed_like(weights, like))
+        jacobi = None
+        if self._element.has_joints:
+            mesh.fill_jacobi(signs, *self._parts(jacobi := np.zeros(shape, self._dtype)))
+            jacobi = placed_like(jacobi, like)
+        improve = partial(self._improved, self._greens[signs], jacobi)
         self._search = PlainSearch(self._response, improve, -self._joined(at_rest.forces))
         return self._search, at_rest.energy.tolist()
 
@@ -74,11 +77,8 @@ class PlainProblem:
     def _balance(self, vector: Array, load: Load) -> Balance:
         element, mean = self._element, np.zeros((self._shape[1], self._element.dims))
         mean[load] = 1
-        given = (
-            self._parts(vector)[0],
-            self._constants,
-            as_fields([list(mean.flat)], self._constants),
-        )
+        fields = as_fields([list(mean.flat)], self._constants)
+        given = self._parts(vector)[0], self._constants, fields
         totals = sums(self._operators.energy_and_stress(*given), kept_axes=2)
         energy, stress = totals[:, 0], totals[:, 1:].reshape(-1, *mean.shape)
         forces = [self._operators.forces(*given)]
@@ -95,12 +95,13 @@ class PlainProblem:
             forces = self._listed.added(forces[0], self._listed.forces(vector)[1], self._parts)
         return self._joined(forces)
 
-    def _improved(self, green: "Green", weights: Array, residual: Array) -> Array:
+    def _improved(self, green: "Green", jacobi: Array, residual: Array) -> Array:
         on_grid, *openings = self._parts(residual)
-        return self._joined([green(on_grid), *(one * weights for one in openings)])
+        improved = self._joined([green(on_grid), *map(self._xp.zeros_like, openings)])
+        return improved if jacobi is None else improved + jacobi * residual
 
     def _parts(self, vector: Array) -> Parts:
-        on_grid = self._xp.reshape(vector[..., : self._size], self._shape)
+        on_grid = namespace_of(vector).reshape(vector[..., : self._size], self._shape)
         return [on_grid, vector[..., self._size :]] if self._listed else [on_grid]
 
     def _joined(self, parts: Parts) -> Array:

@@ -29,7 +29,7 @@ class TunedProblem:
         self._mesh, self._team, element = mesh, team, mesh.element
         self._layout = layout = Layout(mesh.nodes, element.material.components, widest_lanes())
         self._size, self._period = math.prod(layout.shape), element.period(mesh.nodes)
-        self._vectors = aligned((4, self._size + padded(mesh.tail, layout.lanes)), dtype)
+        self._vectors = aligned((4, padded(self._size + mesh.tail, solvers.BLOCK)), dtype)
         solution, direction, residual, response = self._vectors
         # The response is used up by the time that the residual is preconditioned.
         self._improved = response if dtype is np.float32 else aligned(response.shape, np.float32)
@@ -49,10 +49,19 @@ class TunedProblem:
         self._load = aligned((layout.components, element.dims), dtype)
         settings = element.law, table.shape, element.modes, dtype, not element.is_periodic
         stencil = partial(Stencil, layout, *settings)
-        given = phases, table, self._load
+        given: tuple[np.ndarray, ...] = phases, table, self._load
         self._respond = stencil(is_loaded=False).job(team, response, direction, *given)
         self._balance = stencil(is_loaded=True).job(team, response, solution, *given)
-        self._listed = _ListedVoxels(mesh, layout, self._vectors) if mesh.joints else None
+        self._listed = _ListedVoxels(mesh, layout, self._vectors) if mesh.tail else None
+        if element.has_joints:
+            self._jacobi, blocks = (
+                aligned(residual.shape, np.float32),
+                residual.size // solvers.BLOCK,
+            )
+            self._products = aligned((blocks, lanes), dtype)
+            given = self._improved, residual, self._jacobi, self._products
+            add = solvers.smoothing(dtype, lanes).on(*given)
+            self._add_jacobi = team.job(blocks, lambda _: add)
 
     def take(self, mesh: Mesh) -> None:
         """Go on to another structure of the same grid and without joints, to save the set-up."""
@@ -62,6 +71,9 @@ class TunedProblem:
         if (signs := self._mesh.element.signs(load)) not in self._filters:
             self._filters[signs] = self._preconditioner(signs)
         self._filter = self._filters[signs]
+        if self._mesh.element.has_joints:
+            self._mesh.fill_jacobi(signs, *self._parts(self._jacobi))
+            self._jacobi *= self._period
         self._vectors[:3] = 0
         energy = self.balance(load, with_stress=False).energy
         self.advance([1])  # The residual becomes the opposite of the forces at rest.
@@ -77,7 +89,12 @@ class TunedProblem:
         return Balance(totals[:1], totals[1:].reshape(1, *self._load.shape), self._forces)
 
     def precondition(self) -> Numbers:
-        return [self._filter() / self._period]
+        product = self._filter()
+        if self._mesh.element.has_joints:
+            self._improved[self._size :] = 0
+            self._add_jacobi()
+            product += self._products.sum(dtype=np.float64).item()
+        return [product / self._period]
 
     def turn(self, keep: Numbers) -> Numbers:
         self._weights[:] = 1 / self._period, keep[0]
@@ -94,36 +111,22 @@ class TunedProblem:
         return [on_grid, openings] if openings.size else [on_grid]
 
     def _preconditioner(self, signs: Signs) -> Callable[[], float]:
-        """Return a `Filter` of the grid, with the openings' own weights for them."""
-        element, layout, team, period = self._mesh.element, self._layout, self._team, self._period
-        field, (forces, *openings) = self._improved[: self._size], self._parts(self._improved)
+        """Return a `Filter`, or where an axis is too long for one, the same by SciPy's FFT."""
+        element, layout, team = self._mesh.element, self._layout, self._team
+        field, forces = self._improved[: self._size], self._parts(self._improved)[0]
         if _suits_filter(element, layout.grid):
             factors, coupling = element.wave_factors(layout.grid, signs), element.material.coupling
-            on_grid: Callable[[], float]
-            on_grid = Filter(
-                field, layout, factors, signs, _RESPONSES[element.dims], coupling, team
-            )
-        else:
-            green = Green(element, layout.grid, signs, field)
+            return Filter(field, layout, factors, signs, _RESPONSES[element.dims], coupling, team)
+        green = Green(element, layout.grid, signs, field)
 
-            def on_grid() -> float:
-                with scipy.fft.set_workers(team.size):
-                    improved = green(forces) * period
-                (product,) = dots(forces, improved)
-                forces[:] = improved
-                return product
+        def by_fft() -> float:
+            with scipy.fft.set_workers(team.size):
+                improved = green(forces) * self._period
+            (product,) = dots(forces, improved)
+            forces[:] = improved
+            return product
 
-        if not openings:
-            return on_grid
-        weights = period * self._mesh.joints[0].compliances(signs).astype(np.float32)
-
-        def with_openings() -> float:
-            improved = openings[0] * weights
-            (product,) = dots(openings[0], improved)
-            openings[0][:] = improved
-            return on_grid() + product
-
-        return with_openings
+        return by_fft
 
 
 class _ListedVoxels:
@@ -167,7 +170,6 @@ _RESPONSES = {dims: partial(_response, dims) for dims in (2, 3)}  # They are key
 
 
 def _suits_filter(element: Element, nodes: Grid) -> bool:
-    """Return whether no axis is so long that SciPy's FFT has to take the `Filter`'s place."""
     return all(fourier.suits_line(size, not element.is_periodic) for size in nodes)
 
 
@@ -176,6 +178,8 @@ def bytes_held(element: Element, grid: Grid, size: int) -> int:
     components = element.material.components
     layout = Layout(element.nodes(grid), components, widest_lanes())
     per_voxel = 4 * components * size + 2  # for the four vectors, and two copies of the phase
+    if element.has_joints:
+        per_voxel += 4 * components + 12  # for Jacobi's term, and its making
     if size == 8:
         per_voxel += 4 * components  # for the preconditioner's float32 copy
     if not _suits_filter(element, layout.grid):

@@ -29,6 +29,7 @@ Mode = tuple[int, ...]  # the axes along which a voxel's corners are subtracted,
 # It gets a wave's amplitudes, its factor for each mode and a constant, and gives new amplitudes.
 Response = Callable[[list[Value], list[Value], Value], list[Value]]
 
+BLOCK = 1024  # The length of a vector of unknowns is a multiple of this.
 _VECTORS = 2  # of rows, which a filter turns into columns together
 
 
@@ -508,6 +509,25 @@ def turning(dtype: type, lanes: int) -> Kernel:
             (direction + n).store(new * value + old * (direction + n).load())
 
     return compiled(write, dtype, np.float32, dtype, int, int, lanes=lanes)
+
+
+@remembered
+def smoothing(dtype: type, lanes: int) -> Kernel:
+    """Compile `improved += weights * residual`, and each block's sum of that times `residual`."""
+
+    def write(code: Code, *arguments: Any) -> None:
+        improved, residual, weights, sums, start, stop = arguments
+
+        def terms(first: Value, offset: Value) -> list[Value]:
+            left = (residual + first + offset).load()
+            change = left * (weights + first + offset).load().converted(residual.element)
+            (improved + first + offset).add(change)
+            return [change * left]
+
+        for block in code.between(start, stop):
+            (sums + block * lanes).store(*code.sums(BLOCK, partial(terms, block * BLOCK), lanes))
+
+    return compiled(write, np.float32, dtype, np.float32, dtype, int, int, lanes=lanes)
 
 
 @remembered
