@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -173,13 +174,33 @@ def test_the_grids_error_covers_that_of_a_checkerboard(contrast):
     board = (np.indices((1, 64, 64)) // 32).sum(axis=0) % 2
     table, printed = label(*HEAT, f"--conductivity=1,{contrast}", x=board)
     error = 100 * abs(table["k11"][0] / contrast**0.5 - 1)  # Dykhne's value is exact.
-    said = re.search(r"Grid error +(?:(?:about|under) ([\d.]+) %|unbounded)", printed)[1]
+    said = re.search(r"Grid error +(?:roughly ([\d.]+) %|100 % or more)", printed)[1]
     assert error <= float(said) <= 2 * error + 0.2 if contrast <= 100 else said is None
 
 
-def test_the_grids_error_of_a_large_sample_comes_from_a_crop():
-    _, printed = label(*HEAT, "--axis=0", x=synthesize(1, shape=(40, 40, 40)))
-    assert re.search(r"Grid error .* k11 changes by .* 1 crop of 24×24×24", printed)
+def test_the_grids_error_comes_from_a_crop_that_holds_the_scarce_phase():
+    x = np.ones((1, 64, 40, 40), np.uint8)
+    x[:, 5], x[:, 5, 4::8, 4::8] = 0, 1
+    table, printed = label(*HEAT, "--conductivity=0,1", "--axis=0", x=x)
+    finer = np.kron(x[..., :8, :8], np.ones((1, 4, 4, 4), bool))
+    error = 100 * (table["k11"][0] / conductivity_tensor(finer, conductivity=[0, 1])[0, 0, 0] - 1)
+    said = re.search(r"Grid error roughly ([\d.]+) %.* k11 .*1 crop of 24×24×24", printed)[1]
+    assert 3 < error < float(said) < 4 * error
+
+
+def test_a_sample_that_nothing_crosses_has_no_known_grid_error():
+    _, printed = label(*PORES, "--axis=0", x=(np.indices((1, 9, 9))[1] == 4).astype("u1"))
+    assert "Grid error unknown" in printed
+
+
+def test_a_score_warns_of_labels_under_another_boundary():
+    reading = "x.npy", "--shape=12,12", "--targets=out.csv"
+    label(*HEAT, x=SCAN)
+    run("fit", *reading, "--column=k11", "--features=response", "--regressor=gp", "-o", "k.model")
+    label(*HEAT, "--boundary=periodic", "--force", x=SCAN[::-1, ::-1])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        run("score", "k.model", *reading)
+    assert any("`boundary` periodic" in str(one.message) for one in caught)
 
 
 def test_labels_of_format_1_are_kept_but_for_those_that_miss_tol():

@@ -110,3 +110,14 @@ def test_tol_holds_on_random_porous_samples(seed):
         exact = solve(x, tol=1e-8, **given, **material)
         for tol in (1e-2, 1e-4):
             assert solve(x, tol=tol, **given, **material) == pytest.approx(exact, tol)
+
+
+@pytest.mark.parametrize("plain", ["", "1"])
+@pytest.mark.parametrize("tol", [1e-4, 1e-8])
+def test_a_cut_sample_with_many_joints_gives_exactly_0(tol, plain, monkeypatch):
+    monkeypatch.setenv("MKSCALE_PLAIN", plain)
+    x = np.random.default_rng(0).random((1, 200, 24)) < 0.85
+    x[:, 20:23] = False
+    given = {"tol": tol, "boundary": "faces"}
+    assert effective_conductivity(x, conductivity=[0, 1], spacing=[5, 1], **given) == [0]
+    assert effective_stiffness(x, **SOLID, **given) == [0]

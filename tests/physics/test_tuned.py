@@ -34,7 +34,7 @@ def test_the_hartley_transform_equals_numpys(size):
     np.testing.assert_allclose(lines, spectra.real - spectra.imag, atol=2e-6 * size)
 
 
-@pytest.mark.parametrize("size", [2, 3, 4, 18, 30, 32, 33, 49, 52, 125, 257, 258])
+@pytest.mark.parametrize("size", [2, 3, 4, 18, 30, 32, 33, 49, 52, 125, 257, 258, 1025])
 @pytest.mark.parametrize(("sign", "wave"), [(1, np.cos), (-1, np.sin)])
 def test_that_of_a_mirrored_line_is_a_sum_of_cosines_or_sines(size, sign, wave):
     lines = np.random.default_rng(0).standard_normal((size, 24), np.float32)
@@ -65,7 +65,7 @@ def two_iterations(problem, load):
         ((9, 8), np.float32, 8, [1, 5]),
         ((3, 4, 16), np.float32, 8, [0, 5]),
         ((29, 17), np.float64, 16, [1, 5, 0]),
-        ((521, 3), np.float32, 8, [0, 5]),
+        ((2053, 3), np.float32, 8, [0, 5]),
         ((6, 1, 2), np.float64, 8, [1, 5]),
         ((3, 8, 29), np.float32, 16, [1, 5, 0, 2, 9, 3]),
         ((1, 9, 17), np.float64, 8, [1, 5, 0, 2, 9, 3]),

@@ -55,7 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         periodic={"help": "count only the pairs inside a sample"},
         logarithm=None,
         steps=None,
-        boundary={"help": "that of the response features (default: the labels', or else auto)"},
+        boundary={"help": "for response features (default: as the labels were solved, or auto)"},
     )
     cv = "choose among 1 to 10 components and degrees 1 to 4"
     group.add_argument("--cv", action="store_true", help=cv)

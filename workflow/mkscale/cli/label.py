@@ -125,8 +125,9 @@ def _say_samples(labelling: "Labelling") -> None:
         say(f"Phase {index}", f"{place}: {', '.join(roles)}")
     boundary = solver.boundary
     if labelling.chose_boundary:
-        verb = "continue" if boundary == "periodic" else "do not continue"
-        boundary += f", since the samples {verb} from one side to the opposite one"
+        verb = "seem to" if boundary == "periodic" else "do not"
+        hint = "; for a scan, give `boundary` faces" if boundary == "periodic" else ""
+        boundary += f", since the samples {verb} continue from one side to the opposite one{hint}"
     zeros = solver.record.zero_if_mirrored(solver.dims)
     if solver.boundary == "faces" and zeros and len(solver.cases) > 1:
         boundary += f"; as in a mirrored sample, entries such as {zeros[0]} are 0"
@@ -174,18 +175,18 @@ def _say_results(run: "Run") -> None:
 def _say_grid_error(run: "Run") -> None:
     from mkscale.labelling.resolution import grid_error
 
+    print("Solving a little again on a finer grid...", file=sys.stderr, flush=True)
     if not (found := grid_error(run.table, int(run.wanted.sum()))):
-        say("Grid error", "unknown, since nothing crosses the pieces that were solved again")
+        say("Grid error", "unknown, since the pieces that were tried gave no value")
         return
-    error = f"about {100 * found.error:.1f} %" if found.error > 0.002 else "under 0.2 %"
-    if found.error == math.inf:
-        error = "unbounded, since finer grids do not settle"
+    percent = max(100 * found.error, 0.1)
+    error = f"roughly {percent:.{int(percent < 10)}f} %" if percent < 100 else "100 % or more"
     kind = "sample" if found.grid == run.table.source.grid else "crop"
     say(
         "Grid error",
-        f"{error}: with voxels of half the size, {found.column} changes by "
-        f"{100 * found.change:+.1f} % in {found.pieces} {kind}{'s' if found.pieces > 1 else ''} "
-        f"of {'×'.join(map(str, found.grid))}",
+        f"{error}, extrapolated from a change of {100 * found.change:.1f} % in {found.column} with "
+        f"voxels of half the size ({found.pieces} {kind}{'s' if found.pieces > 1 else ''} of "
+        f"{'×'.join(map(str, found.grid))})",
     )
 
 

@@ -1,5 +1,6 @@
 """`mkscale score`."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 
 from mkscale.cli import arguments, say
@@ -59,6 +60,12 @@ def score(given: Namespace) -> int:
     say("Targets", labels.description)
     say("Pairs", labels.first_pairs)
     samples.warn_if_seen()
+    if {model.boundary_, labels.boundary} == {"periodic", "faces"}:
+        warnings.warn(
+            f"The labels were solved with `boundary` {labels.boundary}, but the model's is "
+            f"{model.boundary_}. Fit it again, or label with its `boundary`.",
+            stacklevel=1,
+        )
 
     with computing_on(given.scheduler, given.device, source, len(model.phases_)) as announce:
         estimates = samples.estimates(level, given.device, announce, labels.fractions)

@@ -103,6 +103,11 @@ def check_phase_indices(block: np.ndarray) -> None:
         )
 
 
+def lazily_for(x: Array, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function, which is delayed if `x` is a Dask array."""
+    return sys.modules["dask"].delayed(function) if is_dask(x) else function
+
+
 def map_samples(
     function: Callable[..., np.ndarray],
     x: Array,

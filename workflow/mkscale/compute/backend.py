@@ -229,8 +229,8 @@ def _places(size: int, side: int) -> np.ndarray:
 class Pointwise:
     """A function from lists of fields to a list of fields, applied to arrays of them.
 
-    It may add, subtract and multiply, divide by a number, and call `rolled`. The first array
-    gives the result its samples, grid and type. Another may have one sample, or one voxel.
+    It may add, subtract and multiply, and call `rolled`. The first array gives the result its
+    samples, grid and type. Another may have one sample, or one voxel.
     With CuPy, the function becomes one fused kernel.
     """
 

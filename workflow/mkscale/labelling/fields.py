@@ -109,8 +109,8 @@ def are_current(files: list[FieldFile]) -> np.ndarray:
     current = np.array([token == file.token for file, token in zip(files, tokens, strict=True)])
     if stale := sum(map(bool, tokens)) - current.sum():
         warnings.warn(
-            f"{files[0].path.parent} holds {stale:,} fields of other settings or data, which "
-            "are replaced as their samples are solved.",
+            f"{files[0].path.parent} holds {stale:,} fields of other settings, data or versions, "
+            "which are replaced as their samples are solved.",
             stacklevel=2,
         )
     return current

@@ -4,26 +4,23 @@ The finer grid repeats each voxel, so it has the same geometry. What the scan or
 has lost is not in the estimate.
 """
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from mkscale.errors import ConvergenceError
+from mkscale.errors import MkscaleError
 from mkscale.labelling.table import LabelTable
-from mkscale.physics.solver import Solver, fractions_of
+from mkscale.physics.solver import fractions_of
 from mkscale.progress import with_progress
 
 _TOL = 1e-3
 _SHARE = 0.05  # of the voxels that were solved, which the finer grid may have
 _LEAST_VOXELS, _MOST_VOXELS, _MOST_PIECES = 24**3, 40**3, 4  # of a piece, before it is refined
 _CANDIDATES = 30  # for a crop
-# A change may hide a slow approach to the limit, which only a third grid shows. That is solved if
-# the change is clear of `_TOL` and the grid is small, or if the change is large.
-_CLEAR_CHANGE, _SMALL_GRID = 0.003, 2**18
-_LARGE_CHANGE, _LARGE_GRID = 0.02, 2**20
+# A change may hide a slow approach to the limit, which only a third grid shows.
+_CLEAR_CHANGE, _SMALL_GRID = 3 * _TOL, 2**18
 _SLOWEST = 0.95  # ratio of one change to the one before, from which to extrapolate
 _SAFETY = 1.25  # Roache's factor for an extrapolation from three grids
 
@@ -32,7 +29,7 @@ class GridError(NamedTuple):
     """How the column that depends most on the grid changes when each voxel is split in two."""
 
     column: str
-    change: float  # as a share of its mean
+    change: float  # the mean absolute one, as a share of the column's mean
     error: float  # likewise, against an infinitely fine grid; inf if the changes do not shrink
     pieces: int
     grid: tuple[int, ...]  # of a piece
@@ -41,39 +38,45 @@ class GridError(NamedTuple):
 def grid_error(table: LabelTable, solved: int) -> GridError | None:
     """Estimate it in a small share of the time that `solved` samples took, if any piece serves."""
     grid, own = table.source.grid, table.solver
-    affordable = max(_LEAST_VOXELS, _SHARE * solved * math.prod(grid) / 2 ** len(grid))
+    budget = _SHARE * solved * math.prod(grid)
+    affordable = max(_LEAST_VOXELS, budget / 2 ** len(grid))
     shape = _piece_shape(grid, min(affordable, _MOST_VOXELS))
-    rows = np.flatnonzero(table.converged)
-    count = min(len(rows), _MOST_PIECES, max(1, int(affordable / math.prod(shape))))
-    chosen = rows[((np.arange(count) + 0.5) * len(rows) / max(count, 1)).astype(int)]
+    cases = [case for case in own.cases if case <= own.dims]
+    names = list(map(own.record.diagonal, cases))
+    carries = _carry(table.quantities()[names].to_numpy())
+    rows = np.flatnonzero(carries.any(axis=1))
+    if not (count := min(len(rows), _MOST_PIECES, max(1, int(affordable / math.prod(shape))))):
+        return None
+    chosen = rows[((np.arange(count) + 0.5) * len(rows) / count).astype(int)]
     samples = table.read(np.isin(np.arange(len(table.names)), chosen))
     pieces = [_typical_crop(structure, shape) for _, structure in samples]
-    solver = own.record.solver(
-        own.dims,
-        own.constants,
-        spacing=own.steps,
-        tol=_TOL,
-        boundary=own.boundary if shape == grid else "faces",
-        cases=[case for case in own.cases if case <= own.dims],
-    )
-    steps = with_progress(pieces, "Solving on a finer grid")
-    found = np.array([[_diagonal(solver, piece, factor) for factor in (1, 2)] for piece in steps])
-    # A piece that carries nothing, or did not converge, tells nothing.
-    if not (is_valid := (np.isfinite(found) & (found > 0)).all(axis=1, keepdims=True)).any():
+    settings = own.steps, _TOL, own.max_iter, own.boundary if shape == grid else "faces"
+
+    def solve(piece: np.ndarray, factor: int, case: int) -> float:
+        solver = type(own)(own.dims, own.constants, [cases[case] - 1], *settings)
+        try:
+            finer = np.kron(piece, np.ones((factor,) * own.dims, bool))
+            return solver.label(finer[None])[names[case]].item()
+        except MkscaleError:  # It does not converge, or does not fit.
+            return math.nan
+
+    found = np.zeros((2, len(cases), count))
+    for case, n in with_progress(np.argwhere(carries[chosen].T).tolist(), "Refining"):
+        found[:, case, n] = [solve(pieces[n], factor, case) for factor in (1, 2)]
+    coarse, fine = np.where(_carry(found).all(axis=0), found, 0)
+    if not coarse.any():
         return None
-    coarse, fine = np.where(is_valid, found, 0).transpose(1, 2, 0)  # by load case and piece
-    changes = (fine - coarse) / coarse.sum(axis=1, keepdims=True).clip(1e-300)
-    case = int(abs(changes).sum(axis=1).argmax())
-    error = 2 * float(abs(changes[case]).sum())  # if each further split halves the change
-    room = max(_LARGE_GRID, 4 * _SHARE * solved * math.prod(grid))
-    room = room if error > 2 * _LARGE_CHANGE else _SMALL_GRID
-    if error > 2 * _CLEAR_CHANGE and 4 ** len(grid) * math.prod(shape) <= room:
-        worst, alone = int(abs(changes[case]).argmax()), copy.copy(solver)
-        alone.cases = [solver.cases[case]]
-        (finest,) = _diagonal(alone, pieces[worst], 4)
-        error *= _growth(coarse[case, worst], fine[case, worst], finest) / 2
-    column = solver.record.diagonal(solver.cases[case])
-    return GridError(column, float(changes[case].sum()), error, len(pieces), shape)
+    changes = abs(fine - coarse) / coarse.sum(axis=1, keepdims=True).clip(1e-300)
+    case = int((changes.sum(axis=1) - ~coarse.any(axis=1)).argmax())
+    change, growth, worst = float(changes[case].sum()), 2.0, int(changes[case].argmax())
+    if change > _CLEAR_CHANGE and 4 ** len(grid) * math.prod(shape) <= max(_SMALL_GRID, budget):
+        growth = _growth(coarse[case, worst], fine[case, worst], solve(pieces[worst], 4, case))
+    return GridError(names[case], change, growth * change, int((coarse[case] > 0).sum()), shape)
+
+
+def _carry(values: np.ndarray) -> np.ndarray:
+    """Return which diagonal entries are of a solved sample that some path crosses."""
+    return np.isfinite(values) & (values > 0)
 
 
 def _piece_shape(grid: Sequence[int], voxels: float) -> tuple[int, ...]:
@@ -90,17 +93,9 @@ def _typical_crop(structure: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     starts = np.random.default_rng(0).integers(ends, size=(_CANDIDATES, len(shape)))
     crops = np.stack([structure[*map(slice, start, start + shape)] for start in starts])
     phases = int(structure.max()) + 1
-    distances = abs(fractions_of(crops, phases) - fractions_of(structure[None], phases))
-    return crops[distances.sum(axis=1).argmin()]
-
-
-def _diagonal(solver: Solver, structure: np.ndarray, factor: int) -> list[float]:
-    """Return the diagonal entries with each voxel repeated so often along each axis."""
-    try:
-        columns = solver.label(np.kron(structure, np.ones((factor,) * solver.dims, bool))[None])
-    except ConvergenceError:
-        return [math.nan] * len(solver.cases)
-    return [columns[solver.record.diagonal(case)].item() for case in solver.cases]
+    # By their ratios, so that a crop cannot do without a scarce phase, such as a membrane's.
+    found, wanted = (fractions_of(one, phases) + 1e-9 for one in (crops, structure[None]))
+    return crops[abs(np.log(found / wanted)).sum(axis=1).argmin()]
 
 
 def _growth(coarse: float, fine: float, finest: float) -> float:
@@ -111,8 +106,8 @@ def _growth(coarse: float, fine: float, finest: float) -> float:
     errors = []
     for power in (1, -1):
         first, second = fine**power - coarse**power, finest**power - fine**power
-        ratio = max(0.5, second / first)
-        if ratio > _SLOWEST or (limit := coarse**power + first / (1 - ratio)) <= 0:
+        ratio = max(second / first, 0.5)
+        if not ratio <= _SLOWEST or (limit := coarse**power + first / (1 - ratio)) <= 0:
             return math.inf
         errors += [coarse / limit**power - 1, limit**power / coarse - 1]
     return _SAFETY * max(errors) / abs(fine / coarse - 1)

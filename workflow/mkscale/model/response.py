@@ -230,8 +230,8 @@ class Moments:
 
 def _cosines(size: int) -> np.ndarray:
     """Return the Fourier transform of a line with its mirror image, as a matrix."""
-    angles = math.pi / size * np.outer(np.arange(size) + 0.5, np.arange(size + 1))
-    return np.cos(angles).astype(np.float32)
+    rows = (np.cos(math.pi / size * (n + 0.5) * np.arange(size + 1)) for n in range(size))
+    return np.fromiter(rows, (np.float32, size + 1), size)
 
 
 @cache

@@ -74,7 +74,9 @@ class ModelSpec(Options):
     regressor: str = option("polynomial", one_of(*REGRESSORS), "gp is a Gaussian process")
     logarithm: bool = option(False, BOOLEAN, "fit the polynomial to the targets' logarithm")
     steps: int = option(3, whole(1), "the Lanczos steps of the response features")
-    boundary: str = option("auto", one_of(*BOUNDARIES), "that of the response features")
+    boundary: str = option(
+        "auto", one_of(*BOUNDARIES), "the boundary under which response features are solved"
+    )
     correlations: tuple[tuple[int, int], ...] = option(
         ((0, 0),),
         Kind(_check_pairs, lambda text: list(map(parse_wholes, text.split())), "A,B"),

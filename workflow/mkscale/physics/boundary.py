@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, is_dask, map_samples, to_host
+from mkscale.compute.arrays import Array, is_dask, lazily_for, map_samples, to_host
 
 DECIDING_SAMPLES = 32
 _SEAM_FACTOR, _SEAM_VOXELS = 1.25, 2
@@ -16,11 +16,9 @@ def boundary_of(x: Array, boundary: str) -> Any:
     if boundary != "auto":
         return boundary
     chosen, grid = deciding_samples(x.shape[0]), x.shape[1:]
-    if not is_dask(x):
-        return by_seams([slice_changes(x[n : n + 1, ...]) for n in chosen], grid)
-    from dask.delayed import delayed
-
-    return delayed(by_seams)([map_samples(slice_changes, x[chosen], (sum(grid),))], grid)
+    parts = [x[chosen]] if is_dask(x) else [x[n : n + 1, ...] for n in chosen]
+    changes = [map_samples(slice_changes, part, (sum(grid),)) for part in parts]
+    return lazily_for(x, by_seams)(changes, grid)
 
 
 def deciding_samples(count: int) -> list[int]:

@@ -77,19 +77,10 @@ def conductivity_tensor(
 
     Parameters
     ----------
-    x : NumPy, Dask or CuPy array
-        The phase indices, shaped (samples, *grid).
-    conductivity : sequence of float
-        One value for each phase; 0 for a pore.
-    boundary : {"auto", "periodic", "faces"}
-        "faces" solves a sample as if it were mirrored along every axis, which suits a scan.
-        "auto" takes that unless the structures continue across their faces.
-    spacing : sequence of float, optional
-        The voxel's size along each grid axis, if it is no cube.
+    x, conductivity, boundary, spacing, max_iter
+        As for `effective_conductivity`.
     tol : float
         kij is within tol × √(kii kjj) of the exact solution on this grid.
-    max_iter : int
-        A load case that needs more iterations raises a `RuntimeError`.
 
     Returns
     -------

@@ -142,6 +142,9 @@ class _ListedVoxels:
         values = self._xp.sum(_taken(vector, self._places), axis=-1, dtype=self._xp.float64)
         if ramp is not None:
             values += placed_like(ramp, values)
+        # A large shift of the whole voxel would only add rounding.
+        corners = self._xp.reshape(values, (*values.shape[:2], -1, self._sources.shape[1]))
+        values = self._xp.reshape(corners - corners[..., :1], values.shape)
         return values, sum(is_own * (values @ matrix) for is_own, matrix in self._matrices)
 
     def added(self, on_grid: Array, own: Array, parts_of: Callable[[Array], Parts]) -> Parts:

@@ -95,6 +95,7 @@ class Solver(ABC):
         """Return the same solver with another boundary."""
         solver = copy.copy(self)
         solver.boundary = boundary
+        vars(solver).pop("element", None)  # A subclass caches it for one boundary.
         return solver
 
     def _for(self, structures: Array) -> Self:

@@ -90,19 +90,10 @@ def stiffness_tensor(
 
     Parameters
     ----------
-    x : NumPy, Dask or CuPy array
-        The phase indices, shaped (samples, *grid).
-    young, poisson : sequence of float
-        Young's modulus and Poisson's ratio of each phase. A void has the modulus 0.
-    boundary : {"auto", "periodic", "faces"}
-        "faces" solves a sample as if it were mirrored along every axis, which suits a scan.
-        "auto" takes that unless the structures continue across their faces.
-    spacing : sequence of float, optional
-        The voxel's size along each grid axis, if it is no cube.
+    x, young, poisson, boundary, spacing, max_iter
+        As for `effective_stiffness`.
     tol : float
         Cij is within tol × √(Cii Cjj) of the exact solution on this grid.
-    max_iter : int
-        A load case that needs more iterations raises a `RuntimeError`.
 
     Returns
     -------
@@ -146,12 +137,12 @@ def elastic_fields(
     Parameters
     ----------
     x, young, poisson
-        As for `stiffness_tensor`.
+        As for `effective_stiffness`.
     strain : sequence of float
         The mean strain in Voigt's order 11, 22, 33, 23, 13, 12, or in 2-D 11, 22, 12. Shear
         strains are the engineering ones, here and in the result.
     boundary, spacing, max_iter
-        As for `stiffness_tensor`.
+        As for `effective_stiffness`.
     tol : float
         The energy's relative error. That of the fields is about its square root.
 

@@ -38,6 +38,7 @@ _TUNED_PHASES = 256  # The kernels keep a phase in a byte.
 # Beyond this ratio, float32 rounding in the strong phase would swamp the weak one.
 _FLOAT32_CONTRAST = 500
 _FLOAT32_TOL = 1e-5
+_FINEST_ZERO = 1e-8  # the tightest `tol` at which an energy of 0 can be told from rounding
 # Pores typically lower the slowest mode by this factor. One that is under the second share of the
 # fastest holds too little energy to matter.
 _SLOWING, _SLOWEST_MODE = 1e-2, 1e-7
@@ -61,14 +62,9 @@ class TensorSolver(Solver):
     def load(self, case: int) -> Load:
         """Return the entry of the mean gradient that a load case sets to 1."""
 
-    @property
-    def element(self) -> Element:
-        return self._elements[self.boundary == "periodic"]
-
     @cached_property
-    def _elements(self) -> list[Element]:
-        # They keep their tables, and `under` copies them.
-        return [Element(self.material, self.dims, self.steps, choice) for choice in (False, True)]
+    def element(self) -> Element:
+        return Element(self.material, self.dims, self.steps, self.boundary == "periodic")
 
     @property
     def loads(self) -> list[Load]:
@@ -167,7 +163,7 @@ class TensorSolver(Solver):
         for sample, descent in enumerate(descents):
             if descent.failure:
                 failures.setdefault(sample, descent.failure)
-            if balance.energy[sample] <= self.entry_tol * descent.negligible:
+            if balance.energy[sample] <= max(self.entry_tol, _FINEST_ZERO) * descent.negligible:
                 balance.energy[sample] = 0
         return balance
 
@@ -236,7 +232,7 @@ class TensorSolver(Solver):
 
     @property
     def _contrast(self) -> float:
-        """That of the moduli. Beside pores, long voxels slow a descent in the same way."""
+        """The contrast that a descent feels. Beside pores, long voxels add to the moduli's."""
         aspect = max(self.steps or [1]) if self.material.is_porous else 1
         return self.material.contrast * aspect**2
 

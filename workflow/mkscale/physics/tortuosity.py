@@ -16,14 +16,13 @@ from scipy import ndimage
 from mkscale.compute.arrays import (
     Array,
     as_structures,
-    is_dask,
+    lazily_for,
     map_samples,
     placed_like,
     to_host,
     warn_of_lone_cube,
 )
 from mkscale.compute.backend import Grid
-from mkscale.compute.dask_internals import empty_block
 from mkscale.compute.machine import Team
 from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics.conductivity import ConductivitySolver, conductor
@@ -77,31 +76,25 @@ def tortuosity(
     """
     warn_of_lone_cube(x := as_structures(x))
     solver = TortuositySolver(x.ndim - 1, {"phase": phase}, [axis], spacing, tol, max_iter)
-    found = map_samples(partial(_solved_and_surveyed, solver), x, (3,))
-    if not is_dask(x):
-        return _of_known_phase(found, phase)
-    whole = found.rechunk(-1).map_blocks(
-        _of_known_phase, phase, drop_axis=1, meta=empty_block(found).reshape(0)
-    )
-    return whole.rechunk(x.chunks[:1])
+    survey = map_samples(partial(_survey, phase), x, (2,))
+    # The check returns the boundary, so that a lazy solve waits for it.
+    return map_samples(solver, x, (1,), lazily_for(x, _require_phase)(survey, phase))[:, 0]
 
 
-def _solved_and_surveyed(solver: "TortuositySolver", block: Array) -> np.ndarray:
-    """Return each sample's tortuosity, whether it holds the phase, and its highest value."""
-    values = to_host(block).reshape(block.shape[0], -1)
-    return np.c_[solver(block), (values == solver.phase).any(axis=1), values.max(axis=1)]
+def _survey(phase: int, block: Array) -> np.ndarray:
+    return np.array([[(one == phase).any(), one.max()] for one in to_host(block)], float)
 
 
-def _of_known_phase(found: Array, phase: int) -> Array:
-    """Return the tortuosities. Some samples may lack the phase, and of 0 and 1 all may."""
-    _, is_held, highest = to_host(found).max(axis=0)
+def _require_phase(survey: Array, phase: int) -> str:
+    """Refuse a phase that no sample holds, unless it and all values are 0 or 1."""
+    is_held, highest = to_host(survey).max(axis=0)
     if not is_held and max(phase, highest) > 1:
         raise InputError(
             f"`phase` is {phase}, but no structure holds it; their highest value is {highest:g}. "
             "Phases are counted 0, 1, … in the order of their stored values, such as 0 and 255, "
             "and read_structures gives these indices."
         )
-    return found[:, 0]
+    return "faces"
 
 
 class TortuositySolver(Solver):
@@ -219,7 +212,7 @@ class _NetworkSolver(ConductivitySolver):
         counts = _conductances(self.dims, self.cases[0] - 1)
         return replace(conductor([0, 1]), constants=np.indices(counts).reshape(self.dims, -1))
 
-    @property
+    @cached_property
     def element(self) -> Element:
         return _Links(self.material, self.dims, self.steps, is_periodic=False)
 

@@ -143,7 +143,7 @@ class _ListedVoxels:
         self._sums, self._openings = np.zeros(width + lanes), response[math.prod(layout.shape) :]
         places = joints.unknowns([*layout.strides[: element.dims], 1])
         given = places, joints.phases.astype(np.uint8), matrices, self._ramp, scratch, self._sums
-        kernel, self._lanes = solvers.single_voxels(dtype, lanes, size), lanes
+        kernel, self._lanes = solvers.single_voxels(dtype, lanes, size, 2**element.dims), lanes
         self._of_solution = kernel.on(response, solution, *given, len(places))
         self._of_direction = kernel.on(response, direction, *given, len(places))
 
@@ -183,6 +183,8 @@ def bytes_held(element: Element, grid: Grid, size: int) -> int:
     if size == 8:
         per_voxel += 4 * components  # for the preconditioner's float32 copy
     if not _suits_filter(element, layout.grid):
-        per_voxel += 16 * components + 8  # for SciPy's spectra, and the waves
+        per_voxel += (16 if element.is_periodic else 24) * (
+            components + 1
+        )  # for SciPy's spectra, and the waves
     per_row = 11 * 4 * layout.lanes + 100  # for up to 11 vectors of sums, and the filter's tables
     return math.prod(layout.shape[1:3]) * (layout.shape[3] * per_voxel + per_row) + 2**20

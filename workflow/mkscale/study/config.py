@@ -294,7 +294,7 @@ class Dataset(_Reading):  # type: ignore[misc, valid-type]
 
     @property
     def boundary(self) -> str:
-        """That of the solved target. It is "auto" only if the samples have to be seen first."""
+        """The target's boundary, which is "auto" only if the samples have to be seen first."""
         target = self.target
         if target and target.property:
             boundary = PROPERTIES[target.property].checked_boundary(target.boundary)

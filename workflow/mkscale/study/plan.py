@@ -65,7 +65,8 @@ class Request:
     def variant(self) -> str:
         """The ending of the reference's name, which is empty for the config's own model."""
         is_usual = self.reference == self.config_model
-        return "" if is_usual else f"_{digest(vars(self.reference))[:8]}"
+        shaping = {key: value for key, value in vars(self.reference).items() if key != "boundary"}
+        return "" if is_usual else f"_{digest(shaping)[:8]}"
 
     def include(self, other: "Request") -> None:
         """Take in another sweep's request for the same cell."""

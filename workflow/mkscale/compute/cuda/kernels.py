@@ -224,9 +224,6 @@ class Field:
     __sub__ = partialmethod(_with, "{} - {}")
     __mul__ = __rmul__ = partialmethod(_with, "{} * {}")
 
-    def __truediv__(self, number: float) -> "Field":
-        return self._with("{} * {}", 1 / number)
-
 
 def _fields(array: str, shape: Shape, names: dict[str, str]) -> list[Field]:
     samples, count, *grid = shape

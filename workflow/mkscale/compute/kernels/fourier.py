@@ -33,9 +33,9 @@ Signs = tuple[int, ...]
 
 _LONGEST_BY_MATRIX = 256  # SciPy is as quick on a longer axis that has no small factors.
 _ROWS = 4
-_LONGEST_UNROLLED = 48  # A line is split in two factors of at most this.
+_LONGEST_UNROLLED, _LONGEST_MIRRORED = 48, 80  # A period is split in two factors of at most this.
 _LARGEST_PRIME = 23  # With few parts, a longer factor is quicker as a matrix product.
-_LONGEST_LINE = 512  # Beyond this, a library's FFT is far quicker.
+_LONGEST_LINE, _LONGEST_MIRRORED_LINE = 512, 2048  # Beyond these, SciPy beats a matrix.
 _FREQUENCIES, _VECTORS = 3, 2  # With cosines and sines, that many sums fit the registers.
 
 
@@ -54,7 +54,8 @@ class Hartley:
 
 
 def suits_line(size: int, is_mirrored: bool) -> bool:
-    return size <= _LONGEST_LINE or _parts(_period(size, is_mirrored)) is not None
+    longest = _LONGEST_MIRRORED_LINE if is_mirrored else _LONGEST_LINE
+    return size <= longest or _parts(_period(size, is_mirrored), is_mirrored) is not None
 
 
 def _period(size: int, is_mirrored: bool) -> int:
@@ -69,7 +70,7 @@ def hartley(size: int, lanes: int, is_mirrored: bool = False) -> Hartley:
     for -1. Periodic lines have one table, for the sign 0.
     """
     period = _period(size, is_mirrored)
-    parts = _parts(period)
+    parts = _parts(period, is_mirrored)
     by_fft = _mirrored_by_fft if is_mirrored else _by_fft
 
     def write(
@@ -104,10 +105,11 @@ def hartley(size: int, lanes: int, is_mirrored: bool = False) -> Hartley:
     return Hartley(kernel, tables, (size + 2) * _VECTORS * lanes)
 
 
-def _parts(size: int) -> int | None:
+def _parts(size: int, is_mirrored: bool = False) -> int | None:
     """Return into how many lines an FFT splits one, or None if a matrix product is quicker."""
     parts = max(n for n in range(1, math.isqrt(size) + 1) if size % n == 0)
-    return parts if size // parts <= (_LONGEST_UNROLLED if parts > 3 else _LARGEST_PRIME) else None
+    longest = _LONGEST_MIRRORED if is_mirrored else _LONGEST_UNROLLED
+    return parts if size // parts <= (longest if parts > 3 else _LARGEST_PRIME) else None
 
 
 def _by_fft(

@@ -295,7 +295,7 @@ def _flat(rows: Rows) -> list[Value]:
 
 
 @remembered
-def single_voxels(dtype: type, lanes: int, size: int) -> Kernel:
+def single_voxels(dtype: type, lanes: int, size: int, corners: int) -> Kernel:
     """Compile the forces of listed voxels, each of which has `size` unknowns and a matrix.
 
     An unknown is the sum of `load` and of two `values`, and its force is added to both places.
@@ -327,6 +327,9 @@ def single_voxels(dtype: type, lanes: int, size: int) -> Kernel:
                 value = sum(
                     (one.repeated().converted(load.element) for one in pair), (load + n).repeated()
                 )
+                if n % corners == 0:  # A large shift of the whole voxel would only add rounding.
+                    first = value
+                value -= first
                 (scratch + width + n).single.store(value.lanes([0]))
                 row = matrix + n * width
                 found = [
