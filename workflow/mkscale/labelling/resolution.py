@@ -43,11 +43,13 @@ def grid_error(table: LabelTable, solved: int) -> GridError | None:
     shape = _piece_shape(grid, min(affordable, _MOST_VOXELS))
     cases = [case for case in own.cases if case <= own.dims]
     names = list(map(own.record.diagonal, cases))
-    carries = _carry(table.quantities()[names].to_numpy())
-    rows = np.flatnonzero(carries.any(axis=1))
+    carries = _carry(values := table.quantities()[names].to_numpy())
+    # The samples are taken at even quantiles of their values, so a lone one is the median.
+    order = np.argsort(np.where(carries, values, 0).sum(axis=1), kind="stable")
+    rows = order[carries[order].any(axis=1)]
     if not (count := min(len(rows), _MOST_PIECES, max(1, int(affordable / math.prod(shape))))):
         return None
-    chosen = rows[((np.arange(count) + 0.5) * len(rows) / count).astype(int)]
+    chosen = np.sort(rows[((np.arange(count) + 0.5) * len(rows) / count).astype(int)])
     samples = table.read(np.isin(np.arange(len(table.names)), chosen))
     pieces = [_typical_crop(structure, shape) for _, structure in samples]
     settings = own.steps, _TOL, own.max_iter, own.boundary if shape == grid else "faces"
