@@ -65,7 +65,9 @@ class Mesh:
         on_grid[:, 1:] = on_grid[:, :1]
         for component, axis in np.argwhere(is_held):
             np.moveaxis(on_grid[:, component], 1 + axis, 0)[[0, -1]] = 0
-        for own, joints in zip(*openings, self.joints, strict=False) if openings else ():
+        if not openings:
+            return
+        for own, joints in zip(*openings, self.joints, strict=True):
             is_free = ~((joints.places % np.subtract(self.nodes, 1).clip(1) == 0) @ is_held.T)
             terms = scale * is_free / joints.firmness.clip(_FAINT)[:, None]
             own.reshape(-1, len(is_held))[1 : 1 + len(terms)] = terms
@@ -133,9 +135,8 @@ def _clusters(phases: np.ndarray, element: Element) -> tuple[np.ndarray, np.ndar
     solid, strong = solid[joints], strong[joints]
     are_apart = is_split[strong, None] & (table[strong] >= 0)
     # At most half as many clusters as voxels meet at a corner, so the numbers do not collide.
-    shifted = np.where(
-        table[solid] < 0, -1, table[solid] + is_split[strong, None] * table.shape[1] // 2
-    )
+    offsets = np.where(is_split[strong, None], table.shape[1] // 2, 0)
+    shifted = np.where(table[solid] < 0, -1, table[solid] + offsets)
     return joints, np.where(are_apart, table[strong], shifted)
 
 

@@ -92,15 +92,16 @@ class Solver(ABC):
         return self.cases == self.record.load_cases(self.dims)
 
     def under(self, boundary: str) -> Self:
-        """Return the same solver with another boundary."""
+        """Return the same solver with that boundary."""
+        if boundary == self.boundary:
+            return self
         solver = copy.copy(self)
         solver.boundary = boundary
         vars(solver).pop("element", None)  # A subclass caches it for one boundary.
         return solver
 
     def _for(self, structures: Array) -> Self:
-        is_open = self.boundary == "auto"
-        return self.under(boundary_of(structures, "auto")) if is_open else self
+        return self.under(boundary_of(structures, self.boundary))
 
     def __call__(
         self, structures: Array, boundary: str | None = None, watchers: Sequence[Watcher] = ()

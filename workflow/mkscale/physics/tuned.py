@@ -54,10 +54,8 @@ class TunedProblem:
         self._balance = stencil(is_loaded=True).job(team, response, solution, *given)
         self._listed = _ListedVoxels(mesh, layout, self._vectors) if mesh.tail else None
         if element.has_joints:
-            self._jacobi, blocks = (
-                aligned(residual.shape, np.float32),
-                residual.size // solvers.BLOCK,
-            )
+            self._jacobi = aligned(residual.shape, np.float32)
+            blocks = residual.size // solvers.BLOCK
             self._products = aligned((blocks, lanes), dtype)
             given = self._improved, residual, self._jacobi, self._products
             add = solvers.smoothing(dtype, lanes).on(*given)
