@@ -35,12 +35,12 @@ sweeps:
   - name: engines
     dataset: composites
     stage: fit
-    engine: [spectral, pymks]
+    engine: [spectral, pymks-lstsq]
     samples: 50
     chunks: 1
     repeats: 2
 
-  - name: intervals # Two repeats of pymks take long enough, but spectral can afford more.
+  - name: intervals # Two repeats of PyMKS take long enough, but spectral can afford more.
     dataset: composites
     stage: fit
     samples: 50

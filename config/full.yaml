@@ -1,6 +1,6 @@
 # The whole of Wheeler and Yucel's "PyMKS Scaling" (2021), with synthetic structures in place of
-# theirs. It is meant for a node with 48 cores; cells that need more cores than a run has are
-# skipped. At about 12 MB for each sample in work, the pymks engine may need 100 GB.
+# theirs. It is meant for two nodes with 48 cores each; cells that need more than a run has are
+# skipped. At about 12 MB for each sample in work, PyMKS may need 100 GB.
 datasets:
   composites:
     synthesize: {samples: 8900, shape: [51, 51, 51], seed: 0}
@@ -31,6 +31,14 @@ sweeps:
     workers: [1, 2, 4, 8, 16, 24, 48]
     repeats: 5
 
+  - name: least-squares # Its other stages do the same work as those of pymks.
+    dataset: composites
+    stage: fit
+    engine: pymks-lstsq
+    samples: [2000, 8000]
+    chunks: 48
+    workers: [1, 2, 4, 8, 16, 24, 48]
+    repeats: 5
   - name: memory
     dataset: composites
     stage: fit
@@ -41,10 +49,29 @@ sweeps:
     repeats: 5
 
   # The questions that they left open.
+  - name: input-shape # samples × features, of which the cutoffs leave 11³, 25³ and all 51³
+    dataset: composites
+    stage: pca
+    engine: [spectral, pymks-lstsq]
+    params: {cutoff: [5, 12, null]}
+    samples: [1000, 8000]
+    chunks: 48
+    workers: [1, 8, 48]
+    repeats: 5
+  - name: beyond-48-workers
+    dataset: composites
+    stage: pca
+    engine: [spectral, pymks-lstsq]
+    samples: 8000
+    chunks: 96
+    workers: [1, 48, 64, 96]
+    nodes: [1, 2]
+    exclude: [{workers: [64, 96], nodes: 1}, {workers: [1, 48], nodes: 2}]
+    repeats: 5
   - name: chunks-per-worker
     dataset: composites
     stage: fit
-    engine: [spectral, pymks]
+    engine: [spectral, pymks-lstsq]
     samples: 4000
     chunks_per_worker: [1, 2, 4, 8, 24, 96]
     workers: [2, 24]
@@ -53,7 +80,7 @@ sweeps:
   - name: stored-layout
     dataset: composites
     stage: fit
-    engine: [spectral, pymks]
+    engine: [spectral, pymks-lstsq]
     samples: 2000
     chunks: 48
     workers: [1, 2, 24]
@@ -71,7 +98,7 @@ sweeps:
   - name: accuracy
     dataset: composites
     stage: fit
-    engine: [spectral, pymks]
+    engine: [spectral, pymks, pymks-lstsq]
     samples: 250
     chunks: [1, 4]
     workers: 1
@@ -87,6 +114,13 @@ sweeps:
     exclude: [{workers: 96, nodes: 1}]
     repeats: 5
 
+  - name: labels
+    dataset: composites
+    stage: label
+    samples: [1000, 8000]
+    chunks: 48
+    workers: [1, 2, 8, 48]
+    repeats: 5
   # Small cells, to check a forecast of the large ones.
   - name: forecast
     dataset: composites

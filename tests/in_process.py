@@ -131,13 +131,16 @@ class Study:
 
     def _cell(self, request):
         cell, layout = request.cell, self.layout
+        if not cell.dataset:
+            recipe = recipes.cell(request, self.plan, self.site)
+            return Job("run_cell", layout, layout.record(cell.name), recipe, {}, cell)
         info, name = self.datasets[cell.dataset], slug(cell.dataset)
         store = {"structures": [self.structures(cell.dataset)]}
         needs = store | {"targets": [self.targets(cell.dataset)] if info.settings.target else []}
         recipe = recipes.reference(info, request.reference, cell.samples)
         path = layout.reference(name, cell.samples, request.variant)
         reference = Job("reference", layout, path, recipe, needs)
-        needs = needs | {"reference": [reference]}
+        needs = dict(store) if cell.stage == "label" else needs | {"reference": [reference]}
         if cell.layout == "rechunked":
             sizes = cell.samples, cell.chunks
             copy = layout.rechunked(name, *sizes)

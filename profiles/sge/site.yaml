@@ -15,6 +15,7 @@ exclusive: false # true gives each cell whole nodes, and so steadier times
 request_memory: true # false where the site refuses requests for memory
 max_memory: # the most that one node has, such as 180GB
 max_walltime: # the most that the queue allows, such as 24h
+pack: # such as 4h: cells of one size then run in turn, in jobs of at most that walltime
 flags: [] # more for qsub, such as -P myproject
 gpu_flags: -l gpu={gpus} # Grid Engine has no standard name for GPUs
 

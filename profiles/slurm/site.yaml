@@ -14,6 +14,7 @@ request_memory: true # false where the site refuses requests for memory
 request_gpus: true # false where the partition alone gives the GPUs
 max_memory: # the most that one node has, such as 180GB
 max_walltime: # the most that the queue allows, such as 24h
+pack: # such as 4h: cells of one size then run in turn, in jobs of at most that walltime
 flags: [] # more for sbatch, such as --qos=normal
 gpu_flags: []
 

@@ -42,6 +42,8 @@ for device in ("cpu", "gpu"):
             RESULTS / "logs/run/{cell}.log",
         wildcard_constraints:
             cell=STUDY.cells_pattern(device),
+        group:
+            STUDY.pack
         conda:
             STUDY.environment(STUDY.cells_on(device), f"../../envs/{device}.yaml")
         threads: STUDY.threads

@@ -9,7 +9,7 @@ if SOURCES.joinpath("mkscale").is_dir():
     sys.path.insert(0, str(SOURCES))
 
 from mkscale.study import recipes
-from mkscale.study.cells import slug
+from mkscale.study.cells import FITTING, slug
 from mkscale.study.figures import KINDS, TASK_GRAPHS, declaration_of
 from mkscale.study.snakemake_api.study import open_study
 
@@ -63,16 +63,17 @@ def dataset_targets(wildcards):
 def cell_inputs(wildcards):
     request = cell_named(wildcards.cell)
     cell = request.cell
-    dataset, has_targets = slug(cell.dataset), PLAN.datasets[cell.dataset].settings.target
+    dataset, fits = slug(cell.dataset), cell.stage in FITTING
+    has_targets = fits and PLAN.datasets[cell.dataset].settings.target
     rechunked = PATHS.rechunked(dataset, cell.samples, cell.chunks)
     checks, smaller_cells = STUDY.awaited(cell)
     on_disk = [STUDY.layout.root / path.relative_to(RESULTS) for path in checks + smaller_cells]
     STUDY.overlook(on_disk, STUDY.layout.record(cell.name), cell_recipe(wildcards))
     return {
-        "structures": PATHS.structures(dataset),
-        "rechunked": rechunked if cell.layout == "rechunked" else [],
+        "structures": PATHS.structures(dataset) if cell.dataset else [],
+        "rechunked": rechunked if cell.dataset and cell.layout == "rechunked" else [],
         "targets": PATHS.targets(dataset) if has_targets else [],
-        "reference": PATHS.reference(dataset, cell.samples, request.variant),
+        "reference": PATHS.reference(dataset, cell.samples, request.variant) if fits else [],
         "checks": [ancient(str(path)) for path in checks],
         "smaller_cells": smaller_cells,
     }

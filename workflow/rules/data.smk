@@ -102,6 +102,8 @@ rule rechunk:
     wildcard_constraints:
         samples=r"\d+",
         chunks=r"\d+",
+    group:
+        STUDY.pack
     conda:
         "../../envs/cpu.yaml"
     threads: 1
@@ -128,6 +130,8 @@ rule reference:
     wildcard_constraints:
         samples=r"\d+",
         variant="(?:_[0-9a-f]{8})?",  # for a model that params have changed
+    group:
+        STUDY.pack
     conda:
         "../../envs/cpu.yaml"
     threads: 1 if STUDY.site else 4  # it holds up to 3 GB, so few should share a machine

@@ -65,7 +65,7 @@ rule task_graphs:
         RESULTS / "logs/plot/task-graphs.log",
     localrule: True
     conda:
-        "../../envs/cpu.yaml"
+        f"../../envs/{'pymks' if PLAN.has_pymks else 'cpu'}.yaml"
     threads: 1
     resources:
         mem_mb=2048,

@@ -57,7 +57,7 @@ def advise(given: Namespace) -> int:
         print(remarks(advice), file=sys.stderr)
         return 1
     if not given.json:
-        aim = "Cheapest in time" if given.deadline else "Fastest"
+        aim = "Cheapest in time" if given.deadline else "Advised"
         rows = advice_in_words(advice, "Setting" if given.chunks and given.workers else aim)
         table = [f"{label:<18}{text}" for label, text in rows.items()]
         paragraphs = ["\n".join(lines or []) for lines in (table, advice.slurm, advice.pbs)]

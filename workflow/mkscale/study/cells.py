@@ -8,14 +8,21 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-BUILT_IN = ("spectral", "pymks")
-OWN = "own"  # what the tables call the features and the regressor of a user's factory
+# mkscale's engines, each with its kind: the module that has it, and so the packages that it needs.
+BUILT_IN = {"spectral": "spectral", "pymks": "pymks", "pymks-lstsq": "pymks"}
+OWN = "own"  # the kind of a user's factory, and its features and regressor in the tables
+COMMAND = "command"  # the kind of a user's command, and the stage of its cells
+NO_MODEL = "none"  # the features and the regressor of a cell that fits no model
+FITTING = ("pca", "fit", "predict")  # the stages that have a model
 _LONGEST_PARAMS = 60  # characters of a name, which must fit into a file's
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One value on each axis of a sweep, on one site. It is timed by one job."""
+    """One value on each axis of a sweep, on one site.
+
+    That of a command has the dataset "" and 0 chunks.
+    """
 
     dataset: str
     stage: str
@@ -37,8 +44,9 @@ class Cell:
     @property
     def name(self) -> str:
         """The name of the cell's folder. It omits defaults, so that a new axis renames nothing."""
-        parts = [slug(self.site, "site"), slug(self.dataset), self.stage]
-        parts += [slug(self.engine, "engine"), f"n{self.samples}_c{self.chunks}_w{self.workers}"]
+        data, chunks = ([slug(self.dataset)], [f"c{self.chunks}"]) if self.dataset else ([], [])
+        parts = [slug(self.site, "site"), *data, self.stage, slug(self.engine, "engine")]
+        parts += [f"n{self.samples}", *chunks, f"w{self.workers}"]
         for axis in AXES[AXES.index("threads") :]:
             if (value := getattr(self, axis)) != getattr(Cell, axis):
                 parts.append(f"{axis}-{value}".replace(".", "p"))
@@ -49,7 +57,7 @@ class Cell:
         """The name of the check of mkscale's own needs, which a cluster's nodes must pass."""
         if self.site == "local" or not (self.gpus or self.engine in BUILT_IN):
             return None
-        return f"{slug(self.site, 'site')}_{'gpu' if self.gpus else self.engine}"
+        return f"{slug(self.site, 'site')}_{'gpu' if self.gpus else BUILT_IN[self.engine]}"
 
     @property
     def workers_by_node(self) -> list[int]:

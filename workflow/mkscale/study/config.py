@@ -27,7 +27,8 @@ from mkscale.io.options import ReadOptions
 from mkscale.model.spec import ModelSpec
 from mkscale.options import one_of
 from mkscale.physics.properties import BOUNDARIES, PROPERTIES, Property
-from mkscale.study.cells import BUILT_IN, split_factory
+from mkscale.study.cells import BUILT_IN, COMMAND, OWN, split_factory
+from mkscale.study.commands import checked_command
 from mkscale.study.schema import (
     Axis,
     Command,
@@ -65,13 +66,14 @@ def _factory(text: str) -> str:
     if text not in BUILT_IN and not split_factory(text):
         raise ValueError(
             f"is {text!r}, but should be a file and a name in it, such as pipelines/mine.py:build, "
-            f"or package.module:name, or {' or '.join(BUILT_IN)}"
+            f"or package.module:name, or one of {', '.join(BUILT_IN)}"
         )
     return text
 
 
 class Engine(Section):
-    factory: Annotated[Location, AfterValidator(_factory)]
+    factory: Annotated[Location, AfterValidator(_factory)] = ""
+    command: Annotated[Text, AfterValidator(checked_command)] = ""
     params: Annotated[dict[Text, Any], AfterValidator(checked_params)] = {}
     python: Location | None = None
     conda: Location | None = None
@@ -80,13 +82,20 @@ class Engine(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self._one_of("factory", "command")
+        self._only_with("factory", "python", "conda")
         if self.python and self.conda:
             raise KeyProblem("python", "and conda exclude each other. Remove one")
         return self
 
     @property
+    def kind(self) -> str:
+        """One of spectral, pymks, own (for a user's factory) and command."""
+        return COMMAND if self.command else BUILT_IN.get(self.factory, OWN)
+
+    @property
     def is_own(self) -> bool:
-        """Whether the factory is the user's."""
+        """Whether it is the user's factory or command."""
         return self.factory not in BUILT_IN
 
 
@@ -102,7 +111,7 @@ class Axes(Section):
     """The axes of a sweep, or of an entry of its `exclude`."""
 
     dataset: Axis[Text] = []
-    stage: Axis[Literal["pca", "fit", "predict"]] = ["fit"]
+    stage: Axis[Literal["pca", "fit", "predict", "label"]] = ["fit"]
     engine: Axis[Text] = ["spectral"]
     samples: Axis[Count] = []
     samples_per_worker: Axis[Count] = []
@@ -136,6 +145,10 @@ class Precision(Section):
     or_after: Annotated[float, BeforeValidator(duration_in_seconds)]
 
 
+_NOT_FOR_COMMANDS = ["dataset", "stage", "chunks", "chunks_per_worker", "layout", "memory_limit"]
+_NOT_FOR_COMMANDS += ["worker_saturation", "work_stealing", "device", "gpus"]
+
+
 class Sweep(Axes):
     name: Text | None = None
     exclude: Annotated[list[Axes], BeforeValidator(listed)] = []
@@ -145,16 +158,27 @@ class Sweep(Axes):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.dataset:
-            raise KeyProblem("dataset", "is missing")
-        self._one_of("samples", "samples_per_worker")
-        self._one_of("chunks", "chunks_per_worker")
         if not all(entry.model_fields_set - {"params"} or entry.params for entry in self.exclude):
             raise KeyProblem("exclude", "has an empty entry, which would exclude every cell")
         if self.repeat_until and self.timeout and self.repeat_until.or_after >= self.timeout:
             problem = "must be less than timeout, which would discard the repeats"
             raise KeyProblem("repeat_until.or_after", problem)
         return self
+
+    def check_axes(self, commands: set[str]) -> None:
+        """Refuse axes that are missing, or that mean nothing to its engines."""
+        if commands.isdisjoint(self.engine):
+            if not self.dataset:
+                raise KeyProblem("dataset", "is missing")
+            self._one_of("samples", "samples_per_worker")
+            self._one_of("chunks", "chunks_per_worker")
+            return
+        if not commands.issuperset(self.engine):
+            raise KeyProblem("engine", "has both commands and pipelines. Give each a sweep")
+        for key in self._given(*_NOT_FOR_COMMANDS):
+            raise KeyProblem(key, "does not apply to a command. Remove it")
+        if self.samples_per_worker:
+            self._one_of("samples", "samples_per_worker")
 
 
 _MOST_SAMPLES = 10_000_000
@@ -326,7 +350,7 @@ def parse_model(given: Mapping[str, Any]) -> ModelSpec:
 class Config(Section):
     """A whole study."""
 
-    datasets: Annotated[dict[Text, Dataset], Field(min_length=1)]
+    datasets: dict[Text, Dataset] = {}
     sweeps: Annotated[list[Sweep], Field(min_length=1)]
     results_dir: Location = "results"
     holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.2
@@ -349,4 +373,13 @@ class Config(Section):
         for name in self.engines:
             if name.lower() in BUILT_IN:
                 raise KeyProblem(f"engines.{name}", "is one of mkscale's. Choose another name")
+        commands = {name for name, engine in self.engines.items() if engine.command}
+        for index, sweep in enumerate(self.sweeps):
+            try:
+                sweep.check_axes(commands)
+            except ValueError as error:
+                key = f".{error.key}" if isinstance(error, KeyProblem) else ""
+                raise KeyProblem(f"sweeps[{index}]{key}", str(error)) from None
+            if sweep.dataset and not self.datasets:
+                raise KeyProblem("datasets", "is missing")
         return self

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from mkscale.study.cells import AXES, Cell, slug
+from mkscale.study.cells import AXES, COMMAND, FITTING, Cell, slug
 
 # That of study/plan.py, which needs packages that the drawing jobs' environments lack.
 Plan: TypeAlias = Any
@@ -46,6 +46,7 @@ class Figure:
     kind: str
     dataset: str | None
     stage: str | None = None
+    with_pymks: bool = False  # whether it draws from PyMKS itself
 
     @property
     def name(self) -> str:
@@ -55,7 +56,7 @@ class Figure:
 def planned_figures(plan: Plan, cells: Sequence[Cell]) -> dict[str, Figure]:
     """Return the figures that have data, by name, given the `cells` that will have a record."""
     figures = [
-        Figure(name, scope.dataset, scope.stage)
+        Figure(name, scope.dataset, scope.stage, name == TASK_GRAPHS and plan.has_pymks)
         for per, scope in _scopes(plan, cells)
         for name, kind in KINDS.items()
         if kind.per == per and kind.has_data(scope)
@@ -74,7 +75,10 @@ def _scopes(plan: Plan, cells: Sequence[Cell]) -> Iterator[tuple[str, Scope]]:
         yield "dataset" if dataset else "study", Scope(plan, dataset, None, own)
         for stage in dict.fromkeys(cell.stage for cell in own):
             scope = Scope(plan, dataset, stage, [cell for cell in own if cell.stage == stage])
-            yield "dataset and stage" if dataset else "stage", scope
+            if stage == COMMAND:  # Commands have no dataset, and count as one of their own.
+                yield from (("dataset and stage", scope), ("dataset", scope))
+            else:
+                yield "dataset and stage" if dataset else "stage", scope
 
 
 def _groups(cells: Iterable[Cell], *free: str) -> Iterable[list[Cell]]:
@@ -122,7 +126,7 @@ def _scaling(size: Callable[[Cell], float]) -> Callable[[Scope], bool]:
 
 def _has_several_models(scope: Scope) -> bool:
     models = {(cell.engine, str(cell.params), cell.samples) for cell in scope.cells}
-    return scope.stage != "pca" and len(models) > 1
+    return scope.stage in ("fit", "predict") and len(models) > 1
 
 
 def _has_several_grids(scope: Scope) -> bool:
@@ -130,12 +134,24 @@ def _has_several_grids(scope: Scope) -> bool:
     return len(grids) > 1 and _differ(scope.cells, "dataset")
 
 
+def _has_several_widths(scope: Scope) -> bool:
+    def width(cell: Cell) -> tuple[object, object]:
+        return scope.plan.datasets[cell.dataset].voxels, str((cell.params or {}).get("cutoff"))
+
+    groups = (cells for cells in _groups(scope.cells, "workers") if len(cells) > 1)
+    return scope.stage == "pca" and len({width(cells[0]) for cells in groups}) > 1
+
+
+def _fits(scope: Scope) -> bool:
+    return any(cell.stage in FITTING for cell in scope.cells)
+
+
 def _has_scores(scope: Scope) -> object:
-    return scope.cells and scope.plan.has_pca and scope.plan.datasets[str(scope.dataset)].held_out
+    return _fits(scope) and scope.plan.has_pca and scope.plan.datasets[str(scope.dataset)].held_out
 
 
 def _has_target(scope: Scope) -> object:
-    return scope.cells and scope.plan.datasets[str(scope.dataset)].settings.target
+    return _fits(scope) and scope.plan.datasets[str(scope.dataset)].settings.target
 
 
 # Each entry is a name, and then the fields of `Kind`. The page shows the figures in this order.
@@ -143,7 +159,7 @@ def _has_target(scope: Scope) -> object:
 KINDS = {
     "model": Kind("scaling.scaling_model", "request", "dataset and stage",
         lambda scope: any(len(cells) > 2 for cells in _series(scope)),
-        "The scaling model behind the advice, over the measurements."),
+        "The forecast behind the advice, over the measurements."),
     "strong-scaling": Kind("scaling.strong_scaling", "workers", "dataset and stage",
         _scaling(lambda cell: cell.samples),
         "Time and efficiency as more cores share the same work.", in_view=True),
@@ -155,7 +171,12 @@ KINDS = {
         _scaling(lambda cell: cell.samples / cell.workers),
         "Time and efficiency as the work grows with the cores."),
     "speedup-workers": Kind("scaling.speedup_by_workers", "workers", "dataset and stage",
-        _varying("workers"), "How much faster more workers made the same work, beside the ideal."),
+        _varying("workers"), "How much faster more workers were, at equal chunks."),
+    "speedup-best": Kind("scaling.best_speedup_by_workers", "workers", "dataset and stage",
+        lambda scope: scope.stage == "pca" and _differ(scope.cells, "workers"),
+        "The same, by the best of each trial's repeats."),
+    "speedup-shape": Kind("scaling.speedup_by_shape", "workers", "stage", _has_several_widths,
+        "What more workers gained, against the samples and the features of each."),
     "speedup-sharing": Kind("scaling.speedup_by_sharing", "workers", "dataset and stage",
         _varying_by_gpu("workers"), "Whether several workers on one GPU helped."),
     "speedup-chunks": Kind("scaling.speedup_by_chunks", "workers", "dataset and stage",
@@ -166,29 +187,30 @@ KINDS = {
     "memory-chunks": Kind("scaling.memory_against_chunks", "workers", "dataset and stage",
         _varying("chunks"), "The peak memory of all processes, against the number of chunks."),
     "accuracy-chunks": Kind("scaling.accuracy_against_chunks", "workers", "dataset and stage",
-        _varying("chunks"), "Whether the number of chunks changed the answer."),
+        lambda scope: _fits(scope) and _differ(scope.cells, "chunks"),
+        "Whether the number of chunks changed the answer."),
     "devices": Kind("engines.cpu_against_gpu", "workers", "dataset",
         _varying("device", ignoring=["gpus"]),
-        "CPU cells against GPU cells with the same settings."),
+        "CPUs against GPUs, with the same settings."),
     "layouts": Kind("engines.stored_against_rechunked", "workers", "dataset", _varying("layout"),
         "The cost of rechunking inside the run, against reading a rechunked copy."),
     "shapes": Kind("engines.cost_against_shape", "workers", "stage", _has_several_grids,
         "What a voxel cost on each dataset's grid, with the same settings."),
     "engines": Kind("engines.engine_against_engine", "pipelines", "dataset",
         _varying("engine", ignoring=["params"]),
-        "The engines' time, memory and accuracy, on equal settings.", in_view=True),
+        "The engines' times and other measures, on equal settings.", in_view=True),
     "trade-offs": Kind("engines.error_against_time", "pipelines", "dataset and stage",
         _has_several_models,
-        "Error against time. No cell beats a ringed one in both.", in_view=True),
+        "Error against time. Nothing beats a ringed one in both.", in_view=True),
     "params": Kind("engines.cost_against_params", "pipelines", "dataset and stage",
         _varying("params"),
-        "What each param did to the time, the memory and the error.", in_view=True),
+        "What each param did to the time and the other measures.", in_view=True),
     "parity": Kind("samples.parity", "pipelines", "dataset", _has_target,
         "Predictions for the held-out samples, against their true values.", in_view=True),
     "scores": Kind("samples.scores", "pipelines", "dataset", _has_scores,
         "The held-out samples on the first principal components."),
     "lost-time": Kind("lost_time.lost_time", "traces", "dataset and stage",
-        lambda scope: scope.plan.config.trace,
+        lambda scope: scope.plan.config.trace and scope.dataset,
         "What the workers' threads did in a traced run, and the main cause of any loss."),
     "copying": Kind("lost_time.copying_against_computing", "traces", "dataset and stage",
         lambda scope: any(cell.gpus for cell in scope.cells),
@@ -196,7 +218,8 @@ KINDS = {
     TASK_GRAPHS: Kind("task_graphs.task_graphs", "traces", "study",
         lambda scope: scope.plan.has_pca,
         "The tasks of a fit, for 1 and for 20 chunks.", reads_tables=False),
-    "structures": Kind("samples.structures", "provenance", "dataset", lambda scope: True,
+    "structures": Kind("samples.structures", "provenance", "dataset",
+        lambda scope: scope.dataset,
         "Sections through samples of the dataset.", true_colours=True, reads_tables=False),
 }
 # fmt: on

@@ -2,13 +2,14 @@
 
 import atexit
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from mkscale.errors import InputError
-from mkscale.files import lock_at, naming, unless_in_use
+from mkscale.files import lock_at, naming, replacing, unless_in_use
 
 # Planning's own notes sit with Snakemake's, so that a dry run writes nothing among the results.
 CACHE = Path(".snakemake/mkscale")
@@ -53,6 +54,10 @@ class Layout:
     def holdout(self, cell: str) -> Path:
         return self.root / "cells" / cell / "holdout.csv"
 
+    def spare(self, output: Path) -> Path:
+        """Return the copy of an output that a cell in a pack keeps. Its folder shows a start."""
+        return output.parent / ".spare" / output.name
+
     def trace(self, cell: str) -> Path:
         return self.root / "cells" / cell / "trace"
 
@@ -88,6 +93,17 @@ class Layout:
 def input_of(spec: Spec, name: str) -> Path:
     """Return the path of a job's one input of this name."""
     return Path(spec["inputs"][name][0])
+
+
+def restore_spares(layout: Layout, outputs: Sequence[Path]) -> bool:
+    """Put back the outputs that a cell finished before its pack failed, and say if it had."""
+    if not all(layout.spare(path).exists() for path in outputs):
+        return False
+    for path in outputs:
+        if not path.exists():
+            with replacing(path) as partial:
+                shutil.copyfile(layout.spare(path), partial)
+    return True
 
 
 def claim_results(layout: Layout, outputs: Iterable[Path]) -> bool:

@@ -18,9 +18,11 @@ from typing import Any
 
 from mkscale.compute.machine import Gpus, granted, physical_cores, usable_cores
 from mkscale.errors import MkscaleError
-from mkscale.study.cells import Cell
+from mkscale.study.cells import BUILT_IN, Cell
 
 OPTIONAL_PACKAGES = {"pymks": ("pymks", "dask_ml", "pkg_resources")}
+_THREADED = ("OMP", "OPENBLAS", "MKL", "BLIS", "GOTO", "NUMEXPR", "NUMBA")
+THREAD_VARIABLES = [*(f"{name}_NUM_THREADS" for name in _THREADED), "VECLIB_MAXIMUM_THREADS"]
 # A reference holds two panels of statistics at a time, and computes each again when needed.
 PANEL_BYTES = 2**30
 
@@ -58,8 +60,8 @@ class Machine:
         return self.missing_engine(cell) or (too_few if needed > self.cores else None)
 
     def missing_engine(self, cell: Cell) -> str | None:
-        if cell.engine in self.missing_engines:
-            return f"engine {cell.engine} is not installed (extra '{cell.engine}', on Python 3.11)"
+        if (kind := BUILT_IN.get(cell.engine)) in self.missing_engines:
+            return f"engine {cell.engine} is not installed (extra '{kind}', on Python 3.11)"
         return None
 
 
@@ -83,6 +85,8 @@ def find_program(name: str, setting: str = "launcher in site.yaml") -> str:
     paths = [os.environ.get(variable, "") for variable in ("PATH", "PBS_O_PATH", "SGE_O_PATH")]
     if found := shutil.which(name, path=os.pathsep.join(filter(None, paths))):
         return found
+    if os.sep in name:
+        raise MkscaleError(f"{name} is no executable file. Paths start in {Path.cwd()}.")
     raise MkscaleError(
         f"{name} is not on the job's PATH. Load it under setup in site.yaml, or change {setting}."
     )

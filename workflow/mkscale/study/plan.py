@@ -14,15 +14,35 @@ from typing import Any
 
 from mkscale.errors import InputError
 from mkscale.model.spec import FEATURES, MOST_SURPLUS_TERMS, ModelSpec
-from mkscale.study.cells import BUILT_IN, OWN, Cell, engine_check, param_text, slug, split_factory
+from mkscale.study.cells import (
+    BUILT_IN,
+    COMMAND,
+    FITTING,
+    NO_MODEL,
+    OWN,
+    Cell,
+    engine_check,
+    param_text,
+    slug,
+    split_factory,
+)
+from mkscale.study.commands import SIZES, placeholders_in, words_of
 from mkscale.study.config import Axes, Config, Engine, Precision, Sweep, parse_model
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.layout import Layout
-from mkscale.study.provenance import Settings, digest, hash_of, module_files, users_code
+from mkscale.study.provenance import (
+    Settings,
+    content_hash,
+    digest,
+    hash_of,
+    module_files,
+    users_code,
+)
 from mkscale.study.schema import ConfigError
 
 _MOST_CELLS = 50_000  # a dry run of as many takes minutes and gigabytes
 _KEYS_OF_PYMKS = {"n_components", "degree", "correlations", "periodic", "cutoff"}
+_PCAS = ("randomized", "incremental")  # of pymks-lstsq, whose default is the first
 # A cell that is skipped for its model has a reason that starts like this, also in stored files.
 MODEL_REASONS = ("engine pymks has ", "stage pca has nothing to time")
 
@@ -33,7 +53,7 @@ class Request:
 
     cell: Cell
     engine: Engine
-    model: ModelSpec  # A user's factory has none of its own, and so has the config's.
+    model: ModelSpec  # A user's engine has none of its own, and so has the config's.
     config_model: ModelSpec
     values: dict[str, Any]  # of every param that the engine gets
     repeats: int
@@ -42,16 +62,26 @@ class Request:
     sweeps: list[str]
 
     @property
+    def has_our_model(self) -> bool:
+        return self.cell.stage in FITTING and not self.engine.is_own
+
+    @property
     def has_pca(self) -> bool:
-        return not self.engine.is_own and self.model.has_pca
+        return self.has_our_model and self.model.has_pca
 
     @property
     def model_settings(self) -> dict[str, Any]:
-        """What the cell makes its model from, and its record holds as `model`."""
-        if not self.engine.is_own:
+        """What the cell makes its work from, and its record holds as `model`."""
+        if self.has_our_model:
             return self.values
-        made_by = {"factory": self.engine.factory, "params": self.values}
-        return {"features": OWN, "regressor": OWN, **made_by}
+        name = OWN if self.cell.stage in FITTING else NO_MODEL
+        made_by = {"factory": self.engine.command or self.engine.factory, "params": self.values}
+        return {"features": name, "regressor": name, **made_by}
+
+    @property
+    def words(self) -> list[str]:
+        """The engine's command, with the cell's values."""
+        return words_of(self.engine.command, vars(self.cell) | self.values)
 
     @cached_property
     def reference(self) -> ModelSpec:
@@ -102,11 +132,14 @@ class Plan:
         }
         self.cells = [name for name, reason in reasons.items() if not reason]
         self.skipped = {name: reason for name, reason in reasons.items() if reason}
-        engines = {request.cell.engine: request.engine for request in self.requests.values()}
-        self.engine_settings = {name: _made_with(name, one) for name, one in engines.items()}
+        engines = defaultdict(list)
+        for request in self.requests.values():
+            engines[request.cell.engine].append(request)
+        self.engine_settings = {name: _made_with(name, own) for name, own in engines.items()}
         running = {self.requests[name].cell.engine for name in self.cells} - set(BUILT_IN)
         self.engine_checks = {engine_check(site, name): name for name in engines if name in running}
         self.has_pca = any(request.has_pca for request in self.requests.values())
+        self.has_pymks = any(self.requests[name].engine.kind == "pymks" for name in self.cells)
         self._by_slug = {slug(name): info for name, info in datasets.items()}
         fewest = self._fewest_samples()
         self._notes = [note for model in fewest for note in _check_model(model, fewest[model])]
@@ -151,7 +184,15 @@ class Plan:
             return f"{gpus} GPUs need at least {gpus} workers"
         if gpus and engine.factory != "spectral":
             return f"engine {cell.engine} runs only on CPUs"
-        if engine.factory == "pymks":
+        if engine.command:
+            return None
+        target = self.datasets[cell.dataset].settings.target
+        if cell.stage == "label":
+            if engine.kind != "spectral" or cell.params:
+                return "stage label times mkscale's solvers, with no other engine and no params"
+            is_solved = target and target.property
+            return None if is_solved else "stage label needs a target with a property to solve for"
+        if engine.kind == "pymks":
             lacking = set(model.changed) - _KEYS_OF_PYMKS - set(model.unused)
             if lacking & {"features", "regressor"}:
                 return "engine pymks has only two_point features with the polynomial regressor"
@@ -161,7 +202,7 @@ class Plan:
             return f"engine {cell.engine} has only the stages fit and predict"
         if cell.stage == "pca" and not model.has_pca:
             return f"stage pca has nothing to time, since {model.features} features need no PCA"
-        if cell.stage != "pca" and not self.datasets[cell.dataset].settings.target:
+        if cell.stage != "pca" and not target:
             return f"stage {cell.stage} needs a target, and the dataset has none"
         return None
 
@@ -180,7 +221,7 @@ class Plan:
         by_work: dict[str, dict[int, list[Request]]] = defaultdict(lambda: defaultdict(list))
         for request in (self.requests[name] for name in self.cells):
             engine, cell = request.engine, request.cell
-            if engine.is_own and not (engine.memory and engine.walltime):
+            if engine.kind == OWN and not (engine.memory and engine.walltime):
                 work = json.dumps([cell.dataset, cell.stage, cell.engine, cell.params])
                 by_work[work][cell.samples].append(request)
         found = {}
@@ -201,7 +242,7 @@ class Plan:
         """Return the fewest samples that each built-in model's regressor gets, or infinity."""
         fewest: dict[ModelSpec, float] = {}
         for name, request in self.requests.items():
-            if not request.engine.is_own:
+            if request.has_our_model:
                 so_far = fewest.setdefault(request.model, math.inf)
                 if name not in self.skipped and self.datasets[request.cell.dataset].settings.target:
                     fewest[request.model] = min(so_far, request.cell.samples)
@@ -234,10 +275,14 @@ def _requests(config: Config, datasets: Mapping[str, DatasetInfo], site: str) ->
         key = f"sweeps[{index}]"
         every = [_request_at(point, sweep, key, config, site) for point in _points(sweep)]
         for request in every:
-            _check_statistics(request, sweep, key, datasets[request.cell.dataset])
+            if request.engine.command:
+                _check_placeholders(request, sweep, key)
+            else:
+                _check_statistics(request, sweep, key, datasets[request.cell.dataset])
         for name, request in _not_excluded(every, sweep, key, config).items():
             samples_key = f"{key}.samples" if sweep.samples else f"{key}.samples_per_worker"
-            _check_samples(request, samples_key, datasets[request.cell.dataset])
+            if request.cell.dataset:
+                _check_samples(request, samples_key, datasets[request.cell.dataset])
             if requests.setdefault(name, request) is not request:
                 requests[name].include(request)
     return requests
@@ -256,6 +301,10 @@ def _points(sweep: Sweep) -> Iterator[dict[str, Any]]:
     # The tables list the cells in this order.
     first = {"dataset": sweep.dataset, "stage": sweep.stage, "engine": sweep.engine}
     axes: dict[str, Any] = {**first, "params": params, **_axes(sweep)}
+    if not sweep.dataset:  # It is of commands.
+        axes |= {"dataset": [""], "stage": [COMMAND], "chunks": [0]}
+        if not (sweep.samples or sweep.samples_per_worker):
+            axes["samples"] = [1]
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
         for name in ("samples", "chunks"):
@@ -275,15 +324,18 @@ def _request_at(
     if engine.is_own:
         usual, values = engine.params, engine.params | params
     else:
-        base = _model_with(model, engine.params, f"engines.{name}", name)
-        model = _model_with(base, params, key, name)
-        usual, values = vars(base), json.loads(json.dumps(vars(model)))
+        more = {"pca": _PCAS[0]} if engine.factory == "pymks-lstsq" else {}
+        base, usual = _model_with(model, more, engine.params, f"engines.{name}", name)
+        more = {param: usual[param] for param in more}
+        model, values = _model_with(base, more, params, key, name)
     changed = {
         param: values[param]
         for param in sorted(params)
         if param not in usual or json.dumps(usual[param]) != json.dumps(values[param])
     }
-    if not (engine.is_own or model.has_pca) and model.boundary == "auto":
+    if point["stage"] == "label":
+        values = {}
+    elif not (engine.is_own or model.has_pca) and model.boundary == "auto":
         # Response features describe what was solved.
         dataset = config.datasets.get(point["dataset"])
         values["boundary"] = dataset.boundary if dataset else "auto"
@@ -303,18 +355,26 @@ def _engine_named(name: str, config: Config, key: str) -> Engine:
     return config.engines[name]
 
 
-def _model_with(model: ModelSpec, params: Mapping[str, Any], key: str, engine: str) -> ModelSpec:
+def _model_with(
+    model: ModelSpec, more: Mapping[str, Any], params: Mapping[str, Any], key: str, engine: str
+) -> tuple[ModelSpec, dict[str, Any]]:
+    """Return the model with these params, and the values of its keys and of the `more`."""
     for param in params:
-        if param not in vars(model):
+        if param not in (known := {**vars(model), **more}):
             raise ConfigError(
-                f"{key}.params.{param} is no key of model, and engine {engine} takes only those: "
-                f"{', '.join(vars(model))}. Give another engine's params a sweep of its own."
+                f"{key}.params.{param} is no key of model, and engine {engine} takes only "
+                f"{', '.join(known)}. Give another engine's params a sweep of its own."
             )
+    if (pca := params.get("pca", _PCAS[0])) not in _PCAS:
+        raise ConfigError(f"{key}.params.pca is {pca!r}, but should be {' or '.join(_PCAS)}.")
+    of_model = {param: value for param, value in params.items() if param not in more}
     try:
-        return parse_model({**vars(model), **params}) if params else model
+        model = parse_model({**vars(model), **of_model}) if of_model else model
     except ConfigError as error:
         lines = [f"{key}.params.{line}" for line in str(error).splitlines()]
         raise ConfigError("\n".join(lines)) from None
+    others = {param: params.get(param, value) for param, value in more.items()}
+    return model, json.loads(json.dumps(vars(model))) | others
 
 
 def _not_excluded(
@@ -334,6 +394,22 @@ def _not_excluded(
     if not kept:
         raise ConfigError(f"{key}.exclude leaves no cell. Remove an entry, or the sweep.")
     return kept
+
+
+def _check_placeholders(request: Request, sweep: Sweep, key: str) -> None:
+    """Refuse a command's placeholder that has no value, and a value that it would never get."""
+    command = f"engines.{request.cell.engine}.command"
+    used, params = placeholders_in(request.engine.command), set(request.values)
+    for name in params.intersection(SIZES):
+        raise ConfigError(f"{key} has a param {name}, which is an axis. Move it out of params.")
+    for name in used - params - set(SIZES):
+        given = ", ".join([*SIZES, *sorted(params)])
+        raise ConfigError(
+            f"{command} has {{{name}}}, but {key} gives only {given}. Add it under params."
+        )
+    swept = {name for name in ("samples", "workers") if len(getattr(sweep, name)) > 1}
+    for name in (params | swept | ({"samples"} if sweep.samples_per_worker else set())) - used:
+        raise ConfigError(f"{key} gives {name}, but {command} has no {{{name}}}. Add it there.")
 
 
 def _check_statistics(request: Request, sweep: Sweep, key: str, info: DatasetInfo) -> None:
@@ -378,7 +454,7 @@ def _check_samples(request: Request, key: str, info: DatasetInfo) -> None:
             f"{key} asks for {cell.samples}, but {'params' if is_param else 'model'}.n_components "
             f"of {components} needs at least {components + 1}."
         )
-    if cell.samples < 2:
+    if cell.samples < 2 and cell.stage in FITTING:
         raise ConfigError(f"{key} asks for {cell.samples}, but a fit needs at least 2.")
 
 
@@ -412,9 +488,14 @@ def _most_similar(cell: Cell, others: list[Request]) -> Request:
     return min(others, key=distance)
 
 
-def _made_with(name: str, engine: Engine) -> Settings:
+def _made_with(name: str, requests: list[Request]) -> Settings:
     """Return what shapes an engine's results besides its params: its Python and a user's files."""
-    hashes = {}
+    engine, hashes = requests[0].engine, {}
+    for word in {word for request in requests for word in request.words}:
+        # Any other file that a command names may be its output.
+        is_program = word.endswith((".py", ".sh")) or os.access(word, os.X_OK)
+        if is_program and os.path.isfile(word):  # noqa: PTH113 (Path raises for a long word)
+            hashes[Path(word)] = content_hash([Path(word)])
     if (factory := split_factory(engine.factory)) and factory.is_file:
         hashes = users_code([_existing(f"engines.{name}.factory", Path(factory.place))])
     elif factory:  # A module that is not found here may still be in the engine's own environment.

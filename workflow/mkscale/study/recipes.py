@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mkscale.model.spec import ModelSpec
 from mkscale.physics.properties import PROPERTIES
-from mkscale.study.cells import BUILT_IN, OWN, slug
+from mkscale.study.cells import FITTING, slug
 from mkscale.study.config import Target
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.figures import TASK_GRAPHS, Figure
@@ -29,7 +29,7 @@ _REPORT = f"study/report/ study/analysis/ study/figures.py units.py plotting/ {_
 CODE = {
     "synthesize": f"synthesis.py {_STORE}",
     "ingest": _READERS,
-    "label": f"{_SOLVERS} {_STORE}",
+    "label": f"study/engines/solver.py {_SOLVERS} {_STORE}",
     "targets": "",
     "rechunk": _STORE,
     "reference": f"study/machine.py {_STORE}",
@@ -42,8 +42,9 @@ CODE = {
     "spectral": "study/engines/spectral.py model/ compute/ options.py spacing.py",
     "pymks": "study/engines/pymks.py",
     "own": "study/engines/own.py",
-    "response features": _SOLVERS,
-    "task graphs": "model/ compute/ synthesis.py",
+    "command": "",
+    "solvers": f"study/engines/solver.py {_SOLVERS}",
+    "task graphs": "model/ compute/ synthesis.py study/engines/pymks.py",
 }
 
 
@@ -107,26 +108,32 @@ def cell(request: Request, plan: Plan, site: Site | None) -> Recipe:
         "factory": factory,
         "timeout": request.timeout,
         "dashboard": plan.config.dashboard,
+        "packed": bool(site and site.pack),
         "trace_folder": str(layout.trace(cell.name)),
         "wrapper": [word.replace("{report}", report) for word in settings["gpu_wrapper"]],
     }
     if site and cell.nodes > 1:
         options["launch"] = site.launch(cell.nodes, cell.cores_per_node, cell.gpus)
-    used = [factory if factory in BUILT_IN else OWN]
-    if request.model.features == "response":
-        used.append("response features")
+    if request.engine.command:
+        options["words"] = request.words
+    used = ["solvers" if cell.stage == "label" else request.engine.kind]
+    if request.model.features == "response" and cell.stage in FITTING:
+        used.append("solvers")
     return Recipe(settings, _code("run_cell", *used), options)
 
 
 def cell_settings(request: Request, plan: Plan) -> Settings:
     """Return a cell's settings with its data's, so that a record can be judged without inputs."""
     cell, config = request.cell, plan.config
-    info = plan.datasets[cell.dataset]
-    dataset: Settings = {"structures": structures(info).settings, "target": None}
-    if target := info.settings.target:
-        dataset["target"] = _solving(target, info) if target.property else targets(info).settings
-    # Two-point statistics count in voxels.
-    dataset["spacing"] = None if request.has_pca else info.spacing
+    dataset: Settings = {}
+    if info := plan.datasets.get(cell.dataset):
+        dataset = {"structures": structures(info).settings, "target": None}
+        if target := info.settings.target:
+            dataset["target"] = (
+                _solving(target, info) if target.property else targets(info).settings
+            )
+        # Two-point statistics count in voxels.
+        dataset["spacing"] = None if request.has_pca else info.spacing
     return {
         "cell": cell.name,
         "axes": asdict(cell),
@@ -135,7 +142,7 @@ def cell_settings(request: Request, plan: Plan) -> Settings:
         "repeat_until": request.repeat_until and request.repeat_until.model_dump(),
         "model": request.model_settings,
         "made_with": plan.engine_settings[cell.engine],
-        "held_out": info.held_out,
+        "held_out": info.held_out if info and cell.stage in FITTING else 0,
         "memory_limit_bytes": size_in_bytes(cell.memory_limit) if cell.memory_limit else None,
         "tls": config.tls,
         "trace": config.trace,
@@ -169,13 +176,13 @@ def _expected_inputs(request: Request, settings: Settings, layout: Layout) -> di
     """Return the settings that a cell's record claims of its inputs, which they must have."""
     cell = request.cell
     name, dataset = slug(cell.dataset), settings["dataset"]
-    reference = {"held_out": settings["held_out"], "model": asdict(request.reference)}
-    expected = {
-        layout.structures(name): dataset["structures"],
-        layout.reference(name, cell.samples, request.variant): reference,
-    }
-    if target := dataset["target"]:
-        expected[layout.labels(name, 0) if "property" in target else layout.targets(name)] = target
+    expected = {layout.structures(name): dataset["structures"]} if dataset else {}
+    if cell.stage in FITTING:
+        reference = {"held_out": settings["held_out"], "model": asdict(request.reference)}
+        expected[layout.reference(name, cell.samples, request.variant)] = reference
+        if target := dataset["target"]:
+            is_solved = "property" in target
+            expected[layout.labels(name, 0) if is_solved else layout.targets(name)] = target
     return {str(path): wanted for path, wanted in expected.items()}
 
 

@@ -23,6 +23,10 @@ CONFIDENCE = 0.95
 # A cell that passed a limit has no repeats, and none of these either.
 NOT_MEASURED: Record = {"hosts": None, "scheduling": None, "workers": [], "usage": None}
 
+NOT_SCORED: Record = dict.fromkeys(
+    ["r2", "mae", "r2_volume_fraction", "singular_values", "singular_value_error", "converged"]
+)
+_MOST_REPEATS = 1000  # that `repeat_until` leads to
 # What earlier releases did where they stored no key. These stay, even if a default changes.
 _OLD_MODEL = {"features": "two_point", "regressor": "polynomial", "logarithm": False, "steps": 3}
 _OLD_ENGINE: Record = {"python": None, "conda": None, "files": {}}
@@ -160,6 +164,15 @@ def median_interval(values: Iterable[float]) -> tuple[float, float, float]:
         return math.nan, math.nan, math.nan
     dropped, confidence = _dropped_at_each_end(len(ordered))
     return ordered[dropped], ordered[-1 - dropped], confidence
+
+
+def needs_more_repeats(times: list[float], elapsed: float, spec: Mapping[str, Any]) -> bool:
+    if len(times) < spec["repeats"]:
+        return True
+    aim = spec["repeat_until"]
+    if not aim or elapsed >= aim["or_after"] or len(times) >= _MOST_REPEATS:
+        return False
+    return not is_within(times, aim["within"])
 
 
 def is_within(values: list[float], share: float) -> bool:

@@ -21,6 +21,7 @@ from mkscale.model.spec import (
     ModelSpec,
     response_features,
 )
+from mkscale.physics.properties import PROPERTIES
 from mkscale.study.cells import Cell
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.layout import Layout
@@ -31,6 +32,8 @@ from mkscale.study.site import Site
 from mkscale.units import size_in_bytes
 
 START_MINUTES = 10  # imports from a busy shared file system
+_START_SECONDS = 10  # where nothing holds them up
+_COMMAND_CORE_MB, _COMMAND_MINUTES = 2048, 60  # unless its engine says
 _MEMORY_MARGIN, _TIME_MARGIN = 1.3, 4
 _PROCESS_BYTES = 300e6
 _LEAST_PROCESS_BYTES = 100e6  # No process holds less, so that much does not grow with the samples.
@@ -41,6 +44,7 @@ _CUDA_BYTES = 1.5e9  # a guess at its libraries and the pinned buffers
 _UNTIMED_RUNS = 3  # the warm-up, the trace, and the fit before stage predict
 _STEEPEST_TIME, _STEEPEST_MEMORY = 3, 2  # powers of the samples, as in a dense kernel method
 _TIMED_INPUTS = 61  # of the kernel method whose seconds were measured
+_HARDEST = 5  # times the usual iterations, as a nearly incompressible phase may take
 _ASSUMED_PHASES = 4  # where planning cannot count them
 
 
@@ -53,6 +57,8 @@ class Demand:
     cores: int = 1
     nodes: int = 1
     gpus: int = 0
+    ranks: int = 0  # the processes that a command may launch on each node
+    expected_seconds: float | None = None  # without a margin; None if nothing tells
 
 
 class Usage(NamedTuple):
@@ -68,11 +74,15 @@ class _EngineCosts(NamedTuple):
     tasks_per_chunk: int  # how many threads may work on one chunk at once
     idle_client_bytes: float  # with the scheduler and the supervisor
     idle_worker_bytes: float
+    later_share: float  # of a fit's seconds for each voxel, that stage pca or predict takes
 
 
-_SPECTRAL = _EngineCosts(20e-9, 0.05, 1, 230e6, 140e6)
-_PYMKS = _EngineCosts(600e-9, 5, 2, 470e6, 270e6)
-ENGINE_CHECK = Demand(4096, START_MINUTES)  # A user's imports may be large.
+_SPECTRAL = _EngineCosts(20e-9, 0.05, 1, 230e6, 140e6, 1)
+_PYMKS = _EngineCosts(600e-9, 5, 2, 470e6, 270e6, 0.4)
+_COSTS = {"spectral": _SPECTRAL, "pymks-lstsq": _PYMKS._replace(seconds_per_chunk=0.1)}
+ENGINE_CHECK = Demand(
+    4096, START_MINUTES, expected_seconds=_START_SECONDS
+)  # A user's imports may be large.
 
 
 def fitted(demand: Demand, site: Site, overrides: Mapping[str, Any], attempt: int) -> Demand:
@@ -86,7 +96,7 @@ def fitted(demand: Demand, site: Site, overrides: Mapping[str, Any], attempt: in
 
 
 def node_check(gpus: int) -> Demand:
-    return Demand(4096 if gpus else 1024, START_MINUTES, gpus=gpus)
+    return Demand(4096 if gpus else 1024, START_MINUTES, gpus=gpus, expected_seconds=_START_SECONDS)
 
 
 def synthesis(info: DatasetInfo) -> Demand:
@@ -102,8 +112,18 @@ def ingestion(info: DatasetInfo) -> Demand:
 
 def labelling(info: DatasetInfo) -> Demand:
     voxels, samples = info.voxels, info.label_starts.step
-    # A contrast far above 50 takes ten times the iterations.
-    return _with_margins((400 + 2 * samples) * voxels, 15e-6 * voxels * samples * info.load_cases)
+    demand = _with_margins((400 + 2 * samples) * voxels, _HARDEST * samples * _solving(info))
+    return replace(demand, expected_seconds=_START_SECONDS + samples * _solving(info))
+
+
+def _solving(info: DatasetInfo) -> float:
+    """Estimate the seconds that one label takes. Voids and high contrasts need more iterations."""
+    target, seconds = info.settings.target, 200e-9
+    if target and target.property:
+        constants = getattr(target, PROPERTIES[target.property].names[0])
+        if not isinstance(constants, list) or max(constants) > 100 * min(constants):
+            seconds = 3e-6
+    return (seconds * info.voxels + 1e-3) * info.load_cases
 
 
 def rechunking(info: DatasetInfo, samples: int, chunks: int) -> Demand:
@@ -123,29 +143,45 @@ def reference(info: DatasetInfo, model: ModelSpec, samples: int) -> Demand:
     return _with_margins(held, recomputing + algebra)
 
 
-def cell(request: Request, info: DatasetInfo, learnt: Usage | None = None) -> Demand:
+def cell(request: Request, info: DatasetInfo | None, learnt: Usage | None = None) -> Demand:
     """Return a cell's demand, from what it has `learnt` or else from its size."""
     cell, engine, aim = request.cell, request.engine, request.repeat_until
-    # Until a user's factory has run, it is taken to be as hungry as the hungrier of ours.
-    costs = _SPECTRAL if learnt or engine.factory == "spectral" else _PYMKS
-    worker = costs.idle_worker_bytes + (_CUDA_BYTES if cell.gpus else 0)
-    idle = costs.idle_client_bytes + cell.workers_by_node[0] * worker
-    if learnt:
-        idle = min(idle, learnt.node_bytes)
-        held, seconds = learnt.node_bytes - idle, learnt.seconds
-    else:
-        held, seconds = _one_run(cell, info, ModelSpec() if engine.is_own else request.model, costs)
-        seconds *= request.repeats + _UNTIMED_RUNS
-    # What the processes need when idle is known well, so only their data gets a margin.
-    margin = max(_LEAST_MARGIN_BYTES, (_MEMORY_MARGIN - 1) * held)
-    memory = engine.memory or 16 * math.ceil((_SNAKEMAKE_BYTES + idle + held + margin) / 2**24)
-    minutes = engine.walltime or _minutes(seconds) + (math.ceil(aim.or_after / 60) if aim else 0)
+    memory, minutes, expected = _COMMAND_CORE_MB * cell.cores_per_node, _COMMAND_MINUTES, None
+    if info:
+        memory, seconds = _estimate(request, info, learnt)
+        minutes = _minutes(seconds * (_HARDEST if cell.stage == "label" else 1))
+        expected = _START_SECONDS + seconds if learnt or not engine.is_own else None
+    minutes = engine.walltime or minutes + (math.ceil(aim.or_after / 60) if aim else 0)
+    memory = engine.memory or memory
     # A limit of the cell's own gives a result, so the scheduler must not strike first.
     if limit := cell.memory_limit:
         memory = _with_margins(size_in_bytes(limit) * cell.workers_by_node[0], 0).memory_mb
     if request.timeout:
         minutes = math.ceil(request.timeout / 60) + START_MINUTES
-    return Demand(memory, minutes, cell.cores_per_node, cell.nodes, cell.gpus)
+    ranks = cell.workers_by_node[0] if engine.command else 0
+    return Demand(memory, minutes, cell.cores_per_node, cell.nodes, cell.gpus, ranks, expected)
+
+
+def _estimate(request: Request, info: DatasetInfo, learnt: Usage | None) -> tuple[int, float]:
+    """Return the megabytes that a cell on Dask should ask for, and the seconds that it takes."""
+    cell, engine = request.cell, request.engine
+    # Until a user's factory has run, it is taken to be as hungry as the hungriest of ours.
+    costs = _SPECTRAL if learnt else _COSTS.get(engine.factory, _PYMKS)
+    worker = costs.idle_worker_bytes + (_CUDA_BYTES if cell.gpus else 0)
+    idle = costs.idle_client_bytes + cell.workers_by_node[0] * worker
+    if learnt:
+        idle = min(idle, learnt.node_bytes)
+        held, seconds = learnt.node_bytes - idle, learnt.seconds
+    elif cell.stage == "label":
+        rows, waves = math.ceil(cell.samples / cell.chunks), cell.chunks / _busy_threads(cell)
+        held = min(cell.chunks, cell.cores_per_node) * (400 + 3 * rows) * info.voxels
+        seconds = (request.repeats + 2) * math.ceil(waves) * rows * _solving(info)
+    else:
+        held, seconds = _one_run(cell, info, ModelSpec() if engine.is_own else request.model, costs)
+        seconds *= request.repeats + _UNTIMED_RUNS
+    # What the processes need when idle is known well, so only their data gets a margin.
+    margin = max(_LEAST_MARGIN_BYTES, (_MEMORY_MARGIN - 1) * held)
+    return 16 * math.ceil((_SNAKEMAKE_BYTES + idle + held + margin) / 2**24), seconds
 
 
 def learnt_usage(request: Request, smaller: Sequence[Request], layout: Layout) -> Usage | None:
@@ -206,7 +242,9 @@ def _one_run(cell: Cell, info: DatasetInfo, model: ModelSpec, costs: _EngineCost
     sample_seconds, inputs = costs.seconds_per_voxel * transformed, model.n_components
     # Dask does not spread blocks evenly, and one node may hold all of a few chunks.
     node_share = min(1, max(1.5 / cell.nodes, busy / cell.chunks))
-    if costs is _PYMKS:  # It keeps all statistics, and transforms whole chunks in complex float64.
+    if (
+        costs is not _SPECTRAL
+    ):  # It keeps all statistics, and transforms whole chunks in complex float64.
         held = node_share * 8 * cell.samples * _statistics_size(info, model)
         held += busy * 88 * rows * transformed
     elif model.has_pca:
@@ -220,7 +258,9 @@ def _one_run(cell: Cell, info: DatasetInfo, model: ModelSpec, costs: _EngineCost
         sample_seconds = described * (60e-9 * info.voxels + 2e-3)
     # Poor scaling is what a study is there to find, so little of it is assumed.
     seconds = sample_seconds * (cell.samples + info.held_out) / math.sqrt(_busy_threads(cell))
-    seconds += costs.seconds_per_chunk * cell.chunks
+    seconds *= 1 if cell.stage == "fit" else costs.later_share
+    # Stage pca fits a regression to score each repeat, but stage predict only one for all.
+    seconds += costs.seconds_per_chunk * cell.chunks * (0.25 if cell.stage == "predict" else 1)
     if info.settings.target and model.terms:  # Least squares holds four tables of terms.
         held += 4 * 8 * cell.samples * model.terms
     elif info.settings.target:  # A regressor without terms is a kernel method, fitted six times.
@@ -272,7 +312,8 @@ def _transformed_voxels(info: DatasetInfo, model: ModelSpec) -> int:
 
 def _with_margins(held_bytes: float, seconds: float) -> Demand:
     megabytes = _MEMORY_MARGIN * (2 * _PROCESS_BYTES + held_bytes) / 2**20
-    return Demand(256 * math.ceil(megabytes / 256), _minutes(seconds))
+    expected = _START_SECONDS + seconds
+    return Demand(256 * math.ceil(megabytes / 256), _minutes(seconds), expected_seconds=expected)
 
 
 def _minutes(seconds: float) -> int:

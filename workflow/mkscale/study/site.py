@@ -108,6 +108,7 @@ class Site(Section):
     request_gpus: bool = True
     max_memory: Megabytes | None = None
     max_walltime: Minutes | None = None
+    pack: Minutes | None = None
     flags: Words = []
     gpu_flags: Words = []
     select: Template | None = None
@@ -127,6 +128,8 @@ class Site(Section):
                 raise KeyProblem(key, f"applies only to {' and '.join(_ONLY_FOR[key])}. Remove it")
         if any("{memory_mb" in word for word in self.launcher):
             raise KeyProblem("launcher", "can have only {nodes}, {cores} and {gpus} filled in")
+        if self.pack and self.max_walltime and self.pack > self.max_walltime:
+            raise KeyProblem("pack", "is longer than max_walltime. Lower it")
         if self.select and not self.use_select:
             raise KeyProblem("select", "needs use_select. Ask for that under flags instead")
         return self

@@ -1,6 +1,7 @@
 """`mkscale.trace`, which turns the notes of the plugins into tables."""
 
 import os
+import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Recording:
 
     def __init__(self) -> None:
         self._tables: dict[str, pd.DataFrame] = {}
+        self._seconds = 0.0
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Write tasks.csv, workers.csv, transfers.csv and memory.csv.
@@ -47,7 +49,7 @@ class Recording:
         folder = Path(directory).expanduser()
         # The tasks go first and come back last, so a half-written trace cannot be read.
         (folder / "tasks.csv").unlink(missing_ok=True)
-        write_json(folder / "trace.json", "trace", {})
+        write_json(folder / "trace.json", "trace", {"seconds": self._seconds})
         for name in reversed(_COLUMNS):
             write_table(self._tables[name], folder / f"{name}.csv")
 
@@ -86,9 +88,11 @@ def trace(client: Any) -> Iterator[Recording]:
     cloudpickle.register_pickle_by_value(dask_internals)
     client.register_plugin(plugins.SchedulerNotes(name, client.id), name=name)
     client.register_plugin(plugins.WorkerNotes(name), name=name)
+    start = time.perf_counter()
     try:
         yield recording
     finally:
+        recording._seconds = time.perf_counter() - start
         if client.status == "running":
             noted = client.run_on_scheduler(plugins.take_scheduler_notes, name)
             by_worker = client.run(plugins.take_worker_notes, name, on_error="ignore")

@@ -5,7 +5,8 @@ import math
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ from mkscale.study.analysis.scaling import (
     covers,
     extrapolation,
 )
-from mkscale.study.cells import Cell
+from mkscale.study.cells import COMMAND, Cell
 from mkscale.units import clock_time, size_in_bytes
 
 _PLACED = [*SIZES, "nodes"]
@@ -43,6 +44,8 @@ _POOR = 0.2  # a cross-validated error that deserves a warning
 _WIDEST_INTERVAL = 10  # as a factor on each side, for a forecast that is worth giving
 _FURTHEST_TRIAL = 4  # times the nearest measured size
 _TOP_OF_LADDER = 1000  # times the largest measured size
+_ANCHORS = (1, 10, 100, _TOP_OF_LADDER)  # likewise
+_FORECAST = "a forecast; not run at this size"
 # One run in twenty passes its interval's upper end, and a job that passes its request is lost.
 _REQUEST_MARGIN = 1.25
 _START_MINUTES = 5
@@ -103,8 +106,7 @@ def advice_for(model: ScalingModel, question: Question) -> Advice:
     asked = question.samples, question.chunks, question.workers
     advice = Advice(*asked, settings=model.settings)
     try:
-        options = _within_limits(model, question, _options(model, question))
-        cell = _choose(model, question, options, advice)
+        cell = _steadied(model, question, _choose(model, question, advice), advice)
         _forecast(model, cell, advice)
     except _NoAdvice as refusal:
         notes, run_next = refusal.args
@@ -126,6 +128,8 @@ def ladder(model: ScalingModel) -> Iterator[Advice]:
 
 
 def _check(model: ScalingModel, question: Question) -> None:
+    if question.chunks and not model.has_chunks:
+        raise InputError("A command has no chunks. Drop `chunks`.")
     if question.chunks and question.chunks > question.samples:
         raise InputError(f"{question.samples} samples cannot fill {question.chunks} `chunks`.")
     cores = (question.workers or 1) * model.threads
@@ -137,9 +141,9 @@ def _check(model: ScalingModel, question: Question) -> None:
         raise InputError("`max_memory` needs the column peak_memory_bytes. Add it to the table.")
 
 
-def _options(model: ScalingModel, question: Question) -> pd.DataFrame:
-    """Return the settings to choose from, with their forecasts in the columns of a summary."""
-    cells, options = model.cells, _candidates(model, question)
+def _allowed(model: ScalingModel, question: Question, options: pd.DataFrame) -> pd.DataFrame:
+    """Return the options to choose from, with their forecasts in the columns of a summary."""
+    cells = model.cells
     if not (is_covered := covers(cells, options)).any():
         wanted = {name: int(options[name].iloc[0]) for name in SIZES}
         raise _NoAdvice([_why_uncovered(cells, wanted)], cells_to_run(cells, wanted))
@@ -149,6 +153,7 @@ def _options(model: ScalingModel, question: Question) -> pd.DataFrame:
     if question.max_cores:
         is_safe &= _cores_per_node(options) * options["nodes"] <= question.max_cores
     options = options[is_safe if is_safe.any() else is_covered]
+    options = _within_limits(model, question, options)
     time, memory = model.time(options), model.memory(options) if model.memory else None
     return options.assign(
         # A deadline asks for the fewest core-seconds, which then stand for the time.
@@ -168,8 +173,10 @@ def _candidates(model: ScalingModel, question: Question) -> pd.DataFrame:
     sizes = []
     for count in workers:
         full_waves = count * model.threads * np.arange(1, 17)
-        chunks = _counts(run_chunks, samples, growth, [*full_waves, *of_equal_size])
-        sizes += [(samples, n, count) for n in ([question.chunks] if question.chunks else chunks)]
+        chunks = _counts(run_chunks.clip(min=1), samples, growth, [*full_waves, *of_equal_size])
+        if question.chunks or not model.has_chunks:
+            chunks = [question.chunks or 0]
+        sizes += [(samples, n, count) for n in chunks]
     options = model.placed(pd.DataFrame(np.array(sizes), columns=SIZES), question.cores_per_node)
     if question.cores_per_node or cells["nodes"].max() == 1:
         return options
@@ -211,22 +218,21 @@ def _within_limits(model: ScalingModel, question: Question, options: pd.DataFram
         return options
     longest = model.time(options)["high"]
     if longest.min() > question.deadline:
-        workers, chunks = options[["workers", "chunks"]].to_numpy()[longest.argmin()]
+        surest = setting_in_words(options.iloc[longest.argmin()])
         note = (
-            f"No setting is sure to finish in {question.deadline:.4g} s. The surest (workers "
-            f"{workers}, chunks {chunks}) may take {longest.min():.4g} s."
+            f"No setting is sure to finish in {question.deadline:.4g} s. The surest "
+            f"({surest}) may take {longest.min():.4g} s."
         )
         raise _NoAdvice([note], [])
     return options[longest <= question.deadline]
 
 
-def _choose(
-    model: ScalingModel, question: Question, options: pd.DataFrame, advice: Advice
-) -> pd.DataFrame:
+def _choose(model: ScalingModel, question: Question, advice: Advice) -> pd.DataFrame:
     """Return one option, and say in the advice what it rests on.
 
     The best measured cell stands, unless the model expects a gain beyond its own error.
     """
+    options = _allowed(model, question, _candidates(model, question))
     tied = _best_measured(model, question)
     carried = options[:0] if tied.empty or question.deadline else _like(cheapest(tied), options)
     if carried.empty:
@@ -237,10 +243,47 @@ def _choose(
         chosen = _unless_beaten(model, _cheapest_tie(model, carried), untried, advice)
     advice.was_run = bool(_is_among(chosen, model.cells, _PLACED)[0])
     if not advice.basis:
-        advice.basis = "run at this size" if advice.was_run else "a forecast; not run at this size"
+        advice.basis = "run at this size" if advice.was_run else _FORECAST
     if (is_chosen := _is_among(tied, chosen, _PLACED)).any():
         advice.ties = tied[~is_chosen][["chunks", "workers", "threads", "nodes"]].to_dict("records")
     return chosen
+
+
+def _steadied(
+    model: ScalingModel, question: Question, chosen: pd.DataFrame, advice: Advice
+) -> pd.DataFrame:
+    """Beyond the runs, return the fastest of the settings that are chosen at a few fixed sizes.
+
+    A choice made at each size would flip where a gain passes a margin, and more work would then
+    seem to take less time.
+    """
+    largest = int(model.cells["samples"].max())
+    if question.samples <= largest or question.deadline:
+        return chosen
+    anchors = [_choice(model, replace(question, samples=largest * n)) for n in _ANCHORS]
+    try:
+        as_chosen = pd.concat([chosen[:0], *anchors])[[*_PLACED, "threads"]]
+        growth = 1 if question.chunks else question.samples / as_chosen["samples"]
+        chunks = np.ceil(as_chosen["chunks"] * growth).astype(int)  # of the same size
+        options = pd.concat([as_chosen, as_chosen.assign(chunks=chunks)])
+        options = options[options["chunks"] <= question.samples].assign(samples=question.samples)
+        if options.empty:
+            return chosen
+        options = _allowed(model, question, options.drop_duplicates(ignore_index=True))
+    except _NoAdvice:
+        return chosen
+    fastest = options.loc[[options["median_seconds"].idxmin()]]
+    if not _is_among(fastest, chosen, _PLACED)[0]:
+        advice.basis, advice.notes, advice.run_next = _FORECAST, [], []
+    return fastest
+
+
+@lru_cache(maxsize=len(_ANCHORS))
+def _choice(model: ScalingModel, question: Question) -> pd.DataFrame | None:
+    try:
+        return _choose(model, question, Advice(question.samples))
+    except _NoAdvice:
+        return None
 
 
 def _best_measured(model: ScalingModel, question: Question) -> pd.DataFrame:
@@ -273,7 +316,7 @@ def _unless_beaten(
     if len(faster := rivals[found["verdict"] == "faster"]):
         chosen = _cheapest_tie(model, faster)
         advice.basis = (
-            f"the model expects {1 / found['ratio'][chosen.index].item():.2f}× the speed of "
+            f"the forecast is {1 / found['ratio'][chosen.index].item():.2f}× the speed of "
             f"{setting_in_words(usual.iloc[0])}, a gain beyond {error}"
         )
         return chosen
@@ -281,7 +324,7 @@ def _unless_beaten(
     if _LEAST_MENTIONED <= gain <= model.time.error:
         favourite = rivals.loc[[found["ratio"].idxmin()]]
         advice.notes.append(
-            f"Advice for {setting_in_words(favourite.iloc[0])} is withheld: the model expects a "
+            f"Advice for {setting_in_words(favourite.iloc[0])} is withheld: the forecast is a "
             f"gain of {gain:.0%}, which is within {error}."
         )
         # These cells would tell the two apart, at a measured size or else nearer the wanted one.
@@ -362,8 +405,9 @@ def _request(model: ScalingModel, question: Question, cell: pd.DataFrame, advice
     """Fill in the lines for the head of a job script, for Slurm and for PBS."""
     assert advice.seconds_high is not None
     cores, nodes = _cores_per_node(cell).item(), cell["nodes"].item()
-    slurm = [f"--nodes={nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cores}"]
-    pbs = [f"select={nodes}:ncpus={cores}"]
+    ranks = 1 if model.has_chunks else cores // model.threads  # A command is launched by MPI.
+    slurm = [f"--nodes={nodes}", f"--ntasks-per-node={ranks}", f"--cpus-per-task={cores // ranks}"]
+    pbs = [f"select={nodes}:ncpus={cores}{f':mpiprocs={ranks}' if ranks > 1 else ''}"]
     if advice.peak_memory_bytes_high:
         megabytes = 256 * math.ceil(_REQUEST_MARGIN * advice.peak_memory_bytes_high / nodes / 2**28)
         if question.max_memory:
@@ -384,7 +428,7 @@ def _note_untried(model: ScalingModel, question: Question, advice: Advice) -> No
     """Note where the choice was narrowed by what the runs did not try."""
     chosen = {name: getattr(advice, name) for name in SIZES}
     for name in ("workers", "chunks"):
-        if getattr(question, name) is None and model.cells[name].nunique() == 1:
+        if chosen[name] and not getattr(question, name) and model.cells[name].nunique() == 1:
             only = chosen[name]
             advice.notes.append(f"These runs all had {name} {only}, so no other was considered.")
             for count in {max(1, only // 2), 2 * only} - {only}:
@@ -402,19 +446,19 @@ def _warnings(model: ScalingModel, advice: Advice) -> Iterator[str]:
     assert advice.workers is not None
     if advice.nodes != 1 and model.cells["nodes"].max() == 1:
         yield "No run spanned nodes, so the network's cost is not in the forecast."
-    if (advice.chunks or 1) < advice.workers:
+    if advice.chunks and advice.chunks < advice.workers:
         yield "There are fewer chunks than workers, so some workers will be idle."
     fits_gp = (model.settings.get("stage"), model.settings.get("regressor")) == ("fit", "gp")
     if fits_gp and advice.samples > model.cells["samples"].max():
         yield (
             "A Gaussian process's time and memory are not in proportion to the samples: they "
-            "level off from about 2,000. Time a cell of this size to be sure."
+            "level off from about 2,000. Time this size to be sure."
         )
     failed = model.too_large[model.too_large["samples"] <= advice.samples].drop_duplicates(SIZES)
     if len(failed):
         yield (
-            f"Cells of at most this size timed out or ran out of memory ({len(failed)}, from "
-            f"{failed['samples'].min()} samples). The model knows only those that finished."
+            f"Runs of at most this size timed out or ran out of memory ({len(failed)}, from "
+            f"{failed['samples'].min()} samples). The forecast knows only those that finished."
         )
     limit = model.settings.get("memory_limit")
     with suppress(ValueError):  # another pipeline's table may hold anything
@@ -422,14 +466,14 @@ def _warnings(model: ScalingModel, advice: Advice) -> Iterator[str]:
             yield f"This passes the memory_limit of {limit} a worker. Spilling is not forecast."
     if disturbed := int(model.cells["disturbed"].sum()):
         yield (
-            f"Other work disturbed {disturbed} of these {len(model.cells)} cells. Time them again "
-            "on a quiet machine before you rely on this."
+            f"Other work disturbed {disturbed} of these {len(model.cells)} settings. Time them "
+            "again on a quiet machine before you rely on this."
         )
     elif (advice.time_error or 0) > _POOR:
-        yield "The model fits poorly. Do the runs differ in something that it does not know of?"
+        yield "The forecast fits the runs poorly. Do they differ in something that it lacks?"
 
 
-def advice_in_words(advice: Advice, aim: str = "Fastest") -> dict[str, str]:
+def advice_in_words(advice: Advice, aim: str = "Advised") -> dict[str, str]:
     """Return the labelled rows that the terminal and the page show. `aim` labels the setting."""
     assert advice.seconds is not None
     work = [counted(advice.samples, "samples"), series_in_words(advice.settings)]
@@ -440,7 +484,7 @@ def advice_in_words(advice: Advice, aim: str = "Fastest") -> dict[str, str]:
     errors = {"time": advice.time_error, "memory": advice.memory_error}
     checked = [f"{name} {error:.1%}" for name, error in errors.items() if error is not None]
     baseline = counted(advice.baseline_workers or 1, "workers")
-    ties = f"; a tie with {listed(advice.ties)}, so the cheaper is advised" if advice.ties else ""
+    ties = f"; the cheapest in a tie with {listed(advice.ties)}" if advice.ties else ""
     return {
         "For": ", ".join(filter(None, work)),
         aim: setting_in_words(vars(advice)),
@@ -455,9 +499,9 @@ def advice_in_words(advice: Advice, aim: str = "Fastest") -> dict[str, str]:
             f"{n} {s:.0%}" for n, s in shares.items() if s >= _LEAST_MENTIONED
         ),
         "Extrapolation": f"{', '.join(far)} beyond the runs" if far else "none",
-        "Model error": f"{', '.join(checked)} (median, cross-validated)"
+        "Forecast error": f"{', '.join(checked)} (median, cross-validated)"
         if checked
-        else "unknown, since there are too few cells to cross-validate",
+        else "unknown, since there are too few runs to cross-validate",
     }
 
 
@@ -473,8 +517,13 @@ def remarks(advice: Advice) -> str:
     }
     if names := params_in(advice.settings):
         axes["params"] = {n.removeprefix(PARAM): [_param_value(advice.settings[n])] for n in names}
-    sweeps = [f"- {json.dumps(axes | cell, ensure_ascii=False)}" for cell in advice.run_next]
-    return "\n".join([*advice.notes, "Run these cells next:", *sweeps])
+    entries = [axes | cell for cell in advice.run_next]
+    if axes.get("stage") == COMMAND:
+        entries = [
+            {k: v for k, v in one.items() if k not in ("stage", "chunks")} for one in entries
+        ]
+    sweeps = [f"- {json.dumps(entry, ensure_ascii=False)}" for entry in entries]
+    return "\n".join([*advice.notes, "Run these sweeps next:", *sweeps])
 
 
 def advise_command(runs: Path, settings: dict[Any, Any], table: pd.DataFrame) -> str:

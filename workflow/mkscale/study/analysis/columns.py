@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from mkscale.csv_files import PARAM
-from mkscale.study.cells import AXES, BUILT_IN, OWN, Cell
+from mkscale.study.cells import AXES, BUILT_IN, COMMAND, FITTING, NO_MODEL, OWN, Cell
 
 CellRow: TypeAlias = Mapping[str, Any] | pd.Series
 
 USUAL_MODEL = {"features": "two_point", "regressor": "polynomial"}
+UNNAMED_MODELS = (OWN, NO_MODEL)  # for which the engine or the stage says all
+STAGES = ["fit", "predict", "pca", "label", COMMAND]  # the weightiest first
 USUAL_WORK = {"stage": "fit", "engine": "spectral"}  # what `advise` takes from among several
 # Cells are comparable when they agree on all of these and the params, but for the one under study.
 SETTINGS = [*AXES, "site", "cpu_model", "gpu_model", *USUAL_MODEL]
@@ -26,7 +28,7 @@ _WORDS = {
 }
 _PYMKS_CAUSE = (
     "pymks keeps the 2021 study's regression, a penalised solver on unscaled terms, which does "
-    "not reach the least-squares fit."
+    "not reach the least-squares fit; pymks-lstsq does."
 )
 
 
@@ -64,13 +66,17 @@ def with_timing(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["status"] == "ok"]
 
 
+def with_model(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["stage"].isin(FITTING)]
+
+
 def is_disturbed(table: pd.DataFrame) -> pd.Series:
     return table["flag"].astype("string").str.contains(DISTURBED, na=False).astype(bool)
 
 
 def engine_order(name: str) -> tuple[int, str]:
     """Sort mkscale's engines first, which makes `spectral` the one that others are set against."""
-    return (BUILT_IN.index(name) if name in BUILT_IN else len(BUILT_IN)), name
+    return (list(BUILT_IN).index(name) if name in BUILT_IN else len(BUILT_IN)), name
 
 
 def engine_pairs(cells: pd.DataFrame) -> list[pd.DataFrame]:
@@ -101,7 +107,8 @@ def workers_in_words(cell: CellRow) -> str:
 def setting_in_words(cell: CellRow) -> str:
     """Return words such as "4 workers on 2 nodes and 8 chunks"."""
     nodes = f" on {int(cell['nodes'])} nodes" if cell["nodes"] != 1 else ""
-    return f"{workers_in_words(cell)}{nodes} and {counted(cell['chunks'], 'chunks')}"
+    chunks = f" and {counted(cell['chunks'], 'chunks')}" if cell["chunks"] else ""
+    return f"{workers_in_words(cell)}{nodes}{chunks}"
 
 
 def series_in_words(settings: Mapping[Any, Any]) -> str:
@@ -110,15 +117,20 @@ def series_in_words(settings: Mapping[Any, Any]) -> str:
     phrases = (
         f"{value}" if name in bare else f"{name.removeprefix(PARAM)} {value}"
         for name, value in settings.items()
-        if str(value) != str(default_of(name)) and not (name in USUAL_MODEL and value == OWN)
+        if str(value) != str(default_of(name))
+        and not (name in USUAL_MODEL and value in UNNAMED_MODELS)
     )
     return ", ".join(dict.fromkeys(phrases))
 
 
+def params_in_words(cell: CellRow, names: Iterable[str]) -> str:
+    given = (name for name in names if pd.notna(cell[name]))
+    return ", ".join(f"{name.removeprefix(PARAM)} {cell[name]}" for name in given)
+
+
 def pipeline_in_words(cell: CellRow) -> str:
     """Return the engine's name, with its values on the axes under `params`."""
-    names = [name for name in params_in(cell.keys()) if pd.notna(cell[name])]
-    values = ", ".join(f"{name.removeprefix(PARAM)} {cell[name]}" for name in names)
+    values = params_in_words(cell, params_in(cell.keys()))
     return f"{cell['engine']} ({values})" if values else cell["engine"]
 
 

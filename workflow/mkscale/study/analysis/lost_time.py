@@ -23,12 +23,13 @@ PARTS = {
 _CAUSES = {
     "computing": "the same tasks ran slower side by side",
     "transfers": "the workers waited for transfers",
-    "standstill": "the client's own steps between tasks did not get shorter",
+    "standstill": "the main process's own steps between tasks did not get shorter",
     "nothing_ready": "some workers had no task ready while others computed",
     "work_ready": "ready tasks waited to be started",
     "late_start": "workers started late",
 }
 _LEAST_LOSS = 0.15  # of all threads' time
+_LEAST_COVERED = 0.5  # of the whole time, by tasks that run or are ready, for them to show a cause
 _NEARLY_IDEAL = 0.1  # of the makespan
 _SHORT_TASK_SECONDS = 0.01  # Dask needs some milliseconds for each
 
@@ -127,9 +128,24 @@ def open_at(times: np.ndarray, starts: Any, ends: Any) -> np.ndarray:
 
 
 def diagnose(
-    trace: Trace, spent: Account, chunks: int | None = None, slowdown: float | None = None
+    trace: Trace,
+    spent: Account,
+    chunks: int | None = None,
+    slowdown: float | None = None,
+    seconds: float | None = None,
 ) -> Diagnosis:
-    """Name the largest loss. `slowdown` is the tasks' seconds over theirs on one worker."""
+    """Name the largest loss. `slowdown` is the tasks' seconds over theirs on one worker.
+
+    `seconds` are those of the whole work, for a trace that does not say how long that took.
+    """
+    seconds = trace.seconds or seconds
+    if seconds and (covered := (trace.makespan - spent.standstill) / seconds) < _LEAST_COVERED:
+        return Diagnosis(
+            "outside",
+            f"{min(1 - covered, 0.99):.0%} of the time is outside Dask's tasks, in the main "
+            "process, where more workers cannot help. Move that work into tasks, or time more "
+            "samples.",
+        )
     losses = dict(spent.seconds)
     whole, computing = sum(losses.values()) or 1, losses.pop("computing")
     losses["slower_tasks"] = computing * max(0, 1 - 1 / slowdown) if slowdown else 0
@@ -165,12 +181,12 @@ def diagnose(
             f"took {lost}. Use fewer chunks, or more samples.",
         )
     if trace.threads == 1 or computing < 0.5 * trace.makespan:  # so none was busy instead
-        advice = "Look for a busy scheduler, or for results that are slow to load or to send."
+        advice = "The main process, which hands them out, may be busy, or results slow to send."
         return Diagnosis("dispatch", f"Ready tasks were not started for {lost}. {advice}")
     return Diagnosis(
         "placement",
-        f"Ready tasks waited for busy workers while others idled, for {lost}. Try work stealing, "
-        "another worker saturation, or more chunks.",
+        f"Ready tasks waited for busy workers while others idled, for {lost}. Try work_stealing, "
+        "another worker_saturation, or more chunks.",
     )
 
 
@@ -211,7 +227,7 @@ def _why_nothing_was_ready(
         "uneven_chunks": f"{work} do not divide evenly among {workers}. Try {waves * threads}.",
         "client": (
             f"No task was ready or running for {spent.standstill / trace.makespan:.0%} of the "
-            "time, while the client and the scheduler prepared the next step. The work is too "
+            "time, while the main process prepared the next step. The work is too "
             f"small for that cost: use more samples{', or fewer workers' if threads > 1 else ''}."
         ),
         "dependencies": (

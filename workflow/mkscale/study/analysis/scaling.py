@@ -26,9 +26,10 @@ _DRIFT = {"samples": 0.05, "chunks": 0.05, "workers": 0.1}
 _UNCHECKED = 0.3
 _WIDEST = 20  # in logarithms, so that an interval that says nothing does not overflow
 _LEAST_NOISE = 0.03  # counts as one more cell's misfit, so that no fit passes for perfect
-# The log of the odds against a term. This one grows with the square of the size, so noise taken
-# for it would ruin a far forecast.
-_DOUBT = {"large chunks": 4.0}
+# The log of the odds against a term. These grow faster than the size, so noise taken for one
+# would ruin a far forecast.
+_POWERS = {f"shared, to the power {power}": power for power in (1.5, 2)}  # of a command
+_DOUBT = dict.fromkeys(["large chunks", *_POWERS], 4.0)
 _VARIED = 0.1  # in logarithms: 990 and 1,000 samples are one size
 _TOLERANCE = 0.01
 # A count of chunks stands for whatever rounds to it, as when their size was fixed.
@@ -50,7 +51,9 @@ class ScalingModel:
         groups = runs.assign(disturbed=is_disturbed(runs)).groupby(_CELL)
         more = groups.agg({"peak_memory_bytes": "median", "disturbed": "any"})
         self.cells = timings_of(groups).join(more).reset_index()
-        self.time = Curve(runs, "seconds", _time_terms)
+        self.has_chunks = bool(self.cells["chunks"].all())
+        terms = _label_terms if self.settings.get("stage") == "label" else _time_terms
+        self.time = Curve(runs, "seconds", terms if self.has_chunks else _command_terms)
         weighed = runs[runs["peak_memory_bytes"].fillna(0) > 0]
         self.memory = Curve(weighed, "peak_memory_bytes", _memory_terms) if len(weighed) else None
 
@@ -166,21 +169,36 @@ def _time_terms(cells: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(terms)
 
 
-def _memory_terms(cells: pd.DataFrame) -> pd.DataFrame:
-    samples, chunks, workers = (cells[name].to_numpy(float) for name in SIZES)
+def _label_terms(cells: pd.DataFrame) -> pd.DataFrame:
+    return _time_terms(cells).drop(columns="large chunks")  # Each sample is solved by itself.
+
+
+def _command_terms(cells: pd.DataFrame) -> pd.DataFrame:
+    samples, _, workers, threads, nodes = (cells[name].to_numpy(float) for name in _CELL)
     terms = {
         "fixed": 1.0,
+        "serial": samples,
+        "shared": samples / (workers * threads),
+        **{name: samples**power / (workers * threads) for name, power in _POWERS.items()},
+        "communication": np.log2(workers),
         "per worker": workers,
-        "per sample": samples,
-        "chunks in work": samples / chunks * _busy_threads(cells),
-        "per chunk": chunks,
+        "between nodes": np.log2(nodes),
     }
     return pd.DataFrame(terms)
 
 
+def _memory_terms(cells: pd.DataFrame) -> pd.DataFrame:
+    samples, chunks, workers = (cells[name].to_numpy(float) for name in SIZES)
+    terms = pd.DataFrame({"fixed": 1.0, "per worker": workers, "per sample": samples})
+    if not chunks.all():  # Each process of a command may hold the whole problem.
+        return terms.assign(**{"per sample and worker": samples * workers})
+    in_work = samples / chunks * _busy_threads(cells)
+    return terms.assign(**{"chunks in work": in_work, "per chunk": chunks})
+
+
 def _busy_threads(cells: pd.DataFrame) -> np.ndarray:
     chunks, workers, threads = (cells[n].to_numpy(float) for n in ("chunks", "workers", "threads"))
-    return np.minimum(chunks, workers * threads)
+    return np.minimum(np.where(chunks, chunks, np.inf), workers * threads)
 
 
 def _fit(terms: pd.DataFrame, values: np.ndarray) -> tuple[pd.Series, np.ndarray]:
@@ -219,7 +237,7 @@ def _fit(terms: pd.DataFrame, values: np.ndarray) -> tuple[pd.Series, np.ndarray
 
 def extrapolation(measured: Any, asked: Any) -> np.ndarray:
     """Return how many times each value lies outside the measured range, or 1 within it."""
-    measured, asked = np.asarray(measured), np.asarray(asked)
+    measured, asked = np.asarray(measured).clip(min=1), np.asarray(asked).clip(min=1)
     return np.maximum(asked / measured.max(), measured.min() / asked).clip(min=1)
 
 
@@ -230,13 +248,17 @@ def covers(measured: pd.DataFrame, cells: pd.DataFrame) -> np.ndarray:
     is known of three chunks for each.
     """
     roundings = _ROUNDINGS[:, None, None] * np.equal(SIZES, "chunks")
-    offsets = _unvaried_offsets(measured, cells[SIZES].to_numpy(float) + roundings)
+    offsets = _unvaried_offsets(measured, _sizes_of(cells) + roundings)
     return abs(offsets).max(axis=-1).min(axis=0) <= _TOLERANCE
+
+
+def _sizes_of(cells: pd.DataFrame) -> np.ndarray:
+    return cells[SIZES].to_numpy(float).clip(min=1)  # The 0 chunks of a command have no logarithm.
 
 
 def _unvaried_offsets(measured: pd.DataFrame, sizes: np.ndarray) -> np.ndarray:
     """Return how far the sizes' logarithms lie from the cells', in directions never varied."""
-    known = np.log(measured[SIZES].to_numpy(float))
+    known = np.log(_sizes_of(measured))
     centred = known - known.mean(axis=0)
     directions = np.linalg.eigh(centred.T @ centred)[1]
     unvaried = directions[:, np.ptp(known @ directions, axis=0) < _VARIED]
@@ -251,7 +273,7 @@ def cells_to_run(measured: pd.DataFrame, wanted: dict[str, int]) -> list[dict[st
     known, target = measured[SIZES], pd.DataFrame([base | wanted])
     for _ in SIZES:
         if not covers(known, target)[0]:
-            name = SIZES[abs(_unvaried_offsets(known, target.to_numpy(float))[0]).argmax()]
+            name = SIZES[abs(_unvaried_offsets(known, _sizes_of(target))[0]).argmax()]
             steps = _steps(name, base[name], int(target[name].iloc[0]))
             added = pd.DataFrame([_workable(base | {name: step}, name) for step in steps])
             known = pd.concat([known, added])
@@ -269,7 +291,9 @@ def _steps(name: str, start: int, goal: int) -> list[int]:
 
 def _workable(cell: dict[str, int], changed: str) -> dict[str, int]:
     """Give every worker a chunk and every chunk a sample, without undoing the `changed` size."""
-    chunks = max(cell["chunks"], cell["workers"]) if changed == "workers" else cell["chunks"]
+    chunks = cell["chunks"]
+    if chunks and changed == "workers":
+        chunks = max(chunks, cell["workers"])
     if changed == "samples":
         return cell | {"chunks": min(chunks, cell["samples"])}
     return cell | {"chunks": chunks, "samples": max(cell["samples"], chunks)}

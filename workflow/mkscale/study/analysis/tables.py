@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from mkscale.study.analysis.columns import (
 from mkscale.study.analysis.comparison import cheapest, speedups, tied_with_fastest, timings_of
 from mkscale.study.analysis.scaling import models_of
 from mkscale.study.analysis.traces import read_trace
+from mkscale.study.cells import COMMAND
 from mkscale.study.layout import Layout
 from mkscale.study.records import CellResult, Record, is_within
 
@@ -33,6 +35,7 @@ _MEASURES = [*_BYTES, "r2", "mae", "r2_volume_fraction", "singular_value_error"]
 _SERIES = [name for name in SETTINGS if name not in (*SIZES, "nodes")]
 _HIGH_LOAD = 0.1  # of the cores, in a repeat that counts as disturbed
 _TICK_SECONDS = 0.01  # The system counts CPU time in these steps.
+_LEAK = 1.1  # the last repeat's peak memory over the first's
 _MANY_DISTURBED = 0.25  # of the repeats; fewer hardly move the median
 
 
@@ -98,14 +101,24 @@ def _mixed_conditions(results: Sequence[CellResult]) -> dict[tuple[str, ...], li
 def _flags_of_cell(axes: Mapping[str, Any], record: Record) -> Iterator[str]:
     if record["wrapper"]:
         yield f"timed under {Path(record['wrapper'][0]).name}"
-    if sum(node["physical_cores"] for node in record["nodes"]) < axes["workers"] * axes["threads"]:
+    nodes, repeats = record["nodes"], record["repeats"]  # A command's are only its first node.
+    cores = sum(node["physical_cores"] for node in nodes) * axes["nodes"] / len(nodes)
+    if cores < axes["workers"] * axes["threads"]:
         yield "workers shared cores, as hardware threads"
-    repeats = record["repeats"]
+    if None in (peaks := [repeat["peak_memory_bytes"] for repeat in repeats]):
+        yield f"memory unknown{' on several nodes' if axes['nodes'] > 1 else ''}"
+    elif axes["stage"] != COMMAND and _is_leaking(peaks):  # A command starts afresh.
+        yield "memory grew with each repeat, as in a leak"
     if sum(map(_was_disturbed, repeats)) >= _MANY_DISTURBED * len(repeats):
         yield DISTURBED
     aim = record["settings"]["repeat_until"]
     if aim and not is_within([repeat["seconds"] for repeat in repeats], aim["within"]):
         yield f"interval not within {100 * aim['within']:g}%"
+
+
+def _is_leaking(peaks: list[int]) -> bool:
+    always_grew = len(peaks) > 2 and all(before < after for before, after in pairwise(peaks))
+    return always_grew and peaks[-1] > _LEAK * peaks[0]
 
 
 def _was_disturbed(repeat: Mapping[str, Any]) -> bool:
@@ -230,14 +243,16 @@ def _trace_rows(cells: pd.DataFrame, layout: Layout) -> Iterator[list[Any]]:
         first = accounts[0]
         alone = first.seconds["computing"] if first.threads == 1 else None
         slowdown = spent.seconds["computing"] / alone if alone else None
-        cause, sentence = lost_time.diagnose(trace, spent, cell["chunks"], slowdown)
+        cause, sentence = lost_time.diagnose(
+            trace, spent, cell["chunks"], slowdown, cell["median_seconds"]
+        )
         causes.append(cause)
-        if spent.threads > first.threads:
+        if spent.threads > first.threads and "outside" not in (cause, causes[0]):
             # The client's steps take as long on any number of workers, which is no news.
             news = "" if cause in ("none", "client", causes[0]) else f" {sentence}"
             sentence = lost_time.what_changed(first, spent, workers_in_words(cells.iloc[0])) + news
         if DISTURBED in str(cell["flag"]):
-            sentence += " Other work disturbed this cell, which may be the real cause."
+            sentence += " Other work disturbed the timing, which may be the real cause."
         row = [cell["cell"], len(trace.tasks), trace.makespan, lost_time.area_bound(trace)[0]]
         row += [lost_time.critical_path(trace)[0], int(lost_time.outliers(trace).sum())]
         shares = [seconds / sum(spent.seconds.values()) for seconds in spent.seconds.values()]

@@ -22,6 +22,7 @@ from mkscale.study.analysis.columns import (
     settings_in,
     with_timing,
 )
+from mkscale.study.cells import COMMAND
 
 _NEEDED = [*SIZES, "seconds"]
 # The least value of each, which is also its default.
@@ -47,9 +48,13 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
         words.append("engine")
     for name in runs.columns.intersection(words):
         runs[name] = runs[name].str.lower()
+    is_command = runs.get("stage", pd.Series("", runs.index)) == COMMAND  # which has no chunks
     for name in (*_COUNTS, *_MEASURES):
         fields = zip(texts.index, texts[name], strict=True)
-        runs[name] = [_number(table, row, name, text) for row, text in fields]
+        runs[name] = [
+            0 if name == "chunks" and is_command[row] else _number(table, row, name, text)
+            for row, text in fields
+        ]
     runs.loc[runs["status"] != "ok", "seconds"] = math.nan
     runs.loc[runs["seconds"].isna() & (runs["status"] == "ok"), "status"] = "untimed"
     return runs.astype(dict.fromkeys(_COUNTS, int))

@@ -40,6 +40,7 @@ class Trace:
     parents: list[list[int]]  # the rows of each task's dependencies
     order: list[int]  # each task after its dependencies
     rounding: float  # by how much equal durations can differ, as end less start
+    seconds: float | None  # of the whole traced block, if that was noted
 
     @property
     def makespan(self) -> float:
@@ -53,8 +54,8 @@ class Trace:
 def read_trace(path: Path) -> Trace:
     """Read tasks.csv, or its folder, with any other tables that lie beside it."""
     path = path / "tasks.csv" if path.is_dir() else path
-    if (header := path.with_name("trace.json")).exists():
-        read_json(header, "trace")
+    header = path.with_name("trace.json")
+    seconds = read_json(header, "trace").get("seconds") if header.exists() else None
     tasks = _read(path, "tasks")
     workers, transfers, memory = (
         _read(path.with_name(f"{name}.csv"), name) for name in ("workers", "transfers", "memory")
@@ -74,7 +75,7 @@ def read_trace(path: Path) -> Trace:
     tasks["seconds"] = tasks["end"] - tasks["start"]
     for table in (tasks, workers, transfers, memory):
         table[table.columns.intersection(_TIMES)] -= first
-    return Trace(tasks, workers, transfers, memory, parents, order, rounding)
+    return Trace(tasks, workers, transfers, memory, parents, order, rounding, seconds)
 
 
 def _read(path: Path, name: str) -> pd.DataFrame:

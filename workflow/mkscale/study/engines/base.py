@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+import dask
 import numpy as np
 
 from mkscale.compute.arrays import Array
@@ -71,8 +72,13 @@ class EngineWithPca(Engine):
         """Complete the model after `fit_pca`."""
 
 
+def gathered(lazy: Array) -> np.ndarray:
+    # `compute` would join the blocks on a worker, which would first import `dask.array`.
+    return np.concatenate(dask.compute(*lazy.to_delayed().ravel(), optimize_graph=False))
+
+
 def engine_class(factory: str) -> type[Engine]:
     """Import only this factory's engine, since a cell's Python may lack what the others need."""
-    module = factory if factory in BUILT_IN else OWN
-    engine: type[Engine] = import_module(f"mkscale.study.engines.{module}").ENGINE
+    module = import_module(f"mkscale.study.engines.{BUILT_IN.get(factory, OWN)}")
+    engine: type[Engine] = module.LSTSQ_ENGINE if factory == "pymks-lstsq" else module.ENGINE
     return engine

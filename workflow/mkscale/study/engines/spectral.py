@@ -1,12 +1,11 @@
 """mkscale's own engine: `PropertyModel`, with any of its features and regressors."""
 
-import dask
 import numpy as np
 
 from mkscale.compute.arrays import Array
 from mkscale.model.estimator import Labels, PropertyModel, TrainingSet
 from mkscale.model.pca_solver import FeatureMatrix
-from mkscale.study.engines.base import EngineWithPca
+from mkscale.study.engines.base import EngineWithPca, gathered
 
 
 class SpectralEngine(EngineWithPca):
@@ -31,12 +30,12 @@ class SpectralEngine(EngineWithPca):
         self._pca = self._model.fit(x, y, phases=range(self.phases), spacing=self.spacing).pca_
 
     def predict(self, x: Array) -> np.ndarray:
-        return _gathered(self._model.predict(x))
+        return gathered(self._model.predict(x))
 
     def evaluate(self, x: Array) -> tuple[np.ndarray | None, np.ndarray | None]:
         if self._pca is None:
             return None, self.predict(x)
-        scores, fitted = _gathered(self._pca.transform(x)), hasattr(self._model, "pca_")
+        scores, fitted = gathered(self._pca.transform(x)), hasattr(self._model, "pca_")
         return scores, self._model._prediction.regressions[0](scores) if fitted else None
 
     @property
@@ -46,11 +45,6 @@ class SpectralEngine(EngineWithPca):
     @property
     def converged(self) -> bool | None:
         return self._pca.converged_ if self._pca else None
-
-
-def _gathered(lazy: Array) -> np.ndarray:
-    # `compute` would join the blocks on a worker, which would first import `dask.array`.
-    return np.concatenate(dask.compute(*lazy.to_delayed().ravel(), optimize_graph=False))
 
 
 ENGINE = SpectralEngine

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
-from mkscale.study.cells import BUILT_IN, make_importable
+from mkscale.study.cells import BUILT_IN, OWN, make_importable
 from mkscale.study.machine import OPTIONAL_PACKAGES, find_program
 
 
@@ -25,7 +25,7 @@ def packages_of(factory: str) -> list[str]:
     packages += ["threadpoolctl", "zarr"]
     if factory in BUILT_IN:
         packages += ["llvmlite.binding", "platformdirs", "scipy.fft", "sklearn"]
-    return [*packages, *OPTIONAL_PACKAGES.get(factory, ())]
+    return [*packages, *OPTIONAL_PACKAGES.get(BUILT_IN.get(factory, OWN), ())]
 
 
 def import_faults(packages: Iterable[str]) -> Iterator[str]:
@@ -52,6 +52,11 @@ def kernel_fault() -> str | None:
 def _check(given: argparse.Namespace) -> str:
     """Raise what is wrong with this node, or return a line that says what it has."""
     where = f"{sys.executable} (Python {platform.python_version()}) on {socket.gethostname()}"
+    if given.engine and "programs" in given.engine:
+        if faults := list(import_faults(["psutil"])):
+            raise MkscaleError(f"{where} cannot import {faults[0]}. Install it.")
+        found = (find_program(name, "the command") for name in given.engine["programs"])
+        return f"{where} has {', '.join(found)}"
     kind = given.engine["factory"] if given.engine else given.name.rpartition("_")[2]
     on_gpu = kind == "gpu"
     if on_gpu and (problem := granted().problem):
@@ -101,7 +106,7 @@ if __name__ == "__main__":
     parser.add_argument("passed", type=Path, help="the file to write if all is well")
     parser.add_argument("--launcher", help="a program that must be there")
     parser.add_argument("--interface", help="a network interface that must be there")
-    parser.add_argument("--engine", type=json.loads, help="its name, factory and params, as JSON")
+    parser.add_argument("--engine", type=json.loads, help="its name and what to try, as JSON")
     arguments = parser.parse_args()
     try:
         print(_check(arguments))

@@ -17,6 +17,7 @@ from mkscale.study.analysis.advice import advice_in_words, advise_command, ladde
 from mkscale.study.analysis.columns import (
     NOISY,
     SIZES,
+    UNNAMED_MODELS,
     USUAL_MODEL,
     counted,
     model_in_words,
@@ -25,13 +26,13 @@ from mkscale.study.analysis.columns import (
     series_settings,
     settings_in,
     varied,
+    with_model,
     with_timing,
 )
 from mkscale.study.analysis.conclusions import cautions, conclusions
 from mkscale.study.analysis.scaling import ScalingModel, models_of
 from mkscale.study.analysis.timings import read_results
 from mkscale.study.analysis.traces import read_trace
-from mkscale.study.cells import OWN
 from mkscale.study.figures import KINDS, declaration_of
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Layout, Spec
@@ -42,20 +43,21 @@ from mkscale.study.report.trace_page import ShownTrace, write_page
 _TRACE_BYTES, _FIGURE_BYTES, _MOST_DOWNLOAD_BYTES = 10e6, 5e6, 1e6
 _MOST_CONCLUSIONS, _MOST_MODELS = 12, 40  # of one topic, and to advise on
 _MOST_IN_VIEW = 3  # of a section's figures
+_PHONE_WIDTH = 380
+_STATUSES = {"failed": "failed", "timeout": "timed out", "out_of_memory": "ran out of memory"}
 _ALWAYS_SHOWN = ("stage", "engine", *SIZES)
 _PROVENANCE = ["cpu_model", "gpu_model", "system", "tls", "code_hash"]
 # The header and the format of each column that a table shows.
 _CELL_COLUMNS = {
+    "result": ("result", str),
     "median_seconds": ("seconds", "{:.3g}".format),
     "interval": ("interval", str),
     "repeats": ("repeats", str),
-    "speedup": ("speed-up", "{:.2f}".format),
-    "efficiency": ("efficiency", "{:.0%}".format),
     "peak_memory_bytes": ("peak GB", lambda size: f"{size / 1e9:.3g}"),
     "r2": ("R²", r2_text),
     "mae": ("MAE", "{:.4g}".format),
     "singular_value_error": ("PCA error", "{:.2g}".format),
-    "foreign_load": ("foreign load", "{:.0%}".format),
+    "foreign_load": ("other load", "{:.0%}".format),
 }
 _SCALING_COLUMNS = {
     "nodes": ("nodes", str),
@@ -79,10 +81,11 @@ def write_report(spec: Spec, page: Path) -> None:
     topics = conclusions(summary, [model for model in models if len(model.cells) > 1])
     found = {topic: list(islice(own, _MOST_CONCLUSIONS)) for topic, own in topics.items()}
     traces = _traces(timed, layout)
+    subjects = summary["dataset"].fillna(summary["engine"]).unique()
     write_page(
         page,
         "study.html",
-        title=f"Scaling study of {', '.join(summary['dataset'].unique())}",
+        title=f"Scaling study of {', '.join(subjects)}",
         scope=_scope(summary),
         leading=[own[0] for own in found.values() if own],
         others={topic: own[1:] for topic, own in found.items()},
@@ -90,9 +93,11 @@ def write_report(spec: Spec, page: Path) -> None:
         ladders=[_ladder(model, summary, layout) for model in models[:_MOST_MODELS]],
         figures=_figures_by_section(spec["figures"], layout),
         scaling=list(_scaling_tables(read_table(layout.scaling))),
-        table=_cell_table(timed),
+        table=_cell_table(cells),
         downloads=_downloads(layout),
-        untimed=cells[cells["status"] != "ok"].fillna({"reason": ""}).to_dict("records"),
+        unfinished=cells["status"].map(_STATUSES).value_counts().to_dict(),
+        has_models=not with_model(summary).empty,
+        has_chunks=summary["chunks"].any(),
         traces=list(traces.values()),
         trace_numbers={cell: number for number, cell in enumerate(traces)},
         provenance=_provenance(timed, layout),
@@ -102,12 +107,12 @@ def write_report(spec: Spec, page: Path) -> None:
 
 def _scope(summary: pd.DataFrame) -> str:
     """Say how many cells there are, of which models and on which hardware."""
-    counts = summary["status"].value_counts()
-    listed = ", ".join(f"{count} {status}".replace("_", " ") for status, count in counts.items())
+    timed = with_timing(summary)
     hardware = [*summary["cpu_model"].dropna().unique(), *summary["gpu_model"].dropna().unique()]
-    said = [f"Cells: {listed}{', on ' if hardware else ''}{' and '.join(hardware)}."]
-    for model, cells in with_timing(summary[summary["features"] != OWN]).groupby(list(USUAL_MODEL)):
-        said.append(f"Model: {model_in_words(*model)}, in {len(cells)} of the timed cells.")
+    on = f", on {' and '.join(hardware)}" if hardware else ""
+    said = [f"This study timed {len(timed)} of {counted(len(summary), 'trials')}{on}."]
+    for model, cells in timed[~timed["features"].isin(UNNAMED_MODELS)].groupby(list(USUAL_MODEL)):
+        said.append(f"The model in {len(cells)} of them is {model_in_words(*model)}.")
     return " ".join(said)
 
 
@@ -131,27 +136,42 @@ def _figures_by_section(names: list[str], layout: Layout) -> dict[str, list[dict
         for index, name in enumerate(name for name in drawn if declaration_of(name) is kind):
             has_room = sum(figure["in_view"] for figure in shown) < _MOST_IN_VIEW
             in_view = kind.in_view and index == 0 and has_room
-            image, width = _image(layout.figure(name), _FIGURE_BYTES / len(drawn))
-            shown.append({"kind": kind, "image": image, "width": width, "in_view": in_view})
+            picture = _picture(layout.figure(name), _FIGURE_BYTES / len(drawn))
+            shown.append({"kind": kind, "in_view": in_view, **picture})
     return sections
 
 
-def _image(path: Path, most_bytes: float) -> tuple[str, int]:
-    """Return the figure as a PNG in base64, shrunk until it fits, and its width on the page."""
+def _picture(path: Path, most_bytes: float) -> dict[str, Any]:
+    """Return a figure without its notes, those as text, and any legend that a phone would hide."""
     with Image.open(path) as opened:
-        dots_per_inch = opened.info.get("dpi", [200])[0]
-        image, width = opened.convert("RGB"), round(100 * opened.width / dots_per_inch)
+        parts = json.loads(opened.info.get("Comment", '{"foot": 0, "legend": null}'))
+        scale, image = 100 / opened.info.get("dpi", [200])[0], opened.convert("RGB")
+
+    def cut(left: float, bottom: float, right: float, top: float) -> dict[str, Any]:
+        width, height = image.size
+        part = image.crop((left * width, (1 - top) * height, right * width, (1 - bottom) * height))
+        return {"png": _in_base64(part, most_bytes), "width": round(scale * part.width)}
+
+    is_hidden = parts["legend"] and parts["legend"][2] * scale * image.width > _PHONE_WIDTH
+    legend = cut(*parts["legend"]) if is_hidden else None
+    return parts | {"image": cut(0, parts["foot"], 1, 1), "legend": legend}
+
+
+def _in_base64(image: Image.Image, most_bytes: float) -> str:
+    """Return the image as a PNG, shrunk until it fits."""
     while True:
         image.quantize(128, Image.Quantize.FASTOCTREE).save(buffer := io.BytesIO(), "png")
         text = base64.b64encode(buffer.getvalue()).decode()
         if len(text) <= most_bytes or image.width < 300:
-            return text, width
+            return text
         size = image.width * 3 // 4, image.height * 3 // 4
         image = image.resize(size, Image.Resampling.LANCZOS)
 
 
 def _texts(table: pd.DataFrame, columns: Mapping[str, Any]) -> dict[str, list[str]]:
     """Format the columns, by header. An empty column is dropped."""
+    for name in table.columns.intersection(["chunks", "repeats"]):  # 0 stands for none.
+        table = table.assign(**{name: table[name].astype("Int64").mask(table[name] == 0)})
     return {
         header: ["" if pd.isna(value) else text_of(value) for value in table[name]]
         for name, (header, text_of) in columns.items()
@@ -172,14 +192,22 @@ def _shown_settings(timed: pd.DataFrame) -> list[str]:
     return [name for name in names if name in _ALWAYS_SHOWN or varied(timed, [name])]
 
 
-def _cell_table(timed: pd.DataFrame) -> dict[str, Any]:
-    cells = timed.fillna({"diagnosis": ""}).to_dict("records")
+def _cell_table(table: pd.DataFrame) -> dict[str, Any]:
+    """Return the table of all cells: those that did not finish first, and the skipped ones last."""
+    places = dict.fromkeys(_STATUSES, 0) | {"ok": 1, "skipped": 2}
+    table = table.sort_values("status", key=lambda status: status.map(places), kind="stable")
+    cells = table.fillna({"diagnosis": "", "reason": ""}).to_dict("records")
     for cell in cells:
         flags = ["noisy"] if cell["variation"] > NOISY else []
         cell["flags"] = [*flags, cell["flag"]] if pd.notna(cell["flag"]) else flags
-    columns = {name: (name.replace("_", " "), str) for name in _shown_settings(timed)}
-    timed = timed.assign(interval=pd.Series(map(_interval, cells), timed.index, dtype=object))
-    return {"columns": _texts(timed, columns | _CELL_COLUMNS), "cells": cells}
+    names = [name for name in _shown_settings(table) if name not in ("cpu_model", "gpu_model")]
+    names += varied(with_timing(table), ["cpu_model", "gpu_model"])
+    table = table.assign(
+        interval=pd.Series(map(_interval, cells), table.index, dtype=object),
+        result=table["status"].map(_STATUSES | {"skipped": "skipped"}),
+    )
+    columns = {name: (name.replace("_", " "), str) for name in names}
+    return {"columns": _texts(table, columns | _CELL_COLUMNS), "cells": cells}
 
 
 def _interval(cell: Mapping[Any, Any]) -> str | None:

@@ -1,9 +1,12 @@
 """The job that draws one figure."""
 
+import json
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from mkscale.plotting.style import RC_PARAMS, save
@@ -21,14 +24,33 @@ def draw(spec: Spec) -> Figure:
         return drawer(results)
     except NothingToDraw:
         figure = Figure((6, 2), layout="constrained")
-        figure.text(0.5, 0.45, "Too few comparable cells have a result.", ha="center")
+        figure.text(0.5, 0.45, "Too few comparable trials have a result.", ha="center")
         return results.captioned(figure, spec["kind"], [results.untimed_note()])
 
 
 def plot(spec: Spec, png: Path, pdf: Path) -> None:
     """Draw one figure, as PNG and as PDF."""
     with matplotlib.rc_context(RC_PARAMS):
-        save(draw(spec), png, pdf)
+        save(figure := draw(spec), pdf)
+        save(figure, png, comment=json.dumps(_parts_of(figure)))
+
+
+def _parts_of(figure: Figure) -> dict[str, Any]:
+    """Return a laid-out figure's notes, the top of their box, and the box of a lone legend.
+
+    With these, the page sets the notes as text, and shows the legend where a phone can see it.
+    """
+
+    def box_of(artist: Artist) -> list[float]:
+        return list(artist.get_window_extent().transformed(figure.transFigure.inverted()).extents)
+
+    notes = figure.get_supxlabel()
+    legends = [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]
+    return {
+        "notes": " ".join(notes.split()),
+        "foot": next((box_of(text)[3] for text in figure.texts if text.get_text() == notes), 0),
+        "legend": box_of(legends[0]) if len(legends) == 1 else None,
+    }
 
 
 if __name__ == "__main__":

@@ -23,10 +23,11 @@ import mkscale
 from mkscale.compute.machine import Gpus, granted, usable_cores
 from mkscale.errors import InputError
 from mkscale.files import replacing, write_json
-from mkscale.study.cells import Cell, make_importable
+from mkscale.study.cells import COMMAND, Cell, make_importable
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec
-from mkscale.study.machine import Machine, describe_node
+from mkscale.study.machine import THREAD_VARIABLES, Machine, describe_node
+from mkscale.study.measure.command import time_command
 from mkscale.study.measure.network import LOOPBACK, Access, reachable_address
 from mkscale.study.measure.nodes import joined_nodes
 from mkscale.study.measure.pool import Workers, WorkerSettings, cell_environment
@@ -41,19 +42,22 @@ _DASK_ML = ["pymks", "dask-ml", "dask-glm"]
 
 
 def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
-    """Time one cell on a Dask cluster of its own."""
+    """Time one cell: a command, or a stage on a Dask cluster of its own."""
     cell, start, here = Cell(**spec["axes"]), time.monotonic(), Machine.here()
     # Each of several nodes is checked for its own share of the workers as it joins.
     if obstacle := here.node_obstacle(cell, 0) if "launch" in spec else here.obstacle(cell):
         raise InputError(f"Cell {spec['cell']} cannot be timed as asked: {obstacle}.")
     shutil.rmtree(spec["trace_folder"], ignore_errors=True)  # it is of an earlier run
     record.parent.mkdir(parents=True, exist_ok=True)  # a wrapper may write there
-    os.environ.update(environment := cell_environment(cell.threads))
-    # The child is killed when done, and Python would warn as it clears away its locks.
-    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker:UserWarning"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that cleaning up happens
     system = _describe_system(spec["factory"])
-    measured, nodes = _measure(cell, spec)
+    if cell.stage == COMMAND:
+        measured = time_command(cell, spec, record.with_name("output.txt"))
+        environment = dict.fromkeys(THREAD_VARIABLES, str(cell.threads))
+        nodes = [describe_node(Gpus())]
+    else:
+        os.environ.update(environment := cell_environment(cell.threads))
+        measured, nodes = _measure(cell, spec)
     result = {**NOT_MEASURED, "repeats": [], **measured.result}
     if result["usage"]:
         result["usage"]["seconds"] = time.monotonic() - start
@@ -81,6 +85,8 @@ def measure_cell(spec: Spec, record: Path, holdout: Path) -> None:
 
 def _measure(cell: Cell, spec: Spec) -> tuple[Measurement, list[dict[str, Any]]]:
     """Run the driver under the supervisor. Return what came of it, and the nodes that it had."""
+    # The child is killed when done, and Python would warn as it clears away its locks.
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker:UserWarning"
     limit, timeout = spec["memory_limit_bytes"], spec["timeout"]
     settings = WorkerSettings(cell.threads, limit, cell.gpus, spec["wrapper"], spec["factory"])
     host = reachable_address(spec["launch"]["interface"]) if cell.nodes > 1 else LOOPBACK
@@ -117,7 +123,8 @@ def _in_child(
 
 def _describe_system(factory: str) -> dict[str, Any]:
     versions = {"python": platform.python_version(), "mkscale": mkscale.__version__}
-    for package in _PACKAGES if factory == "spectral" else [*_PACKAGES, *_DASK_ML]:
+    packages = {"spectral": _PACKAGES, "": []}  # A command has no factory.
+    for package in packages.get(factory, [*_PACKAGES, *_DASK_ML]):
         with suppress(metadata.PackageNotFoundError):  # A user's factory needs few of them.
             versions[package] = metadata.version(package)
     return {

@@ -4,12 +4,14 @@ import argparse
 import gc
 import json
 import os
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mkscale.errors import InputError, MkscaleError, describe_os_error
-from mkscale.study.layout import RESULTS_VARIABLE, Layout, Spec, only_writer
+from mkscale.files import replacing
+from mkscale.study.layout import RESULTS_VARIABLE, Layout, Spec, only_writer, restore_spares
 from mkscale.study.provenance import Code, Settings, Stamps, digest
 
 
@@ -64,8 +66,13 @@ def run_stamped(
     with only_writer(layout.lock(outputs[0])) as waited:
         stamps = Stamps(layout)
         stamp = stamps.new(settings, code, paths)
-        if waited and stamps.read(outputs[0]) == stamp and all(map(Path.exists, outputs)):
+        is_made, may_be_packed = stamps.read(outputs[0]) == stamp, (options or {}).get("packed")
+        if is_made and waited and all(map(Path.exists, outputs)):
             return
+        if is_made and may_be_packed and restore_spares(layout, outputs):  # in a second attempt
+            return
+        if may_be_packed:
+            layout.spare(outputs[0]).parent.mkdir(parents=True, exist_ok=True)
         _check_inputs(stamps, paths, (options or {}).get("expected", {}))
         # The stamp vouches for the outputs, so it goes first and comes back last.
         stamps.remove(outputs[0])
@@ -76,6 +83,9 @@ def run_stamped(
         if Stamps(layout).new(settings, code, paths) != stamp:
             raise InputError("Another job replaced an input while this one read it. Run again.")
         stamps.write(outputs[0], stamp)
+        for path in outputs if may_be_packed else []:
+            with replacing(layout.spare(path)) as partial:
+                shutil.copyfile(path, partial)
 
 
 def _check_inputs(stamps: Stamps, paths: list[Path], expected: dict[str, Settings]) -> None:

@@ -16,20 +16,19 @@ from mkscale.study.layout import Spec
 from mkscale.study.measure import cluster
 from mkscale.study.measure.network import Access
 from mkscale.study.measure.pool import Workers
-from mkscale.study.measure.stages import Stage
+from mkscale.study.measure.stages import LabelStage, Stage
 from mkscale.study.measure.supervisor import Link
 from mkscale.study.measure.watch import foreign_load
-from mkscale.study.records import is_within
+from mkscale.study.records import needs_more_repeats
 from mkscale.tracing.recorder import trace
-
-_MOST_REPEATS = 1000  # that `repeat_until` leads to
 
 
 def drive(link: Link, spec: Spec, access: Access, local: Workers | None) -> None:
     """Time a cell, and give the supervisor the result. `local` is None on several nodes."""
     axes = spec["axes"]
     with _watched_cluster(link, spec, access, local) as client:
-        stage, profile = Stage(spec), _Profile()
+        stage = LabelStage(spec) if axes["stage"] == "label" else Stage(spec)
+        profile = _Profile()
         repeats = list(_repeats(link, client, stage, spec, profile))
         seconds = axes["threads"] * sum(repeat["seconds"] for repeat in repeats)
         gpus = client.run(cluster.describe_gpu) if axes["gpus"] else {}
@@ -86,7 +85,7 @@ def _tell_if_lost(link: Link, event: tuple[float, Any]) -> None:
 
 
 def _repeats(
-    link: Link, client: Client, stage: Stage, spec: Spec, profile: "_Profile"
+    link: Link, client: Client, stage: Stage | LabelStage, spec: Spec, profile: "_Profile"
 ) -> Iterator[dict[str, Any]]:
     """Warm up, yield each timed repeat as the record holds it, and then trace one more."""
     shared, times = known_tasks(client), list[float]()
@@ -105,7 +104,7 @@ def _repeats(
         _timed("Warm-up", work, link)
     start = time.monotonic()
     total = f"at least {spec['repeats']}" if spec["repeat_until"] else spec["repeats"]
-    while _needs_more(times, time.monotonic() - start, spec):
+    while needs_more_repeats(times, time.monotonic() - start, spec):
         work = fresh_work()
         with profile.noting(client):
             repeat = _timed(f"Repeat {len(times) + 1} of {total}", work, link)
@@ -135,15 +134,6 @@ def _timed(name: str, work: Callable[[], object], link: Link) -> dict[str, Any]:
         "node_peak_memory_bytes": peaks,
         "foreign_load": foreign_load(reading.cpu for reading in readings.values()),
     }
-
-
-def _needs_more(times: list[float], elapsed: float, spec: Spec) -> bool:
-    if len(times) < spec["repeats"]:
-        return True
-    aim = spec["repeat_until"]
-    if not aim or elapsed >= aim["or_after"] or len(times) >= _MOST_REPEATS:
-        return False
-    return not is_within(times, aim["within"])
 
 
 def _check_threads(workers: list[dict[str, Any]], axes: dict[str, Any]) -> None:

@@ -17,13 +17,12 @@ from typing import Any, Self
 
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
-from mkscale.study.cells import make_importable
-from mkscale.study.machine import find_program, node_name
+from mkscale.study.cells import BUILT_IN, OWN, make_importable
+from mkscale.study.machine import THREAD_VARIABLES, find_program, node_name
 from mkscale.study.measure.network import Access
 
 WORKER_MODULE = "mkscale.study.measure.pool"
 WRAPPER_SECONDS = 600  # for a profiler to write its report
-_THREADED = ("OMP", "OPENBLAS", "MKL", "BLIS", "GOTO", "NUMEXPR", "NUMBA")
 # The warm-up would import these anyway, while the client could only wait.
 _USED_BY_TASKS = {
     "spectral": ["io.store", "model.pca_solver", "model.features", "compute.kernels.compiler"],
@@ -35,8 +34,7 @@ def cell_environment(threads: int) -> dict[str, str]:
     """Return the variables that every process of a cell gets, whichever engine it runs."""
     return {
         # A worker's parallelism is its Dask threads. Each library keeps to the one that calls it.
-        **{f"{library}_NUM_THREADS": "1" for library in _THREADED},
-        "VECLIB_MAXIMUM_THREADS": "1",
+        **dict.fromkeys(THREAD_VARIABLES, "1"),
         "ZARR_THREADING__MAX_WORKERS": str(threads),
         # Dask's own 64 kB hands memory back so eagerly that page faults cost more than the FFTs.
         "MALLOC_TRIM_THRESHOLD_": str(2**28),
@@ -123,7 +121,7 @@ def _be_worker() -> None:
     gc.disable()
     from mkscale.study.measure.cluster import run_worker
 
-    for module in _USED_BY_TASKS.get(settings.factory, []):
+    for module in _USED_BY_TASKS.get(BUILT_IN.get(settings.factory, OWN), []):
         import_module(f"mkscale.{module}")
     gc.freeze()  # no collection need walk through all that was imported
     gc.enable()

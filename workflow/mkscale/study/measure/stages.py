@@ -5,30 +5,61 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.compute.arrays import Array
+from mkscale.compute.arrays import Array, map_samples
 from mkscale.files import read_json
 from mkscale.io.store import Store, even_rows
-from mkscale.study.engines.base import Engine, EngineWithPca, engine_class
+from mkscale.study.engines.base import Engine, EngineWithPca, engine_class, gathered
 from mkscale.study.layout import Spec, input_of
+from mkscale.study.records import NOT_SCORED
 
 _WILDEST = 1e100  # A larger residual could overflow as it is squared.
 
 
-class Stage:
-    """A cell's engine and data. All that the repeats share is made here, off the clock."""
+class _Samples:
+    """The samples of a cell."""
 
     def __init__(self, spec: Spec) -> None:
-        inputs = {name: input_of(spec, name) for name in spec["inputs"]}
         self._spec, self._axes = spec, spec["axes"]
-        self._dataset = Store(inputs["structures"].parent)
-        self._rechunked = Store(inputs["rechunked"].parent) if "rechunked" in inputs else None
+        self._dataset, self._rechunked = Store(input_of(spec, "structures").parent), None
+        if "rechunked" in spec["inputs"]:
+            self._rechunked = Store(input_of(spec, "rechunked").parent)
+        self.holdout: dict[str, list[Any]] = {}
+
+    def _in_chunks(self, *, packed: bool) -> Array:
+        samples = self._axes["samples"]
+        if self._rechunked is not None:
+            return self._rechunked.lazy(0, samples, packed=packed)
+        return self._dataset.regrouped(even_rows(samples, self._axes["chunks"]), piecemeal=packed)
+
+
+class LabelStage(_Samples):
+    """Stage `label`, which reads the samples and solves for their target."""
+
+    def __init__(self, spec: Spec) -> None:
+        from mkscale.study.engines.solver import TargetSolver  # which another Python may not run
+
+        super().__init__(spec)
+        self._solve = TargetSolver(self._dataset, spec["dataset"]["target"], self._axes["device"])
+
+    def prepare(self) -> Callable[[], np.ndarray]:
+        return lambda: gathered(map_samples(self._solve, self._in_chunks(packed=False), ()))
+
+    def accuracy(self) -> dict[str, Any]:
+        return NOT_SCORED
+
+
+class Stage(_Samples):
+    """A stage that has a model. All that the repeats share is made here, off the clock."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        inputs = {name: input_of(spec, name) for name in spec["inputs"]}
         self._reference = read_json(inputs["reference"], "reference")
         self._targets = None
         if "targets" in inputs:
             self._targets = np.array(read_json(inputs["targets"], "targets")["values"])
         self._engine = self._new_engine()
         self._accuracy: dict[str, Any] | None = None
-        self.holdout: dict[str, list[Any]] = {}
         if self._axes["stage"] == "pca":
             self._features = self._with_pca.features(self._training())
         if self._axes["stage"] == "predict":
@@ -65,25 +96,15 @@ class Stage:
         return engine(self._spec["model"], phases, self._axes["device"], spacing)
 
     def _training(self) -> Array:
-        samples = self._axes["samples"]
-        if self._rechunked is not None:
-            return self._rechunked.lazy(0, samples, packed=self._engine.takes_packed)
-        rows = even_rows(samples, self._axes["chunks"])
-        return self._dataset.regrouped(rows, piecemeal=self._engine.takes_packed)
+        return self._in_chunks(packed=self._engine.takes_packed)
 
     def _training_targets(self) -> np.ndarray:
         assert self._targets is not None  # planning skips such cells
         return self._targets[: self._axes["samples"]]
 
     def _score(self) -> dict[str, Any]:
-        accuracy = {
-            "r2": None,
-            "mae": None,
-            "r2_volume_fraction": self._reference["r2_volume_fraction"],
-            "singular_values": None,
-            "singular_value_error": None,
-            "converged": self._engine.converged,
-        }
+        accuracy = NOT_SCORED | {"converged": self._engine.converged}
+        accuracy["r2_volume_fraction"] = self._reference["r2_volume_fraction"]
         if (values := self._engine.singular_values) is not None:
             error = abs(values / self._reference["singular_values"] - 1).max()
             accuracy |= {"singular_values": values.tolist(), "singular_value_error": float(error)}

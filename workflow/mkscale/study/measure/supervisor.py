@@ -40,6 +40,10 @@ class Measurement:
     reason: str | None = None
     result: dict[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def timed_out(cls, timeout: float) -> "Measurement":
+        return cls("timeout", f"not finished within its timeout of {timeout:g} s")
+
 
 class Link:
     """The child's connection to the supervisor. Each call waits until the supervisor has acted."""
@@ -146,7 +150,7 @@ def _watch(
         if request == "finish":
             return Measurement("ok", result=payload)
         if timeout and time.monotonic() - start > timeout:
-            return Measurement("timeout", f"not finished within its timeout of {timeout:g} s")
+            return Measurement.timed_out(timeout)
         if request:
             watching = watching and request != "unwatch"
             connection.send(_serve(request, payload, here, nodes))

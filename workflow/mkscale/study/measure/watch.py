@@ -205,6 +205,10 @@ class PeakMemory:
         self._shared = {pid: self._shared[pid] for pid in self._highs} | read
         self._due = start + (time.monotonic() - start) / _SHARING_TIME
 
+    def held_by_descendants(self) -> int:
+        """Return the most that all but this process held in the last sample's time."""
+        return sum(self._own.values()) - self._own[os.getpid()]
+
     def held_by(self, pid: int) -> int:
         """Return the most that a process and its descendants held in the last sample's time.
 

@@ -20,13 +20,14 @@ from mkscale.io.store import Store
 from mkscale.plotting.style import caption, look, panel_grid
 from mkscale.study.analysis.columns import (
     TIMES,
+    UNNAMED_MODELS,
     USUAL_MODEL,
     engine_order,
     model_in_words,
     settings_in,
 )
 from mkscale.study.analysis.timings import read_results
-from mkscale.study.cells import OWN, Cell
+from mkscale.study.cells import COMMAND, Cell
 from mkscale.study.layout import Layout, Spec, input_of
 
 MOST_PANELS = 16
@@ -97,14 +98,15 @@ class Results:
             notes.append(self.untimed_note())
         if self.spec["dataset"]:
             scope = f"{self.spec['dataset']} ({'×'.join(map(str, self.store.grid))})"
-        stage = f", stage {self.spec['stage']}" if self.spec["stage"] else ""
-        caption(figure, f"{title}\n{scope}{stage}", notes)
+        if stage := self.spec["stage"]:
+            scope = "commands" if stage == COMMAND else f"{scope}, stage {stage}"
+        caption(figure, f"{title}\n{scope}", notes)
         return figure
 
     def untimed_note(self) -> str:
         counts = self.cells["status"][self.cells["status"] != "ok"].value_counts()
         listed = ", ".join(f"{count} {in_words(str(status))}" for status, count in counts.items())
-        return f"Cells without a timing: {listed} (see summary.csv)." if listed else ""
+        return f"Trials without a timing: {listed} (see summary.csv)." if listed else ""
 
 
 class Lines:
@@ -259,7 +261,9 @@ def shown_settings(cells: pd.DataFrame, names: Sequence[str]) -> list[str]:
         is_said = name in ("dataset", "stage", "cpu_model", "gpu_model", *USUAL_MODEL)
         is_usual = pd.isna(value := cells[name].iloc[0]) or value == getattr(Cell, name, None)
         # The engine's name already says that a model is the user's own.
-        values = cells[name][cells[name] != OWN] if name in USUAL_MODEL else cells[name]
+        values = cells[name]
+        if name in USUAL_MODEL:
+            values = values[~values.isin(UNNAMED_MODELS)]
         if values.nunique(dropna=False) > 1 or not (is_said or is_usual):
             shown.append(name)
     return shown
@@ -269,7 +273,8 @@ def describe(cells: pd.DataFrame, names: Sequence[str]) -> str:
     """Put these settings of the first cell into words."""
     first = {name: cells[name].iloc[0] for name in names}  # a whole row would turn counts to floats
     said = [name for name in names if pd.notna(first[name])]
-    said = [name for name in said if not (name in USUAL_MODEL and first[name] == OWN)]
+    said = [name for name in said if not (name in USUAL_MODEL and first[name] in UNNAMED_MODELS)]
+    said = [name for name in said if name != "chunks" or first[name]]  # A command has none.
     return ", ".join(dict.fromkeys(phrase(name, first[name]) for name in said))
 
 
@@ -292,8 +297,8 @@ def model_notes(drawn: pd.DataFrame) -> list[str]:
     """Name the cells' models, but for the default one and a user's own."""
     counts, notes = drawn.groupby(list(USUAL_MODEL)).size(), []
     for model, count in zip(counts.index, counts, strict=True):
-        if model not in (tuple(USUAL_MODEL.values()), (OWN, OWN)):
-            share = f" of {count} of these cells" if len(counts) > 1 else ""
+        if model != tuple(USUAL_MODEL.values()) and model[0] not in UNNAMED_MODELS:
+            share = f" of {count} of these trials" if len(counts) > 1 else ""
             notes.append(f"Model{share}: {model_in_words(*model)}.")
     return notes
 
@@ -307,4 +312,4 @@ def interval_note(drawn: pd.DataFrame) -> str:
 
 def left_out_note(drawn: Sequence[pd.DataFrame], cells: pd.DataFrame) -> str:
     count = len(set(cells["cell"]).difference(*(part["cell"] for part in drawn)))
-    return f"For lack of room, {count:,} smaller cells are only in summary.csv." if count else ""
+    return f"For lack of room, {count:,} smaller trials are only in summary.csv." if count else ""

@@ -78,6 +78,7 @@ class Order:
     queue: str | None = None
     flags: Sequence[str] = ()
     exclusive: bool = False
+    ranks: int = 0  # of MPI, on each node
 
     def fill(self, *words: str) -> list[str]:
         return filled_in(words, self.nodes, self.cores, self.gpus, self.memory_mb)
@@ -182,6 +183,13 @@ class Scheduler(Server):
             reply = self._run([self.commands[2], *batch])
             if re.search(self._server_down, message_of(reply), re.IGNORECASE):
                 raise TryLater(message_of(reply))
+
+
+def fewer_jobs(taken: int) -> str:
+    """Say what to do about a limit of submitted jobs, at which this run had `taken` places."""
+    if not taken:
+        return "Other jobs fill your limit of submitted jobs. Run again once some have ended."
+    return f"The queue took {taken} of this run's jobs at once, so --jobs {taken} would do."
 
 
 def message_of(reply: Reply) -> str:

@@ -19,6 +19,7 @@ from mkscale.study.schedulers.base import (
     Scheduler,
     TryLater,
     ended_with,
+    fewer_jobs,
     limit_passed,
 )
 from mkscale.study.schedulers.submission import JOBS, Submission
@@ -109,8 +110,9 @@ class Dispatcher:
                     self._postpone(submission, error)
                     continue
                 said = str(error).removesuffix(" Exiting.").rstrip(".")
-                hint = "Check site.yaml; a dry run (-n) shows the request"
-                yield EndedJob(submission, f"The job was refused: {said}. {hint}.")
+                hint = "Check site.yaml; a dry run (-n) shows the request."
+                hint = fewer_jobs(0) if isinstance(error, QueueFull) else hint
+                yield EndedJob(submission, f"The job was refused: {said}. {hint}")
 
     def _submit(self, submission: Submission) -> None:
         found = self._find(submission) if submission.token in self._maybe_sent else []
@@ -137,8 +139,10 @@ class Dispatcher:
         return self._clock() - self._silent_since < (self._scheduler.site.patience or 0)
 
     def _postpone(self, submission: Submission, error: Exception) -> None:
-        self._warn_once(f"{self._scheduler.title} takes no job now, so mkscale waits: {error}")
-        if not isinstance(error, QueueFull):
+        waits, is_full = "takes no job now, so mkscale waits", isinstance(error, QueueFull)
+        hint = f"\n{fewer_jobs(len(self._sent))}" if is_full and self._sent else ""
+        self._warn_once(f"{self._scheduler.title} {waits}: {error}", hint)
+        if not is_full:
             self._maybe_sent[submission.token] = submission
         self._unsent.append(submission)
         pause = 2 * self._refused.get(submission.order.queue, (0, _LEAST_PAUSE_SECONDS / 2))[1]
@@ -220,7 +224,7 @@ class Dispatcher:
             by_hand = f"{self._scheduler.commands[2]} {' '.join(ids)}"
             self._warn_once(f"Cancelling failed ({error}). Run this later: {by_hand}")
 
-    def _warn_once(self, message: str) -> None:
+    def _warn_once(self, message: str, hint: str = "") -> None:
         if message not in self._warned or self._clock() > self._warned[message] + _WARNING_SECONDS:
             self._warned[message] = self._clock()
-            self._warn(message)
+            self._warn(message + hint)

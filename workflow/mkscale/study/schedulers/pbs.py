@@ -54,6 +54,8 @@ class Pbs(Scheduler):
         requests = [",".join(sizes)]
         if site.use_select:
             more = [part.strip(":") for part in order.fill(site.select or "") if part]
+            if order.ranks and "mpiprocs" not in (site.select or ""):
+                more.append(f"mpiprocs={order.ranks}")
             requests = [":".join([f"select={order.nodes}", *sizes, *more])]
         # Without scatter, two chunks may share a node.
         place = ["scatter"] if order.nodes > 1 and site.use_select else []

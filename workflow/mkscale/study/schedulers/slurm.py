@@ -10,7 +10,7 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from mkscale.errors import InputError
-from mkscale.study.schedulers.base import Server, TryLater, user_name
+from mkscale.study.schedulers.base import Server, TryLater, fewer_jobs, user_name
 from mkscale.study.site import filled_in
 
 Resources = dict[str, int | str]
@@ -42,6 +42,15 @@ class Slurm(Server):
             self._ask("squeue", "--noheader", "--name=mkscale")
         except TryLater as error:
             return f"Slurm does not answer: {error}. Run this on a login node, or try again later."
+        return None
+
+    def over_limit(self, message: str, name: str) -> str | None:
+        """Reword a refusal for a limit of submitted jobs, given the `name` of this run's."""
+        if not (limit := re.search(r"\w+SubmitJob\w*Limit", message)):
+            return None
+        with suppress(TryLater):
+            queued = self._ask("squeue", "--noheader", "--all", f"--name={name}", "--format=%i")
+            return f"The job was refused for {limit[0]}. {fewer_jobs(len(queued.stdout.split()))}"
         return None
 
     def cancel_named(self, name: str) -> None:

@@ -104,6 +104,7 @@ def order_for(site: Site, name: str, threads: int, resources: Mapping[str, Any])
         resources.get("queue") or site.queue_for(gpus),
         site.flags_for(gpus) if flags is None else shlex.split(flags),
         bool(resources.get("exclusive")),
+        count("mpiprocs"),
     )
 
 

@@ -4,6 +4,7 @@ Snakemake decides what runs, from the params that it has noted in .snakemake. A 
 jobs that no param can show to be due, and stops where those notes would let an old result stand.
 """
 
+import atexit
 import csv
 import json
 import logging
@@ -32,7 +33,7 @@ from snakemake_interface_logger_plugins.common import LogEvent
 from mkscale.errors import InputError
 from mkscale.files import last_error, last_traceback, read_json, tail
 from mkscale.study.cells import slug
-from mkscale.study.layout import Layout, claim_results
+from mkscale.study.layout import Layout, claim_results, restore_spares
 from mkscale.study.plan import Plan
 from mkscale.study.provenance import Stamps
 from mkscale.study.recipes import Recipe
@@ -76,13 +77,13 @@ def is_ours(job: Job, layout: Layout) -> bool:
 
 
 def watch_log(watcher: Callable[[logging.LogRecord], None]) -> None:
-    """Show each record of Snakemake's log to `watcher`, before any handler gets it."""
+    """Show each record of Snakemake's log to `watcher` first, which may mark it as `withdrawn`."""
 
-    def watch_and_keep(record: logging.LogRecord) -> bool:
+    def watch(record: logging.LogRecord) -> bool:
         watcher(record)
-        return True
+        return "withdrawn" not in vars(record)
 
-    logger.addFilter(watch_and_keep)
+    logger.addFilter(watch)
 
 
 class Once:
@@ -129,6 +130,8 @@ class Run:
         self._graph_size = 0
         self._reasons: dict[Path, list[str]] = {}  # why each output is outdated
         self._group_outputs: list[str] = []
+        self._group_message = ""
+        self._explained: set[str] = set()  # Snakemake repeats each failure at the end.
         self._shown: set[str] = set()
         self._interrupted = threading.Event()
 
@@ -197,8 +200,22 @@ class Run:
             outputs = (Path(output) for job in jobs for output in job.output)
             self.handover.write(alone=claim_results(self._layout, outputs))
         self._review()
+        if not self._workflow.dryrun:
+            for job in self._due_cells():  # A spare of an earlier run must not stand in for them.
+                for output in job.output:
+                    self._layout.spare(Path(output)).unlink(missing_ok=True)
+            atexit.register(self._restore_cells)
         watch_log(self._notice)
         on_interrupt(self._interrupted.set)  # Snakemake calls `onerror` then too.
+
+    def _due_cells(self) -> list[Job]:
+        cells = (job for job in self._jobs.values() if kind_of(job.rule) == "run_cell")
+        return [job for job in cells if self._workflow.dag.needrun(job)]
+
+    def _restore_cells(self) -> None:
+        """Put back the records that Snakemake has removed for the failure of their pack."""
+        for job in self._due_cells():
+            restore_spares(self._layout, list(map(Path, job.output)))
 
     def _review(self) -> None:
         """Hold each job that is new in the graph against its stamp. A checkpoint may add some."""
@@ -290,16 +307,24 @@ class Run:
         if event == LogEvent.JOB_INFO:
             self._review()
         job = self._jobs.get(str(next(iter(fields.get("log") or []), "")))
-        if event == LogEvent.GROUP_ERROR:
+        if "of_group" in fields:
+            self._group_message = fields["of_group"]
+        elif event == LogEvent.GROUP_ERROR:
             self._group_outputs = fields["aux_logs"]
         elif event == LogEvent.JOB_INFO and job:
+            self._explained.discard(str(job.log[0]))
             # Snakemake would print all of the params, before and after.
             if reasons := self._reasons.get(Path(job.output[0])):
                 fields["reason"] = _in_brief(reasons)
             if self._workflow.non_local_exec:
                 Path(job.log[0]).unlink(missing_ok=True)  # a job that never starts would leave it
         elif event == LogEvent.JOB_ERROR and job:
-            self._explain_failure(job, fields["rule_msg"] or "", fields["log"][1:])
+            if self._layout.spare(Path(job.output[0])).exists():  # Only its pack has failed.
+                fields["withdrawn"] = True
+            elif str(job.log[0]) not in self._explained:
+                message = self._group_message if job.group else fields["rule_msg"]
+                self._explained.add(str(job.log[0]))
+                self._explain_failure(job, message or "", fields["log"][1:])
 
     def _explain_failure(self, job: Job, message: str, outputs: list[str]) -> None:
         log, root = Path(job.log[0]), self._layout.root
@@ -321,6 +346,7 @@ class Run:
 
     def salvage(self) -> None:
         """Build tables and figures after a failure, which Snakemake would leave unbuilt."""
+        self._restore_cells()
         jobs, due = self._jobs.values(), set(self._workflow.dag.needrun_jobs())
         left = {job: kind_of(job.rule) for job in jobs if job in due}
         cells = [job for job in jobs if kind_of(job.rule) in ("run_cell", "check_node")]
@@ -400,9 +426,6 @@ def _failure_reason(message: str, log: Path, outputs: list[Path]) -> str | None:
         return f"{title} {limit}."
     if slurm and slurm[2] in _SLURM_STATES:
         return f"{title} {_SLURM_STATES[slurm[2]]}."
-    # Snakemake drops the message of a group.
-    if not message and any("DUE TO PREEMPTION" in tail(output) for output in outputs):
-        return f"{title} {_SLURM_STATES[PREEMPTED_FOR_GOOD]}."
     if refusal := re.match(
         r"SLURM sbatch failed. The error message was '(.*?)'\.\n", message, re.S
     ):

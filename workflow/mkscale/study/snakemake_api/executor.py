@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
+from snakemake.logging import logger
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
@@ -37,6 +38,11 @@ def qsub_site(given: str | Path | None) -> Site:
             "lines `executor: slurm` and `slurm-pass-command-as-script: true`."
         )
     return site
+
+
+def tell_of_group(message: str) -> None:
+    """Log why a group has failed. Snakemake drops an executor's message if it is on a group."""
+    logger.error(message.partition("    sbatch call:")[0].strip(), extra={"of_group": message})
 
 
 class QsubExecutor(RemoteExecutor):
@@ -87,8 +93,8 @@ class QsubExecutor(RemoteExecutor):
             if submission.token not in self._errors:
                 yield active
             elif error := self._errors.pop(submission.token):
-                if active.job.is_group():  # Snakemake drops the message of a group
-                    self.logger.error(error)
+                if active.job.is_group():
+                    tell_of_group(error)
                 self.report_job_error(active, f"{error} ", aux_logs=[str(submission.output_file)])
             else:
                 for path in (submission.script_file, submission.output_file):

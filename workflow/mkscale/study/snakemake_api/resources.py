@@ -2,9 +2,11 @@
 
 import atexit
 import logging
+import math
 import os
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
@@ -29,26 +31,29 @@ from mkscale.study.schedulers.slurm import (
 from mkscale.study.schedulers.submission import SCHEDULERS, Submission, order_of, setup_lines
 from mkscale.study.site import QueuedRule, Site, filled_in
 from mkscale.study.snakemake_api.execution import Job, is_ours, kind_of, on_interrupt, watch_log
+from mkscale.study.snakemake_api.executor import tell_of_group
 from mkscale.study.snakemake_api.invocation import CONDA_VARIABLE
+from mkscale.study.snakemake_api.packs import TURNS, Packs
 
 _CELL_RULES = ("run_cpu", "run_gpu")
 _LEAST_MINUTES_IN_GROUP = 5
 _MOST_CUTS_NAMED = 10
+_PREPARING, _OTHERS = "data and checks", "your own rules"
 # Shares of a GPU, and GPUs in --tres-per-task.
 _OTHER_GPU_REQUEST = re.compile(r"\b(mps|shard):|tres-per-task=.*gpu")
 _EXCLUSIVE_QSUB = re.compile(r"place=\S*excl|(-l ?|,)excl(usive)?(=(true|1))?(?![\w=])", re.I)
 # The resources with which a user's rule settles its own GPUs, memory and cores.
 _OF_RULES = ("gpu", "gres", "mem", "mem_mb", "mem_mb_per_cpu", "cpus_per_task", "cpus_per_gpu")
 # Snakemake derives these, or a line of the preview gives them in its own words.
-_UNSAID = {"cpus_per_task", "mpi", "slots", "tasks", "tasks_per_gpu", "tmpdir", "nodes"}
+_UNSAID = {"cpus_per_task", "mpi", "slots", "tasks", "tasks_per_gpu", "tmpdir", "nodes", TURNS}
 _UNSAID |= {"disk", "disk_mb", "disk_mib", "mem", "mem_mib", "_cores", "_nodes"}
 
 
 class RuleResources:
     """The functions that a study's rules declare as their resources."""
 
-    def __init__(self, workflow: Any, plan: Plan, site: Site | None) -> None:
-        self._workflow, self._plan, self._site = workflow, plan, site
+    def __init__(self, workflow: Any, plan: Plan, site: Site | None, packs: Packs | None) -> None:
+        self._workflow, self._plan, self._site, self._packs = workflow, plan, site, packs
         self.mem_mb, self.runtime = self._function("mem_mb"), self._function("runtime")
         self.nodes, self.gpu = self._function("nodes"), self._function("gpu")
 
@@ -63,14 +68,20 @@ class RuleResources:
             found |= set(site_resources(site, Demand(1, 1, gpus=gpus), changes, timed=is_cell))
         found -= {"mem_mb", "runtime"}  # Every rule declares these itself, and some declare more.
         found -= {"nodes", "gpu"} if is_cell or rule == "check" else set()
-        names = {name: self._function(name) for name in sorted(found)}
+        if is_cell and site.scheduler == "pbs":
+            found.add("mpiprocs")
+        names: dict[str, Any] = {name: self._function(name) for name in sorted(found)}
+        if site.pack and rule in (*_CELL_RULES, "rechunk", "reference"):
+            names[TURNS] = 1
         # The Slurm plugin would let a default of this kind replace our mem_mb.
         return {"mem_mb_per_cpu": None, **names} if site.scheduler == "slurm" else names
 
     def _function(self, name: str) -> Callable[..., Any]:
         def value(wildcards: Any, input: Any, attempt: int, threads: int, rulename: str) -> Any:
             items, learnt = tuple(wildcards.items()), self._learnt(wildcards.get("cell"))
-            ours = self._resources(rulename, items, attempt, threads, learnt)
+            # A pack's next attempt has more time as it is, since its finished cells take none.
+            is_kept = name == "runtime" and self._packs and self._packs.holds(wildcards)
+            ours = self._resources(rulename, items, 1 if is_kept else attempt, threads, learnt)
             if name in ours and name != "slurm_extra":
                 return ours[name]
             # Snakemake does not fall back on --default-resources where a function gives None.
@@ -101,6 +112,8 @@ class RuleResources:
         resources = {"mem_mb": memory, "runtime": demand.minutes, "nodes": demand.nodes}
         if demand.gpus:
             resources["gpu"] = demand.gpus
+        if demand.ranks:
+            resources["mpiprocs"] = demand.ranks
         if self._site:
             own = set(settings.overwrite_resources.get(rulename, {}))
             resources |= site_resources(site, demand, changes, own, timed=is_cell)
@@ -128,7 +141,7 @@ class RuleResources:
         plan = self._plan
         if rule in _CELL_RULES:
             request = plan.request(wildcards["cell"])
-            return demands.cell(request, plan.datasets[request.cell.dataset], learnt)
+            return demands.cell(request, plan.datasets.get(request.cell.dataset), learnt)
         if rule == "check":
             check = wildcards["check"]
             if check in plan.engine_checks:
@@ -155,11 +168,20 @@ class RuleResources:
             return
         changes = site.overrides_for("label", None)
         demand = [_as_member(demands.labelling(info)) for info in self._plan.datasets.values()]
-        longest = changes.get("walltime") or max(one.minutes for one in demand)
+        longest = changes.get("walltime") or max((one.minutes for one in demand), default=1)
         fitting = max(1, (site.max_walltime or members * longest) // longest)
         groups = self._workflow.group_settings
         size = {groups.overwrite_groups[rulename]: min(members, fitting)}
         groups.group_components = {**groups.group_components, **size}
+
+    def expected(self, job: Job) -> tuple[str, float | None] | None:
+        """Return the sweep of one of this study's jobs, and its expected seconds if known."""
+        if not is_ours(job, self._plan.layout):
+            return None
+        wildcards = dict(job.wildcards.items())
+        rule, cell = self._name_in_site(job.rule, wildcards), wildcards.get("cell")
+        sweep = self._plan.requests[cell].sweeps[0] if cell else _PREPARING
+        return sweep, self._demand(rule, wildcards, self._learnt(cell)).expected_seconds
 
     def cuts(self, job: Job) -> Iterator[str]:
         """Say where the site's caps leave one of this study's jobs less than its estimate."""
@@ -254,11 +276,11 @@ def is_exclusive(site: Site | None, resources: Mapping[str, Any]) -> bool | None
 def apply_site(workflow: Any, site: Site, executor: str) -> None:
     """Give a whole workflow what the site says, once all rules are defined, the user's too."""
     for rule in workflow.rules:
-        if kind_of(rule) == "run_cell" and rule.group:
+        if kind_of(rule) == "run_cell" and rule.group and not isinstance(rule.group, Packs):
             raise InputError(
                 f"Rule {rule.name} cannot be in a group: its cells would share one job, disturb "
                 "each other's times, and ask for more than they need. Take it out of --groups, "
-                "or of the profile's groups. To queue fewer jobs at once, lower --jobs."
+                "or of the profile's groups. To send fewer jobs, set pack in site.yaml."
             )
         if site.scheduler == "slurm":
             _apply_to_rule(workflow, rule, site)
@@ -300,6 +322,7 @@ def _apply_to_rule(workflow: Any, rule: Any, site: Site) -> None:
 def _prepare_slurm(workflow: Any, site: Site) -> None:
     """Refuse a Slurm that does not answer, and mend what its plugin would get wrong."""
     slurm, query = Slurm(site), slurm_plugin.query_job_status
+    report = slurm_plugin.Executor.report_job_error
     if fault := slurm.missing_commands() or slurm.silence():
         raise InputError(fault)
 
@@ -313,6 +336,13 @@ def _prepare_slurm(workflow: Any, site: Site) -> None:
             # At the exit, nothing more is being sent.
             on_interrupt(lambda: atexit.register(slurm.cancel_named, message.rpartition(" ")[2]))
 
+    def report_error(executor: Any, failed: Any, msg: str = "", **more: Any) -> None:
+        msg = slurm.over_limit(msg, executor.run_uuid) or msg
+        if failed.job.is_group():
+            tell_of_group(msg)
+        report(executor, failed, msg, **more)
+
+    slurm_plugin.Executor.report_job_error = report_error
     slurm_plugin.query_job_status = corrected  # It would wait for ever on some final states.
     watch_log(cancel_by_name)
     if not slurm.has_accounting:  # the plugin would never see a job end
@@ -359,12 +389,12 @@ def show_requests(workflow: Any, site: Site, executor: str, asks: Iterable[RuleR
             "Give them another queue under overrides in site.yaml, or make them smaller.",
         )
     if workflow.dryrun:  # which calls no handler at its end
-        atexit.register(print, _preview(sent, site, executor, cuts))
+        atexit.register(print, _preview(sent, site, executor, cuts, _core_hours(sent, site, asks)))
     elif cuts and workflow.non_local_exec:
         logger.warning("\n".join(cuts))
 
 
-def _preview(jobs: set[Job], site: Site, executor: str, cuts: list[str]) -> str:
+def _preview(jobs: set[Job], site: Site, executor: str, cuts: list[str], by_sweep: str) -> str:
     if not jobs:
         return f"Nothing would be sent to {site.name}."
     lines, hours, unknown = [], 0.0, 0
@@ -384,4 +414,29 @@ def _preview(jobs: set[Job], site: Site, executor: str, cuts: list[str]) -> str:
         )
     total = f"{len(jobs)} jobs would be sent to {site.name}, asking for at most {hours:,.1f}"
     total += f" core-hours; {unknown} of them give no runtime." if unknown else " core-hours."
-    return "\n" + "\n\n".join(filter(None, ["\n".join(sorted(lines)), "\n".join(cuts), total]))
+    return "\n" + "\n\n".join(
+        filter(None, ["\n".join(sorted(lines)), "\n".join(cuts), by_sweep, total])
+    )
+
+
+def _core_hours(sent: set[Job], site: Site, asks: Iterable[RuleResources]) -> str:
+    """Return a table of each sweep's expected core-hours, and of those that its jobs ask for."""
+    hours: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for queued in sent:
+        whole = order_of(queued, site)
+        for job in queued if queued.is_group() else [queued]:
+            sweep, seconds = next(
+                filter(None, (ask.expected(job) for ask in asks)), (_OTHERS, None)
+            )
+            cores, minutes = whole.nodes * whole.cores, order_of(job, site).minutes
+            expected = math.nan if seconds is None else cores * min(seconds / 60, minutes) / 60
+            hours[sweep].append((expected, cores * minutes / 60))
+    width = max(map(len, ["Core-hours", *hours]))
+    lines = [f"{'Core-hours':<{width}}  {'expected':>9}  {'at most':>9}"]
+    for name in [*sorted(hours), "all"]:
+        rows = hours.get(name) or [row for rows in hours.values() for row in rows]
+        sums = (
+            f"{sum(column):,.2f}".replace("nan", "unknown") for column in zip(*rows, strict=True)
+        )
+        lines.append("  ".join([f"{name:<{width}}", *(f"{text:>9}" for text in sums)]))
+    return "\n".join(lines)

@@ -19,7 +19,7 @@ from snakemake.logging import logger
 from mkscale.compute.machine import batch_cores
 from mkscale.study import recipes
 from mkscale.study.cell_list import CellList
-from mkscale.study.cells import BUILT_IN, Cell, slug
+from mkscale.study.cells import BUILT_IN, COMMAND, Cell, slug
 from mkscale.study.config import Engine
 from mkscale.study.layout import Layout
 from mkscale.study.machine import Machine
@@ -36,6 +36,7 @@ from mkscale.study.snakemake_api.invocation import (
     python_command,
     stopping_on_errors,
 )
+from mkscale.study.snakemake_api.packs import TURNS, Packs
 from mkscale.study.snakemake_api.resources import (
     RuleResources,
     apply_site,
@@ -92,7 +93,8 @@ class Study:
         self.plan = Plan(invocation.config, layout, datasets, name, self._reason_to_skip)
         if self.site and workflow.is_main_process and not self._given_cores:
             workflow.register_resource("_cores", None)  # A dry run would cap threads at its one.
-        self.ask = RuleResources(workflow, self.plan, self.site)
+        self.pack = self._packs()
+        self.ask = RuleResources(workflow, self.plan, self.site, self.pack)
         self.checks = NodeChecks(self.plan, invocation, conda=self._conda)
         self._hooks = [Once(lambda: workflow.dag is not None, self.guarded(self._before_graph))]
         if workflow.is_main_process:
@@ -102,6 +104,18 @@ class Study:
             atexit.register(start.fail_if_missed)
             for warning in self._warnings():
                 logger.warning(f"Warning: {warning}")
+
+    def _packs(self) -> Packs | None:
+        """Return the `group` of the rules that the site packs. Within a job, there is none."""
+        workflow = self._workflow
+        if not (self.site and self.site.pack):
+            return None
+        workflow.register_resource(TURNS, 1)
+        workflow.resource_scopes[TURNS] = "local"
+        if workflow.is_main_process:
+            return Packs(workflow, self.plan, self.site.pack)
+        workflow.execution_settings.keep_going = True  # which Snakemake does not pass on to a job
+        return None
 
     def _before_graph(self) -> None:
         workflow, layout = self._workflow, self.layout
@@ -185,7 +199,7 @@ class Study:
         if engine := self._engine(name):
             if engine.conda:
                 return str(conda_file(engine) or engine.conda)
-            kind = engine.factory
+            kind = engine.kind
         else:
             kind = name.rpartition("_")[2]  # A node's check ends in an engine's name, or in gpu.
         return usual.replace("cpu", kind) if kind in ("pymks", "gpu") else usual
@@ -241,8 +255,8 @@ class Study:
             return "|".join(sorted(on_gpu - kept)) or "(?!)"
         # It takes in the cells that the study lacks, so that such a target gets a plain message.
         others = "".join(f"(?!{name}/)" for name in sorted(kept | on_gpu))
-        datasets = "|".join(map(slug, plan.datasets))
-        return rf"{others}{slug(plan.site, 'site')}_(?:{datasets})_(?:pca|fit|predict)_[\w-]+"
+        work = f"(?:{'|'.join(map(slug, plan.datasets))})_(?:pca|fit|predict|label)|{COMMAND}"
+        return rf"{others}{slug(plan.site, 'site')}_(?:{work})_[\w-]+"
 
     def _reason_to_skip(self, cell: Cell) -> str | None:
         run, site = self._invocation, self.site
@@ -321,7 +335,10 @@ class NodeChecks:
 
 def _trial(name: str, plan: Plan) -> str:
     """Return what the check of an engine tries, as JSON."""
-    requests = (plan.requests[cell] for cell in plan.cells)
-    params = {json.dumps(r.values): None for r in requests if r.cell.engine == name}
+    requests = [r for r in map(plan.requests.__getitem__, plan.cells) if r.cell.engine == name]
+    if (engine := plan.config.engines[name]).command:
+        programs = sorted({request.words[0] for request in requests})
+        return json.dumps({"name": name, "programs": programs[:_MOST_TRIED]})
+    params = dict.fromkeys(json.dumps(request.values) for request in requests)
     tried = list(map(json.loads, list(params)[:_MOST_TRIED]))
-    return json.dumps({"name": name, "factory": plan.config.engines[name].factory, "params": tried})
+    return json.dumps({"name": name, "factory": engine.factory, "params": tried})

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from mkscale.csv_files import PARAM
 from mkscale.plotting.style import log_scale, look
 from mkscale.study.analysis.columns import (
+    STAGES,
     TIMES,
     USUAL_MODEL,
     cause_of_poor_accuracy,
@@ -28,12 +29,12 @@ from mkscale.study.report import panels
 from mkscale.study.report.panels import Results
 
 _MOST_ROWS, _MOST_LINES, _MOST_PARAMS, _MOST_NAMED, _LONGEST_TICK = 30, 6, 6, 10, 14
-_STAGES = ["pca", "fit", "predict"]
+_SPAN_NOTE = "For the other measures, they span all repeats."
 _LABELS = {
     "median_seconds": "Time (s)",
     "peak_memory_bytes": "Peak memory (GB)",
     "mae": "Held-out MAE",
-    "singular_value_error": "Relative error of\nsingular values",
+    "singular_value_error": "PCA error",
 }
 
 
@@ -60,7 +61,7 @@ def cpu_against_gpu(results: Results) -> Figure:
 def _side_by_side(results: Results, every: list[pd.DataFrame], axis: str, title: str) -> Figure:
     """Draw a row for each group of cells that differ only in `axis`, across several measures."""
     shown = panels.at_most(panels.needed(every), _MOST_ROWS)
-    pairs = sorted(shown, key=lambda pair: _STAGES.index(pair["stage"].iloc[0]))
+    pairs = sorted(shown, key=lambda pair: STAGES.index(pair["stage"].iloc[0]))
     cells = pd.concat([pair.assign(row=row) for row, pair in enumerate(pairs)], ignore_index=True)
     widths = {"median_seconds": 1.4, "peak_memory_bytes": 1.0}
     if axis == "engine" and cells["mae"].notna().any():
@@ -82,7 +83,7 @@ def _side_by_side(results: Results, every: list[pd.DataFrame], axis: str, title:
     time.set_ylim(len(pairs) - 0.4, -0.7)
     _label_axes(grid, cells, axis)
     figure.legend(*time.get_legend_handles_labels(), loc="outside right center")
-    notes = [panels.interval_note(cells), "For memory and errors, they span all repeats."]
+    notes = [panels.interval_note(cells), _SPAN_NOTE]
     notes += [cause_of_poor_accuracy(cells), panels.left_out_note(pairs, pd.concat(every))]
     return results.captioned(figure, title, notes, cells)
 
@@ -98,11 +99,12 @@ def _annotate(grid: dict[str, Axes], pair: pd.DataFrame, axis: str, row: int) ->
     found = difference(ordered.iloc[0], ordered.iloc[-1])
     tie = ", a tie" if found["verdict"] == "tie" else ""
     _write(time, row, f"{ordered[axis].iloc[-1]} {found['ratio']:.3g}×{tie}")
-    peaks = pair["peak_memory_bytes"].to_numpy(float) / 1e9
-    _write(memory, row, f"{pair[axis].iloc[peaks.argmax()]} {peaks.max() / peaks.min():.2g}×")
+    peaks = pair["peak_memory_bytes"].to_numpy(float, na_value=np.nan) / 1e9
+    ratio = f"{pair[axis].iloc[peaks.argmax()]} {peaks.max() / peaks.min():.2g}×"
+    _write(memory, row, "unknown" if np.isnan(peaks).any() else ratio)
     for axes, ends in ((time, pair["median_seconds"].to_numpy()), (memory, peaks)):
         axes.plot([ends.min(), ends.max()], [row, row], color="0.8", zorder=0)
-    if "mae" in grid:
+    if "mae" in grid and pair["r2_volume_fraction"].notna().any():
         _write(grid["mae"], row, f"R² {' and '.join(map(r2_text, pair['r2']))}")
 
 
@@ -151,7 +153,7 @@ def cost_against_params(results: Results) -> Figure:
     for row, (param, cells) in zip(rows, drawn.items(), strict=True):
         _param_row(row, results, cells, param)
     cells = pd.concat(drawn.values())
-    notes = [panels.interval_note(cells), "For memory and error, they span all repeats."]
+    notes = [panels.interval_note(cells), _SPAN_NOTE]
     if any(len(panels.split(own, settings_in(own, n))) > _MOST_LINES for n, own in drawn.items()):
         notes.append(f"A panel shows only the {_MOST_LINES} lines of the most samples.")
     if len(swept) > len(drawn):
@@ -213,8 +215,8 @@ def error_against_time(results: Results) -> Figure:
     log_scale(axes, "x")
     log_scale(axes, "y")
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.7)
-    notes = ["No cell is clearly faster than a ringed one without being less accurate."]
-    notes += ["Of cells that tie in time, the more accurate or else the cheaper is ringed."]
+    notes = ["No trial is clearly faster than a ringed one without being less accurate."]
+    notes += ["Of trials that tie in time, the more accurate or else the cheaper is ringed."]
     notes += [panels.interval_note(cells), cause_of_poor_accuracy(cells)]
     return results.captioned(figure, "Error against time", notes, cells)
 

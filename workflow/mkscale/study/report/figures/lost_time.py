@@ -51,9 +51,9 @@ def lost_time(results: Results) -> Figure:
         words.text(0, row, "\n".join(lines), va="center", fontsize=7)
     words.set_axis_off()
     figure.legend(loc="outside right center")
-    notes = ["From one traced run of each cell, which is not among the timed ones."]
+    notes = ["From one traced run of each trial, which is not among the timed ones."]
     if len(traced) > len(cells):
-        notes.append(f"{len(cells)} of {len(traced)} cells; traces.csv has all.")
+        notes.append(f"{len(cells)} of {len(traced)} trials; traces.csv has all.")
     return results.captioned(figure, "Where the time went", notes, cells.assign(flag=None))
 
 
@@ -77,7 +77,7 @@ def copying_against_computing(results: Results) -> Figure:
     figure.legend(loc="outside right center")
     notes = ["Means over workers and repeats. Reading overlaps work, so a bar can pass the whole."]
     if len(timed) > len(cells):
-        notes.append(f"The largest {len(cells)} of {len(timed)} cells.")
+        notes.append(f"The largest {len(cells)} of {len(timed)} trials.")
     return results.captioned(figure, "Copying against computing", notes, cells.assign(flag=None))
 
 

@@ -18,6 +18,7 @@ from mkscale.study.analysis.columns import (
     engine_pairs,
     pipeline_in_words,
     r2_text,
+    with_model,
     with_timing,
 )
 from mkscale.study.report import panels
@@ -77,7 +78,7 @@ def scores(results: Results) -> Figure:
 
 def parity(results: Results) -> Figure:
     """Draw a row for each setting. Engines share a row only if they ran on the same one."""
-    rows = _equal_settings(_current(results.cells))
+    rows = _equal_settings(_current(with_model(results.cells)))
     figure, grid = panels.rows(len(rows), max(map(len, rows)))
     for own, cells in zip(grid, rows, strict=True):
         for axes, (_, cell) in zip(own, cells.iterrows(), strict=False):

@@ -1,5 +1,6 @@
 """Figures of how time, memory and accuracy change with workers, chunks and samples."""
 
+import math
 from functools import partial
 from itertools import product
 from operator import itemgetter
@@ -22,6 +23,7 @@ from mkscale.study.analysis.columns import (
 )
 from mkscale.study.analysis.comparison import speedups, tied_with_fastest
 from mkscale.study.analysis.scaling import CONFIDENCE, Curve, ScalingModel, models_of
+from mkscale.study.records import read_record
 from mkscale.study.report import panels
 from mkscale.study.report.panels import Lines, Results
 
@@ -33,6 +35,12 @@ _SPEEDUPS = ["speedup", "speedup_low", "speedup_high"]
 
 def speedup_by_workers(results: Results) -> Figure:
     return _speedup(results, results.cells, "workers", "workers")
+
+
+def best_speedup_by_workers(results: Results) -> Figure:
+    best = results.cells["best_seconds"]
+    cells = results.cells.assign(**dict.fromkeys(TIMES, best), confidence=np.nan)
+    return _speedup(results, cells, "workers", "workers", by_best=True)
 
 
 def speedup_by_chunks(results: Results) -> Figure:
@@ -54,7 +62,9 @@ def _by_gpu(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.assign(gpus=gpus, nodes=1, workers=cells["workers"] / gpus)
 
 
-def _speedup(results: Results, cells: pd.DataFrame, axis: str, subject: str) -> Figure:
+def _speedup(
+    results: Results, cells: pd.DataFrame, axis: str, subject: str, *, by_best: bool = False
+) -> Figure:
     cells = panels.comparable(cells, axis)
     ratios = speedups(cells, axis)
     cells = cells.drop(columns=ratios.columns, errors="ignore").join(ratios)
@@ -74,7 +84,40 @@ def _speedup(results: Results, cells: pd.DataFrame, axis: str, subject: str) -> 
     lines.add_scale(figure)
     notes = ["Each line's baseline is its first point."] if lines.are_many else []
     notes.append(panels.interval_note(cells))
+    if by_best:
+        counts = with_timing(cells)["repeats"].unique()
+        subject += f", by the best of {' or '.join(map(str, sorted(counts)))} repeats"
+        notes.pop()
     return results.captioned(figure, f"Speed-up against {subject}", notes, cells)
+
+
+def speedup_by_shape(results: Results) -> Figure:
+    """Draw the speed-up against the features, with a line for each size."""
+    cells = results.cells[results.cells["dataset"].isin(results.spec["grids"])]
+    cells = panels.needed(cells[cells["workers"] > cells["baseline_workers"]])
+    cells = cells.assign(width=[_features_of(results, cell) for _, cell in cells.iterrows()])
+    # The dataset and the cutoff only give the features.
+    cells = cells.assign(dataset="").drop(columns="param_cutoff", errors="ignore")
+    alike = cells.groupby(settings_in(cells, "samples"), dropna=False)
+    cells = panels.needed(cells[alike["width"].transform("nunique") > 1]).sort_values("width")
+    lines, (figure, grid) = Lines(cells, ["samples"]), panels.grid(cells, "samples")
+    for axes, panel in grid:
+        lines.draw(axes, panel, "width", itemgetter(_SPEEDUPS))
+        ideal = (panel["workers"] / panel["baseline_workers"]).max()
+        axes.axhline(ideal, linestyle="--", color="0.5", label="ideal")
+        count_axis(axes, "Features of each sample", panel["width"], log=True)
+        axes.set_ylabel("Speed-up over the fewest workers")
+        legend_above(axes)
+    lines.add_scale(figure)
+    title = "Speed-up against the input's shape, samples × features"
+    return results.captioned(figure, title, [panels.interval_note(cells)], cells)
+
+
+def _features_of(results: Results, cell: pd.Series) -> int:
+    model = read_record(results.layout.record(cell["cell"]))["settings"]["model"]
+    grid = results.spec["grids"][cell["dataset"]]
+    window = grid if model["cutoff"] is None else [2 * model["cutoff"] + 1] * len(grid)
+    return math.prod(window) * len(model["correlations"])
 
 
 def _baseline_remark(axis: str, line: pd.DataFrame) -> str:
@@ -119,7 +162,8 @@ def _scaling(results: Results, kind: str) -> Figure:
             axes.set_title(panels.describe(group, panels.shown_settings(table, shared)), wrap=True)
         efficiency.legend(*time.get_legend_handles_labels(), loc="best")
     lines.add_scale(figure, f"Samples{unit}")
-    notes = ["Each point has its best chunks, and each line counts from its first point."]
+    notes = ["Each line counts from its first point."]
+    notes += ["Each point has the chunks that are advised for it."] if table["chunks"].any() else []
     notes += [panels.left_out_note(groups, table), panels.interval_note(table)]
     return results.captioned(figure, f"{kind.capitalize()} scaling", notes, table)
 
@@ -183,7 +227,7 @@ def accuracy_against_chunks(results: Results) -> Figure:
         else:
             axes.set_ylim(min(1e-9, max(panel[measure].min() / 3, 1e-17)), 1)
             log_scale(axes, "y")
-            axes.set_ylabel("Relative error of singular values")
+            axes.set_ylabel("PCA error (of the singular values)")
         axes.set_title(panels.describe(panel, panels.shown_settings(cells, by)))
         legend(axes)
     lines.add_scale(figure)
@@ -266,11 +310,11 @@ def scaling_model(results: Results) -> Figure:
             axes.set_ylabel(label[0].upper() + label[1:])
         for unused in slices:
             unused.set_visible(False)
-    notes = [f"Points are medians, lines the model, and bands its {CONFIDENCE:.0%} intervals."]
+    notes = [f"Points are medians, lines the forecast, and bands its {CONFIDENCE:.0%} intervals."]
     notes += [f"A panel shows at most {_MOST_LINES} lines.", results.untimed_note()]
     if len(every) > len(models):
-        notes.append(f"{len(models)} of {len(every)} models; model.csv has all.")
-    return results.captioned(figure, "The scaling model", notes)
+        notes.append(f"{len(models)} of {len(every)} forecasts; model.csv has all.")
+    return results.captioned(figure, "The forecast against the measurements", notes)
 
 
 def _other_sizes(axis: str) -> list[str]:
@@ -283,7 +327,7 @@ def _swept_sizes(cells: pd.DataFrame) -> list[str]:
 
 def _error(curve: Curve) -> str:
     if curve.median_error is None:
-        return "too few cells to cross-validate"
+        return "too few trials to cross-validate"
     return f"cross-validated error {curve.median_error:.1%}, at worst {curve.worst_error:.0%}"
 
 
@@ -292,7 +336,7 @@ def _against_measured(axes: Axes, curve: Curve, label: str, unit: float) -> None
     axes.scatter(measured, fitted, s=14, **look(0))
     ends = measured.min(), measured.max()
     axes.plot(ends, ends, "--", color="0.5", zorder=0)
-    axes.set(xlabel=f"Measured {label}", ylabel=f"Modelled {label}")
+    axes.set(xlabel=f"Measured {label}", ylabel=f"Forecast {label}")
     log_scale(axes, "x")
     log_scale(axes, "y")
 

@@ -1,6 +1,8 @@
 // The controls of a study's page: the chosen advice, the table of cells, and what a printout opens.
 "use strict";
 
+const FILLERS = new Set("and for in of on prefer take the to use with".split(" "));
+
 function showOnly(parts, chosen) {
   for (const [index, part] of parts.entries()) part.hidden = index !== chosen;
   return parts[chosen];
@@ -47,27 +49,46 @@ function makeSortable(table) {
   }
 }
 
-// A word such as workers=2, or "2 workers", must equal that column. Any other may stand anywhere in the row.
+// A word such as workers=2 must equal that column. Any other may stand anywhere in the row.
 function matchesWord(cell, word) {
   const plain = (text) => text.toLowerCase().replace(/^param[ _]|[\s,_]/g, "");
   const [name, value] = word.split("=").map(plain);
   const values = [...cell.rows[0].cells];
-  if (value) return values.some((td) => plain(td.dataset.name) === name && plain(td.textContent) === value);
+  const column = values.find((td) => plain(td.dataset.name) === name);
+  if (value && column) return plain(column.textContent) === value;
   const texts = [...values, cell.querySelector(".flag")].map((part) => part.textContent);
-  return [cell.title, ...texts].some((text) => plain(text).includes(name));
+  return !value && [cell.title, cell.dataset.status, ...texts].some((text) => plain(text).includes(name));
+}
+
+// It takes the page's own phrases too, such as "To fit 2,000 samples, use 2 workers" or "trees 100".
+function filterWords(text, table) {
+  const names = [...table.tHead.rows[0].cells].map((th) => th.textContent.replace(/^param /, ""));
+  const columns = names.filter((name) => /^[\w ]+$/.test(name)).map((name) => name.replaceAll(" ", "[ _]"));
+  return text
+    .replace(/[()]|[,.:](?=\s|$)/g, " ")
+    .replace(/\s*=\s*/g, "=")
+    .replace(/(?<!\S)([\d,]+) (sample|chunk|worker|thread|node)s?\b/gi, "$2s=$1")
+    .replace(new RegExp(`(?<!\\S)(${columns.join("|")}) (?=\\d)`, "gi"), (_, name) => `${name.replaceAll(" ", "_")}=`)
+    .split(/\s+/)
+    .filter((word) => word && !FILLERS.has(word.toLowerCase()));
 }
 
 function makeFilterable(table) {
   const input = document.getElementById("filter");
   input.oninput = () => {
-    const text = input.value.replace(/\s*=\s*/g, "=").replace(/(?<!\S)([\d,]+) (sample|chunk|worker|thread|node)s?\b/g, "$2s=$1");
-    const words = text.split(/\s+/).filter(Boolean);
-    const cells = [...table.tBodies];
+    const [words, cells] = [filterWords(input.value, table), [...table.tBodies]];
     for (const cell of cells) cell.hidden = !words.every((word) => matchesWord(cell, word));
     const count = cells.filter((cell) => !cell.hidden).length;
-    document.getElementById("matches").textContent = `${count} of ${cells.length} cells`;
+    const only = `Only ${count} of ${cells.length} trials are shown, by the filter “${input.value}”.`;
+    document.getElementById("matches").textContent = count < cells.length ? only : "";
   };
-  input.oninput();
+  addEventListener("pageshow", input.oninput);
+  for (const link of document.querySelectorAll("[data-filter]")) {
+    link.onclick = () => {
+      input.value = link.dataset.filter;
+      input.oninput();
+    };
+  }
 }
 
 for (const section of document.querySelectorAll("#request")) {

@@ -12,7 +12,7 @@ const sides = [...document.querySelectorAll("#runs > div")].map((box) => ({
 // What both sides share, and what outlasts a redraw.
 const state = {
   zoomed: null,
-  dragmode: "zoom",
+  dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // A swipe must scroll the page.
   hidden: new Set(),
   colours: new Map(JSON.parse(document.getElementById("kind-colours").textContent)),
   printing: false,
@@ -109,7 +109,8 @@ function redrawFor(printing) {
 
 for (const side of sides) {
   side.menu.onchange = () => load(side);
-  if (side.menu.value) load(side);
+  // After Back, a browser restores the menu without an event, and only once this script has run.
+  addEventListener("pageshow", side.menu.onchange);
 }
 for (const button of document.querySelectorAll("[data-scale], [data-shift]")) button.onclick = () => move(button.dataset);
 document.getElementById("next-task").onclick = pickNextLongest;
