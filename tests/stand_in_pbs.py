@@ -48,7 +48,7 @@ class StandInPbs:
             _leave(2, "qsub: illegal -N value")
         if given.get("-q", "workq") != "workq":
             _leave(170, "qsub: Unknown queue")
-        for name in set(chunk) - {"ncpus", "mem"}:
+        for name in set(chunk) - {"ncpus", "mem", "mpiprocs"}:
             _leave(187, f"qsub: Unknown resource: {name}")
         if not re.fullmatch(r"\d+[kmg]b", chunk.get("mem", "1mb"), re.IGNORECASE):
             _leave(166, "qsub: Illegal attribute or resource value select.mem")

@@ -88,6 +88,8 @@ def test_each_jobs_imports_are_in_its_environment_file(name):
     needed = {known.get(top, [top])[0].lower() for top in tops - sys.stdlib_module_names}
     needed = {CONDA_NAMES.get(package, package).replace("_", "-") for package in needed}
     needed -= {"mkscale", *IMPLIED, *OPTIONAL, *(ONLY_ON_GPUS if name != "gpu" else [])}
+    if name != "pymks":  # The figure of task graphs imports these only where it has them.
+        needed -= {"pymks", "dask-ml"}
     assert {"numpy", "zarr", "matplotlib-base"} < needed
     assert needed <= {re.match(r"[\w-]+", item)[0] for item in environment(name)}
 

@@ -1,4 +1,4 @@
-"""Time both engines and plain SciPy and scikit-learn side by side, and check the goals.
+"""Time spectral, PyMKS, and plain SciPy and scikit-learn side by side, and check the goals.
 
 The first run synthesises and labels 8,900 structures of 51³. Every run times everything anew.
 """
@@ -32,13 +32,13 @@ from in_process import Study
 from traffic import rounds
 
 FEW, SAMPLES, MANY = 800, 2000, 8000
+THEIRS = "pymks-lstsq"
 GRIDS = [(51, 51, 51), (364, 364), (17, 17, 459), (67, 67, 67)]
 
 
 def study(pymks_repeats):
     full = yaml.safe_load((Path(__file__).parents[2] / "config/full.yaml").read_text())
-    # dask-ml's regression costs seconds for each chunk, so pymks gets few.
-    theirs = {"engine": "pymks", "chunks": 5, "repeats": pymks_repeats}
+    theirs = {"engine": THEIRS, "chunks": 5, "repeats": pymks_repeats}
     sweeps = [
         {"stage": "fit", "samples": SAMPLES, "chunks": [1, 2, 8, 40]},
         {"stage": "fit", "samples": SAMPLES, "chunks": [2, 8], "workers": 2},
@@ -121,8 +121,8 @@ def goals(cells, plain, ffts):
     growth = {name: many[name] / MANY / (few[name] / FEW) for name in ("median_seconds", "gb")}
     return [
         ("fit over predict", fit / predict, "<=", 1.5),
-        ("fit, times as fast as pymks", seconds(engine="pymks") / fit, ">=", 150),
-        ("predict, times as fast as pymks", seconds("predict", "pymks") / predict, ">=", 30),
+        (f"fit, times as fast as {THEIRS}", seconds(engine=THEIRS) / fit, ">=", 150),
+        (f"predict, times as fast as {THEIRS}", seconds("predict", THEIRS) / predict, ">=", 30),
         ("fit, times as fast as plain", plain / fit, ">=", 3.5),
         ("fit over the bare FFTs", fit / ffts, "<=", 2),
         ("two workers against one", fit / seconds(workers=2), ">=", 1.7),

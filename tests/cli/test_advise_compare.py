@@ -65,7 +65,7 @@ def test_the_cells_that_it_names_can_be_pasted_into_the_study(mkscale):
     config = small_study({"samples": [30, 60], "threads": 2, "work_stealing": False}, name="=1")
     run_study(config)
     question = "advise results/runs.csv --samples 600 --workers 8"
-    said, cells = mkscale(question, 1).split("Run these cells next:")
+    said, cells = mkscale(question, 1).split("Run these sweeps next:")
     assert "all had workers 1" in said
     run_study(config | {"sweeps": config["sweeps"] + yaml.safe_load(cells)})
     assert "8 workers of 2 threads" in mkscale(question)

@@ -6,6 +6,8 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from studies import small_study, wait_until
 
 PROFILE = ("--profile", "profiles/pbs", "--seconds-between-status-checks=1")
@@ -144,3 +146,45 @@ def test_a_users_larger_cell_waits_for_its_smaller_one_and_asks_for_what_that_to
     assert "run_cpu" not in project.pending(*PROFILE, cores=None)
     project.configure(small_study(sweep | {"repeats": 2}, engines=engines, trace=False))
     assert len(project.pending(*PROFILE, cores=None)["run_cpu"]) == 2
+
+
+def test_a_pack_runs_its_cells_in_turn_and_a_failure_loses_and_repeats_no_other(project, pbs):
+    (project.folder / "solve.sh").write_text(
+        'echo "+ $1" >> turns.txt; sleep 0.5; echo "- $1" >> turns.txt\n'
+        '[ "$1" != 2 ] || { echo diverged; exit 3; }\n'
+    )
+    engines = {"solver": {"command": "sh solve.sh {samples}", "walltime": "20m"}}
+    sweep = {"engine": "solver", "samples": [1, 2, 3], "workers": 2, "repeats": 1}
+    project.configure({"engines": engines, "sweeps": [sweep]})
+    project.set_site("pbs", pack="1h")
+    project.snakemake("results/summary.csv", *PROFILE, "--retries=1", cores=None, succeeds=False)
+    _, *attempts = (job["Submit_arguments"] for job in pbs.jobs().values())
+    asked = [re.search(r"select=(\S+) -l walltime=(\S+)", one).groups() for one in attempts]
+    assert asked == [(f"1:ncpus=2:mem={mb}mb:mpiprocs=2", "01:00:00") for mb in (4096, 8192)]
+    turns = (project.folder / "turns.txt").read_text().split()
+    assert turns[::2] == ["+", "-"] * 4
+    assert sorted(turns[1::4]) == ["1", "2", "2", "3"]
+    cells = project.summary().query("site == 'pbs'")
+    assert cells["status"].tolist() == ["ok", "failed", "ok"]
+    assert cells["flag"].fillna("").str.count("stale").sum() == 0
+    assert "status 3. Its last lines: “diverged”" in cells["reason"].iloc[1]
+    assert project.pending(*PROFILE, cores=None)["run_cpu"] == {cells.index[1]}
+
+
+def test_the_full_study_fits_into_100_packs_and_no_cell_asks_for_a_day(project):
+    def requests():
+        preview = project.snakemake("-n", *PROFILE, cores=None, config="config/full.yaml")
+        jobs = re.findall(r"^qsub .*select=(\d+):ncpus=(\d+).* walltime=(\d+):(\d+)", preview, re.M)
+        sizes = [(int(n) * int(c), int(h) + int(m) / 60) for n, c, h, m in jobs]
+        rows = dict(re.findall(r"^(\S+) +[\d,.]+ +([\d,.]+)$", preview, re.M))
+        total = sum(cores * hours for cores, hours in sizes)
+        assert float(rows["all"].replace(",", "")) == pytest.approx(total, abs=0.01)
+        assert {"speedup", "memory", "input-shape"} < rows.keys()
+        return len(sizes), max(hours for _, hours in sizes), total
+
+    project.set_site("pbs", python="python3")  # so that the cells of PyMKS count on any Python
+    count, longest, alone = requests()
+    assert (count > 300, longest <= 24) == (True, True)
+    project.set_site("pbs", pack="12h")
+    count, longest, packed = requests()
+    assert (count <= 100, longest <= 12, packed < 1.2 * alone) == (True, True, True)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -237,6 +238,68 @@ def test_an_institutions_own_profile(project):
     assert project.summary()["status"][cell] == "ok"
     assert asked(f"run_cpu_{cell}", "%P %c %l %m") == ["gpu", "2", "10:00", "928M"]
     assert "slurm" in set(project.summary()["site"])
+
+
+RANK = """
+import os, socket, sys, time
+size = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ["SLURM_NTASKS"]
+with open(f"{sys.argv[1]}.hosts", "a") as file:
+    print(socket.gethostname(), size, os.environ["OMP_NUM_THREADS"], file=file)
+held = bytearray(b"x") * 10**8
+time.sleep(999 if sys.argv[1] == "hangs" else 1)
+if sys.argv[1] == "fails":
+    sys.exit("diverged")
+"""
+
+
+def test_a_pack_of_mpi_commands_on_two_nodes(project):
+    (project.folder / "rank.py").write_text(RANK)
+    ranks = f"-n {{workers}} {sys.executable} rank.py {{case}}"
+    engines = {
+        name: {"command": f"{launcher} {ranks}", "memory": "2GB", "walltime": "11m"}
+        for name, launcher in {"mpi": "mpirun --allow-run-as-root", "srun": "srun"}.items()
+    }
+    spanning = {"engine": "mpi", "workers": 4, "nodes": 2, "repeats": 1}
+    sweeps = [
+        spanning | {"params": {"case": ["fails", "spans"]}},
+        spanning | {"params": {"case": "hangs"}, "timeout": "5s"},
+        {"engine": "mpi", "workers": 2, "repeats": 1, "params": {"case": "stays"}},
+        {"engine": "srun", "workers": 2, "repeats": 1, "params": {"case": "steps"}},
+    ]
+    project.configure({"engines": engines, "sweeps": sweeps, "results_dir": "commands"})
+    project.set_site("slurm", pack="1h")
+    earlier = len(history())
+    project.snakemake("commands/summary.csv", *PROFILE, cores=None, succeeds=False)
+    assert [name[:4] for name in history()[earlier:] if "check" not in name] == ["pack", "pack"]
+    cells = pd.read_csv(project.folder / "commands/summary.csv", index_col="param_case")
+    assert cells["status"].tolist() == ["failed", "ok", "timeout", "ok", "ok"]
+    assert re.search("status 1.*diverged", cells["reason"]["fails"])
+    hosts = Counter((project.folder / "spans.hosts").read_text().splitlines())
+    assert hosts == {"node1 4 1": 2, "node2 4 1": 2}
+    assert cells["peak_memory_bytes"].notna().tolist() == [False, False, False, True, False]
+    assert 2e8 < cells["peak_memory_bytes"]["stays"] < 3e8
+    assert "memory unknown on several nodes" in cells["flag"]["spans"]
+    assert len((project.folder / "steps.hosts").read_text().splitlines()) == 2
+    assert leftovers() == []
+
+
+def test_a_cancelled_pack_keeps_its_finished_cells_and_a_limit_names_the_jobs(project):
+    (project.folder / "wait.sh").write_text(
+        "[ -e first ] && touch second && sleep 999; touch first"
+    )
+    engines = {"waits": {"command": "sh wait.sh {samples} {workers}", "memory": "1GB"}}
+    sweep = {"engine": "waits", "samples": [1, 2], "workers": [1, 2], "repeats": 1}
+    project.configure({"engines": engines, "sweeps": [sweep], "results_dir": "limited"})
+    project.set_site("slurm", pack="2h", flags="--qos=few")
+    slurm("sacctmgr", "--immediate", "add", "qos", "few", "MaxSubmitJobsPerUser=1")
+    slurm("sacctmgr", "--immediate", "modify", "user", "root", "set", "qos+=few")
+    with project.running("limited/summary.csv", *PROFILE, cores=None):
+        wait_until((project.folder / "second").exists)
+        slurm("scancel", *queued().values())
+    cells = pd.read_csv(project.folder / "limited/summary.csv")
+    reasons = " ".join(cells["reason"].dropna())
+    assert sorted(cells["status"]) == ["failed", "failed", "failed", "ok"]
+    assert (reasons.count("--jobs 1 would do"), reasons.count("was cancelled")) == (2, 1)
 
 
 def test_doctor_runs_a_job(folder):

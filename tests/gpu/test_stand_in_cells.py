@@ -165,3 +165,13 @@ def test_a_gpu_that_computes_wrongly_is_refused(stand_in_gpus, fault, work, subj
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, env=os.environ | stand_in_gpus, capture_output=True, text=True)
     assert f"The GPU and the CPU disagree on the {subject}" in done.stderr
+
+
+def test_stage_label_solves_on_the_gpu(project, stand_in_gpus):
+    project.configure(small_study(GPU | {"stage": "label", "samples": 4}, trace=False))
+    project.environment = stand_in_gpus
+    cell = "local_small_label_spectral_n4_c2_w1_device-gpu_gpus-1"
+    project.snakemake(f"results/cells/{cell}/record.json")
+    record = record_of(project, cell)
+    assert (record["status"], record["gpu_model"]) == ("ok", "Stand-in")
+    assert record["repeats"][0]["peak_gpu_memory_bytes"] > 0

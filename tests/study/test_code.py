@@ -67,6 +67,8 @@ def test_an_edit_spares_the_jobs_that_cannot_depend_on_it():
     assert users_of("physics/plain.py", model={"features": "response"}) == {"label", "run_cell"}
     assert users_of("model/pca_solver.py") == users_of("study/measure/watch.py") == {"run_cell"}
     assert users_of("model/pca_solver.py", engine="pymks") == set()
+    assert users_of("model/pca_solver.py", stage="label") == set()
+    assert users_of("physics/plain.py", stage="label") == {"run_cell"}
     for unused in (
         "study/engines/pymks.py",
         "study/report/figures/scaling.py",
@@ -97,7 +99,9 @@ UNUSED_BY = {
     "study/analysis/": ("io/", "units.py"),
     "study/figures.py": ("study/datasets.py", "study/plan.py"),
     "study/report/panels.py": "io/store.py",
-    "study/report/figures/task_graphs.py": ("compute/", "model/", "synthesis.py"),
+    "study/report/figures/task_graphs.py": ("compute/", "model/", "synthesis.py", "study/"),
+    "study/engines/pymks.py": "study/engines/base.py",  # for the figure of its graphs
+    "study/measure/stages.py": "study/engines/solver.py",  # Stage label lists it.
     "plotting/": ("io/", "model/"),
     "model/": ("physics/", "options.py", "spacing.py", "units.py"),
 }
@@ -116,7 +120,7 @@ def ours_imported_by(file):
     [
         *([job] for job in ("synthesize", "ingest", "label", "rechunk", "reference", "aggregate")),
         ["targets", "measured targets"],
-        ["run_cell", "spectral", "response features"],
+        ["run_cell", "spectral", "solvers"],
         ["run_cell", "pymks"],
         ["run_cell", "own"],
         ["plot", "task graphs"],

@@ -77,7 +77,9 @@ def test_the_conclusion_the_advice_and_the_comparison_never_disagree(folder):
         assert (advice.workers, bool(advice.ties)) == (1 + helps, not helps)
         (setting,) = concluded([one, two], {"workers": [1, 2]})["Setting"]
         assert ("use 2 workers" in setting.answer) == setting.sureness.startswith("Sure") == helps
-        assert ("a tie with 2 workers" in setting.evidence) != helps
+        assert ("a tie" in setting.evidence) != helps
+        advised, other = setting.bars
+        assert (advised.high < other.low or other.high < advised.low) == helps
     assert seen == {True, False}
 
 
@@ -162,4 +164,4 @@ def test_advice_is_withheld_where_the_runs_show_no_growth():
 def test_what_rests_on_a_disturbed_cell_says_so(folder):
     found = concluded([2 * TIGHT, TIGHT], {"workers": [1, 2]}, foreign_load=[0.5, 0])
     assert found["Setting"][0].sureness.startswith("Not sure")
-    assert "disturbed 1 of these 2 cells" in run("advise", "results/runs.csv", "--samples", "60")
+    assert "disturbed 1 of these 2 settings" in run("advise", "results/runs.csv", "--samples", "60")

@@ -166,3 +166,16 @@ def test_the_cells_to_run_next_are_few_and_answer_the_question():
         assert len(added) <= 6
         assert all(1 <= cell["chunks"] <= cell["samples"] for cell in added)
         assert covers(pd.concat([measured, pd.DataFrame(added)]), target)[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_beyond_the_runs_more_samples_never_get_fewer_workers_or_less_time(seed):
+    rng = np.random.default_rng(seed)
+    cells = grid(samples=[500, 2000], chunks=[2, 8], workers=[1, 2, 4][: 2 + seed % 2])
+    law = {"work": rng.uniform(2e-4, 1e-3), "serial": 2e-4, "per_chunk": 0.02}
+    model = ScalingModel(completed(simulated_runs(cells, seed, 6, 0.1, 0.05, **law)))
+    sizes = np.geomspace(2100, 200_000, 12).astype(int).tolist()
+    found = [one for one in (advice_for(model, Question(n)) for n in sizes) if one.seconds]
+    assert len(found) > 5
+    for name in ("workers", "seconds"):
+        assert np.all(np.diff([getattr(advice, name) for advice in found]) >= 0)

@@ -187,7 +187,7 @@ def test_equal_tasks_are_no_outliers_in_seconds_since_1970():
                 "b,x,B,cpu,0,1,",
                 *(f"{n},x,A,cpu,{n},{n + 1}," for n in range(1, 9)),
             ],
-            "work stealing",
+            "work_stealing",
         ),
     ],
 )
@@ -204,7 +204,7 @@ def test_more_tasks_at_once_than_threads_give_a_warning():
     ("after", "said"),
     [
         ({"computing": 8, "nothing_ready": 2.4}, "the added threads were well used"),
-        ({"computing": 8, "nothing_ready": 4}, "of 1 s, is that the client's own steps"),
+        ({"computing": 8, "nothing_ready": 4}, "of 1 s, is that the main process's own steps"),
         ({"computing": 14, "nothing_ready": 4}, "of 3 s, is that the same tasks ran slower"),
         (
             {"computing": 8, "nothing_ready": 4, "transfers": 4},

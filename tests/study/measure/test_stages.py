@@ -8,15 +8,16 @@ import numpy as np
 import psutil
 import pytest
 from distributed import get_task_stream
+from sklearn.preprocessing import PolynomialFeatures
 
 from clusters import local_cluster
 from in_process import Study
-from mkscale import PropertyModel, synthesize
+from mkscale import PropertyModel, effective_conductivity, synthesize
 from mkscale.compute.dask_internals import known_tasks
 from mkscale.files import read_json
 from mkscale.io.store import Store
 from mkscale.study.measure.cluster import forget_results
-from mkscale.study.measure.stages import Stage
+from mkscale.study.measure.stages import LabelStage, Stage
 from studies import needs_pymks, small_study
 from workloads import count_reads
 
@@ -135,3 +136,37 @@ def test_response_features_get_the_spacing_of_the_voxels():
     np.save("x.npy", synthesize(75, shape=(9, 9)))
     dataset = {"source": "x.npy", "spacing": [1, 3], "target": {"property": "conductivity"}}
     check_cells({"features": "response", "degree": 2}, [{}], "own", dataset, spacing=(1, 3))
+
+
+@pytest.mark.parametrize("layout", ["rechunked", "stored"])
+def test_stage_label_solves_each_chunk_in_a_task_and_needs_no_targets(client, layout):
+    target = {"property": "conductivity", "conductivity": [0, 3], "axis": 1, "boundary": "faces"}
+    dataset = {"synthesize": {"samples": 20, "shape": [9, 7]}, "target": target}
+    sweep = {"stage": "label", "samples": 10, "chunks": 3, "layout": layout}
+    (job,) = study_of(sweep, dataset=dataset, name="pores").cells.values()
+    job.prepare()
+    with get_task_stream(client) as stream:
+        solved = LabelStage(job.spec).prepare()()
+    x = Store(job.inputs["structures"][0].parent).read(0, 10)
+    expected = effective_conductivity(x, conductivity=[0, 3], axis=1, boundary="faces")
+    np.testing.assert_allclose(solved, expected, 1e-4, 1e-9)
+    assert sum("solve" in str(task["key"]) for task in stream.data) >= 3
+    assert not Path("results/datasets/pores/labels").exists()
+
+
+@needs_pymks
+@pytest.mark.parametrize("pca", ["randomized", "incremental"])
+def test_pymks_lstsq_reaches_the_least_squares_fit_of_its_scores(pca):
+    engines = {"theirs": {"factory": "pymks-lstsq", "params": {"pca": pca, "cutoff": 3}}}
+    study = study_of({"engine": "theirs", "chunks": 3}, engines=engines, model={"degree": 3})
+    (job,) = study.cells.values()
+    job.prepare()
+    (stage := Stage(job.spec)).prepare()()
+    engine, terms = stage._engine, PolynomialFeatures(3).fit_transform
+    scores = engine.scores.compute()
+    weights = np.linalg.lstsq(terms(scores), stage._training_targets())[0]
+    accuracy = stage.accuracy()
+    held_out = np.column_stack([stage.holdout[f"score_{n}"] for n in (1, 2, 3)])
+    np.testing.assert_allclose(stage.holdout["prediction"], terms(held_out) @ weights, 1e-6)
+    assert ("Incremental" in type(engine._pca).__name__) == (pca == "incremental")
+    assert accuracy["singular_value_error"] < 0.1

@@ -250,8 +250,8 @@ def test_many_sample_counts_get_a_colour_scale_and_a_bounded_figure():
     assert len(line_colours) == 9
     grid = figure(study, "time-grid")
     assert sum(bool(axes.images) for axes in grid.axes) == 16
-    assert "room, 8 smaller cells" in grid.get_supylabel()
+    assert "room, 8 smaller trials" in grid.get_supylabel()
     assert {"pymks, 51 samples", "pymks, 52 samples"} & set(panels(grid)) == {"pymks, 52 samples"}
     engines = figure(study, "engines")
     assert len(engines.axes[0].get_yticks()) == 30
-    assert "room, 12 smaller cells" in " ".join(engines.get_supxlabel().split())
+    assert "room, 12 smaller trials" in " ".join(engines.get_supxlabel().split())

@@ -38,7 +38,7 @@ def test_the_tables_and_the_page_name_the_model():
         assert table["flag"].isna().all()
     write_report(study.report.spec, study.layout.report)
     page = study.layout.report.read_text()
-    assert "Model: response features with a Gaussian process, in 8 of" in page
+    assert "in 8 of them is response features with a Gaussian process" in page
     assert "no worker speeds it up" in page
     assert " error</button>" not in page
 

@@ -14,8 +14,8 @@ from PIL import Image
 from commands import run
 from large_traces import write_layered_trace
 from mkscale.study.jobs.page import write_report
-from mkscale.study.report.figures.task_graphs import pipeline_graph
-from studies import Project, needs_two_cores, small_study
+from mkscale.study.report.figures.task_graphs import pipeline_graph, pymks_graph
+from studies import Project, needs_pymks, needs_two_cores, small_study
 
 NAME = """</script><img src=x onerror="document.title='run'">&amp; 'a'"""
 
@@ -53,14 +53,14 @@ def test_the_page_keeps_names_as_text_sorts_its_table_and_opens_real_traces(stud
     assert "#SBATCH --cpus-per-task=" in page.inner_text(".lines pre")
     assert f"Strong scaling: {NAME}" in page.text_content("#scaling")
     assert f"The best model of {NAME} predicts" in page.inner_text("#conclusions")
-    assert "needs 99 cores" in page.inner_text("#untimed")
+    assert "needs 99 cores" in page.inner_text("[data-status=skipped]")
 
     page.locator("[data-open]").first.click()
     page.select_option("#second select", "1")
     page.wait_for_selector("#second .plot .bars")
     assert "The timed median is" in page.inner_text("#second .about")
     assert " s on 1 worker and " not in page.inner_text("#first .about")
-    assert " s on 1 worker and " in page.locator(".diagnosis").last.inner_text()
+    assert " s on 1 worker and " in page.locator("[data-status=ok] .diagnosis").last.inner_text()
     for words in (
         "area bound",
         "critical path",
@@ -85,7 +85,7 @@ def test_the_page_keeps_names_as_text_sorts_its_table_and_opens_real_traces(stud
     for order in (expected, expected[::-1]):
         page.click(f"#cells th:nth-child({column}) button")
         shown = page.locator(f"#cells .values td:nth-child({column})").all_inner_texts()
-        assert list(map(float, shown)) == order
+        assert list(map(float, filter(None, shown))) == order
 
 
 def test_the_pointer_zooms_both_traces_and_shows_what_a_task_waited_for(folder, visit):
@@ -146,7 +146,7 @@ def test_every_timed_cell_has_its_time_accounted_for(study):
 
 def test_the_page_embeds_every_figure_at_a_readable_size(finished):
     page = (finished.results / "report.html").read_text()
-    images = re.findall(r'<img src="data:image/png;base64,([^"]+)"', page)
+    images = re.findall(r'"scroll"><img src="data:image/png;base64,([^"]+)"', page)
     assert len(images) == len(list(finished.results.glob("figures/*.png")))
     assert min(Image.open(io.BytesIO(base64.b64decode(text))).width for text in images) > 500
 
@@ -172,3 +172,10 @@ def test_the_task_graphs_follow_the_engine():
     projections = [node for node in nodes if node.kind == "project"]
     assert sorted(p for node in projections for p in node.parents[:-1]) == sorted([*range(20)] * 2)
     assert {nodes[node.parents[-1]].kind for node in projections} == {"add"}
+
+
+@needs_pymks
+def test_the_task_graphs_of_pymks_grow_with_its_chunks():
+    alone, two, three = (pymks_graph(chunks) for chunks in (1, 2, 3))
+    assert 5 * len(pipeline_graph(1)) < len(alone) < len(two) < len(three)
+    assert all(two[parent].layer < node.layer for node in two for parent in node.parents)

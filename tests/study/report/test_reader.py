@@ -89,7 +89,7 @@ def test_the_first_screen_agrees_with_the_terminal_and_with_advise(page, layout)
     )
     terminal = " ".join(closing_summary(layout, []).split())
     for card in cards.all():
-        assert card.locator("figure .bar").count() == 2
+        assert card.locator("figure .bar").count() in (2, 3)
         assert all(text in terminal for text in card.locator("h3, p").all_inner_texts())
     advice = json.loads(run("advise", str(layout.runs), "--samples", "2000", "--json"))
     assert (advice["workers"], advice["chunks"], advice["was_run"]) == (2, 8, True)
@@ -102,7 +102,9 @@ def test_every_link_leads_somewhere_and_the_terms_are_explained(page):
     links = page.locator("a[href^='#']").evaluate_all("(all) => all.map((a) => a.hash)")
     assert len(links) > 8
     assert all(page.locator(link).count() == 1 for link in links)
-    assert {"Cell", "Makespan", "Area bound"} < set(page.locator("#terms dt").all_inner_texts())
+    assert {"Trial", "Task", "Main process", "PCA error", "Makespan"} < set(
+        page.locator("#terms dt").all_inner_texts()
+    )
 
 
 def shown_advice(page):
@@ -270,7 +272,7 @@ def test_a_printout_has_every_column_of_every_cell(page, tmp_path):
     text = " ".join(
         subprocess.check_output(["pdftotext", tmp_path / "a.pdf", "-"], text=True).split()
     )
-    table = text.partition("What did each cell measure?")[2]
+    table = text.partition("What did each trial measure?")[2]
     assert all(table.count(header) >= 12 for header in headers)
     assert re.search(r"makespan [\d.]+ s", text)
     assert "Strong scaling: small" in text

@@ -25,7 +25,7 @@ def slurm(status):
         (slurm("FAILED"), OWN, "", "the store is damaged."),
         (slurm("FAILED"), "", "Error: setup in site.yaml failed", "setup in site.yaml failed"),
         (slurm("FAILED"), "Segfault\n", "", "Slurm job 7 failed. Its last line: Segfault"),
-        ("", "", "JOB 7 CANCELLED DUE TO PREEMPTION", "The job was preempted"),
+        (slurm("ERROR"), "", "", "Slurm job 7 was preempted"),
         ("", "", "JOB 7 CANCELLED DUE TO TIME LIMIT", "The job ran past its walltime"),
         (
             "SLURM sbatch failed. The error message was 'AssocMaxSubmitJobLimit'.\n    sbatch call",

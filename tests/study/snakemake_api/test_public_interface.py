@@ -18,5 +18,6 @@ def test_only_two_private_names_are_read():
     assert found(rf"{OWNERS}\.(_[a-z]\w*)") == {"_get_process_prefix", "_localrules"}
 
 
-def test_nothing_is_replaced_but_the_slurm_plugins_query():
-    assert found(rf"{OWNERS}\.(\w+) = ") == {"query_job_status", "status_command"}
+def test_only_two_settings_and_two_functions_of_the_slurm_plugin_are_replaced():
+    replaced = {"keep_going", "status_command", "query_job_status", "report_job_error"}
+    assert found(rf"{OWNERS}\.(\w+) = ") == replaced

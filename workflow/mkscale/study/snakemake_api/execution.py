@@ -202,8 +202,7 @@ class Run:
         self._review()
         if not self._workflow.dryrun:
             for job in self._due_cells():  # A spare of an earlier run must not stand in for them.
-                for output in job.output:
-                    self._layout.spare(Path(output)).unlink(missing_ok=True)
+                shutil.rmtree(self._layout.spare(Path(job.output[0])).parent, ignore_errors=True)
             atexit.register(self._restore_cells)
         watch_log(self._notice)
         on_interrupt(self._interrupted.set)  # Snakemake calls `onerror` then too.

@@ -112,16 +112,15 @@ class Study:
             return None
         workflow.register_resource(TURNS, 1)
         workflow.resource_scopes[TURNS] = "local"
-        if workflow.is_main_process:
-            return Packs(workflow, self.plan, self.site.pack)
-        workflow.execution_settings.keep_going = True  # which Snakemake does not pass on to a job
-        return None
+        return Packs(workflow, self.plan, self.site.pack) if workflow.is_main_process else None
 
     def _before_graph(self) -> None:
         workflow, layout = self._workflow, self.layout
         if self._shared_site:
             apply_site(workflow, self._shared_site, str(self._invocation.executor))
         if not workflow.is_main_process:
+            if self.site and self.site.pack:  # Snakemake does not pass this on to a job.
+                workflow.execution_settings.keep_going = True
             return
         for rule in workflow.rules:
             if kind_of(rule) == "label":
