@@ -170,6 +170,7 @@ def test_a_full_queue_is_waited_for(run):
     run.server.room = 2
     jobs = run.add("a", "b", "c")
     assert (run.early, run.wait(3600), run.server.sent) == ({}, {}, ["a", "b"])
+    assert "--jobs 2 would do" in run.warnings[0]
     run.finish(jobs[0])
     assert run.wait(2) == {"a": None}
     assert run.server.sent == ["a", "b", "c"]
