@@ -39,6 +39,7 @@ sweeps:
     chunks: 48
     workers: [1, 2, 4, 8, 16, 24, 48]
     repeats: 5
+
   - name: memory
     dataset: composites
     stage: fit
@@ -58,6 +59,7 @@ sweeps:
     chunks: 48
     workers: [1, 8, 48]
     repeats: 5
+
   - name: beyond-48-workers
     dataset: composites
     stage: pca
@@ -68,6 +70,7 @@ sweeps:
     nodes: [1, 2]
     exclude: [{workers: [64, 96], nodes: 1}, {workers: [1, 48], nodes: 2}]
     repeats: 5
+
   - name: chunks-per-worker
     dataset: composites
     stage: fit
@@ -121,6 +124,7 @@ sweeps:
     chunks: 48
     workers: [1, 2, 8, 48]
     repeats: 5
+
   # Small cells, to check a forecast of the large ones.
   - name: forecast
     dataset: composites

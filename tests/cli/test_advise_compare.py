@@ -110,7 +110,7 @@ def test_a_table_as_people_save_it(mkscale, text):
         (SMALL.replace("41", "1e200"), "", "line 4: seconds"),
         (SMALL.replace("4000,4", "4000,2.5"), "", "line 4: chunks must be a whole number"),
         (SMALL, "--chunks 20", "10 samples cannot fill 20 --chunks"),
-        (SMALL, "--max-memory 1GB", "--max-memory needs the column peak_memory_bytes"),
+        (SMALL, "--max-memory 1GB", "--max-memory needs peak_memory_bytes"),
         (SMALL, "--workers 4 --max-cores 2", "--max-cores is 2"),
         (SMALL, "--device gpu", "no column device"),
         ("site,samples,chunks,workers,seconds\na,1,1,1,1\nb,1,1,1,1", "", "--where site=VALUE"),

@@ -188,3 +188,17 @@ def test_the_full_study_fits_into_100_packs_and_no_cell_asks_for_a_day(project):
     project.set_site("pbs", pack="12h")
     count, longest, packed = requests()
     assert (count <= 100, longest <= 12, packed < 1.2 * alone) == (True, True, True)
+
+
+def test_a_failed_reference_in_a_pack_loses_no_other_and_then_holds_up_only_its_cell(project, pbs):
+    path, line = (
+        project.folder / "workflow/mkscale/study/jobs/reference.py",
+        "    values, r2 = None",
+    )
+    path.write_text(path.read_text().replace(line, f"    assert samples != 40\n{line}"))
+    project.configure(study({"samples": [30, 40], "layout": "stored"}, seed=1) | {"trace": False})
+    project.set_site("pbs", pack="1h")
+    project.snakemake("results/summary.csv", *PROFILE, cores=None, succeeds=False)
+    assert [name[5:] for name in names(pbs.jobs()) if name.startswith("pack")] == ["_reference"]
+    assert project.pending(*PROFILE, cores=None)["reference"] == {"small 40"}
+    assert not re.search("^qsub -N pack", project.output, re.M)

@@ -18,7 +18,7 @@ from mkscale.errors import InputError
 from mkscale.files import read_json
 from mkscale.study.commands import checked_command, words_of
 from mkscale.study.jobs.page import write_report
-from studies import needs_linux
+from studies import needs_linux, small_study
 from tables import build_tables, made_up_record
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -45,9 +45,9 @@ def test_any_value_stays_within_its_word():
     rng, signs = random.Random(0), [*" \t\n'\"\\;|&$`*~()#é", "{b}", "{samples}", "$(id)"]
     for _ in range(200):
         a, b = ("".join(rng.choices(signs, k=rng.randint(0, 6))) for _ in range(2))
-        command = checked_command("solve {a} --b={b} 'in put' {n}")
+        command = checked_command("solve -c {a} \\\n  --b={b} 'in put/{n}' {{n}}\n")
         words = words_of(command, {"a": a, "b": b, "n": True})
-        assert words == ["solve", a, f"--b={b}", "in put", "true"]
+        assert words == ["solve", "-c", a, f"--b={b}", "in put/true", "{n}"]
 
 
 @pytest.mark.parametrize(
@@ -57,8 +57,13 @@ def test_any_value_stays_within_its_word():
         ("solve $HOME", {}, {}, "without a shell"),
         ("A=1 solve", {}, {}, "env"),
         ("sh -c 'solve {samples}'", {}, {}, "read as code"),
+        ("python3 -c 'print({samples})'", {}, {}, "read as code"),
+        ("prepare\nsolve", {}, {}, "several lines"),
+        ("solve # fast", {}, {}, "without a shell"),
+        ('"$HOME/solve"', {}, {}, "without a shell"),
+        ("solve", {"engine": "sovler"}, {}, "give engine: solver"),
         ("solve 'open", {}, {}, "quote"),
-        ("solve {order}", {}, {}, "Add it under params"),
+        ("solve {order}", {}, {}, "under params"),
         ("solve", {"params": {"order": 1}}, {}, "no {order}"),
         ("solve", {"workers": [1, 2]}, {}, "no {workers}"),
         ("solve {samples}", {"params": {"samples": 1}}, {}, "is an axis"),
@@ -72,6 +77,26 @@ def test_any_value_stays_within_its_word():
 def test_what_cannot_be_honoured_is_refused(command, sweep, engine, said):
     with pytest.raises(InputError, match=said):
         study_of(command, sweep, **engine)
+
+
+def test_two_sweeps_cannot_time_the_same_work_as_two_sizes():
+    with pytest.raises(InputError, match=r"no {samples}"):
+        study_of("solve", {"samples": 10}, {"samples": 20})
+
+
+def test_advise_and_compare_still_find_their_runs_once_a_dataset_joins():
+    command = {"engine": "solver", "params": {"order": 1}, "repeats": 1}
+    engines = {"solver": {"command": "solve {order}"}}
+    mixed = small_study({"params": {"degree": [1, 2]}}, engines=engines)
+    for sweeps, name in (([], "old.csv"), (mixed["sweeps"], "new.csv")):
+        study = Study(mixed | {"sweeps": [command, *sweeps]})
+        for job in study.cells.values():
+            made_up_record(job, [1, 1.01])
+        build_tables(study)
+        study.layout.runs.rename(name)
+    (cell,) = json.loads(run("compare", "old.csv", "new.csv", "--json"))["cells"]
+    assert (cell["engine"], cell["ratio"]) == ("solver", 1)
+    assert "small, fit, spectral" in run("advise", "new.csv", "--samples", "60")
 
 
 def test_an_edit_of_its_program_is_a_change_but_its_output_is_none():
@@ -108,7 +133,9 @@ def test_the_time_and_the_memory_are_those_of_all_its_processes_and_none_of_ours
 
 @needs_linux
 def test_a_peak_just_before_the_end_counts():
-    _, record = timed("import os; held = bytearray(b'x') * 2 * 10**8; os._exit(0)")
+    _, record = timed(
+        "import os, time; time.sleep(0.6); held = bytearray(b'x') * 2 * 10**8; os._exit(0)"
+    )
     assert 2e8 < record["repeats"][0]["peak_memory_bytes"] < 2.3e8
 
 

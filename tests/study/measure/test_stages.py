@@ -149,8 +149,8 @@ def test_stage_label_solves_each_chunk_in_a_task_and_needs_no_targets(client, la
         solved = LabelStage(job.spec).prepare()()
     x = Store(job.inputs["structures"][0].parent).read(0, 10)
     expected = effective_conductivity(x, conductivity=[0, 3], axis=1, boundary="faces")
-    np.testing.assert_allclose(solved, expected, 1e-4, 1e-9)
-    assert sum("solve" in str(task["key"]) for task in stream.data) >= 3
+    np.testing.assert_allclose(solved.ravel(), expected, 1e-4, 1e-9)
+    assert ["solve" in str(task["key"]) for task in stream.data] == [True] * 3
     assert not Path("results/datasets/pores/labels").exists()
 
 

@@ -75,9 +75,9 @@ def shown_rows(page):
 
 def test_it_prefers_the_fastest_value_that_is_as_accurate(phone):
     cards = phone.locator(".conclusion").all_inner_texts()
-    (params,) = [card for card in cards if "prefer" in card]
+    (params,) = [card for card in cards if card.startswith("For forest")]
     assert "prefer trees 100" in params
-    assert "trees 400, it is about as accurate, and is 4× as fast" in params
+    assert re.search("Against trees 400, .* about as accurate, and is 4× as fast", params)
     assert "forest (trees 100) has a held-out R² of 0.884" in cards[-1]
 
 

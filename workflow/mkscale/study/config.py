@@ -169,7 +169,8 @@ class Sweep(Axes):
         """Refuse axes that are missing, or that mean nothing to its engines."""
         if commands.isdisjoint(self.engine):
             if not self.dataset:
-                raise KeyProblem("dataset", "is missing")
+                hint = f". For a command, give engine: {' or '.join(sorted(commands))}"
+                raise KeyProblem("dataset", f"is missing{hint if commands else ''}")
             self._one_of("samples", "samples_per_worker")
             self._one_of("chunks", "chunks_per_worker")
             return

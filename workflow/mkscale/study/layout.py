@@ -54,9 +54,13 @@ class Layout:
     def holdout(self, cell: str) -> Path:
         return self.root / "cells" / cell / "holdout.csv"
 
-    def spare(self, output: Path) -> Path:
-        """Return the copy of an output that a cell in a pack keeps. Its folder shows a start."""
-        return output.parent / ".spare" / output.name
+    def spares(self, output: Path) -> Path:
+        """Return the folder where a packed job keeps copies of its outputs, made as it starts."""
+        return self.stamps / "spares" / self.stamp(output).stem
+
+    def has_failed(self, output: Path) -> bool:
+        """Return whether a packed job has started, but not finished."""
+        return self.spares(output).exists() and not (self.spares(output) / output.name).exists()
 
     def trace(self, cell: str) -> Path:
         return self.root / "cells" / cell / "trace"
@@ -96,13 +100,14 @@ def input_of(spec: Spec, name: str) -> Path:
 
 
 def restore_spares(layout: Layout, outputs: Sequence[Path]) -> bool:
-    """Put back the outputs that a cell finished before its pack failed, and say if it had."""
-    if not all(layout.spare(path).exists() for path in outputs):
+    """Put back the outputs that a job finished before its pack failed, and say if it had."""
+    spares = layout.spares(outputs[0])
+    if not all((spares / path.name).exists() for path in outputs):
         return False
     for path in outputs:
         if not path.exists():
             with replacing(path) as partial:
-                shutil.copyfile(layout.spare(path), partial)
+                shutil.copyfile(spares / path.name, partial)
     return True
 
 

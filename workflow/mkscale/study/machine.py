@@ -85,6 +85,10 @@ def find_program(name: str, setting: str = "launcher in site.yaml") -> str:
     paths = [os.environ.get(variable, "") for variable in ("PATH", "PBS_O_PATH", "SGE_O_PATH")]
     if found := shutil.which(name, path=os.pathsep.join(filter(None, paths))):
         return found
+    if os.sep not in name and Path(name).is_file():
+        raise MkscaleError(
+            f"{name} is not on the PATH. For the file in this folder, write ./{name}."
+        )
     if os.sep in name:
         raise MkscaleError(f"{name} is no executable file. Paths start in {Path.cwd()}.")
     raise MkscaleError(

@@ -6,7 +6,7 @@ import math
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -285,6 +285,7 @@ def _requests(config: Config, datasets: Mapping[str, DatasetInfo], site: str) ->
                 _check_samples(request, samples_key, datasets[request.cell.dataset])
             if requests.setdefault(name, request) is not request:
                 requests[name].include(request)
+    _check_sizes(requests.values())
     return requests
 
 
@@ -405,11 +406,24 @@ def _check_placeholders(request: Request, sweep: Sweep, key: str) -> None:
     for name in used - params - set(SIZES):
         given = ", ".join([*SIZES, *sorted(params)])
         raise ConfigError(
-            f"{command} has {{{name}}}, but {key} gives only {given}. Add it under params."
+            f"{command} has {{{name}}}, but {key} gives only {given}. "
+            "Correct it, or add it under params."
         )
-    swept = {name for name in ("samples", "workers") if len(getattr(sweep, name)) > 1}
-    for name in (params | swept | ({"samples"} if sweep.samples_per_worker else set())) - used:
+    for name in params - used:
         raise ConfigError(f"{key} gives {name}, but {command} has no {{{name}}}. Add it there.")
+
+
+def _check_sizes(requests: Iterable[Request]) -> None:
+    """Refuse a command that would time the same work under several sizes."""
+    first: dict[str, Cell] = {}
+    for request in (request for request in requests if request.engine.command):
+        cell, used = request.cell, placeholders_in(request.engine.command)
+        for name in {"samples", "workers"} - used:
+            if getattr(cell, name) != getattr(first.setdefault(cell.engine, cell), name):
+                raise ConfigError(
+                    f"engines.{cell.engine}.command has no {{{name}}}, but the sweeps give it "
+                    "several. Add it there."
+                )
 
 
 def _check_statistics(request: Request, sweep: Sweep, key: str, info: DatasetInfo) -> None:

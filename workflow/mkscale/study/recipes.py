@@ -108,7 +108,6 @@ def cell(request: Request, plan: Plan, site: Site | None) -> Recipe:
         "factory": factory,
         "timeout": request.timeout,
         "dashboard": plan.config.dashboard,
-        "packed": bool(site and site.pack),
         "trace_folder": str(layout.trace(cell.name)),
         "wrapper": [word.replace("{report}", report) for word in settings["gpu_wrapper"]],
     }

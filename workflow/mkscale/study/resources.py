@@ -80,9 +80,8 @@ class _EngineCosts(NamedTuple):
 _SPECTRAL = _EngineCosts(20e-9, 0.05, 1, 230e6, 140e6, 1)
 _PYMKS = _EngineCosts(600e-9, 5, 2, 470e6, 270e6, 0.4)
 _COSTS = {"spectral": _SPECTRAL, "pymks-lstsq": _PYMKS._replace(seconds_per_chunk=0.1)}
-ENGINE_CHECK = Demand(
-    4096, START_MINUTES, expected_seconds=_START_SECONDS
-)  # A user's imports may be large.
+# A user's imports may be large.
+ENGINE_CHECK = Demand(4096, START_MINUTES, expected_seconds=_START_SECONDS)
 
 
 def fitted(demand: Demand, site: Site, overrides: Mapping[str, Any], attempt: int) -> Demand:
@@ -242,9 +241,8 @@ def _one_run(cell: Cell, info: DatasetInfo, model: ModelSpec, costs: _EngineCost
     sample_seconds, inputs = costs.seconds_per_voxel * transformed, model.n_components
     # Dask does not spread blocks evenly, and one node may hold all of a few chunks.
     node_share = min(1, max(1.5 / cell.nodes, busy / cell.chunks))
-    if (
-        costs is not _SPECTRAL
-    ):  # It keeps all statistics, and transforms whole chunks in complex float64.
+    if costs is not _SPECTRAL:
+        # PyMKS keeps all statistics, and transforms whole chunks in complex float64.
         held = node_share * 8 * cell.samples * _statistics_size(info, model)
         held += busy * 88 * rows * transformed
     elif model.has_pca:

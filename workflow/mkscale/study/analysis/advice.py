@@ -123,7 +123,7 @@ def ladder(model: ScalingModel) -> Iterator[Advice]:
     sizes = [digit * 10**power for power in range(12) for digit in (1, 2, 5)]
     for samples in [largest, *(n for n in sizes if largest < n <= _TOP_OF_LADDER * largest)]:
         yield (advice := advice_for(model, Question(samples)))
-        if advice.seconds is None:
+        if advice.seconds is None or largest == 1:  # as for a command that takes no samples
             return
 
 
@@ -138,7 +138,7 @@ def _check(model: ScalingModel, question: Question) -> None:
     if question.cores_per_node and question.cores_per_node < model.threads:
         raise InputError(f"`cores_per_node` is too few for a worker of {model.threads} threads.")
     if question.max_memory and model.memory is None:
-        raise InputError("`max_memory` needs the column peak_memory_bytes. Add it to the table.")
+        raise InputError("`max_memory` needs peak_memory_bytes, which these runs lack. Drop it.")
 
 
 def _allowed(model: ScalingModel, question: Question, options: pd.DataFrame) -> pd.DataFrame:
@@ -488,14 +488,15 @@ def advice_in_words(advice: Advice, aim: str = "Advised") -> dict[str, str]:
     return {
         "For": ", ".join(filter(None, work)),
         aim: setting_in_words(vars(advice)),
-        "Basis": f"{advice.basis}{ties}",
+        "Basis": f"{advice.basis}{ties}"
+        + (". The figures below are fitted to all runs" if advice.was_run else ""),
         "Time": _with_interval(times, 1, "s"),
         "Peak memory": _with_interval(sizes, 1e9, "GB"),
         "Efficiency": f"{advice.efficiency:.0%} against {baseline}"
         if advice.efficiency
         else "unknown, since the runs did not vary the workers alone",
         "Core-hours": _rounded(advice.core_hours or 0),
-        "Time goes to": ", ".join(
+        "Time goes to": "; ".join(
             f"{n} {s:.0%}" for n, s in shares.items() if s >= _LEAST_MENTIONED
         ),
         "Extrapolation": f"{', '.join(far)} beyond the runs" if far else "none",
@@ -523,6 +524,8 @@ def remarks(advice: Advice) -> str:
             {k: v for k, v in one.items() if k not in ("stage", "chunks")} for one in entries
         ]
     sweeps = [f"- {json.dumps(entry, ensure_ascii=False)}" for entry in entries]
+    if "dataset" in axes and len({entry["samples"] for entry in entries}) > 1:
+        sweeps.append("# The dataset must have that many samples, besides its holdout.")
     return "\n".join([*advice.notes, "Run these sweeps next:", *sweeps])
 
 

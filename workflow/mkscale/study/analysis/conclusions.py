@@ -123,7 +123,9 @@ def _best_setting(model: ScalingModel, timed: pd.DataFrame) -> Conclusion | None
             "so the one that needs less of the machine is advised."
         )
         shown.append(fastest)
-    sureness = _sureness(found, disturbed=best["disturbed"] or other["disturbed"])
+    sureness = _sureness(
+        found, setting_in_words(other), disturbed=best["disturbed"] or other["disturbed"]
+    )
     if margin:
         error = f"the forecast's margin of error of {model.time.error:.0%}"
         sureness = f"Not sure: each ran once, so this goes by {error}."
@@ -190,19 +192,25 @@ def _best_params(cells: pd.DataFrame, names: list[str], work: str) -> Conclusion
     others = [cell for _, cell in rest[: _MOST_BARS - 1].iterrows()]
     found, rival = difference(best, others[0]), others[0]
     ratio, as_accurate = found["ratio"], _accuracy(best["r2"], rival["r2"])
-    speed = f"is {ratio:.2g}× as fast" if ratio > 1 else f"takes {1 / ratio:.2g}× as long"
+    speed = f"is {ratio:.3g}× as fast" if ratio > 1 else f"takes {1 / ratio:.3g}× as long"
     speed = "ties in time" if found["verdict"] == "tie" else speed
-    answer, evidence = f"{named(best)} is the fastest", f"Against {named(rival)}, it {speed}."
+    against = f"Against {named(rival)}, with {_work_in_words(best)}, it"
+    answer, evidence = f"{named(best)} is the fastest", f"{against} {speed}."
     if is_scored:
         answer = f"prefer {named(best)}"
         evidence = (
-            f"Against {named(rival)}, it is {as_accurate} accurate, and {speed}. No clearly faster "
-            f"value has an R² within {_EQUAL_R2} of the highest."
+            f"{against} is {as_accurate} accurate, and {speed}. Of values whose R² is within "
+            f"{_EQUAL_R2} of the highest, the fastest is preferred."
         )
+    elif found["verdict"] != "slower":
+        answer = f"{' and '.join(sorted([named(best), named(rival)]))} cannot be told apart in time"
     bars = _time_bars({label(cell): cell for cell in (best, *others)})
     disturbed = is_disturbed(cells.loc[[best.name, rival.name]]).any()
     return Conclusion(
-        f"For {work}, {answer}.", evidence, _sureness(found, disturbed=disturbed), bars
+        f"For {work}, {answer}.",
+        evidence,
+        _sureness(found, named(rival), disturbed=disturbed),
+        bars,
     )
 
 
@@ -248,8 +256,7 @@ def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
         amount = "less" if memory > MORE_MEMORY else "about as much"
         claims.append(f"needs {'more' if memory < 1 / MORE_MEMORY else amount} memory")
         ratios.append(f"{memory:.2g}× the memory")
-    setting = f"{counted(one['samples'], 'samples')}, {setting_in_words(one)}"
-    evidence = f"With {setting}, {rival} took {' and '.join(ratios)}."
+    evidence = f"With {_work_in_words(one)}, {rival} took {' and '.join(ratios)}."
     if pair["r2_volume_fraction"].notna().all():
         claims.append(f"is {_accuracy(one['r2'], other['r2'])} accurate")
         theirs, ours = r2_text(other["r2"]), r2_text(one["r2"])
@@ -257,7 +264,8 @@ def _engine_against_engine(pair: pd.DataFrame, where: str) -> Conclusion:
     answer = f"{where}, {' and '.join(filter(None, [', '.join(claims[:-1]), claims[-1]]))}."
     bars = _time_bars({name: one, rival: other})
     evidence = f"{evidence} {cause_of_poor_accuracy(pair)}".strip()
-    return Conclusion(answer, evidence, _sureness(found, disturbed=is_disturbed(pair).any()), bars)
+    sureness = _sureness(found, rival, disturbed=is_disturbed(pair).any())
+    return Conclusion(answer, evidence, sureness, bars)
 
 
 def _accuracies(timed: pd.DataFrame) -> Iterator[Conclusion]:
@@ -267,8 +275,9 @@ def _accuracies(timed: pd.DataFrame) -> Iterator[Conclusion]:
         best = _preferred(next(one for one in _differing_in_params(cells) if top in one.index))
         r2, alone, name = best["r2"], best["r2_volume_fraction"], pipeline_in_words(best)
         how = {"more": "better than", "less": "worse than"}.get(_accuracy(r2, alone), "much like")
+        which = "best" if best.name == top else "preferred"
         yield Conclusion(
-            f"The best model of {dataset} predicts {how} the volume fraction alone.",
+            f"The {which} model of {dataset} predicts {how} the volume fraction alone.",
             f"Trained on {best['samples']:,} samples, {name} has a held-out R² of {r2_text(r2)}, "
             f"against {r2_text(alone)}. {cause_of_poor_accuracy(best.to_frame().T)}".strip(),
             "Both are scored on the same held-out samples. Another split would give other values, "
@@ -287,20 +296,24 @@ def _accuracy(r2: float, other: float) -> str:
     return "more" if r2 > other + _EQUAL_R2 else "less" if r2 < other - _EQUAL_R2 else "about as"
 
 
-def _sureness(found: pd.Series, *, disturbed: object) -> str:
+def _sureness(found: pd.Series, other: str, *, disturbed: object) -> str:
     if found["verdict"] == "unknown":
         return "Not sure: each ran once, so the noise is unknown. Give their sweep more repeats."
     ends = f"{found['low']:.3g} to {found['high']:.3g}"
-    interval = f"with {CONFIDENCE:.0%} confidence, the other takes {ends} times as long"
+    interval = f"with {CONFIDENCE:.0%} confidence, {other} takes {ends} times as long"
     if disturbed:
         return (
-            f"Not sure, since other work disturbed the timing: the other took {ends} times as long."
+            f"Not sure, since other work disturbed the timing: {other} took {ends} times as long."
         )
     if found["verdict"] != "tie":
         return f"Sure: {interval}."
     if found["low"] <= 1 <= found["high"]:
-        return f"A tie, since times vary between repeats and between jobs: {interval}."
+        return f"A tie, since the times are too noisy to tell: {interval}. More repeats may help."
     return f"A tie, since a change under {LEAST_CHANGE:.0%} does not count: {interval}."
+
+
+def _work_in_words(cell: pd.Series) -> str:
+    return f"{counted(cell['samples'], 'samples')}, {setting_in_words(cell)}"
 
 
 def _seconds(cell: pd.Series) -> str:
@@ -314,10 +327,10 @@ def _time_bars(cells: dict[str, pd.Series], margin: float | None = None) -> list
     # These are the ratios up to which each pair ties. The two whiskers share that span.
     spans = [f["ratio"] / f["low"] if f["ratio"] > 1 else f["high"] / f["ratio"] for f in found]
     spans = np.maximum(spans, 1 + LEAST_CHANGE).tolist()
-    own = math.sqrt(np.fmin.reduce(spans))
-    bars = []
-    for (label, cell), span in zip(cells.items(), [own**2, *spans], strict=True):
-        time, factor = cell["median_seconds"], span / own
+    of_first = math.sqrt(np.fmin.reduce(spans))
+    factors, bars = [of_first, *(span / of_first for span in spans)], []
+    for (label, cell), factor in zip(cells.items(), factors, strict=True):
+        time = cell["median_seconds"]
         ends = [] if math.isnan(factor) else [time / factor, time * factor]
         bars.append(Bar(label, _seconds(cell), time, *ends))
     return bars

@@ -143,8 +143,8 @@ def diagnose(
         return Diagnosis(
             "outside",
             f"{min(1 - covered, 0.99):.0%} of the time is outside Dask's tasks, in the main "
-            "process, where more workers cannot help. Move that work into tasks, or time more "
-            "samples.",
+            "process, where more workers cannot help. Time more samples, or move that work into "
+            "tasks if it is your own.",
         )
     losses = dict(spent.seconds)
     whole, computing = sum(losses.values()) or 1, losses.pop("computing")
@@ -174,7 +174,7 @@ def diagnose(
         return Diagnosis(main, f"Waiting for transfers of {moved} took {lost}. {advice}")
     if main == "nothing_ready":
         return _why_nothing_was_ready(trace, spent, chunks, lost)
-    if (typical := trace.tasks["seconds"].median()) < _SHORT_TASK_SECONDS:
+    if (typical := trace.tasks["seconds"].mean()) < _SHORT_TASK_SECONDS:
         return Diagnosis(
             "short_tasks",
             f"Tasks of about {1000 * typical:.2g} ms are too short for Dask, and handing them out "

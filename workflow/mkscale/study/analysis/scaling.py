@@ -28,7 +28,7 @@ _WIDEST = 20  # in logarithms, so that an interval that says nothing does not ov
 _LEAST_NOISE = 0.03  # counts as one more cell's misfit, so that no fit passes for perfect
 # The log of the odds against a term. These grow faster than the size, so noise taken for one
 # would ruin a far forecast.
-_POWERS = {f"shared, to the power {power}": power for power in (1.5, 2)}  # of a command
+_POWERS = {f"shared N^{power}": power for power in (1.5, 2)}  # of a command
 _DOUBT = dict.fromkeys(["large chunks", *_POWERS], 4.0)
 _VARIED = 0.1  # in logarithms: 990 and 1,000 samples are one size
 _TOLERANCE = 0.01

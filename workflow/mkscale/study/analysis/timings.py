@@ -39,7 +39,8 @@ def read_timings(path: Path, where: Mapping[str, str] | None = None) -> pd.DataF
     if texts.empty:
         raise InputError(f"{path} has no rows under its header. Add the runs.")
     runs = texts[settings_in(texts)].replace("", None).astype(object)
-    runs = runs.drop(columns=[n for n in runs if n != "memory_limit" and runs[n].isna().all()])
+    kept = ["memory_limit", "dataset"] if "cell" in texts else ["memory_limit"]
+    runs = runs.drop(columns=[n for n in runs if n not in kept and runs[n].isna().all()])
     runs["flag"], runs["status"] = texts["flag"], texts["status"].str.lower()
     words = ["stage", "device", "layout", *USUAL_MODEL]
     if "cell" in texts:  # A study has written it, and so has spelled each engine in one way.
@@ -166,7 +167,7 @@ def _number(table: Table, row: int, name: str, text: str) -> float:
 
 def _with_usual_values(path: Path, runs: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Keep one value of each of those settings: where there are several, the usual one."""
-    for name in names:
+    for name in sorted(names, key=lambda name: name != "stage"):  # A command has no dataset.
         if runs[name].nunique(dropna=False) > 1:
             usual = USUAL_WORK.get(name, default_of(name, "") if name != "site" else "")
             found = runs[name].isna() if usual is None else runs[name].astype(str) == str(usual)
@@ -185,7 +186,7 @@ def _has_engines_value(runs: pd.DataFrame, param: str) -> pd.Series:
     """Return whether each run has the value of this param that no sweep has moved."""
     values = runs[param].fillna("")
     usual = values.where(runs["usual_params"].astype(bool)).groupby(runs["engine"])
-    return values == usual.transform("first")
+    return (values == usual.transform("first")) | (values == "")
 
 
 def _listed(values: pd.Series) -> str:

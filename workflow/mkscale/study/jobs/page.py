@@ -33,6 +33,7 @@ from mkscale.study.analysis.conclusions import cautions, conclusions
 from mkscale.study.analysis.scaling import ScalingModel, models_of
 from mkscale.study.analysis.timings import read_results
 from mkscale.study.analysis.traces import read_trace
+from mkscale.study.cells import COMMAND
 from mkscale.study.figures import KINDS, declaration_of
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Layout, Spec
@@ -182,7 +183,9 @@ def _texts(table: pd.DataFrame, columns: Mapping[str, Any]) -> dict[str, list[st
 def _scaling_tables(scaling: pd.DataFrame) -> Iterator[tuple[str, dict[str, list[str]]]]:
     for _, series in scaling.groupby("series"):
         work = series_in_words(series[series_settings(series)].iloc[0].dropna().to_dict())
-        title = f"{series['scaling'].iloc[0].capitalize()} scaling: {work}"
+        first = series.iloc[0]
+        title = f"{first['scaling'].capitalize()} scaling: {work}"
+        title += f", {counted(first['samples'], 'samples')}" if first["scaling"] == "strong" else ""
         yield title, _texts(series, _SCALING_COLUMNS)
 
 
@@ -251,6 +254,9 @@ def _traces(timed: pd.DataFrame, layout: Layout) -> dict[str, ShownTrace]:
 def _provenance(timed: pd.DataFrame, layout: Layout) -> dict[str, str]:
     records = [read_record(layout.record(cell)) for cell in timed["cell"]]
     facts = [{key: record[key] for key in _PROVENANCE} | record["versions"] for record in records]
+    for fact, record in zip(facts, records, strict=True):
+        if record["settings"]["stage"] == COMMAND:
+            fact |= {"tls": None, "command": record["settings"]["model"]["factory"]}
     table = pd.DataFrame(facts, timed["engine"], dtype=object).dropna(axis=1, how="all")
     started = sorted(record["started"] for record in records)
     found = {"measured": " to ".join(dict.fromkeys([started[0], started[-1]]))} if started else {}

@@ -72,7 +72,7 @@ def run_stamped(
         if is_made and may_be_packed and restore_spares(layout, outputs):  # in a second attempt
             return
         if may_be_packed:
-            layout.spare(outputs[0]).parent.mkdir(parents=True, exist_ok=True)
+            layout.spares(outputs[0]).mkdir(parents=True, exist_ok=True)
         _check_inputs(stamps, paths, (options or {}).get("expected", {}))
         # The stamp vouches for the outputs, so it goes first and comes back last.
         stamps.remove(outputs[0])
@@ -84,7 +84,7 @@ def run_stamped(
             raise InputError("Another job replaced an input while this one read it. Run again.")
         stamps.write(outputs[0], stamp)
         for path in outputs if may_be_packed else []:
-            with replacing(layout.spare(path)) as partial:
+            with replacing(layout.spares(outputs[0]) / path.name) as partial:
                 shutil.copyfile(path, partial)
 
 

@@ -30,6 +30,7 @@ from mkscale.study.records import NOT_SCORED, needs_more_repeats
 
 _LAST_LINES, _LINES_IN_REASON = 30, 3
 _SECONDS_TO_LEAVE = 10
+_LEAST_WATCHED = 10 * TICK_SECONDS  # Fewer samples would miss much of the memory.
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _NOTICE = re.compile(r"^-{70,}$.*?^-{70,}$", re.MULTILINE | re.DOTALL)  # of Open MPI
 
@@ -88,7 +89,7 @@ def _run(
         peak = max(peak, largest)
     return {
         "seconds": end - start,
-        "peak_memory_bytes": peak if peak and is_all_here else None,
+        "peak_memory_bytes": peak if is_all_here and end - start > _LEAST_WATCHED else None,
         "foreign_load": foreign_load([cpu_seconds([own]).since(cpu)]) if is_all_here else None,
     }
 
@@ -113,11 +114,12 @@ def _failure(status: int, output: Path) -> MkscaleError:
     """Print the end of the output, and return the error that says how the command ended."""
     text = tail(output)
     print(*(f"> {line}" for line in text.splitlines()[-_LAST_LINES:]), sep="\n", flush=True)
-    # A launcher's notices come last, but the program's own words say more.
-    own = _NOTICE.sub("", text).strip() or text
-    lines = [line.strip() for line in own.splitlines() if line.strip(" -=\t")]
+    # The program's own words say more than the launcher's notice, which starts with its cause.
+    own = _NOTICE.sub("", text).strip()
+    lines = [line.strip() for line in (own or text).splitlines() if line.strip(" -=\t")]
+    lines = lines[-_LINES_IN_REASON:] if own else lines[:_LINES_IN_REASON]
     ending = f"ended with status {status}" if status > 0 else f"was killed by signal {-status}"
-    last = " / ".join(line[:200] for line in lines[-_LINES_IN_REASON:])
+    last = " / ".join(line[:200] for line in lines)
     said = f"Its last lines: “{last}”." if lines else "It printed nothing."
     return MkscaleError(f"The command {ending}. {said}")
 

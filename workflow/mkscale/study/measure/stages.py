@@ -42,7 +42,8 @@ class LabelStage(_Samples):
         self._solve = TargetSolver(self._dataset, spec["dataset"]["target"], self._axes["device"])
 
     def prepare(self) -> Callable[[], np.ndarray]:
-        return lambda: gathered(map_samples(self._solve, self._in_chunks(packed=False), ()))
+        shape = (1,) * len(self._dataset.grid)  # With all its axes, a chunk is one task.
+        return lambda: gathered(map_samples(self._solve, self._in_chunks(packed=False), shape))
 
     def accuracy(self) -> dict[str, Any]:
         return NOT_SCORED

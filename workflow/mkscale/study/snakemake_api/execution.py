@@ -49,6 +49,7 @@ from mkscale.study.snakemake_api.invocation import (
 
 Job: TypeAlias = Any  # of Snakemake
 
+PACKED = ("run_cell", "rechunk", "reference")  # the kinds of job that a site may pack
 _DRAWING = ("aggregate", "plot", "page")
 _UNSTAMPED = "made by an earlier release, or without a stamp"
 _UNCHECKED = (
@@ -201,19 +202,19 @@ class Run:
             self.handover.write(alone=claim_results(self._layout, outputs))
         self._review()
         if not self._workflow.dryrun:
-            for job in self._due_cells():  # A spare of an earlier run must not stand in for them.
-                shutil.rmtree(self._layout.spare(Path(job.output[0])).parent, ignore_errors=True)
-            atexit.register(self._restore_cells)
+            for job in self._due_in_packs():  # A spare of an earlier run must not stand in for it.
+                shutil.rmtree(self._layout.spares(Path(job.output[0])), ignore_errors=True)
+            atexit.register(self._restore_spares)
         watch_log(self._notice)
         on_interrupt(self._interrupted.set)  # Snakemake calls `onerror` then too.
 
-    def _due_cells(self) -> list[Job]:
-        cells = (job for job in self._jobs.values() if kind_of(job.rule) == "run_cell")
-        return [job for job in cells if self._workflow.dag.needrun(job)]
+    def _due_in_packs(self) -> list[Job]:
+        jobs = (job for job in self._jobs.values() if kind_of(job.rule) in PACKED)
+        return [job for job in jobs if self._workflow.dag.needrun(job)]
 
-    def _restore_cells(self) -> None:
-        """Put back the records that Snakemake has removed for the failure of their pack."""
-        for job in self._due_cells():
+    def _restore_spares(self) -> None:
+        """Put back the outputs that Snakemake has removed for the failure of their pack."""
+        for job in self._due_in_packs():
             restore_spares(self._layout, list(map(Path, job.output)))
 
     def _review(self) -> None:
@@ -318,7 +319,8 @@ class Run:
             if self._workflow.non_local_exec:
                 Path(job.log[0]).unlink(missing_ok=True)  # a job that never starts would leave it
         elif event == LogEvent.JOB_ERROR and job:
-            if self._layout.spare(Path(job.output[0])).exists():  # Only its pack has failed.
+            output = Path(job.output[0])
+            if (self._layout.spares(output) / output.name).exists():  # Only its pack has failed.
                 fields["withdrawn"] = True
             elif str(job.log[0]) not in self._explained:
                 message = self._group_message if job.group else fields["rule_msg"]
@@ -345,7 +347,7 @@ class Run:
 
     def salvage(self) -> None:
         """Build tables and figures after a failure, which Snakemake would leave unbuilt."""
-        self._restore_cells()
+        self._restore_spares()
         jobs, due = self._jobs.values(), set(self._workflow.dag.needrun_jobs())
         left = {job: kind_of(job.rule) for job in jobs if job in due}
         cells = [job for job in jobs if kind_of(job.rule) in ("run_cell", "check_node")]

@@ -186,7 +186,9 @@ def _import_folder() -> Path:
 
 def load_config(workflow: Any, config: dict[str, Any]) -> None:
     """Check the user's config files and mend their types. Only if there are none, load ours."""
-    has_own = workflow.overwrite_configfiles or (workflow.configfiles and "sweeps" in config)
+    has_own = workflow.overwrite_configfiles or (
+        workflow.configfiles and config.keys() & {"datasets", "sweeps"}
+    )
     written: dict[str, Any] = {}
     for path in workflow.configfiles if has_own else [default_config()]:
         update_config(written, scalar_nodes(check_config_file(Path(os.path.relpath(path)))))

@@ -1,15 +1,16 @@
 """Packs: jobs of one shape that run in turn within one job of a queue, as a group of Snakemake's.
 
-Snakemake removes the outputs of every member when one fails. So a cell in a pack keeps a spare
-copy of its own, from which jobs/runner.py and the run put them back.
+Snakemake removes the outputs of every member when one fails. So each keeps spare copies of its
+own, from which jobs/runner.py and the run put them back.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mkscale.study.plan import Plan
-from mkscale.study.snakemake_api.execution import Job, is_ours, kind_of
+from mkscale.study.snakemake_api.execution import Job, is_ours
 
 TURNS = "turns"  # a resource of which a job has one, so that its members cannot overlap
 # A pack asks for the sum of its members' walltimes and for the most memory. All else must agree.
@@ -56,13 +57,12 @@ class Packs:
         layout = self._plan.layout
         if not (is_ours(job, layout) and isinstance(job.resources.get("runtime"), int)):
             return False
-        if kind_of(job.rule) != "run_cell":
-            return True
-        # A cell that waits for a smaller one learns its request only then. One that has failed
-        # may do so again, and end its whole job.
-        spare = layout.spare(layout.record(job.wildcards.cell))
-        has_failed = spare.parent.exists() and not spare.exists()
-        return not (job.input.get("smaller_cells") or has_failed) and job.resources.runtime > 0
+        # A job that has failed may do so again, and take its pack with it or keep that waiting.
+        paths = (Path(path) for path in (job.output[0], *job.input))
+        if any(layout.has_failed(path) for path in paths if path.is_relative_to(layout.root)):
+            return False
+        # A cell that waits for a smaller one learns its request only then.
+        return job.resources.runtime > 0 and not job.input.get("smaller_cells")
 
     def _shape(self, job: Job) -> str:
         """Return what the members of a pack share. Each dataset's wait only for its own data."""

@@ -412,7 +412,8 @@ def _preview(jobs: set[Job], site: Site, executor: str, cuts: list[str], by_swee
         lines.append(
             f"{order.name}: {' '.join(f'{k}={shlex.quote(str(v))}' for k, v in asked.items())}"
         )
-    total = f"{len(jobs)} jobs would be sent to {site.name}, asking for at most {hours:,.1f}"
+    count = f"{len(jobs)} jobs" if len(jobs) > 1 else "1 job"
+    total = f"{count} would be sent to {site.name}, asking for at most {hours:,.1f}"
     total += f" core-hours; {unknown} of them give no runtime." if unknown else " core-hours."
     return "\n" + "\n\n".join(
         filter(None, ["\n".join(sorted(lines)), "\n".join(cuts), by_sweep, total])

@@ -27,7 +27,7 @@ from mkscale.study.plan import Plan, conda_file
 from mkscale.study.provenance import digest
 from mkscale.study.recipes import Recipe
 from mkscale.study.schema import ConfigError
-from mkscale.study.snakemake_api.execution import Once, Run, kind_of
+from mkscale.study.snakemake_api.execution import PACKED, Once, Run, kind_of
 from mkscale.study.snakemake_api.invocation import (
     Handover,
     Invocation,
@@ -119,8 +119,9 @@ class Study:
         if self._shared_site:
             apply_site(workflow, self._shared_site, str(self._invocation.executor))
         if not workflow.is_main_process:
-            if self.site and self.site.pack:  # Snakemake does not pass this on to a job.
-                workflow.execution_settings.keep_going = True
+            rules = (workflow.get_rule(job.rulename) for job in workflow.dag_settings.target_jobs)
+            if all(kind_of(rule) in PACKED for rule in rules):
+                workflow.execution_settings.keep_going = True  # Snakemake does not pass it on.
             return
         for rule in workflow.rules:
             if kind_of(rule) == "label":
@@ -165,6 +166,8 @@ class Study:
             settings, code, options = recipe_of(wildcards)
             if job == "run_cell":
                 options = {**(options or {}), "exclusive": is_exclusive(self.site, resources)}
+            if job in PACKED and self.site and self.site.pack:
+                options = {**(options or {}), "packed": True}
             arguments = shlex.join(map(json.dumps, [settings, code, options]))
             return f"{self.python(wildcards, output)} -m mkscale.study.jobs.{job} {arguments}"
 
