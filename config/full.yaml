@@ -1,6 +1,6 @@
 # The whole of Wheeler and Yucel's "PyMKS Scaling" (2021), with synthetic structures in place of
 # theirs. It is meant for two nodes with 48 cores each; cells that need more than a run has are
-# skipped. At about 12 MB for each sample in work, PyMKS may need 100 GB.
+# skipped. The largest cells of PyMKS ask for 170 GB.
 datasets:
   composites:
     synthesize: {samples: 8900, shape: [51, 51, 51], seed: 0}

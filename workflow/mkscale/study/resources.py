@@ -32,7 +32,8 @@ from mkscale.study.site import Site
 from mkscale.units import size_in_bytes
 
 START_MINUTES = 10  # imports from a busy shared file system
-_START_SECONDS = 10  # where nothing holds them up
+_START_SECONDS = 5  # where nothing holds them up
+_USUAL_SHARE = 0.5  # of the estimated seconds, which are rounded up
 _COMMAND_CORE_MB, _COMMAND_MINUTES = 2048, 60  # unless its engine says
 _MEMORY_MARGIN, _TIME_MARGIN = 1.3, 4
 _PROCESS_BYTES = 300e6
@@ -112,7 +113,7 @@ def ingestion(info: DatasetInfo) -> Demand:
 def labelling(info: DatasetInfo) -> Demand:
     voxels, samples = info.voxels, info.label_starts.step
     demand = _with_margins((400 + 2 * samples) * voxels, _HARDEST * samples * _solving(info))
-    return replace(demand, expected_seconds=_START_SECONDS + samples * _solving(info))
+    return replace(demand, expected_seconds=_expected(samples * _solving(info)))
 
 
 def _solving(info: DatasetInfo) -> float:
@@ -149,7 +150,7 @@ def cell(request: Request, info: DatasetInfo | None, learnt: Usage | None = None
     if info:
         memory, seconds = _estimate(request, info, learnt)
         minutes = _minutes(seconds * (_HARDEST if cell.stage == "label" else 1))
-        expected = _START_SECONDS + seconds if learnt or not engine.is_own else None
+        expected = seconds if learnt else None if engine.is_own else _expected(seconds)
     minutes = engine.walltime or minutes + (math.ceil(aim.or_after / 60) if aim else 0)
     memory = engine.memory or memory
     # A limit of the cell's own gives a result, so the scheduler must not strike first.
@@ -243,7 +244,10 @@ def _one_run(cell: Cell, info: DatasetInfo, model: ModelSpec, costs: _EngineCost
     node_share = min(1, max(1.5 / cell.nodes, busy / cell.chunks))
     if costs is not _SPECTRAL:
         # PyMKS keeps all statistics, and transforms whole chunks in complex float64.
-        held = node_share * 8 * cell.samples * _statistics_size(info, model)
+        # Its PCA makes some rows for each chunk, and copies statistics that are held for it.
+        copies = 3.5 if cell.stage == "pca" else 1
+        held = node_share * 8 * (copies * cell.samples + 22 * cell.chunks)
+        held *= _statistics_size(info, model)
         held += busy * 88 * rows * transformed
     elif model.has_pca:
         held = _spectral_bytes(cell, info, model, busy, node_share)
@@ -310,8 +314,12 @@ def _transformed_voxels(info: DatasetInfo, model: ModelSpec) -> int:
 
 def _with_margins(held_bytes: float, seconds: float) -> Demand:
     megabytes = _MEMORY_MARGIN * (2 * _PROCESS_BYTES + held_bytes) / 2**20
-    expected = _START_SECONDS + seconds
+    expected = _expected(seconds)
     return Demand(256 * math.ceil(megabytes / 256), _minutes(seconds), expected_seconds=expected)
+
+
+def _expected(seconds: float) -> float:
+    return _START_SECONDS + _USUAL_SHARE * seconds
 
 
 def _minutes(seconds: float) -> int:
