@@ -96,6 +96,9 @@ def test_the_first_screen_agrees_with_the_terminal_and_with_advise(page, layout)
     assert "use 2 workers and 8 chunks" in cards.first.inner_text()
     assert "as fast as 1 worker and 8 chunks" in cards.first.inner_text()
     assert "2 workers and 8 chunks" in shown_advice(page).inner_text()
+    speedup = re.search(r"([\d.]+)× as fast", cards.first.inner_text())[1]
+    assert f"{2 * advice['efficiency']:.2f}" == speedup
+    assert speedup in page.locator("#scaling td").all_text_contents()
 
 
 def test_every_link_leads_somewhere_and_the_terms_are_explained(page):

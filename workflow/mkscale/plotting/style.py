@@ -54,15 +54,14 @@ def caption(figure: Figure, title: str, notes: Iterable[str] = ()) -> None:
         figure.supxlabel(textwrap.fill(text, int(width * 1.3)), fontsize=7, color="0.3")
 
 
-def save(figure: Figure, *paths: Path, comment: str | None = None) -> None:
+def save(figure: Figure, *paths: Path) -> None:
     inches = figure.get_size_inches()
     dpi = min(_DOTS_PER_INCH, _MOST_DOTS / max(inches), math.sqrt(_MOST_PIXELS / math.prod(inches)))
     for path in paths:
         with replacing(path) as temporary:
             # The mark keeps a picture that lands among scans from being read as one.
-            mark = {"Software": "mkscale", "Comment": comment}
-            is_png = path.suffix.lower() == ".png"
-            figure.savefig(temporary, dpi=dpi, metadata=mark if is_png else None)
+            mark = {"Software": "mkscale"} if path.suffix.lower() == ".png" else None
+            figure.savefig(temporary, dpi=dpi, metadata=mark)
         # Laying it out takes as long as drawing it, and even the engine "none" costs a rehearsal.
         with rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
             figure.set_layout_engine(None)

@@ -398,6 +398,11 @@ def _forecast(model: ScalingModel, cell: pd.DataFrame, advice: Advice) -> None:
     baseline = cell.assign(workers=fewest, nodes=their_nodes)
     if model.cells["workers"].max() > fewest and covers(model.cells, baseline)[0]:
         speedup = model.time(baseline)["middle"].item() / seconds
+        cells = model.cells[model.cells["samples"] == samples]
+        if advice.was_run and len(on_fewest := cells[cells["workers"] == fewest]):
+            # This is the speed-up that the conclusions and the scaling table give.
+            own = cells["median_seconds"][_is_among(cells, cell, _PLACED)].item()
+            speedup = cheapest(measured_ties(model, on_fewest))["median_seconds"] / own
         advice.baseline_workers, advice.efficiency = fewest, speedup * fewest / workers
 
 
@@ -489,7 +494,7 @@ def advice_in_words(advice: Advice, aim: str = "Advised") -> dict[str, str]:
         "For": ", ".join(filter(None, work)),
         aim: setting_in_words(vars(advice)),
         "Basis": f"{advice.basis}{ties}"
-        + (". The figures below are fitted to all runs" if advice.was_run else ""),
+        + (". Time and memory are fitted to all runs" if advice.was_run else ""),
         "Time": _with_interval(times, 1, "s"),
         "Peak memory": _with_interval(sizes, 1e9, "GB"),
         "Efficiency": f"{advice.efficiency:.0%} against {baseline}"

@@ -8,7 +8,10 @@ from typing import Any
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
+from mkscale.files import replacing
 from mkscale.plotting.style import RC_PARAMS, save
 from mkscale.study.figures import KINDS
 from mkscale.study.jobs.runner import run_job
@@ -31,8 +34,14 @@ def draw(spec: Spec) -> Figure:
 def plot(spec: Spec, png: Path, pdf: Path) -> None:
     """Draw one figure, as PNG and as PDF."""
     with matplotlib.rc_context(RC_PARAMS):
-        save(figure := draw(spec), pdf)
-        save(figure, png, comment=json.dumps(_parts_of(figure)))
+        figure = draw(spec)
+        figure.suptitle(figure.get_suptitle(), x=0.01, ha="left")  # where a phone shows it
+        save(figure, png, pdf)
+        texts = PngInfo()
+        texts.add_text("Software", "mkscale")
+        texts.add_text("Comment", json.dumps(_parts_of(figure)))
+    with Image.open(png) as image, replacing(png) as partial:
+        image.save(partial, pnginfo=texts, dpi=image.info["dpi"])
 
 
 def _parts_of(figure: Figure) -> dict[str, Any]:
@@ -42,7 +51,8 @@ def _parts_of(figure: Figure) -> dict[str, Any]:
     """
 
     def box_of(artist: Artist) -> list[float]:
-        return list(artist.get_window_extent().transformed(figure.transFigure.inverted()).extents)
+        box = artist.get_window_extent().transformed(figure.transFigure.inverted())
+        return [min(max(edge, 0), 1) for edge in box.extents]
 
     notes = figure.get_supxlabel()
     legends = [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]
