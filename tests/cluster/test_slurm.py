@@ -268,9 +268,10 @@ def test_a_pack_of_mpi_commands_on_two_nodes(project):
     ]
     project.configure({"engines": engines, "sweeps": sweeps, "results_dir": "commands"})
     project.set_site("slurm", pack="1h")
-    earlier = len(history())
     project.snakemake("commands/summary.csv", *PROFILE, cores=None, succeeds=False)
-    assert [name[:4] for name in history()[earlier:] if "check" not in name] == ["pack", "pack"]
+    assert [name[:4] for name in history() if re.match("pack|run_cpu.*_command_", name)] == [
+        "pack"
+    ] * 2
     cells = pd.read_csv(project.folder / "commands/summary.csv", index_col="param_case")
     assert cells["status"].tolist() == ["failed", "ok", "timeout", "ok", "ok"]
     assert re.search("status 1.*diverged", cells["reason"]["fails"])

@@ -3,6 +3,7 @@
 import operator
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -49,7 +50,13 @@ def naps(client, seconds):
 
 
 def verdict(trace, **known):
-    return diagnose(trace, account(trace), **known)
+    # A busy machine stretches the block around the tasks, which these tests are not about.
+    return diagnose(replace(trace, seconds=None), account(trace), **known)
+
+
+def test_work_in_the_main_process_is_named_and_no_cause_among_the_tasks(client):
+    trace = traced(client, lambda: (naps(client, [0.01] * 2), time.sleep(2)))
+    assert diagnose(trace, account(trace)).cause == "outside"
 
 
 def test_no_task_dependency_or_transfer_is_lost(client):

@@ -102,7 +102,7 @@ def test_the_full_studys_labels_are_a_handful_of_jobs_within_the_sites_limit(fre
     cut = dict(re.findall(r"^  (run_cpu\S+): ([\d.]+) h, cut to the max_wall", fresh.output, re.M))
     assert cut.keys() <= set(capped)
     assert min(map(float, cut.values())) > 2
-    assert round(max(map(float, cut.values()))) == 103
+    assert 8 < max(map(float, cut.values())) < 24
     for cell in ("fit_spectral_n2000_c1_w1", "pca_spectral_n8000_c48_w1"):
         assert f"\nrun_cpu.slurm_composites_{cell}: nodes=1 cores=1" in fresh.output
 

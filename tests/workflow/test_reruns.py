@@ -73,9 +73,10 @@ def test_editing_plotting_code_redoes_only_figures(project):
 def test_editing_an_engine_redoes_only_its_cells_and_names_the_file(project, module, cells):
     project.edit(module)
     pending = project.pending()
-    assert set(pending) == AFTER_CELLS
+    drawn = {"task_graphs"} if "pymks" in module else set()  # from that engine
+    assert set(pending) == AFTER_CELLS | drawn
     assert pending["run_cpu"] == cells
-    assert project.output.count(f"reason: {module} changed\n") == len(cells)
+    assert project.output.count(f"reason: {module} changed\n") == len(cells) + len(drawn)
 
 
 def test_editing_the_solver_relabels_unless_the_user_keeps_the_results(project):

@@ -60,7 +60,8 @@ def test_the_page_keeps_names_as_text_sorts_its_table_and_opens_real_traces(stud
     page.wait_for_selector("#second .plot .bars")
     assert "The timed median is" in page.inner_text("#second .about")
     assert " s on 1 worker and " not in page.inner_text("#first .about")
-    assert " s on 1 worker and " in page.locator("[data-status=ok] .diagnosis").last.inner_text()
+    diagnosis = page.locator("[data-status=ok] .diagnosis").last.inner_text()
+    assert re.search(" s on 1 worker and |of the time", diagnosis)  # So short a fit has either.
     for words in (
         "area bound",
         "critical path",
