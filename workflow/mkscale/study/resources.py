@@ -243,8 +243,8 @@ def _one_run(cell: Cell, info: DatasetInfo, model: ModelSpec, costs: _EngineCost
     # Dask does not spread blocks evenly, and one node may hold all of a few chunks.
     node_share = min(1, max(1.5 / cell.nodes, busy / cell.chunks))
     if costs is not _SPECTRAL:
-        # PyMKS keeps all statistics, and transforms whole chunks in complex float64.
-        # Its PCA makes some rows for each chunk, and copies statistics that are held for it.
+        # PyMKS keeps all statistics, and transforms whole chunks in complex float64. Its PCA makes
+        # some rows for each chunk, and in stage pca it copies the statistics.
         copies = 3.5 if cell.stage == "pca" else 1
         held = node_share * 8 * (copies * cell.samples + 22 * cell.chunks)
         held *= _statistics_size(info, model)

@@ -187,8 +187,9 @@ def _best_params(cells: pd.DataFrame, names: list[str], work: str) -> Conclusion
         return named(cell) + (f" (R² {r2_text(cell['r2'])})" if is_scored else "")
 
     best, is_scored = _preferred(cells), cells["r2"].notna().any()
-    order = ("r2", False) if is_scored else ("median_seconds", True)
-    rest = cells.drop(index=best.name).sort_values(order[0], ascending=order[1])
+    rest = cells.drop(index=best.name).sort_values(
+        ["r2", "median_seconds"], ascending=[False, True]
+    )
     others = [cell for _, cell in rest[: _MOST_BARS - 1].iterrows()]
     found, rival = difference(best, others[0]), others[0]
     ratio, as_accurate = found["ratio"], _accuracy(best["r2"], rival["r2"])
