@@ -181,8 +181,7 @@ def bytes_held(element: Element, grid: Grid, size: int) -> int:
     if size == 8:
         per_voxel += 4 * components  # for the preconditioner's float32 copy
     if not _suits_filter(element, layout.grid):
-        per_voxel += (16 if element.is_periodic else 24) * (
-            components + 1
-        )  # for SciPy's spectra, and the waves
+        # for SciPy's spectra, and the waves
+        per_voxel += (16 if element.is_periodic else 24) * (components + 1)
     per_row = 11 * 4 * layout.lanes + 100  # for up to 11 vectors of sums, and the filter's tables
     return math.prod(layout.shape[1:3]) * (layout.shape[3] * per_voxel + per_row) + 2**20

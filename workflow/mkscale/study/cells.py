@@ -72,6 +72,10 @@ class Cell:
 AXES = [field.name for field in fields(Cell) if field.name not in ("site", "params")]
 
 
+def engine_kind(factory: str) -> str:
+    return BUILT_IN.get(factory, OWN)
+
+
 def engine_check(site: str, engine: str) -> str:
     """Return the name of the check that an engine of the config must pass, on any site."""
     return f"{slug(site, 'site')}_engine-{slug(engine, 'engine')}"

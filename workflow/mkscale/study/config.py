@@ -27,7 +27,7 @@ from mkscale.io.options import ReadOptions
 from mkscale.model.spec import ModelSpec
 from mkscale.options import one_of
 from mkscale.physics.properties import BOUNDARIES, PROPERTIES, Property
-from mkscale.study.cells import BUILT_IN, COMMAND, OWN, split_factory
+from mkscale.study.cells import BUILT_IN, COMMAND, engine_kind, split_factory
 from mkscale.study.commands import checked_command
 from mkscale.study.schema import (
     Axis,
@@ -91,7 +91,7 @@ class Engine(Section):
     @property
     def kind(self) -> str:
         """One of spectral, pymks, own (for a user's factory) and command."""
-        return COMMAND if self.command else BUILT_IN.get(self.factory, OWN)
+        return COMMAND if self.command else engine_kind(self.factory)
 
     @property
     def is_own(self) -> bool:

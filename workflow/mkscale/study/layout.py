@@ -58,9 +58,12 @@ class Layout:
         """Return the folder where a packed job keeps copies of its outputs, made as it starts."""
         return self.stamps / "spares" / self.stamp(output).stem
 
+    def has_spare(self, output: Path) -> bool:
+        return (self.spares(output) / output.name).exists()
+
     def has_failed(self, output: Path) -> bool:
         """Return whether a packed job has started, but not finished."""
-        return self.spares(output).exists() and not (self.spares(output) / output.name).exists()
+        return self.spares(output).exists() and not self.has_spare(output)
 
     def trace(self, cell: str) -> Path:
         return self.root / "cells" / cell / "trace"
@@ -99,6 +102,11 @@ def input_of(spec: Spec, name: str) -> Path:
     return Path(spec["inputs"][name][0])
 
 
+def keep_spares(layout: Layout, outputs: Sequence[Path]) -> None:
+    for path in outputs:
+        _copy(path, layout.spares(outputs[0]) / path.name)
+
+
 def restore_spares(layout: Layout, outputs: Sequence[Path]) -> bool:
     """Put back the outputs that a job finished before its pack failed, and say if it had."""
     spares = layout.spares(outputs[0])
@@ -106,9 +114,13 @@ def restore_spares(layout: Layout, outputs: Sequence[Path]) -> bool:
         return False
     for path in outputs:
         if not path.exists():
-            with replacing(path) as partial:
-                shutil.copyfile(spares / path.name, partial)
+            _copy(spares / path.name, path)
     return True
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replacing(target) as partial:
+        shutil.copyfile(source, partial)
 
 
 def claim_results(layout: Layout, outputs: Iterable[Path]) -> bool:

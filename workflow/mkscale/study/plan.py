@@ -276,7 +276,7 @@ def _requests(config: Config, datasets: Mapping[str, DatasetInfo], site: str) ->
         every = [_request_at(point, sweep, key, config, site) for point in _points(sweep)]
         for request in every:
             if request.engine.command:
-                _check_placeholders(request, sweep, key)
+                _check_placeholders(request, key)
             else:
                 _check_statistics(request, sweep, key, datasets[request.cell.dataset])
         for name, request in _not_excluded(every, sweep, key, config).items():
@@ -397,7 +397,7 @@ def _not_excluded(
     return kept
 
 
-def _check_placeholders(request: Request, sweep: Sweep, key: str) -> None:
+def _check_placeholders(request: Request, key: str) -> None:
     """Refuse a command's placeholder that has no value, and a value that it would never get."""
     command = f"engines.{request.cell.engine}.command"
     used, params = placeholders_in(request.engine.command), set(request.values)
@@ -505,7 +505,8 @@ def _most_similar(cell: Cell, others: list[Request]) -> Request:
 def _made_with(name: str, requests: list[Request]) -> Settings:
     """Return what shapes an engine's results besides its params: its Python and a user's files."""
     engine, hashes = requests[0].engine, {}
-    for word in {word for request in requests for word in request.words}:
+    words = {word for request in requests for word in request.words} if engine.command else set()
+    for word in words:
         # Any other file that a command names may be its output.
         is_program = word.endswith((".py", ".sh")) or os.access(word, os.X_OK)
         if is_program and os.path.isfile(word):  # noqa: PTH113 (Path raises for a long word)

@@ -150,7 +150,10 @@ def cell(request: Request, info: DatasetInfo | None, learnt: Usage | None = None
     if info:
         memory, seconds = _estimate(request, info, learnt)
         minutes = _minutes(seconds * (_HARDEST if cell.stage == "label" else 1))
-        expected = seconds if learnt else None if engine.is_own else _expected(seconds)
+        if learnt:
+            expected = seconds
+        elif not engine.is_own:
+            expected = _expected(seconds)
     minutes = engine.walltime or minutes + (math.ceil(aim.or_after / 60) if aim else 0)
     memory = engine.memory or memory
     # A limit of the cell's own gives a result, so the scheduler must not strike first.

@@ -156,10 +156,10 @@ def _forecast_setting(answer: str, advice: Advice, best: pd.Series) -> Conclusio
 def _params(timed: pd.DataFrame) -> Iterator[Conclusion]:
     """Say which values of each engine's swept params to prefer, on the largest work."""
     swept, said = params_in(timed), set()
+    telling = [*varied(timed, ["dataset", "stage"]), "engine"]
     groups = [cells for cells in _differing_in_params(timed) if len(cells) > 1]
     for cells in sorted(groups, key=lambda cells: _largest_first(cells.iloc[0])):
         first, names = cells.iloc[0], varied(cells, swept)
-        telling = [*varied(timed, ["dataset", "stage"]), "engine"]
         work = series_in_words(first[telling].dropna().to_dict())
         if names and (work, *names) not in said:
             said.add((work, *names))
@@ -221,9 +221,9 @@ def _engines(timed: pd.DataFrame) -> Iterator[Conclusion]:
     places = [name for name in ("dataset", "site", "cpu_model") if timed[name].nunique() > 1]
     for pair in sorted(engine_pairs(timed), key=_weightiest_first):
         first, other = pair.iloc[0], pair.iloc[1]
-        on = f" on {', '.join(map(str, first[places].dropna()))}" if places else ""
+        place = ", ".join(map(str, first[places].dropna()))
         stage = "Of the commands" if first["stage"] == COMMAND else f"In {first['stage']}"
-        key = (stage + on.removesuffix(" on "), *map(pipeline_in_words, (first, other)))
+        key = (f"{stage} on {place}" if place else stage, *map(pipeline_in_words, (first, other)))
         largest.setdefault(key, pair)
     for (where, *_), pair in largest.items():
         yield _engine_against_engine(pair, where)

@@ -10,7 +10,7 @@ import dask
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.study.cells import BUILT_IN, OWN
+from mkscale.study.cells import engine_kind
 
 
 @dataclass(eq=False)
@@ -79,6 +79,6 @@ def gathered(lazy: Array) -> np.ndarray:
 
 def engine_class(factory: str) -> type[Engine]:
     """Import only this factory's engine, since a cell's Python may lack what the others need."""
-    module = import_module(f"mkscale.study.engines.{BUILT_IN.get(factory, OWN)}")
+    module = import_module(f"mkscale.study.engines.{engine_kind(factory)}")
     engine: type[Engine] = module.LSTSQ_ENGINE if factory == "pymks-lstsq" else module.ENGINE
     return engine

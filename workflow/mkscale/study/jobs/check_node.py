@@ -15,7 +15,7 @@ from pathlib import Path
 
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
-from mkscale.study.cells import BUILT_IN, OWN, make_importable
+from mkscale.study.cells import BUILT_IN, engine_kind, make_importable
 from mkscale.study.machine import OPTIONAL_PACKAGES, find_program
 
 
@@ -25,7 +25,7 @@ def packages_of(factory: str) -> list[str]:
     packages += ["threadpoolctl", "zarr"]
     if factory in BUILT_IN:
         packages += ["llvmlite.binding", "platformdirs", "scipy.fft", "sklearn"]
-    return [*packages, *OPTIONAL_PACKAGES.get(BUILT_IN.get(factory, OWN), ())]
+    return [*packages, *OPTIONAL_PACKAGES.get(engine_kind(factory), ())]
 
 
 def import_faults(packages: Iterable[str]) -> Iterator[str]:

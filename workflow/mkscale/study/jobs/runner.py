@@ -4,14 +4,19 @@ import argparse
 import gc
 import json
 import os
-import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mkscale.errors import InputError, MkscaleError, describe_os_error
-from mkscale.files import replacing
-from mkscale.study.layout import RESULTS_VARIABLE, Layout, Spec, only_writer, restore_spares
+from mkscale.study.layout import (
+    RESULTS_VARIABLE,
+    Layout,
+    Spec,
+    keep_spares,
+    only_writer,
+    restore_spares,
+)
 from mkscale.study.provenance import Code, Settings, Stamps, digest
 
 
@@ -83,9 +88,8 @@ def run_stamped(
         if Stamps(layout).new(settings, code, paths) != stamp:
             raise InputError("Another job replaced an input while this one read it. Run again.")
         stamps.write(outputs[0], stamp)
-        for path in outputs if may_be_packed else []:
-            with replacing(layout.spares(outputs[0]) / path.name) as partial:
-                shutil.copyfile(path, partial)
+        if may_be_packed:
+            keep_spares(layout, outputs)
 
 
 def _check_inputs(stamps: Stamps, paths: list[Path], expected: dict[str, Settings]) -> None:

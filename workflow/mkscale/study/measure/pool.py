@@ -17,7 +17,7 @@ from typing import Any, Self
 
 from mkscale.compute.machine import granted
 from mkscale.errors import MkscaleError
-from mkscale.study.cells import BUILT_IN, OWN, make_importable
+from mkscale.study.cells import engine_kind, make_importable
 from mkscale.study.machine import THREAD_VARIABLES, find_program, node_name
 from mkscale.study.measure.network import Access
 
@@ -121,7 +121,7 @@ def _be_worker() -> None:
     gc.disable()
     from mkscale.study.measure.cluster import run_worker
 
-    for module in _USED_BY_TASKS.get(BUILT_IN.get(settings.factory, OWN), []):
+    for module in _USED_BY_TASKS.get(engine_kind(settings.factory), []):
         import_module(f"mkscale.{module}")
     gc.freeze()  # no collection need walk through all that was imported
     gc.enable()

@@ -319,8 +319,7 @@ class Run:
             if self._workflow.non_local_exec:
                 Path(job.log[0]).unlink(missing_ok=True)  # a job that never starts would leave it
         elif event == LogEvent.JOB_ERROR and job:
-            output = Path(job.output[0])
-            if (self._layout.spares(output) / output.name).exists():  # Only its pack has failed.
+            if self._layout.has_spare(Path(job.output[0])):  # Only its pack has failed.
                 fields["withdrawn"] = True
             elif str(job.log[0]) not in self._explained:
                 message = self._group_message if job.group else fields["rule_msg"]

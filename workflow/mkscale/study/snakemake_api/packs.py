@@ -32,18 +32,18 @@ class Packs:
 
     def __call__(self, wildcards: Any) -> str | None:
         """Return a job's group. Snakemake asks for that once it knows which jobs are due."""
-        if (key := frozenset(wildcards.items())) not in self._groups:
+        if (key := _key(wildcards)) not in self._groups:
             self._pack_due_jobs()
         return self._groups.get(key)
 
     def holds(self, wildcards: Any) -> bool:
-        return bool(self._groups.get(frozenset(wildcards.items())))
+        return bool(self._groups.get(_key(wildcards)))
 
     def _pack_due_jobs(self) -> None:
         alike = defaultdict(list)
         for job in self._workflow.dag.needrun_jobs():
-            if job.rule.group is self and _key(job) not in self._groups:
-                self._groups[_key(job)] = None
+            if job.rule.group is self and _key(job.wildcards) not in self._groups:
+                self._groups[_key(job.wildcards)] = None
                 if self._can_share(job):
                     alike[self._shape(job)].append(job)
         settings = self._workflow.group_settings
@@ -51,7 +51,7 @@ class Packs:
         for pack in (pack for jobs in alike.values() for pack in self._filled(jobs)):
             if len(pack.jobs) > 1:
                 sizes[name := f"pack{len(sizes)}"] = len(pack.jobs)
-                self._groups |= dict.fromkeys(map(_key, pack.jobs), name)
+                self._groups |= {_key(job.wildcards): name for job in pack.jobs}
 
     def _can_share(self, job: Job) -> bool:
         layout = self._plan.layout
@@ -83,5 +83,5 @@ class Packs:
         return packs
 
 
-def _key(job: Job) -> frozenset[Any]:
-    return frozenset(job.wildcards.items())
+def _key(wildcards: Any) -> frozenset[Any]:
+    return frozenset(wildcards.items())
