@@ -150,7 +150,7 @@ def test_a_command_names_the_output_that_has_no_room(command, monkeypatch, capsy
     x = synthesize(60, shape=(8, 8))
     np.save("x.npy", x)
     np.savetxt("y.csv", y := x.mean(axis=(1, 2)), header="k", comments="")
-    model = PropertyModel().fit(x, y)
+    model = PropertyModel(3, 4).fit(x, y)
     model.save("k.model")
     with pytest.raises(OSError, match="too large: 'made'"), room_for(500):
         model.save("made")

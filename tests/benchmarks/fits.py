@@ -66,7 +66,7 @@ def cluster(workers, gpus=0):
 def fit(store, y, device=None):
     from mkscale import PropertyModel
 
-    return PropertyModel(device=device).fit(store.lazy(0, len(y), packed=True), y)
+    return PropertyModel(3, 4, device=device).fit(store.lazy(0, len(y), packed=True), y)
 
 
 def median_seconds(*works, repeats=5):

@@ -40,7 +40,7 @@ def bare_seconds(there):
 
 
 def time_fits(x, y):
-    there, model = cupy.asarray(x), mkscale.PropertyModel(device="gpu")
+    there, model = cupy.asarray(x), mkscale.PropertyModel(3, 4, device="gpu")
     pca, bare = mkscale.TwoPointPCA(device="gpu"), bare_seconds(there)
     print(f"{len(x):,} samples of {x.shape[1]}³; medians of 9.")
     print(f"The goal for a fit is at most {GOAL} times bare cuFFT.\n")

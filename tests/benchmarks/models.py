@@ -22,13 +22,14 @@ from mkscale import PropertyModel, ResponseFeatures
 from mkscale.model.gaussian_process import GaussianProcess
 from mkscale.model.regression import Regression
 from mkscale.model.spec import ModelSpec
-from mkscale.model.validation import calibration_folds, random_groups
+from mkscale.model.validation import calibration_folds
 
 ELASTIC = {"young": [2.4, 120], "poisson": [0.3, 0.3]}
 GP = ModelSpec(regressor="gp")
 TRAINING, SPLITS = 400, 5
 MODELS = {
-    "default": PropertyModel(),
+    "classic": PropertyModel(3, 4),
+    "chosen": PropertyModel(),
     "two_point, gp": PropertyModel(10, regressor="gp", cutoff=5),
     "response, polynomial": PropertyModel(5, 2, features="response"),
     "response, gp": PropertyModel(features="response", regressor="gp"),
@@ -83,13 +84,13 @@ def accuracy_goals(folder):
             error, held = trial(model, x, y)
             pooled[name] += held
             print(f"{data}; {name}: {error:.2f} %; intervals hold {np.mean(held):.1%}", flush=True)
-            if name == "response, gp":
+            if name == "chosen":
                 yield f"error on {data}, %", error, "<=", goal
     for name, held in pooled.items():
         yield f"held, %: {name}", 100 * np.mean(held), ">=", 87
         yield f"held, %: {name}", 100 * np.mean(held), "<=", 93
     for data, x, y in other_datasets(folder):
-        for name in ("default", "response, gp"):
+        for name in ("classic", "chosen"):
             error, held = trial(MODELS[name], x, y)
             print(f"{data}; {name}: {error:.2f} %; intervals hold {np.mean(held):.1%}", flush=True)
 
@@ -157,7 +158,7 @@ def many_samples():
     x = mkscale.synthesize(102_000, shape=(24, 24), family="mixed")
     inputs, y = ResponseFeatures().fit_transform(x), mkscale.effective_stiffness(x, **ELASTIC)
     for count in (2000, 100_000):
-        start, folds = time.perf_counter(), calibration_folds(random_groups(count), inputs[:count])
+        start, folds = time.perf_counter(), calibration_folds(np.arange(count))
         fitted, _ = Regression.fit(GP, inputs[:count], y[:count], folds)
         taken, measured = time.perf_counter() - start, y[-2000:]
         _, low, high, _ = fitted.estimates(inputs[-2000:], 0.9)
@@ -174,7 +175,7 @@ def main():
     parts = ["accuracy", "features", "command", "gp"]
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     given, rows = parser.parse_args(), []
-    warnings.simplefilter("ignore")  # The default model is weak on some of these.
+    warnings.simplefilter("ignore")  # The classic model is weak on some of these.
     with threadpool_limits(1):
         if "accuracy" in given.only:
             rows += accuracy_goals(given.data)

@@ -48,7 +48,7 @@ def mkscale(folder, scans):
 def test_fit_scores_on_unseen_samples_and_saves_a_model_of_all(mkscale):
     output = run(*FIT)
     training, test = np.split(shuffled_order(100), [80])
-    unseen = PropertyModel().fit(X[training], Y[training]).predict(X[test])
+    unseen = PropertyModel(3, 4).fit(X[training], Y[training]).predict(X[test])
     expected = [r2_score(Y[test], unseen), mean_absolute_error(Y[test], unseen)]
     assert numbers(output, "Held out") == pytest.approx(expected, 2e-3)
     fractions = X.mean(axis=(1, 2))
@@ -57,7 +57,7 @@ def test_fit_scores_on_unseen_samples_and_saves_a_model_of_all(mkscale):
     assert abs(numbers(output, "Baseline")[0] - np.array(scores)).min() < 1e-4
     assert Path("k-parity.png").read_bytes().startswith(b"\x89PNG")
     model = load_model("k.model")
-    np.testing.assert_allclose(model.predict(X), PropertyModel().fit(X, Y).predict(X), 1e-4)
+    np.testing.assert_allclose(model.predict(X), PropertyModel(3, 4).fit(X, Y).predict(X), 1e-4)
     assert model.phases_ == [0, 255]
     assert (model.training_["source"], model.training_["names"][10]) == ("scans", "s10.png")
 
@@ -105,7 +105,7 @@ def test_predict_remembers_the_threshold_and_the_key(mkscale):
     pd.DataFrame({"k": Y}).to_csv("lab.csv")
     mkscale("fit", "grey.npz", *FIT[2:], "--key=x", "--shape=16,15", "--threshold=95")
     mkscale("predict", "k.model", "grey.npz", "-o", "out.csv")
-    expected = PropertyModel().fit(X, Y).predict(X)
+    expected = PropertyModel(3, 4).fit(X, Y).predict(X)
     np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], expected, 1e-4)
 
 
@@ -121,7 +121,7 @@ def test_predict_remembers_the_threshold_and_the_key(mkscale):
     ],
 )
 def test_predict_refuses(mkscale, images, options, message):
-    PropertyModel().fit(X, Y, phases=[0, 255]).save("k.model")
+    PropertyModel(3, 4).fit(X, Y, phases=[0, 255]).save("k.model")
     save_images("new", images)
     Path("out.csv").write_text("earlier")
     with pytest.raises(SystemExit, match=message):

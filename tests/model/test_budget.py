@@ -21,7 +21,7 @@ def test_spilled_features_take_no_memory_and_give_the_same_answer():
     y, features = x.mean(axis=(1, 2)) ** 2, 2000 * 64 * 33 * 4
     for limit in (None, "1MB"):
         tracemalloc.start()
-        models.append(PropertyModel(memory_limit=limit).fit(x, y))
+        models.append(PropertyModel(3, 4, memory_limit=limit).fit(x, y))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < features / 2 < features < peaks[0]

@@ -161,7 +161,7 @@ def test_refuses(design, message):
 
 
 @pytest.mark.filterwarnings("ignore:The model is no better")
-@pytest.mark.parametrize("steps", [None, 20])
+@pytest.mark.parametrize("steps", ["many", 20])
 def test_an_unused_setting_may_have_any_value(steps):
     with pytest.warns(UserWarning, match="no use for steps"):
         model = PropertyModel(2, 2, steps=steps).fit(X[:60], Y[:60])

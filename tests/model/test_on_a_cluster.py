@@ -37,7 +37,7 @@ def exact(labelled):
 
 def test_equals_dense_pca_and_least_squares(labelled, exact):
     x, y = labelled
-    predictions = PropertyModel().fit(x[:200], y[:200]).predict(x[200:])
+    predictions = PropertyModel(3, 4).fit(x[:200], y[:200]).predict(x[200:])
     np.testing.assert_allclose(predictions, exact[1], atol=1e-4 * np.ptp(y))
 
 
@@ -45,7 +45,7 @@ def test_equals_dense_pca_and_least_squares(labelled, exact):
 def test_the_answer_depends_on_neither_chunks_nor_workers_nor_seed(client, chunks, labelled, exact):
     x, y = labelled
     training = da.from_array(x[:200], chunks=(tuple(even_rows(200, chunks)), -1, -1))
-    model = PropertyModel(random_state=chunks).fit(training, da.from_array(y[:200]))
+    model = PropertyModel(3, 4, random_state=chunks).fit(training, da.from_array(y[:200]))
     predictions = model.predict(da.from_array(x[200:], chunks=(25, -1, -1)))
     np.testing.assert_allclose(model.pca_.singular_values_, exact[0], 1e-6)
     np.testing.assert_allclose(predictions.compute(), exact[1], atol=1e-4 * np.ptp(y))
@@ -54,7 +54,7 @@ def test_the_answer_depends_on_neither_chunks_nor_workers_nor_seed(client, chunk
 @pytest.mark.parametrize("chunks", [2, 4])
 def test_few_chunks_are_predicted_on_all_workers(client, labelled, chunks):
     """Samples that a task reads, unlike ones sent from here, tie it to no worker."""
-    model = PropertyModel().fit(*labelled)
+    model = PropertyModel(3, 4).fit(*labelled)
     x = da.zeros((chunks, 16, 15), chunks=(1, -1, -1), dtype=np.uint8)
     with get_task_stream(client) as stream:
         model.predict(x).compute()

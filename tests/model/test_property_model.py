@@ -14,7 +14,7 @@ def labelled():
 def test_the_targets_unit_does_not_matter(labelled, unit):
     x, y = labelled
     r2 = [
-        PropertyModel().fit(x[:200], factor * y[:200]).score(x[200:], factor * y[200:])
+        PropertyModel(3, 4).fit(x[:200], factor * y[:200]).score(x[200:], factor * y[200:])
         for factor in (1, unit)
     ]
     assert r2[1] == pytest.approx(r2[0], abs=1e-9)
@@ -33,12 +33,12 @@ def test_warns_of_more_terms_than_samples():
 )
 def test_refuses_wrong_targets(labelled, y, message):
     with pytest.raises(ValueError, match=message):
-        PropertyModel().fit(labelled[0][:40], y)
+        PropertyModel(3, 4).fit(labelled[0][:40], y)
 
 
 def test_reproduces_exact_results_on_real_data(plates_file):
     with np.load(plates_file) as data:
         x, y = data["x_data"], data["y_data"]
-    model = PropertyModel().fit(x[:400], y[:400])
+    model = PropertyModel(3, 4).fit(x[:400], y[:400])
     np.testing.assert_allclose(model.pca_.singular_values_, [170.3420, 6.136829, 3.590548], 1e-6)
     assert model.score(x[400:], y[400:]) == pytest.approx(0.97839, abs=1e-5)

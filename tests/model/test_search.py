@@ -9,9 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from mkscale import effective_conductivity, synthesize
-from mkscale.model.search import LabelledSamples, SearchSpace, Trial, cross_validate, search, winner
+from mkscale.model.groups import Survey
+from mkscale.model.samples import LabelledSamples, Labels
+from mkscale.model.search import SearchSpace, Trial, cross_validate, search, winner
 from mkscale.model.spec import ModelSpec
-from mkscale.model.validation import accuracy, folds_of
+from mkscale.model.validation import folds_of
 from oracles import fourier_statistics
 
 X = synthesize(300, shape=(12, 11))
@@ -23,7 +25,9 @@ def labelled(passes):
     def announce(work):
         return nullcontext(passes.append(work))
 
-    return LabelledSamples(X, Y[:, None], np.arange(300), 2, announce=announce)
+    return LabelledSamples(
+        X, Labels.checked(Y, 300), np.arange(300), Survey.of(X, 2), announce=announce
+    )
 
 
 def test_a_search_on_arrays_tries_what_is_left_open():
@@ -67,7 +71,7 @@ def test_a_race_ends_early_with_the_same_winner():
 def test_more_terms_must_earn_their_place_and_luck_is_not_enough():
     errors = {ModelSpec(1, 1): 2.0, ModelSpec(2, 2): 1.0, ModelSpec(9, 3): 0.99}
     for best, expected in (1.3, ModelSpec(2, 2)), (1.1, BEST):
-        trials = [Trial(spec, error, 1) for spec, error in (errors | {BEST: best}).items()]
+        trials = [Trial(spec, error, 200) for spec, error in (errors | {BEST: best}).items()]
         assert winner(trials).spec == expected
 
 
@@ -80,11 +84,3 @@ def test_folds_test_each_sample_once_and_keep_a_group_together(seed):
     for training, test in folds:
         assert len(training) + len(test) == 50
         assert not set(groups[training]) & set(groups[test])
-
-
-def test_a_spread_is_how_much_the_score_varies_between_draws():
-    measured, noise = np.random.default_rng(0).normal(size=(2, 3000, 200))
-    scores = [accuracy(y, y + 0.3 * e) for y, e in zip(measured, noise, strict=True)]
-    for name in "r2", "mae":
-        spread = np.mean([one[f"{name}_spread"] for one in scores])
-        assert spread == pytest.approx(np.std([one[name] for one in scores]), 0.1)

@@ -14,9 +14,9 @@ from oracles import random_structures
 
 def test_the_estimators_have_the_defaults_of_the_spec():
     defaults, settings = asdict(ModelSpec()), PropertyModel().get_params()
-    assert settings.items() >= defaults.items()
-    assert settings.keys() - defaults.keys() <= TwoPointPCA().get_params().keys()
-    assert settings.items() >= TwoPointPCA().get_params().items()
+    assert PropertyModel(3)._spec() == ModelSpec()
+    assert settings.keys() >= defaults.keys()
+    assert TwoPointPCA().get_params().items() <= (settings | defaults).items()
     assert ResponseFeatures().steps == defaults["steps"]
 
 
@@ -31,7 +31,7 @@ class Median(Regressor):
     value: float
 
     @classmethod
-    def fit(cls, inputs, y, spec):
+    def fit(cls, inputs, y, spec, further=0):
         return cls(Warp(), float(np.median(y)))
 
     def __call__(self, inputs):
@@ -62,4 +62,4 @@ def test_a_regressor_needs_only_its_class_and_a_registry_line(monkeypatch, tmp_p
     model = load_model(tmp_path / "a.model")
     low, high = model.predict_interval(x[:1], 0.5)
     assert low[0] < model.predict(x[:1])[0] == 10 < high[0]
-    assert ModelSpec(regressor="gp").in_words() == "3 components, the median"
+    assert ModelSpec(regressor="gp").in_words() == "3 components, the median, correlations 0,0"

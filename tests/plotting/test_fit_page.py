@@ -4,16 +4,25 @@ import base64
 import io
 import re
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 from PIL import Image
 
-from mkscale.model.validation import Evaluation
+from mkscale import (
+    PropertyModel,
+    effective_conductivity,
+    plot_parity,
+    plot_structures,
+    synthesize,
+    write_page,
+)
+from mkscale.model.scores import Evaluation
 from mkscale.plotting import fit_page
-from mkscale.plotting.fit_page import FitContent
-from mkscale.plotting.fit_page import write_fit_page as write
 from mkscale.plotting.parity import draw_parity, save_parities
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -30,28 +39,20 @@ def target(name="k", samples=20, noise=0.1, seed=0):
     return Evaluation(name, measured, predicted, (low, high), np.full(samples, 2))
 
 
-def content(targets, grid=(8, 10), count=2, **changes):
-    random, samples = np.random.default_rng(0), len(targets[0].measured)
-    plain = FitContent(
-        title="k.model",
-        summary=[("Samples", "many"), ("", "and more")],
-        warnings=[],
-        candidates=[("linear", "0.1"), ("cubic", "0.2")],
-        level=0.9,
-        names=[f"sample {row}" for row in range(samples)],
-        structure=lambda row: np.random.default_rng(row).integers(0, 2, grid),
-        phases=["pore", "solid"],
-        spacing=None,
-        targets=targets,
-        curve_sizes=[10, 20, 40],
-        curves=[np.array([[0.3, 0.4], [0.2, 0.15], [0.05, 0.05]])] * len(targets),
-        measured=np.column_stack([one.measured for one in targets])[:2000],
-        scores=random.normal(size=(min(samples, 2000), count)),
-        explained=np.array([0.7, 0.2, 0.05])[:count],
-        components=random.normal(size=(count, *grid, 1)),
-        correlations=[(0, 0)],
-    )
-    return replace(plain, **changes)
+X = synthesize(200, shape=(16, 15), family="mixed")
+Y = effective_conductivity(X, conductivity=[1, 30])
+NOISE = np.random.default_rng(0).normal(size=200)
+BEST = {"features": "response", "regressor": "gp"}
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def write(model, x=None):
+        write_page(model, path := tmp_path / "page.html", x)
+        return path.read_text("utf-8")
+
+    yield write
+    pyplot.close("all")
 
 
 def pixels(picture):
@@ -67,8 +68,8 @@ def test_the_worst_samples_are_the_worst_in_any_unit_and_only_they_are_read():
     small, large, read = target("small", noise=0.001), target("large", noise=10, seed=1), []
     small.predicted[[7, 3]] += [0.02, -0.01]
     large.predicted[11] = large.measured[11] + 30
-    both = content([large, small], structure=lambda row: read.append(row) or np.zeros((2, 2)))
-    worst = fit_page.worst_samples(both)
+    names = [f"sample {row}" for row in range(20)]
+    worst = fit_page.worst_samples([large, small], names, read.append)
     assert [(one.name, one.target, one.is_inside) for one in worst[:2]] == [
         ("sample 7", "small", small.inside[7]),
         ("sample 3", "small", small.inside[3]),
@@ -81,9 +82,8 @@ def test_the_worst_samples_are_the_worst_in_any_unit_and_only_they_are_read():
 
 @pytest.mark.parametrize("count", [1, 3, 16])
 def test_slices_are_central_to_scale_and_coloured_as_in_the_key(count):
-    volume, phases = np.random.default_rng(0).integers(0, count, (4, 6, 8)), ["a"] * count
-    shown = content([target()], structure=lambda _: volume, phases=phases, spacing=(3, 1, 1))
-    slices = fit_page.worst_samples(shown)[0].slices
+    volume = np.random.default_rng(0).integers(0, count, (4, 6, 8))
+    slices = fit_page.central_slices(volume, (3, 1, 1), count, "a")
     key = np.array([list(bytes.fromhex(colour[1:])) for colour in fit_page.phase_colours(count)])
     assert len(np.unique(key, axis=0)) == count
     for picture, plane in zip(slices, [volume[:, :, 4], volume[:, 3], volume[2]], strict=True):
@@ -91,35 +91,16 @@ def test_slices_are_central_to_scale_and_coloured_as_in_the_key(count):
     assert [picture.aspect for picture in slices] == pytest.approx([6 / 12, 8 / 12, 8 / 6])
 
 
-def test_a_component_shows_its_strongest_correlations_around_zero_shift():
-    weights = np.zeros((1, 200, 201, 4))
-    weights[0, 100, 100] = [1, 0.01, -1, 0.5]
-    pairs = [(0, 0), (1, 1), (0, 1), (1, 0)]
-    component = fit_page.component(content([target()], components=weights, correlations=pairs), 0)
-    pictures = {label: pixels(slices[0]) for label, slices in component.correlations}
-    assert list(pictures) == ["pore with itself", "pore with solid", "solid with pore"]
-    assert component.reach == "±12"
-    assert [picture[12, 12].argmax() for picture in pictures.values()] == [0, 2, 0]  # red or blue
-    assert pictures["pore with itself"][0, 0].min() > 240
-
-
-def test_the_legend_and_the_table_count_what_the_intervals_hold(tmp_path):
+def test_the_legend_counts_what_the_intervals_hold():
     measured, predicted = np.array([1.0, 2, 3, 4]), np.array([1.0, 2, 3, 5])
     values = {"measured": measured, "predicted": predicted, "baseline": np.full(4, 2.5)}
     result = replace(target(), interval=(predicted - 0.5, predicted + 0.5), **values)
     assert drawn(result)[1] == [
         "model: R² 0.8000, MAE 0.25",
-        "volume fractions alone: R² 0.0000, MAE 1",
+        "baseline: R² 0.0000, MAE 1",
         "90 % intervals hold 3 of 4 samples",
         "measured outside its interval",
     ]
-    both_signs = replace(result, measured=measured - 2)
-    bare = content([result, both_signs], count=0)
-    write(bare, path := tmp_path / "page.html")
-    rows = re.findall(r'<th scope="row">(.*?)</tr>', path.read_text("utf-8"), re.DOTALL)
-    first, second = (re.findall(r"<td>(.*?)</td>", row) for row in rows)
-    assert first == ["0.8000", "0.25 <small>(10\xa0%)</small>", "0.0000", "1", "3 of 4 (75\xa0%)"]
-    assert "%" not in second[1]
 
 
 def test_a_thinned_parity_plot_keeps_the_worst_sample():
@@ -133,48 +114,106 @@ def test_a_thinned_parity_plot_keeps_the_worst_sample():
 
 def test_the_parity_picture_takes_any_name(tmp_path):
     bare = Evaluation(NAME, np.ones(2), np.ones(2))
-    save_parities(tmp_path / "parity.png", [target(NAME), bare], 0.9, NAME)
+    save_parities(tmp_path / "parity.png", [target(NAME), bare], 0.9, "a note")
     with Image.open(tmp_path / "parity.png") as picture:
         assert picture.info["Software"] == "mkscale"
 
 
-def test_a_large_fit_makes_a_small_page_that_shows_its_worst_target(tmp_path):
-    targets = [target(f"C{i}", 20_000, noise=1 if i == 17 else 0.1, seed=i) for i in range(21)]
-    write(content(targets), path := tmp_path / "page.html")
-    page = path.read_text("utf-8")
+def test_a_name_is_drawn_in_a_font_that_has_it_or_replaced(page_of):
+    # Matplotlib warns of each letter that it would draw as a box.
+    names = {"熱伝導率": Y[:20], "\U0010fffd": Y[:20], "κ ⌓": Y[:20]}
+    figure = plot_parity(PropertyModel(1, 1).fit(X[:20], pd.DataFrame(names)))
+    figure.savefig(io.BytesIO())
+    japanese, private, symbols = (axes.get_title() for axes in figure.axes)
+    assert japanese in ("熱伝導率", "Target 1")
+    assert (private, symbols) == ("Target 2", "κ ⌓")
+
+
+def test_the_verdict_comes_first_and_agrees_with_the_table(page_of):
+    good = page_of(PropertyModel(**BEST).fit(X, Y))
+    useless = page_of(PropertyModel(4, 3).fit(X[:50], NOISE[:50]))
+    for page, headline, standing in (
+        (good, "predicts well", "better"),
+        (useless, "Do not", "no better"),
+    ):
+        verdict, table = page.split('<section id="accuracy">')
+        assert headline in verdict
+        assert f"is {standing} than the volume fraction" in verdict
+        assert f">{standing}</td>" in table
+        assert "fitted again on all" in table
+        assert str(date.today().year) in table
+    assert "They should help" in good
+    assert "connectivity of phase 1" in good
+
+
+@pytest.mark.parametrize(("samples", "y"), [(8, Y), (30, Y + 5 * NOISE)])
+def test_a_learning_curve_of_one_dot_or_of_noise_is_withheld(page_of, samples, y):
+    page = page_of(PropertyModel(**BEST).fit(X[:samples], y[:samples]))
+    assert 'id="learning"' not in page
+    assert "do not show whether more" in page
+
+
+def test_more_labels_are_not_advised_once_noise_is_all_that_is_left(page_of):
+    y = X.mean(axis=(1, 2)) + 0.05 * NOISE
+    assert "levelled off" in page_of(PropertyModel(1, 1).fit(X, y))
+
+
+def test_targets_over_decades_get_logarithmic_axes_and_scores_too(page_of):
+    model = PropertyModel(**BEST).fit(X[:60], Y[:60] ** 3)
+    assert [axes.get_yscale() for axes in plot_parity(model).axes] == ["linear", "log"]
+    table = model.held_out_
+    factor = np.exp(abs(np.log(table["prediction"] / table["measured"])).mean())
+    assert f"a factor of {factor:.3g}" in page_of(model)
+    assert len(plot_parity(PropertyModel(1, 1).fit(X, Y)).axes) == 1
+
+
+def test_the_parity_plot_shows_the_held_out_predictions(page_of):
+    model = PropertyModel(2, 2).fit(X[:40], Y[:40])
+    points = plot_parity(model).axes[0].lines[0].get_xydata()
+    expected = model.held_out_[["measured", "prediction"]].to_numpy()
+    np.testing.assert_array_equal(np.sort(points, axis=0), np.sort(expected, axis=0))
+    np.testing.assert_array_equal(model.held_out_["measured"], Y[:40])
+
+
+def test_structures_are_drawn_as_they_are(page_of):
+    volumes = synthesize(10, shape=(5, 6, 7))
+    for x, planes in (volumes, volumes[:8, 2]), ([X[0], X[1, :9]], [X[0], X[1, :9]]):
+        for axes, plane in zip(plot_structures(x).axes, planes, strict=True):
+            np.testing.assert_array_equal(axes.images[0].get_array(), plane)
+    with pytest.raises(ValueError, match="names lists 1"):
+        plot_structures(X, names=["a"])
+
+
+def test_many_targets_make_a_small_page_that_shows_the_worst(page_of):
+    table = pd.DataFrame({f"C{i}": NOISE if i == 17 else Y + i for i in range(21)})
+    page = page_of(PropertyModel(1, 1).fit(X, table), X)
     assert len(page) < 3e6
-    assert page.count('<th scope="row">') == 21
+    assert len(re.findall(r'<th scope="row">C\d', page)) == 21
     assert len(names := re.findall(r'alt="Predicted against measured (\w+)', page)) == 6
     assert {"C0", "C17"} < set(names)
 
 
-@pytest.mark.parametrize("count", [0, 1])
-def test_two_equal_samples_make_a_page(tmp_path, count):
-    same = np.full(2, 5.0 * count)
-    flat = Evaluation("k", same, same, (same, same), same)
-    bare = content([flat], count=count, candidates=[], curve_sizes=[4], curves=[np.zeros((1, 1))])
-    write(bare, path := tmp_path / "page.html")
-    page = path.read_text("utf-8")
-    for text in (
-        "<td>undefined</td>",
-        "<td>2 of 2 (100",
-        f"{5 * count} to {5 * count}",
-        "no better",
-    ):
-        assert text in page
-    sections = {"accuracy", "parity", "learning", "worst", *["scores", "components"] * count}
-    assert set(re.findall(r'<section id="(\w+)', page)) == sections
+@pytest.mark.parametrize("value", [0, 5])
+def test_equal_targets_make_a_page(page_of, value):
+    assert "<td>undefined</td>" in page_of(PropertyModel(1, 0).fit(X[:2], [value] * 2), X[:2])
+
+
+def test_the_page_needs_the_structures_of_the_fit(page_of):
+    with pytest.raises(ValueError, match="fitted on 20"):
+        page_of(PropertyModel(1, 1).fit(X[:20], Y[:20]), X)
 
 
 def test_in_a_phone_s_browser_names_stay_text_and_nothing_overflows(tmp_path, visit):
     name, shown = (text + "w" * 90 for text in (NAME, SHOWN))
-    texts = {"title": name, "warnings": [name], "names": [name] * 20, "phases": [name, "b"]}
-    pairs = {"summary": [(name, name)], "candidates": [(name, name)]}
-    write(content([target(name)], (4, 40, 9), **texts, **pairs), path := tmp_path / "page.html")
+    x = synthesize(20, shape=(4, 40, 9))
+    y = pd.DataFrame([Y[:20]], pd.Index([name], dtype=object)).T
+    model = PropertyModel(1, 1).fit(x, y, inputs={name: Y[:20] + NOISE[:20]})
+    model.training_ |= {"warnings": [name], "names": [name] * 20, "details": [("Command", name)]}
+    write_page(model, path := tmp_path / "page.html", x, title=name)
     page = visit(path)
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.title() == f"Model {shown}"
-    for place in ("h1", "#warnings", "#summary dd", "#parity", "#worst h3", "#candidates"):
+    for place in ("h1", "#verdict", "#warnings", "#details", "#importances", "#worst h3"):
         assert shown in page.inner_text(place)
     assert shown in page.get_attribute("#parity img", "alt")
     assert page.evaluate("[...document.images].every((i) => i.naturalWidth && i.alt)")

@@ -18,8 +18,7 @@ RESPONSE, GP = {"features": "response"}, {"regressor": "gp"}
 
 def test_a_cells_settings_spell_out_every_key_of_the_model():
     (job,) = Study(small_study(model={})).cells.values()
-    defaults = PropertyModel().get_params() | {"correlations": [[0, 0]]}
-    assert job.recipe.settings["model"] == {key: defaults[key] for key in vars(ModelSpec())}
+    assert job.recipe.settings["model"] == vars(ModelSpec(3, 4)) | {"correlations": [[0, 0]]}
 
 
 @pytest.mark.parametrize("features", FEATURES)

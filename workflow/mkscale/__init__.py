@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from mkscale.physics.stiffness import elastic_fields as elastic_fields
     from mkscale.physics.stiffness import stiffness_tensor as stiffness_tensor
     from mkscale.physics.tortuosity import tortuosity as tortuosity
+    from mkscale.plotting.fit_page import write_page as write_page
+    from mkscale.plotting.parity import plot_parity as plot_parity
+    from mkscale.plotting.structures import plot_structures as plot_structures
     from mkscale.synthesis import synthesize as synthesize
     from mkscale.tracing.recorder import trace as trace
 
@@ -33,12 +36,15 @@ _MODULES = {
     "effective_stiffness": "physics.stiffness",
     "elastic_fields": "physics.stiffness",
     "load_model": "model.estimator",
+    "plot_parity": "plotting.parity",
+    "plot_structures": "plotting.structures",
     "read_structures": "io.source",
     "stiffness_tensor": "physics.stiffness",
     "synthesize": "synthesis",
     "tortuosity": "physics.tortuosity",
     "trace": "tracing.recorder",
     "two_point": "model.two_point",
+    "write_page": "plotting.fit_page",
 }
 __all__ = list(_MODULES)
 

@@ -31,7 +31,12 @@ def describe_os_error(error: OSError) -> str | None:
 
 def with_options(text: str) -> str:
     """Turn the `arguments` that the library's messages name into a command's --options."""
-    return re.sub(r"`(\w+)`", lambda found: f"--{found[1].replace('_', '-')}", text)
+
+    def replaced(found: re.Match[str]) -> str:
+        return f"--{found[1].replace('_', '-')}" if found[1] else found[0]
+
+    # What stands in quotes is a user's own text, such as the name of a column.
+    return re.sub(r"(?<!\w)'[^'\n]*'(?!\w)|`([a-z][a-z_]+)`", replaced, text)
 
 
 def is_whole(value: object, minimum: int) -> bool:

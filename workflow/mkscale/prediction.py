@@ -7,26 +7,29 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mkscale.compute.arrays import as_samples, map_samples
 from mkscale.errors import InputError
 from mkscale.io.formats import holds_arrays
 from mkscale.io.listing import some
 from mkscale.io.options import Expected, ReadOptions
 from mkscale.io.pairing import printable
-from mkscale.io.phases import PhaseMap, refuse_lossy
+from mkscale.io.phases import PhaseMap, refuse_lossy, volume_fractions
 from mkscale.io.source import Source, lazy_indices, open_source, within_specimen
-from mkscale.io.tables import folded
-from mkscale.io.targets import Fractions
+from mkscale.io.tables import folded, read_table
+from mkscale.io.targets import Fractions, Samples, read_columns
 from mkscale.io.tiling import TileTooLarge, spelled
 from mkscale.model.estimator import PropertyModel, check_voxels
 from mkscale.model.regression import USUAL_LEVEL
-from mkscale.model.search import Announce
-from mkscale.model.validation import Evaluation
-from mkscale.training import checked_fractions
+from mkscale.model.samples import Announce
+from mkscale.model.scores import Evaluation
+from mkscale.training import complete_inputs
 
 
 class NewSamples:
@@ -47,7 +50,7 @@ class NewSamples:
         self.model, self._asked = model, asked
         training, options = model.training_, _completed(asked, model, in_tiles=in_tiles)
         if "targets" in training and holds_arrays(Path(training["targets"])):
-            other_keys = [*other_keys, *target_names(model)]
+            other_keys = [*other_keys, *target_names(model), *training.get("inputs", ())]
         grid, flat = tuple(training["grid"]), bool(training.get("flat"))
         try:
             self.source = open_source(
@@ -88,24 +91,41 @@ class NewSamples:
             "these files, list it in `phases`."
         )
 
+    def read_inputs(self, table: Path | None) -> dict[str, np.ndarray]:
+        """Read the model's inputs from a table with a row for each sample, or for each scan."""
+        source, names = self.source, list(self.model._prediction.inputs.names)
+        if not (names and table):
+            # This refuses a table that the model has no use for, or the lack of one that it needs.
+            self.model._prediction.inputs.scaled(table and {"any": 0}, 1)
+            return {}
+        scans = replace(source.tiled(None), kept=None)
+        is_tiled = source.tile and not holds_arrays(table)
+        if is_tiled and len(read_table(table, *names).rows) == scans.samples:
+            values = read_columns(table, [], Samples.of(scans), names).values[source.origins]
+        else:
+            values = read_columns(table, [], Samples.of(source), names).values
+        return complete_inputs(table, names, values, self.source.names)
+
     def estimates(
         self,
+        inputs: dict[str, np.ndarray],
         level: float = USUAL_LEVEL,
         device: str | None = None,
         announce: Announce = nullcontext,
         stated: Fractions | None = None,
     ) -> Estimates:
         """Predict every sample, after checking any volume fractions `stated` by their labels."""
-        source = self.source
-        x = lazy_indices(source, phases := _phase_map(source, self.model))
-        prediction = self.model._prediction.for_samples(x, device)
+        source, prediction = self.source, self.model._prediction
+        x = as_samples(lazy_indices(source, phases := _phase_map(source, self.model)))
+        lazy = prediction.estimates(x, inputs, device, level)
         with announce("Predicting"):
             if stated:
-                checked_fractions(x, prediction.phases, stated)
-            table = prediction.estimates(x, level).compute()
+                count = partial(volume_fractions, phases=prediction.phases)
+                stated.require_same(map_samples(count, x, (prediction.phases,)).compute())
+            table = lazy.compute()
         values, low, high, flags = table.reshape(len(table), 4, -1).swapaxes(0, 1)
         prediction.warn_of_negative(values)
-        if flags.all() and len(flags) > 1:
+        if flags.all() and len(flags) > 1 and not inputs:
             warnings.warn(
                 f"No sample is like the training ones. They were read with "
                 f"{phases.description}; check that.",
@@ -157,31 +177,38 @@ class Estimates(NamedTuple):
             columns |= zip("zyx"[-source.corners.shape[1] :], source.corners.T, strict=True)
         return columns
 
-    def against(self, names: Sequence[str], measured: np.ndarray) -> list[Evaluation]:
-        """Set each target's predictions beside its column of `measured`."""
-        columns = zip(names, measured.T, self.values.T, self.low.T, self.high.T, strict=True)
-        return [
-            Evaluation(name, y, values, None if np.isnan(low).all() else (low, high))
-            for name, y, values, low, high in columns
-        ]
+    def against(self, target: int, name: str, measured: np.ndarray) -> Evaluation:
+        """Set a target's predictions beside the measured values."""
+        if blocked := list(compress(self.source.names, np.isinf(self.values[:, target]))):
+            raise InputError(
+                f"No path crosses {some(blocked)}, but its '{name}' is finite. Check that the "
+                "labels are of the model's phase and axis, or leave such samples out."
+            )
+        values, low, high = (table[:, target] for table in (self.values, self.low, self.high))
+        return Evaluation(name, measured, values, None if np.isnan(low).all() else (low, high))
 
 
 def target_names(model: PropertyModel) -> list[str]:
     return [scores["name"] for scores in model.training_["scores"]]
 
 
-def match_columns(names: Sequence[str], given: Sequence[str]) -> list[str]:
-    """Return a column for each target: that of its own name, or else the next of the others."""
-    if len(given) != len(names):
-        raise InputError(
-            f"The model predicts {some([repr(name) for name in names])}, so give `column` once for "
-            "each, in that order, or not at all."
-        )
+def match_columns(names: Sequence[str], given: Sequence[str]) -> dict[int, str]:
+    """Return each target's column by its index: that of its own name, or else the next other.
+
+    Targets that get none are not scored, but then all the columns must bear a target's name.
+    """
     others, own = list(given), {}
     for index, name in enumerate(names):
         if same := [column for column in others if folded(column) == folded(name)]:
             own[index] = others.pop(others.index(same[0]))
-    return [own[index] if index in own else others.pop(0) for index in range(len(names))]
+    if not others:
+        return own
+    if len(given) != len(names):
+        raise InputError(
+            f"The model predicts {some([repr(name) for name in names])}. Give `column` some of "
+            "those names, or another name for each, in that order."
+        )
+    return {index: own.get(index) or others.pop(0) for index in range(len(names))}
 
 
 def _completed(asked: ReadOptions, model: PropertyModel, *, in_tiles: bool) -> ReadOptions:
@@ -217,15 +244,16 @@ def _refuse_flat_rows(source: Source) -> None:
 def _check_grid(source: Source, model: PropertyModel, *, has_shape: bool) -> None:
     grid, least = tuple(model.training_["grid"]), model._prediction.encoder.least_side
     may_be_flat = source.grid[-1] == math.prod(grid) and not (has_shape or source.tile)
-    fits = least and len(source.grid) == len(grid) and min(source.grid) >= least
-    if source.grid == grid:
+    fits = least and len(source.grid) == len(grid) and min(map(min, source.grids)) >= least
+    if source.grids == [grid]:
         return
     if fits and not may_be_flat:
         if not (has_shape or source.tile):
             _warn_if_ambiguous(source)
         return
     larger = len(source.grid) >= len(grid) and not source.tile
-    larger &= all(a >= b for a, b in zip(source.grid[::-1], grid[::-1], strict=False))
+    smallest = np.min(source.grids, axis=0)
+    larger &= all(a >= b for a, b in zip(smallest[::-1], grid[::-1], strict=False))
     if larger:
         remedy = f"Cut it with `tile` {spelled(grid)}."
     elif least:
@@ -233,10 +261,11 @@ def _check_grid(source: Source, model: PropertyModel, *, has_shape: bool) -> Non
         remedy += f", with at least {least} voxels along each axis." if least > 1 else "."
     else:
         remedy = "Fit a model for this grid, or one with `features` response, which takes any."
+    other = min((one for one in source.grids if one != grid), key=min)
     if may_be_flat:
         remedy += f" If its rows are flat samples, set `shape` {spelled(grid)}."
     raise InputError(
-        f"{source.name} has the grid {spelled(source.grid)}, but the model was fitted on the "
+        f"{source.name} has the grid {spelled(other)}, but the model was fitted on the "
         f"grid {spelled(grid)}. {remedy}"
     )
 

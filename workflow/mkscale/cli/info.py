@@ -123,17 +123,15 @@ def _phase_names(phase_map: "PhaseMap") -> list[str]:
 
 
 def _describe_model(path: Path) -> None:
-    from mkscale.cli.model_words import score_lines, settings_of
     from mkscale.io.listing import some
     from mkscale.model.estimator import load_model
-    from mkscale.model.validation import weakness
 
     model = load_model(path)
     training = model.training_
-    words = settings_of(model)
-    if model.features == "two_point":
-        window = "the whole grid, " if model.cutoff is None else ""
-        words += f"; {window}{'periodic' if model.periodic else 'not periodic'}"
+    words = (spec := model._fitted_spec).in_words()
+    if spec.has_pca:
+        window = "the whole grid, " if spec.cutoff is None else ""
+        words += f"; {window}{'periodic' if spec.periodic else 'not periodic'}"
     else:
         words += f"; boundary {model.boundary_}"
     say("Model", f"{words}; by mkscale {training['mkscale']}")
@@ -152,9 +150,9 @@ def _describe_model(path: Path) -> None:
     table = f" in {training['targets']}" if "targets" in training else ""
     ranges = ((scores["name"], *scores["range"]) for scores in training["scores"])
     say("Targets", "; ".join(f"'{name}'{table}, {a:.4g} to {b:.4g}" for name, a, b in ranges))
-    if "held_out" not in training:
-        say("Held out", "no score, since it was fitted in Python, on all of its samples")
-    for line in score_lines(training["scores"]):
+    if training.get("inputs"):
+        say("Inputs", ", ".join(f"'{name}'" for name in training["inputs"]))
+    for line in model._summary():
         say(*line)
-    if problem := weakness(training["scores"]):
+    for problem in training.get("warnings", ()):
         say("Warning", problem)

@@ -36,6 +36,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     output = "the table (.csv) or map (.tif) to write"
     add("-o", "--output", **arguments.FILE, required=True, help=output)
     add("--plot", **arguments.FILE, help="also draw a map's first target, as .png, .pdf or .svg")
+    inputs = (
+        "for a model with inputs: a table with their columns, and a row for each sample or scan"
+    )
+    add("--inputs", type=arguments.path, metavar="TABLE", help=inputs)
     stride = (
         "the voxels from one tile to the next, for all axes or for each (default: the tile). "
         "With this or a map, --tile defaults to the model's grid"
@@ -64,19 +68,19 @@ def predict(given: Namespace) -> int:
         ReadOptions.of(vars(given)),
         in_tiles=to_map or bool(given.stride),
         stride=given.stride,
-        ignored=[given.model],
+        ignored=[given.model, *filter(None, [given.inputs])],
     )
     if to_map:
         require_mappable(samples.source)
     else:
         _check_table_name(given.output)
     outputs = [(given.output, MAP if to_map else PREDICTIONS), (given.plot, FIGURE)]
-    check_outputs(outputs, [given.model, *samples.source.inputs], force=given.force)
+    check_outputs(outputs, [given.model, given.inputs, *samples.source.inputs], force=given.force)
     if note := samples.check():
         print(with_options(note))
-    source = samples.source
+    source, inputs = samples.source, samples.read_inputs(given.inputs)
     with computing_on(given.scheduler, given.device, source, len(model.phases_)) as announce:
-        estimates = samples.estimates(level, given.device, announce)
+        estimates = samples.estimates(inputs, level, given.device, announce)
     if to_map:
         _write_map(given, estimates)
     else:
@@ -92,13 +96,13 @@ def model_and_level(given: Namespace) -> tuple[PropertyModel, float]:
     from mkscale.io.outputs import is_model
     from mkscale.model.estimator import load_model
     from mkscale.model.regression import USUAL_LEVEL, checked_level
-    from mkscale.model.validation import weakness
+    from mkscale.model.verdict import weakness
 
     if given.source.is_file() and is_model(given.source) and not is_model(given.model):
         swapped = shlex.join(map(str, [given.source, given.model]))
         raise InputError(f"The model comes first: mkscale {given.command} {swapped}")
     model = load_model(given.model)
-    if problem := weakness(model.training_["scores"]):
+    if problem := weakness(model.training_):
         warnings.warn(problem, stacklevel=1)
     if given.level is None:
         return model, USUAL_LEVEL

@@ -19,9 +19,11 @@ examples:
 def add_arguments(parser: ArgumentParser) -> None:
     arguments.add_model_and_source(parser)
     arguments.add_targets(
-        parser, "for each of the model's targets, its column (default: as in fit)", False
+        parser, "a target to score, or the column of each (default: all, as in fit)", False
     )
     add = parser.add_argument
+    inputs = "the table that holds the model's inputs, if it has any (default: that of the targets)"
+    add("--inputs", type=arguments.path, metavar="TABLE", help=inputs)
     add("--plot", **arguments.FILE, help="draw the parity plot, as .png, .pdf or .svg")
     level = "the share of samples that the intervals should hold (default: 0.9)"
     add("--level", type=arguments.number, metavar="SHARE", help=level)
@@ -32,30 +34,35 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def score(given: Namespace) -> int:
     from mkscale.cli.computing import computing_on
-    from mkscale.cli.model_words import error_lines, in_words, settings_of
     from mkscale.io.outputs import FIGURE, check_outputs
     from mkscale.io.tables import folded
+    from mkscale.model.verdict import error_lines, in_words
     from mkscale.plotting.parity import save_parities
     from mkscale.prediction import NewSamples, match_columns, target_names
     from mkscale.training import read_labels, target_keys
 
     model, level = model_and_level(given)
     names, table = target_names(model), given.targets
-    columns = match_columns(names, given.column or names)
+    matched = match_columns(names, given.column or names)
+    columns, further = list(matched.values()), model._prediction.inputs.names
     samples = NewSamples(
         model,
         given.source,
         ReadOptions.of(vars(given)),
-        other_keys=target_keys(given.source, table, columns),
-        ignored=[given.model, table],
+        other_keys=target_keys(given.source, table, [*columns, *names, *further]),
+        ignored=[given.model, table, *filter(None, [given.inputs])],
     )
-    inputs = [table, given.model, *samples.source.inputs]
-    check_outputs([(given.plot, FIGURE)], inputs, force=given.force)
+    read = [table, given.model, given.inputs, *samples.source.inputs]
+    check_outputs([(given.plot, FIGURE)], read, force=given.force)
     if note := samples.check():
         print(with_options(note))
-    labels = read_labels(samples.source, table, columns, labelled_only=given.labelled_only, least=1)
+    beside = () if given.inputs else further
+    labels = read_labels(
+        samples.source, table, columns, beside, labelled_only=given.labelled_only, least=1
+    )
     samples.source = source = labels.source
-    say("Model", settings_of(model))
+    inputs = samples.read_inputs(given.inputs) if given.inputs else labels.inputs
+    say("Model", model._fitted_spec.in_words())
     say("Samples", source.description)
     say("Targets", labels.description)
     say("Pairs", labels.first_pairs)
@@ -68,12 +75,13 @@ def score(given: Namespace) -> int:
         )
 
     with computing_on(given.scheduler, given.device, source, len(model.phases_)) as announce:
-        estimates = samples.estimates(level, given.device, announce, labels.fractions)
-    targets = estimates.against(columns, labels.values)
-    for target, earlier in zip(targets, model.training_["scores"], strict=True):
+        estimates = samples.estimates(inputs, level, given.device, announce, labels.fractions)
+    targets = list(map(estimates.against, matched, columns, labels.values.T))
+    for index, target in zip(matched, targets, strict=True):
+        earlier = model.training_["scores"][index]
         if folded(target.name) != folded(earlier["name"]):
             say("Target", f"'{target.name}', against the model's '{earlier['name']}'")
-        elif len(targets) > 1:
+        elif len(names) > 1:
             say("Target", f"'{target.name}'")
         say("Score", in_words(target.accuracy, f"on {source.samples:,} samples"))
         for line in error_lines(target.accuracy, level):
@@ -82,7 +90,7 @@ def score(given: Namespace) -> int:
             say("Expected", in_words(before, "when it was fitted"))
     say("Range", f"{estimates.extrapolated.sum():,} samples are outside the training range")
     if given.plot:
-        note = f"{source.samples:,} samples; {settings_of(model)}."
+        note = f"{source.samples:,} samples; {model._fitted_spec.in_words()}."
         with FIGURE.saving(given.plot) as path:
             save_parities(path, targets, level, note)
         say("Saved", str(given.plot))

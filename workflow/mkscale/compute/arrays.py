@@ -1,8 +1,9 @@
 """The arrays that public functions take: checking and moving them, and keeping Dask lazy."""
 
+import math
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,8 +52,48 @@ def placed_like(values: Array, x: Array) -> Array:
     return x.__array_namespace__().asarray(values, device=x.device)
 
 
+class MixedGrids:
+    """Structures of different sizes. `shape` is as if all had the grid of the largest."""
+
+    def __init__(self, structures: Sequence[Array]) -> None:
+        self.parts = [as_structures(one[None, ...]) for one in structures]
+        if len({part.ndim for part in self.parts}) > 1:
+            raise InputError("x holds both 2-D and 3-D structures. Give one kind.")
+        self.shape = (len(self.parts), *max((one.shape for one in structures), key=math.prod))
+        self.ndim = len(self.shape)
+
+    def __getitem__(self, rows: Any) -> Array:
+        chosen = np.arange(len(self.parts))[rows]
+        if not chosen.ndim:
+            return self.parts[chosen][0, ...]
+        return as_samples([self.parts[row][0, ...] for row in chosen])
+
+
+def parts_of(x: Array) -> list[Array]:
+    """Return the samples of `x` in order, as arrays of one grid each."""
+    return x.parts if isinstance(x, MixedGrids) else [x]
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    """Return the results for the `parts_of` some samples as one array."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)  # Dask and CuPy take it over.
+
+
+def as_samples(x: Array) -> Array:
+    """Do as `as_structures` does, but also take a list of structures of different sizes."""
+    if isinstance(x, list | tuple) and x and all(hasattr(one, "shape") for one in x):
+        return MixedGrids(x) if _is_mixed(x) else as_structures(np.stack(x))
+    return x if isinstance(x, MixedGrids) else as_structures(x)
+
+
+def _is_mixed(x: Array) -> bool:
+    return isinstance(x, list | tuple) and len({getattr(one, "shape", ()) for one in x}) > 1
+
+
 def as_structures(x: Array) -> Array:
     """Check `x`, and return it as a (samples, *grid) array whose blocks hold whole samples."""
+    if _is_mixed(x):
+        raise InputError("x holds structures of different sizes. Pass each alone, as x[i][None].")
     if isinstance(x, np.ma.MaskedArray) and x.mask.any():
         raise InputError(
             "x is a masked array, whose mask would be lost. Fill it, or for two_point, pass "
@@ -120,6 +161,8 @@ def map_samples(
     It also gets the `further` arguments, which may be lazy if `x` is. The result is in the library
     of `x`, and on its device.
     """
+    if isinstance(x, MixedGrids):
+        return joined([map_samples(function, one, shape, *further, dtype=dtype) for one in x.parts])
     if not is_dask(x):
         return placed_like(function(x, *further), x)
     from mkscale.compute.dask_internals import empty_block
@@ -145,6 +188,16 @@ def map_samples(
     # Indexing would do the same, but have every worker import `dask.array`.
     kept, meta = tuple(range(1 + len(shape))), empty_block(result).reshape((0,) * (1 + len(shape)))
     return da.blockwise(_unpadded, kept, result, tuple(range(result.ndim)), meta=meta)
+
+
+def beside(x: Array, table: np.ndarray) -> Array:
+    """Return a table with a row for each sample, such that `map_samples` splits it as `x`."""
+    if not is_dask(x):
+        return table
+    import dask.array as da
+
+    padded = table.reshape(*table.shape, *(1,) * (x.ndim - 2))
+    return da.from_array(padded, chunks=(x.chunks[0], *padded.shape[1:]))
 
 
 def _unpadded(nested: Any) -> Array:

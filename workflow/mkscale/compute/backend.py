@@ -21,6 +21,7 @@ from mkscale.compute.arrays import (
     is_cupy,
     is_dask,
     is_on_device,
+    parts_of,
     to_host,
 )
 from mkscale.compute.dask_internals import empty_block
@@ -39,6 +40,7 @@ def device_for(x: Array, wanted: "str | Device | None" = None) -> "Device":
         return wanted
     if wanted not in (None, "cpu", "gpu"):
         raise InputError(f"`device` must be 'cpu', 'gpu' or None, not {wanted!r}.")
+    x = parts_of(x)[0]
     sample = empty_block(x) if is_dask(x) else x
     if wanted == "cpu" and is_on_device(sample):
         raise InputError("x is not on the CPU, but device is 'cpu'. Move x, or drop device.")

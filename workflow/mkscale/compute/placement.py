@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, is_dask
+from mkscale.compute.arrays import Array, is_dask, parts_of
 from mkscale.compute.dask_internals import cluster_of
 
 Step = Callable[..., Any]
@@ -126,7 +126,7 @@ class ClusterPlacement(Placement):
 
 def least_worker_memory(x: Array) -> int | None:
     """Return the lowest limit among the workers that would compute `x`, if any has one."""
-    if not (client := is_dask(x) and cluster_of(x)):
+    if not (client := is_dask(x := parts_of(x)[0]) and cluster_of(x)):
         return None
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     return min(filter(None, (worker["memory_limit"] for worker in workers)), default=None)
@@ -134,13 +134,15 @@ def least_worker_memory(x: Array) -> int | None:
 
 def place(x: Array, make_block: Step, *args: Any) -> Placement:
     """Run `make_block(chunk, *args)` on each chunk of `x`, by the scheduler that `x` would use."""
-    if not is_dask(x):
-        return Placement([make_block(x, *args)], x.shape[:1])
+    parts = parts_of(x)
+    if not is_dask(parts[0]):
+        return Placement([make_block(one, *args) for one in parts], [one.shape[0] for one in parts])
     import dask
 
     # As an array operation it fuses with reading, so raw samples neither pile up nor travel.
-    mapped = x.map_blocks(make_block, *args, meta=np.empty((0,) * x.ndim))
-    blocks = list(mapped.to_delayed().ravel())
-    if client := cluster_of(x):
-        return ClusterPlacement(client, blocks, x.chunks[0])
-    return Placement(dask.compute(*blocks), x.chunks[0])
+    mapped = [one.map_blocks(make_block, *args, meta=np.empty((0,) * x.ndim)) for one in parts]
+    blocks = [block for one in mapped for block in one.to_delayed().ravel()]
+    sizes = [size for one in parts for size in one.chunks[0]]
+    if client := cluster_of(parts[0]):
+        return ClusterPlacement(client, blocks, sizes)
+    return Placement(dask.compute(*blocks), sizes)

@@ -55,7 +55,7 @@ def inspect_source(path: Path, options: ReadOptions, check: Callable[[Source], o
 def shape_if_stacked(source: Source) -> Grid | None:
     """Return the `shape` that would stack a folder's images, if they may be slices of one scan."""
     paths, grid = source.files.values(), source.scans[0].grid
-    if len(grid) != 2 or len(paths) <= 2 or source.tile:
+    if len(grid) != 2 or len(paths) <= 2 or source.tile or len(source.grids) > 1:
         return None
     folder = mode(path.parent for path in paths)
     names = [path.name for path in paths if path.parent == folder]
@@ -65,7 +65,8 @@ def shape_if_stacked(source: Source) -> Grid | None:
 def phase_shares(source: Source) -> tuple[PhaseMap, np.ndarray]:
     """Return the phases and the share of the specimen that each has, or raise NotPhases."""
     if source.kept is None and not source.tile and len(source.grid) == 3:
-        source = source.tiled((1, *source.grid[1:]))  # A whole volume may not fit in memory.
+        # A whole volume may not fit in memory.
+        source = replace(source, scans=[scan.tiled(scan.grid[1:]) for scan in source.scans])
     counts = np.zeros(len(source.phase_map.values), int)
     for piece in with_progress(source.pieces, "Counting"):
         indices = source.phase_map.indices(piece, source.options.outside)

@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -288,10 +288,11 @@ def _take(slices: Sequence[tuple[str, Take]], grid: Grid, index: Index) -> np.nd
     return np.stack(planes)
 
 
-def require_one_grid(scans: Sequence[Scan]) -> None:
+def require_alike(scans: Sequence[Scan], trait: Callable[[Grid], object]) -> None:
+    """Refuse scans whose grids differ in a trait, such as their number of axes."""
     first = scans[0]
     for other in scans:
-        if other.grid != first.grid:
+        if trait(other.grid) != trait(first.grid):
             raise InputError(
                 f"{other.array.name} has the grid {spelled(other.grid)}, but {first.array.name} "
                 f"has {spelled(first.grid)}. Choose files by a pattern, or set `tile`."

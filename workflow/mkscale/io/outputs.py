@@ -17,7 +17,7 @@ from pathlib import Path
 from mkscale.errors import InputError
 from mkscale.files import overlaps, replacing
 
-PLOT_ENDING = "-parity.png"  # of what `mkscale fit` draws
+PLOT_ENDING, HELD_OUT_ENDING = "-parity.png", "-held-out.csv"  # of what goes beside a model
 _PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 MAP_SUFFIXES = (".tif", ".tiff")
 FIELD_MARK = "mkscale field"  # It stands in a comment at the head of the file, before a token.
@@ -87,6 +87,7 @@ PREDICTIONS = OutputKind(
     "table of predictions",
     r"\Asample,(prediction[^,]*,)+extrapolated(,low[^,]*,high[^,\n]*)*(,[zyx])*\n",
 )
+HELD_OUT = OutputKind("table of held-out predictions", r"\Asample,target,measured,prediction,")
 TILE_SIZES = OutputKind(
     "table of tile sizes", r"\Atile,size,quantity,samples,left_out,mean,std,spread\n"
 )
@@ -136,6 +137,8 @@ def is_own_output(path: Path) -> bool:
         return MAP.is_marked(path)
     if path.suffix == ".vti":
         return FIELD.is_marked(path)
+    if path.name.endswith(HELD_OUT_ENDING):
+        return HELD_OUT.is_marked(path)
     return progress_file(path).exists() and _head(path).startswith(b"sample,")
 
 

@@ -33,16 +33,18 @@ from mkscale.spacing import Sizes, Spacing
 _MOST_SAMPLE_VOXELS = 512**3
 _MOST_SAMPLES = 2_000_000
 _MOST_VOXELS = 2**40
+LEAST_GROUPS = 3  # One is held out, and cross-validation needs two.
 
 
 @dataclass(frozen=True)
 class Structures:
     """The samples that `read_structures` returns."""
 
-    x: Any  # a Dask array of uint8, shaped (samples, *grid)
+    x: Any  # a Dask array of uint8, shaped (samples, *grid); or a list, if they differ in size
     names: list[str] = field(repr=False)
     phases: list[float]  # the stored value of each index
     spacing: Spacing | None = None
+    groups: np.ndarray | None = field(default=None, repr=False)
 
 
 def read_structures(
@@ -90,7 +92,9 @@ def read_structures(
     Structures
         `x` is a Dask array of phase indices, shaped (samples, *grid). `names` names the samples,
         and `phases` has the stored value of each index. `spacing` is the voxel's size along each
-        grid axis, in `spacing.unit`, or None if nothing states it.
+        grid axis, in `spacing.unit`, or None if nothing states it. For tiles, `groups` numbers
+        the file or the layer of each, for `PropertyModel.fit`. If the files differ in size, `x`
+        is a list with an array for each.
 
     Examples
     --------
@@ -109,7 +113,8 @@ def read_structures(
         raise InputError(f"`source` must be one path or pattern, such as 'a/*.tif', not {given}.")
     found = read_source(Path(source).expanduser(), options)
     x = lazy_indices(found, found.phase_map)
-    return Structures(x, found.names, found.phase_map.values, found.spacing)
+    groups = found.groups(found.natural_grouping)
+    return Structures(x, found.names, found.phase_map.values, found.spacing, groups)
 
 
 def read_source(
@@ -172,7 +177,7 @@ def survey(
         if passed_over and not quiet:
             warnings.warn(f"Passed over {listing.count_passed_over(passed_over)}.", stacklevel=2)
     if not options.tile:
-        listing.require_one_grid(scans)
+        listing.require_alike(scans, len)
     source = Source(str(path), options, arrays, passed_over, scans, *_spacings(scans, options))
     return source.tiled(options.tile)
 
@@ -241,9 +246,19 @@ class Source:
         pieces = [replace(piece, kept=mask) for piece, mask in zip(pieces, masks, strict=True)]
         return [piece for piece in pieces if piece.samples]
 
+    @cached_property
+    def grids(self) -> list[Grid]:
+        """The samples' distinct grids, from the smallest. Only whole files may differ in theirs."""
+        return sorted(dict.fromkeys(self.tile or scan.grid for scan in self.scans), key=math.prod)
+
     @property
     def grid(self) -> Grid:
-        return self.tile or self.scans[0].grid
+        """The grid of the samples, or of the largest."""
+        return self.grids[-1]
+
+    def indices(self, piece: Piece, phase_map: PhaseMap) -> np.ndarray:
+        """Read a piece's phase indices, shaped (samples, *grid)."""
+        return phase_map.indices(piece).reshape(-1, *(self.tile or piece.scan.grid))
 
     @property
     def inverted(self) -> bool:
@@ -302,10 +317,33 @@ class Source:
         corners = np.concatenate([np.pad(one, [(0, 0), (axes - one.shape[1], 0)]) for one in each])
         return corners if self.kept is None else corners[self.kept]
 
+    @cached_property
+    def layer_axis(self) -> int:
+        """The axis of `corners` that has the most layers of tiles."""
+        return int(np.argmax([len(np.unique(starts)) for starts in self.corners.T]))
+
+    def groups(self, by: str) -> np.ndarray | None:
+        """Number the samples by their "file" or their "region", or not at all by "sample"."""
+        if by == "sample":
+            return None
+        labels = self.origins if by == "file" else self.corners[:, self.layer_axis]
+        return np.unique(labels, return_inverse=True)[1]
+
+    @property
+    def natural_grouping(self) -> str:
+        """The way to keep neighbouring tiles together that still leaves enough groups."""
+        if len(files := np.unique(self.origins)) == self.samples:
+            return "sample"
+        if len(files) >= LEAST_GROUPS:
+            return "file"
+        layers = np.unique(self.corners[:, self.layer_axis])
+        return "region" if len(layers) >= LEAST_GROUPS else "sample"
+
     @property
     def description(self) -> str:
         noun = "sample" if self.samples == 1 else "samples"
-        text = f"{self.samples:,} {noun} of {'×'.join(map(str, self.grid))}"
+        ends = ("×".join(map(str, grid)) for grid in dict.fromkeys([self.grids[0], self.grid]))
+        text = f"{self.samples:,} {noun} of {' to '.join(ends)}"
         text += f" at a stride of {spelled(self.stride)}" if self.stride else ""
         notes = [f"{self.touching:,} more touch the outside"] if self.touching else []
         if self.left_out:
@@ -429,25 +467,31 @@ def _enclose_a_mark(marked: np.ndarray) -> np.ndarray:
 
 
 def lazy_indices(source: Source, phase_map: PhaseMap) -> Any:
-    """Return the samples' phase indices as a Dask array, shaped (samples, *grid)."""
+    """Return the samples' phase indices as a Dask array, or as a list if they differ in size."""
+    if len(source.grids) > 1:
+        return [_lazy([piece], piece.scan.grid, phase_map)[0] for piece in source.pieces]
+    return _lazy(source.pieces, source.grid, phase_map)
+
+
+def _lazy(pieces: Sequence[Piece], grid: Grid, phase_map: PhaseMap) -> Any:
     import dask.array as da
 
     # Small files share a chunk, since a task costs more than reading one.
-    most = PIECE_VOXELS // math.prod(source.grid)
+    most = PIECE_VOXELS // math.prod(grid)
     groups: list[list[Piece]] = []
     rows: list[int] = []
-    for piece in source.pieces:
+    for piece in pieces:
         if not groups or rows[-1] + piece.samples > most:
             groups.append([])
             rows.append(0)
         groups[-1].append(piece)
         rows[-1] += piece.samples
     # As an array's elements, each group goes only to the task that reads it.
-    held = np.fromiter(groups, object).reshape(-1, *(1 for _ in source.grid))
+    held = np.fromiter(groups, object).reshape(-1, *(1 for _ in grid))
     token = uuid.uuid4().hex
     return da.from_array(held, chunks=1, name=f"files-{token}").map_blocks(
-        partial(_read_chunk, phase_map, source.grid),
-        chunks=(tuple(rows), *source.grid),
+        partial(_read_chunk, phase_map, grid),
+        chunks=(tuple(rows), *grid),
         meta=np.empty((0,) * held.ndim, np.uint8),
         name=f"read-{token}",
     )

@@ -89,6 +89,7 @@ class Targets:
     fractions: Fractions | None = None
     boundary: str = "auto"  # under which `mkscale label` solved for them
     first_pairs: str = ""
+    places: Sequence[str] = ()  # of each sample's row in a table
     parts: tuple[Path, ...] = ()  # other files that were read
 
 
@@ -102,17 +103,19 @@ def read_columns(
     path: Path,
     columns: Sequence[str],
     samples: Samples,
+    inputs: Sequence[str] = (),
     *,
     gaps: bool = False,
     labelled_only: bool = False,
 ) -> Targets:
-    """Read targets shaped (samples, columns).
+    """Read a row for each sample: its targets, and then its `inputs`, which are NaN if missing.
 
-    With `gaps`, a label that did not converge is NaN. With `labelled_only`, so is any that is
-    missing.
+    With `gaps`, a label that did not converge, or a tortuosity without a path, is NaN. With
+    `labelled_only`, so is any that is missing.
     """
-    targets = _read(path, columns, samples, _Gaps(gaps, labelled_only, has_option=True))
-    for column, values in zip(columns, targets.values.T, strict=True):
+    allowed = _Gaps(gaps, labelled_only, has_option=bool(columns), inputs=inputs)
+    targets = _read(path, [*columns, *inputs], samples, allowed)
+    for column, values in zip(columns, targets.values.T, strict=False):
         if np.isnan(values).all() and not targets.unconverged.any():
             raise InputError(f"{path} has no value of '{column}' for any sample. Add some.")
     return targets
@@ -125,10 +128,11 @@ class _Gaps:
     unconverged: bool = False
     unlabelled: bool = False
     has_option: bool = False  # whether the user can set `labelled_only`, unlike in a study
+    inputs: Sequence[str] = ()  # the columns whose gaps the caller explains
 
-    def admit(self, problem: str) -> None:
+    def admit(self, problem: str, column: str | None = None) -> None:
         """Raise the problem of a sample without a label, unless that is allowed."""
-        if not self.unlabelled:
+        if not (self.unlabelled or column in self.inputs):
             way_out = " To use just the samples that have a label, set `labelled_only`."
             raise InputError(problem + way_out if self.has_option else problem)
 
@@ -141,7 +145,8 @@ def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: _Gaps) -> 
     else:
         arrays, found = [], [_from_table(read_table(path, *columns), columns, samples, gaps)]
     values = np.hstack([one.values for one in found])
-    pairs = _first_pairs([samples.names[index] for index in samples.indices], values)
+    shown = values[:, : len(columns) - len(gaps.inputs) or None]
+    pairs = _first_pairs([samples.names[index] for index in samples.indices], shown)
     by_order = any(one.paired_by is None for one in found)
     if by_order and len(samples.files) > 1:
         _check_order(path, samples.files, pairs)
@@ -196,7 +201,7 @@ def _from_array(array: StoredArray, column: str, samples: Samples, gaps: _Gaps) 
         problem = f"{array.name} holds {values[index]} for sample {index}. Correct it."
         if np.isinf(values[index]):
             raise InputError(problem)
-        gaps.admit(problem)
+        gaps.admit(problem, column)
     return Targets(values[rows, None], None, np.zeros(len(rows), bool))
 
 
@@ -255,7 +260,8 @@ def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: _G
             unconverged[place] = _did_not_converge(table, row)
     has_fractions = table.is_of_labels or {"sample", "fraction0", "fraction1"} <= {*table.header}
     fractions = Fractions(table, paired) if has_fractions else None
-    return Targets(values, paired_by, unconverged, fractions, _boundary_of(table))
+    places = [row.place if row else "" for row in paired]
+    return Targets(values, paired_by, unconverged, fractions, _boundary_of(table), places=places)
 
 
 def _boundary_of(table: Table) -> str:
@@ -318,11 +324,11 @@ def _target_in(table: Table, row: TableRow, column: str, gaps: _Gaps, value: flo
         is_blocked = text.lower() == "inf" and folded(column).startswith("tau")
         if not (text.lower() in _NO_VALUE or is_blocked):
             raise InputError(problem)
-        gaps.admit(problem)
+        if not (is_blocked and gaps.unconverged and table.is_of_labels):
+            gaps.admit(problem, column)
         if is_blocked:
             warnings.warn(
-                f"Samples that no path crosses have no '{column}' in {path}, and are left out. So "
-                "the model cannot know of such samples. The diffusivity is 0 there, and needs none "
+                f"Samples that no path crosses have an infinite '{column}' in {path}, and are "
                 "left out.",
                 stacklevel=1,
             )

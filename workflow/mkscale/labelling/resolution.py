@@ -40,7 +40,7 @@ def grid_error(table: LabelTable, solved: int) -> GridError | None:
     grid, own = table.source.grid, table.solver
     budget = _SHARE * solved * math.prod(grid)
     affordable = max(_LEAST_VOXELS, budget / 2 ** len(grid))
-    shape = _piece_shape(grid, min(affordable, _MOST_VOXELS))
+    shape = _piece_shape(np.min(table.source.grids, axis=0).tolist(), min(affordable, _MOST_VOXELS))
     cases = [case for case in own.cases if case <= own.dims]
     names = list(map(own.record.diagonal, cases))
     carries = _carry(values := table.quantities()[names].to_numpy())

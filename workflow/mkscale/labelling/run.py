@@ -211,6 +211,8 @@ class Run:
 
     def _batch_size(self, pool: Pool, left: int) -> int:
         if self._gpu:
+            if len(self.table.source.grids) > 1:
+                return 1  # A GPU solves a batch as one array.
             most = min(_GPU_FIELDS if self._files else _GPU_SAMPLES, _GPU_VOXELS // self._voxels)
             if self.client:  # It has room for two batches on each thread.
                 most = min(most, math.ceil(2 * left / pool.capacity()))
@@ -268,9 +270,11 @@ def _for_phases(record: Property, given: Constants, source: Source, phases: Phas
 def _boundary_of(source: Source, phases: PhaseMap) -> str:
     """Decide "auto" for the whole source, so that a choice of samples does not change it."""
     few = source.only(np.isin(np.arange(source.samples), deciding_samples(source.samples)))
-    pieces = with_progress(few.pieces, "Comparing the faces")
-    counts = [slice_changes(phases.indices(piece).reshape(-1, *source.grid)) for piece in pieces]
-    return by_seams(counts, source.grid)
+    counts, grids = [], []
+    for piece in with_progress(few.pieces, "Comparing the faces"):
+        counts.append(slice_changes(structures := source.indices(piece, phases)))
+        grids.append(structures.shape[1:])
+    return by_seams(counts, grids)
 
 
 def stored_values(phases: PhaseMap) -> list[str]:

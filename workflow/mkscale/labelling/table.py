@@ -82,7 +82,7 @@ class LabelTable:
         """
         source, phases, digests, each = self.source, self._phases, list[str](), []
         for piece in with_progress(source.pieces, "Reading the samples"):
-            structures = phases.indices(piece).reshape(-1, *source.grid)
+            structures = source.indices(piece, phases)
             digests += map(_digest, structures)
             each.append(fractions_of(structures, len(phases.values)))
         fractions = np.concatenate(each)
@@ -99,7 +99,7 @@ class LabelTable:
         start = 0
         for piece in self.source.pieces:
             if (chosen := np.flatnonzero(wanted[start : start + piece.samples])).size:
-                structures = self._phases.indices(piece).reshape(-1, *self.source.grid)
+                structures = self.source.indices(piece, self._phases)
                 for index in chosen.tolist():
                     structure = structures[index].copy()  # A view would keep the whole piece.
                     if _digest(structure) != self.digests[start + index]:

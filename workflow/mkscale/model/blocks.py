@@ -12,7 +12,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -24,7 +24,8 @@ from mkscale.compute.dask_internals import machine_memory, threads_and_memory
 from mkscale.compute.host import Host
 from mkscale.compute.stopwatch import note_flops
 from mkscale.errors import MkscaleError
-from mkscale.model.features import Features, sketched_columns
+from mkscale.model.features import Features, WindowFeatures, sketched_columns
+from mkscale.model.two_point import Statistics
 
 # Dask starts its own spilling at this share of a worker's limit.
 _SHARE_OF_LIMIT = 0.6
@@ -69,6 +70,8 @@ def featurize(
     samples: Array, features: Features, columns: int, device: Device, memory_limit: int | None
 ) -> Block:
     """Compute the features of some samples, with that many `columns` for the sketch."""
+    if (grid := samples.shape[1:]) != features.statistics.grid:
+        features = WindowFeatures(Statistics.checked(grid, *astuple(features.statistics)[1:]))
     with device.working():
         xp, count, statistics = device.xp, samples.shape[0], features.statistics
         detail = new_rows(device, count, features.width, count * statistics.voxels, memory_limit)

@@ -1,77 +1,82 @@
 """The whole pipeline as a scikit-learn regressor.
 
 A fit computes the features as a `TrainingSet`, fits a `Regression` to each target, and keeps them
-as a `Prediction`. The search enters halfway, at `_fit_set`, since it has the features already.
+as a `Prediction`. Unless the model is named, an `Assessment` first chooses and scores it.
 """
 
 from __future__ import annotations
 
+import html
 import os
 import warnings
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass
+from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from mkscale import __version__
-from mkscale.compute.arrays import Array, as_structures, computed, map_samples
-from mkscale.compute.backend import Grid
-from mkscale.errors import InputError
-from mkscale.model.features import Projection
-from mkscale.model.pca_solver import FeatureMatrix
+from mkscale.compute.arrays import Array, as_samples, computed
+from mkscale.errors import InputError, is_whole
+from mkscale.model.assessment import Assessment, Evidence, assess, fit_targets, splits_of
+from mkscale.model.doubts import doubts
+from mkscale.model.groups import Survey, originals_by, shuffled, with_copies
+from mkscale.model.importances import importances
 from mkscale.model.persistence import read_model, write_model
-from mkscale.model.regression import Prediction, Regression, checked_level
+from mkscale.model.regression import USUAL_LEVEL, Crossing, Prediction, checked_level
 from mkscale.model.response import Response
+from mkscale.model.samples import LabelledSamples, Labels, TrainingSet, new_pca
+from mkscale.model.search import SearchSpace
 from mkscale.model.spec import MOST_SURPLUS_TERMS, ModelSpec
-from mkscale.model.transformers import PcaSettings, StructureEstimator, TwoPointPCA
-from mkscale.model.two_point import count_phases
-from mkscale.model.validation import (
-    accuracy,
-    calibration_folds,
-    cross_validated_baseline,
-    first_duplicates,
-    random_groups,
-    weakness,
-)
-from mkscale.progress import with_progress
+from mkscale.model.transformers import StructureEstimator, TwoPointPCA
+from mkscale.model.two_point import Correlations, count_phases
+from mkscale.model.validation import Fold
+from mkscale.model.verdict import Line, score_lines, weakness
 from mkscale.spacing import Sizes, Spacing
+
+_SOLVING = ("tol", "max_iter", "random_state", "memory_limit", "device")
 
 
 @dataclass(eq=False, repr=False)
-class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEstimator):
+class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
     """A regressor that predicts properties from structures, with calibrated intervals.
 
-    The default is the classic pipeline: two-point statistics, exact PCA and polynomial least
-    squares. `PropertyModel(features="response", regressor="gp")` is far more accurate on real
-    structures, and predicts on any grid.
+    `PropertyModel()` chooses its model by cross-validation and scores it, as `mkscale fit` does.
+    Any of the arguments from `n_components` to `cutoff` names a model instead, and the others then
+    take the values of the classic pipeline, `PropertyModel(3, 4)`: two-point statistics, exact PCA
+    and polynomial least squares.
 
-    Structures may be a NumPy, Dask or CuPy array. A Dask array gives lazy predictions.
+    Structures may be a NumPy, Dask or CuPy array, or a list of arrays of different sizes. Dask
+    arrays give lazy predictions.
 
     Parameters
     ----------
-    n_components : int
+    n_components : int, optional
         How many PCA scores the regressor gets. A polynomial in response features gets as many
         directions of partial least squares, and a Gaussian process gets all features.
-    degree : int
+    degree : int, optional
         The total degree of the polynomial.
-    features : {"two_point", "response"}
+    features : {"two_point", "response"}, optional
         The features of `TwoPointPCA`, or those of `ResponseFeatures`.
-    regressor : {"polynomial", "gp"}
+    regressor : {"polynomial", "gp"}, optional
         "gp" is a Gaussian process, which keeps positive targets positive.
-    logarithm : bool
+    logarithm : bool, optional
         Whether the polynomial keeps them positive too, by fitting their logarithm.
-    steps, boundary
-        As in `ResponseFeatures`.
-    correlations, periodic, cutoff, tol, max_iter, random_state, memory_limit, device
-        As in `TwoPointPCA`.
+    steps, correlations, periodic, cutoff : optional
+        As in `ResponseFeatures` and `TwoPointPCA`.
+    boundary, tol, max_iter, random_state, memory_limit, device
+        Likewise, but these name no model.
 
     Attributes
     ----------
+    best_params_ : the arguments that name the fitted model
+    held_out_ : a data frame of the predictions for samples that had no say in them
     pca_ : the fitted `TwoPointPCA`, or None with response features
     boundary_ : "periodic" or "faces" with response features, or else None
     phases_ : the value that stands for each phase in a file
@@ -92,21 +97,33 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
     ((10,), (10,))
     """
 
-    degree: int = 4
+    n_components: int | None = None
+    degree: int | None = None
     _: KW_ONLY
-    features: str = "two_point"
-    regressor: str = "polynomial"
-    logarithm: bool = False
-    steps: int = 3
+    features: str | None = None
+    regressor: str | None = None
+    logarithm: bool | None = None
+    steps: int | None = None
+    correlations: Correlations | None = None
+    periodic: bool | None = None
+    cutoff: int | None = None
     boundary: str = "auto"
+    tol: float = 1e-4
+    max_iter: int = 200
+    random_state: int | np.random.RandomState | None = 0
+    memory_limit: int | str | None = None
+    device: str | None = None
 
     def fit(
         self,
         x: Array,
         y: Array,
         *,
+        inputs: Any = None,
+        groups: Any = None,
         phases: Sequence[float] | None = None,
         spacing: Sizes | None = None,
+        tortuosity: tuple[int, int] | None = None,
     ) -> Self:
         """Compute the features of `x`, and fit a regressor with intervals to each target.
 
@@ -114,32 +131,51 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         ----------
         x : array of phase indices, shaped (samples, *grid)
         y : array or data frame with a number, a row or a tensor for each sample
+        inputs : data frame, dict of columns or array, optional
+            Further numbers for each sample, such as a temperature. Predictions need them too.
+        groups : array with a label for each sample, optional
+            Samples of one group, such as the tiles of one scan, are never tested on each other.
         phases, spacing : optional
             Those that `read_structures` gave with `x`. New files are held to them.
+        tortuosity : (int, int), optional
+            The phase and the axis, if `y` is a tortuosity. It is then inf where no path crosses.
 
         Returns
         -------
         self
         """
-        x = as_structures(x)
-        voxel, targets = _spacing(spacing, x), Labels.checked(y, x.shape[0])
-        _check_terms(spec := self._spec(), x.shape[0])
-        self._warn_of_unused(spec)
-        if spec.has_pca:
-            pca = self._new_pca()
-            training = TrainingSet.of_statistics(pca, pca._feature_matrix(x))
-        else:
-            count = count_phases(x) if phases is None else np.size(phases)
-            response = Response.fitted(x, count, spec, voxel)
-            training = TrainingSet.of_response(response, x, self.device)
-        return self._fit_set(training, targets, phases, voxel)
+        x = as_samples(x)
+        voxel, labels = _spacing(spacing, x), Labels.checked(y, x.shape[0], inputs)
+        labels = labels._replace(crossings=_crossings(tortuosity, labels, x.ndim - 1))
+        numbers = _numbered(groups, x.shape[0])
+        if self._is_named:
+            _check_terms(spec := self._spec(), labels)
+            self._warn_of_unused(spec)
+            if spec.has_pca:
+                pca = self._new_pca()
+                training = TrainingSet.of_statistics(pca, pca._feature_matrix(x))
+            else:
+                count = count_phases(x) if phases is None else np.size(phases)
+                response = Response.fitted(x, count, spec, voxel)
+                training = TrainingSet.of_response(response, x, self.device)
+            return self._fit_named(training, labels, phases, voxel, numbers)
+        values = _phase_values(phases, count_phases(x))
+        survey = Survey.of(x, len(values))
+        numbers = shuffled(np.arange(x.shape[0])) if numbers is None else numbers
+        numbers = with_copies(numbers, survey.originals)
+        samples = LabelledSamples(x, labels, numbers, survey, voxel, self._solving)
+        space = SearchSpace({} if self.boundary == "auto" else {"boundary": self.boundary})
+        splits = splits_of(numbers, survey.distinct)
+        return self._choose(samples, space, splits, values, "sample {}".format)
 
-    def predict(self, x: Array, *, spacing: Sizes | None = None) -> Array:
+    def predict(self, x: Array, *, inputs: Any = None, spacing: Sizes | None = None) -> Array:
         """Predict the targets of each sample of `x`.
 
         Parameters
         ----------
         x : array of phase indices, shaped (samples, *grid)
+        inputs : data frame, dict of columns or array, optional
+            Those that `fit` had. In a dict, one number stands for all samples.
         spacing : sequence of float or str, optional
             The voxel's size. Another aspect ratio than the model's is refused.
 
@@ -147,17 +183,17 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         -------
         array with a number, a row or a tensor for each sample, as `y` had
         """
-        x, prediction = self._prepared(x, spacing)
-        return map_samples(prediction, x, prediction.shape)
+        x = self._prepared(x, spacing)
+        return self._prediction.values(x, inputs, self.device)
 
     def predict_interval(
-        self, x: Array, level: float = 0.9, *, spacing: Sizes | None = None
+        self, x: Array, level: float = 0.9, *, inputs: Any = None, spacing: Sizes | None = None
     ) -> tuple[Array, Array]:
         """Predict an interval for each target, calibrated on the errors of cross-validation.
 
         Parameters
         ----------
-        x, spacing
+        x, inputs, spacing
             As in `predict`.
         level : float
             The share of samples like the training ones that the intervals should hold.
@@ -166,18 +202,36 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         -------
         low, high : arrays shaped as the predictions
         """
-        x, prediction = self._prepared(x, spacing)
-        if not prediction.has_intervals:
+        x = self._prepared(x, spacing)
+        if not self._prediction.has_intervals:
             raise InputError("This model was saved without intervals. Fit it again to get them.")
-        table = prediction.estimates(x, checked_level(level))
+        table = self._prediction.estimates(x, inputs, self.device, checked_level(level))
         return table[:, 1, ...], table[:, 2, ...]
 
-    def score(self, x: Array, y: Array, sample_weight: Array = None) -> float:
+    def extrapolates(self, x: Array, *, inputs: Any = None, spacing: Sizes | None = None) -> Array:
+        """Tell which samples are unlike the training ones, so that their predictions are doubtful.
+
+        Parameters
+        ----------
+        x, inputs, spacing
+            As in `predict`.
+
+        Returns
+        -------
+        array with a boolean for each sample
+        """
+        x = self._prepared(x, spacing)
+        table = self._prediction.estimates(x, inputs, self.device, USUAL_LEVEL)
+        return table[:, 3, *(0 for _ in self._prediction.shape)] > 0
+
+    def score(
+        self, x: Array, y: Array, sample_weight: Array = None, *, inputs: Any = None
+    ) -> float:
         """Score the predictions against measured targets.
 
         Parameters
         ----------
-        x, y
+        x, y, inputs
             As in `fit`.
         sample_weight : array of shape (samples,), optional
 
@@ -186,11 +240,28 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         float
             R², averaged over the targets.
         """
+        given = {} if inputs is None else {"inputs": inputs}  # A subclass may take none.
         measured, predicted = (
-            np.reshape(v, (len(v), -1)) for v in map(computed, (y, self.predict(x)))
+            np.reshape(v, (len(v), -1)) for v in map(computed, (y, self.predict(x, **given)))
         )
         weights = None if sample_weight is None else computed(sample_weight)
         return float(r2_score(measured, predicted, sample_weight=weights))
+
+    def importances(self) -> Any:
+        """Tell what the predictions depend on.
+
+        The factors are each input, and each phase's fraction, size, orientation and connectivity.
+
+        Returns
+        -------
+        data frame with the columns target, factor and share
+            A share is of the variance of the predictions, beyond what stronger factors explain.
+        """
+        import pandas as pd
+
+        found = zip(self._evidence.evaluations, self._importances(), strict=True)
+        rows = [(target.name, *item) for target, shares in found for item in shares.items()]
+        return pd.DataFrame(rows, columns=["target", "factor", "share"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a versioned file, free of pickles, for `load_model` and `mkscale predict`.
@@ -204,19 +275,76 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
         write_model(self, Path(path).expanduser())
 
     @property
+    def best_params_(self) -> dict[str, Any]:
+        spec = self._fitted_spec
+        return {name: value for name, value in asdict(spec).items() if name not in spec.unused}
+
+    @property
     def boundary_(self) -> str | None:
         return getattr(self._prediction.encoder, "boundary", None)
 
+    @property
+    def held_out_(self) -> Any:
+        import pandas as pd
+
+        if not getattr(self, "_kept", None):
+            raise AttributeError("held_out_ needs a model that this version of mkscale has fitted.")
+        rows, tables = self._evidence.rows, []
+        names = np.array(self.training_["names"])[rows] if "names" in self.training_ else rows
+        for one in self._evidence.evaluations:
+            low, high = one.interval or (np.nan, np.nan)
+            columns = {"sample": names, "target": one.name, "measured": one.measured}
+            columns |= {"prediction": one.predicted, "low": low, "high": high}
+            tables.append(pd.DataFrame(columns | {"baseline": one.baseline}).iloc[np.argsort(rows)])
+        return pd.concat(tables, ignore_index=True)
+
+    @property
+    def _evidence(self) -> Evidence:
+        check_is_fitted(self)
+        if not self._kept:
+            raise InputError("This model was saved without its samples' scores. Fit it again.")
+        return self._kept
+
+    def _importances(self) -> list[dict[str, float]]:
+        return importances(self._prediction, self.pca_, self._evidence.inputs, self.phases_)
+
+    def _summary(self) -> list[Line]:
+        """Return the lines that tell how the fitted model scored, and what matters to it."""
+        return list(score_lines(self.training_, self._importances() if self._kept else ()))
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def _repr_html_(self) -> str:
+        """Show a fitted model's scores in a notebook, in place of scikit-learn's diagram."""
+        if not hasattr(self, "training_"):
+            return str(estimator_html_repr(self))
+        lines = [("Model", self._fitted_spec.in_words()), *self._summary()]
+        lines += [("Warning", text) for text in self.training_.get("warnings", ())]
+        row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+        return f"<table>{''.join(row.format(*map(html.escape, line)) for line in lines)}</table>"
+
+    @property
+    def _is_named(self) -> bool:
+        return any(
+            getattr(self, name) is not None for name in ModelSpec.kinds().keys() - {"boundary"}
+        )
+
+    @property
+    def _solving(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SOLVING}
+
     def _spec(self) -> ModelSpec:
         """Check the arguments that this kind of model uses. The others only get a warning."""
-        unused = ModelSpec.checked(features=self.features, regressor=self.regressor).unused
+        unused = ModelSpec.of({"features": self.features, "regressor": self.regressor}).unused
         given = self.get_params(deep=False)
-        return ModelSpec.checked(**{name: given[name] for name in given if name not in unused})
+        return ModelSpec.of({name: given[name] for name in given if name not in unused})
 
     def _warn_of_unused(self, spec: ModelSpec) -> None:
         # It is no error, so that a grid search can cross any settings.
-        given, usual = self.get_params(deep=False), PropertyModel().get_params(deep=False)
-        if unused := [name for name in spec.unused if not np.array_equal(given[name], usual[name])]:
+        given, usual = self.get_params(deep=False), vars(TwoPointPCA()) | asdict(ModelSpec())
+        changed = [name for name in spec.unused if not np.array_equal(given[name], usual[name])]
+        if unused := [name for name in changed if given[name] is not None]:
             warnings.warn(
                 f"With features={spec.features!r} and regressor={spec.regressor!r}, there is no "
                 f"use for {' or '.join(unused)}.",
@@ -224,47 +352,107 @@ class PropertyModel(PcaSettings, MultiOutputMixin, RegressorMixin, StructureEsti
             )
 
     def _new_pca(self) -> TwoPointPCA:
-        settings = {name: getattr(self, name) for name in TwoPointPCA().get_params()}
-        # Scores stay arrays even where scikit-learn is set to make data frames.
-        return TwoPointPCA(**settings).set_output(transform="default")
+        return new_pca(self._spec(), self._solving)
 
-    def _fit_set(
+    def _fit_named(
         self,
         training: TrainingSet,
-        targets: Labels,
+        labels: Labels,
         phases: Sequence[float] | None,
-        spacing: Spacing | None,
+        spacing: Spacing | None = None,
         groups: np.ndarray | None = None,
     ) -> Self:
-        """Fit the regressors to computed features. Samples of one group stay in one fold."""
-        values = np.asarray(range(training.phases) if phases is None else phases).ravel().tolist()
-        if len(values) < training.phases:
-            raise InputError(f"phases lists {values}, but x holds the index {training.phases - 1}.")
-        regressions, scores = _fit_targets(self._spec(), training, targets, groups)
-        limits = np.stack([training.descriptors.min(axis=0), training.descriptors.max(axis=0)])
-        self._prediction = Prediction(
-            training.encoder, regressions, targets.shape, len(values), limits
-        )
-        self.pca_, self.phases_, self.spacing_ = training.pca, values, spacing
-        self.training_: dict[str, Any] = {
-            "samples": len(training.inputs),
-            "grid": list(training.grid),
-            "target_range": scores[0]["range"],
-            "scores": scores,
-            "mkscale": __version__,
-        }
+        """Fit the named model to computed features, which also tell the copies of a sample."""
+        if groups is None:
+            groups = np.random.default_rng(0).permutation(len(labels.values))
+        originals = originals_by(np.column_stack([training.fractions, training.sizes]))
+        values = _phase_values(phases, training.phases)
+        self._fit(self._spec(), training, labels, values, spacing, with_copies(groups, originals))
         return self
 
-    def _prepared(self, x: Array, spacing: Sizes | None) -> tuple[Array, Prediction]:
-        """Return the checked structures, and the model for their grid and device."""
+    def _choose(
+        self,
+        samples: LabelledSamples,
+        space: SearchSpace,
+        splits: Sequence[Fold],
+        phases: list[float],
+        name_of: Callable[[int], str],
+    ) -> Self:
+        """Choose a model and score it, fit it on all samples, and warn of doubtful labels."""
+        assessment = assess(samples, space, splits)
+        training = samples.training_set(spec := assessment.trials[0].spec)
+        in_folds = self._fit(
+            spec, training, samples.labels, phases, samples.spacing, samples.groups, assessment
+        )
+        first, rows, further = self.training_["scores"][0], in_folds.rows, samples.labels.further
+        problems = doubts(
+            in_folds.evaluations,
+            np.hstack([training.features, further])[rows],
+            spec,
+            further.shape[1],
+            samples.survey.distinct,
+            lambda index: name_of(rows[index]),
+        )
+        self.training_ |= {
+            "held_out": first["held_out"],
+            "volume_fraction_alone": first["volume_fraction_alone"],
+            "candidates": [
+                [trial.spec.in_words(with_pairs=False), 1 - trial.error, trial.tested]
+                for trial in assessment.trials
+                if trial.tested
+            ],
+            "warnings": list(problems),
+        }
+        for problem in self.training_["warnings"]:
+            warnings.warn(problem, stacklevel=3)
+        return self
+
+    def _fit(
+        self,
+        spec: ModelSpec,
+        training: TrainingSet,
+        labels: Labels,
+        phases: list[float],
+        spacing: Spacing | None,
+        groups: np.ndarray,
+        assessment: Assessment | None = None,
+    ) -> Assessment:
+        """Fit the regressors on all samples, and return the predictions of their own folds."""
+        fitted = fit_targets(spec, training, labels, groups, assessment)
+        described = np.hstack([labels.further, training.descriptors])
+        limits = np.stack([described.min(axis=0), described.max(axis=0)])
+        self._prediction = Prediction(
+            training.encoder,
+            fitted.regressions,
+            labels.shape,
+            len(phases),
+            limits,
+            labels.inputs,
+            labels.crossings,
+        )
+        self._fitted_spec = spec
+        self._kept: Evidence | None = fitted.evidence
+        self.pca_, self.phases_, self.spacing_ = training.pca, phases, spacing
+        self.training_: dict[str, Any] = {
+            "samples": len(labels.values),
+            "grid": list(training.grid),
+            "inputs": list(labels.inputs.names),
+            "target_range": fitted.scores[0]["range"],
+            "scores": fitted.scores,
+            "mkscale": __version__,
+            "date": date.today().isoformat(),
+        }
+        return fitted.in_folds
+
+    def _prepared(self, x: Array, spacing: Sizes | None) -> Array:
+        """Return the checked structures, and warn if the model is weak."""
         check_is_fitted(self)
-        x = as_structures(x)
-        prediction = self._prediction.for_samples(x, self.device)
+        x = as_samples(x)
         if spacing is not None:
             check_voxels(self.spacing_, _spacing(spacing, x), "x")
-        if problem := weakness(self.training_["scores"]):
+        if problem := weakness(self.training_):
             warnings.warn(problem, stacklevel=3)
-        return x, prediction
+        return x
 
 
 def load_model(path: str | os.PathLike[str]) -> PropertyModel:
@@ -296,107 +484,52 @@ def load_model(path: str | os.PathLike[str]) -> PropertyModel:
     return model
 
 
-class Labels(NamedTuple):
-    """The targets that a model is fitted to, as a table with a name for each column."""
-
-    values: np.ndarray  # shaped (samples, targets)
-    names: list[str]
-    shape: tuple[int, ...]  # of one sample's targets, as they were given
-
-    @classmethod
-    def checked(cls, y: Array, samples: int) -> Self:
-        """Check `y`. A data frame's columns keep their names, and one column counts as numbers."""
-        if y is None:
-            raise InputError("PropertyModel requires y to be passed, but the target y is None.")
-        try:
-            values = computed(y).astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"y must hold numbers: {error}.") from None
-        if values.shape[:1] != (samples,) or not values.size:
-            raise InputError(
-                f"y must hold a number or a row for each of the {samples} samples, "
-                f"but its shape is {values.shape}."
-            )
-        if samples < 2:
-            raise InputError("There is only 1 sample, but a fit needs at least 2.")
-        if not np.isfinite(values).all():
-            index = np.argwhere(~np.isfinite(values))[0].tolist()
-            raise InputError(f"y{index} is {values[*index]}. Label that sample or leave it out.")
-        shape = () if values.shape[1:] == (1,) else values.shape[1:]
-        indexed = ["_".join(map(str, ["y", *entry])) for entry in np.ndindex(shape)]
-        names = list(map(str, getattr(y, "columns", indexed)))
-        return cls(values.reshape(samples, -1), names, shape)
+def _phase_values(phases: Sequence[float] | None, count: int) -> list[float]:
+    values = np.asarray(range(count) if phases is None else phases).ravel().tolist()
+    if len(values) < count:
+        raise InputError(f"phases lists {values}, but x holds the index {count - 1}.")
+    return list(values)
 
 
-class TrainingSet(NamedTuple):
-    """The features of the training samples, with the encoder that gives those of new ones."""
-
-    encoder: Projection | Response
-    inputs: np.ndarray  # of the regressor
-    descriptors: np.ndarray  # A new sample outside their range counts as extrapolated.
-    fractions: np.ndarray  # for the baseline
-    phases: int
-    grid: Grid
-    pca: TwoPointPCA | None = None
-
-    @classmethod
-    def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
-        """Fit the `pca` to the matrix, and take its scores."""
-        scores, overview = pca._fit_matrix(matrix), matrix.overview
-        descriptors, grid = np.column_stack([scores, overview.sizes]), matrix.shape[1:]
-        return cls(
-            pca._encoder, scores, descriptors, overview.fractions, overview.phases, grid, pca
+def _numbered(groups: Any, samples: int) -> np.ndarray | None:
+    if groups is None:
+        return None
+    if (labels := computed(groups)).shape != (samples,):
+        raise InputError(
+            f"groups must hold a label for each of the {samples} samples, but its shape is "
+            f"{labels.shape}."
         )
-
-    @classmethod
-    def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
-        """Compute the response features of `x`."""
-        table = computed(map_samples(response.for_samples(x, device), x, (len(response.names),)))
-        if not first_duplicates(table).any():
-            raise InputError("All samples have identical response features. Use more varied ones.")
-        descriptors, fractions = response.descriptors(table), response.fractions(table)
-        return cls(response, table, descriptors, fractions, response.phases, x.shape[1:])
+    if not (numbers := shuffled(labels.astype(str) if labels.dtype == object else labels)).any():
+        raise InputError(
+            "All samples are in one of the groups, so none could be tested. Divide it."
+        )
+    return numbers
 
 
-def _check_terms(spec: ModelSpec, samples: int) -> None:
-    if spec.terms <= samples:
+def _crossings(tortuosity: Any, labels: Labels, dims: int) -> list[Crossing]:
+    if tortuosity is None:
+        return []
+    pair = list(tortuosity) if np.shape(tortuosity) == (2,) else [-1, -1]
+    if labels.shape or not all(is_whole(n, 0) for n in pair) or pair[1] >= dims:
+        raise InputError(
+            f"tortuosity must be the phase and the axis of a lone target, such as (0, {dims - 1}), "
+            f"not {tortuosity!r}."
+        )
+    return [Crossing(0, *map(int, pair))]
+
+
+def _check_terms(spec: ModelSpec, labels: Labels) -> None:
+    samples, further = labels.further.shape
+    if (terms := spec.terms_with(further)) <= samples:
         return
     problem = (
-        f"{spec.n_components} components at degree {spec.degree} make {spec.terms} terms, "
-        f"but there are only {samples} samples, so the fit is not determined. "
-        "Lower n_components or degree, or add samples."
+        f"{spec.n_components} components {'and the inputs ' * bool(further)}at degree "
+        f"{spec.degree} make {terms} terms, but there are only {samples} samples, so the fit is "
+        "not determined. Lower n_components or degree, or add samples."
     )
-    if spec.terms > MOST_SURPLUS_TERMS:
+    if terms > MOST_SURPLUS_TERMS:
         raise InputError(problem)
     warnings.warn(problem, stacklevel=3)
-
-
-def _fit_targets(
-    spec: ModelSpec, training: TrainingSet, targets: Labels, groups: np.ndarray | None
-) -> tuple[list[Regression], list[dict[str, Any]]]:
-    """Return each target's regression, and its cross-validated scores beside the baseline's."""
-    inputs, fractions = training.inputs, training.fractions
-    groups = random_groups(len(inputs)) if groups is None else groups
-    folds = calibration_folds(groups, np.column_stack([inputs, fractions]))
-    tested = np.concatenate([fold.test for fold in folds])
-    regressions, scores = [], []
-    done: dict[bytes, tuple[Regression, np.ndarray]] = {}  # A symmetric tensor repeats itself.
-    columns = list(zip(targets.names, targets.values.T, strict=True))
-    for name, y in with_progress(columns, "Fitting") if len(columns) > 1 else columns:
-        if (key := y.tobytes()) not in done:
-            done[key] = Regression.fit(spec, inputs, y, folds)
-        regression, unseen = done[key]
-        _, alone = cross_validated_baseline(fractions, y, folds)
-        regressions.append(regression)
-        scores.append(
-            {
-                "name": name,
-                "range": [float(y.min()), float(y.max())],
-                "cross_validated": accuracy(y[tested], unseen),
-                "cross_validated_baseline": accuracy(y[tested], alone),
-            }
-        )
-    return regressions, scores
 
 
 def check_voxels(fitted: Spacing | None, found: Spacing | None, subject: str) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 
 from mkscale.compute.backend import spans
+from mkscale.model.groups import is_duplicate
 from mkscale.model.regression import (
     Parts,
     Regressor,
@@ -20,7 +21,6 @@ from mkscale.model.regression import (
     piles_up_at_zero,
 )
 from mkscale.model.spec import MOST_ANCHORS, ModelSpec
-from mkscale.model.validation import is_duplicate
 
 _LEAST_NOISE = 1e-9
 _FARTHEST = 3  # Beyond so many deviations of an input, the noise changes no more.
@@ -32,6 +32,7 @@ _MOST_ITERATIONS, _TOLERANCE = 60, 1e-5
 _LENGTH_SPREAD, _NOISE_SPREAD = 1.2, 0.7
 # An input that is fully correlated with the target starts with a logarithm this much shorter.
 _RELEVANCE = 2.5
+_FEATURES_PER_INPUT = 6
 
 _ROWS_AT_ONCE = 2048
 _JITTER = 1e-8
@@ -56,14 +57,14 @@ class GaussianProcess(Regressor):
     flags_unfamiliar = True
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec) -> Self:
+    def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec, further: int = 0) -> Self:
         centre, scale = centre_and_scale(inputs)
         # A copy of a sample says nothing new, but would make the targets look free of noise.
         order = np.random.default_rng(0).permutation(np.flatnonzero(~is_duplicate(inputs, y)))
         inputs, y = (inputs[order] - centre) / scale, y[order]
         # On matrices this small, BLAS's threads only get in the way.
         with _thread_pools().limit(limits=1):
-            covariance, warp = _likeliest(inputs, y)
+            covariance, warp = _likeliest(inputs, y, further)
         mean = float(np.mean(warped := warp(y)))
         anchors, centred = inputs[:MOST_ANCHORS], warped - mean
         weights = cho_solve((covariance.factor(anchors), True), centred[:MOST_ANCHORS])
@@ -203,7 +204,7 @@ def _noise_terms(inputs: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(inputs)), np.clip(inputs, -_FARTHEST, _FARTHEST)])
 
 
-def _likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
+def _likeliest(inputs: np.ndarray, y: np.ndarray, further: int) -> tuple[Covariance, Warp]:
     """Find the kernel, the noise and the warp that make the targets likeliest.
 
     It runs L-BFGS on the marginal likelihood, with priors that matter only for few samples. The
@@ -218,6 +219,8 @@ def _likeliest(inputs: np.ndarray, y: np.ndarray) -> tuple[Covariance, Warp]:
     warped = warp(y)
     correlations = abs((warped - warped.mean()) @ inputs) / len(y) / (warped.std() or 1)
     usual = math.log(3 * math.sqrt(width)) - _RELEVANCE * (correlations - correlations.mean())
+    # Features repeat each other, but an input stands alone, so it starts as several would.
+    usual[width - further :] -= math.log(max(1, width / _FEATURES_PER_INPUT)) / 2
     # Many equal targets, such as zeros, would pass for exact ones, and all others for noise.
     has_ties = piles_up_at_zero(y) or np.unique_counts(y).counts.max() > max(2, len(y) / 10)
     slope_unit = 0 if has_ties else _NOISE_SPREAD / math.sqrt(width)

@@ -5,6 +5,7 @@ import math
 import tokenize
 import zipfile
 import zlib
+from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
 from typing import IO, Any
@@ -13,13 +14,16 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
+from mkscale.model.assessment import Evidence
 from mkscale.model.features import Projection, Vectors, features_for
-from mkscale.model.regression import Parts, Prediction, Regression
+from mkscale.model.inputs import Inputs
+from mkscale.model.regression import Crossing, Parts, Prediction, Regression
 from mkscale.model.response import Response
+from mkscale.model.scores import Evaluation
 from mkscale.model.spec import REGRESSORS, ModelSpec
 from mkscale.model.transformers import TwoPointPCA
 from mkscale.model.two_point import Statistics
-from mkscale.model.validation import weakness
+from mkscale.model.verdict import judged, weakness
 from mkscale.physics.solver import voxel_steps
 from mkscale.spacing import Spacing
 
@@ -46,6 +50,8 @@ _DAMAGE: tuple[type[Exception], ...] = (
 def write_model(model: Any, path: Path) -> None:
     """Write a fitted `PropertyModel`."""
     prediction, settings = model._prediction, model.get_params(deep=False)
+    if not model._is_named:
+        settings |= asdict(model._fitted_spec)
     del settings["device"]  # the machine that loads it may have no GPU
     if not isinstance(settings["random_state"], Integral):
         settings["random_state"] = None
@@ -56,7 +62,7 @@ def write_model(model: Any, path: Path) -> None:
         encoder = {"response": shape | {"spacing": response.sides}}
     else:
         encoder = _pca_parts(model.pca_)
-    arrays: dict[str, Any] = {"limits": prediction.limits}
+    arrays: dict[str, Any] = {"limits": prediction.limits, **_evidence_arrays(model._kept)}
 
     def without_arrays(parts: dict[str, Any], suffix: str = "") -> dict[str, Any]:
         """Move the arrays among the parts to `arrays`, and return what the header takes."""
@@ -73,6 +79,8 @@ def write_model(model: Any, path: Path) -> None:
             for index, regression in enumerate(prediction.regressions)
         ],
         "target_shape": prediction.shape,
+        "inputs": asdict(prediction.inputs),
+        "crossings": prediction.crossings,
         "phases": model.phases_,
         "spacing": model.spacing_ and {"sizes": model.spacing_, "unit": model.spacing_.unit},
         "training": model.training_,
@@ -96,9 +104,9 @@ def read_model(model: Any, path: Path) -> None:
                 check_format(header, "model", path, _REMEDY)
                 stored = dict(arrays)
         if header["format_version"] == 1:
-            _upgrade(header, stored)
-        if header["format_version"] <= 2 and "response" in header:
-            header["response"]["boundary"] = header["settings"]["boundary"] = "periodic"
+            _upgrade_1(header, stored)
+        if "inputs" not in header:
+            _upgrade_2(header)
         _restore(model, header, stored)
     except InputError:
         raise
@@ -129,7 +137,7 @@ def _check_sizes(file: IO[bytes], path: Path) -> None:
                 raise ValueError(f"the header of {entry.filename} does not fit its length")
 
 
-def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def _upgrade_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """Turn version 1, which has one polynomial and nothing for intervals, into version 2."""
     training = header["training"]
     polynomial = {"regressor": "polynomial", "degree": header["degree"], "warp": {}}
@@ -144,9 +152,21 @@ def _upgrade(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     arrays |= {"misses": np.empty(0), "whitening": np.empty((len(arrays["coefficients"]), 0))}
 
 
+def _upgrade_2(header: dict[str, Any]) -> None:
+    """Add what version 3 has. The old scores tell only which of the two errors is lower."""
+    header |= {"inputs": {}, "crossings": []}
+    if "response" in header and "boundary" not in header["response"]:
+        header["response"]["boundary"] = header["settings"]["boundary"] = "periodic"
+    for scores in header["training"]["scores"]:
+        if scores.keys() & {"held_out", "cross_validated"}:
+            ours, theirs = judged(scores)
+            scores["standing"] = "better" if ours["mae"] < theirs["mae"] else "no better"
+
+
 def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     settings, parts = header["settings"], Parts(arrays | header)
-    model.set_params(**settings | {"correlations": tuple(map(tuple, settings["correlations"]))})
+    pairs = settings["correlations"] and tuple(map(tuple, settings["correlations"]))
+    model._fitted_spec = model.set_params(**settings | {"correlations": pairs})._spec()
     model.phases_, model.training_ = list(header["phases"]), dict(header["training"])
     model.spacing_ = header.get("spacing") and Spacing(**header["spacing"])
     encoder: Projection | Response
@@ -157,6 +177,9 @@ def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) 
         _restore_pca(pca := model._new_pca(), parts)
         model.pca_, encoder = pca, pca._encoder
         inputs, descriptors = pca.n_components_, pca.n_components_ + 1
+    further = Inputs(**header["inputs"])
+    inputs, descriptors = inputs + len(further.names), descriptors + len(further.names)
+    further.scaled(dict.fromkeys(further.names, 1), 1)  # Damage should show now.
     regressions = []
     for index, values in enumerate(header["regressions"]):
         end = _suffix(index)
@@ -165,8 +188,41 @@ def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) 
     shape, limits = tuple(header["target_shape"]), parts.array("limits", 2, descriptors)
     if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
         raise ValueError("its targets do not fit its header")
-    weakness(model.training_["scores"])  # Every use reads them, so damage should show now.
-    model._prediction = Prediction(encoder, regressions, shape, len(model.phases_), limits)
+    weakness(model.training_)  # So should any in the scores, which every use reads.
+    crossings = [Crossing(*map(int, one)) for one in header["crossings"]]
+    model._prediction = Prediction(
+        encoder, regressions, shape, len(model.phases_), limits, further, crossings
+    )
+    names = [scores["name"] for scores in model.training_["scores"]]
+    model._kept = _restore_evidence(parts, names, inputs) if "tested" in arrays else None
+
+
+def _evidence_arrays(evidence: Evidence | None) -> dict[str, np.ndarray]:
+    if not evidence:
+        return {}
+    tested = [
+        [one.measured, one.predicted, one.baseline, *(one.interval or ())]
+        for one in evidence.evaluations
+    ]
+    return {
+        "tested": np.array(tested),
+        "tested_rows": np.array([evidence.rows, evidence.evaluations[0].groups], np.uint32),
+        "sample_inputs": evidence.inputs,
+        "sample_targets": evidence.targets,
+        "sample_groups": evidence.groups.astype(np.uint32),
+    }
+
+
+def _restore_evidence(parts: Parts, names: list[str], inputs: int) -> Evidence:
+    rows, groups = parts.array("tested_rows", 2, None).astype(int)
+    tested = parts.array("tested", len(names), None, len(rows))
+    evaluations = [
+        Evaluation(name, measured, predicted, (ends[0], ends[1]) if ends else None, alone, groups)
+        for name, (measured, predicted, alone, *ends) in zip(names, tested, strict=True)
+    ]
+    table = parts.array("sample_inputs", None, inputs)
+    targets = parts.array("sample_targets", len(table), len(names))
+    return Evidence(rows, evaluations, table, targets, parts.array("sample_groups", len(table)))
 
 
 def _suffix(target: int) -> str:
@@ -179,13 +235,15 @@ def _regression_parts(regression: Regression) -> dict[str, Any]:
         "misses": regression.residuals,
         "is_positive": regression.is_positive,
         "widest": regression.widest,
+        "usual": regression.usual,
     }
 
 
 def _restore_regression(parts: Parts, inputs: int) -> Regression:
     kind, residuals = parts["regressor"], parts.array("misses", None)
     regressor = REGRESSORS[kind].load().from_parts(parts, inputs)
-    return Regression(kind, regressor, residuals, bool(parts["is_positive"]), parts.get("widest"))
+    deviations = parts.get("widest"), parts.get("usual")
+    return Regression(kind, regressor, residuals, bool(parts["is_positive"]), *deviations)
 
 
 def _restore_response(dims: int, phases: int, spacing: Any, **settings: Any) -> Response:

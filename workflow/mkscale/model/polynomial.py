@@ -8,6 +8,7 @@ from itertools import combinations_with_replacement, product
 from typing import Self
 
 import numpy as np
+import scipy
 
 from mkscale.model.regression import Parts, Regressor, Warp, centre_and_scale
 from mkscale.model.spec import ModelSpec
@@ -33,10 +34,12 @@ class Polynomial(Regressor):
     whitening: np.ndarray  # It makes the training samples' terms orthonormal.
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec) -> Self:
+    def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec, further: int = 0) -> Self:
         warp, degree = Warp.logarithm(y) if spec.logarithm else Warp(), spec.degree
         targets = warp(y)
-        directions = None if spec.has_pca else _pls_directions(inputs, targets, spec.n_components)
+        directions = (
+            None if spec.has_pca else _directions(inputs, targets, spec.n_components, further)
+        )
         inputs = inputs if directions is None else inputs @ directions
         inputs = np.asfortranarray(inputs)  # All that follows works down its columns.
         centre, scale = inputs.mean(axis=0), inputs.std(axis=0)
@@ -113,6 +116,15 @@ def _terms(inputs: np.ndarray, degree: int) -> np.ndarray:
         for factors in combinations_with_replacement(range(inputs.shape[1]), order):
             columns[factors] = columns[factors[:-1]] * inputs[:, factors[-1]]
     return np.array(list(columns.values())).T
+
+
+def _directions(inputs: np.ndarray, targets: np.ndarray, count: int, further: int) -> np.ndarray:
+    """Reduce the features to `count` directions, and pass the `further` inputs on as they are."""
+    if not further:
+        return _pls_directions(inputs, targets, count)
+    features, known = inputs[:, :-further], _terms(inputs[:, -further:], 1)
+    unexplained = targets - known @ np.linalg.lstsq(known, targets)[0]
+    return scipy.linalg.block_diag(_pls_directions(features, unexplained, count), np.eye(further))
 
 
 def _pls_directions(inputs: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray:

@@ -7,24 +7,26 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial, update_wrapper
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, map_samples
+from mkscale.compute.arrays import Array, beside, joined, map_samples, parts_of, to_host
 from mkscale.errors import InputError
 from mkscale.model.spec import ModelSpec
 
 if TYPE_CHECKING:
     from mkscale.model.features import Projection
+    from mkscale.model.inputs import Inputs
     from mkscale.model.response import Response
     from mkscale.model.validation import Fold
 
 USUAL_LEVEL = 0.9
+FEW_SAMPLES = 100  # Below this, no sample can be spared, and a choice among many is mostly luck.
 # An input that varies by less than this share of the largest value holds only rounding.
 _LEAST_SPREAD = 1e-6
 
@@ -42,8 +44,8 @@ class Regressor(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec) -> Self:
-        """Fit `y` to `inputs`, which are PCA scores or response features."""
+    def fit(cls, inputs: np.ndarray, y: np.ndarray, spec: ModelSpec, further: int = 0) -> Self:
+        """Fit `y` to `inputs`: PCA scores or response features, and then `further` inputs."""
 
     @abstractmethod
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
@@ -92,27 +94,47 @@ class Regression:
     residuals: np.ndarray
     is_positive: bool  # whether all training targets were
     widest: float | None  # the largest deviation in cross-validation, if it `flags_unfamiliar`
+    usual: float | None = None  # With few samples, each deviation is averaged with this one.
 
     @classmethod
     def fit(
-        cls, spec: ModelSpec, inputs: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
+        cls,
+        spec: ModelSpec,
+        inputs: np.ndarray,
+        y: np.ndarray,
+        folds: Sequence[Fold],
+        further: int = 0,
     ) -> tuple[Self, np.ndarray]:
         """Return the regression, and the predictions for each fold's test samples in turn."""
         unseen, errors, deviations = [], [], []
         for training, test in folds:
-            trial = spec.regressor_class.fit(inputs[training], y[training], spec)
+            trial = spec.regressor_class.fit(inputs[training], y[training], spec, further)
             expected = trial(inputs[test])
             unseen.append(trial.warp.inverse(expected))
             deviations.append(trial.deviation(inputs[test]))
             # A training fold may lack the one target that rules a logarithm out.
             with np.errstate(invalid="ignore", divide="ignore"):
                 errors.append(abs(trial.warp(y[test]) - expected))
-        regressor, deviation = spec.regressor_class.fit(inputs, y, spec), np.concatenate(deviations)
+        regressor = spec.regressor_class.fit(inputs, y, spec, further)
+        deviation = np.concatenate(deviations)
         residuals = np.sort(np.concatenate(errors) / deviation)
         residuals = residuals[np.isfinite(residuals)]
         widest = float(deviation.max()) if regressor.flags_unfamiliar else None
         regression = cls(spec.regressor, regressor, residuals, bool(y.min() > 0), widest)
-        return regression, np.concatenate(unseen)
+        measured, predicted = np.concatenate([y[test] for _, test in folds]), np.concatenate(unseen)
+        return regression.steadied(measured, predicted), predicted
+
+    def steadied(self, measured: np.ndarray, predicted: np.ndarray) -> Self:
+        """Let the plain errors of a few tested samples have half the say in each interval.
+
+        A regressor's own deviations are erratic with so few, and some models' would be far too
+        narrow.
+        """
+        warp, factor = self.regressor.warp, self._factor(USUAL_LEVEL)
+        if len(measured) >= FEW_SAMPLES or not factor > 0:
+            return self
+        errors = np.sort(abs(warp(measured) - warp(predicted.clip(warp.least))))
+        return replace(self, usual=replace(self, residuals=errors)._factor(USUAL_LEVEL) / factor)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return self.regressor.predict(inputs)
@@ -121,6 +143,10 @@ class Regression:
         """Return four rows: the predictions, the interval's ends, and 1 if unfamiliar."""
         expected, deviation = self.regressor(inputs), self.regressor.deviation(inputs)
         reach = self._factor(level) * deviation
+        if self.usual is not None:
+            # The widening makes up for how uncertain the calibration itself is.
+            widening = 1 + 1 / len(self.residuals)
+            reach = self._factor(level) * np.sqrt((deviation**2 + self.usual**2) / 2) * widening
         warped = np.stack([expected, expected - reach, expected + reach])
         return np.vstack([self.regressor.warp.inverse(warped), deviation > (self.widest or np.inf)])
 
@@ -137,44 +163,96 @@ class Regression:
         return float(self.residuals[-1] * wanted / seen)
 
 
+class Crossing(NamedTuple):
+    """A target that is a tortuosity, and so infinite unless a phase joins an axis's two faces."""
+
+    target: int
+    phase: int
+    axis: int
+
+
 @dataclass(frozen=True)
 class Prediction:
     """A fitted model as the task that turns structures into predicted properties."""
 
-    encoder: Projection | Response  # gives each sample's inputs and descriptors
+    encoder: Projection | Response  # gives each sample's features and descriptors
     regressions: Sequence[Regression]  # one for each target
     shape: tuple[int, ...]  # of one sample's targets
     phases: int
-    # The least and the greatest of each descriptor in training. Beyond, a sample is extrapolated.
+    # The least and the greatest of each further input and descriptor in training. Beyond, a sample
+    # is extrapolated.
     limits: np.ndarray
-
-    def for_samples(self, x: Array, device: str | None) -> Self:
-        """Return the same model for the grid of `x`, on its device unless another is named."""
-        return replace(self, encoder=self.encoder.for_samples(x, device))
+    inputs: Inputs
+    crossings: Sequence[Crossing]
 
     @property
     def has_intervals(self) -> bool:
         return all(len(regression.residuals) for regression in self.regressions)
 
-    def __call__(self, samples: Array) -> np.ndarray:
-        inputs, _ = self.encoder.encode(samples, self.phases)
+    def values(self, x: Array, inputs: Any, device: str | None) -> Array:
+        """Return the predictions, shaped (samples, *shape)."""
+        return self._map(lambda own: own, x, inputs, device, self.shape)
+
+    def estimates(self, x: Array, inputs: Any, device: str | None, level: float) -> Array:
+        """Return the value, low, high, and 1 if extrapolated, shaped (samples, 4, *shape)."""
+
+        def task(own: Prediction) -> Callable[..., np.ndarray]:
+            return update_wrapper(partial(own._estimates, level=level), own.estimates)  # for traces
+
+        return self._map(task, x, inputs, device, (4, *self.shape))
+
+    def _map(
+        self,
+        task: Callable[..., Any],
+        x: Array,
+        inputs: Any,
+        device: str | None,
+        shape: tuple[int, ...],
+    ) -> Array:
+        """Run the `task` of this model, as adapted to each grid in `x` and to the device."""
+        parts, results = parts_of(x), []
+        tables = np.split(self.inputs.scaled(inputs, x.shape[0]), len(parts))
+        for part, table in zip(parts, tables, strict=True):
+            own = replace(self, encoder=self.encoder.for_samples(part, device))
+            further = [beside(part, table)] if table.size else []
+            results.append(map_samples(task(own), part, shape, *further))
+        return joined(results)
+
+    def __call__(self, samples: Array, further: np.ndarray | None = None) -> np.ndarray:
+        inputs, _ = self._encode(samples, further)
         values = np.column_stack([regression(inputs) for regression in self.regressions])
         self.warn_of_negative(values)
+        values[self._are_blocked(samples)] = np.inf
         return values.reshape(-1, *self.shape)
 
-    def estimates(self, x: Array, level: float) -> Array:
-        """Return the value, low, high, and 1 if extrapolated, shaped (samples, 4, *shape)."""
-        named = update_wrapper(partial(self._estimates, level=level), self.estimates)  # for traces
-        return map_samples(named, x, (4, *self.shape))
-
-    def _estimates(self, samples: Array, level: float) -> np.ndarray:
-        inputs, descriptors = self.encoder.encode(samples, self.phases)
+    def _estimates(
+        self, samples: Array, further: np.ndarray | None = None, *, level: float
+    ) -> np.ndarray:
+        inputs, descriptors = self._encode(samples, further)
         least, greatest = self.limits
         rounding = 1e-3 * (greatest - least) + 1e-5 * abs(greatest[-1])
         outside = (descriptors < least - rounding) | (descriptors > greatest + rounding)
         table = np.stack([one.estimates(inputs, level) for one in self.regressions]).T
         table[:, 3] = (outside.any(axis=1) | table[:, 3].any(axis=1))[:, None]
+        table[:, :3] = np.where(self._are_blocked(samples)[:, None], np.inf, table[:, :3])
         return table.reshape(-1, 4, *self.shape)
+
+    def _encode(self, samples: Array, further: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        features, descriptors = self.encoder.encode(samples, self.phases)
+        if further is None:
+            return features, descriptors
+        further = further.reshape(len(features), -1)
+        return np.hstack([features, further]), np.hstack([further, descriptors])
+
+    def _are_blocked(self, samples: Array) -> np.ndarray:
+        """Tell for each sample and target whether it is a tortuosity that no path crosses."""
+        blocked = np.zeros((samples.shape[0], len(self.regressions)), bool)
+        for target, phase, axis in self.crossings:
+            from mkscale.physics.tortuosity import crossing_pores
+
+            paths = (crossing_pores(one == phase, [axis])[0] for one in to_host(samples))
+            blocked[:, target] = [not path.any() for path in paths]
+        return blocked
 
     def warn_of_negative(self, values: np.ndarray) -> None:
         wrong = (values < 0) & [regression.is_positive for regression in self.regressions]
@@ -206,6 +284,11 @@ class Warp:
         # Targets at or near zero would otherwise become outliers that rule the fit.
         shift = y.mean() if not y.all() or piles_up_at_zero(y) else 0.1 * np.quantile(y, 0.1)
         return cls(float(shift), 0.01 * float(y.min()), 2 * float(y.max()))
+
+    @property
+    def least(self) -> float:
+        """The lowest value that a prediction can have."""
+        return -np.inf if self.shift is None else self.floor
 
     def __call__(self, y: np.ndarray) -> np.ndarray:
         if self.shift is None:

@@ -1,76 +1,55 @@
-"""The choice of a model by cross-validation, and its score on held-out samples.
-
-`search` tries the candidates of a `SearchSpace` on some `LabelledSamples`. An `Assessment` then
-scores the winner, and fits it on all samples. All of it works on arrays.
-"""
+"""The choice of a model: `search` cross-validates the candidates of a `SearchSpace`."""
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from mkscale.compute.arrays import Array
+from mkscale.compute.arrays import parts_of
 from mkscale.compute.backend import Grid
 from mkscale.errors import InputError
-from mkscale.model.estimator import Labels, PropertyModel, TrainingSet
-from mkscale.model.pca_solver import FeatureMatrix, RowSubset, decompose
 from mkscale.model.polynomial import DEGREES
-from mkscale.model.regression import USUAL_LEVEL, Regression
-from mkscale.model.response import Response
+from mkscale.model.samples import LabelledSamples, features_of
 from mkscale.model.spec import FEATURES, REGRESSORS, ModelSpec
-from mkscale.model.validation import (
-    LEAST_GAIN,
-    MISPAIRED,
-    Evaluation,
-    Fold,
-    baseline,
-    calibration_folds,
-    cross_validated_baseline,
-    folds_of,
-    is_duplicate,
-    may_be_mispaired,
-)
+from mkscale.model.validation import LEAST_GAIN, Fold, folds_of
 from mkscale.progress import with_progress
-from mkscale.spacing import Spacing
 
-# A context for each pass over the samples, such as a progress bar. It gets the pass's description.
-Announce = Callable[[str], AbstractContextManager[object]]
-
-_CUTOFFS, _CV_COMPONENTS = (2, 5, 10), range(1, 11)
-_TOLERANCE, _ROUGH_TOLERANCE, _MOST_PASSES = 1e-4, 3e-2, 200  # of each fold's PCA
+_CUTOFFS, _CV_COMPONENTS, _FOLDS = (2, 5, 10), range(1, 11), 5
+# Few samples choose only among these components and degrees, and one cutoff beside none.
+_FEW_SIZES, _FEW_COMPONENTS, _FEW_CUTOFF = {(1, 1), (3, 1), (3, 2)}, 3, 5
 _MOST_IN_A_RACE = 1500
 # In a race, a model drops out once so many samples show its squared error to be this much worse.
 _ENOUGH_TO_TELL, _HOPELESS = 50, 3
 # After this many samples, only so many models go on.
 _ENOUGH_TO_RANK, _FINALISTS = 150, 5
-# Among many models, some do well by luck. This one is seldom bad, and so it gets a head start.
-_FAVOURITE, _HEAD_START = ModelSpec(features="response", regressor="gp"), 1.15
-_LEAST_TO_TELL = 8  # The R² of fewer samples says nothing of how their labels are paired.
-_CURVE_POINTS, _CURVE_REPEATS, _CURVE_LEAST_SAMPLES = 5, 3, 4
+# Among many models, some do well by luck. This one is seldom bad, and so it gets a head start,
+# which is longer the fewer samples were tested.
+_FAVOURITE, _HEAD_START, _LUCK = ModelSpec(features="response", regressor="gp"), 1.15, 6
 
 
-def search(samples: LabelledSamples, space: SearchSpace, rows: np.ndarray) -> list[Trial]:
+def search(
+    samples: LabelledSamples, space: SearchSpace, rows: np.ndarray, *, is_few: bool = False
+) -> list[Trial]:
     """Return the trials of the candidates on these rows, the winner first.
 
     A lone candidate wins untested. A wide search is a race, on not too many samples.
     """
-    pairs = space.correlations(samples.phases)
+    pairs, further = space.correlations(samples.phases), samples.labels.further.shape[1]
+    grids = {part.shape[1:] for part in parts_of(samples.x)}
     specs = [
         replace(spec, correlations=pairs) if spec.has_pca else spec
-        for spec in space.candidates(samples.x.shape[1:], len(rows))
+        for spec in space.candidates(list(grids), len(rows), further, is_few=is_few)
     ]
     if len(specs) == 1:
         return [Trial(specs[0])]
     if race := not space.is_classic:
         samples, rows = samples.at_most(_MOST_IN_A_RACE, rows)
-    return cross_validate(samples, specs, folds_of(samples.groups, rows), race=race)
+    return cross_validate(samples, specs, folds_of(samples.groups, rows, _FOLDS), race=race)
 
 
 @dataclass(frozen=True)
@@ -96,25 +75,31 @@ class SearchSpace:
         """Whether it holds only polynomials in PCA scores, and needs no wider search."""
         return self.is_sized and not {"features", "regressor"} & set(self.base.changed)
 
-    def candidates(self, grid: Grid, samples: int) -> list[ModelSpec]:
+    def candidates(
+        self, grids: Sequence[Grid], samples: int, further: int = 0, *, is_few: bool = False
+    ) -> list[ModelSpec]:
         """Return the models to try on that many training samples, or refuse if there is none."""
         self._refuse_unused()
         components = sorted(set(self.components or (_CV_COMPONENTS if self.cv else ())))
         degrees = sorted(set(self.degrees))
         if self.is_classic:
-            specs = self._classic(samples, components, degrees or (DEGREES if self.cv else ()))
+            degrees = degrees or list(DEGREES if self.cv else ())
+            specs = self._classic(samples, further, components, degrees)
         else:
             specs = []
             for kind in self._kinds():
                 sizes = kind.regressor_class.candidates(kind, samples, components, degrees)
-                cutoffs = self._cutoffs(grid) if kind.has_pca else [None]
+                cutoffs = self._cutoffs(grids, is_few) if kind.has_pca else [None]
                 specs += [replace(spec, cutoff=cutoff) for spec, cutoff in product(sizes, cutoffs)]
+            if is_few and not self.is_sized:
+                specs = [spec for spec in specs if _suits_few(spec, _FAVOURITE in specs)]
         least = min(specs, key=lambda spec: spec.terms)
-        if least.terms and (least.terms > samples or least.n_components >= samples):
+        terms = least.terms_with(further)
+        if terms and (terms > samples or least.n_components >= samples):
             raise InputError(
-                f"{least.n_components} components at degree {least.degree} make {least.terms} "
-                f"terms, but there are only {samples} training samples. "
-                "Lower `components` or `degree`."
+                f"{least.n_components} components {'and the inputs ' * bool(further)}at degree "
+                f"{least.degree} make {terms} terms, but there are only {samples} training "
+                "samples. Lower `components` or `degree`."
             )
         return specs
 
@@ -151,11 +136,13 @@ class SearchSpace:
             )
 
     def _classic(
-        self, samples: int, components: Sequence[int], degrees: Sequence[int]
+        self, samples: int, further: int, components: Sequence[int], degrees: Sequence[int]
     ) -> list[ModelSpec]:
         components = components or [max(1, min(3, samples // 2 - 1))]
         # Few samples get a lower degree, since a fit needs well more of them than it has terms.
-        affordable = [n for n in DEGREES if 2 * ModelSpec(components[0], n).terms <= samples]
+        affordable = [
+            n for n in DEGREES if 2 * ModelSpec(components[0] + further, n).terms <= samples
+        ]
         pairs = product(components, degrees or [max(affordable, default=1)])
         return [replace(self.base, n_components=count, degree=degree) for count, degree in pairs]
 
@@ -171,88 +158,23 @@ class SearchSpace:
         for kind, regressor in product(features, regressors):
             yield replace(base, features=kind, regressor=regressor)
 
-    def _cutoffs(self, grid: Grid) -> list[int | None]:
+    def _cutoffs(self, grids: Sequence[Grid], is_few: bool) -> list[int | None]:
         if "cutoff" in self.fixed:
             return [self.base.cutoff]
-        return [*(cutoff for cutoff in _CUTOFFS if 2 * cutoff + 1 < min(grid)), None]
+        side = min(map(min, grids))
+        cutoffs = [cutoff for cutoff in _CUTOFFS if 2 * cutoff + 1 < side]
+        if is_few:
+            cutoffs = [cutoff for cutoff in cutoffs if cutoff <= _FEW_CUTOFF][-1:]
+        # Statistics without a cutoff need a common grid.
+        return [*cutoffs, None] if len(grids) == 1 else [*cutoffs] or [(side - 1) // 2]
 
 
-@dataclass
-class LabelledSamples:
-    """Structures and their targets. Each kind of features is computed once, when it is needed."""
-
-    x: Array
-    y: np.ndarray  # with a column for each target
-    groups: np.ndarray  # Samples with one number stay in one fold.
-    phases: int
-    spacing: Spacing | None = None
-    memory_limit: int | str | None = None
-    device: str | None = None
-    announce: Announce = nullcontext
-    # A quicker way to `x[mask]`, which does not read the other samples.
-    select: Callable[[np.ndarray], Array] | None = None
-    boundary: str = "auto"  # that of the labels, which response features take if theirs is open
-    _computed: dict[ModelSpec, Any] = field(default_factory=dict, init=False)
-
-    def at_most(self, count: int, rows: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Return samples that hold at most `count` of these rows, at random, and their new rows."""
-        if len(rows) <= count:
-            return self, rows
-        kept = np.zeros(len(self.y), bool)
-        kept[np.random.default_rng(0).choice(rows, count, replace=False)] = True
-        x = self.select(kept) if self.select else self.x[kept]
-        few = replace(self, x=x, y=self.y[kept], groups=self.groups[kept], select=None)
-        return few, np.arange(count)
-
-    def new_model(self, spec: ModelSpec) -> PropertyModel:
-        return PropertyModel(**asdict(spec), memory_limit=self.memory_limit, device=self.device)
-
-    def training_set(self, spec: ModelSpec) -> TrainingSet:
-        """Return a model's features, with any PCA fitted on all samples."""
-        if not spec.has_pca:
-            return self._response(spec)
-        return TrainingSet.of_statistics(self.new_model(spec)._new_pca(), self._matrix(spec))
-
-    def inputs(self, spec: ModelSpec, training: np.ndarray, *, rough: bool = False) -> np.ndarray:
-        """Return a regressor's inputs for all samples, with any PCA fitted on the `training` rows.
-
-        There are fewer PCA scores than the model asks for if those rows have a lower rank.
-        `rough` ones take fewer passes, and are good enough to compare models.
-        """
-        if not spec.has_pca:
-            return self._response(spec).inputs
-        matrix, none = self._matrix(spec), np.empty((len(self.y), 0))
-        size = math.prod(matrix.features.statistics.shape)
-        if not (count := min(spec.n_components, len(training) - 1, size)):
-            return none
-        subset, tolerance = RowSubset(matrix, training), _ROUGH_TOLERANCE if rough else _TOLERANCE
-        result = decompose(subset, count, tolerance, _MOST_PASSES, np.random.RandomState(0))
-        if not result.rank:
-            return none
-        weights = result.scores / result.singular_values[: result.rank] ** 2
-        return subset.product_with_all(weights, np.float64)
-
-    def _response(self, spec: ModelSpec) -> TrainingSet:
-        if (key := _features_of(spec)) not in self._computed:
-            if spec.boundary == "auto":
-                spec = replace(spec, boundary=self.boundary)
-            response = Response.fitted(self.x, self.phases, spec, self.spacing)
-            with self.announce("Computing response features"):
-                self._computed[key] = TrainingSet.of_response(response, self.x, self.device)
-        return self._computed[key]
-
-    def _matrix(self, spec: ModelSpec) -> FeatureMatrix:
-        if (key := _features_of(spec)) not in self._computed:
-            cutoff = "" if spec.cutoff is None else f" with cutoff {spec.cutoff}"
-            with self.announce(f"Computing statistics{cutoff}"):
-                self._computed[key] = self.new_model(key)._new_pca()._feature_matrix(self.x)
-        return self._computed[key]
-
-
-def _features_of(spec: ModelSpec) -> ModelSpec:
-    """Return a key that is equal for all models with the same features."""
-    settings = {name: getattr(spec, name, None) for name in ("features", *FEATURES[spec.features])}
-    return ModelSpec.of(settings | {"n_components": 1})
+def _suits_few(spec: ModelSpec, has_favourite: bool) -> bool:
+    if has_favourite and not spec.has_pca:
+        return spec == _FAVOURITE
+    if spec.terms:
+        return (spec.n_components, spec.degree) in _FEW_SIZES
+    return not spec.has_pca or spec.n_components == _FEW_COMPONENTS
 
 
 @dataclass
@@ -278,13 +200,13 @@ def cross_validate(
     """
     variances = samples.y[np.concatenate(folds[0])].var(axis=0)
     variances[variances == 0] = 1
-    running, dropped = list(map(Trial, specs)), []
+    running, dropped, further = list(map(Trial, specs)), [], samples.labels.further.shape[1]
     for fold in with_progress(folds, "Cross-validating"):
         tried = list(_with_inputs(samples, running, fold, rough=race))
         for trial, inputs in tried:
             fit = trial.spec.regressor_class.fit
             for y, variance in zip(samples.y.T, variances, strict=True):
-                regressor = fit(inputs[fold.training], y[fold.training], trial.spec)
+                regressor = fit(inputs[fold.training], y[fold.training], trial.spec, further)
                 residuals = regressor.predict(inputs[fold.test]) - y[fold.test]
                 trial.squares += float(residuals @ residuals / variance / len(variances))
             trial.tested += len(fold.test)
@@ -307,18 +229,17 @@ def _with_inputs(
     samples: LabelledSamples, trials: Sequence[Trial], fold: Fold, *, rough: bool
 ) -> Iterator[tuple[Trial, np.ndarray]]:
     """Yield the trials that this fold has the samples and the rank for, each with its inputs."""
-    alike = defaultdict(list)  # Models with the same statistics share one PCA.
-    for trial in trials:
-        if trial.spec.terms <= len(fold.training):
-            alike[_features_of(trial.spec)].append(trial)
+    alike, further = defaultdict(list), samples.labels.further
+    for trial in trials:  # Models with the same statistics share one PCA.
+        if trial.spec.terms_with(further.shape[1]) <= len(fold.training):
+            alike[features_of(trial.spec)].append(trial)
     for sharing in alike.values():
         widest = max((trial.spec for trial in sharing), key=lambda spec: spec.n_components)
-        inputs = samples.inputs(widest, fold.training, rough=rough)
+        features = samples.features(widest, fold.training, rough=rough)
         for trial in sharing:
-            if not trial.spec.has_pca:
-                yield trial, inputs
-            elif trial.spec.n_components <= inputs.shape[1]:
-                yield trial, inputs[:, : trial.spec.n_components]
+            count = trial.spec.n_components if trial.spec.has_pca else features.shape[1]
+            if count <= features.shape[1]:
+                yield trial, np.hstack([features[:, :count], further])
 
 
 def _leaders(trials: list[Trial]) -> list[Trial]:
@@ -338,7 +259,10 @@ def winner(trials: Sequence[Trial]) -> Trial:
     """Return the simplest of the trials that are nearly the best."""
     least = min(trial.error for trial in trials)
     for trial in trials:
-        if trial.spec == _FAVOURITE and trial.error <= _HEAD_START * least:
+        if (
+            trial.spec == _FAVOURITE
+            and trial.error <= max(_HEAD_START, 1 + _LUCK / trial.tested) * least
+        ):
             return trial
 
     def complexity(trial: Trial) -> tuple[int, int, float]:
@@ -346,98 +270,3 @@ def winner(trials: Sequence[Trial]) -> Trial:
         return list(REGRESSORS).index(spec.regressor), spec.terms or spec.n_components, trial.error
 
     return min((one for one in trials if one.error <= (1 + LEAST_GAIN) * least), key=complexity)
-
-
-class Assessment:
-    """A model's predictions for the test samples of a split, which have no say in its fit.
-
-    `names` are the targets'. `fractions` are those of all phases but one, for the baseline.
-    """
-
-    def __init__(
-        self,
-        samples: LabelledSamples,
-        spec: ModelSpec,
-        split: Fold,
-        names: Sequence[str],
-        fractions: np.ndarray,
-    ) -> None:
-        self.samples, self.spec, self.split, self._fractions = samples, spec, split, fractions
-        self._inputs = inputs = samples.inputs(spec, split.training)
-        if not inputs.size:
-            raise InputError(
-                "The training samples have identical statistics. Use more varied ones."
-            )
-        if spec.has_pca and inputs.shape[1] < spec.n_components:
-            raise InputError(
-                f"The training samples' statistics have rank {inputs.shape[1]}. Set `components` "
-                "to at most that, or use more varied samples."
-            )
-        targets = zip(with_progress(names, "Scoring"), samples.y.T, strict=True)
-        self.evaluations = [self._evaluate(name, y) for name, y in targets]
-
-    def _evaluate(self, name: str, y: np.ndarray) -> Evaluation:
-        training, test = self.split
-        inputs, fractions = self._inputs[training], self._fractions[training]
-        groups = self.samples.groups[training]
-        folds = calibration_folds(groups, np.column_stack([inputs, fractions]))
-        regression, _ = Regression.fit(self.spec, inputs, y[training], folds)
-        predicted, low, high, _ = regression.estimates(self._inputs[test], USUAL_LEVEL)
-        degree, _ = cross_validated_baseline(fractions, y[training], folds)
-        alone = baseline(self._fractions, y, self.split, degree)
-        return Evaluation(name, y[test], predicted, (low, high), alone)
-
-    def fit_on_all(self, phases: Sequence[float]) -> PropertyModel:
-        """Return the model fitted on all samples, with the held-out scores in its `training_`."""
-        samples, names = self.samples, [one.name for one in self.evaluations]
-        training = samples.training_set(self.spec)._replace(fractions=self._fractions)
-        labels = Labels(samples.y, names, (len(names),) if len(names) > 1 else ())
-        model = samples.new_model(self.spec)
-        model._fit_set(training, labels, phases, samples.spacing, samples.groups)
-        held_out = [
-            {"held_out": one.accuracy, "volume_fraction_alone": one.baseline_accuracy}
-            for one in self.evaluations
-        ]
-        for scores, more in zip(model.training_["scores"], held_out, strict=True):
-            scores |= more
-        model.training_ |= held_out[0]
-        return model
-
-    def doubts(self, scores: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-        """Yield warnings about the data, given the final model's `training_["scores"]`."""
-        if all(map(_shows_no_relation, scores)):
-            problem = MISPAIRED.format(f"'{scores[0]['name']}'")
-            yield f"{problem} Check the pairs above against your records."
-        (training, test), rows = self.split, np.concatenate(self.split)
-        copies = is_duplicate(self._inputs[rows], self.samples.y[rows, 0])[len(training) :].sum()
-        if copies > max(1, len(test) / 10):  # A few may be chance, such as tiles within one grain.
-            yield (
-                f"{copies:,} of the {len(test):,} held-out samples have the features and the "
-                "target of another, as copies and tiles of only one phase do. So that score "
-                "flatters the model: go by the folds' score, or remove the copies."
-            )
-
-    @property
-    def curve_sizes(self) -> list[int]:
-        """The learning curve's sample counts, which double up to all the training samples."""
-        *halves, whole = (len(self.split.training) >> n for n in reversed(range(_CURVE_POINTS)))
-        least = max(_CURVE_LEAST_SAMPLES, self.spec.terms + 1)
-        return [*(size for size in halves if size >= least), whole]
-
-    def learning_curve(self, target: int) -> np.ndarray:
-        """Return the held-out mean absolute error, shaped (`curve_sizes`, random draws)."""
-        rng, (training, test), y = np.random.default_rng(0), self.split, self.samples.y[:, target]
-
-        def error(size: int) -> float:
-            rows = rng.choice(training, size, replace=False)
-            regressor = self.spec.regressor_class.fit(self._inputs[rows], y[rows], self.spec)
-            return float(abs(regressor.predict(self._inputs[test]) - y[test]).mean())
-
-        smaller = [[error(size) for _ in range(_CURVE_REPEATS)] for size in self.curve_sizes[:-1]]
-        return np.array([*smaller, [self.evaluations[target].accuracy["mae"]] * _CURVE_REPEATS])
-
-
-def _shows_no_relation(scores: Mapping[str, Any]) -> bool:
-    ways = scores["held_out"], scores["cross_validated"]
-    r2 = next((way["r2"] for way in ways if way["samples"] >= _LEAST_TO_TELL), None)
-    return may_be_mispaired(scores["cross_validated_baseline"]["r2"], r2)

@@ -116,15 +116,19 @@ class ModelSpec(Options):
     @property
     def terms(self) -> int:
         """The number of a polynomial's coefficients, or 0 for a regressor without a degree."""
+        return self.terms_with(0)
+
+    def terms_with(self, further: int) -> int:
+        """Count the `terms` if there are that many further inputs."""
         if "degree" in self.unused:
             return 0
-        return math.comb(self.n_components + self.degree, self.degree)
+        return math.comb(self.n_components + further + self.degree, self.degree)
 
     @property
     def regressor_class(self) -> "type[Regressor]":
         return REGRESSORS[self.regressor].load()
 
-    def in_words(self) -> str:
+    def in_words(self, *, with_pairs: bool = True) -> str:
         """Describe the model as the commands print it."""
         parts = [] if self.has_pca else ["response features"]
         if "n_components" not in self.unused:
@@ -132,4 +136,6 @@ class ModelSpec(Options):
         parts.append(self.regressor_class.in_words(self))
         if self.has_pca and self.cutoff is not None:
             parts.append(f"cutoff {self.cutoff}")
+        if self.has_pca and with_pairs:
+            parts.append("correlations " + " ".join(f"{a},{b}" for a, b in self.correlations))
         return ", ".join(parts)

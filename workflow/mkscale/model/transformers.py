@@ -14,6 +14,8 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from mkscale.compute.arrays import (
     Array,
+    MixedGrids,
+    as_samples,
     as_structures,
     is_dask,
     map_samples,
@@ -84,23 +86,7 @@ class StructureTransformer(TransformerMixin, StructureEstimator):
 
 
 @dataclass(eq=False, repr=False)  # An estimator is hashable, and prints itself.
-class PcaSettings:
-    """The arguments that `TwoPointPCA` and `PropertyModel` share."""
-
-    n_components: int = 3
-    _: KW_ONLY
-    correlations: Correlations = ((0, 0),)
-    periodic: bool = True
-    cutoff: int | None = None
-    tol: float = 1e-4
-    max_iter: int = 200
-    random_state: int | np.random.RandomState | None = 0
-    memory_limit: int | str | None = None
-    device: str | None = None
-
-
-@dataclass(eq=False, repr=False)
-class TwoPointPCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, StructureTransformer):
+class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, StructureTransformer):
     """A transformer that equals exact PCA of the flattened `two_point` statistics.
 
     Structures may be a NumPy, Dask or CuPy array. A Dask array is read once by `fit`, on the
@@ -142,6 +128,17 @@ class TwoPointPCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, StructureTransfo
     ((20, 2), (2, 25))
     """
 
+    n_components: int = 3
+    _: KW_ONLY
+    correlations: Correlations = ((0, 0),)
+    periodic: bool = True
+    cutoff: int | None = None
+    tol: float = 1e-4
+    max_iter: int = 200
+    random_state: int | np.random.RandomState | None = 0
+    memory_limit: int | str | None = None
+    device: str | None = None
+
     def fit_transform(self, x: Array, y: object = None) -> Array:
         """Do `fit` and then `transform`, but read the structures only once.
 
@@ -172,7 +169,11 @@ class TwoPointPCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, StructureTransfo
 
     def _feature_matrix(self, x: Array) -> FeatureMatrix:
         """Do the first half of `fit`: check everything, then compute the features."""
-        x = as_structures(x)
+        if isinstance(x := as_samples(x), MixedGrids) and self.cutoff is None:
+            raise InputError(
+                "The structures differ in size, so their two-point statistics need a `cutoff`. "
+                "Give one, or use `features` response."
+            )
         statistics = Statistics.checked(x.shape[1:], self.correlations, self.periodic, self.cutoff)
         require_whole("max_iter", self.max_iter, 1)
         if not (isinstance(self.tol, Real) and 0 < self.tol < 1):

@@ -19,6 +19,7 @@ from mkscale.compute.arrays import (
     is_dask,
     is_on_device,
     map_samples,
+    parts_of,
     placed_like,
     warn_of_lone_cube,
 )
@@ -205,9 +206,10 @@ def check_indices(
 
 def count_phases(x: Array) -> int:
     """Return one more than the highest index, and at least two. This reads a Dask array."""
-    xp = namespace_of(x)  # NumPy hands a Dask array on to Dask.
-    lowest, highest = ends = computed(xp.stack([xp.min(x), xp.max(x)]))
+    xp = namespace_of(parts_of(x)[0])  # NumPy hands a Dask array on to Dask.
+    ends = computed(xp.stack([end(one) for one in parts_of(x) for end in (xp.min, xp.max)]))
     check_phase_indices(ends)
+    lowest, highest = ends.min(), ends.max()
     start = f"x holds the value {int(highest)}, which is hardly a phase index 0, 1, …."
     if highest >= _TOO_MANY_PHASES:
         raise InputError(f"{start} {_REMEDY}")

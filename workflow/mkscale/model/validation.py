@@ -1,37 +1,21 @@
-"""Cross-validation: folds, scores with their spread, and the baseline that a model must beat.
-
-Each sample has the number of a *group*. A fold tests a run of whole groups, so groups keep the
-tiles of one file, or of one part of a scan, from being tested on each other.
-"""
+"""Cross-validation: the folds, which test whole groups, and the baseline that a model must beat."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from mkscale.errors import InputError
 from mkscale.model.polynomial import Polynomial
-from mkscale.model.regression import centre_and_scale
 from mkscale.model.spec import ModelSpec
 
-Accuracy = dict[str, Any]
-# For each way of scoring a target, the keys of the model's accuracy and of the baseline's.
-_COMPARISONS = {
-    "on held-out samples": ("held_out", "volume_fraction_alone"),
-    "in cross-validation": ("cross_validated", "cross_validated_baseline"),
-}
-
-_DUPLICATE_TOLERANCE = 1e-3  # in standard deviations of each column
 _FOLDS, _ENOUGH_TESTED = 5, 2000  # So many tested samples calibrate an interval.
-_HIGHEST_DEGREE, _MOST_TERMS = 4, 250  # of the baseline
+_SMALL_FOLDS, _SCARCE_GROUPS = 10, 40  # With so few groups, a fifth is too much to go without.
+_LEAST_TRAINING, _LEAST_HELD_OUT = 4, 2
+LEAST_SAMPLES = _LEAST_TRAINING + _LEAST_HELD_OUT
+_HIGHEST_DEGREE, _MOST_TERMS, _SAMPLES_PER_TERM = 4, 250, 8  # of a curved baseline
 LEAST_GAIN = 0.02  # A model with more terms must lower the squared error by more than this share.
-
-# With shuffled labels, R² stays under these. The model's is of fewer samples, and so noisier.
-_CHANCE_BASELINE_R2, _CHANCE_MODEL_R2 = 0.25, 0.5
-MISPAIRED = (
-    "Not even the volume fraction predicts {}, so the labels may be mispaired with the samples."
-)
 
 
 class Fold(NamedTuple):
@@ -41,143 +25,72 @@ class Fold(NamedTuple):
     test: np.ndarray
 
 
-def folds_of(groups: np.ndarray, rows: np.ndarray | None = None) -> list[Fold]:
-    """Divide these `rows`, or all samples, into folds."""
+def folds_of(groups: np.ndarray, rows: np.ndarray | None = None, count: int = 0) -> list[Fold]:
+    """Divide these `rows`, or all samples, into that many folds, or as many as suit them."""
     rows = np.arange(len(groups)) if rows is None else rows
     distinct = np.unique(groups[rows])
-    runs = np.array_split(distinct, min(_FOLDS, len(distinct)))
+    count = count or (_SMALL_FOLDS if len(distinct) < _SCARCE_GROUPS else _FOLDS)
+    runs = np.array_split(distinct, min(count, len(distinct)))
     tested = [np.isin(groups[rows], run) for run in runs]
     return [Fold(rows[~mask], rows[mask]) for mask in tested]
 
 
-def calibration_folds(groups: np.ndarray, features: np.ndarray) -> list[Fold]:
-    """Return only as many folds as an interval needs.
-
-    Samples with duplicate features stay together, or their errors would be nil.
-    """
-    together = groups[first_duplicates(features)]
-    folds = folds_of(together if np.ptp(together) else groups)
+def calibration_folds(groups: np.ndarray) -> list[Fold]:
+    """Return only as many folds as an interval needs."""
+    folds = folds_of(groups)
     tested = np.cumsum([len(fold.test) for fold in folds])
     return folds[: np.searchsorted(tested, _ENOUGH_TESTED) + 1]
 
 
-def random_groups(samples: int) -> np.ndarray:
-    """Put each sample in a group of its own, in a fixed random order."""
-    return np.random.default_rng(0).permutation(samples)
+def held_out(groups: np.ndarray, share: float) -> Fold:
+    """Hold out the last groups, as near to that share as leaves two or more to train on."""
+    if not 0 < share < 1:
+        raise InputError(f"`holdout` must lie between 0 and 1, not {share:g}.")
+    from_each_on = np.cumsum(np.bincount(groups)[::-1])[::-1]
+    misfit = abs(from_each_on - share * len(groups))
+    misfit[from_each_on < _LEAST_HELD_OUT] += len(groups)
+    is_held = groups >= 2 + np.argmin(misfit[2:])
+    training, test = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    if len(training) < _LEAST_TRAINING or len(test) < _LEAST_HELD_OUT:
+        raise InputError(
+            f"That split leaves {len(training)} samples to fit on and {len(test)} to score on, but "
+            f"{_LEAST_TRAINING} and {_LEAST_HELD_OUT} are needed. Change `holdout` or `holdout_by`."
+        )
+    return Fold(training, test)
 
 
-def first_duplicates(table: np.ndarray) -> np.ndarray:
-    """Return for each row the first that equals it but for rounding. Mostly that is itself."""
-    centre, scale = centre_and_scale(table)
-    standard = (table - centre) / scale
-    # Along any one direction, duplicates lie side by side.
-    order = np.argsort(standard @ np.random.default_rng(0).normal(size=table.shape[1]))
-    is_new = np.r_[True, abs(np.diff(standard[order], axis=0)).max(axis=1) > _DUPLICATE_TOLERANCE]
-    firsts = np.empty(len(table), int)
-    firsts[order] = np.minimum.reduceat(order, np.flatnonzero(is_new))[np.cumsum(is_new) - 1]
-    return firsts
+def spans_decades(y: np.ndarray) -> bool:
+    """Tell whether targets are positive, and so wide that a linear scale hides the small ones."""
+    return bool(y.min() > 0 and y.max() >= 100 * np.quantile(y, 0.05))
 
 
-def is_duplicate(inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Tell for each sample whether it has the inputs and the target of an earlier one."""
-    # The target has a unit of its own, so it must not set the scale of the inputs' rounding.
-    unit = inputs.std(axis=0).max() / y.std() if np.ptp(y) else 0
-    return first_duplicates(np.column_stack([inputs, (y - y.mean()) * unit])) < np.arange(len(y))
+def baseline(
+    fractions: np.ndarray, further: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
+) -> np.ndarray:
+    """Predict each fold's test samples in turn from their volume fractions and inputs alone.
 
-
-def accuracy(measured: np.ndarray, predicted: np.ndarray) -> Accuracy:
-    """Return R² and the MAE, each with its standard error. Equal targets have no R²."""
-    errors, r2, r2_spread = abs(predicted - measured), None, None
-    if np.ptp(measured):
-        squares, variations = errors**2, (measured - measured.mean()) ** 2
-        unexplained = squares.mean() / variations.mean()
-        r2 = float(1 - unexplained)
-        r2_spread = _standard_error((squares - unexplained * variations) / variations.mean())
-    has_one_sign = measured.any() and (measured.min() >= 0 or measured.max() <= 0)
-    return {
-        "samples": len(errors),
-        "r2": r2,
-        "mae": float(errors.mean()),
-        "relative_mae": float(errors.mean() / abs(measured.mean())) if has_one_sign else None,
-        "r2_spread": r2_spread,
-        "mae_spread": _standard_error(errors),
-    }
-
-
-def _standard_error(values: np.ndarray) -> float | None:
-    return float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """One target's measured values, beside a model's predictions for the same samples."""
-
-    name: str
-    measured: np.ndarray
-    predicted: np.ndarray
-    interval: tuple[np.ndarray, np.ndarray] | None = None  # low and high
-    baseline: np.ndarray | None = None  # predicted from the volume fractions alone
-
-    @property
-    def accuracy(self) -> Accuracy:
-        """The model's scores, with the share of samples that any intervals hold."""
-        scores = accuracy(self.measured, self.predicted)
-        return scores | {"coverage": float(self.inside.mean())} if self.interval else scores
-
-    @property
-    def baseline_accuracy(self) -> Accuracy:
-        assert self.baseline is not None
-        return accuracy(self.measured, self.baseline)
-
-    @property
-    def inside(self) -> np.ndarray:
-        """Whether each measured value is in its interval. Without intervals, all count as in."""
-        low, high = self.interval or (-np.inf, np.inf)
-        return (low <= self.measured) & (self.measured <= high)
-
-
-def cross_validated_baseline(
-    fractions: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
-) -> tuple[int, np.ndarray]:
-    """Predict `y` by a polynomial in the volume fractions, of the degree that suits best.
-
-    Return its degree, and the predictions for each fold's test samples in turn.
+    The tested samples themselves choose among the mean, a line and some curves, so the baseline is
+    never worse on them than the first two.
     """
-    most = min(_MOST_TERMS, *(len(fold.training) for fold in folds))
-    degrees = [
-        n for n in range(_HIGHEST_DEGREE + 1) if math.comb(fractions.shape[1] + n, n) <= most
-    ]
-    unseen = [np.concatenate([baseline(fractions, y, fold, n) for fold in folds]) for n in degrees]
+    both, samples = np.column_stack([fractions, further]), min(len(one.training) for one in folds)
     measured = np.concatenate([y[fold.test] for fold in folds])
-    errors = np.sum((np.array(unseen) - measured) ** 2, axis=1)
-    degree = int(np.argmax(errors <= (1 + LEAST_GAIN) * errors.min()))
-    return degree, unseen[degree]
 
+    def errors(table: np.ndarray, spec: ModelSpec) -> np.ndarray:
+        found = [Polynomial.fit(table[fit], y[fit], spec).predict(table[on]) for fit, on in folds]
+        return np.concatenate(found) - measured
 
-def baseline(fractions: np.ndarray, y: np.ndarray, fold: Fold, degree: int) -> np.ndarray:
-    """Predict a fold's test samples from their volume fractions alone."""
-    fitted = Polynomial.fit(fractions[fold.training], y[fold.training], ModelSpec(degree=degree))
-    return fitted(fractions[fold.test])
-
-
-def weakness(targets: Sequence[Mapping[str, Any]]) -> str | None:
-    """Return a warning if, for any target, the model is no better than its baseline."""
-    found = {target["name"]: text for target in targets if (text := _shortfall(target))}
-    if not found:
-        return None
-    figures = [f"'{name}': {text}" if len(targets) > 1 else text for name, text in found.items()]
-    return f"The model is no better than the volume fraction alone ({'; '.join(figures)})."
-
-
-def may_be_mispaired(baseline_r2: float | None, model_r2: float | None) -> bool:
-    """Tell whether neither the baseline nor the model predicts better than chance would."""
-    # Structures of one volume fraction may differ only in ways that the model sees.
-    return (baseline_r2 or 0) < _CHANCE_BASELINE_R2 and (model_r2 or 0) < _CHANCE_MODEL_R2
-
-
-def _shortfall(target: Mapping[str, Any]) -> str | None:
-    for way, keys in _COMPARISONS.items():
-        ours, theirs = (target.get(key, {}).get("r2") for key in keys)
-        if ours is not None and ours <= theirs:
-            return f"R² {ours:.4g} against {theirs:.4g} {way}"
-    return None
+    straight = [(both, 0), (fractions, 1), *([(both, 1)] if further.size else [])]
+    tried = [errors(table, ModelSpec(degree=degree)) for table, degree in straight]
+    best = min(tried, key=lambda found: abs(found).sum())
+    for degree in range(1, _HIGHEST_DEGREE + 1):
+        terms = math.comb(both.shape[1] + degree, degree)
+        if degree > 1 and terms > min(_MOST_TERMS, samples / _SAMPLES_PER_TERM):
+            break
+        for logarithm in [False] * (degree > 1) + [True] * spans_decades(y):
+            found = errors(both, ModelSpec(degree=degree, logarithm=logarithm))
+            if (
+                abs(found).sum() < abs(best).sum()
+                and (1 + LEAST_GAIN) * found @ found < best @ best
+            ):
+                best = found
+    return measured + best

@@ -15,10 +15,11 @@ def boundary_of(x: Array, boundary: str) -> Any:
     """Return "periodic" or "faces" for all of `x`. For a Dask array, "auto" is decided lazily."""
     if boundary != "auto":
         return boundary
-    chosen, grid = deciding_samples(x.shape[0]), x.shape[1:]
-    parts = [x[chosen]] if is_dask(x) else [x[n : n + 1, ...] for n in chosen]
-    changes = [map_samples(slice_changes, part, (sum(grid),)) for part in parts]
-    return lazily_for(x, by_seams)(changes, grid)
+    chosen = deciding_samples(x.shape[0])
+    parts = [x[chosen]] if is_dask(x) else [x[n, ...][None, ...] for n in chosen]
+    grids = [part.shape[1:] for part in parts]
+    changes = [map_samples(slice_changes, part, (sum(part.shape[1:]),)) for part in parts]
+    return lazily_for(parts[0], by_seams)(changes, grids)
 
 
 def deciding_samples(count: int) -> list[int]:
@@ -42,10 +43,14 @@ def slice_changes(structures: Array) -> np.ndarray:
     return np.array(rows, float)
 
 
-def by_seams(changes: Sequence[Array], grid: Sequence[int]) -> str:
+def by_seams(changes: Sequence[Array], grids: Sequence[tuple[int, ...]]) -> str:
     """Return "faces" if along any axis the seam stands out, in the sum of all `slice_changes`."""
-    total = sum(to_host(block).sum(axis=0) for block in changes)
-    for counts in np.split(total, np.cumsum(grid)[:-1]):
-        if counts[0] > _SEAM_FACTOR * counts[1:].max(initial=0) + _SEAM_VOXELS:
-            return "faces"
-    return "periodic"
+    totals: dict[tuple[int, ...], np.ndarray] = {}
+    for block, grid in zip(changes, grids, strict=True):
+        totals[grid] = totals.get(grid, 0) + to_host(block).sum(axis=0)
+    seams_and_inner = [
+        [(counts[0], counts[1:].max(initial=0)) for counts in np.split(total, np.cumsum(grid)[:-1])]
+        for grid, total in totals.items()
+    ]
+    seams, inner = np.sum(seams_and_inner, axis=0).T
+    return "faces" if (seams > _SEAM_FACTOR * inner + _SEAM_VOXELS).any() else "periodic"

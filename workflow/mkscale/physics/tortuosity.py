@@ -121,7 +121,7 @@ class TortuositySolver(Solver):
 
     def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Attempt]:
         pores, axes = to_host(structures) == self.phase, [case - 1 for case in self.cases]
-        crossing = [_crossing_pores(one, axes) for one in pores]
+        crossing = [crossing_pores(one, axes) for one in pores]
         results = np.full((len(pores), len(axes)), math.inf)
         failures: dict[int, ConvergenceError] = {}
         for index, axis in enumerate(axes):
@@ -164,7 +164,7 @@ class TortuositySolver(Solver):
         return self._network(1).batch_bytes
 
 
-def _crossing_pores(pores: np.ndarray, axes: list[int]) -> list[np.ndarray]:
+def crossing_pores(pores: np.ndarray, axes: list[int]) -> list[np.ndarray]:
     """Return for each axis a mask of the clusters that join its end faces. No others conduct."""
     clusters, count = ndimage.label(pores)
     masks = []

@@ -1,10 +1,11 @@
 """The parity plot: predicted against measured values."""
 
+from __future__ import annotations
+
 import math
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -12,32 +13,83 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from mkscale.model.validation import Accuracy, Evaluation
-from mkscale.plotting.style import RC_PARAMS, caption, look, save
+from mkscale.model.regression import USUAL_LEVEL
+from mkscale.model.scores import Accuracy, Evaluation
+from mkscale.model.verdict import r2_in_words
+from mkscale.plotting.style import RC_PARAMS, caption, log_scale, look, save, set_title
+
+if TYPE_CHECKING:
+    from mkscale.model.estimator import PropertyModel
 
 _MOST_POINTS, _WORST_KEPT, _MOST_BARS = 1000, 20, 150
 _PANEL_INCHES = 4.2, 4.9
 
 
+def plot_parity(model: PropertyModel) -> Figure:
+    """Draw a fitted model's predictions against the targets, for samples that had no say in them.
+
+    Parameters
+    ----------
+    model : PropertyModel
+        Fitted, or loaded from a file.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It has a panel for each target, and a logarithmic one too if that spans decades.
+
+    Examples
+    --------
+    >>> import mkscale
+    >>> x = mkscale.synthesize(30, shape=(12, 12))
+    >>> model = mkscale.PropertyModel(1, 1).fit(x, x.mean(axis=(1, 2)))
+    >>> mkscale.plot_parity(model).axes[0].get_xlabel()
+    'Measured'
+    """
+    from matplotlib import pyplot  # Only its figures show in a window or a notebook.
+
+    targets = model._evidence.evaluations
+    with matplotlib.rc_context(RC_PARAMS):
+        return _parities(pyplot.figure, targets, USUAL_LEVEL, note_on(model))
+
+
+def note_on(model: PropertyModel) -> str:
+    """Say which samples a fitted model's plots show."""
+    return (
+        f"{len(model._evidence.rows):,} samples, each predicted without it; "
+        f"{model._fitted_spec.in_words()}. The model was then fitted again on all "
+        f"{model.training_['samples']:,}."
+    )
+
+
 def save_parities(path: Path, targets: Sequence[Evaluation], level: float, note: str) -> None:
     """Save a figure with a panel for each target. `level` is the intervals', such as 0.9."""
-    columns = len(targets) if len(targets) <= 3 else math.ceil(math.sqrt(len(targets)))
-    rows = math.ceil(len(targets) / columns)
-    width, height = _PANEL_INCHES
     with matplotlib.rc_context(RC_PARAMS):
-        figure = Figure((max(5, width * columns), height * rows + 0.7), layout="constrained")
-        for index, target in enumerate(targets):
-            axes = figure.add_subplot(rows, columns, index + 1)
-            draw_parity(axes, target, level)
-            axes.set_title(textwrap.fill(_drawable(target.name), 45, max_lines=2))
-        notes = [_drawable(note), thinning_note(len(targets[0].measured))]
-        caption(figure, "Predicted against measured", notes)
-        save(figure, path)
+        save(_parities(Figure, targets, level, note), path)
 
 
-def draw_parity(axes: Axes, target: Evaluation, level: float) -> None:
+def _parities(
+    new: Callable[..., Figure], targets: Sequence[Evaluation], level: float, note: str
+) -> Figure:
+    panels = [(n, one, log) for n, one in enumerate(targets, 1) for log in scales_of(one)]
+    columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
+    (width, height), rows = _PANEL_INCHES, math.ceil(len(panels) / columns)
+    figure = new(figsize=(max(5, width * columns), height * rows + 0.7), layout="constrained")
+    for index, (number, target, log) in enumerate(panels, 1):
+        draw_parity(axes := figure.add_subplot(rows, columns, index), target, level, log=log)
+        set_title(axes, target.name, f"Target {number}")
+    caption(figure, "Predicted against measured", [note, thinning_note(len(targets[0].measured))])
+    return figure
+
+
+def scales_of(target: Evaluation) -> list[bool]:
+    """Return for each of a target's panels whether its axes are logarithmic."""
+    return [False, True] if "factor" in target.accuracy else [False]
+
+
+def draw_parity(axes: Axes, target: Evaluation, level: float, *, log: bool = False) -> None:
     """Draw one target's panel. Its legend lies below the axes, and needs room for four lines."""
-    shown, ends = _shown(target), _ends(target)
+    shown, ends = _shown(target), _ends(target, log)
     measured, predicted = target.measured[shown], target.predicted[shown]
     inside = target.inside[shown]
     size = 4.5 if len(shown) < 300 else 2.8
@@ -45,10 +97,10 @@ def draw_parity(axes: Axes, target: Evaluation, level: float) -> None:
     def dots(x: np.ndarray, y: np.ndarray, label: str, **style: Any) -> Line2D:
         return axes.plot(x, y, ls="", mew=0, ms=size, label=label, **style)[0]
 
-    label = f"model: {_in_words(target.accuracy)}"
+    label = f"model: {_in_words(target.accuracy, log)}"
     keys = [dots(measured[inside], predicted[inside], label, alpha=0.85, zorder=3, **look(0))]
     if target.baseline is not None:
-        label = f"volume fractions alone: {_in_words(target.baseline_accuracy)}"
+        label = f"baseline: {_in_words(target.baseline_accuracy, log)}"
         faint = {"color": "0.55", "marker": "^", "alpha": 0.45, "zorder": 1}
         keys.append(dots(measured, target.baseline[shown], label, **faint))
     if target.interval:
@@ -62,8 +114,12 @@ def draw_parity(axes: Axes, target: Evaluation, level: float) -> None:
         keys.append(dots(measured[~inside], predicted[~inside], label, zorder=4, **look(1)))
     axes.plot(ends, ends, "--", color="0.4", lw=0.9, zorder=0)
     axes.set(xlim=ends, ylim=ends, xlabel="Measured", ylabel="Predicted", box_aspect=1)
-    axes.locator_params(nbins=5)
-    axes.ticklabel_format(scilimits=(-2, 4))
+    if log:
+        log_scale(axes, "x", 5)
+        log_scale(axes, "y", 5)
+    else:
+        axes.locator_params(nbins=5)
+        axes.ticklabel_format(scilimits=(-2, 4))
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (-0.2, -0.16)}
     axes.legend(handles=keys, handlelength=1, handletextpad=0.4, borderaxespad=0, **place)
 
@@ -78,12 +134,12 @@ def thinning_note(samples: int) -> str:
     return ""
 
 
-def r2_in_words(r2: float | None) -> str:
-    return "undefined" if r2 is None else format(r2, ".4f" if r2 > -10 else ".3g")
-
-
-def _in_words(accuracy: Accuracy) -> str:
-    return f"R² {r2_in_words(accuracy['r2'])}, MAE {accuracy['mae']:.4g}"
+def _in_words(accuracy: Accuracy, log: bool) -> str:
+    if not log:
+        return f"R² {r2_in_words(accuracy['r2'])}, MAE {accuracy['mae']:.4g}"
+    if "factor" not in accuracy:
+        return "some predictions are negative"
+    return f"log R² {r2_in_words(accuracy['log_r2'])}, off by a factor of {accuracy['factor']:.3g}"
 
 
 def _interval_key(target: Evaluation, level: float) -> Line2D:
@@ -100,16 +156,13 @@ def _shown(target: Evaluation) -> np.ndarray:
     return np.sort(np.concatenate([order[:_WORST_KEPT], others])[:_MOST_POINTS])
 
 
-def _ends(target: Evaluation) -> tuple[float, float]:
+def _ends(target: Evaluation, log: bool) -> tuple[float, float]:
     """Return both axes' range. Wide intervals or a wild baseline may stretch it only so far."""
     values = np.concatenate([target.measured, target.predicted])
     least, most = values.min(), values.max()
+    if log:
+        return least / 2, most * 2
     span = max(most - least, 1e-6 * abs(most)) or 1
     others = [one for one in (*(target.interval or ()), target.baseline) if one is not None]
     values = np.concatenate([values, *others]).clip(least - span / 4, most + span / 4)
     return np.nanmin(values) - span / 25, np.nanmax(values) + span / 25
-
-
-def _drawable(text: str) -> str:
-    # A font cannot be asked for the stand-ins of bytes that were not UTF-8.
-    return text.encode("utf-8", "backslashreplace").decode()

@@ -1,8 +1,7 @@
 """Pictures of structures: slices of a scan or a map, and a property against the tiles' size."""
 
 import math
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -12,18 +11,69 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from mkscale.compute.arrays import Array, as_samples, check_phase_indices, computed
+from mkscale.errors import InputError, require_whole
 from mkscale.io.inspection import Slice
-from mkscale.plotting.style import RC_PARAMS, caption, count_axis, look, panel_grid, save
+from mkscale.plotting.style import RC_PARAMS, caption, count_axis, look, panel_grid, save, set_title
 
 _OUTSIDE = "#f2c4c4"
-_MOST_PIXELS, _MOST_IN_LEGEND = 1500, 16
+_MOST_PIXELS, _MOST_IN_LEGEND, _COLUMNS = 1500, 16, 4
 _SHIFT = 0.025  # between the quantities' error bars, which would hide each other
+
+
+def plot_structures(x: Array, *, names: Sequence[str] | None = None, most: int = 8) -> Figure:
+    """Draw the first few structures. Of a volume, it draws the middle slice along the first axis.
+
+    Parameters
+    ----------
+    x : array of phase indices, shaped (samples, *grid)
+        Or a list of structures of different sizes.
+    names : sequence of str, optional
+        A title for each sample, such as the `names` that `read_structures` gives.
+    most : int
+        How many to draw. Only those are read.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import mkscale
+    >>> len(mkscale.plot_structures(mkscale.synthesize(3, shape=(12, 12))).axes)
+    3
+    """
+    from matplotlib import pyplot  # Only its figures show in a window or a notebook.
+
+    x, slices = as_samples(x), []
+    if names is not None and len(names) != x.shape[0]:
+        raise InputError(f"names lists {len(names)}, but x holds {x.shape[0]} samples.")
+    for row in range(min(require_whole("most", most, 1), x.shape[0])):
+        one, title = x[row, ...], f"sample {row}" if names is None else str(list(names)[row])
+        if one.ndim == 3:
+            one, title = one[one.shape[0] // 2, ...], f"{title}, slice {one.shape[0] // 2}"
+        axes = f"axis {x.ndim - 3}", f"axis {x.ndim - 2}"
+        slices.append(Slice(title, np.ma.masked_array(computed(one)), axes, one.shape))
+    check_phase_indices(values := np.concatenate([one.values.ravel() for one in slices]))
+    phases = [f"phase {index}" for index in range(max(2, int(values.max()) + 1))]
+    with matplotlib.rc_context(RC_PARAMS):
+        return _slices(pyplot.figure, slices, phases if len(phases) <= _MOST_IN_LEGEND else None)
 
 
 def save_slices(
     path: Path, slices: Sequence[Slice], phases: Sequence[str] | None, quantity: str | None = None
 ) -> None:
     """Draw slices side by side: of the named `phases`, of a `quantity`, or else of grey levels."""
+    with matplotlib.rc_context(RC_PARAMS):
+        save(_slices(Figure, slices, phases, quantity), path)
+
+
+def _slices(
+    new: Callable[..., Figure],
+    slices: Sequence[Slice],
+    phases: Sequence[str] | None,
+    quantity: str | None = None,
+) -> Figure:
     if phases:
         colours = matplotlib.colormaps["viridis"](np.linspace(0, 1, len(phases)))
         palette, limits = ListedColormap(colours), (-0.5, len(phases) - 0.5)
@@ -34,26 +84,26 @@ def save_slices(
         limits = (float(values.min()), float(values.max())) if values.size else (0, 1)
     if any(np.ma.is_masked(one.values) for one in slices):
         patches.insert(0, Patch(color=_OUTSIDE, label="outside"))
-    with matplotlib.rc_context(RC_PARAMS):
-        figure = Figure((max(5.2, 3.6 * len(slices)), 4.2), layout="constrained")
-        for index, one in enumerate(slices):
-            axes = figure.add_subplot(1, len(slices), index + 1)
-            step = math.ceil(max(one.values.shape) / _MOST_PIXELS)
-            (top, left), (height, width) = one.corner, one.extent
-            image = axes.imshow(
-                one.values[::step, ::step],
-                palette.with_extremes(bad=_OUTSIDE),
-                clim=limits,
-                extent=(left, left + width, top + height, top),
-                interpolation="nearest",
-            )
-            title = textwrap.fill(one.title, 45)
-            axes.set(title=title, ylabel=one.axes[0], xlabel=one.axes[1])
-        if not phases:
-            figure.colorbar(image, ax=figure.axes, label=quantity or "stored value", shrink=0.8)
-        if patches:
-            figure.legend(handles=patches[:_MOST_IN_LEGEND], loc="outside lower center", ncols=4)
-        save(figure, path)
+    columns, rows = min(len(slices), _COLUMNS), math.ceil(len(slices) / _COLUMNS)
+    figure = new(figsize=(max(5.2, 3.6 * columns), 3.6 * rows + 0.6), layout="constrained")
+    for index, one in enumerate(slices, 1):
+        axes = figure.add_subplot(rows, columns, index)
+        step = math.ceil(max(one.values.shape) / _MOST_PIXELS)
+        (top, left), (height, width) = one.corner, one.extent
+        image = axes.imshow(
+            one.values[::step, ::step],
+            palette.with_extremes(bad=_OUTSIDE),
+            clim=limits,
+            extent=(left, left + width, top + height, top),
+            interpolation="nearest",
+        )
+        axes.set(ylabel=one.axes[0], xlabel=one.axes[1])
+        set_title(axes, one.title, f"Slice {index}")
+    if not phases:
+        figure.colorbar(image, ax=figure.axes, label=quantity or "stored value", shrink=0.8)
+    if patches:
+        figure.legend(handles=patches[:_MOST_IN_LEGEND], loc="outside lower center", ncols=4)
+    return figure
 
 
 def save_tile_sizes(path: Path, summary: pd.DataFrame, names: Sequence[str], title: str) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from matplotlib import rc_context
+from matplotlib import font_manager, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from mkscale.files import replacing
@@ -52,6 +53,26 @@ def caption(figure: Figure, title: str, notes: Iterable[str] = ()) -> None:
     figure.suptitle("\n".join(textwrap.fill(line, int(width * 0.9)) for line in title.split("\n")))
     if text := " ".join(filter(None, notes)):
         figure.supxlabel(textwrap.fill(text, int(width * 1.3)), fontsize=7, color="0.3")
+
+
+def set_title(axes: Axes, text: str, otherwise: str) -> None:
+    """Title the axes with a user's text, in any installed font that has its letters."""
+    text = text.encode("utf-8", "backslashreplace").decode()  # for bytes that were no UTF-8
+    families, lacking = [], {ord(letter) for letter in text if not letter.isspace()}
+    for font in [font_manager.findfont(FontProperties()), *sorted(_installed_fonts())]:
+        face = font_manager.get_font(font)
+        if lacking & (known := face.get_charmap().keys()):
+            families.append(face.family_name)
+            lacking -= known
+        if not lacking:
+            axes.set_title(textwrap.fill(text, 45, max_lines=3), family=families or None)
+            return
+    axes.set_title(otherwise)
+
+
+def _installed_fonts() -> set[str]:
+    # The last resort has a box for every letter.
+    return {one.fname for one in font_manager.fontManager.ttflist if "Last Resort" not in one.name}
 
 
 def save(figure: Figure, *paths: Path) -> None:

@@ -145,6 +145,7 @@ def _check_property(key: str, target: Target, info: DatasetInfo) -> None:
 
 def _look_at_source(dataset: Dataset, layout: Layout) -> tuple["Source", dict[str, Any]]:
     """Open a dataset's source, and return it with what a `DatasetInfo` holds of it."""
+    from mkscale.io.listing import require_alike
     from mkscale.io.phases import PhaseMap, refuse_lossy
     from mkscale.io.source import open_source
     from mkscale.io.tiling import VolumeOrStack
@@ -167,6 +168,8 @@ def _look_at_source(dataset: Dataset, layout: Layout) -> tuple["Source", dict[st
     if options.outside is not None:
         source = _within_specimen(source, content)
     source.require_several()
+    if not source.tile:
+        require_alike(source.scans, tuple)
     if options.phases is not None:
         PhaseMap.of(source)
     elif options.threshold is None:

@@ -25,7 +25,8 @@ class TargetSolver:
         if (boundary := material["boundary"]) == "auto":
             # The store is shuffled, so its first rows are typical, and the same in every job.
             rows = range(min(len(store), DECIDING_SAMPLES))
-            boundary = by_seams([slice_changes(store.read(n, n + 1)) for n in rows], store.grid)
+            changes = [slice_changes(store.read(n, n + 1)) for n in rows]
+            boundary = by_seams(changes, [store.grid] * len(changes))
         if boundary == "faces" and self.name in solved.zero_if_mirrored(dims):
             raise InputError(
                 f"{self.name} is 0 under the boundary faces, which solves a sample as if it were "

@@ -3,8 +3,9 @@
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.model.estimator import Labels, PropertyModel, TrainingSet
+from mkscale.model.estimator import PropertyModel
 from mkscale.model.pca_solver import FeatureMatrix
+from mkscale.model.samples import Labels, TrainingSet
 from mkscale.study.engines.base import EngineWithPca, gathered
 
 
@@ -12,8 +13,10 @@ class SpectralEngine(EngineWithPca):
     takes_packed = True
 
     def __post_init__(self) -> None:
-        self._model = PropertyModel(**self.settings, device=self.device)
-        self._pca = self._model._new_pca() if self._model.features == "two_point" else None
+        self._model = PropertyModel(
+            **{"features": "two_point", **self.settings}, device=self.device
+        )
+        self._pca = self._model._new_pca() if self._model._spec().has_pca else None
 
     def features(self, x: Array) -> FeatureMatrix:
         assert self._pca  # Planning skips stage pca otherwise.
@@ -24,7 +27,7 @@ class SpectralEngine(EngineWithPca):
         self._training = TrainingSet.of_statistics(self._pca, features)
 
     def fit_regression(self, y: np.ndarray) -> None:
-        self._model._fit_set(self._training, Labels.checked(y, len(y)), range(self.phases), None)
+        self._model._fit_named(self._training, Labels.checked(y, len(y)), range(self.phases))
 
     def fit(self, x: Array, y: np.ndarray) -> None:
         self._pca = self._model.fit(x, y, phases=range(self.phases), spacing=self.spacing).pca_

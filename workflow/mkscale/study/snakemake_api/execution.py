@@ -466,13 +466,14 @@ def closing_summary(layout: Layout, made: Sequence[Path]) -> str:
 
 def _mispairing(scored: list[dict[str, str]], layout: Layout) -> Iterator[str]:
     """Warn of each dataset whose measured targets neither a model nor the fractions predict."""
-    from mkscale.model.validation import MISPAIRED, may_be_mispaired  # which imports NumPy
+    from mkscale.model.doubts import MISPAIRED, may_be_mispaired  # which imports NumPy
 
     for dataset in dict.fromkeys(cell["dataset"] for cell in scored):
-        best = max(float(cell["r2"]) for cell in scored if cell["dataset"] == dataset)
+        cells = [cell for cell in scored if cell["dataset"] == dataset]
+        best, samples = (max(float(cell[name]) for cell in cells) for name in ("r2", "samples"))
         file = layout.targets(slug(dataset))
         baseline = read_json(file, "targets").get("volume_fraction_r2") if file.exists() else None
-        if baseline is not None and may_be_mispaired(baseline, best):
+        if baseline is not None and may_be_mispaired(max(baseline, best), int(samples)):
             doubt = MISPAIRED.format(f"the targets of {dataset}")
             yield f"{doubt} The log of the rule targets shows the first pairs."
 

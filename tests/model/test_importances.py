@@ -1,0 +1,65 @@
+"""Each target depends on one factor alone, while all the factors vary."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from mkscale import PropertyModel, load_model
+
+COUNT, SIDE = 150, 48
+BEST = {"features": "response", "regressor": "gp"}
+RANDOM = np.random.default_rng(0)
+FACTORS = {
+    "fraction": RANDOM.uniform(0.35, 0.65, COUNT),
+    "size": RANDOM.uniform(1, 2.2, COUNT),
+    "orientation": RANDOM.uniform(-0.5, 0.5, COUNT),
+    "connectivity": RANDOM.integers(0, 2, COUNT),
+    "input": RANDOM.uniform(300, 400, COUNT),
+}
+
+
+def structure(fraction, size, orientation, connectivity, _):
+    """The band around a field's zero is connected, and what lies outside it is not."""
+    widths = size * np.exp([orientation, -orientation])
+    field = abs(ndimage.gaussian_filter(RANDOM.normal(size=(SIDE, SIDE)), widths, mode="wrap"))
+    field *= -1 if connectivity else 1
+    return field > np.quantile(field, 1 - fraction)
+
+
+X = np.array(list(map(structure, *FACTORS.values())), np.uint8)
+
+
+def shares(model):
+    table = model.importances()
+    assert table["share"].sum() == pytest.approx(1)
+    return table.set_index("factor")["share"]
+
+
+@pytest.mark.parametrize("factor", FACTORS)
+@pytest.mark.parametrize(("count", "settings", "least"), [(COUNT, BEST, 0.8), (30, {}, 0.4)])
+def test_the_one_factor_of_a_target_is_found(factor, count, settings, least):
+    inputs = {"T": FACTORS["input"][:count]}
+    found = shares(PropertyModel(**settings).fit(X[:count], FACTORS[factor][:count], inputs=inputs))
+    assert found.index[0].startswith(factor)
+    assert found.iloc[0] > least
+    assert found.iloc[1:-1].max() < 0.2
+
+
+@pytest.mark.parametrize("factor", ["fraction", "size", "orientation"])
+@pytest.mark.parametrize("cutoff", [3, None])
+def test_so_it_is_in_two_point_statistics(factor, cutoff):
+    found = shares(PropertyModel(6, 2, cutoff=cutoff).fit(X, FACTORS[factor]))
+    assert (found.index[0], found.iloc[0] > 0.7) == (f"{factor} of phase 0", True)
+
+
+def test_of_three_phases_it_names_the_right_one_with_its_stored_value():
+    x = X + X * X[::-1]
+    model = PropertyModel(**BEST).fit(x, (x == 2).mean(axis=(1, 2)), phases=[0, 85, 170])
+    assert shares(model)["fraction of phase 2 (170)"] > 0.95
+
+
+def test_an_earlier_file_has_too_little_to_tell():
+    with pytest.raises(ValueError, match="Fit it again"):
+        load_model(Path(__file__).with_name("format-2.model")).importances()

@@ -1,0 +1,194 @@
+"""Scoring a model on samples that had no say in it, and fitting it on all.
+
+With many samples, some are held out. With few, each fold is held out in turn, and the model is
+chosen anew without it: nested cross-validation. A fitted model keeps the outcome as `Evidence`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkscale.errors import InputError
+from mkscale.model.groups import LEAST_GROUPS
+from mkscale.model.regression import FEW_SAMPLES, USUAL_LEVEL, Regression
+from mkscale.model.samples import LabelledSamples, Labels, TrainingSet
+from mkscale.model.scores import Evaluation, margin
+from mkscale.model.search import SearchSpace, Trial, search
+from mkscale.model.spec import ModelSpec
+from mkscale.model.validation import (
+    LEAST_SAMPLES,
+    Fold,
+    baseline,
+    calibration_folds,
+    folds_of,
+    held_out,
+)
+from mkscale.progress import with_progress
+
+USUAL_HOLDOUT = 0.2
+_MOST_NESTED = 400  # with their copies, which add time but no evidence
+_MOST_KEPT = 5000  # training samples, in a model's evidence
+_CURVE_POINTS, _CURVE_LEAST_POINTS, _CURVE_LEAST_SAMPLES, _CURVE_TESTED = 5, 3, 4, 300
+_FLAT = 0.15  # An error that falls by less than this share as samples double has levelled off.
+
+
+def splits_of(groups: np.ndarray, distinct: int, share: float | None = None) -> list[Fold]:
+    """Return the split that holds out a `share`; or without one, folds if few are `distinct`."""
+    if len(groups) < LEAST_SAMPLES:
+        raise InputError(
+            f"There are {len(groups)} samples, but choosing and scoring a model takes "
+            f"{LEAST_SAMPLES}. Add samples, or cut them with `tile`."
+        )
+    if (count := len(np.unique(groups))) < LEAST_GROUPS:
+        raise InputError(
+            f"There are {count} groups, but choosing and scoring a model takes {LEAST_GROUPS}. "
+            "Divide them, or name a model."
+        )
+    if share is None and distinct < FEW_SAMPLES and len(groups) <= _MOST_NESTED:
+        return folds_of(groups)
+    return [held_out(groups, USUAL_HOLDOUT if share is None else share)]
+
+
+class Assessment(NamedTuple):
+    """The choice of a model, and the predictions for samples that had no say in it."""
+
+    trials: list[Trial]  # the winner first
+    rows: np.ndarray  # of the tested samples
+    evaluations: list[Evaluation]  # one for each target
+
+
+def assess(samples: LabelledSamples, space: SearchSpace, splits: Sequence[Fold]) -> Assessment:
+    """Choose, fit and test a model in each split. With several, choose at last on all samples."""
+    is_few, labels, estimates = len(splits) > 1 or len(samples.y) < FEW_SAMPLES, samples.labels, []
+    for split in with_progress(splits, "Leaving out each fold") if len(splits) > 1 else splits:
+        trials = search(samples, space, split.training, is_few=is_few)
+        estimates.append(_estimates(samples, trials[0].spec, split))
+    if len(splits) > 1:
+        trials = search(samples, space, np.arange(len(samples.y)), is_few=is_few)
+    rows, evaluations = np.concatenate([split.test for split in splits]), []
+    for name, y, found in zip(labels.names, labels.values.T, np.dstack(estimates), strict=True):
+        alone = baseline(samples.survey.fractions[:, 1:], labels.further, y, splits)
+        interval, groups = (found[1], found[2]), samples.groups[rows]
+        evaluations.append(Evaluation(name, y[rows], found[0], interval, alone, groups))
+    return Assessment(trials, rows, evaluations)
+
+
+def _estimates(samples: LabelledSamples, spec: ModelSpec, split: Fold) -> np.ndarray:
+    """Return the predictions and their intervals' ends, shaped (targets, 3, test samples)."""
+    (training, test), further = split, samples.labels.further
+    if not (features := samples.features(spec, training)).size:
+        raise InputError("The training samples have identical statistics. Use more varied ones.")
+    if spec.has_pca and features.shape[1] < spec.n_components:
+        raise InputError(
+            f"The training samples' statistics have rank {features.shape[1]}. Set `components` "
+            "to at most that, or use more varied samples."
+        )
+    inputs, folds = np.hstack([features, further]), calibration_folds(samples.groups[training])
+    fits = _fit_each(spec, inputs[training], samples.y[training], folds, further.shape[1])
+    return np.array([one.estimates(inputs[test], USUAL_LEVEL)[:3] for one, _ in fits])
+
+
+def _fit_each(
+    spec: ModelSpec, inputs: np.ndarray, targets: np.ndarray, folds: Sequence[Fold], further: int
+) -> list[tuple[Regression, np.ndarray]]:
+    distinct = {y.tobytes(): y for y in targets.T}  # A symmetric tensor repeats itself.
+    columns = with_progress(distinct.items(), "Fitting") if len(distinct) > 1 else distinct.items()
+    done = {key: Regression.fit(spec, inputs, y, folds, further) for key, y in columns}
+    return [done[y.tobytes()] for y in targets.T]
+
+
+class Fitted(NamedTuple):
+    """The regressions of all targets, with their scores and what those rest on."""
+
+    regressions: list[Regression]
+    scores: list[dict[str, Any]]
+    in_folds: Assessment  # of the regressions' own calibration
+    evidence: Evidence
+
+
+def fit_targets(
+    spec: ModelSpec,
+    training: TrainingSet,
+    labels: Labels,
+    groups: np.ndarray,
+    assessment: Assessment | None = None,
+) -> Fitted:
+    """Fit each target on all samples. Without an `assessment`, its own folds have the verdict."""
+    inputs, folds = np.hstack([training.features, labels.further]), calibration_folds(groups)
+    fits = _fit_each(spec, inputs, labels.values, folds, labels.further.shape[1])
+    in_folds = Assessment([], rows := np.concatenate([fold.test for fold in folds]), [])
+    tested, regressions, scores = assessment or in_folds, [], []
+    for index, (regression, unseen) in enumerate(fits):
+        name, y = labels.names[index], labels.values[:, index]
+        alone = baseline(training.fractions, labels.further, y, folds)
+        in_folds.evaluations.append(
+            own := Evaluation(name, y[rows], unseen, None, alone, groups[rows])
+        )
+        judged = tested.evaluations[index]
+        if len(tested.rows) == len(y):  # Nested errors also know what choosing a model costs.
+            regression = regression.steadied(judged.measured, judged.predicted)
+        regressions.append(regression)
+        scores.append(
+            {
+                "name": name,
+                "range": [float(y.min()), float(y.max())],
+                "cross_validated": own.accuracy,
+                "cross_validated_baseline": own.baseline_accuracy,
+                **judged.comparison(len(y)),
+            }
+        )
+        if assessment:
+            scores[-1] |= {"held_out": judged.accuracy}
+            scores[-1] |= {"volume_fraction_alone": judged.baseline_accuracy}
+    kept = np.sort(np.random.default_rng(0).permutation(len(inputs))[:_MOST_KEPT])
+    evidence = Evidence(
+        tested.rows, tested.evaluations, inputs[kept], labels.values[kept], groups[kept]
+    )
+    return Fitted(regressions, scores, in_folds, evidence)
+
+
+class LearningCurve(NamedTuple):
+    """The cross-validated error of a model that is fitted on ever more samples."""
+
+    sizes: list[int]
+    errors: np.ndarray  # absolute, shaped (sizes, tested samples)
+    is_falling: bool
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a model keeps of its samples, for its plots, its page and its importances."""
+
+    rows: np.ndarray  # of the tested samples
+    evaluations: list[Evaluation]
+    # These are of all training samples, or of a few thousand at random.
+    inputs: np.ndarray
+    targets: np.ndarray
+    groups: np.ndarray
+
+    def learning_curve(self, spec: ModelSpec, further: int, target: int) -> LearningCurve | None:
+        """Return a curve, unless it would have too few points, or be too noisy to show a trend."""
+        folds, y, rng = folds_of(self.groups), self.targets[:, target], np.random.default_rng(0)
+        tested = np.cumsum([len(fold.test) for fold in folds])
+        folds = folds[: np.searchsorted(tested, _CURVE_TESTED) + 1]
+        most = min(len(fold.training) for fold in folds)
+        least = max(_CURVE_LEAST_SAMPLES, spec.terms_with(further) + 1)
+        sizes = [most >> n for n in reversed(range(_CURVE_POINTS)) if most >> n >= least]
+        if len(sizes) < _CURVE_LEAST_POINTS or len(y) == _MOST_KEPT:
+            return None
+
+        def errors_of(size: int, fold: Fold) -> np.ndarray:
+            rows = rng.choice(fold.training, size, replace=False)
+            regressor = spec.regressor_class.fit(self.inputs[rows], y[rows], spec, further)
+            return abs(regressor.predict(self.inputs[fold.test]) - y[fold.test])
+
+        errors = np.array([np.hstack([errors_of(size, one) for one in folds]) for size in sizes])
+        falls = errors[-2] - errors[-1]
+        doubt = margin(falls, self.groups[np.concatenate([fold.test for fold in folds])])
+        if falls.mean() > doubt or falls.mean() + doubt <= _FLAT * errors[-2].mean():
+            return LearningCurve(sizes, errors, bool(falls.mean() > doubt))
+        return None

@@ -1,0 +1,101 @@
+"""Groups of samples that must not be tested on each other, and the copies that make some.
+
+Each sample has the number of its group. Dask workers import this module, so it stays light.
+"""
+
+import hashlib
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy
+
+from mkscale.compute.arrays import Array, computed, map_samples, to_host
+from mkscale.model.regression import centre_and_scale
+
+LEAST_GROUPS = 3  # One is held out, and cross-validation needs two.
+_DUPLICATE_TOLERANCE, _COPY_TOLERANCE = 1e-3, 1e-4  # in standard deviations of each column
+
+
+class Survey(NamedTuple):
+    """What one quick pass over the samples tells."""
+
+    fractions: np.ndarray  # shaped (samples, phases)
+    originals: np.ndarray  # for each sample, the first of its mirrored, turned or shifted copies
+
+    @classmethod
+    def of(cls, x: Array, phases: int) -> Self:
+        table = computed(map_samples(partial(_survey, phases=phases), x, (phases + 1,)))
+        _, firsts, numbers = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        # Tiles within one grain are alike by chance, and would tie all their regions together.
+        is_blank = table[:, :-1].max(axis=1) == 1
+        return cls(table[:, :-1], np.where(is_blank, np.arange(len(table)), firsts[numbers]))
+
+    @property
+    def distinct(self) -> int:
+        """The number of samples that are no copy of another."""
+        return len(np.unique(self.originals))
+
+
+def _survey(samples: Array, phases: int) -> np.ndarray:
+    rows = []
+    for one in to_host(samples):
+        fractions = [np.count_nonzero(one == phase) / one.size for phase in range(phases)]
+        rows.append([*fractions, _fingerprint(one.astype(np.uint8, copy=False))])
+    return np.array(rows)
+
+
+def _fingerprint(structure: np.ndarray) -> int:
+    """Digest each axis's interfaces, and the autocorrelation of its slices' sums, in any order."""
+    traits = []
+    for axis in range(structure.ndim):
+        slices = np.ascontiguousarray(structure.swapaxes(0, axis)).reshape(
+            structure.shape[axis], -1
+        )
+        sums = slices.sum(axis=1, dtype=np.uint32).astype(np.int64)
+        interfaces = np.count_nonzero(slices != np.roll(slices, 1, axis=0))
+        traits.append(np.r_[interfaces, np.correlate(np.tile(sums, 2), sums)].tobytes())
+    return int.from_bytes(hashlib.sha256(b"".join(sorted(traits))).digest()[:6])  # fits a float
+
+
+def shuffled(groups: np.ndarray) -> np.ndarray:
+    """Number the groups in the order of a study's store, so that both hold out the same."""
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    return np.argsort(np.random.RandomState(0).permutation(len(distinct)))[numbers]
+
+
+def with_copies(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    """Merge each sample's group with that of its original, unless too few would be left."""
+    count = int(groups.max()) + 1
+    links = np.ones(len(groups)), (groups, groups[originals])
+    graph = scipy.sparse.coo_array(links, shape=(count, count))
+    merged = scipy.sparse.csgraph.connected_components(graph, directed=False)[1][groups]
+    # A merged group takes the place of its first sample's, which favours neither end.
+    _, firsts, numbers = np.unique(merged, return_index=True, return_inverse=True)
+    if len(firsts) < min(count, LEAST_GROUPS):
+        return groups
+    return np.unique(groups[firsts][numbers], return_inverse=True)[1]
+
+
+def originals_by(invariants: np.ndarray) -> np.ndarray:
+    """Return each sample's first copy, by numbers that mirroring, turning and shifting keep."""
+    return first_duplicates(invariants, _COPY_TOLERANCE)
+
+
+def first_duplicates(table: np.ndarray, tolerance: float = _DUPLICATE_TOLERANCE) -> np.ndarray:
+    """Return for each row the first that equals it but for rounding. Mostly that is itself."""
+    centre, scale = centre_and_scale(table)
+    standard = (table - centre) / scale
+    # Along any one direction, duplicates lie side by side.
+    order = np.argsort(standard @ np.random.default_rng(0).normal(size=table.shape[1]))
+    is_new = np.r_[True, abs(np.diff(standard[order], axis=0)).max(axis=1) > tolerance]
+    firsts = np.empty(len(table), int)
+    firsts[order] = np.minimum.reduceat(order, np.flatnonzero(is_new))[np.cumsum(is_new) - 1]
+    return firsts
+
+
+def is_duplicate(inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Tell for each sample whether it has the inputs and the target of an earlier one."""
+    # The target has a unit of its own, so it must not set the scale of the inputs' rounding.
+    unit = inputs.std(axis=0).max() / y.std() if np.ptp(y) else 0
+    return first_duplicates(np.column_stack([inputs, (y - y.mean()) * unit])) < np.arange(len(y))

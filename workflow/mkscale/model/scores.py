@@ -1,0 +1,108 @@
+"""A model's scores: its error with a range, and whether the data can tell it from the baseline."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from mkscale.model.validation import spans_decades
+
+Accuracy = dict[str, Any]
+
+_SURE = 0.975
+# The errors of a few cross-validated samples are correlated. A range that is so much wider than
+# Student's holds the error on new samples nine times in ten.
+_WIDENING = 0.45
+_LEAST_FREEDOM = 4  # Two or three groups alone would give a range without end.
+_WORTH_HAVING = 0.1  # A gain of less than this share of the baseline's error is none.
+_POWER = 0.84  # so many standard errors more, and four studies in five would show a true gain
+
+
+def accuracy(
+    measured: np.ndarray, predicted: np.ndarray, groups: np.ndarray | None = None
+) -> Accuracy:
+    """Return R², and the MAE with its likely range on new samples. Equal targets have no R²."""
+    errors = abs(predicted - measured)
+    mae, has_one_sign = float(errors.mean()), measured.min() >= 0 or measured.max() <= 0
+    scores: Accuracy = {
+        "samples": len(errors),
+        "r2": _r2(measured, predicted),
+        "mae": mae,
+        "relative_mae": mae / abs(float(measured.mean()))
+        if has_one_sign and measured.any()
+        else None,
+    }
+    if len(errors) > 1 and mae:
+        # A few samples seldom hold the largest errors, so the range reaches further up than down.
+        factor = math.exp(margin(errors, groups) / mae * (1 + min(_WIDENING, 9 / len(errors))))
+        scores["mae_range"] = [mae / factor, mae * factor]
+    if spans_decades(measured) and predicted.min() > 0:
+        scores["log_r2"] = _r2(np.log(measured), np.log(predicted))
+        scores["factor"] = math.exp(abs(np.log(predicted / measured)).mean())
+    return scores
+
+
+def _r2(measured: np.ndarray, predicted: np.ndarray) -> float | None:
+    if not np.ptp(measured):
+        return None
+    return float(1 - np.mean((predicted - measured) ** 2) / measured.var())
+
+
+def margin(values: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """Return how far the mean of the values may be off, allowing for groups that err alike."""
+    centred, count = values - values.mean(), len(values)
+    variance, freedom = centred @ centred / (count - 1) / count, count - 1
+    if groups is not None and len(np.unique(groups)) > 1:
+        sums = np.bincount(np.unique(groups, return_inverse=True)[1], centred)
+        variance = max(variance, sums.var(ddof=1) * len(sums) / count**2)
+        freedom = min(freedom, max(len(sums) - 1, _LEAST_FREEDOM))
+    return float(scipy.special.stdtrit(freedom, _SURE) * math.sqrt(variance))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One target's measured values, beside a model's predictions for the same samples."""
+
+    name: str
+    measured: np.ndarray
+    predicted: np.ndarray
+    interval: tuple[np.ndarray, np.ndarray] | None = None  # low and high
+    baseline: np.ndarray | None = None  # predicted from the volume fractions and inputs alone
+    groups: np.ndarray | None = None
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """The model's scores, with the share of samples that any intervals hold."""
+        scores = accuracy(self.measured, self.predicted, self.groups)
+        return scores | {"coverage": float(self.inside.mean())} if self.interval else scores
+
+    @property
+    def baseline_accuracy(self) -> Accuracy:
+        assert self.baseline is not None
+        return accuracy(self.measured, self.baseline, self.groups)
+
+    @property
+    def inside(self) -> np.ndarray:
+        """Whether each measured value is in its interval. Without intervals, all count as in."""
+        low, high = self.interval or (-np.inf, np.inf)
+        return (low <= self.measured) & (self.measured <= high)
+
+    def comparison(self, samples: int) -> dict[str, Any]:
+        """Set the model's errors against the baseline's, sample by sample.
+
+        Its `standing` is "better", "no better" or "unclear". For the last, `needed` says about
+        how many labels would tell, where now there are that many `samples`.
+        """
+        assert self.baseline is not None
+        theirs = abs(self.baseline - self.measured)
+        gains = theirs - abs(self.predicted - self.measured)
+        gain, doubt, least = gains.mean(), margin(gains, self.groups), _WORTH_HAVING * theirs.mean()
+        if gain > doubt:
+            return {"standing": "better"}
+        # A model that is far behind has such wild errors that no margin would settle it.
+        if gain + doubt <= least or gain < -theirs.mean() / 2:
+            return {"standing": "no better"}
+        growth = ((1 + _POWER / 2) * doubt / max(abs(gain), least)) ** 2
+        return {"standing": "unclear", "needed": int(float(f"{max(growth, 1.5) * samples:.2g}"))}
