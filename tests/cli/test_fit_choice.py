@@ -54,13 +54,16 @@ def test_it_chooses_says_so_and_scores_on_samples_that_had_no_say():
     training, test = np.split(shuffled_order(100), [80])
     unseen = BEST.fit(X[training], K["kx"][training]).predict(X[test])
     assert numbers(output, "Held out") == scores(K["kx"][test], unseen)
-    assert len(re.findall(r"\(R² ± [\d.]+, MAE ± [\d.]+\)", output)) == 3
+    assert len(re.findall(r"\(likely [\d.]+ to [\d.]+\)", output)) == 3
     expected = BEST.fit(X[:100], K["kx"][:100]).predict(X[100:])
     np.testing.assert_allclose(load_model("k.model").predict(X[100:]), expected, 1e-3)
     page = Path("k.html").read_text()
     worst = test[np.argmax(abs(unseen - K["kx"][test]))]
     assert f">{worst}<" in page
-    assert "cutoff 5" in page
+    assert "Gaussian process (chosen)" in page
+    np.testing.assert_allclose(
+        PropertyModel().fit(X[:100], K["kx"][:100]).predict(X[100:]), expected, 1e-3
+    )
     assert "Gaussian process" in run("info", "k.model")
 
 
@@ -145,7 +148,7 @@ def scan():
 def test_the_labelled_tiles_alone_with_a_region_held_out(scan):
     with pytest.raises(SystemExit, match="--labelled-only"):
         run_undrawn(*scan)
-    output = run_undrawn(*scan, "--labelled-only", "--holdout-by=region")
+    output = run_undrawn(*scan, "--labelled-only", "--holdout=0.2")
     assert "the 7 samples from y = 128 on" in output
     labelled = np.flatnonzero(np.arange(40) % 7)
     training, test = labelled[labelled < 32], labelled[labelled >= 32]
@@ -162,17 +165,19 @@ def test_the_labelled_tiles_alone_with_a_region_held_out(scan):
 
 
 def test_holding_out_files_exposes_tiles_that_flatter_one_another():
-    """Each file repeats one tile, whose label is chance."""
+    """Each file repeats one tile but for a few voxels, and its label is chance."""
     Path("scans").mkdir()
-    for number in range(15):
-        tifffile.imwrite(f"scans/{number}.tif", np.tile(X[number], (2, 3)))
-    pd.DataFrame({"k": np.random.default_rng(0).normal(size=15).repeat(6)}).to_csv("k.csv")
+    for number in range(20):
+        tiles = [X[number] ^ (np.arange(240).reshape(16, 15) < odd) for odd in range(5)]
+        tifffile.imwrite(f"scans/{number}.tif", np.hstack(tiles))
+    pd.DataFrame({"k": np.random.default_rng(0).normal(size=20).repeat(5)}).to_csv("k.csv")
     fit = ["fit", "scans", "--tile=16,15", *FIT[3:], "--column=k", "--features=response"]
-    assert numbers(output := run_undrawn(*fit, "--regressor=gp"), "Held out")[0] > 0.99
+    output = run_undrawn(*fit, "--regressor=gp", "--holdout-by=sample")
+    assert numbers(output, "Held out")[0] > 0.9
     assert "--holdout-by" in output
     with pytest.warns(UserWarning, match="mispaired"):
-        output = run_undrawn(*fit, "--regressor=gp", "--holdout-by=file")
-    assert "the 18 samples of 3 of 15 files" in output
+        output = run_undrawn(*fit, "--regressor=gp")
+    assert "the 20 samples of 4 of 20 files" in output
     assert max(numbers(output, label)[0] for label in ("Held out", "Folds")) < 0.3
 
 
@@ -184,7 +189,7 @@ def test_score_on_new_labels_and_another_grid(recwarn):
     pd.DataFrame({"measured": y}).to_csv("new.csv")
     with pytest.raises(SystemExit, match="no column 'kx'"):
         run(*SCORE)
-    with pytest.raises(SystemExit, match="give --column once for each"):
+    with pytest.raises(SystemExit, match="Give --column some of those names"):
         run(*SCORE, "--column=measured", "--column=other")
     output = run(*SCORE, "--column=measured", "--level=0.5", "--plot=check.png")
     assert numbers(output, "Score") == scores(y, BEST.predict(x))
@@ -271,25 +276,21 @@ def test_samples_that_differ_only_at_long_shifts_need_no_option(recwarn):
 
 @pytest.mark.parametrize("tiles", list(itertools.permutations([1, 3, 8])))
 @pytest.mark.filterwarnings("ignore")
-def test_files_of_very_few_tiles_are_fitted_or_refused(tiles):
+def test_files_of_very_few_tiles_are_scored_on_all(tiles):
     Path("scans").mkdir()
     for number, rows in enumerate(np.split(X[:12], np.cumsum(tiles)[:-1])):
         tifffile.imwrite(f"scans/{number}.tif", np.hstack(rows))
     K[:12].to_csv("k.csv", index=False)
     fit = ["fit", "scans", "--tile=16,15", *FIT[3:], "--column=kx", "--holdout-by=file"]
-    if (held := tiles[shuffled_order(3)[-1]]) == 1:
-        with pytest.raises(SystemExit, match="only 1 sample"):
-            run_undrawn(*fit)
-    else:
-        assert f"on {held} samples" in run_undrawn(*fit)
+    assert "on 12 samples" in run_undrawn(*fit)
 
 
-def test_copies_among_the_held_out_samples_are_pointed_out():
-    np.save("x.npy", np.tile(X[:20], (3, 1, 1)))
+def test_copies_stay_together_however_they_are_turned():
+    np.save("x.npy", np.r_[X[:20], X[:20, ::-1], np.roll(X[:20], 3, axis=2)])
     pd.concat([K[:20]] * 3).to_csv("k.csv", index=False)
-    with pytest.warns(UserWarning, match="12 of the 12 held-out samples have the features"):
-        output = run_undrawn(*FIT, "--column=kx", "--features=response", "--regressor=gp")
-    assert numbers(output, "Folds")[1] > 0.01
+    output = run_undrawn(*FIT, "--column=kx", "--features=response", "--regressor=gp")
+    assert "40 copies" in output
+    assert numbers(output, "Held out")[1] > 0.1
 
 
 def test_a_lone_array_of_another_grid_may_be_several_samples():

@@ -81,7 +81,7 @@ def test_a_model():
         assert fact in output
     assert set(re.findall("^(?:Held out|Baseline).*", fitted, re.MULTILINE)) < {*output.split("\n")}
     PropertyModel(1, 1).fit(X, y).save("bare.model")
-    assert "no score" in run("info", "bare.model")
+    assert "in cross-validation of 12" in run("info", "bare.model")
     with pytest.raises(SystemExit, match="--tile is for structures"):
         run("info", "mine", "--tile=2,2")
     Path("bare.model").write_bytes(Path("mine").read_bytes()[:500])

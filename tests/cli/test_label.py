@@ -238,7 +238,8 @@ def test_straight_channels_have_the_tortuosity_one_and_fit_explains_the_blocked(
     np.testing.assert_allclose(table["diffusivity1"], np.arange(1, 9) / 9, 1e-4)
     assert not table["diffusivity2"].any()
     assert "inf in 8 of 8 samples" in printed
-    with pytest.raises(SystemExit, match=r"No path crosses that sample. Fit 'diffusivity2'"):
+    advice = pytest.warns(UserWarning, match="no path crosses.*'diffusivity2' is 0")
+    with advice, pytest.raises(SystemExit, match="no value of 'tau2'"):
         run("fit", "x.npy", "--shape=5,9", "--targets=out.csv", "--column=tau2", "-o", "m")
 
 

@@ -113,9 +113,9 @@ def test_a_wrong_option(scans, options, message):
 
 
 def test_a_wrong_source(scans):
-    np.save(scans / "s12.npy", X[0, 1:])
+    np.save(scans / "s12.npy", X[0, 1])
     for source, message in [
-        (scans, r"s12\.npy has the grid 4,6,7, but .*s1\.tif has 5,6,7"),
+        (scans, r"s12\.npy has the grid 6,7, but .*s1\.tif has 5,6,7"),
         ("nothing", "does not exist"),
         ("*.png", "no file of a known format"),
         (".", "give a pattern"),

@@ -100,7 +100,7 @@ def test_the_range_of_the_error_holds_the_true_one():
     errors = np.random.default_rng(0).laplace(size=(500, 20))
     least, most = np.array([accuracy(0 * one, one)["mae_range"] for one in errors]).T
     assert np.mean((least < 1) & (most > 1)) > 0.9
-    assert np.median(most / least) < 4
+    assert np.median(most / least) < 5
 
 
 def test_as_many_samples_as_it_asks_for_do_tell_a_model_from_the_baseline():
@@ -120,7 +120,7 @@ def test_as_many_samples_as_it_asks_for_do_tell_a_model_from_the_baseline():
 
 
 def test_it_says_when_the_samples_cannot_tell():
-    model = PropertyModel().fit(X[:12], Y[:12] + 4 * NOISE[:12])
+    model = PropertyModel().fit(X[:12], Y[:12] + 2 * NOISE[:12])
     with pytest.warns(UserWarning, match=r"12 samples cannot tell them apart.*About \d+ could"):
         model.predict(X[:2])
 
@@ -128,6 +128,7 @@ def test_it_says_when_the_samples_cannot_tell():
 def test_only_enough_samples_can_show_that_labels_are_mispaired():
     assert not may_be_mispaired(-1, 20)
     assert not may_be_mispaired(0.2, 60)
+    assert not may_be_mispaired(0.1, 5000)
     with pytest.warns(UserWarning, match="mispaired"):
         PropertyModel().fit(X[:100], NOISY[100:200])
 

@@ -10,7 +10,9 @@ def test_a_dataset_that_nothing_predicts_is_suspected_of_mispairing(folder):
     datasets = dict.fromkeys([*scores, "solved"], small_study()["datasets"]["small"])
     study = Study(small_study({"dataset": list(datasets)}, datasets=datasets))
     for name, (_, alone) in scores.items():
-        write_json(study.layout.targets(name), "targets", {"volume_fraction_r2": alone})
+        write_json(
+            study.layout.targets(name), "targets", {"volume_fraction_r2": alone, "values": [0] * 60}
+        )
     write_json(study.layout.targets("solved"), "targets", {})
     for job in study.cells.values():
         r2, alone = scores.get(job.cell.dataset, (-1, -1))

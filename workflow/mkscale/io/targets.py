@@ -329,7 +329,8 @@ def _target_in(table: Table, row: TableRow, column: str, gaps: _Gaps, value: flo
         if is_blocked:
             warnings.warn(
                 f"Samples that no path crosses have an infinite '{column}' in {path}, and are "
-                "left out.",
+                f"left out. '{folded(column).replace('tau', 'diffusivity')}' is 0 there, and needs "
+                "none left out.",
                 stacklevel=1,
             )
     return value

@@ -14,8 +14,9 @@ from mkscale.model.validation import folds_of
 MISPAIRED = (
     "Not even the volume fraction predicts {}, so the labels may be mispaired with the samples."
 )
-# Labels count as unrelated if their correlation with the predictions is surely under this.
-_LEAST_CORRELATION, _SURELY = 0.5, 2.33
+# Labels count as unrelated if their correlation with the predictions is surely under this,
+# and their R² is what chance gives: under this over their number, which counts up to many.
+_LEAST_CORRELATION, _SURELY, _CHANCE, _MANY = 0.55, 2.33, 9, 200
 _WRONG_FACTOR = 4  # A mistyped target is off by at least this.
 _SUSPECT, _MISTYPED, _MOST_SUSPECTS = 4, 25, 3  # The first two are levels of `_oddness`.
 _MOST_SPOILT = 200  # Among more samples than this, one wrong label spoils little.
@@ -80,8 +81,8 @@ def _oddness(errors: np.ndarray, usual: np.ndarray) -> np.ndarray:
 
 
 def may_be_mispaired(r2: float, samples: int) -> bool:
-    """Tell whether the best R² of that many samples rules out any useful relation."""
-    if samples <= 3:
+    """Tell whether the best R² of that many samples is mere chance, and rules out more."""
+    if samples <= 3 or r2 > _CHANCE / min(samples, _MANY):
         return False
     # Cross-validation understates the correlation by about what chance would give.
     correlation = math.sqrt(min(max(r2, 0) + 1 / samples, 0.99))

@@ -5,6 +5,7 @@ Dask workers import this module to predict, so it stays light.
 
 from __future__ import annotations
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 
 USUAL_LEVEL = 0.9
 FEW_SAMPLES = 100  # Below this, no sample can be spared, and a choice among many is mostly luck.
+# Under so many tested samples, the plain errors have this share of an interval's variance, and it
+# is wider by this over their number, since cross-validated errors are correlated.
+_STEADY, _PLAIN_SHARE, _WIDENING = 50, 0.8, 2.5
 # An input that varies by less than this share of the largest value holds only rounding.
 _LEAST_SPREAD = 1e-6
 
@@ -94,7 +98,7 @@ class Regression:
     residuals: np.ndarray
     is_positive: bool  # whether all training targets were
     widest: float | None  # the largest deviation in cross-validation, if it `flags_unfamiliar`
-    usual: float | None = None  # With few samples, each deviation is averaged with this one.
+    usual: float | None = None  # With few samples: the deviation that their plain errors imply
 
     @classmethod
     def fit(
@@ -125,16 +129,16 @@ class Regression:
         return regression.steadied(measured, predicted), predicted
 
     def steadied(self, measured: np.ndarray, predicted: np.ndarray) -> Self:
-        """Let the plain errors of a few tested samples have half the say in each interval.
+        """Let the plain errors of a few tested samples have the most say in each interval.
 
         A regressor's own deviations are erratic with so few, and some models' would be far too
         narrow.
         """
-        warp, factor = self.regressor.warp, self._factor(USUAL_LEVEL)
-        if len(measured) >= FEW_SAMPLES or not factor > 0:
+        if len(measured) >= _STEADY or not self.residuals.any():
             return self
-        errors = np.sort(abs(warp(measured) - warp(predicted.clip(warp.least))))
-        return replace(self, usual=replace(self, residuals=errors)._factor(USUAL_LEVEL) / factor)
+        warp = self.regressor.warp
+        errors = warp(measured) - warp(predicted.clip(warp.least))
+        return replace(self, usual=math.sqrt(np.mean(errors**2) / np.mean(self.residuals**2)))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return self.regressor.predict(inputs)
@@ -142,22 +146,24 @@ class Regression:
     def estimates(self, inputs: np.ndarray, level: float) -> np.ndarray:
         """Return four rows: the predictions, the interval's ends, and 1 if unfamiliar."""
         expected, deviation = self.regressor(inputs), self.regressor.deviation(inputs)
-        reach = self._factor(level) * deviation
+        spread = deviation
         if self.usual is not None:
-            # The widening makes up for how uncertain the calibration itself is.
-            widening = 1 + 1 / len(self.residuals)
-            reach = self._factor(level) * np.sqrt((deviation**2 + self.usual**2) / 2) * widening
+            spread = np.sqrt(_PLAIN_SHARE * self.usual**2 + (1 - _PLAIN_SHARE) * deviation**2)
+        reach = self._factor(level) * spread
         warped = np.stack([expected, expected - reach, expected + reach])
         return np.vstack([self.regressor.warp.inverse(warped), deviation > (self.widest or np.inf)])
 
     def _factor(self, level: float) -> float:
-        # A new residual is under the kth of n with the probability k / (n + 1).
-        if not (count := len(self.residuals)):
-            return np.nan
-        if level <= (surest := count / (count + 1)):
-            return float(np.quantile(self.residuals, level, method="weibull"))
         from scipy.special import stdtrit
 
+        if not (count := len(self.residuals)):
+            return np.nan
+        if self.usual is not None:  # Of so few residuals, a quantile is too much a matter of luck.
+            size = math.sqrt(np.mean(self.residuals**2)) * (1 + _WIDENING / count)
+            return float(size * stdtrit(count, (1 + level) / 2))
+        # A new residual is under the kth of n with the probability k / (n + 1).
+        if level <= (surest := count / (count + 1)):
+            return float(np.quantile(self.residuals, level, method="weibull"))
         # There are too few residuals to tell, so the tail is taken to be Student's.
         wanted, seen = stdtrit(count, (1 + np.array([level, surest])) / 2)
         return float(self.residuals[-1] * wanted / seen)

@@ -14,7 +14,7 @@ Accuracy = dict[str, Any]
 _SURE = 0.975
 # The errors of a few cross-validated samples are correlated. A range that is so much wider than
 # Student's holds the error on new samples nine times in ten.
-_WIDENING = 0.45
+_WIDENING = 0.4
 _LEAST_FREEDOM = 4  # Two or three groups alone would give a range without end.
 _WORTH_HAVING = 0.1  # A gain of less than this share of the baseline's error is none.
 _POWER = 0.84  # so many standard errors more, and four studies in five would show a true gain
@@ -36,8 +36,8 @@ def accuracy(
     }
     if len(errors) > 1 and mae:
         # A few samples seldom hold the largest errors, so the range reaches further up than down.
-        factor = math.exp(margin(errors, groups) / mae * (1 + min(_WIDENING, 9 / len(errors))))
-        scores["mae_range"] = [mae / factor, mae * factor]
+        reach, widening = margin(errors, groups) / mae, min(_WIDENING, 8 / len(errors))
+        scores["mae_range"] = [mae * math.exp(reach * k) for k in (-1 - widening, 1 + 2 * widening)]
     if spans_decades(measured) and predicted.min() > 0:
         scores["log_r2"] = _r2(np.log(measured), np.log(predicted))
         scores["factor"] = math.exp(abs(np.log(predicted / measured)).mean())

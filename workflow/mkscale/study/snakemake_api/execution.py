@@ -469,11 +469,11 @@ def _mispairing(scored: list[dict[str, str]], layout: Layout) -> Iterator[str]:
     from mkscale.model.doubts import MISPAIRED, may_be_mispaired  # which imports NumPy
 
     for dataset in dict.fromkeys(cell["dataset"] for cell in scored):
-        cells = [cell for cell in scored if cell["dataset"] == dataset]
-        best, samples = (max(float(cell[name]) for cell in cells) for name in ("r2", "samples"))
+        best = max(float(cell["r2"]) for cell in scored if cell["dataset"] == dataset)
         file = layout.targets(slug(dataset))
-        baseline = read_json(file, "targets").get("volume_fraction_r2") if file.exists() else None
-        if baseline is not None and may_be_mispaired(max(baseline, best), int(samples)):
+        targets = read_json(file, "targets") if file.exists() else {}
+        baseline = targets.get("volume_fraction_r2")
+        if baseline is not None and may_be_mispaired(max(baseline, best), len(targets["values"])):
             doubt = MISPAIRED.format(f"the targets of {dataset}")
             yield f"{doubt} The log of the rule targets shows the first pairs."
 
