@@ -1,6 +1,7 @@
 """A lab's folder: few specimens of different sizes, and a spreadsheet with a temperature."""
 
 import html
+import os
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,21 @@ def test_a_map_takes_one_row_of_inputs_for_its_scan():
     run("predict", "k.model", "wide.tif", "--tile=16,18", "--inputs=hot.csv", "-o", "map.tif")
     expected = load_model("k.model").predict([X[0], X[6]], inputs={"T": 500})
     np.testing.assert_allclose(tifffile.imread("map.tif").ravel(), expected, 1e-5)
+
+
+def test_inputs_may_come_from_a_master_table_or_be_one_for_all():
+    run_undrawn(*FIT, *QUICK)
+    model = load_model("k.model")
+    Path("hot.csv").write_text("T\n500\n")
+    for source, options, rows, inputs in [
+        ("scans", ["--inputs=hot.csv"], slice(None), {"T": 500}),
+        ("scans/s1?.tif", ["--inputs=lab.csv"], slice(10, 20), LAB[10:]),
+        ("scans/s1.tif", ["--inputs=lab.csv"], slice(1, 2), LAB[1:2]),
+        ("scans/s6.tif", ["--inputs=lab.csv", "--tile=16,18"], slice(6, 7), LAB[6:7]),
+    ]:
+        run("predict", "k.model", source, *options, "-o", "out.csv")
+        expected = model.predict(X[rows], inputs=inputs)
+        np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], expected, 1e-5)
 
 
 def test_a_missing_input_is_an_error():
@@ -176,4 +192,29 @@ def test_tiles_are_held_out_together_by_default(files, expected):
         "fit", "large", "--tile=12,12", "--targets=k.csv", "--column=k", "-ok.model", *QUICK
     )
     groups = read_structures("large", tile=(12, 12)).groups
-    assert groups.tolist() == ([*range(12)] * 2 if files == 1 else np.repeat(range(3), 8).tolist())
+    assert np.bincount(groups).tolist() == ([2] * 12 if files == 1 else [8] * 3)
+
+
+@pytest.mark.parametrize("widths", [[40], [8] * 5, [38, 1, 1]])
+def test_the_command_and_python_hold_out_the_same_tiles_even_of_uneven_files(widths):
+    tiles = synthesize(120, shape=(10, 10), family="mixed")
+    Path("large").mkdir()
+    for number, part in enumerate(np.split(tiles.reshape(40, 30, 10), np.cumsum(widths)[:-1])):
+        tifffile.imwrite(f"large/{number}.tif", np.hstack(part))
+    scan = read_structures("large", tile=(10, 10))
+    y = effective_conductivity(scan.x, conductivity=[1, 9]).compute()
+    pd.DataFrame({"sample": scan.names, "k": y}).to_csv("k.csv")
+    run_undrawn("fit", "large", "--tile=10,10", "--targets=k.csv", "--column=k", "-ok.model")
+    expected, found = (
+        PropertyModel().fit(scan.x, y, groups=scan.groups).held_out_,
+        pd.read_csv("k-held-out.csv"),
+    )
+    assert found["sample"].tolist() == [scan.names[row] for row in expected["sample"]]
+    assert len(found) == 24
+    np.testing.assert_allclose(found["prediction"], expected["prediction"], 1e-3)
+
+
+def test_a_name_that_is_no_utf_8_is_spelled_out():
+    Path("scans/s0.tif").rename(os.fsdecode(b"scans/s0 \xe9.tif"))
+    run(*FIT, *QUICK, "--html=k.html")
+    assert pd.read_csv("k-held-out.csv")["sample"][0] == r"s0 \udce9.tif"

@@ -11,10 +11,12 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_predict
 
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
+from mkscale.compute.arrays import as_samples
 from mkscale.model.doubts import may_be_mispaired
 from mkscale.model.groups import Survey, with_copies
 from mkscale.model.scores import Evaluation, accuracy, margin
-from mkscale.model.validation import baseline, folds_of
+from mkscale.model.validation import baseline, folds_of, held_out
+from oracles import random_structures
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than")
 
@@ -82,9 +84,9 @@ def test_intervals_from_ten_labels_seldom_fall_far_short():
 def test_the_baseline_is_never_worse_than_the_mean_or_a_line(seed):
     rng = np.random.default_rng(seed)
     fractions = rng.uniform(size=(count := rng.integers(6, 60), 1))
-    y = fractions[:, 0] ** (seed % 4) + rng.normal(0, rng.uniform(0, 0.5), count)
+    y = fractions[:, 0] ** (seed % 4) + rng.normal(2, rng.uniform(0, 0.5), count)
     folds = folds_of(np.arange(count))
-    error = abs(baseline(fractions, np.empty((count, 0)), y, folds) - y).mean()
+    error = abs(baseline(fractions, [], y, folds) - y).mean()
     for simple in DummyRegressor(), LinearRegression():
         assert error <= abs(cross_val_predict(simple, fractions, y, cv=folds) - y).mean() + 1e-9
 
@@ -142,10 +144,10 @@ def test_a_mistyped_target_is_named(count, factor):
     assert [re.findall(r"for sample (\d+)", str(one.message)) for one in warned] == [[str(row)]]
 
 
-@pytest.mark.parametrize("grid", [(9, 12), (6, 7, 8)])
+@pytest.mark.parametrize("grid", [(12, 12), (9, 12), (8, 8, 8), (6, 7, 8)])
 @pytest.mark.parametrize("seed", range(3))
 def test_mirrored_turned_and_shifted_copies_are_found_and_no_others(grid, seed):
-    rng, x = np.random.default_rng(seed), synthesize(100, shape=(grid[-1],) * len(grid), seed=seed)
+    rng, x = np.random.default_rng(seed), random_structures(100, grid, seed=seed)
     axes = tuple(range(len(grid)))
     copies = [
         np.roll(np.flip(one, rng.choice(axes)), rng.integers(5, size=len(axes)), axes).transpose(
@@ -153,7 +155,9 @@ def test_mirrored_turned_and_shifted_copies_are_found_and_no_others(grid, seed):
         )
         for one in x
     ]
-    np.testing.assert_array_equal(Survey.of(np.r_[x, copies], 2).originals, [*range(100)] * 2)
+    np.testing.assert_array_equal(
+        Survey.of(as_samples([*x, *copies]), 2).originals, [*range(100)] * 2
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, BEST, {"n_components": 6, "regressor": "gp"}])
@@ -186,9 +190,45 @@ def test_groups_expose_samples_that_flatter_one_another(settings):
         (8, {"groups": [0, 1] * 4}, "2 groups"),
         (8, {"groups": [0] * 8}, "one of the groups"),
         (8, {"groups": [0, 1]}, "each of the 8"),
+        (8, {"tortuosity": (2, 0)}, "beyond the last"),
         (8, {"tortuosity": (0, 2)}, "the phase and the axis"),
     ],
 )
 def test_refuses(count, given, message):
     with pytest.raises(ValueError, match=message):
         PropertyModel().fit(X[:count], Y[:count], **given)
+
+
+def test_the_range_allows_for_batches_that_differ_though_only_one_is_held_out():
+    batches, offsets = np.arange(125) // 25, np.array([3, -2, 1, -2, 0])
+    model = PropertyModel().fit(X[:125], Y[:125] + offsets[batches], groups=batches)
+    assert model.held_out_["sample"].tolist() == list(range(100, 125))
+    assert model.training_["held_out"]["mae_range"][1] > abs(offsets).mean()
+
+
+def test_a_group_with_most_of_the_samples_is_never_held_out():
+    assert held_out(np.repeat(range(4), [2, 2, 2, 100]), 0.2).test.tolist() == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_samples_near_percolation_are_not_called_mistyped(seed):
+    x = X[120 * seed :][:120]
+    model = PropertyModel().fit(x, effective_conductivity(x, conductivity=[1, 1e4]))
+    assert model.training_["warnings"] == []
+
+
+@pytest.mark.parametrize("law", ["porosity", "celsius", "peak"])
+def test_a_simple_law_in_the_fraction_or_an_input_is_not_credited_to_the_structure(law):
+    celsius = np.resize([20, 30, 50, 100, 200, 400], 24)
+    laws = {"porosity": 400 * np.exp(-5 * X[:24].mean(axis=(1, 2))), "celsius": 500 - celsius}
+    y = laws.get(law, 2 - (celsius / 200 - 1) ** 2) * (1 + 0.02 * NOISE[:24])
+    model = PropertyModel().fit(X[:24], y, inputs={"T": celsius})
+    (scores,) = model.training_["scores"]
+    assert scores["volume_fraction_alone"]["relative_mae"] < 0.03
+    assert scores["standing"] != "better"
+
+
+def test_targets_over_decades_are_judged_by_their_logarithms():
+    y = np.geomspace(1, 1e4, 30)
+    wrong = y * np.where(y < 3000, np.exp(NOISE[:30]), 1)
+    assert Evaluation("k", y, 1.1 * y, None, wrong).comparison(30) == {"standing": "better"}

@@ -51,7 +51,7 @@ def test_the_one_factor_of_a_target_is_found(factor, count, settings, least):
 @pytest.mark.parametrize("cutoff", [3, None])
 def test_so_it_is_in_two_point_statistics(factor, cutoff):
     found = shares(PropertyModel(6, 2, cutoff=cutoff).fit(X, FACTORS[factor]))
-    assert (found.index[0], found.iloc[0] > 0.7) == (f"{factor} of phase 0", True)
+    assert (found.index[0], found.iloc[0] > 0.7) == (f"{factor} of phase 1", True)
 
 
 def test_of_three_phases_it_names_the_right_one_with_its_stored_value():

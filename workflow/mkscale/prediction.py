@@ -22,8 +22,8 @@ from mkscale.io.options import Expected, ReadOptions
 from mkscale.io.pairing import printable
 from mkscale.io.phases import PhaseMap, refuse_lossy, volume_fractions
 from mkscale.io.source import Source, lazy_indices, open_source, within_specimen
-from mkscale.io.tables import folded, read_table
-from mkscale.io.targets import Fractions, Samples, read_columns
+from mkscale.io.tables import folded
+from mkscale.io.targets import Fractions, read_inputs
 from mkscale.io.tiling import TileTooLarge, spelled
 from mkscale.model.estimator import PropertyModel, check_voxels
 from mkscale.model.regression import USUAL_LEVEL
@@ -92,19 +92,16 @@ class NewSamples:
         )
 
     def read_inputs(self, table: Path | None) -> dict[str, np.ndarray]:
-        """Read the model's inputs from a table with a row for each sample, or for each scan."""
+        """Read the model's inputs, or refuse a table that it has no use for."""
         source, names = self.source, list(self.model._prediction.inputs.names)
-        if not (names and table):
-            # This refuses a table that the model has no use for, or the lack of one that it needs.
-            self.model._prediction.inputs.scaled(table and {"any": 0}, 1)
+        if table and not names:
+            raise InputError("The model was fitted without inputs. Remove `inputs`.")
+        if names and not table:
+            wanted = " and ".join(f"'{name}'" for name in names)
+            raise InputError(f"The model needs each sample's {wanted}. Give `inputs` their table.")
+        if not table:
             return {}
-        scans = replace(source.tiled(None), kept=None)
-        is_tiled = source.tile and not holds_arrays(table)
-        if is_tiled and len(read_table(table, *names).rows) == scans.samples:
-            values = read_columns(table, [], Samples.of(scans), names).values[source.origins]
-        else:
-            values = read_columns(table, [], Samples.of(source), names).values
-        return complete_inputs(table, names, values, self.source.names)
+        return complete_inputs(table, names, read_inputs(table, names, source), source.names)
 
     def estimates(
         self,

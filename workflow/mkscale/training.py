@@ -119,8 +119,9 @@ class Training:
             text = f"holding out {len(test):,} samples at random"
         if self._by == "sample" and len(np.unique(source.origins)) < source.samples:
             text += "; neighbouring tiles flatter one another, so try `holdout_by` region"
-        if copies := source.samples - samples.survey.distinct:
-            text += f"; {copies:,} copies of other samples stay with those"
+        copies = source.samples - samples.survey.distinct
+        if copies and (samples.groups == samples.groups[samples.survey.originals]).all():
+            text += f"; {copies:,} copies stay with their originals"
         return text
 
     def fit(self, samples: LabelledSamples, splits: Sequence[Fold]) -> PropertyModel:
@@ -143,6 +144,7 @@ class Training:
             "grains": options.grain_table and str(options.grain_table),
             "inverted": source.inverted,
             "flat": source.scans[0].is_flat,
+            "sizes": len(source.grids),
             "names": source.names,
             "targets_sha256": hashlib.sha256(samples.y.astype("<f8").tobytes()).hexdigest(),
         }
@@ -150,12 +152,12 @@ class Training:
 
 
 def _groups(source: Source, by: str) -> np.ndarray:
-    """Number the samples that stay together. Layers keep their order, so the last is held out."""
+    """Number the samples that stay together, or refuse too few groups."""
     groups = source.groups(by)
     if groups is None:
         return shuffled(np.arange(source.samples))
     if (count := groups.max() + 1) >= LEAST_GROUPS:
-        return shuffled(groups) if by == "file" else groups
+        return groups
     if by == "file":
         raise InputError(
             f"`holdout_by` file needs {LEAST_GROUPS} files or structures, but the samples of "
@@ -265,7 +267,7 @@ def complete_inputs(
         if lacking := list(compress(samples, np.isnan(column))):
             raise InputError(
                 f"{table} has no '{name}' for {some(lacking)}, but it is an input. Fill it in, or "
-                "leave the sample out."
+                "remove the sample."
             )
     return dict(zip(names, values.T, strict=True))
 

@@ -74,7 +74,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--holdout", type=arguments.number, metavar="SHARE", help=share)
     whole = (
         "hold out whole files, or a slab of each scan, since neighbouring tiles flatter one "
-        "another (default: for tiles, file if there are 3 or more, or else region)"
+        "another (default: for tiles, file unless one has half of them, or else region)"
     )
     add("--holdout-by", choices=["sample", "file", "region"], help=whole)
     limit = "such as 4GB; features beyond it go to scratch files (default: all memory)"

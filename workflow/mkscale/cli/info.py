@@ -135,7 +135,8 @@ def _describe_model(path: Path) -> None:
     else:
         words += f"; boundary {model.boundary_}"
     say("Model", f"{words}; by mkscale {training['mkscale']}")
-    samples = f"{training['samples']:,} samples of {'×'.join(map(str, training['grid']))}"
+    size = ("up to " if training.get("sizes", 1) > 1 else "") + "×".join(map(str, training["grid"]))
+    samples = f"{training['samples']:,} samples of {size}"
     if "source" in training:
         samples += f" from {training['source']}: {some(training['names'], 3)}"
     say("Trained", samples)

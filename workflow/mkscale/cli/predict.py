@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 import warnings
 from argparse import ArgumentParser, Namespace
@@ -36,9 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     output = "the table (.csv) or map (.tif) to write"
     add("-o", "--output", **arguments.FILE, required=True, help=output)
     add("--plot", **arguments.FILE, help="also draw a map's first target, as .png, .pdf or .svg")
-    inputs = (
-        "for a model with inputs: a table with their columns, and a row for each sample or scan"
-    )
+    inputs = "a table of the model's inputs, with a row for each sample or scan, or one for all"
     add("--inputs", type=arguments.path, metavar="TABLE", help=inputs)
     stride = (
         "the voxels from one tile to the next, for all axes or for each (default: the tile). "
@@ -165,3 +164,5 @@ def _write_table(given: Namespace, estimates: Estimates, has_intervals: bool) ->
         f"Wrote {given.output}: {estimates.source.description}. Outside the training range, and so "
         f"marked as extrapolated: {estimates.extrapolated.sum():,}."
     )
+    if blocked := (estimates.values == math.inf).any(axis=1).sum():
+        print(f"No path crosses {blocked:,} samples, so their tortuosity is inf.")

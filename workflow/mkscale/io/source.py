@@ -33,7 +33,6 @@ from mkscale.spacing import Sizes, Spacing
 _MOST_SAMPLE_VOXELS = 512**3
 _MOST_SAMPLES = 2_000_000
 _MOST_VOXELS = 2**40
-LEAST_GROUPS = 3  # One is held out, and cross-validation needs two.
 
 
 @dataclass(frozen=True)
@@ -323,21 +322,24 @@ class Source:
         return int(np.argmax([len(np.unique(starts)) for starts in self.corners.T]))
 
     def groups(self, by: str) -> np.ndarray | None:
-        """Number the samples by their "file" or their "region", or not at all by "sample"."""
+        """Number the samples by "file" or by "region". The highest numbers get held out."""
         if by == "sample":
             return None
-        labels = self.origins if by == "file" else self.corners[:, self.layer_axis]
-        return np.unique(labels, return_inverse=True)[1]
+        if by == "region":
+            return np.unique(self.corners[:, self.layer_axis], return_inverse=True)[1]
+        from mkscale.io.store import shuffled_order  # which imports zarr
+
+        files, numbers = np.unique(self.origins, return_inverse=True)
+        return np.argsort(shuffled_order(len(files)))[numbers]
 
     @property
     def natural_grouping(self) -> str:
-        """The way to keep neighbouring tiles together that still leaves enough groups."""
-        if len(files := np.unique(self.origins)) == self.samples:
-            return "sample"
-        if len(files) >= LEAST_GROUPS:
-            return "file"
-        layers = np.unique(self.corners[:, self.layer_axis])
-        return "region" if len(layers) >= LEAST_GROUPS else "sample"
+        """The way to keep neighbouring tiles together, such that no group has half of them."""
+        if len(np.unique(self.origins)) < self.samples:
+            for by in "file", "region":
+                if np.unique_counts(np.asarray(self.groups(by))).counts.max() < self.samples / 2:
+                    return by
+        return "sample"
 
     @property
     def description(self) -> str:

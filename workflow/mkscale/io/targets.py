@@ -17,7 +17,7 @@ from mkscale.io.formats import format_of, holds_arrays, load_function
 from mkscale.io.formats.base import StoredArray, open_array, reading
 from mkscale.io.listing import order_dispute, series_numbers, some, warn_of_absent_chunks
 from mkscale.io.options import ReadOptions, keys_named
-from mkscale.io.pairing import NoSuchSample, may_name_samples, named_rows, paired_rows
+from mkscale.io.pairing import NoSuchSample, SampleFinder, may_name_samples, named_rows, paired_rows
 from mkscale.io.source import Source
 from mkscale.io.tables import WORKBOOK_SUFFIXES, Table, TableRow, folded, number_in, read_table
 
@@ -113,7 +113,7 @@ def read_columns(
     With `gaps`, a label that did not converge, or a tortuosity without a path, is NaN. With
     `labelled_only`, so is any that is missing.
     """
-    allowed = _Gaps(gaps, labelled_only, has_option=bool(columns), inputs=inputs)
+    allowed = _Gaps(gaps, labelled_only, has_option=True, inputs=inputs)
     targets = _read(path, [*columns, *inputs], samples, allowed)
     for column, values in zip(columns, targets.values.T, strict=False):
         if np.isnan(values).all() and not targets.unconverged.any():
@@ -135,6 +135,34 @@ class _Gaps:
         if not (self.unlabelled or column in self.inputs):
             way_out = " To use just the samples that have a label, set `labelled_only`."
             raise InputError(problem + way_out if self.has_option else problem)
+
+
+def read_inputs(path: Path, columns: Sequence[str], source: Source) -> np.ndarray:
+    """Read each sample's further inputs, which are NaN if missing.
+
+    A table may have a row for each sample, for each scan of some tiles, or with no other column,
+    one for all. Rows that name other files are passed over.
+    """
+    samples, gaps = Samples.of(source), _Gaps(inputs=columns)
+    if holds_arrays(path):
+        return _read(path, columns, samples, gaps).values
+    table, rows = read_table(path, *columns), np.arange(source.samples)
+    is_of_tiles = len(table.rows) in (source.samples, len(samples.names))
+    is_of_tiles |= any("@" in cell for row in table.rows for cell in row.cells)
+    if len(table.rows) == 1 and len(list(filter(None, table.header))) == len(columns):
+        samples, rows = Samples.numbered(1), 0 * rows
+    elif source.tile and not is_of_tiles:
+        samples, rows = Samples.of(replace(source.tiled(None), kept=None)), source.origins
+    find = SampleFinder(samples.names)
+    named = [
+        row
+        for row in table.rows
+        if any(math.isnan(number_in(c)) and find(c.strip()) for c in row.cells)
+    ]
+    targets = _from_table(replace(table, rows=named or table.rows), columns, samples, gaps)
+    if targets.paired_by is None and len(samples.files) > 1:
+        _check_order(path, samples.files, _first_pairs(samples.files, targets.values))
+    return targets.values[rows]
 
 
 def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: _Gaps) -> Targets:
@@ -320,6 +348,8 @@ def _target_in(table: Table, row: TableRow, column: str, gaps: _Gaps, value: flo
         if not text and path.suffix.lower() in WORKBOOK_SUFFIXES:
             found += ", or a formula with no saved result"
         remedy = _why_unlabelled(table, row, folded(column)) or "Write a plain number there."
+        if column in gaps.inputs:
+            remedy += " For categories, give each a column of 0 and 1."
         problem = f"{path}, {row.place}: '{column}' {found}. {remedy}"
         is_blocked = text.lower() == "inf" and folded(column).startswith("tau")
         if not (text.lower() in _NO_VALUE or is_blocked):

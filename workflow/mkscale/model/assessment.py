@@ -31,6 +31,7 @@ from mkscale.progress import with_progress
 
 USUAL_HOLDOUT = 0.2
 _MOST_NESTED = 400  # with their copies, which add time but no evidence
+_TELLING_GROUPS = 5
 _MOST_KEPT = 5000  # training samples, in a model's evidence
 _CURVE_POINTS, _CURVE_LEAST_POINTS, _CURVE_LEAST_SAMPLES, _CURVE_TESTED = 5, 3, 4, 300
 _FLAT = 0.15  # An error that falls by less than this share as samples double has levelled off.
@@ -71,7 +72,7 @@ def assess(samples: LabelledSamples, space: SearchSpace, splits: Sequence[Fold])
         trials = search(samples, space, np.arange(len(samples.y)), is_few=is_few)
     rows, evaluations = np.concatenate([split.test for split in splits]), []
     for name, y, found in zip(labels.names, labels.values.T, np.dstack(estimates), strict=True):
-        alone = baseline(samples.survey.fractions[:, 1:], labels.further, y, splits)
+        alone = baseline(samples.survey.fractions[:, 1:], labels.for_baseline, y, splits)
         interval, groups = (found[1], found[2]), samples.groups[rows]
         evaluations.append(Evaluation(name, y[rows], found[0], interval, alone, groups))
     return Assessment(trials, rows, evaluations)
@@ -120,35 +121,46 @@ def fit_targets(
     """Fit each target on all samples. Without an `assessment`, its own folds have the verdict."""
     inputs, folds = np.hstack([training.features, labels.further]), calibration_folds(groups)
     fits = _fit_each(spec, inputs, labels.values, folds, labels.further.shape[1])
-    in_folds = Assessment([], rows := np.concatenate([fold.test for fold in folds]), [])
-    tested, regressions, scores = assessment or in_folds, [], []
-    for index, (regression, unseen) in enumerate(fits):
-        name, y = labels.names[index], labels.values[:, index]
-        alone = baseline(training.fractions, labels.further, y, folds)
-        in_folds.evaluations.append(
-            own := Evaluation(name, y[rows], unseen, None, alone, groups[rows])
-        )
-        judged = tested.evaluations[index]
-        if len(tested.rows) == len(y):  # Nested errors also know what choosing a model costs.
-            regression = regression.steadied(judged.measured, judged.predicted)
-        regressions.append(regression)
-        scores.append(
-            {
-                "name": name,
-                "range": [float(y.min()), float(y.max())],
-                "cross_validated": own.accuracy,
-                "cross_validated_baseline": own.baseline_accuracy,
-                **judged.comparison(len(y)),
-            }
-        )
-        if assessment:
-            scores[-1] |= {"held_out": judged.accuracy}
-            scores[-1] |= {"volume_fraction_alone": judged.baseline_accuracy}
+    rows, own = np.concatenate([fold.test for fold in folds]), []
+    for name, y, (_, unseen) in zip(labels.names, labels.values.T, fits, strict=True):
+        alone = baseline(training.fractions, labels.for_baseline, y, folds)
+        own.append(Evaluation(name, y[rows], unseen, None, alone, groups[rows]))
+    in_folds = Assessment([], rows, own)
+    tested, regressions = assessment or in_folds, [regression for regression, _ in fits]
+    if len(tested.rows) == len(inputs):  # Nested errors also know what choosing a model costs.
+        pairs = zip(regressions, tested.evaluations, strict=True)
+        regressions = [one.steadied(its.measured, its.predicted) for one, its in pairs]
+    scores = [
+        _scores(y, own[index], assessment.evaluations[index] if assessment else None)
+        for index, y in enumerate(labels.values.T)
+    ]
     kept = np.sort(np.random.default_rng(0).permutation(len(inputs))[:_MOST_KEPT])
     evidence = Evidence(
         tested.rows, tested.evaluations, inputs[kept], labels.values[kept], groups[kept]
     )
     return Fitted(regressions, scores, in_folds, evidence)
+
+
+def _scores(y: np.ndarray, in_folds: Evaluation, held_out: Evaluation | None) -> dict[str, Any]:
+    """Return a target's entry of `training_["scores"]`."""
+    scores: dict[str, Any] = {
+        "name": in_folds.name,
+        "range": [float(y.min()), float(y.max())],
+        "cross_validated": in_folds.accuracy,
+        "cross_validated_baseline": in_folds.baseline_accuracy,
+    }
+    if not held_out:
+        return scores | in_folds.comparison(len(y))
+    comparison = held_out.comparison(len(y))
+    scores |= {"held_out": held_out.accuracy, "volume_fraction_alone": held_out.baseline_accuracy}
+    if len(set(np.asarray(held_out.groups))) < _TELLING_GROUPS and len(held_out.measured) < len(y):
+        # One or two groups cannot show how much groups differ, but the folds test them all.
+        ours = [scores[way] for way in ("held_out", "cross_validated")]
+        if ends := [end for one in ours for end in one.get("mae_range", ())]:
+            scores["held_out"]["mae_range"] = [min(ends), max(ends)]
+        if comparison["standing"] == "better":
+            comparison = in_folds.comparison(len(y))
+    return scores | comparison
 
 
 class LearningCurve(NamedTuple):
@@ -172,9 +184,8 @@ class Evidence:
 
     def learning_curve(self, spec: ModelSpec, further: int, target: int) -> LearningCurve | None:
         """Return a curve, unless it would have too few points, or be too noisy to show a trend."""
-        folds, y, rng = folds_of(self.groups), self.targets[:, target], np.random.default_rng(0)
-        tested = np.cumsum([len(fold.test) for fold in folds])
-        folds = folds[: np.searchsorted(tested, _CURVE_TESTED) + 1]
+        folds = calibration_folds(self.groups, _CURVE_TESTED)
+        y, rng = self.targets[:, target], np.random.default_rng(0)
         most = min(len(fold.training) for fold in folds)
         least = max(_CURVE_LEAST_SAMPLES, spec.terms_with(further) + 1)
         sizes = [most >> n for n in reversed(range(_CURVE_POINTS)) if most >> n >= least]
@@ -189,6 +200,6 @@ class Evidence:
         errors = np.array([np.hstack([errors_of(size, one) for one in folds]) for size in sizes])
         falls = errors[-2] - errors[-1]
         doubt = margin(falls, self.groups[np.concatenate([fold.test for fold in folds])])
-        if falls.mean() > doubt or falls.mean() + doubt <= _FLAT * errors[-2].mean():
+        if falls.mean() > doubt or abs(falls.mean()) + doubt <= _FLAT * errors[-2].mean():
             return LearningCurve(sizes, errors, bool(falls.mean() > doubt))
         return None

@@ -135,6 +135,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
             Further numbers for each sample, such as a temperature. Predictions need them too.
         groups : array with a label for each sample, optional
             Samples of one group, such as the tiles of one scan, are never tested on each other.
+            Of whole numbers, the highest are held out.
         phases, spacing : optional
             Those that `read_structures` gave with `x`. New files are held to them.
         tortuosity : (int, int), optional
@@ -244,6 +245,8 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         measured, predicted = (
             np.reshape(v, (len(v), -1)) for v in map(computed, (y, self.predict(x, **given)))
         )
+        if np.isinf(measured).any() or np.isinf(predicted).any():
+            raise InputError("An infinite tortuosity has no error. Score only what a path crosses.")
         weights = None if sample_weight is None else computed(sample_weight)
         return float(r2_score(measured, predicted, sample_weight=weights))
 
@@ -290,7 +293,9 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         if not getattr(self, "_kept", None):
             raise AttributeError("held_out_ needs a model that this version of mkscale has fitted.")
         rows, tables = self._evidence.rows, []
-        names = np.array(self.training_["names"])[rows] if "names" in self.training_ else rows
+        names: Any = rows
+        if known := self.training_.get("names"):  # A file's name may hold bytes that are no UTF-8.
+            names = [known[row].encode(errors="backslashreplace").decode() for row in rows]
         for one in self._evidence.evaluations:
             low, high = one.interval or (np.nan, np.nan)
             columns = {"sample": names, "target": one.name, "measured": one.measured}
@@ -392,6 +397,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
             further.shape[1],
             samples.survey.distinct,
             lambda index: name_of(rows[index]),
+            [samples.labels.names[one.target] for one in samples.labels.crossings],
         )
         self.training_ |= {
             "held_out": first["held_out"],
@@ -418,6 +424,8 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         assessment: Assessment | None = None,
     ) -> Assessment:
         """Fit the regressors on all samples, and return the predictions of their own folds."""
+        if any(one.phase >= len(phases) for one in labels.crossings):
+            raise InputError(f"tortuosity names a phase beyond the last, {len(phases) - 1}.")
         fitted = fit_targets(spec, training, labels, groups, assessment)
         described = np.hstack([labels.further, training.descriptors])
         limits = np.stack([described.min(axis=0), described.max(axis=0)])
@@ -499,10 +507,12 @@ def _numbered(groups: Any, samples: int) -> np.ndarray | None:
             f"groups must hold a label for each of the {samples} samples, but its shape is "
             f"{labels.shape}."
         )
-    if not (numbers := shuffled(labels.astype(str) if labels.dtype == object else labels)).any():
-        raise InputError(
-            "All samples are in one of the groups, so none could be tested. Divide it."
-        )
+    if labels.dtype.kind in "iu":  # Their order may be that of a scan's layers.
+        numbers = np.unique(labels, return_inverse=True)[1]
+    else:
+        numbers = shuffled(labels.astype(str))
+    if not numbers.any():
+        raise InputError("All samples are in one of the groups, so none could be tested. Split it.")
     return numbers
 
 
@@ -523,9 +533,8 @@ def _check_terms(spec: ModelSpec, labels: Labels) -> None:
     if (terms := spec.terms_with(further)) <= samples:
         return
     problem = (
-        f"{spec.n_components} components {'and the inputs ' * bool(further)}at degree "
-        f"{spec.degree} make {terms} terms, but there are only {samples} samples, so the fit is "
-        "not determined. Lower n_components or degree, or add samples."
+        f"{spec.terms_in_words(further)}, but there are only {samples} samples, so the fit is not "
+        "determined. Lower n_components or degree, or add samples."
     )
     if terms > MOST_SURPLUS_TERMS:
         raise InputError(problem)

@@ -70,7 +70,7 @@ def with_copies(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
     links = np.ones(len(groups)), (groups, groups[originals])
     graph = scipy.sparse.coo_array(links, shape=(count, count))
     merged = scipy.sparse.csgraph.connected_components(graph, directed=False)[1][groups]
-    # A merged group takes the place of its first sample's, which favours neither end.
+    # It gets the number of its first sample, so it is as likely to be held out as any other.
     _, firsts, numbers = np.unique(merged, return_index=True, return_inverse=True)
     if len(firsts) < min(count, LEAST_GROUPS):
         return groups

@@ -41,6 +41,9 @@ def importances(
         found = _of_statistics(pca, features)
     factors = {f"input '{name}'": further[:, [index]] for index, name in enumerate(names)}
     for kind, phase, columns in found:
+        if phase >= len(phases):  # Correlations may name a phase that no sample held.
+            continue
+        phase = 1 if len(phases) == 2 else phase  # Of two phases, either stands for both.
         stored = "" if phases[phase] == phase else f" ({phases[phase]})"
         name = f"{kind} of phase {phase}{stored}"
         factors[name] = np.hstack([factors.get(name, columns[:, :0]), columns])

@@ -54,13 +54,21 @@ class Inputs:
         if missing := [repr(name) for name in self.names if name not in columns]:
             raise InputError(
                 f"The model needs each sample's {' and '.join(missing)}. Give `inputs` a table "
-                f"with the {'column' if len(self.names) == 1 else 'columns'} {list(self.names)}."
+                f"with {' and '.join(map(repr, self.names))}."
             )
         scaled = np.empty((samples, len(self.names)))
         for index, name in enumerate(self.names):
             values = _bent(_numbers(name, columns[name], samples), self.knees[index])
             scaled[:, index] = (values - self.centres[index]) / self.scales[index]
         return scaled
+
+    def on_each_scale(self, scaled: np.ndarray) -> list[np.ndarray]:
+        """Return any `scaled` inputs; and if some count by their logarithm, all as they were."""
+        if not any(self.knees):
+            return [scaled] if self.names else []
+        plain, is_bent = scaled * self.scales + self.centres, np.array(self.knees) > 0
+        plain[:, is_bent] = np.sinh(plain[:, is_bent])
+        return [scaled, plain]
 
 
 def _columns(table: Any) -> dict[str, Any]:

@@ -188,7 +188,7 @@ def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) 
     shape, limits = tuple(header["target_shape"]), parts.array("limits", 2, descriptors)
     if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
         raise ValueError("its targets do not fit its header")
-    weakness(model.training_)  # So should any in the scores, which every use reads.
+    weakness(model.training_)  # Every use reads the scores, so damage should show now.
     crossings = [Crossing(*map(int, one)) for one in header["crossings"]]
     model._prediction = Prediction(
         encoder, regressions, shape, len(model.phases_), limits, further, crossings

@@ -28,9 +28,9 @@ if TYPE_CHECKING:
 
 USUAL_LEVEL = 0.9
 FEW_SAMPLES = 100  # Below this, no sample can be spared, and a choice among many is mostly luck.
-# Under so many tested samples, the plain errors have this share of an interval's variance, and it
-# is wider by this over their number, since cross-validated errors are correlated.
-_STEADY, _PLAIN_SHARE, _WIDENING = 50, 0.8, 2.5
+_STEADY = 50  # From so many tested samples on, an interval needs no steadying.
+_PLAIN_SHARE = 0.8  # of a steadied interval's variance, which comes from the plain errors
+_WIDENING = 2.5  # From n samples, it is wider by this ÷ n, since their errors are correlated.
 # An input that varies by less than this share of the largest value holds only rounding.
 _LEAST_SPREAD = 1e-6
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, as_samples, computed, map_samples
+from mkscale.compute.arrays import Array, as_samples, computed, map_samples, placed_like
 from mkscale.compute.backend import Grid
 from mkscale.errors import InputError
 from mkscale.model.features import Projection
@@ -38,6 +38,10 @@ class Labels(NamedTuple):
     inputs: Inputs
     further: np.ndarray  # the inputs' values on their scale, shaped (samples, inputs)
     crossings: Sequence[Crossing] = ()  # of the targets that are tortuosities
+
+    @property
+    def for_baseline(self) -> list[np.ndarray]:
+        return self.inputs.on_each_scale(self.further)
 
     @classmethod
     def checked(cls, y: Array, samples: int, inputs: Any = None) -> Self:
@@ -131,7 +135,7 @@ class LabelledSamples:
             return self, rows
         kept = np.zeros(len(self.y), bool)
         kept[np.random.default_rng(0).choice(rows, count, replace=False)] = True
-        x = as_samples(self.select(kept) if self.select else self.x[np.flatnonzero(kept), ...])
+        x = as_samples(self.select(kept) if self.select else self.x[placed_like(kept, self.x)])
         labels = self.labels._replace(values=self.y[kept], further=self.labels.further[kept])
         few = replace(self, x=x, labels=labels, groups=self.groups[kept], select=None)
         return few, np.arange(count)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy
 
-from mkscale.model.validation import spans_decades
+from mkscale.model.validation import errors_of, spans_decades
 
 Accuracy = dict[str, Any]
 
 _SURE = 0.975
-# The errors of a few cross-validated samples are correlated. A range that is so much wider than
-# Student's holds the error on new samples nine times in ten.
-_WIDENING = 0.4
+# The errors of n cross-validated samples are correlated. A range holds the error on new samples
+# nine times in ten if it is wider than Student's by 8 ÷ n, and at most by 40 %.
+_STRETCH, _MOST_STRETCH = 8, 0.4
 _LEAST_FREEDOM = 4  # Two or three groups alone would give a range without end.
 _WORTH_HAVING = 0.1  # A gain of less than this share of the baseline's error is none.
 _POWER = 0.84  # so many standard errors more, and four studies in five would show a true gain
@@ -25,29 +25,23 @@ def accuracy(
 ) -> Accuracy:
     """Return R², and the MAE with its likely range on new samples. Equal targets have no R²."""
     errors = abs(predicted - measured)
-    mae, has_one_sign = float(errors.mean()), measured.min() >= 0 or measured.max() <= 0
+    mae, mean = float(errors.mean()), abs(float(measured.mean()))
+    has_one_sign = mean > 0 and (measured.min() >= 0 or measured.max() <= 0)
     scores: Accuracy = {
         "samples": len(errors),
-        "r2": _r2(measured, predicted),
+        "r2": float(1 - np.mean(errors**2) / measured.var()) if np.ptp(measured) else None,
         "mae": mae,
-        "relative_mae": mae / abs(float(measured.mean()))
-        if has_one_sign and measured.any()
-        else None,
+        "relative_mae": mae / mean if has_one_sign else None,
     }
     if len(errors) > 1 and mae:
         # A few samples seldom hold the largest errors, so the range reaches further up than down.
-        reach, widening = margin(errors, groups) / mae, min(_WIDENING, 8 / len(errors))
+        reach, widening = margin(errors, groups) / mae, min(_MOST_STRETCH, _STRETCH / len(errors))
         scores["mae_range"] = [mae * math.exp(reach * k) for k in (-1 - widening, 1 + 2 * widening)]
-    if spans_decades(measured) and predicted.min() > 0:
-        scores["log_r2"] = _r2(np.log(measured), np.log(predicted))
-        scores["factor"] = math.exp(abs(np.log(predicted / measured)).mean())
+    if spans_decades(measured):
+        logs = errors_of(measured, predicted)
+        scores["log_r2"] = float(1 - np.mean(logs**2) / np.log(measured).var())
+        scores["factor"] = math.exp(logs.mean())
     return scores
-
-
-def _r2(measured: np.ndarray, predicted: np.ndarray) -> float | None:
-    if not np.ptp(measured):
-        return None
-    return float(1 - np.mean((predicted - measured) ** 2) / measured.var())
 
 
 def margin(values: np.ndarray, groups: np.ndarray | None = None) -> float:
@@ -96,8 +90,8 @@ class Evaluation:
         how many labels would tell, where now there are that many `samples`.
         """
         assert self.baseline is not None
-        theirs = abs(self.baseline - self.measured)
-        gains = theirs - abs(self.predicted - self.measured)
+        theirs = errors_of(self.measured, self.baseline)
+        gains = theirs - errors_of(self.measured, self.predicted)
         gain, doubt, least = gains.mean(), margin(gains, self.groups), _WORTH_HAVING * theirs.mean()
         if gain > doubt:
             return {"standing": "better"}

@@ -97,9 +97,8 @@ class SearchSpace:
         terms = least.terms_with(further)
         if terms and (terms > samples or least.n_components >= samples):
             raise InputError(
-                f"{least.n_components} components {'and the inputs ' * bool(further)}at degree "
-                f"{least.degree} make {terms} terms, but there are only {samples} training "
-                "samples. Lower `components` or `degree`."
+                f"{least.terms_in_words(further)}, but there are only {samples} training samples. "
+                "Lower `components` or `degree`."
             )
         return specs
 

@@ -124,6 +124,10 @@ class ModelSpec(Options):
             return 0
         return math.comb(self.n_components + further + self.degree, self.degree)
 
+    def terms_in_words(self, further: int) -> str:
+        what = f"{self.n_components} components{' and the inputs' if further else ''}"
+        return f"{what} at degree {self.degree} make {self.terms_with(further)} terms"
+
     @property
     def regressor_class(self) -> "type[Regressor]":
         return REGRESSORS[self.regressor].load()
@@ -132,7 +136,7 @@ class ModelSpec(Options):
         """Describe the model as the commands print it."""
         parts = [] if self.has_pca else ["response features"]
         if "n_components" not in self.unused:
-            parts.append(f"{self.n_components} components")
+            parts.append(f"{self.n_components} component{'s' if self.n_components > 1 else ''}")
         parts.append(self.regressor_class.in_words(self))
         if self.has_pca and self.cutoff is not None:
             parts.append(f"cutoff {self.cutoff}")

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.model.polynomial import Polynomial
+from mkscale.model.regression import piles_up_at_zero
 from mkscale.model.spec import ModelSpec
 
 _FOLDS, _ENOUGH_TESTED = 5, 2000  # So many tested samples calibrate an interval.
 _SMALL_FOLDS, _SCARCE_GROUPS = 10, 40  # With so few groups, a fifth is too much to go without.
 _LEAST_TRAINING, _LEAST_HELD_OUT = 4, 2
 LEAST_SAMPLES = _LEAST_TRAINING + _LEAST_HELD_OUT
-_HIGHEST_DEGREE, _MOST_TERMS, _SAMPLES_PER_TERM = 4, 250, 8  # of a curved baseline
+_HIGHEST_DEGREE, _MOST_TERMS, _SAMPLES_PER_TERM = 4, 250, 2.5  # of a curved baseline
 LEAST_GAIN = 0.02  # A model with more terms must lower the squared error by more than this share.
 
 
@@ -35,17 +37,19 @@ def folds_of(groups: np.ndarray, rows: np.ndarray | None = None, count: int = 0)
     return [Fold(rows[~mask], rows[mask]) for mask in tested]
 
 
-def calibration_folds(groups: np.ndarray) -> list[Fold]:
-    """Return only as many folds as an interval needs."""
+def calibration_folds(groups: np.ndarray, enough: int = _ENOUGH_TESTED) -> list[Fold]:
+    """Return only as many folds as test `enough` samples."""
     folds = folds_of(groups)
     tested = np.cumsum([len(fold.test) for fold in folds])
-    return folds[: np.searchsorted(tested, _ENOUGH_TESTED) + 1]
+    return folds[: np.searchsorted(tested, enough) + 1]
 
 
 def held_out(groups: np.ndarray, share: float) -> Fold:
     """Hold out the last groups, as near to that share as leaves two or more to train on."""
     if not 0 < share < 1:
         raise InputError(f"`holdout` must lie between 0 and 1, not {share:g}.")
+    if (sizes := np.bincount(groups)).max() > len(groups) / 2:  # No fit can spare such a group.
+        groups = np.unique(np.where(groups == sizes.argmax(), -1, groups), return_inverse=True)[1]
     from_each_on = np.cumsum(np.bincount(groups)[::-1])[::-1]
     misfit = abs(from_each_on - share * len(groups))
     misfit[from_each_on < _LEAST_HELD_OUT] += len(groups)
@@ -53,44 +57,51 @@ def held_out(groups: np.ndarray, share: float) -> Fold:
     training, test = np.flatnonzero(~is_held), np.flatnonzero(is_held)
     if len(training) < _LEAST_TRAINING or len(test) < _LEAST_HELD_OUT:
         raise InputError(
-            f"That split leaves {len(training)} samples to fit on and {len(test)} to score on, but "
-            f"{_LEAST_TRAINING} and {_LEAST_HELD_OUT} are needed. Change `holdout` or `holdout_by`."
+            f"Holding out {share:g} in whole groups leaves {len(training)} samples to fit on and "
+            f"{len(test)} to score on, but {_LEAST_TRAINING} and {_LEAST_HELD_OUT} are needed. "
+            "Hold out another share, or group the samples more evenly."
         )
     return Fold(training, test)
 
 
 def spans_decades(y: np.ndarray) -> bool:
     """Tell whether targets are positive, and so wide that a linear scale hides the small ones."""
-    return bool(y.min() > 0 and y.max() >= 100 * np.quantile(y, 0.05))
+    return bool(y.min() > 0 and y.max() >= 100 * np.quantile(y, 0.05) and not piles_up_at_zero(y))
+
+
+def errors_of(measured: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Return the absolute errors by which models are compared: over decades, of the logarithms."""
+    if spans_decades(measured):
+        return abs(np.log(predicted.clip(measured.min() / 10) / measured))
+    return abs(predicted - measured)
 
 
 def baseline(
-    fractions: np.ndarray, further: np.ndarray, y: np.ndarray, folds: Sequence[Fold]
+    fractions: np.ndarray, inputs: Sequence[np.ndarray], y: np.ndarray, folds: Sequence[Fold]
 ) -> np.ndarray:
     """Predict each fold's test samples in turn from their volume fractions and inputs alone.
 
-    The tested samples themselves choose among the mean, a line and some curves, so the baseline is
-    never worse on them than the first two.
+    `inputs` holds them on each scale to try. The tested samples themselves choose among the mean,
+    a line and some curves, so the baseline is never worse on them than the first two.
     """
-    both, samples = np.column_stack([fractions, further]), min(len(one.training) for one in folds)
+    tables = [fractions, *(np.column_stack([fractions, one]) for one in inputs)]
     measured = np.concatenate([y[fold.test] for fold in folds])
+    most = min(_MOST_TERMS, *(len(fold.training) / _SAMPLES_PER_TERM for fold in folds))
 
-    def errors(table: np.ndarray, spec: ModelSpec) -> np.ndarray:
+    def unseen(table: np.ndarray, spec: ModelSpec) -> np.ndarray:
         found = [Polynomial.fit(table[fit], y[fit], spec).predict(table[on]) for fit, on in folds]
-        return np.concatenate(found) - measured
+        return np.concatenate(found)
 
-    straight = [(both, 0), (fractions, 1), *([(both, 1)] if further.size else [])]
-    tried = [errors(table, ModelSpec(degree=degree)) for table, degree in straight]
-    best = min(tried, key=lambda found: abs(found).sum())
-    for degree in range(1, _HIGHEST_DEGREE + 1):
-        terms = math.comb(both.shape[1] + degree, degree)
-        if degree > 1 and terms > min(_MOST_TERMS, samples / _SAMPLES_PER_TERM):
-            break
-        for logarithm in [False] * (degree > 1) + [True] * spans_decades(y):
-            found = errors(both, ModelSpec(degree=degree, logarithm=logarithm))
-            if (
-                abs(found).sum() < abs(best).sum()
-                and (1 + LEAST_GAIN) * found @ found < best @ best
-            ):
+    straight = [unseen(fractions, ModelSpec(degree=0))]
+    straight += [unseen(table, ModelSpec(degree=1)) for table in tables]
+    best = min(straight, key=lambda found: errors_of(measured, found).sum())
+    curves = [ModelSpec(degree=degree) for degree in range(2, _HIGHEST_DEGREE + 1)]
+    if y.min() > 0:
+        curves += [ModelSpec(degree=degree, logarithm=True) for degree in (1, 2)]
+    for table, spec in product(tables[1:] or tables, curves):
+        if spec.degree == 1 or math.comb(table.shape[1] + spec.degree, spec.degree) <= most:
+            found = unseen(table, spec)
+            new, old = errors_of(measured, found), errors_of(measured, best)
+            if new.sum() < old.sum() and (1 + LEAST_GAIN) * new @ new < old @ old:
                 best = found
-    return measured + best
+    return best

@@ -26,10 +26,15 @@ def baseline_name(training: Scores) -> str:
     return f"the volume fraction{' and the inputs' if training.get('inputs') else ''} alone"
 
 
+def _r2(scores: Scores) -> float:
+    ours = judged(scores)[0]
+    return float(ours.get("log_r2", ours["r2"]) or 0)
+
+
 def headline(scores: Scores) -> str:
     """Say in a few words whether the model is worth using."""
-    r2 = judged(scores)[0]["r2"] or 0
-    if r2 <= 0:
+    r2 = _r2(scores)
+    if r2 <= 0 and scores["standing"] != "better":
         return "Do not use this model: it predicts no better than the mean."
     if scores["standing"] == "unclear":
         return "It is too early to tell whether the model is worth using."
@@ -52,9 +57,11 @@ def expected_error(scores: Scores) -> str:
 
 
 def standing(scores: Scores, training: Scores) -> str:
-    """Say whether the model beats the baseline, by the mean absolute error."""
+    """Say whether the model beats the baseline, with the errors that decide it."""
     (ours, theirs), name = judged(scores), baseline_name(training)
     errors = f"an error of {ours['mae']:.3g} against {theirs['mae']:.3g}"
+    if "factor" in ours:
+        errors = f"an error of a factor of {ours['factor']:.3g} against {theirs['factor']:.3g}"
     if scores["standing"] == "unclear":
         return (
             f"The model may be no better than {name}: {training['samples']:,} samples cannot tell "
@@ -118,7 +125,7 @@ def score_lines(training: Scores, importances: Sequence[Scores] = ()) -> Iterato
         if "standing" in scores:
             yield "Baseline", in_words(judged(scores)[1], f"from {baseline_name(training)}")
             yield "Verdict", f"{headline(scores)} {standing(scores, training)}"
-        if importances:
+        if importances and _r2(scores) > 0:  # Those of a useless model would only mislead.
             shares = importances[index].items()
             shown = [
                 f"{name} {100 * share:.0f} %" for name, share in shares if share >= _LEAST_SHOWN

@@ -27,6 +27,7 @@ from mkscale.model import verdict
 from mkscale.model.assessment import LearningCurve
 from mkscale.model.regression import USUAL_LEVEL
 from mkscale.model.scores import Evaluation
+from mkscale.model.validation import errors_of
 from mkscale.plotting.parity import draw_parity, scales_of, thinning_note
 from mkscale.plotting.style import RC_PARAMS, count_axis, log_scale, look
 from mkscale.progress import with_progress
@@ -235,9 +236,8 @@ def worst_samples(
 ) -> list[WorstSample]:
     """Return the worst samples first, each judged by the target in which it stands out most."""
     # Over their mean, the errors of targets in different units can be compared.
-    errors = np.array(
-        [abs(one.predicted - one.measured) / (one.accuracy["mae"] or 1) for one in targets]
-    )
+    errors = np.array([errors_of(one.measured, one.predicted) for one in targets])
+    errors /= errors.mean(axis=1, keepdims=True).clip(1e-300)
     worst = []
     for row in np.argsort(-errors.max(axis=0), kind="stable")[:_MOST_WORST_SAMPLES].tolist():
         target = targets[errors[:, row].argmax()]

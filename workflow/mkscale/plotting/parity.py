@@ -56,7 +56,7 @@ def plot_parity(model: PropertyModel) -> Figure:
 def note_on(model: PropertyModel) -> str:
     """Say which samples a fitted model's plots show."""
     return (
-        f"{len(model._evidence.rows):,} samples, each predicted without it; "
+        f"{len(model._evidence.rows):,} held-out samples; "
         f"{model._fitted_spec.in_words()}. The model was then fitted again on all "
         f"{model.training_['samples']:,}."
     )
@@ -137,8 +137,6 @@ def thinning_note(samples: int) -> str:
 def _in_words(accuracy: Accuracy, log: bool) -> str:
     if not log:
         return f"R² {r2_in_words(accuracy['r2'])}, MAE {accuracy['mae']:.4g}"
-    if "factor" not in accuracy:
-        return "some predictions are negative"
     return f"log R² {r2_in_words(accuracy['log_r2'])}, off by a factor of {accuracy['factor']:.3g}"
 
 
@@ -161,7 +159,7 @@ def _ends(target: Evaluation, log: bool) -> tuple[float, float]:
     values = np.concatenate([target.measured, target.predicted])
     least, most = values.min(), values.max()
     if log:
-        return least / 2, most * 2
+        return values[values > 0].min() / 2, most * 2
     span = max(most - least, 1e-6 * abs(most)) or 1
     others = [one for one in (*(target.interval or ()), target.baseline) if one is not None]
     values = np.concatenate([values, *others]).clip(least - span / 4, most + span / 4)

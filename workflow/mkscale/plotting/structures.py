@@ -98,7 +98,7 @@ def _slices(
             interpolation="nearest",
         )
         axes.set(ylabel=one.axes[0], xlabel=one.axes[1])
-        set_title(axes, one.title, f"Slice {index}")
+        set_title(axes, one.title, f"Picture {index}")
     if not phases:
         figure.colorbar(image, ax=figure.axes, label=quantity or "stored value", shrink=0.8)
     if patches:
