@@ -128,7 +128,7 @@ def score_lines(training: Scores, importances: Sequence[Scores] = ()) -> Iterato
         if importances and _r2(scores) > 0:  # Those of a useless model would only mislead.
             shares = importances[index].items()
             shown = [
-                f"{name} {100 * share:.0f} %" for name, share in shares if share >= _LEAST_SHOWN
+                f"{100 * share:.0f} % {name}" for name, share in shares if share >= _LEAST_SHOWN
             ]
             yield "Matters", ", ".join(shown)
 
