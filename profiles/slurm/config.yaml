@@ -2,6 +2,8 @@
 executor: slurm
 slurm-pass-command-as-script: true # keeps a $ in a path as it is
 slurm-init-seconds-before-status-checks: 10
+# The job's shell outlasts a cancel, or some Slurms lose sight of a Snakemake that hangs under it.
+precommand: "trap : TERM"
 mkscale-site: site.yaml
 jobs: 200 # in the queue at once
 local-cores: 2 # for tables and figures, on the login node
