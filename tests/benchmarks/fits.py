@@ -42,7 +42,8 @@ def targets(x):
 
 def stored(folder, samples, chunk_counts, grid=(51, 51, 51)):
     """The targets, and a rechunked store for each count of chunks."""
-    from mkscale.io.store import Store, rechunk, shuffled_order, write_dataset
+    from mkscale.io.store import Store, rechunk, write_dataset
+    from mkscale.shuffling import shuffled_order
 
     x, whole = structures(samples, grid), Path(folder, "whole")
     with contextlib.redirect_stdout(io.StringIO()):

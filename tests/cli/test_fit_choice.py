@@ -21,7 +21,7 @@ from mkscale import (
     read_structures,
     synthesize,
 )
-from mkscale.io.store import shuffled_order
+from mkscale.shuffling import shuffled_order
 from studies import ROOT
 
 pytestmark = pytest.mark.usefixtures("files")

@@ -14,7 +14,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 from clusters import local_cluster
 from commands import numbers, run, run_undrawn
 from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
-from mkscale.io.store import shuffled_order
+from mkscale.shuffling import shuffled_order
 from mkscale.study.measure.cluster import address_of
 from mkscale.study.measure.network import Access
 

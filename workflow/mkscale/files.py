@@ -135,6 +135,11 @@ def overlaps(one: Path, other: Path) -> bool:
     return one.is_relative_to(other) or other.is_relative_to(one)
 
 
+def printable(name: str) -> str:
+    """Return a file's name as text, with bytes that are no UTF-8 spelled out."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def format_header(kind: str) -> dict[str, Any]:
     return {"format": f"mkscale-{kind}", "format_version": FORMAT_VERSIONS[kind]}
 

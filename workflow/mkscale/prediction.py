@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkscale.compute.arrays import as_samples, map_samples
+from mkscale.compute.arrays import as_samples, map_samples, volume_fractions
 from mkscale.errors import InputError
+from mkscale.files import printable
 from mkscale.io.formats import holds_arrays
 from mkscale.io.listing import some
 from mkscale.io.options import Expected, ReadOptions
-from mkscale.io.pairing import printable
-from mkscale.io.phases import PhaseMap, refuse_lossy, volume_fractions
+from mkscale.io.phases import PhaseMap, refuse_lossy
 from mkscale.io.source import Source, lazy_indices, open_source, within_specimen
 from mkscale.io.tables import folded
 from mkscale.io.targets import Fractions, read_inputs

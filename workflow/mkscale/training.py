@@ -24,12 +24,13 @@ from mkscale.io.tables import folded, number_in
 from mkscale.io.targets import Fractions, Samples, read_columns
 from mkscale.model.assessment import splits_of
 from mkscale.model.estimator import PropertyModel
-from mkscale.model.groups import LEAST_GROUPS, Survey, shuffled, with_copies
+from mkscale.model.groups import LEAST_GROUPS, Survey, with_copies
 from mkscale.model.regression import FEW_SAMPLES, Crossing
 from mkscale.model.samples import Announce, LabelledSamples, Labels
 from mkscale.model.search import SearchSpace
 from mkscale.model.transformers import checked_memory_limit
 from mkscale.model.validation import LEAST_SAMPLES, Fold
+from mkscale.shuffling import shuffled
 
 _ROUNDING = 0.005  # by which a spreadsheet may have changed a volume fraction
 

@@ -7,8 +7,8 @@ from in_process import Study
 from mkscale import conductivity_tensor, stiffness_tensor, synthesize
 from mkscale.errors import InputError
 from mkscale.files import read_json
-from mkscale.io.store import shuffled_order
 from mkscale.physics.tensor import TensorSolver
+from mkscale.shuffling import shuffled_order
 from studies import small_study
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -90,8 +90,8 @@ def _several(flag: str, dest: str, least: int, help: str) -> dict[str, Any]:
 def fit(given: Namespace) -> int:
     from mkscale.cli.computing import computing_on
     from mkscale.csv_files import write_table
+    from mkscale.files import printable
     from mkscale.io.outputs import FIGURE, FIT_PAGE, HELD_OUT, HELD_OUT_ENDING, PLOT_ENDING
-    from mkscale.io.pairing import printable
     from mkscale.model.regression import USUAL_LEVEL
     from mkscale.plotting.fit_page import write_page
     from mkscale.plotting.parity import note_on, save_parities

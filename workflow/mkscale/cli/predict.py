@@ -127,9 +127,9 @@ def _check_table_name(output: Path) -> None:
 
 
 def _write_map(given: Namespace, estimates: Estimates) -> None:
+    from mkscale.files import printable
     from mkscale.io.maps import describe_map, map_slices, write_map
     from mkscale.io.outputs import FIGURE, MAP
-    from mkscale.io.pairing import printable
 
     source, (values, intervals) = estimates.source, estimates.columns()
     with MAP.saving(given.output) as path:

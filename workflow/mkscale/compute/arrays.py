@@ -144,6 +144,12 @@ def check_phase_indices(block: np.ndarray) -> None:
         )
 
 
+def volume_fractions(x: np.ndarray, phases: int) -> np.ndarray:
+    """Return the share of each phase in each sample, shaped (samples, phases)."""
+    counts = [[np.count_nonzero(sample == phase) for phase in range(phases)] for sample in x]
+    return np.array(counts) / x[0].size
+
+
 def lazily_for(x: Array, function: Callable[..., Any]) -> Callable[..., Any]:
     """Return the function, which is delayed if `x` is a Dask array."""
     return sys.modules["dask"].delayed(function) if is_dask(x) else function

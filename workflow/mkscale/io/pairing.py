@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mkscale.errors import InputError
+from mkscale.files import printable
 from mkscale.io.listing import SUFFIX_PATTERN, some
 from mkscale.io.tables import Table, TableRow, folded
 
@@ -128,11 +129,6 @@ class SampleFinder:
         ways += map(self._whole.get, [*endings, *map(_stem, endings)])
         ways.append(self._partial.get(_stem(parts[-1])) if text else None)
         return next(filter(None, ways), [])
-
-
-def printable(name: str) -> str:
-    """Return a file's name as a table holds it, with bytes that are no UTF-8 spelled out."""
-    return name.encode(errors="backslashreplace").decode()
 
 
 def _stem(name: str) -> str:

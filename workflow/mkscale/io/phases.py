@@ -129,12 +129,6 @@ def is_outside(stored: np.ndarray, outside: float) -> np.ndarray:
     return np.isnan(stored) if math.isnan(outside) else stored == outside
 
 
-def volume_fractions(x: np.ndarray, phases: int) -> np.ndarray:
-    """Return the share of each phase in each sample, shaped (samples, phases)."""
-    counts = [[np.count_nonzero(sample == phase) for phase in range(phases)] for sample in x]
-    return np.array(counts) / x[0].size
-
-
 def _checked(phases: Any) -> list[float]:
     listed = np.asarray(phases)
     numbers = listed.ndim == 1 and listed.dtype.kind in "buif" and np.isfinite(listed).all()

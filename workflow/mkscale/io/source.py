@@ -28,6 +28,7 @@ from mkscale.io.options import PIECE_VOXELS, Expected, Grid, Phases, ReadOptions
 from mkscale.io.phases import PhaseMap, is_outside
 from mkscale.io.tiling import Piece, Scan, scan_of, spelled
 from mkscale.progress import with_progress
+from mkscale.shuffling import shuffled
 from mkscale.spacing import Sizes, Spacing
 
 _MOST_SAMPLE_VOXELS = 512**3
@@ -327,10 +328,7 @@ class Source:
             return None
         if by == "region":
             return np.unique(self.corners[:, self.layer_axis], return_inverse=True)[1]
-        from mkscale.io.store import shuffled_order  # which imports zarr
-
-        files, numbers = np.unique(self.origins, return_inverse=True)
-        return np.argsort(shuffled_order(len(files)))[numbers]
+        return shuffled(self.origins)
 
     @property
     def natural_grouping(self) -> str:

@@ -26,6 +26,7 @@ from mkscale.compute.stopwatch import timed
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, replacing
 from mkscale.io import STORED_CHUNK_VOXELS
+from mkscale.shuffling import shuffled_order
 
 _EVERY_CHUNK = {"write_empty_chunks": True}  # so that a missing file always means damage
 _REMEDY = "Delete the store and run again to rebuild it."
@@ -37,11 +38,6 @@ def even_rows(samples: int, chunks: int) -> list[int]:
         raise InputError(f"{samples} samples cannot fill {chunks} chunks.")
     size, longer = divmod(samples, chunks)
     return [size + 1] * longer + [size] * (chunks - longer)
-
-
-def shuffled_order(samples: int) -> np.ndarray:
-    """Return the order in which a dataset is stored, so that every prefix is a fair subset."""
-    return np.random.RandomState(0).permutation(samples)  # this generator never changes
 
 
 class Store:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mkscale.compute.arrays import volume_fractions
 from mkscale.errors import MkscaleError
 from mkscale.labelling.table import LabelTable
-from mkscale.physics.solver import fractions_of
 from mkscale.progress import with_progress
 
 _TOL = 1e-3
@@ -96,7 +96,7 @@ def _typical_crop(structure: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     crops = np.stack([structure[*map(slice, start, start + shape)] for start in starts])
     phases = int(structure.max()) + 1
     # By their ratios, so that a crop cannot do without a scarce phase, such as a membrane's.
-    found, wanted = (fractions_of(one, phases) + 1e-9 for one in (crops, structure[None]))
+    found, wanted = (volume_fractions(one, phases) + 1e-9 for one in (crops, structure[None]))
     return crops[abs(np.log(found / wanted)).sum(axis=1).argmin()]
 
 

@@ -19,9 +19,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mkscale.compute.arrays import volume_fractions
 from mkscale.csv_files import write_table
 from mkscale.errors import InputError
-from mkscale.files import check_format, format_header, overlaps, replacing, unless_in_use
+from mkscale.files import check_format, format_header, overlaps, printable, replacing, unless_in_use
 from mkscale.io.formats import SUFFIXES, suffix_of
 from mkscale.io.options import Grid
 from mkscale.io.outputs import (
@@ -32,12 +33,11 @@ from mkscale.io.outputs import (
     checksum,
     progress_file,
 )
-from mkscale.io.pairing import printable
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source
 from mkscale.physics.element import POROUS_CONTRAST, are_strong
 from mkscale.physics.properties import PROPERTIES
-from mkscale.physics.solver import Solver, fractions_of
+from mkscale.physics.solver import Solver
 from mkscale.progress import with_progress
 
 _ARRAYS = ("digests", "results", "allowed")
@@ -84,7 +84,7 @@ class LabelTable:
         for piece in with_progress(source.pieces, "Reading the samples"):
             structures = source.indices(piece, phases)
             digests += map(_digest, structures)
-            each.append(fractions_of(structures, len(phases.values)))
+            each.append(volume_fractions(structures, len(phases.values)))
         fractions = np.concatenate(each)
         if phases.threshold is not None and not fractions.any(axis=0).all():
             side = "above" if fractions[0, 1] else "at or below"

@@ -127,7 +127,8 @@ def fit_targets(
         own.append(Evaluation(name, y[rows], unseen, None, alone, groups[rows]))
     in_folds = Assessment([], rows, own)
     tested, regressions = assessment or in_folds, [regression for regression, _ in fits]
-    if len(tested.rows) == len(inputs):  # Nested errors also know what choosing a model costs.
+    if assessment and len(assessment.rows) == len(inputs):
+        # Nested errors also know what choosing a model costs.
         pairs = zip(regressions, tested.evaluations, strict=True)
         regressions = [one.steadied(its.measured, its.predicted) for one, its in pairs]
     scores = [

@@ -24,9 +24,10 @@ from sklearn.utils.validation import check_is_fitted
 from mkscale import __version__
 from mkscale.compute.arrays import Array, as_samples, computed
 from mkscale.errors import InputError, is_whole
+from mkscale.files import printable
 from mkscale.model.assessment import Assessment, Evidence, assess, fit_targets, splits_of
 from mkscale.model.doubts import doubts
-from mkscale.model.groups import Survey, originals_by, shuffled, with_copies
+from mkscale.model.groups import Survey, originals_by, with_copies
 from mkscale.model.importances import importances
 from mkscale.model.persistence import read_model, write_model
 from mkscale.model.regression import USUAL_LEVEL, Crossing, Prediction, checked_level
@@ -38,6 +39,7 @@ from mkscale.model.transformers import StructureEstimator, TwoPointPCA
 from mkscale.model.two_point import Correlations, count_phases
 from mkscale.model.validation import Fold
 from mkscale.model.verdict import Line, score_lines, weakness
+from mkscale.shuffling import shuffled
 from mkscale.spacing import Sizes, Spacing
 
 _SOLVING = ("tol", "max_iter", "random_state", "memory_limit", "device")
@@ -293,9 +295,8 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         if not getattr(self, "_kept", None):
             raise AttributeError("held_out_ needs a model that this version of mkscale has fitted.")
         rows, tables = self._evidence.rows, []
-        names: Any = rows
-        if known := self.training_.get("names"):  # A file's name may hold bytes that are no UTF-8.
-            names = [known[row].encode(errors="backslashreplace").decode() for row in rows]
+        known = self.training_.get("names")
+        names: Any = [printable(known[row]) for row in rows] if known else rows
         for one in self._evidence.evaluations:
             low, high = one.interval or (np.nan, np.nan)
             columns = {"sample": names, "target": one.name, "measured": one.measured}

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from mkscale.compute.arrays import Array, computed, map_samples, to_host
+from mkscale.compute.arrays import Array, computed, map_samples, to_host, volume_fractions
 from mkscale.model.regression import centre_and_scale
 
 LEAST_GROUPS = 3  # One is held out, and cross-validation needs two.
@@ -38,11 +38,9 @@ class Survey(NamedTuple):
 
 
 def _survey(samples: Array, phases: int) -> np.ndarray:
-    rows = []
-    for one in to_host(samples):
-        fractions = [np.count_nonzero(one == phase) / one.size for phase in range(phases)]
-        rows.append([*fractions, _fingerprint(one.astype(np.uint8, copy=False))])
-    return np.array(rows)
+    samples = to_host(samples)
+    fingerprints = [_fingerprint(one.astype(np.uint8, copy=False)) for one in samples]
+    return np.column_stack([volume_fractions(samples, phases), fingerprints])
 
 
 def _fingerprint(structure: np.ndarray) -> int:
@@ -56,12 +54,6 @@ def _fingerprint(structure: np.ndarray) -> int:
         interfaces = np.count_nonzero(slices != np.roll(slices, 1, axis=0))
         traits.append(np.r_[interfaces, np.correlate(np.tile(sums, 2), sums)].tobytes())
     return int.from_bytes(hashlib.sha256(b"".join(sorted(traits))).digest()[:6])  # fits a float
-
-
-def shuffled(groups: np.ndarray) -> np.ndarray:
-    """Number the groups in the order of a study's store, so that both hold out the same."""
-    distinct, numbers = np.unique(groups, return_inverse=True)
-    return np.argsort(np.random.RandomState(0).permutation(len(distinct)))[numbers]
 
 
 def with_copies(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:

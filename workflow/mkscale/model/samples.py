@@ -69,10 +69,8 @@ class Labels(NamedTuple):
         indexed = ["_".join(map(str, ["y", *entry])) for entry in np.ndindex(shape)]
         if isinstance(name := getattr(y, "name", None), str) and hasattr(y, "to_frame"):
             indexed = [name]
-        names, scale = (
-            list(map(str, getattr(y, "columns", indexed))),
-            Inputs.fitted(inputs, samples),
-        )
+        names = list(map(str, getattr(y, "columns", indexed)))
+        scale = Inputs.fitted(inputs, samples)
         return cls(values.reshape(samples, -1), names, shape, scale, scale.scaled(inputs, samples))
 
 

@@ -17,7 +17,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, check_phase_indices, is_on_device
+from mkscale.compute.arrays import Array, check_phase_indices, is_on_device, volume_fractions
 from mkscale.compute.backend import Device, Grid, device_for
 from mkscale.compute.machine import LARGE_VOXELS, Team, default_threads, free_memory
 from mkscale.errors import ConvergenceError, InputError, require_whole
@@ -116,7 +116,7 @@ class Solver(ABC):
 
     def label(self, structures: np.ndarray) -> Columns:
         """Solve the structures, and return the columns of their labels."""
-        return self.columns(self(structures), fractions_of(structures, self.phase_count))
+        return self.columns(self(structures), volume_fractions(structures, self.phase_count))
 
     def solve(
         self, structure: np.ndarray, watcher: Watcher | None = None, threads: int | None = None
@@ -208,12 +208,6 @@ def voxel_steps(dims: int, spacing: Sizes | None) -> Steps:
     """Return a voxel's proportions, since an effective property has no length in it."""
     sides = Spacing.given(1 if spacing is None else spacing).for_grid(dims).proportions
     return None if max(sides) == 1 else tuple(sides)
-
-
-def fractions_of(structures: np.ndarray, phases: int) -> np.ndarray:
-    """Return the volume fractions, shaped (samples, phases)."""
-    flat = structures.reshape(len(structures), -1)
-    return np.stack([(flat == phase).mean(axis=1) for phase in range(phases)], axis=1)
 
 
 def _renew_lock() -> None:

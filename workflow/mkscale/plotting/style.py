@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from mkscale.files import replacing
+from mkscale.files import printable, replacing
 
 RC_PARAMS: dict[Any, Any] = {
     "font.size": 9,
@@ -57,7 +57,7 @@ def caption(figure: Figure, title: str, notes: Iterable[str] = ()) -> None:
 
 def set_title(axes: Axes, text: str, otherwise: str) -> None:
     """Title the axes with a user's text, in any installed font that has its letters."""
-    text = text.encode("utf-8", "backslashreplace").decode()  # for bytes that were no UTF-8
+    text = printable(text)
     families, lacking = [], {ord(letter) for letter in text if not letter.isspace()}
     for font in [font_manager.findfont(FontProperties()), *sorted(_installed_fonts())]:
         face = font_manager.get_font(font)

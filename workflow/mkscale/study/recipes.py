@@ -17,12 +17,13 @@ from mkscale.study.provenance import Code, Settings, code_of, digest
 from mkscale.study.site import Site
 from mkscale.units import size_in_bytes
 
-_STORE = "io/__init__.py io/store.py compute/packing.py"
-_READERS = "io/ compute/packing.py csv_files.py options.py spacing.py"
+_ARRAYS = "compute/arrays.py compute/dask_internals.py"
+_STORE = "io/__init__.py io/store.py compute/packing.py shuffling.py"
+_READERS = "io/ compute/packing.py csv_files.py options.py shuffling.py spacing.py"
 _SOLVERS = "physics/ compute/ spacing.py"
 _RECORDS = "study/records.py study/cells.py csv_files.py"
-_MEASURING = """study/measure/ study/engines/base.py study/machine.py tracing/ compute/__init__.py
-    compute/arrays.py compute/dask_internals.py compute/machine.py compute/stopwatch.py"""
+_MEASURING = f"""study/measure/ study/engines/base.py study/machine.py tracing/ compute/__init__.py
+    {_ARRAYS} compute/machine.py compute/stopwatch.py"""
 _REPORT = f"study/report/ study/analysis/ study/figures.py units.py plotting/ {_RECORDS}"
 
 # The folders and files that shape each job's result, besides its own module in study/jobs/.
@@ -38,7 +39,7 @@ CODE = {
     "plot": f"{_REPORT} {_STORE}",
     "page": _REPORT,
     # These count only for the jobs that use them.
-    "measured targets": f"study/jobs/ingest.py {_READERS}",
+    "measured targets": f"study/jobs/ingest.py {_READERS} {_ARRAYS}",
     "spectral": "study/engines/spectral.py model/ compute/ options.py spacing.py",
     "pymks": "study/engines/pymks.py",
     "own": "study/engines/own.py",

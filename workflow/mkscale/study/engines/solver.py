@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from mkscale.compute.arrays import volume_fractions
 from mkscale.compute.backend import device_for
 from mkscale.errors import InputError
 from mkscale.io.store import Store
 from mkscale.physics.boundary import DECIDING_SAMPLES, by_seams, slice_changes
 from mkscale.physics.properties import PROPERTIES
-from mkscale.physics.solver import fractions_of, result_of
+from mkscale.physics.solver import result_of
 
 
 class TargetSolver:
@@ -43,4 +44,5 @@ class TargetSolver:
             return solver.label(structures)[self.name]
         attempts = solver.solve_on(device_for(structures, self._device), structures)
         results = np.stack(list(map(result_of, attempts)))
-        return solver.columns(results, fractions_of(structures, solver.phase_count))[self.name]
+        fractions = volume_fractions(structures, solver.phase_count)
+        return solver.columns(results, fractions)[self.name]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mkscale.compute.arrays import volume_fractions
 from mkscale.files import read_json, write_json
-from mkscale.io.phases import volume_fractions
 from mkscale.io.store import Store
 from mkscale.io.targets import Samples, read_targets
 from mkscale.study.jobs.ingest import source_of
