@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from mkscale import PropertyModel, load_model
+from mkscale import PropertyModel, effective_conductivity, load_model, synthesize
 
 COUNT, SIDE = 150, 48
 BEST = {"features": "response", "regressor": "gp"}
@@ -48,10 +48,18 @@ def test_the_one_factor_of_a_target_is_found(factor, count, settings, least):
 
 
 @pytest.mark.parametrize("factor", ["fraction", "size", "orientation"])
-@pytest.mark.parametrize("cutoff", [3, None])
-def test_so_it_is_in_two_point_statistics(factor, cutoff):
-    found = shares(PropertyModel(6, 2, cutoff=cutoff).fit(X, FACTORS[factor]))
+@pytest.mark.parametrize(("components", "cutoff"), [(6, 3), (6, None), (3, 5), (3, None)])
+def test_so_it_is_in_two_point_statistics(factor, components, cutoff):
+    found = shares(PropertyModel(components, 2, cutoff=cutoff).fit(X, FACTORS[factor]))
     assert (found.index[0], found.iloc[0] > 0.7) == (f"{factor} of phase 1", True)
+
+
+def test_the_fraction_gets_what_it_explains_of_a_model_with_few_components():
+    x = synthesize(100, shape=(24, 24), family="mixed")
+    model = PropertyModel(2, 1).fit(x, effective_conductivity(x, conductivity=[1, 10]))
+    explained = np.corrcoef(x.mean(axis=(1, 2)), model.predict(x))[0, 1] ** 2
+    assert explained > 0.5
+    assert shares(model)["fraction of phase 1"] == pytest.approx(explained, abs=0.05)
 
 
 def test_of_three_phases_it_names_the_right_one_with_its_stored_value():

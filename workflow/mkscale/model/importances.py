@@ -47,7 +47,11 @@ def importances(
         stored = "" if phases[phase] == phase else f" ({phases[phase]})"
         name = f"{kind} of phase {phase}{stored}"
         factors[name] = np.hstack([factors.get(name, columns[:, :0]), columns])
-    return [_shares(factors, one.regressor(inputs)) for one in prediction.regressions]
+    # A few PCA scores can be read back from the many columns of an orientation, which would then
+    # explain anything. So with those, the plainer factors have the first turn.
+    turns = [("input", "fraction"), ("size",), ("orientation",)] if pca else [("",)]
+    rounds = [[name for name in factors if name.startswith(kinds)] for kinds in turns]
+    return [_shares(factors, rounds, one.regressor(inputs)) for one in prediction.regressions]
 
 
 def _of_response(response: Response, features: np.ndarray) -> Iterator[Factor]:
@@ -89,7 +93,10 @@ def _of_statistics(pca: TwoPointPCA, scores: np.ndarray) -> Iterator[Factor]:
         yield "orientation", a, slopes / steepness
 
 
-def _shares(factors: Mapping[str, np.ndarray], predicted: np.ndarray) -> dict[str, float]:
+def _shares(
+    factors: Mapping[str, np.ndarray], rounds: Sequence[list[str]], predicted: np.ndarray
+) -> dict[str, float]:
+    """Credit the factors of each round in turn, the strongest first."""
     shares, taken, explained = dict.fromkeys(factors, 0.0), list[str](), 0.0
 
     def r2_with(name: str) -> float:
@@ -98,13 +105,14 @@ def _shares(factors: Mapping[str, np.ndarray], predicted: np.ndarray) -> dict[st
         return float(1 + RidgeCV(_PENALTIES).fit(terms, predicted).best_score_ / predicted.var())
 
     varies = np.ptp(predicted) > 1e-9 * abs(predicted).max()
-    while varies and explained < 1 - _LEAST_SHARE and len(taken) < len(factors):
-        scores = {name: r2_with(name) for name in factors if name not in taken}
-        best = next(name for name in scores if scores[name] > max(scores.values()) - _LEAST_SHARE)
-        if scores[best] < explained + _LEAST_SHARE:
-            break
-        shares[best], explained = scores[best] - explained, scores[best]
-        taken.append(best)
+    for names in rounds if varies else ():
+        while explained < 1 - _LEAST_SHARE and (left := [n for n in names if n not in taken]):
+            scores = {name: r2_with(name) for name in left}
+            best = next(name for name in left if scores[name] > max(scores.values()) - _LEAST_SHARE)
+            if scores[best] < explained + _LEAST_SHARE:
+                break
+            shares[best], explained = scores[best] - explained, scores[best]
+            taken.append(best)
     return dict(sorted(shares.items(), key=lambda item: -item[1])) | {REST: 1 - explained}
 
 
