@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import ndimage, stats
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_predict
@@ -164,6 +164,30 @@ def test_mirrored_turned_and_shifted_copies_are_found_and_no_others(grid, seed):
 def test_mirror_images_do_not_narrow_the_intervals(settings):
     x = np.concatenate([X[:50, ::down, ::across] for down in (1, -1) for across in (1, -1)])
     assert held(PropertyModel(**settings).fit(x, np.tile(NOISY[:50], 4))) > 0.8
+
+
+@pytest.mark.parametrize(
+    "settings", [{**BEST, "boundary": "faces"}, {"regressor": "gp", "periodic": False}]
+)
+def test_copies_stay_together_although_their_features_differ(settings):
+    x = np.concatenate([np.roll(X[:15, ::-1] if n % 2 else X[:15], n, axis=2) for n in range(4)])
+    groups = PropertyModel(**settings).fit(x, np.tile(NOISE[:15], 4))._evidence.groups
+    assert len(set(groups)) == 15
+    assert (groups.reshape(4, 15) == groups[:15]).all()
+
+
+def test_tiles_that_are_alike_by_chance_leave_the_layers_apart_but_mirrored_ones_join():
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(320, 320)), 4)
+    layers = np.arange(20).repeat(20)
+
+    def merged(scan):
+        x = scan.astype(np.uint8).reshape(20, 16, 20, 16).swapaxes(1, 2).reshape(-1, 16, 16)
+        assert Survey.of(x, 2).distinct < 400
+        model = PropertyModel(2, 1).fit(x, x.mean(axis=(1, 2)), groups=layers)
+        return model._evidence.groups[::20].tolist()
+
+    assert merged(field > np.quantile(field, 0.9)) == [*range(20)]
+    assert merged(np.vstack([field[:160], field[159::-1]]) > 0) == [*range(10), *range(9, -1, -1)]
 
 
 def test_groups_that_share_a_copy_are_merged_but_never_split():

@@ -161,7 +161,10 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
                 count = count_phases(x) if phases is None else np.size(phases)
                 response = Response.fitted(x, count, spec, voxel)
                 training = TrainingSet.of_response(response, x, self.device)
-            return self._fit_named(training, labels, phases, voxel, numbers)
+            # Periodic statistics tell copies without a further pass, but take blank tiles for some.
+            is_told = spec.has_pca and spec.periodic and numbers is None
+            originals = None if is_told else Survey.of(x, training.phases).originals
+            return self._fit_named(training, labels, phases, voxel, numbers, originals)
         values = _phase_values(phases, count_phases(x))
         survey = Survey.of(x, len(values))
         numbers = shuffled(np.arange(x.shape[0])) if numbers is None else numbers
@@ -260,7 +263,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         Returns
         -------
         data frame with the columns target, factor and share
-            A share is of the variance of the predictions, beyond what stronger factors explain.
+            A share is of the variance of the predictions, beyond what other factors explain.
         """
         import pandas as pd
 
@@ -367,11 +370,14 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         phases: Sequence[float] | None,
         spacing: Spacing | None = None,
         groups: np.ndarray | None = None,
+        originals: np.ndarray | None = None,
     ) -> Self:
-        """Fit the named model to computed features, which also tell the copies of a sample."""
+        """Fit the named model to computed features."""
         if groups is None:
             groups = np.random.default_rng(0).permutation(len(labels.values))
-        originals = originals_by(np.column_stack([training.fractions, training.sizes]))
+        if originals is None:  # A copy has the same fractions and norm of periodic statistics.
+            norms = training.descriptors[:, -1]
+            originals = originals_by(np.column_stack([training.fractions, norms]))
         values = _phase_values(phases, training.phases)
         self._fit(self._spec(), training, labels, values, spacing, with_copies(groups, originals))
         return self

@@ -137,10 +137,6 @@ class Response:
         """Return the volume fractions, less one since they add up to 1."""
         return self._columns(features, "fraction")[:, : max(self.phases - 1, 1)]
 
-    def sizes(self, features: np.ndarray) -> np.ndarray:
-        """Return the features that measure how fine each phase is, in any direction."""
-        return self._columns(features, *_SIZES)
-
     def tools(self, grid: Grid) -> tuple[Moments, Lanczos]:
         element = Element(_MATERIAL, self.dims, self.sides, self.boundary == "periodic")
         return Moments(grid, element, self.device), Lanczos(self.steps, element)

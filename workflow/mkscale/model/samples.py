@@ -81,7 +81,6 @@ class TrainingSet(NamedTuple):
     features: np.ndarray
     descriptors: np.ndarray  # A new sample outside their range counts as extrapolated.
     fractions: np.ndarray  # for the baseline
-    sizes: np.ndarray  # of the patterns. Like the fractions, they are the same in a copy.
     phases: int
     grid: Grid
     pca: TwoPointPCA | None = None
@@ -90,7 +89,7 @@ class TrainingSet(NamedTuple):
     def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
         """Fit the `pca` to the matrix, and take its scores."""
         scores, seen = pca._fit_matrix(matrix), matrix.overview
-        about = np.column_stack([scores, seen.sizes]), seen.fractions, seen.sizes
+        about = np.column_stack([scores, seen.sizes]), seen.fractions
         return cls(pca._encoder, scores, *about, seen.phases, matrix.shape[1:], pca)
 
     @classmethod
@@ -99,7 +98,7 @@ class TrainingSet(NamedTuple):
         table = computed(map_samples(response.for_samples(x, device), x, (len(response.names),)))
         if not first_duplicates(table).any():
             raise InputError("All samples have identical response features. Use more varied ones.")
-        about = response.descriptors(table), response.fractions(table), response.sizes(table)
+        about = response.descriptors(table), response.fractions(table)
         return cls(response, table, *about, response.phases, x.shape[1:])
 
 
