@@ -41,6 +41,13 @@ def test_a_search_on_arrays_tries_what_is_left_open():
     assert (lone.spec, lone.tested, passes) == (ModelSpec(3, 2), 0, [])
 
 
+def test_a_boundary_leaves_the_gaussian_process_its_head_start():
+    favourite = ModelSpec(features="response", regressor="gp", boundary="faces")
+    assert SearchSpace({"boundary": "faces"}).candidates([(9, 9)], 20, is_few=True) == [favourite]
+    rival = Trial(ModelSpec(2, 1, features="response", boundary="faces"), 1.0, 200)
+    assert winner([rival, Trial(favourite, 1.1, 200)]).spec == favourite
+
+
 def test_a_random_few_keep_their_own_targets():
     few, rows = labelled([]).at_most(20, np.arange(100, 300))
     assert (len(rows), few.groups.min() >= 100) == (20, True)

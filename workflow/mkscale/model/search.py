@@ -27,9 +27,9 @@ _MOST_IN_A_RACE = 1500
 _ENOUGH_TO_TELL, _HOPELESS = 50, 3
 # After this many samples, only so many models go on.
 _ENOUGH_TO_RANK, _FINALISTS = 150, 5
-# Among many models, some do well by luck. This one is seldom bad, and so it gets a head start,
+# Among many models, some do well by luck. The favourite is seldom bad, and so it gets a head start,
 # which is longer the fewer samples were tested.
-_FAVOURITE, _HEAD_START, _LUCK = ModelSpec(features="response", regressor="gp"), 1.15, 6
+_HEAD_START, _LUCK = 1.15, 6
 
 
 def search(
@@ -92,7 +92,8 @@ class SearchSpace:
                 cutoffs = self._cutoffs(grids, is_few) if kind.has_pca else [None]
                 specs += [replace(spec, cutoff=cutoff) for spec, cutoff in product(sizes, cutoffs)]
             if is_few and not self.is_sized:
-                specs = [spec for spec in specs if _suits_few(spec, _FAVOURITE in specs)]
+                has_favourite = any(map(_is_favourite, specs))
+                specs = [spec for spec in specs if _suits_few(spec, has_favourite)]
         least = min(specs, key=lambda spec: spec.terms)
         terms = least.terms_with(further)
         if terms and (terms > samples or least.n_components >= samples):
@@ -168,9 +169,13 @@ class SearchSpace:
         return [*cutoffs, None] if len(grids) == 1 else [*cutoffs] or [(side - 1) // 2]
 
 
+def _is_favourite(spec: ModelSpec) -> bool:
+    return (spec.features, spec.regressor) == ("response", "gp")
+
+
 def _suits_few(spec: ModelSpec, has_favourite: bool) -> bool:
     if has_favourite and not spec.has_pca:
-        return spec == _FAVOURITE
+        return _is_favourite(spec)
     if spec.terms:
         return (spec.n_components, spec.degree) in _FEW_SIZES
     return not spec.has_pca or spec.n_components == _FEW_COMPONENTS
@@ -247,7 +252,7 @@ def _leaders(trials: list[Trial]) -> list[Trial]:
     best = ranked[0]
     # Noisy targets leave many close, and then any of those will do.
     if best.tested >= _ENOUGH_TO_RANK:
-        favourite = [trial for trial in ranked[_FINALISTS:] if trial.spec == _FAVOURITE]
+        favourite = [trial for trial in ranked[_FINALISTS:] if _is_favourite(trial.spec)]
         ranked = ranked[:_FINALISTS] + favourite
     if best.tested >= _ENOUGH_TO_TELL:
         ranked = [trial for trial in ranked if trial.error <= _HOPELESS * best.error]
@@ -259,7 +264,7 @@ def winner(trials: Sequence[Trial]) -> Trial:
     least = min(trial.error for trial in trials)
     for trial in trials:
         if (
-            trial.spec == _FAVOURITE
+            _is_favourite(trial.spec)
             and trial.error <= max(_HEAD_START, 1 + _LUCK / trial.tested) * least
         ):
             return trial
