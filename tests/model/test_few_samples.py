@@ -256,3 +256,9 @@ def test_targets_over_decades_are_judged_by_their_logarithms():
     y = np.geomspace(1, 1e4, 30)
     wrong = y * np.where(y < 3000, np.exp(NOISE[:30]), 1)
     assert Evaluation("k", y, 1.1 * y, None, wrong).comparison(30) == {"standing": "better"}
+
+
+def test_a_file_names_the_fitted_model_whatever_was_set_since(tmp_path):
+    model = PropertyModel(**BEST).fit(X[:20], NOISY[:20])
+    model.set_params(features="two_point", regressor="polynomial").save(tmp_path / "k.model")
+    assert load_model(tmp_path / "k.model").best_params_ == model.best_params_

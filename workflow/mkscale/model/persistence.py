@@ -50,7 +50,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
 def write_model(model: Any, path: Path) -> None:
     """Write a fitted `PropertyModel`."""
     prediction, settings = model._prediction, model.get_params(deep=False)
-    if not model._is_named:
+    if not model._is_named or model._spec() != model._fitted_spec:  # chosen, or set since the fit
         settings |= asdict(model._fitted_spec)
     del settings["device"]  # the machine that loads it may have no GPU
     if not isinstance(settings["random_state"], Integral):
