@@ -103,6 +103,23 @@ def test_inputs_may_come_from_a_master_table_or_be_one_for_all():
         np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], expected, 1e-5)
 
 
+def test_inputs_pair_with_names_that_are_partly_numbers_and_with_the_scans_of_tiles():
+    run_undrawn(*FIT, *QUICK)
+    Path("new").mkdir()
+    x, names, heats = [X[0], X[6], X[12]], ["101", "102", "102b"], [350, 450, 550]
+    for name, one in zip(names, x, strict=True):
+        tifffile.imwrite(f"new/{name}.tif", 255 * np.hstack([one, one]))
+    # Six rows, as there are six tiles.
+    table = {"file": [*names, "a", "b", "c"], "T": 2 * heats, "by": "lab@example.org"}
+    pd.DataFrame(table)[::-1].to_csv("new.csv", index=False)
+    model, command = load_model("k.model"), ["predict", "k.model", "new", "--inputs=new.csv"]
+    wide = model.predict([np.hstack([one, one]) for one in x], inputs={"T": heats})
+    tiled = model.predict(x, inputs={"T": heats}).repeat(2)
+    for options, expected in ([], wide), (["--tile=16,18"], tiled):
+        run(*command, *options, "-o", "out.csv")
+        np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], expected, 1e-5)
+
+
 def test_a_missing_input_is_an_error():
     run_undrawn(*FIT, *QUICK)
     LAB.assign(T=LAB["T"].where(LAB.index != 3)).to_csv("lab.csv", index=False)

@@ -147,22 +147,30 @@ def read_inputs(path: Path, columns: Sequence[str], source: Source) -> np.ndarra
     if holds_arrays(path):
         return _read(path, columns, samples, gaps).values
     table, rows = read_table(path, *columns), np.arange(source.samples)
-    is_of_tiles = len(table.rows) in (source.samples, len(samples.names))
-    is_of_tiles |= any("@" in cell for row in table.rows for cell in row.cells)
+    named = _rows_naming(table, samples)
     if len(table.rows) == 1 and len(list(filter(None, table.header))) == len(columns):
         samples, rows = Samples.numbered(1), 0 * rows
-    elif source.tile and not is_of_tiles:
-        samples, rows = Samples.of(replace(source.tiled(None), kept=None)), source.origins
-    find = SampleFinder(samples.names)
-    named = [
-        row
-        for row in table.rows
-        if any(math.isnan(number_in(c)) and find(c.strip()) for c in row.cells)
-    ]
-    targets = _from_table(replace(table, rows=named or table.rows), columns, samples, gaps)
+    elif source.tile and not any("@" in cell for cell in named.values()):
+        scans = Samples.of(replace(source.tiled(None), kept=None))
+        named = _rows_naming(table, scans)
+        if named or len(table.rows) not in (source.samples, len(samples.names)):
+            samples, rows = scans, source.origins
+    table = replace(table, rows=[table.rows[index] for index in named] or table.rows)
+    targets = _from_table(table, columns, samples, gaps)
     if targets.paired_by is None and len(samples.files) > 1:
         _check_order(path, samples.files, _first_pairs(samples.files, targets.values))
     return targets.values[rows]
+
+
+def _rows_naming(table: Table, samples: Samples) -> dict[int, str]:
+    """Return the cells that name a sample, by row. A column of only numbers names none."""
+    find = SampleFinder(samples.names)
+    for position in range(len(table.header)):
+        cells = [row[position] for row in table.rows]
+        found = {index: cell for index, cell in enumerate(cells) if find(cell)}
+        if any(math.isnan(number_in(cell)) for cell in found.values()):
+            return found
+    return {}
 
 
 def _read(path: Path, columns: Sequence[str], samples: Samples, gaps: _Gaps) -> Targets:
