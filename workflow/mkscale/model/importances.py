@@ -12,14 +12,16 @@ from itertools import combinations
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import PolynomialFeatures
 
+from mkscale.model.groups import originals_by
 from mkscale.model.regression import Prediction, centre_and_scale
 from mkscale.model.response import Response
 from mkscale.model.transformers import TwoPointPCA
 
 REST = "all else"
-_MOST_SAMPLES = 400
+_MOST_SAMPLES, _FOLDS = 400, 7
 _LEAST_SHARE = 0.005  # A factor that adds less gets nothing, and one that is as close goes first.
 _CURVED = 0.3  # Products of factors are this much weaker than the factors, so they cost more.
 _PENALTIES = np.logspace(-4, 2, 7)
@@ -51,7 +53,19 @@ def importances(
     # explain anything. So with those, the plainer factors have the first turn.
     turns = [("input", "fraction"), ("size",), ("orientation",)] if pca else [("",)]
     rounds = [[name for name in factors if name.startswith(kinds)] for kinds in turns]
-    return [_shares(factors, rounds, one.regressor(inputs)) for one in prediction.regressions]
+    ridge = _ridge(originals_by(features) if names else rows)
+    return [_shares(factors, rounds, ridge, r.regressor(inputs)) for r in prediction.regressions]
+
+
+def _ridge(structures: np.ndarray) -> RidgeCV:
+    """Return a regression that scores on samples left out, so that more columns gain nothing.
+
+    A structure that recurs with other inputs is left out with all of them.
+    """
+    if (count := len(np.unique(structures))) == len(structures):
+        return RidgeCV(_PENALTIES)
+    folds = list(GroupKFold(min(count, _FOLDS)).split(structures, groups=structures))
+    return RidgeCV(_PENALTIES, cv=folds, scoring="neg_mean_squared_error")
 
 
 def _of_response(response: Response, features: np.ndarray) -> Iterator[Factor]:
@@ -94,15 +108,17 @@ def _of_statistics(pca: TwoPointPCA, scores: np.ndarray) -> Iterator[Factor]:
 
 
 def _shares(
-    factors: Mapping[str, np.ndarray], rounds: Sequence[list[str]], predicted: np.ndarray
+    factors: Mapping[str, np.ndarray],
+    rounds: Sequence[list[str]],
+    ridge: RidgeCV,
+    predicted: np.ndarray,
 ) -> dict[str, float]:
     """Credit the factors of each round in turn, the strongest first."""
     shares, taken, explained = dict.fromkeys(factors, 0.0), list[str](), 0.0
 
     def r2_with(name: str) -> float:
         terms = _terms(np.hstack([factors[one] for one in [*taken, name]]))
-        # Its score is of each sample left out in turn, so that more columns gain nothing by chance.
-        return float(1 + RidgeCV(_PENALTIES).fit(terms, predicted).best_score_ / predicted.var())
+        return float(1 + ridge.fit(terms, predicted).best_score_ / predicted.var())
 
     varies = np.ptp(predicted) > 1e-9 * abs(predicted).max()
     for names in rounds if varies else ():
