@@ -262,3 +262,23 @@ def test_a_file_names_the_fitted_model_whatever_was_set_since(tmp_path):
     model = PropertyModel(**BEST).fit(X[:20], NOISY[:20])
     model.set_params(features="two_point", regressor="polynomial").save(tmp_path / "k.model")
     assert load_model(tmp_path / "k.model").best_params_ == model.best_params_
+
+
+def test_an_index_of_text_names_the_samples():
+    y = pd.Series(NOISY[:20], [f"s{n + 1}.tif" for n in range(20)])
+    y["s7.tif"] *= 30
+    with pytest.warns(UserWarning, match="for s7.tif"):
+        table = PropertyModel().fit(X[:20], y).held_out_
+    assert table.set_index("sample")["measured"].to_dict() == y.to_dict()
+
+
+def test_a_useless_model_says_so_whenever_it_predicts():
+    with pytest.warns(UserWarning, match="Do not use"):
+        PropertyModel(4, 2).fit(X[:20], NOISE[:20]).predict(X[:2])
+
+
+def test_no_interval_of_a_tortuosity_reaches_below_1():
+    y = 1 + NOISE[:20] ** 2
+    free, bound = (PropertyModel(1, 1).fit(X[:20], y, tortuosity=t) for t in (None, (0, 0)))
+    assert free.predict_interval(X)[0].min() < 1
+    assert bound.predict_interval(X)[0].min() == 1

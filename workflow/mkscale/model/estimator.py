@@ -133,6 +133,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         ----------
         x : array of phase indices, shaped (samples, *grid)
         y : array or data frame with a number, a row or a tensor for each sample
+            An index of text names the samples in warnings, in `held_out_` and on the page.
         inputs : data frame, dict of columns or array, optional
             Further numbers for each sample, such as a temperature. Predictions need them too.
         groups : array with a label for each sample, optional
@@ -150,7 +151,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         x = as_samples(x)
         voxel, labels = _spacing(spacing, x), Labels.checked(y, x.shape[0], inputs)
         labels = labels._replace(crossings=_crossings(tortuosity, labels, x.ndim - 1))
-        numbers = _numbered(groups, x.shape[0])
+        numbers, names = _numbered(groups, x.shape[0]), _sample_names(y)
         if self._is_named:
             _check_terms(spec := self._spec(), labels)
             self._warn_of_unused(spec)
@@ -164,15 +165,20 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
             # Periodic statistics tell copies without a further pass, but take blank tiles for some.
             is_told = spec.has_pca and spec.periodic and numbers is None
             originals = None if is_told else Survey.of(x, training.phases).originals
-            return self._fit_named(training, labels, phases, voxel, numbers, originals)
-        values = _phase_values(phases, count_phases(x))
-        survey = Survey.of(x, len(values))
-        numbers = shuffled(np.arange(x.shape[0])) if numbers is None else numbers
-        numbers = with_copies(numbers, survey.originals)
-        samples = LabelledSamples(x, labels, numbers, survey, voxel, self._solving)
-        space = SearchSpace({} if self.boundary == "auto" else {"boundary": self.boundary})
-        splits = splits_of(numbers, survey.distinct)
-        return self._choose(samples, space, splits, values, "sample {}".format)
+            self._fit_named(training, labels, phases, voxel, numbers, originals)
+        else:
+            values = _phase_values(phases, count_phases(x))
+            survey = Survey.of(x, len(values))
+            numbers = shuffled(np.arange(x.shape[0])) if numbers is None else numbers
+            numbers = with_copies(numbers, survey.originals)
+            samples = LabelledSamples(x, labels, numbers, survey, voxel, self._solving)
+            space = SearchSpace({} if self.boundary == "auto" else {"boundary": self.boundary})
+            splits = splits_of(numbers, survey.distinct)
+            name_of = names.__getitem__ if names else "sample {}".format
+            self._choose(samples, space, splits, values, name_of)
+        if names:
+            self.training_["names"] = names
+        return self
 
     def predict(self, x: Array, *, inputs: Any = None, spacing: Sizes | None = None) -> Array:
         """Predict the targets of each sample of `x`.
@@ -504,6 +510,12 @@ def _phase_values(phases: Sequence[float] | None, count: int) -> list[float]:
     if len(values) < count:
         raise InputError(f"phases lists {values}, but x holds the index {count - 1}.")
     return list(values)
+
+
+def _sample_names(y: Array) -> list[str]:
+    """Return the index of a pandas `y`, if that is text."""
+    index = list(y.index) if hasattr(y, "iloc") else []
+    return index if all(isinstance(name, str) for name in index) else []
 
 
 def _numbered(groups: Any, samples: int) -> np.ndarray | None:

@@ -228,8 +228,7 @@ class Prediction:
         inputs, _ = self._encode(samples, further)
         values = np.column_stack([regression(inputs) for regression in self.regressions])
         self.warn_of_negative(values)
-        values[self._are_blocked(samples)] = np.inf
-        return values.reshape(-1, *self.shape)
+        return np.maximum(values, self._least(samples)).reshape(-1, *self.shape)
 
     def _estimates(
         self, samples: Array, further: np.ndarray | None = None, *, level: float
@@ -240,7 +239,7 @@ class Prediction:
         outside = (descriptors < least - rounding) | (descriptors > greatest + rounding)
         table = np.stack([one.estimates(inputs, level) for one in self.regressions]).T
         table[:, 3] = (outside.any(axis=1) | table[:, 3].any(axis=1))[:, None]
-        table[:, :3] = np.where(self._are_blocked(samples)[:, None], np.inf, table[:, :3])
+        table[:, :3] = np.maximum(table[:, :3], self._least(samples)[:, None])
         return table.reshape(-1, 4, *self.shape)
 
     def _encode(self, samples: Array, further: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -250,15 +249,15 @@ class Prediction:
         further = further.reshape(len(features), -1)
         return np.hstack([features, further]), np.hstack([further, descriptors])
 
-    def _are_blocked(self, samples: Array) -> np.ndarray:
-        """Tell for each sample and target whether it is a tortuosity that no path crosses."""
-        blocked = np.zeros((samples.shape[0], len(self.regressions)), bool)
+    def _least(self, samples: Array) -> np.ndarray:
+        """Return each sample's least targets: for a tortuosity 1, or inf without a path."""
+        least = np.full((samples.shape[0], len(self.regressions)), -np.inf)
         for target, phase, axis in self.crossings:
             from mkscale.physics.tortuosity import crossing_pores
 
             paths = (crossing_pores(one == phase, [axis])[0] for one in to_host(samples))
-            blocked[:, target] = [not path.any() for path in paths]
-        return blocked
+            least[:, target] = [1 if path.any() else np.inf for path in paths]
+        return least
 
     def warn_of_negative(self, values: np.ndarray) -> None:
         wrong = (values < 0) & [regression.is_positive for regression in self.regressions]

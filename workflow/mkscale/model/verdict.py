@@ -31,10 +31,14 @@ def _r2(scores: Scores) -> float:
     return float(ours.get("log_r2", ours["r2"]) or 0)
 
 
+def _is_useless(scores: Scores) -> bool:
+    return _r2(scores) <= 0 and scores["standing"] != "better"
+
+
 def headline(scores: Scores) -> str:
     """Say in a few words whether the model is worth using."""
     r2 = _r2(scores)
-    if r2 <= 0 and scores["standing"] != "better":
+    if _is_useless(scores):
         return "Do not use this model: it predicts no better than the mean."
     if scores["standing"] == "unclear":
         return "It is too early to tell whether the model is worth using."
@@ -76,10 +80,13 @@ def weakness(training: Scores) -> str | None:
     weak = [one for one in targets if one.get("standing", "better") != "better"]
     if not weak:
         return None
+    text = standing(weak[0], training)
+    if _is_useless(weak[0]):
+        text += f" {headline(weak[0])}"
     if len(targets) == 1:
-        return standing(weak[0], training)
+        return text
     others = ", ".join(f"'{one['name']}'" for one in weak[1:])
-    text = f"For '{weak[0]['name']}': {standing(weak[0], training)}"
+    text = f"For '{weak[0]['name']}': {text}"
     return f"{text} Nor is it known to be better for {others}." if others else text
 
 
