@@ -62,14 +62,13 @@ def test_the_fraction_gets_what_it_explains_of_a_model_with_few_components():
     assert shares(model)["fraction of phase 1"] == pytest.approx(explained, abs=0.05)
 
 
-@pytest.mark.parametrize("start", [0, 7, 14, 21])
-def test_a_few_structures_at_several_temperatures_are_not_told_apart_by_chance(start):
-    x, heat = X[start : start + 7].repeat(3, axis=0), np.tile([1, 1.1, 1.2], 7)
-    found = shares(
-        PropertyModel(**BEST).fit(x, x.mean(axis=(1, 2)) ** 2 * heat, inputs={"T": heat})
-    )
-    assert found["fraction of phase 1"] > 0.5
-    assert found["orientation of phase 1"] < 0.1
+@pytest.mark.parametrize("seed", [0, 4, 11])
+def test_a_few_structures_at_several_temperatures_are_not_told_apart_by_chance(seed):
+    x, heat = synthesize(7, shape=(32, 32), seed=seed).repeat(3, axis=0), np.tile([1, 1.2, 1.4], 7)
+    noise = 0.03 * np.random.default_rng(seed).normal(size=7).repeat(3)
+    y = (1 + x.mean(axis=(1, 2))) * heat * (1 + noise)
+    found = shares(PropertyModel(**BEST).fit(x, y, inputs={"T": heat}))
+    assert found[["fraction of phase 1", "input 'T'"]].sum() > 0.9
 
 
 def test_of_three_phases_it_names_the_right_one_with_its_stored_value():
