@@ -9,7 +9,7 @@ import numpy as np
 from mkscale.model.regression import Regressor
 from mkscale.model.scores import Evaluation
 from mkscale.model.spec import ModelSpec
-from mkscale.model.validation import folds_of
+from mkscale.model.validation import USUAL_FOLDS, folds_of
 
 MISPAIRED = (
     "Not even the volume fraction predicts {}, so the labels may be mispaired with the samples."
@@ -62,7 +62,7 @@ def _mistyped(target: Evaluation, inputs: np.ndarray, fit: Callable[..., Regress
     may_be = (y != 0) & (errors[1] > math.log(_WRONG_FACTOR)) & (oddness > _SUSPECT)
     for row in sorted(np.flatnonzero(may_be).tolist(), key=lambda n: -oddness[n])[:_MOST_SUSPECTS]:
         others = np.delete(np.arange(len(y)), row)
-        usual, folds = errors[:, others], folds_of(groups, others, 5)
+        usual, folds = errors[:, others], folds_of(groups, others, USUAL_FOLDS)
         if len(y) <= _MOST_SPOILT and len(folds) > 1:
             fits = ((fit(inputs[of], y[of]), on) for of, on in folds)
             usual = np.hstack([_errors(y[on], one.predict(inputs[on])) for one, on in fits])

@@ -163,8 +163,8 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
                 response = Response.fitted(x, count, spec, voxel)
                 training = TrainingSet.of_response(response, x, self.device)
             # Periodic statistics tell copies without a further pass, but take blank tiles for some.
-            is_told = spec.has_pca and spec.periodic and numbers is None
-            originals = None if is_told else Survey.of(x, training.phases).originals
+            features_tell_copies = spec.has_pca and spec.periodic and numbers is None
+            originals = None if features_tell_copies else Survey.of(x, training.phases).originals
             self._fit_named(training, labels, phases, voxel, numbers, originals)
         else:
             values = _phase_values(phases, count_phases(x))
@@ -377,7 +377,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         spacing: Spacing | None = None,
         groups: np.ndarray | None = None,
         originals: np.ndarray | None = None,
-    ) -> Self:
+    ) -> None:
         """Fit the named model to computed features."""
         if groups is None:
             groups = np.random.default_rng(0).permutation(len(labels.values))
@@ -386,7 +386,6 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
             originals = originals_by(np.column_stack([training.fractions, norms]))
         values = _phase_values(phases, training.phases)
         self._fit(self._spec(), training, labels, values, spacing, with_copies(groups, originals))
-        return self
 
     def _choose(
         self,
@@ -395,7 +394,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         splits: Sequence[Fold],
         phases: list[float],
         name_of: Callable[[int], str],
-    ) -> Self:
+    ) -> None:
         """Choose a model and score it, fit it on all samples, and warn of doubtful labels."""
         assessment = assess(samples, space, splits)
         training = samples.training_set(spec := assessment.trials[0].spec)
@@ -424,7 +423,6 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         }
         for problem in self.training_["warnings"]:
             warnings.warn(problem, stacklevel=3)
-        return self
 
     def _fit(
         self,

@@ -58,15 +58,15 @@ def _fingerprint(structure: np.ndarray) -> int:
 
 def with_copies(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
     """Merge two groups if half of either has its copies in the other, unless too few are left."""
-    count, sizes = int(groups.max()) + 1, np.bincount(groups)
+    sizes = np.bincount(groups)
     pairs, links = np.unique(np.sort([groups, groups[originals]], 0), axis=1, return_counts=True)
     # Tiles with little in them are often alike by chance, and would chain all regions together.
     pairs = pairs[:, 2 * links >= sizes[pairs].min(axis=0)]
-    graph = scipy.sparse.coo_array((np.ones(pairs.shape[1]), pairs), shape=(count, count))
+    graph = scipy.sparse.coo_array((np.ones(pairs.shape[1]), pairs), shape=(len(sizes), len(sizes)))
     merged = scipy.sparse.csgraph.connected_components(graph, directed=False)[1][groups]
     # It gets the number of its first sample, so it is as likely to be held out as any other.
     _, firsts, numbers = np.unique(merged, return_index=True, return_inverse=True)
-    if len(firsts) < min(count, LEAST_GROUPS):
+    if len(firsts) < min(len(sizes), LEAST_GROUPS):
         return groups
     return np.unique(groups[firsts][numbers], return_inverse=True)[1]
 

@@ -89,8 +89,8 @@ class TrainingSet(NamedTuple):
     def of_statistics(cls, pca: TwoPointPCA, matrix: FeatureMatrix) -> Self:
         """Fit the `pca` to the matrix, and take its scores."""
         scores, seen = pca._fit_matrix(matrix), matrix.overview
-        about = np.column_stack([scores, seen.sizes]), seen.fractions
-        return cls(pca._encoder, scores, *about, seen.phases, matrix.shape[1:], pca)
+        descriptors, grid = np.column_stack([scores, seen.sizes]), matrix.shape[1:]
+        return cls(pca._encoder, scores, descriptors, seen.fractions, seen.phases, grid, pca)
 
     @classmethod
     def of_response(cls, response: Response, x: Array, device: str | None) -> Self:
@@ -98,8 +98,8 @@ class TrainingSet(NamedTuple):
         table = computed(map_samples(response.for_samples(x, device), x, (len(response.names),)))
         if not first_duplicates(table).any():
             raise InputError("All samples have identical response features. Use more varied ones.")
-        about = response.descriptors(table), response.fractions(table)
-        return cls(response, table, *about, response.phases, x.shape[1:])
+        descriptors, fractions = response.descriptors(table), response.fractions(table)
+        return cls(response, table, descriptors, fractions, response.phases, x.shape[1:])
 
 
 @dataclass

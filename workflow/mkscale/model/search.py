@@ -16,10 +16,10 @@ from mkscale.errors import InputError
 from mkscale.model.polynomial import DEGREES
 from mkscale.model.samples import LabelledSamples, features_of
 from mkscale.model.spec import FEATURES, REGRESSORS, ModelSpec
-from mkscale.model.validation import LEAST_GAIN, Fold, folds_of
+from mkscale.model.validation import LEAST_GAIN, USUAL_FOLDS, Fold, folds_of
 from mkscale.progress import with_progress
 
-_CUTOFFS, _CV_COMPONENTS, _FOLDS = (2, 5, 10), range(1, 11), 5
+_CUTOFFS, _CV_COMPONENTS = (2, 5, 10), range(1, 11)
 # Few samples choose only among these components and degrees, and one cutoff beside none.
 _FEW_SIZES, _FEW_COMPONENTS, _FEW_CUTOFF = {(1, 1), (3, 1), (3, 2)}, 3, 5
 _MOST_IN_A_RACE = 1500
@@ -49,7 +49,7 @@ def search(
         return [Trial(specs[0])]
     if race := not space.is_classic:
         samples, rows = samples.at_most(_MOST_IN_A_RACE, rows)
-    return cross_validate(samples, specs, folds_of(samples.groups, rows, _FOLDS), race=race)
+    return cross_validate(samples, specs, folds_of(samples.groups, rows, USUAL_FOLDS), race=race)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from mkscale.model.polynomial import Polynomial
 from mkscale.model.regression import piles_up_at_zero
 from mkscale.model.spec import ModelSpec
 
-_FOLDS, _ENOUGH_TESTED = 5, 2000  # So many tested samples calibrate an interval.
+USUAL_FOLDS, _ENOUGH_TESTED = 5, 2000  # So many tested samples calibrate an interval.
 _SMALL_FOLDS, _SCARCE_GROUPS = 10, 40  # With so few groups, a fifth is too much to go without.
 _LEAST_TRAINING, _LEAST_HELD_OUT = 4, 2
 LEAST_SAMPLES = _LEAST_TRAINING + _LEAST_HELD_OUT
@@ -31,7 +31,7 @@ def folds_of(groups: np.ndarray, rows: np.ndarray | None = None, count: int = 0)
     """Divide these `rows`, or all samples, into that many folds, or as many as suit them."""
     rows = np.arange(len(groups)) if rows is None else rows
     distinct = np.unique(groups[rows])
-    count = count or (_SMALL_FOLDS if len(distinct) < _SCARCE_GROUPS else _FOLDS)
+    count = count or (_SMALL_FOLDS if len(distinct) < _SCARCE_GROUPS else USUAL_FOLDS)
     runs = np.array_split(distinct, min(count, len(distinct)))
     tested = [np.isin(groups[rows], run) for run in runs]
     return [Fold(rows[~mask], rows[mask]) for mask in tested]
