@@ -23,6 +23,7 @@ dependencies:
   - platformdirs
   - plotly
   - psutil
+  - scikit-image
   - scikit-learn=1.9
   - scipy=1.17
   - simpleitk

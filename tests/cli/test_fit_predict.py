@@ -135,7 +135,7 @@ def test_predict_refuses(mkscale, images, options, message):
         (["--components=10", "--degree=4"], "1001 terms.*80 training samples"),
         (["--cutoff=8"], "largest cutoff is 7"),
         (["--correlations", "0,2"], "--correlations names phase 2"),
-        (["--threshold=300"], "All of scans is at or below 300"),
+        (["--threshold=300"], "no values above 300 in scans"),
         (["--holdout=1"], "--holdout must"),
         (["--memory-limit=lots"], "--memory-limit must"),
         (["--column=modulus"], "no column 'modulus' beside 'k'. It has name, k"),

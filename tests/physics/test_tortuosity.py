@@ -259,7 +259,7 @@ def test_a_tol_below_rounding_is_given_up_soon():
 @pytest.mark.parametrize(
     "wrong",
     [
-        *({"phase": phase} for phase in (-1, 0.5, "0", None, 85, 255)),
+        *({"phase": phase} for phase in (-1, 0.5, "0", None, 85, 255, [], [0, 2], [0, 0.5])),
         *({"axis": axis} for axis in (2, -1, None)),
         {"spacing": (1, 2, 3)},
         {"spacing": (1, 0)},
@@ -271,6 +271,14 @@ def test_a_tol_below_rounding_is_given_up_soon():
 def test_a_wrong_argument_is_named(wrong):
     with pytest.raises(InputError, match=f"`{next(iter(wrong))}`"):
         tortuosity(noise((1, 4, 5), 0.5).astype(np.uint8), **{"phase": 1} | wrong)
+
+
+def test_several_phases_conduct_as_one():
+    x = np.random.default_rng(0).integers(0, 4, (3, 9, 8, 7))
+    expected = [by_direct_solve(one != 2) for one in x]
+    assert tortuosity(x, phase=[3, 0, 1]) == pytest.approx(expected, 1e-4)
+    columns = TortuositySolver(3, {"phase": [3, 0, 1]}, [0]).label(x)
+    assert columns["diffusivity1"] == pytest.approx((x != 2).mean((1, 2, 3)) / expected, 1e-4)
 
 
 def test_some_samples_may_lack_the_phase_but_not_all():

@@ -66,6 +66,12 @@ class Options:
         """Raise an OptionError if the options do not go together."""
 
 
+def as_list(value: Any) -> list[Any]:
+    """Return one value, or several, as a list."""
+    is_several = isinstance(value, Collection) and getattr(value, "ndim", None) != 0
+    return list(value) if is_several and not isinstance(value, str) else [value]
+
+
 def parse_number(text: str) -> float:
     try:
         if math.isfinite(value := float(text)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -19,7 +20,7 @@ from mkscale.errors import InputError
 from mkscale.files import printable
 from mkscale.io.formats import holds_arrays
 from mkscale.io.listing import some
-from mkscale.io.options import Expected, ReadOptions
+from mkscale.io.options import OTSU, Expected, ReadOptions
 from mkscale.io.phases import PhaseMap, refuse_lossy
 from mkscale.io.source import Source, lazy_indices, open_source, within_specimen
 from mkscale.io.tables import folded
@@ -303,14 +304,21 @@ def _phase_map(source: Source, model: PropertyModel) -> PhaseMap:
     chosen = PhaseMap.of(source, known=model.phases_)
     if len(chosen.values) != len(model.phases_):
         option = "phases" if options.phases else "threshold"
+        remedy = "List one value for each in `phases`."
+        if options.threshold is not None:
+            remedy = "Give a value between each two, or leave it out to read as the model did."
         raise InputError(
             f"`{option}` gives {len(chosen.values)} phases, but the model has "
-            f"{len(model.phases_)}: {model.phases_}. List one value for each in `phases`."
+            f"{len(model.phases_)}: {model.phases_}. {remedy}"
         )
+    if options.threshold == OTSU:
+        theirs = model.training_.get("threshold")
+        beside = "" if theirs is None else f"; the model's was {theirs:g}"
+        print(f"Otsu's threshold for these files is {chosen.threshold:g}{beside}.", file=sys.stderr)
     numbers = [value for value in model.phases_ if not isinstance(value, str)]
     if options.threshold is not None and numbers != sorted(numbers):
         warnings.warn(
-            f"`threshold` makes the higher values phase 1, but the model's phases are "
+            f"`threshold` numbers the phases from the lowest values up, but the model's are "
             f"{model.phases_}, with the higher first. If these files look like the model's, "
             "their phases are swapped: list their values in `phases`, or invert them.",
             stacklevel=1,

@@ -85,10 +85,8 @@ class Training:
             survey = Survey.of(x, len(self.phases.values))
         if stated := self.labels.fractions:
             stated.require_same(survey.fractions)
-        threshold = source.options.threshold
-        if threshold is not None and not survey.fractions.any(axis=0).all():
-            side = "above" if survey.fractions[0, 1] else "at or below"
-            raise InputError(f"All of {source.name} is {side} {threshold:g}. Change `threshold`.")
+        if complaint := self.phases.emptied(survey.fractions, source.name):
+            raise InputError(complaint)
         crossings = list(_crossings(stated, self._columns, survey.fractions)) if stated else []
         samples = LabelledSamples(
             x,
@@ -140,7 +138,8 @@ class Training:
             "targets": str(self._table),
             "column": self._columns[0],
             "holdout_by": self._by,
-            **{name: getattr(options, name) for name in ("key", "tile", "threshold", "dtype")},
+            **{name: getattr(options, name) for name in ("key", "tile", "dtype")},
+            "threshold": self.phases.threshold,
             "outside": None if options.outside is None else str(options.outside),  # JSON has no NaN
             "grains": options.grain_table and str(options.grain_table),
             "inverted": source.inverted,
@@ -173,7 +172,7 @@ def _groups(source: Source, by: str) -> np.ndarray:
 def _crossings(
     stated: Fractions, columns: Sequence[str], fractions: np.ndarray
 ) -> Iterator[Crossing]:
-    """Yield the tortuosities among labels. Times its diffusivity, each is its phase's fraction."""
+    """Yield the tortuosities among labels. Times its diffusivity, each is its phases' fraction."""
     for target, column in enumerate(map(folded, columns)):
         pair = column, column.replace("tau", "diffusivity")
         if re.fullmatch(r"tau[123]", column) and pair[1] in stated.table.header:
@@ -181,9 +180,13 @@ def _crossings(
                 [row[stated.table.position(name)] for name in pair] for row in stated.rows if row
             ]
             porosity = np.vectorize(number_in)(cells).prod(axis=1, keepdims=True)
-            misfits = abs(fractions - porosity).max(axis=0)
+            # Each phase alone may conduct, or those whose sum fits best.
+            together = np.linalg.lstsq(fractions, porosity)[0].T > 0.5
+            choices = np.unique(np.vstack([np.eye(fractions.shape[1]), together]), axis=0)
+            misfits = abs(fractions @ choices.T - porosity).max(axis=0)
             if np.count_nonzero(misfits == misfits.min()) == 1 and misfits.min() < _ROUNDING:
-                yield Crossing(target, int(misfits.argmin()), int(column[-1]) - 1)
+                phases = np.flatnonzero(choices[misfits.argmin()]).tolist()
+                yield Crossing(target, phases, int(column[-1]) - 1)
 
 
 class LabelledSource(NamedTuple):

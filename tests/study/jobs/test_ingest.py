@@ -214,6 +214,8 @@ def test_labels_from_many_jobs_stay_paired(monkeypatch):
         (X.astype(">f4") / 3 - 1, {}, X),
         (X + np.random.default_rng(0).uniform(0, 0.4, X.shape), {"threshold": 0.5}, X),
         (X3 * 85, {"phases": [170, 85, 0]}, 2 - X3),
+        (X + np.random.default_rng(0).uniform(0, 0.4, X.shape), {"threshold": "otsu"}, X),
+        (X3 * 85, {"threshold": [40, 120]}, X3),
     ],
 )
 def test_stored_values_become_phase_indices(stored, options, expected):

@@ -16,7 +16,6 @@ from mkscale.io.options import ReadOptions
 from mkscale.io.outputs import FIGURE, check_outputs, is_model
 
 if TYPE_CHECKING:
-    from mkscale.io.phases import PhaseMap
     from mkscale.io.source import Source
 
 DESCRIPTION = """\
@@ -67,7 +66,7 @@ def _describe_structures(path: Path, options: ReadOptions, plot: Path | None, fo
     except NotPhases as problem:
         say("Phases", f"none yet. {problem}")
     else:
-        names = _phase_names(phase_map)
+        names = [f"phase {index}: {meaning}" for index, meaning in enumerate(phase_map.meanings)]
         for index, name in enumerate(names):
             say("" if index else "Phases", f"{shares[index]:7.2%}  {name}")
     if plot:
@@ -112,14 +111,6 @@ def _axes(source: "Source") -> str:
     if len(first.grid) == 3 and len(names) > 2 and names[-3] != "z":
         names[-3] += " (as depth)"
     return ", ".join(names)
-
-
-def _phase_names(phase_map: "PhaseMap") -> list[str]:
-    if phase_map.threshold is not None:
-        meanings = [f"{side} {phase_map.threshold:g}" for side in ("up to", "above")]
-    else:
-        meanings = [f"{'grains of' if phase_map.grains else 'value'} {v}" for v in phase_map.values]
-    return [f"phase {index}: {meaning}" for index, meaning in enumerate(meanings)]
 
 
 def _describe_model(path: Path) -> None:

@@ -52,10 +52,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         text = f"for {users}: {constant.help}"
         if constant.for_all is not None:
             text += f", or one for all (default: {constant.for_all:g})"
-        if isinstance(constant, PhaseIndex):
-            add(f"--{name}", type=arguments.number, metavar="N", help=text)
-        else:
-            add(f"--{name}", type=arguments.numbers, metavar="A,B,...", help=text)
+        metavar = "N[,N...]" if isinstance(constant, PhaseIndex) else "A,B,..."
+        add(f"--{name}", type=arguments.numbers, metavar=metavar, help=text)
 
     fitting = "Then give `fit` the option --labelled-only."
     add = parser.add_argument_group("labelling only some samples", fitting).add_argument
@@ -112,16 +110,14 @@ def label(given: Namespace) -> int:
 
 
 def _say_samples(labelling: "Labelling") -> None:
-    from mkscale.labelling.run import stored_values
-
     for source in labelling.sources:
         voxels = f"; voxels of {source.spacing}" if source.spacing else ""
         say("Samples", source.description + voxels)
     # A wrong order of the phases would give labels that look right.
     solver, phases = labelling.solver, labelling.phases
-    for index, stored in enumerate(stored_values(phases)):
+    for index, stored in enumerate(phases.meanings):
         roles = [one.describe(solver.constants[one.name], index) for one in solver.record.constants]
-        place = stored if phases.grains else f"stored value {stored}"
+        place = stored if phases.grains else f"stored {stored}"
         say(f"Phase {index}", f"{place}: {', '.join(roles)}")
     boundary = solver.boundary
     if labelling.chose_boundary:

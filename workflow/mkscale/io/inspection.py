@@ -65,8 +65,7 @@ def shape_if_stacked(source: Source) -> Grid | None:
 def phase_shares(source: Source) -> tuple[PhaseMap, np.ndarray]:
     """Return the phases and the share of the specimen that each has, or raise NotPhases."""
     if source.kept is None and not source.tile and len(source.grid) == 3:
-        # A whole volume may not fit in memory.
-        source = replace(source, scans=[scan.tiled(scan.grid[1:]) for scan in source.scans])
+        source = replace(source, scans=[scan.in_slices() for scan in source.scans])
     counts = np.zeros(len(source.phase_map.values), int)
     for piece in with_progress(source.pieces, "Counting"):
         indices = source.phase_map.indices(piece, source.options.outside)
@@ -101,7 +100,7 @@ def _through_volume(scan: Scan) -> Iterator[_Plane]:
     """Yield the three middle planes, from one pass over a volume that may not fit in memory."""
     depth, height, width = scan.grid
     middle, rows, columns, done = None, [], [], 0
-    for piece in scan.tiled((height, width)).pieces():
+    for piece in scan.in_slices().pieces():
         slab = piece.read()[: depth - done, 0]  # A stack goes on with its next volume.
         if done <= depth // 2 < done + len(slab):
             middle = slab[depth // 2 - done].copy()

@@ -7,12 +7,23 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
 from mkscale.errors import InputError
 from mkscale.io.formats import format_of
-from mkscale.options import GRID, NAME, NUMBER, Kind, OptionError, Options, option, parse_numbers
+from mkscale.options import (
+    GRID,
+    NAME,
+    NUMBER,
+    Kind,
+    OptionError,
+    Options,
+    as_list,
+    option,
+    parse_numbers,
+)
 from mkscale.spacing import Spacing
 
 PIECE_VOXELS = 2**22  # about so many are read at a time
@@ -20,7 +31,10 @@ MOST_BYTES_AT_ONCE = 2**32
 _MOST_KEYS_SHOWN = 20
 _PICK = re.compile(r"(?:^|[,/]) *(channel|time) *= *(\d+)")
 
+OTSU = "otsu"
+
 Grid = tuple[int, ...]
+Threshold = float | Sequence[float] | str  # one value, several, or OTSU
 # The stored value of each phase; or each grain's phase, as a mapping or in a table.
 Phases = Sequence[float] | Mapping[Any, Any] | str | os.PathLike[str]
 
@@ -40,6 +54,22 @@ def _parse_phases(text: str) -> list[float] | Path:
 def _phases(value: Any) -> Phases:
     # A pandas Series with a named index, as `set_index("grain")` gives, is a mapping.
     return value.to_dict() if getattr(getattr(value, "index", None), "name", None) else value
+
+
+def _parse_threshold(text: str) -> list[float] | str:
+    with suppress(ValueError):
+        return parse_numbers(text)
+    return text
+
+
+def _threshold(value: Any) -> Threshold:
+    if isinstance(value, str) and value.lower() == OTSU:
+        return OTSU
+    with suppress(ValueError):
+        values = list(map(NUMBER.check, as_list(value)))
+        if 0 < len(values) < 256 and all(low < high for low, high in pairwise(values)):
+            return values if len(values) > 1 else values[0]
+    raise ValueError(f"must be a number, several rising ones, or {OTSU}, not {value!r}")
 
 
 def _dtype(value: Any) -> str:
@@ -81,7 +111,11 @@ class ReadOptions(Options):
         "one structure's grid: for a stack of images, a folder of slices, .raw or flat rows",
     )
     tile: Grid | None = option(None, GRID, "cut each structure into samples of this shape")
-    threshold: float | None = option(None, NUMBER, "values above it become phase 1")
+    threshold: Threshold | None = option(
+        None,
+        Kind(_threshold, _parse_threshold, "VALUES"),
+        "values above it become phase 1; several, such as 60,150, give more phases; otsu finds one",
+    )
     phases: Phases | None = option(
         None,
         Kind(_phases, _parse_phases, "VALUES"),
@@ -128,6 +162,11 @@ class ReadOptions(Options):
     def grain_table(self) -> Path | None:
         is_path = isinstance(self.phases, str | os.PathLike)
         return Path(str(self.phases)).expanduser() if is_path else None
+
+    @property
+    def threshold_phases(self) -> int:
+        """The number of phases that the `threshold` makes."""
+        return len(self.threshold) + 1 if isinstance(self.threshold, list) else 2
 
     @property
     def structure_shape(self) -> Grid | None:

@@ -4,9 +4,10 @@ import math
 import re
 import reprlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,11 @@ import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.io.formats import format_of
+from mkscale.io.options import OTSU
 from mkscale.io.pairing import SampleFinder
 from mkscale.io.tables import NoSuchColumn, Table, folded, number_in, read_table
 from mkscale.io.tiling import Piece
+from mkscale.options import as_list
 from mkscale.progress import with_progress
 
 if TYPE_CHECKING:
@@ -30,6 +33,7 @@ _MISSING = re.compile(r"|#[A-Z]\S*|(?i:nan|n/a|null)|<?NA>?")
 _FILE_HEADER = r"(file|scan|sample|structure|image)[ _-]?(name)?"
 _MOST_FOUND = 16
 _MOST_LISTED = 256
+_GREY_LEVELS = 2**16  # in the histogram for Otsu's threshold
 
 
 class NotPhases(InputError):
@@ -38,10 +42,10 @@ class NotPhases(InputError):
 
 @dataclass(frozen=True)
 class PhaseMap:
-    """The phase index of each stored value: by a list of values, a threshold, or grains."""
+    """The phase index of each stored value: by a list of values, thresholds, or grains."""
 
     values: list[Any]  # the stored value of each phase, or what a table of grains calls it
-    threshold: float | None = None
+    thresholds: Sequence[float] = ()
     remedy: str = "Add it to `phases`, or set `threshold` instead."
     # The sorted grain numbers and their phase indices, by each scan's label or by "" for all.
     grains: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
@@ -51,7 +55,8 @@ class PhaseMap:
         """Find a source's phases. Grains keep to the order of any `known` ones."""
         options = source.options
         if options.threshold is not None:
-            return cls([0, 1], options.threshold)
+            given = _by_otsu(source) if options.threshold == OTSU else options.threshold
+            return cls(list(range(options.threshold_phases)), as_list(given))
         refuse_lossy(source)
         if options.grain_table:
             labels = [scan.label for scan in source.scans]
@@ -82,11 +87,30 @@ class PhaseMap:
         return cls(values, grains=grains)
 
     @property
+    def threshold(self) -> float | list[float] | None:
+        """The option `threshold` that splits other files at the same values."""
+        return self.thresholds[0] if len(self.thresholds) == 1 else list(self.thresholds) or None
+
+    @property
     def description(self) -> str:
-        if self.threshold is not None:
-            return f"phase 1 above {self.threshold:g}"
+        if self.thresholds:
+            return ", ".join(f"phase {n} above {low:g}" for n, low in enumerate(self.thresholds, 1))
         listed = f"phases {', '.join(map(str, self.values))}"
         return f"{listed}, by grain" if self.grains else listed
+
+    @property
+    def meanings(self) -> list[str]:
+        """What the files hold for each phase, in words."""
+        if not (cuts := [f"{value:g}" for value in self.thresholds]):
+            return [f"{'grains of' if self.grains else 'value'} {value}" for value in self.values]
+        between = [f"values above {low} up to {high}" for low, high in pairwise(cuts)]
+        return [f"values up to {cuts[0]}", *between, f"values above {cuts[-1]}"]
+
+    def emptied(self, fractions: np.ndarray, name: str) -> str | None:
+        """Return a complaint if the thresholds leave a phase out of all samples."""
+        if not self.thresholds or (held := fractions.any(axis=0)).all():
+            return None
+        return f"There are no {self.meanings[held.argmin()]} in {name}. Change `threshold`."
 
     def indices(self, piece: Piece, outside: float | None = None) -> np.ndarray:
         """Read a piece as phase indices. With `outside`, return the other voxels, flattened."""
@@ -102,8 +126,9 @@ class PhaseMap:
 
     def look_up(self, stored: np.ndarray, label: str) -> tuple[np.ndarray, Any]:
         """Return each voxel's phase index, and whether it has one."""
-        if self.threshold is not None:
-            return (stored > self.threshold).view(np.uint8), np.True_
+        if self.thresholds:
+            first, *rest = ((stored > value).view(np.uint8) for value in self.thresholds)
+            return sum(rest, first), np.True_
         if self.grains:
             numbers, indices = self.grains["" if "" in self.grains else label]
             places = np.searchsorted(numbers, stored).clip(max=len(numbers) - 1)
@@ -157,12 +182,37 @@ def _distinct_values(source: "Source") -> list[float]:
     return sorted(found)
 
 
+def _by_otsu(source: "Source") -> float:
+    """Return Otsu's threshold of all the specimen, whichever tiles or samples are used."""
+    from skimage.filters import threshold_otsu
+
+    pieces = [piece for scan in source.scans for piece in scan.in_slices().pieces()]
+
+    def grey_levels(step: str) -> Iterator[np.ndarray]:
+        for piece in with_progress(pieces, step):
+            if (stored := _finite(piece, source.options.outside)).size:
+                yield stored.view(np.uint8) if stored.dtype == bool else stored
+
+    ends = np.array([(one.min(), one.max()) for one in grey_levels("Finding the range")], float)
+    if len(np.unique(ends)) < 2:
+        raise InputError(f"{source.name} holds only one value, which no `threshold` can split.")
+    low, high = ends.min(), ends.max()
+    levels = np.linspace(low, high, _GREY_LEVELS)
+    if high - low < _GREY_LEVELS and all(one.array.dtype.kind != "f" for one in source.scans):
+        levels = np.arange(low, high + 1)
+    span = low - (half := (levels[1] - low) / 2), high + half
+    counts = sum(np.histogram(one, len(levels), span)[0] for one in grey_levels("Counting"))
+    last, held = threshold_otsu(hist=(counts, levels)), levels[np.flatnonzero(counts)]
+    # The middle of a gap suits other scans best. As it is printed, so it is used.
+    return float(f"{(held[held <= last][-1] + held[held > last][0]) / 2:g}")
+
+
 def _likely_kind(stored: np.ndarray) -> str:
     mapping = "map the grains to phases: give `phases` a table with the columns grain and phase"
     if _look_like_grains(stored):
         return f"grain numbers, it seems. If so, {mapping}. For grey levels, set `threshold`."
     return (
-        "grey levels rather than phases. Set `threshold` to split them in two, or list the values "
+        "grey levels rather than phases. Set `threshold` to a value or to otsu, or list the values "
         f"in `phases`. If they are grain numbers, {mapping}."
     )
 

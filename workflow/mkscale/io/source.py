@@ -24,7 +24,7 @@ from numpy.typing import DTypeLike
 from mkscale.errors import InputError
 from mkscale.io import listing
 from mkscale.io.formats.base import StoredArray
-from mkscale.io.options import PIECE_VOXELS, Expected, Grid, Phases, ReadOptions
+from mkscale.io.options import PIECE_VOXELS, Expected, Grid, Phases, ReadOptions, Threshold
 from mkscale.io.phases import PhaseMap, is_outside
 from mkscale.io.tiling import Piece, Scan, scan_of, spelled
 from mkscale.progress import with_progress
@@ -45,6 +45,7 @@ class Structures:
     phases: list[float]  # the stored value of each index
     spacing: Spacing | None = None
     groups: np.ndarray | None = field(default=None, repr=False)
+    threshold: float | list[float] | None = None  # in numbers, even if it was "otsu"
 
 
 def read_structures(
@@ -53,7 +54,7 @@ def read_structures(
     shape: Sequence[int] | None = None,
     key: str | None = None,
     tile: Sequence[int] | None = None,
-    threshold: float | None = None,
+    threshold: Threshold | None = None,
     phases: Phases | None = None,
     spacing: Sizes | None = None,
     dtype: DTypeLike | None = None,
@@ -73,8 +74,9 @@ def read_structures(
         The array's name, in a file that holds several; or "channel=1" or "time=0".
     tile : sequence of int, optional
         Cut each structure into samples of this shape, and drop what is left at the far edges.
-    threshold : float, optional
-        Values above it become phase 1, and the rest phase 0.
+    threshold : float, sequence of float or "otsu", optional
+        Values above it become phase 1, and the rest phase 0. Several rising values give more
+        phases. With "otsu", the data is read now to find one value for all of the source.
     phases : sequence, dict or path, optional
         The stored value of each phase. With neither this nor `threshold`, the data is read once
         now to find its sorted distinct values, of which there may be 16. For grain numbers, give
@@ -93,8 +95,8 @@ def read_structures(
         `x` is a Dask array of phase indices, shaped (samples, *grid). `names` names the samples,
         and `phases` has the stored value of each index. `spacing` is the voxel's size along each
         grid axis, in `spacing.unit`, or None if nothing states it. For tiles, `groups` numbers
-        the file or the layer of each, for `PropertyModel.fit`. If the files differ in size, `x`
-        is a list with an array for each.
+        the file or the layer of each, for `PropertyModel.fit`. `threshold` has the value that
+        "otsu" found. If the files differ in size, `x` is a list with an array for each.
 
     Examples
     --------
@@ -112,9 +114,9 @@ def read_structures(
         given = reprlib.repr(source)
         raise InputError(f"`source` must be one path or pattern, such as 'a/*.tif', not {given}.")
     found = read_source(Path(source).expanduser(), options)
-    x = lazy_indices(found, found.phase_map)
+    x = lazy_indices(found, phase_map := found.phase_map)
     groups = found.groups(found.natural_grouping)
-    return Structures(x, found.names, found.phase_map.values, found.spacing, groups)
+    return Structures(x, found.names, phase_map.values, found.spacing, groups, phase_map.threshold)
 
 
 def read_source(

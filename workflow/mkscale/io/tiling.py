@@ -68,6 +68,10 @@ class Scan:
             )
         return replace(self, tile=tile, stride=(1,) * (axes - len(stride)) + stride)
 
+    def in_slices(self) -> "Scan":
+        """Return the whole scan as 2-D samples, since a volume may not fit in memory."""
+        return self.tiled(self.grid[-2:])
+
     @property
     def structures(self) -> int:
         return self.array.shape[0] if self.stacked else 1

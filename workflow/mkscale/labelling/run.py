@@ -33,6 +33,7 @@ from mkscale.io.tiling import spelled
 from mkscale.labelling.fields import are_current, field_files
 from mkscale.labelling.pools import Batch, Cluster, Pool, Processes, Results, Sample, Threads
 from mkscale.labelling.table import LabelTable, Outputs
+from mkscale.options import as_list
 from mkscale.physics.boundary import by_seams, deciding_samples, slice_changes
 from mkscale.physics.properties import PROPERTIES, Constants, PhaseIndex, Property
 from mkscale.progress import bar_options, with_progress
@@ -250,18 +251,19 @@ def _for_phases(record: Property, given: Constants, source: Source, phases: Phas
     for one in record.constants:
         if isinstance(one, PhaseIndex):
             one.require_phases(given[one.name], phases.values, f"`{one.name}`")
-            constants[one.name] = int(given[one.name])
+            constants[one.name] = list(map(int, as_list(given[one.name])))
             continue
         listed = list(given.get(one.name, [one.for_all]))
         if one.for_all is not None and len(listed) == 1:
             constants[one.name] = listed * count
         elif len(listed) != count:
             are_found = source.options.threshold is None and source.options.phases is None
+            stored = phases.meanings if phases.thresholds else phases.values
             hint = " If these files lack a phase, list all in `phases`."
             raise InputError(
                 f"`{one.name}` lists {len(listed)} {'value' if len(listed) == 1 else 'values'}, "
                 f"but {source.name} has {count} {'phase' if count == 1 else 'phases'}: "
-                f"{some(stored_values(phases), 16)}. Give one for each, in that order."
+                f"{some(stored, 16)}. Give one for each, in that order."
                 + (hint if are_found and len(listed) > count else "")
             )
     return constants
@@ -275,13 +277,6 @@ def _boundary_of(source: Source, phases: PhaseMap) -> str:
         counts.append(slice_changes(structures := source.indices(piece, phases)))
         grids.append(structures.shape[1:])
     return by_seams(counts, grids)
-
-
-def stored_values(phases: PhaseMap) -> list[str]:
-    """Return what the files hold for each phase, in words."""
-    if phases.threshold is not None:
-        return [f"up to {phases.threshold:g}", f"above {phases.threshold:g}"]
-    return list(map(str, phases.values))
 
 
 def _within_region(source: Source, region: Region | None) -> Source:

@@ -86,12 +86,9 @@ class LabelTable:
             digests += map(_digest, structures)
             each.append(volume_fractions(structures, len(phases.values)))
         fractions = np.concatenate(each)
-        if phases.threshold is not None and not fractions.any(axis=0).all():
-            side = "above" if fractions[0, 1] else "at or below"
-            part = f"what is chosen of {source.name}" if source.left_out else source.name
-            warnings.warn(
-                f"All of {part} is {side} {phases.threshold:g}. Check `threshold`.", stacklevel=1
-            )
+        part = f"what is chosen of {source.name}" if source.left_out else source.name
+        if complaint := phases.emptied(fractions, part):
+            warnings.warn(complaint, stacklevel=1)
         return digests, fractions
 
     def read(self, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -39,6 +39,7 @@ from mkscale.model.transformers import StructureEstimator, TwoPointPCA
 from mkscale.model.two_point import Correlations, count_phases
 from mkscale.model.validation import Fold
 from mkscale.model.verdict import Line, score_lines, weakness
+from mkscale.options import as_list
 from mkscale.shuffling import shuffled
 from mkscale.spacing import Sizes, Spacing
 
@@ -125,7 +126,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         groups: Any = None,
         phases: Sequence[float] | None = None,
         spacing: Sizes | None = None,
-        tortuosity: tuple[int, int] | None = None,
+        tortuosity: tuple[int | Sequence[int], int] | None = None,
     ) -> Self:
         """Compute the features of `x`, and fit a regressor with intervals to each target.
 
@@ -142,7 +143,8 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         phases, spacing : optional
             Those that `read_structures` gave with `x`. New files are held to them.
         tortuosity : (int, int), optional
-            The phase and the axis, if `y` is a tortuosity. It is then inf where no path crosses.
+            The phase, or a list of them, and the axis, if `y` is a tortuosity. It is then inf
+            where no path crosses.
 
         Returns
         -------
@@ -435,7 +437,7 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
         assessment: Assessment | None = None,
     ) -> Assessment:
         """Fit the regressors on all samples, and return the predictions of their own folds."""
-        if any(one.phase >= len(phases) for one in labels.crossings):
+        if any(max(one.phases) >= len(phases) for one in labels.crossings):
             raise InputError(f"tortuosity names a phase beyond the last, {len(phases) - 1}.")
         fitted = fit_targets(spec, training, labels, groups, assessment)
         described = np.hstack([labels.further, training.descriptors])
@@ -536,13 +538,14 @@ def _numbered(groups: Any, samples: int) -> np.ndarray | None:
 def _crossings(tortuosity: Any, labels: Labels, dims: int) -> list[Crossing]:
     if tortuosity is None:
         return []
-    pair = list(tortuosity) if np.shape(tortuosity) == (2,) else [-1, -1]
-    if labels.shape or not all(is_whole(n, 0) for n in pair) or pair[1] >= dims:
+    phase, axis = tortuosity if len(as_list(tortuosity)) == 2 else (-1, -1)
+    phases = as_list(phase) or [-1]
+    if labels.shape or not all(is_whole(n, 0) for n in [*phases, axis]) or axis >= dims:
         raise InputError(
             f"tortuosity must be the phase and the axis of a lone target, such as (0, {dims - 1}), "
             f"not {tortuosity!r}."
         )
-    return [Crossing(0, *map(int, pair))]
+    return [Crossing(0, list(map(int, phases)), int(axis))]
 
 
 def _check_terms(spec: ModelSpec, labels: Labels) -> None:

@@ -24,6 +24,7 @@ from mkscale.model.spec import REGRESSORS, ModelSpec
 from mkscale.model.transformers import TwoPointPCA
 from mkscale.model.two_point import Statistics
 from mkscale.model.verdict import judged, weakness
+from mkscale.options import as_list
 from mkscale.physics.solver import voxel_steps
 from mkscale.spacing import Spacing
 
@@ -189,7 +190,10 @@ def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) 
     if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
         raise ValueError("its targets do not fit its header")
     weakness(model.training_)  # Every use reads the scores, so damage should show now.
-    crossings = [Crossing(*map(int, one)) for one in header["crossings"]]
+    crossings = [
+        Crossing(int(target), list(map(int, as_list(phases))), int(axis))
+        for target, phases, axis in header["crossings"]
+    ]
     model._prediction = Prediction(
         encoder, regressions, shape, len(model.phases_), limits, further, crossings
     )

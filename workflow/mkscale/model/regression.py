@@ -170,10 +170,10 @@ class Regression:
 
 
 class Crossing(NamedTuple):
-    """A target that is a tortuosity, and so infinite unless a phase joins an axis's two faces."""
+    """A target that is a tortuosity, and so infinite unless its phases join an axis's faces."""
 
     target: int
-    phase: int
+    phases: list[int]
     axis: int
 
 
@@ -252,10 +252,10 @@ class Prediction:
     def _least(self, samples: Array) -> np.ndarray:
         """Return each sample's least targets: for a tortuosity 1, or inf without a path."""
         least = np.full((samples.shape[0], len(self.regressions)), -np.inf)
-        for target, phase, axis in self.crossings:
-            from mkscale.physics.tortuosity import crossing_pores
+        for target, phases, axis in self.crossings:
+            from mkscale.physics.tortuosity import crossing_pores, voxels_of
 
-            paths = (crossing_pores(one == phase, [axis])[0] for one in to_host(samples))
+            paths = (crossing_pores(voxels_of(one, phases), [axis])[0] for one in to_host(samples))
             least[:, target] = [1 if path.any() else np.inf for path in paths]
         return least
 

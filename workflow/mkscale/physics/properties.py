@@ -13,6 +13,7 @@ from itertools import combinations, combinations_with_replacement, permutations
 from typing import TYPE_CHECKING, Any
 
 from mkscale.errors import InputError, require_whole
+from mkscale.options import as_list
 
 if TYPE_CHECKING:
     from mkscale.physics.solver import Solver
@@ -73,29 +74,31 @@ class PerPhase:
 
 @dataclass(frozen=True, kw_only=True)
 class PhaseIndex:
-    """A constant that picks the phase that conducts."""
+    """A constant that picks the phase that conducts, or several that do so together."""
 
     name: str
     help: str
     default: None = None
     for_all: None = None
 
-    def checked(self, value: Any) -> int:
-        """Return the index, or refuse it."""
-        return require_whole(f"`{self.name}`", value, 0)
+    def checked(self, value: Any) -> int | list[int]:
+        """Return the index, or the sorted indices of several phases, or refuse them."""
+        indices = {require_whole(f"`{self.name}`", one, 0) for one in as_list(value) or [value]}
+        return sorted(indices) if len(indices) > 1 else indices.pop()
 
-    def require_phases(self, value: float, stored: Sequence[object], name: str) -> None:
+    def require_phases(self, value: Any, stored: Sequence[object], name: str) -> None:
         """Refuse what is no index, such as one of the phases' `stored` values."""
-        if value in range(len(stored)):
-            return
-        problem = f"{name} is {value:g}, but the phases are numbered 0 to {len(stored) - 1}."
-        if value in stored:
-            index = stored.index(value)
-            raise InputError(f"{problem} For the stored value {value:g}, give {index}.")
-        raise InputError(f"{problem} They are stored as {', '.join(map(str, stored))}.")
+        for one in as_list(value):
+            if one in range(len(stored)):
+                continue
+            problem = f"{name} is {one:g}, but the phases are numbered 0 to {len(stored) - 1}."
+            if one in stored:
+                index = stored.index(one)
+                raise InputError(f"{problem} For the stored value {one:g}, give {index}.")
+            raise InputError(f"{problem} They are stored as {', '.join(map(str, stored))}.")
 
-    def describe(self, value: int, phase: int) -> str:
-        return "conducts" if phase == value else "blocks"
+    def describe(self, value: int | list[int], phase: int) -> str:
+        return "conducts" if phase in as_list(value) else "blocks"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,7 +239,9 @@ CONDUCTIVITY = Property(
 TORTUOSITY = Property(
     name="tortuosity",
     solver_class="mkscale.physics.tortuosity:TortuositySolver",
-    constants=(PhaseIndex(name="phase", help="the index of the phase that conducts"),),
+    constants=(
+        PhaseIndex(name="phase", help="the index of the phase that conducts, or of several"),
+    ),
     quantities=lambda cases, _: {
         f"{name}{case}": [case] for name in ("tau", "diffusivity") for case in cases
     },

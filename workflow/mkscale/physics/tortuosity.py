@@ -1,4 +1,4 @@
-"""The tortuosity factor of one phase, as TauFactor defines it.
+"""The tortuosity factor of a phase, or of several as one, as TauFactor defines it.
 
 The phase conducts between two end faces that are held at the potentials 0 and 1. Its voxels are
 joined by links, which the conductivity's solver takes as elements of another kind.
@@ -7,7 +7,7 @@ joined by links, which the conductivity's solver takes as elements of another ki
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,6 +25,7 @@ from mkscale.compute.arrays import (
 from mkscale.compute.backend import Grid
 from mkscale.compute.machine import Team
 from mkscale.errors import ConvergenceError, InputError
+from mkscale.options import as_list
 from mkscale.physics.conductivity import ConductivitySolver, conductor
 from mkscale.physics.element import Element, Law, Material, Modes, Rows
 from mkscale.physics.properties import TORTUOSITY, Constants
@@ -35,13 +36,13 @@ from mkscale.spacing import Sizes
 def tortuosity(
     x: Array,
     *,
-    phase: int,
+    phase: int | Sequence[int],
     axis: int = 0,
     spacing: Sizes | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
 ) -> Array:
-    """Return the tortuosity factor of one phase in each structure, along one axis.
+    """Return the tortuosity factor of a phase in each structure, along one axis.
 
     It is the phase's volume fraction over its relative diffusivity, so straight channels have 1.
     As in TauFactor, the two end faces are held at fixed values, nothing flows through the sides,
@@ -51,8 +52,8 @@ def tortuosity(
     ----------
     x : NumPy, Dask or CuPy array
         The phase indices, shaped (samples, *grid).
-    phase : int
-        The index of the phase that conducts.
+    phase : int or sequence of int
+        The index of the phase that conducts, or of several that conduct as one.
     axis : int
         The grid axis from one end face to the other.
     spacing : sequence of float, optional
@@ -76,24 +77,26 @@ def tortuosity(
     """
     warn_of_lone_cube(x := as_structures(x))
     solver = TortuositySolver(x.ndim - 1, {"phase": phase}, [axis], spacing, tol, max_iter)
-    survey = map_samples(partial(_survey, phase), x, (2,))
+    phases = solver.phases
+    survey = map_samples(partial(_survey, phases), x, (len(phases) + 1,))
     # The check returns the boundary, so that a lazy solve waits for it.
-    return map_samples(solver, x, (1,), lazily_for(x, _require_phase)(survey, phase))[:, 0]
+    return map_samples(solver, x, (1,), lazily_for(x, _require_phases)(survey, phases))[:, 0]
 
 
-def _survey(phase: int, block: Array) -> np.ndarray:
-    return np.array([[(one == phase).any(), one.max()] for one in to_host(block)], float)
+def _survey(phases: list[int], block: Array) -> np.ndarray:
+    return np.array([[*(n in one for n in phases), one.max()] for one in to_host(block)], float)
 
 
-def _require_phase(survey: Array, phase: int) -> str:
+def _require_phases(survey: Array, phases: list[int]) -> str:
     """Refuse a phase that no sample holds, unless it and all values are 0 or 1."""
-    is_held, highest = to_host(survey).max(axis=0)
-    if not is_held and max(phase, highest) > 1:
-        raise InputError(
-            f"`phase` is {phase}, but no structure holds it; their highest value is {highest:g}. "
-            "Phases are counted 0, 1, … in the order of their stored values, such as 0 and 255, "
-            "and read_structures gives these indices."
-        )
+    *are_held, highest = to_host(survey).max(axis=0)
+    for phase, is_held in zip(phases, are_held, strict=True):
+        if not is_held and max(phase, highest) > 1:
+            raise InputError(
+                f"`phase` is {phase}, but no structure holds it; their highest value is "
+                f"{highest:g}. Phases are counted 0, 1, … in the order of their stored values, "
+                "such as 0 and 255, and read_structures gives these indices."
+            )
     return "faces"
 
 
@@ -104,12 +107,12 @@ class TortuositySolver(Solver):
     trial_constants: ClassVar[list[Constants]] = [{"phase": 1}]
 
     @property
-    def phase(self) -> int:
-        return self.constants["phase"]
+    def phases(self) -> list[int]:
+        return as_list(self.constants["phase"])
 
     @property
     def phase_count(self) -> int:
-        return self.phase + 1
+        return max(self.phases) + 1
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -120,7 +123,7 @@ class TortuositySolver(Solver):
         return _NetworkSolver(self.dims, {"conductivity": [0, 1]}, [case - 1], *settings)
 
     def _solve(self, structures: Array, watchers: Sequence[Watcher], team: Team) -> list[Attempt]:
-        pores, axes = to_host(structures) == self.phase, [case - 1 for case in self.cases]
+        pores, axes = voxels_of(to_host(structures), self.phases), [case - 1 for case in self.cases]
         crossing = [crossing_pores(one, axes) for one in pores]
         results = np.full((len(pores), len(axes)), math.inf)
         failures: dict[int, ConvergenceError] = {}
@@ -147,7 +150,7 @@ class TortuositySolver(Solver):
         return [failures.get(sample, result) for sample, result in enumerate(results)]
 
     def columns(self, results: np.ndarray, fractions: np.ndarray) -> Columns:
-        porosity = fractions[:, self.phase, None]
+        porosity = fractions[:, self.phases].sum(axis=1, keepdims=True)
         return {
             f"{name}{case}": values[:, index]
             for name, values in {"tau": results, "diffusivity": porosity / results}.items()
@@ -162,6 +165,11 @@ class TortuositySolver(Solver):
     @property
     def batch_bytes(self) -> int:
         return self._network(1).batch_bytes
+
+
+def voxels_of(structures: np.ndarray, phases: Sequence[int]) -> np.ndarray:
+    """Return a mask of the voxels that have any of these phases."""
+    return reduce(np.logical_or, (structures == phase for phase in phases))
 
 
 def crossing_pores(pores: np.ndarray, axes: list[int]) -> list[np.ndarray]:

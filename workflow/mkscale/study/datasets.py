@@ -54,8 +54,10 @@ class DatasetInfo:
     @property
     def stored_values(self) -> list[float] | None:
         """The stored value of each phase, if they are known without reading the structures."""
-        if self.settings.synthesize or (reading := self.settings.reading).threshold is not None:
+        if self.settings.synthesize:
             return [0, 1]
+        if (reading := self.settings.reading).threshold is not None:
+            return list(range(reading.threshold_phases))
         return list(reading.phases) if isinstance(reading.phases, list | tuple) else None
 
     @property

@@ -20,7 +20,7 @@ from mkscale.units import size_in_bytes
 _ARRAYS = "compute/arrays.py compute/dask_internals.py"
 _STORE = "io/__init__.py io/store.py compute/packing.py shuffling.py"
 _READERS = "io/ compute/packing.py csv_files.py options.py shuffling.py spacing.py"
-_SOLVERS = "physics/ compute/ spacing.py"
+_SOLVERS = "physics/ compute/ options.py spacing.py"
 _RECORDS = "study/records.py study/cells.py csv_files.py"
 _MEASURING = f"""study/measure/ study/engines/base.py study/machine.py tracing/ compute/__init__.py
     {_ARRAYS} compute/machine.py compute/stopwatch.py"""

@@ -30,6 +30,7 @@ def ingest(spec: Spec, header: Path) -> None:
     if content_hash(source.inputs) != spec["content"]:
         raise InputError(f"{spec['source']} has changed since this run began. Run again.")
     phases, samples, grid = source.phase_map, source.samples, source.grid
+    print(f"Reading {source.name} with {phases.description}.")
     store.parent.mkdir(parents=True, exist_ok=True)
     # Shuffling straight from the source would decode each of its chunks again and again.
     with naming(store.parent), tempfile.TemporaryFile(dir=store.parent) as scratch:
