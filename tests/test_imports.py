@@ -18,8 +18,9 @@ ALLOWED = {
     "physics": {"compute"},
     "tracing": {"compute"},
     "model": {"compute", "physics"},
-    "labelling": {"compute", "io", "physics"},
-    "plotting": {"compute", "io", "model"},
+    "descriptors": {"compute", "physics"},
+    "labelling": {"compute", "descriptors", "io", "physics"},
+    "plotting": {"compute", "descriptors", "io", "model"},
     "study": {"compute", "io", "labelling", "model", "physics", "plotting", "tracing"},
 }
 CONDA_NAMES = {"dask": "dask-core", "matplotlib": "matplotlib-base", "pynvml": "nvidia-ml-py"}
@@ -102,12 +103,12 @@ def test_help_loads_nothing_heavy():
     code = """
 import contextlib, sys
 from mkscale.cli.main import main
-for command in "info label fit predict score trace advise compare".split():
+for command in "info describe label fit predict score trace advise compare".split():
     sys.argv[1:] = [command, "--help"]
     with contextlib.suppress(SystemExit):
         main()
 print(*sys.modules, file=sys.stderr)
 """
     done = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True, check=True)
-    assert done.stdout.count("usage: mkscale") == 8
+    assert done.stdout.count("usage: mkscale") == 9
     assert not {"dask", "matplotlib", "pandas", "scipy", "snakemake"} & set(done.stderr.split())

@@ -102,7 +102,6 @@ UNUSED_BY = {
     "study/report/figures/task_graphs.py": ("compute/", "model/", "synthesis.py", "study/"),
     "study/engines/pymks.py": "study/engines/base.py",  # for the figure of its graphs
     "study/measure/stages.py": "study/engines/solver.py",  # Stage label lists it.
-    "plotting/": ("compute/arrays.py", "io/", "model/"),
     "model/": ("physics/", "options.py", "spacing.py", "units.py"),
 }
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mkscale.descriptors.description import describe as describe
     from mkscale.io.source import read_structures as read_structures
     from mkscale.model.estimator import PropertyModel as PropertyModel
     from mkscale.model.estimator import load_model as load_model
@@ -32,6 +33,7 @@ _MODULES = {
     "TwoPointPCA": "model.transformers",
     "conduction_fields": "physics.conductivity",
     "conductivity_tensor": "physics.conductivity",
+    "describe": "descriptors.description",
     "effective_conductivity": "physics.conductivity",
     "effective_stiffness": "physics.stiffness",
     "elastic_fields": "physics.stiffness",

@@ -11,7 +11,7 @@ _TEXT = [
     *("cell", "engine", "dataset", "site", "sweeps", "memory_limit", "worker_saturation"),
     *("cpu_model", "gpu_model", "node", "reason", "flag", "diagnosis"),
 ]
-_WRITTEN_TEXT = [*_TEXT, "sample", "target", "key", "kind", "depends_on"]
+_WRITTEN_TEXT = [*_TEXT, "sample", "target", "key", "kind", "depends_on", "unit"]
 # A spreadsheet would run a cell that starts like this as a formula. A leading quote stops it.
 _FORMULA = r"'*[=+\-@\t\r]"
 

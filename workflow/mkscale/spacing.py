@@ -88,6 +88,11 @@ class Spacing(tuple[float, ...]):
     def is_cubic(self) -> bool:
         return math.isclose(min(self), max(self), rel_tol=_TOLERANCE)
 
+    def in_unit_of(self, other: "Spacing") -> "Spacing":
+        """Return the sizes in the other's unit. They stay as they are unless both are known."""
+        units = [*[self.unit] * len(self), other.unit]
+        return Spacing(_in_last_unit([*self, 1], units)[:-1], other.unit)
+
     def is_like(self, other: "Spacing") -> bool:
         return self.has_shape_of(other) and self.has_size_of(other)
 

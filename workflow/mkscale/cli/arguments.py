@@ -88,6 +88,19 @@ def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help=anyway)
 
 
+USUAL_WITHIN = 1.0
+
+
+def add_within(parser: argparse.ArgumentParser, subject: str) -> None:
+    def positive(text: str) -> float:
+        if not 0 < (value := per_cent(text)) < 100:
+            raise argparse.ArgumentTypeError(f"must be between 0 and 100, not {text!r}")
+        return value
+
+    text = f"say how large a scan gives {subject} this relative standard error (default: 1)"
+    parser.add_argument("--within", type=positive, metavar="PER_CENT", help=text)
+
+
 def add_options(group: Any, options: type[Options], **otherwise: dict[str, Any] | None) -> None:
     """Add a flag for each option. One that is not given is None, so that it takes its default.
 

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mkscale.cli import arguments, say
+from mkscale.errors import InputError
 from mkscale.io.options import ReadOptions
 from mkscale.physics.properties import BOUNDARIES, PROPERTIES, VOIGT, PhaseIndex
 
 if TYPE_CHECKING:
     import numpy as np
+    import pandas as pd
 
     from mkscale.labelling.run import Labelling, Run
     from mkscale.labelling.table import LabelTable
@@ -43,6 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--fields", type=arguments.path, metavar="DIR", help=fields)
     figure = "with several tile sizes, the figure (default: beside CSV)"
     add("--plot", type=arguments.path, metavar="FILE", help=figure)
+    arguments.add_within(parser, "the property, from several tile sizes,")
     arguments.add_force(parser)
 
     order = "Phases are numbered from 0 in the order of their stored values, or of --phases."
@@ -80,6 +83,8 @@ def label(given: Namespace) -> int:
     from mkscale.cli.computing import cluster_at, describe_place
     from mkscale.labelling.run import Labelling
 
+    if given.within and len(set(map(tuple, given.tile or ()))) < 2:
+        raise InputError("`within` is for comparing sizes. Give `tile` several times.")
     stated = {name: value for name, value in vars(given).items() if value is not None}
     as_given = ["region", "samples", "fields", "plot", "force", "device"]
     as_given += ["boundary", "tol", "max_iter"]
@@ -103,7 +108,8 @@ def label(given: Namespace) -> int:
             if run.wanted.any() and run.table.converged.any():
                 _say_grid_error(run)
     if labelling.outputs.plot:
-        _compare_sizes([run.table for run in runs], given.output, labelling.outputs.plot)
+        within = given.within or arguments.USUAL_WITHIN
+        _compare_sizes([run.table for run in runs], within, given.output, labelling.outputs.plot)
     elif labelling.is_partial:
         say("Next", "Only some samples have a label, so give fit or score `labelled_only`.")
     return 0
@@ -186,15 +192,41 @@ def _say_grid_error(run: "Run") -> None:
     )
 
 
-def _compare_sizes(tables: list["LabelTable"], output: Path, plot: Path) -> None:
-    from mkscale.io.outputs import FIGURE
-    from mkscale.labelling.table import save_summary
+def _compare_sizes(tables: list["LabelTable"], within: float, output: Path, plot: Path) -> None:
+    from mkscale.csv_files import write_table
+    from mkscale.io.outputs import FIGURE, TILE_SIZES
+    from mkscale.labelling.sizes import compare_sizes
     from mkscale.plotting.structures import save_tile_sizes
 
-    summary, title = save_summary(tables, output), tables[0].solver.record.name.capitalize()
+    summary, names = compare_sizes(tables, within / 100), _diagonal(tables[0])
+    for name in names:
+        rows = summary[summary["quantity"] == name]
+        _say_error_bar(name, rows, within, tables[0].solver.dims)
+    with TILE_SIZES.saving(output) as path:
+        write_table(summary, path)
     with FIGURE.saving(plot) as path:
-        save_tile_sizes(path, summary, _diagonal(tables[0]), title)
+        save_tile_sizes(path, summary, names, tables[0].solver.record.name.capitalize())
     say("Saved", f"{output} and {plot}, with the mean and spread against size")
+
+
+def _say_error_bar(name: str, rows: "pd.DataFrame", within: float, dims: int) -> None:
+    from mkscale.labelling.sizes import LEAST_TILES
+
+    rows = rows[rows["samples"] >= LEAST_TILES]
+    if rows.empty:
+        say("Scan", f"{name} has no error bar, since no size has {LEAST_TILES} tiles with a value")
+        return
+    if rows["error"].isna().any():
+        say("Scan", f"{name} varies so slowly that the scan is too small to tell its error")
+        return
+    last = rows.iloc[-1]
+    tiles = f"{last['samples']:,} tiles of {last['tile'].replace('x', '×')}"
+    say("Scan", f"{name} = {last['mean']:.4g} ± {last['error']:.2g} (standard error), from {tiles}")
+    if last["size_needed"] > 0:
+        size = f"{max(1, float(f'{last.size_needed:.2g}')):.0f}{'²³'[dims - 2]}"
+        say("", f"an error of {within:g} % takes a scan of about {size} voxels")
+    if len(rows) > 1 and abs(shift := last["mean"] - rows["mean"].iloc[-2]) > last["error"]:
+        say("", f"the mean moved by {shift:+.2g} from the size before, which the error leaves out")
 
 
 def _diagonal(table: "LabelTable") -> list[str]:

@@ -14,6 +14,7 @@ from mkscale.errors import MkscaleError, describe_os_error, with_options
 # Each is a module of this package, with DESCRIPTION, `add_arguments` and a function of its name.
 _COMMANDS = {
     "info": "show what would be read from your files, or what a model was trained on",
+    "describe": "measure fractions, interface areas, sizes and what is connected",
     "label": "solve for the stiffness, conductivity or tortuosity of your structures",
     "fit": "fit a model to your structures and measurements",
     "predict": "predict with a saved model, or map a scan",

@@ -392,8 +392,8 @@ def common_spacing(scans: Sequence[Scan], axes: int) -> Spacing | None:
     for name, other in stated:
         if not other.has_size_of(first):
             warnings.warn(
-                f"{name} has voxels of {other}, but {first_name} has {first}. Statistics count "
-                "in voxels, so resample them to one size.",
+                f"{name} has voxels of {other}, but {first_name} has {first}. A model counts "
+                "in voxels, so for one, resample them to one size.",
                 stacklevel=2,
             )
             return first.proportions

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from mkscale.errors import InputError
 from mkscale.files import overlaps, replacing
+from mkscale.io.formats import SUFFIXES, TEXT_SUFFIXES, suffix_of
 
 PLOT_ENDING, HELD_OUT_ENDING = "-parity.png", "-held-out.csv"  # of what goes beside a model
 _PLOT_SUFFIXES = (".png", ".pdf", ".svg")
@@ -89,8 +90,9 @@ PREDICTIONS = OutputKind(
 )
 HELD_OUT = OutputKind("table of held-out predictions", r"\Asample,target,measured,prediction,")
 TILE_SIZES = OutputKind(
-    "table of tile sizes", r"\Atile,size,quantity,samples,left_out,mean,std,spread\n"
+    "table of tile sizes", r"\Atile,size,quantity,samples,left_out,mean,std,spread[,\n]"
 )
+DESCRIPTORS = OutputKind("table of descriptors", r"\Asample,fraction0,fraction0_error,")
 FIT_PAGE = OutputKind("page of a fit", r'href="data:,">\n<title>Model ')
 TRACE_PAGE = OutputKind("page of a trace", r'initial-scale=1">\n<title>Trace of ')
 CHROME_TRACE = OutputKind(
@@ -121,6 +123,12 @@ def check_outputs(
         taken.append(output)
 
 
+def require_csv(output: Path) -> None:
+    """Refuse a name by which a table would be taken for something other than CSV."""
+    if suffix_of(output) in {*SUFFIXES, ".xls", ".xlsx", ".xlsm", ".ods"} - {*TEXT_SUFFIXES}:
+        raise InputError(f"The output is CSV, so name it {output.with_suffix('.csv')}.")
+
+
 def is_model(path: Path) -> bool:
     """Return whether a file is meant as a model, even if it is damaged."""
     return path.suffix == ".model" or MODEL.is_marked(path)
@@ -139,6 +147,8 @@ def is_own_output(path: Path) -> bool:
         return FIELD.is_marked(path)
     if path.name.endswith(HELD_OUT_ENDING):
         return HELD_OUT.is_marked(path)
+    if suffix_of(path) in TEXT_SUFFIXES and DESCRIPTORS.is_marked(path):
+        return True
     return progress_file(path).exists() and _head(path).startswith(b"sample,")
 
 

@@ -401,39 +401,43 @@ class _Place(IntEnum):
 
 
 def within_specimen(
-    source: Source, *, places: np.ndarray | None = None, quiet: bool = False
+    source: Source, *, places: np.ndarray | None = None, quiet: bool = False, masked: bool = False
 ) -> Source:
     """Drop the samples that touch the value `outside`, as those in the corners of a core do.
 
     This reads all samples, unless `places` has what `places_of` found. Unless `quiet`, it warns if
-    nothing is outside, since the value may then be wrong.
+    nothing is outside, since the value may then be wrong. If the caller has the outside `masked`,
+    only samples without any specimen are dropped.
     """
     if (outside := source.options.outside) is None:
         return source
     places = places_of(source) if places is None else places
-    kept, counts = places == _Place.INSIDE, np.bincount(places, minlength=len(_Place))
+    kept = places != _Place.OUTSIDE if masked else places == _Place.INSIDE
+    counts = np.bincount(places, minlength=len(_Place))
     pierced = counts[_Place.AROUND_A_MARK]
     # A rough surface encloses a few marks too.
     if pierced > (pierced + counts[_Place.EDGE]) / 10:
         warnings.warn(
             f"The value {outside:g}, which `outside` marks, also lies within the specimen in "
-            f"{pierced:,} samples of {source.name}, so they are dropped. That may be a rough "
-            "surface. But if the value is a phase too, such as pores, the rest are biased: give "
-            "the outside a value of its own.",
+            f"{pierced:,} samples of {source.name}{'' if masked else ', so they are dropped'}. "
+            "That may be a rough surface. But if the value is a phase too, such as pores, the "
+            "results are biased: give the outside a value of its own.",
             stacklevel=2,
         )
+    if masked and not kept.any():
+        raise InputError(f"`outside` marks every voxel of {source.name}. Check its value.")
     if not kept.any():
         raise NoSampleInside(
             f"Every sample of {source.name} touches the value {outside:g}, which `outside` marks. "
             + ("Use a smaller `tile`." if source.tile else "Cut it into samples with `tile`.")
         )
-    if kept.all() and not quiet:
+    if not (places.any() or quiet):
         warnings.warn(
             f"No sample of {source.name} holds the value {outside:g}, which `outside` marks. "
             "Check it against the stored values.",
             stacklevel=2,
         )
-    elif not (kept.all() or source.tile):
+    elif not (kept.all() or source.tile or masked):
         warnings.warn(
             f"{np.count_nonzero(~kept):,} whole structures of {source.name} touch the outside, "
             "and are dropped. To keep their inner parts, cut them with `tile`.",

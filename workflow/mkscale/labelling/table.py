@@ -7,7 +7,6 @@ written from it, so a spreadsheet's rounding or sorting cannot get into the resu
 
 import hashlib
 import json
-import math
 import os
 import warnings
 import zipfile
@@ -23,7 +22,6 @@ from mkscale.compute.arrays import volume_fractions
 from mkscale.csv_files import write_table
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, overlaps, printable, replacing, unless_in_use
-from mkscale.io.formats import SUFFIXES, suffix_of
 from mkscale.io.options import Grid
 from mkscale.io.outputs import (
     FIGURE,
@@ -32,6 +30,7 @@ from mkscale.io.outputs import (
     check_outputs,
     checksum,
     progress_file,
+    require_csv,
 )
 from mkscale.io.phases import PhaseMap
 from mkscale.io.source import Source
@@ -41,9 +40,6 @@ from mkscale.physics.solver import Solver
 from mkscale.progress import with_progress
 
 _ARRAYS = ("digests", "results", "allowed")
-_SUMMARY_COLUMNS = ["tile", "size", "quantity", "samples", "left_out", "mean", "std", "spread"]
-# A table with such a name would be taken for something other than CSV.
-_NOT_CSV = {".xls", ".xlsx", ".xlsm", ".ods", *SUFFIXES} - {".csv", ".txt", ".dat"}
 
 
 class _Labels(OutputKind):
@@ -142,6 +138,9 @@ class LabelTable:
         columns = self.solver.columns(self.results[rows], self.fractions[rows])
         return pd.DataFrame(columns, index=rows).reindex(range(len(self.names)))
 
+    def fraction_columns(self) -> dict[str, np.ndarray]:
+        return {f"fraction{phase}": column for phase, column in enumerate(self.fractions.T)}
+
     @property
     def was_edited(self) -> bool:
         """Whether something else has written to the table since this run began."""
@@ -156,9 +155,7 @@ class LabelTable:
             )
         table = self.quantities() + 0.0  # This turns -0.0 into 0.0.
         table.insert(0, "sample", list(map(printable, self.names)))
-        for phase, fractions in enumerate(self.fractions.T):
-            table[f"fraction{phase}"] = fractions
-        table["boundary"] = self.solver.boundary
+        table = table.assign(**self.fraction_columns(), boundary=self.solver.boundary)
         table["converged"] = pd.Series(self.converged, dtype="boolean").where(self.tried)
         with suppress(_Edited), replacing(self.path) as partial:
             write_table(table, partial)
@@ -234,8 +231,7 @@ class Outputs:
         self, output: Path, tiles: Sequence[Grid], fields: Path | None, plot: Path | None
     ) -> None:
         self._output, self._fields, self._sizes = output, fields, tiles if len(tiles) > 1 else []
-        if suffix_of(output) in _NOT_CSV:
-            raise InputError(f"The output is CSV, so name it {output.with_suffix('.csv')}.")
+        require_csv(output)
         if plot and not self._sizes:
             raise InputError("`plot` draws the property against size. Give `tile` several times.")
         self.plot = (plot or output.with_suffix(".png")) if self._sizes else None
@@ -244,11 +240,11 @@ class Outputs:
         self.paths = [output, *self._tables, *filter(None, [fields])]
 
     def table(self, grid: Grid) -> Path:
-        stem = f"{self._output.stem}-{_tile_name(grid)}"
+        stem = f"{self._output.stem}-{tile_name(grid)}"
         return self._output.with_stem(stem) if self._sizes else self._output
 
     def fields(self, grid: Grid) -> Path | None:
-        return self._fields / _tile_name(grid) if self._fields and self._sizes else self._fields
+        return self._fields / tile_name(grid) if self._fields and self._sizes else self._fields
 
     def check(self, inputs: Sequence[Path], force: bool) -> None:
         """Refuse what cannot be written, or would overwrite an input or a file of the user's."""
@@ -278,26 +274,7 @@ class Outputs:
             yield
 
 
-def save_summary(tables: Sequence[LabelTable], path: Path) -> pd.DataFrame:
-    """Save and return the mean and spread of each quantity's finite values, by tile size."""
-    rows = []
-    for table in tables:
-        grid, solver = table.source.grid, table.solver
-        size = round(math.prod(grid) ** (1 / len(grid)), 6)
-        columns = table.quantities().filter(list(solver.record.components(solver.dims)))
-        for name, column in columns.items():
-            values = column[np.isfinite(column)]
-            mean, std = values.mean(), values.std()
-            counts = len(values), len(column) - len(values)
-            spread = std / abs(mean) if mean else math.nan
-            rows.append((_tile_name(grid), size, name, *counts, mean, std, spread))
-    summary = pd.DataFrame(rows, columns=_SUMMARY_COLUMNS)
-    with TILE_SIZES.saving(path) as partial:
-        write_table(summary, partial)
-    return summary
-
-
-def _tile_name(tile: Grid) -> str:
+def tile_name(tile: Grid) -> str:
     return "x".join(map(str, tile))
 
 

@@ -24,7 +24,8 @@ _SOLVERS = "physics/ compute/ options.py spacing.py"
 _RECORDS = "study/records.py study/cells.py csv_files.py"
 _MEASURING = f"""study/measure/ study/engines/base.py study/machine.py tracing/ compute/__init__.py
     {_ARRAYS} compute/machine.py compute/stopwatch.py"""
-_REPORT = f"study/report/ study/analysis/ study/figures.py units.py plotting/ {_RECORDS}"
+_REPORT = f"""study/report/ study/analysis/ study/figures.py units.py plotting/__init__.py
+    plotting/style.py {_RECORDS}"""
 
 # The folders and files that shape each job's result, besides its own module in study/jobs/.
 CODE = {

@@ -1,0 +1,1 @@
+"""Descriptors of a structure: fractions, interfaces, sizes, and what is connected."""

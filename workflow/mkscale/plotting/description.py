@@ -1,0 +1,126 @@
+"""The figure of one sample: its slices, fractions along each axis, sizes and correlation."""
+
+from functools import reduce
+from pathlib import Path
+from string import ascii_lowercase
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from scipy import fft
+
+from mkscale.descriptors.description import Description, Sample
+from mkscale.files import printable
+from mkscale.plotting.style import RC_PARAMS, save
+
+_WIDTH = 7.2  # inches, which is a journal's page
+_MOST_PIXELS = 1500
+
+
+def save_description(
+    path: Path, sample: Sample, found: Description, unit: str, meanings: list[str]
+) -> None:
+    """Draw a sample, whose phases are stored as their `meanings` say."""
+    structure, dims = sample.structure, sample.structure.ndim
+    unit = printable(f"{unit}s" if unit in ("voxel", "unit") else unit)
+    labels = [f"{letter} ({unit})" for letter in "zyx"[-dims:]]
+    # They stay apart in grey, and stop short of a yellow that is too pale for lines.
+    colours = list(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(meanings))))
+    inside = structure < sample.phases
+    with matplotlib.rc_context(RC_PARAMS):
+        figure = Figure((_WIDTH, 7.0), layout="constrained")
+        rows = figure.add_gridspec(3, 1, height_ratios=[1.3, 0.85, 1.2])
+        slices, profiles, (sizes, correlation) = (
+            rows[row].subgridspec(1, count).subplots(squeeze=False, sharey=row == 1)[0]
+            for row, count in enumerate([3 if dims == 3 else 1, dims, 2])
+        )
+        for axis, axes in enumerate(slices):
+            _draw_slice(axes, sample, axis, colours, labels)
+        for phase, colour in enumerate(colours):
+            own, fraction = structure == phase, found.row[f"fraction{phase}"]
+            for axis, axes in enumerate(profiles):
+                axes.plot(*_profile(own, inside, axis, sample.spacing[axis]), color=colour)
+                axes.set(xlabel=labels[axis], xlim=(0, own.shape[axis] * sample.spacing[axis]))
+            if counts := found.sizes[phase]:
+                below = 100 * np.cumsum([0, *counts.values()]) / sum(counts.values())
+                sizes.step([0, *counts], below, where="post", color=colour)
+            correlation.plot(*radial_correlation(own, inside, sample.spacing), color=colour)
+            correlation.axhline(fraction**2, color=colour, linestyle=":", linewidth=0.8)
+        profiles[0].set(ylabel=f"{'Volume' if dims == 3 else 'Area'} fraction", ylim=(0, None))
+        sizes.set(xlabel=f"Local thickness ({unit})", ylabel="Cumulative share (%)")
+        correlation.set(xlabel=f"Distance ({unit})", ylabel="Two-point correlation")
+        for axes in sizes, correlation:
+            axes.set(xlim=(0, None), ylim=(0, None))
+        for letter, axes in zip(ascii_lowercase, figure.axes, strict=False):
+            axes.set_title(f"({letter})", loc="left", fontweight="bold")
+        patches = [
+            Patch(color=colour, label=_legend_entry(found, phase, meaning))
+            for phase, (colour, meaning) in enumerate(zip(colours, meanings, strict=True))
+        ]
+        figure.legend(handles=patches, loc="outside lower center", ncols=2 + (len(patches) == 3))
+        save(figure, path)
+
+
+def _legend_entry(found: Description, phase: int, meaning: str) -> str:
+    error = 100 * found.error_bars[phase].error
+    share = f"{100 * found.row[f'fraction{phase}']:.1f}" + (f" ± {error:.2g}" if error > 0 else "")
+    return f"Phase {phase}: {share} %\n{printable(meaning)}"
+
+
+def _draw_slice(
+    axes: Axes, sample: Sample, across: int, colours: list[Any], labels: list[str]
+) -> None:
+    """Draw an image, or a volume's middle slice across an axis."""
+    plane, shown = sample.structure, list(range(sample.structure.ndim))
+    if plane.ndim == 3:
+        middle = plane.shape[across] // 2
+        plane = plane.take(middle, shown.pop(across))
+        axes.set_title(f"{'zyx'[across]} = {(middle + 0.5) * sample.spacing[across]:.3g}")
+    height, width = (sample.structure.shape[axis] * sample.spacing[axis] for axis in shown)
+    step = -(-max(plane.shape) // _MOST_PIXELS)
+    axes.imshow(
+        plane[::step, ::step],
+        ListedColormap(colours).with_extremes(over="white"),  # for the outside
+        clim=(-0.5, len(colours) - 0.5),
+        extent=(0, width, height, 0),
+        interpolation="none",
+    )
+    axes.set(ylabel=labels[shown[0]], xlabel=labels[shown[1]])
+
+
+def _profile(
+    own: np.ndarray, inside: np.ndarray, axis: int, step: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the place and the phase's share of each slice that holds enough of the specimen."""
+    others = tuple(set(range(own.ndim)) - {axis})
+    sections = np.count_nonzero(inside, others)
+    kept = np.flatnonzero(sections > sections.max() / 4)
+    return (kept + 0.5) * step, np.count_nonzero(own, others)[kept] / sections[kept]
+
+
+def radial_correlation(
+    own: np.ndarray, inside: np.ndarray, spacing: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return distances, and the share of the pairs of voxels at each that both lie in a phase."""
+    reach = max(np.multiply(own.shape, spacing)) / 4
+    most = [min(size - 1, int(reach / step)) for size, step in zip(own.shape, spacing, strict=True)]
+    box = [fft.next_fast_len(int(size), real=True) for size in np.add(own.shape, most)]
+    shifts = [np.arange(-count, count + 1) for count in most]
+    squares = ((step * one) ** 2 for step, one in zip(spacing, shifts, strict=True))
+    distances = np.sqrt(reduce(np.add.outer, squares)).ravel()
+    rings = np.rint(distances / min(spacing)).astype(int)
+
+    def pairs(mask: np.ndarray) -> np.ndarray:
+        power = np.square(abs(fft.rfftn(mask.astype(np.float32), box, workers=-1)))
+        return fft.irfftn(power, box, workers=-1)[np.ix_(*shifts)].ravel().round()
+
+    every = pairs(inside)
+    totals, both, lengths = (
+        np.bincount(rings, one) for one in (every, pairs(own), every * distances)
+    )
+    kept = np.flatnonzero(totals[: int(reach / min(spacing)) + 1] > 0)
+    return lengths[kept] / totals[kept], both[kept] / totals[kept]
