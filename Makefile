@@ -5,7 +5,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint envs/co
 # Without bytecode every worker starts seconds later. This is quicker than pip's own compiling.
 COMPILE = $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib workflow || true
 
-.PHONY: install-vtk study test test-newest test-slurm lint test-cupy gpu-check hardware-check benchmark benchmark-models benchmark-few benchmark-scans benchmark-solvers install
+.PHONY: install-vtk study test test-newest test-slurm lint test-cupy gpu-check hardware-check benchmark benchmark-describe benchmark-models benchmark-few benchmark-scans benchmark-solvers install
 
 study: install ## run the quick study; ARGS="..." goes to `mkscale run`
 	@$(BIN)/mkscale run $(ARGS)
@@ -59,6 +59,9 @@ hardware-check: ## checks any GPU and measures the speed, in under 8 minutes
 
 benchmark: install
 	$(BIN)/python tests/benchmarks/speed.py $(ARGS)
+
+benchmark-describe: install
+	$(BIN)/python tests/benchmarks/describe.py $(ARGS)
 
 benchmark-models: install
 	$(BIN)/python tests/benchmarks/models.py $(ARGS)

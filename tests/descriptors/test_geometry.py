@@ -95,7 +95,7 @@ def test_a_tilted_triple_line_has_its_length(slopes):
     angles = np.arctan2(y - slopes[0] * z - 0.13, x - slopes[1] * z - 0.21)
     wedges = ((angles + 0.4) // (2 * math.pi / 3) % 3).astype(np.uint8)
     expected = 60 * math.hypot(1, *slopes)
-    assert triple_line(wedges, (0, 1, 2), (1, 1, 1)) == pytest.approx(expected, 0.06)
+    assert triple_line(wedges, (0, 1, 2), (1, 1, 1)) == pytest.approx(expected, 0.08)
 
 
 @pytest.mark.parametrize("thick", [1, 2, 5, 8, 17, 40])

@@ -47,7 +47,9 @@ class Describing:
         scans = [] if options.spacing else source.scans
         stated = {scan.label: own for scan in scans if (own := scan.spacing(len(source.grid)))}
         spacing = next(iter(stated.values()), source.spacing)
-        self.unit = (spacing.unit or "unit") if spacing else "voxel"
+        counted = "unit" if spacing else "voxel" if len(source.grid) == 3 else "pixel"
+        self.unit = (spacing and spacing.unit) or counted
+        self.units = (spacing and spacing.unit) or f"{counted}s"
         self._usual = spacing or Spacing([1] * len(source.grid))
         self._spacings = {label: own.in_unit_of(self._usual) for label, own in stated.items()}
 

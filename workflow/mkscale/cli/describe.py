@@ -49,14 +49,14 @@ def describe(given: Namespace) -> int:
         say("", "The figures below are their means, and an error is that of one sample.")
     for phase, meaning in enumerate(meanings):
         _say_fraction(found, phase, meaning, given.within or arguments.USUAL_WITHIN)
-        _say_shape(found, phase, work.unit, len(source.grid))
+        _say_shape(found, phase, work.units, len(source.grid))
     _say_interfaces(found, len(meanings), work.unit, len(source.grid))
     say("Saved", str(given.output))
     if given.plot:
         from mkscale.plotting.description import save_description
 
         with FIGURE.saving(given.plot) as path:
-            save_description(path, next(work.samples()), found.first, work.unit, meanings)
+            save_description(path, next(work.samples()), found.first, work.units, meanings)
         say("Saved", f"{given.plot}, of {source.names[0]}")
     return 0
 
@@ -81,14 +81,13 @@ def _say_fraction(found: "Described", phase: int, meaning: str, within: float) -
     say("", f"an error of {within:g} % of that fraction takes an image of about {size}")
 
 
-def _say_shape(found: "Described", phase: int, unit: str, dims: int) -> None:
+def _say_shape(found: "Described", phase: int, units: str, dims: int) -> None:
     means = found.table.mean()
     if not means[f"fraction{phase}"]:
         return
     low, median, high = means.filter(regex=f"^size{phase}_")
     if median > 0:
-        lengths = f"{unit}s" if unit in ("voxel", "unit") else unit
-        say("", f"size {median:.3g} {lengths} (d50), from {low:.3g} (d10) to {high:.3g} (d90)")
+        say("", f"size {median:.3g} {units} (d50), from {low:.3g} (d10) to {high:.3g} (d90)")
     say("", f"clusters: {round(means[f'clusters{phase}'], 1):,.10g}")
     for axis, letter in enumerate("zyx"[-dims:], 1):
         share, paths = means[f"percolating{phase}_{axis}"], found.table[f"path{phase}_{axis}"]

@@ -125,7 +125,11 @@ def check_outputs(
 
 def require_csv(output: Path) -> None:
     """Refuse a name by which a table would be taken for something other than CSV."""
-    if suffix_of(output) in {*SUFFIXES, ".xls", ".xlsx", ".xlsm", ".ods"} - {*TEXT_SUFFIXES}:
+    if suffix_of(output) in {*SUFFIXES, ".xls", ".xlsx", ".xlsm", ".ods"} - {
+        ".csv",
+        ".txt",
+        ".dat",
+    }:
         raise InputError(f"The output is CSV, so name it {output.with_suffix('.csv')}.")
 
 

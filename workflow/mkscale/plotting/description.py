@@ -26,10 +26,10 @@ def save_description(
 ) -> None:
     """Draw a sample, whose phases are stored as their `meanings` say."""
     structure, dims = sample.structure, sample.structure.ndim
-    unit = printable(f"{unit}s" if unit in ("voxel", "unit") else unit)
+    unit = printable(unit)
     labels = [f"{letter} ({unit})" for letter in "zyx"[-dims:]]
     # They stay apart in grey, and stop short of a yellow that is too pale for lines.
-    colours = list(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(meanings))))
+    colours = list(matplotlib.colormaps["viridis"](np.linspace(0, 0.82, len(meanings))))
     inside = structure < sample.phases
     with matplotlib.rc_context(RC_PARAMS):
         figure = Figure((_WIDTH, 7.0), layout="constrained")
@@ -67,7 +67,7 @@ def save_description(
 
 def _legend_entry(found: Description, phase: int, meaning: str) -> str:
     error = 100 * found.error_bars[phase].error
-    share = f"{100 * found.row[f'fraction{phase}']:.1f}" + (f" ± {error:.2g}" if error > 0 else "")
+    share = f"{100 * found.row[f'fraction{phase}']:.2f}" + (f" ± {error:.2f}" if error > 0 else "")
     return f"Phase {phase}: {share} %\n{printable(meaning)}"
 
 
