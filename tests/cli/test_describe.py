@@ -74,13 +74,12 @@ def test_a_core_is_described_whole_or_in_tiles(blank_figures):
     x = synthesize(1, shape=(16, 30, 30))[0]
     inside = np.broadcast_to(np.hypot(*(np.indices((30, 30)) - 14.5)) < 13, x.shape)
     np.save("core.npy", np.pad(np.where(inside, x + 1, 0), [(2, 3), (0, 0), (0, 0)]))
-    table, output = described("core.npy", "--shape=21,30,30", "--outside=0", "--plot=core.png")
+    table, _ = described("core.npy", "--shape=21,30,30", "--outside=0", "--plot=core.png")
     assert_same(table, describe(np.where(inside, x, 7)[None], outside=7))
     found, whole = table.iloc[0], describe(x[None]).iloc[0]
     assert found["fraction1"] == pytest.approx(x[inside].mean())
     assert found["area01"] == pytest.approx(whole["area01"], 0.1)  # Its surface is no interface.
-    assert found[["path1_1", "path1_2", "path1_3"]].isna().tolist() == [False, True, True]
-    assert "along y: the specimen has no flat ends" in output
+    assert found["path1_1"] == pytest.approx(whole["path1_1"], 0.1)
     table, _ = described("core.npy", "--tile=7,10,10", "--outside=0")
     assert table["sample"].tolist() == ["core.npy@7_10_10"]
     assert_same(table, describe(x[None, 5:12, 10:20, 10:20]))
@@ -162,20 +161,63 @@ def test_tile_sizes_give_the_scans_error_bar_and_the_fractions(blank_figures):
     scan = random_structure(np.random.default_rng(0), (96, 96), 1.5)
     table, output = compared(scan, "--tile=16,16", "--tile=32,32", "--tile=48,48", "--within=0.05")
     fraction, k = table.loc["32x32", "fraction1"], table.loc["32x32", "k11"]
-    tiles = scan.reshape(3, 32, 3, 32).mean(axis=(1, 3))
-    # Student's factor for 9 tiles is 1.183.
-    expected = scan.mean(), 1.183 * tiles.std(ddof=1) / 3
-    assert (fraction["mean"], fraction["error"]) == pytest.approx(expected, 1e-3)
+    expected = describe(scan[None]).loc[0, ["fraction1", "fraction1_error"]]
+    assert list(fraction[["mean", "error"]]) == pytest.approx(list(expected), 0.1)
     assert k["error"] == pytest.approx(0.1 * fraction["error"], 0.1)
     assert k["size_needed"] == pytest.approx(96 * k["error"] / (0.0005 * k["mean"]))
     assert table.loc["48x48", "error"].isna().all()
     assert f"± {k['error']:.2g} (standard error), from 9 tiles of 32×32" in output
-    assert f"0.05 % takes a scan of about {float(f'{k.size_needed:.2g}'):.0f}²" in output
+    assert (
+        f"0.05 % takes a scan of about {float(f'{k.size_needed:.2g}'):.0f} voxels along y, x"
+        in output
+    )
     with pytest.raises(SystemExit, match="--within is for comparing sizes"):
         compared(scan, "--tile=16,16", "--within=2")
 
 
 def test_a_graded_scan_is_too_small_to_tell(blank_figures):
     scan = random_structure(np.random.default_rng(0), (68, 68), 20)
-    _, output = compared(scan, "--tile=4,4", "--tile=17,17")
+    _, output = compared(scan, "--tile=17,17", "--tile=22,22")
     assert "too small to tell" in output
+
+
+def test_tiles_along_parallel_fibres_count_once(blank_figures):
+    section = random_structure(np.random.default_rng(0), (64, 64), 1)
+    table, output = compared(np.stack([section] * 32), "--tile=16,32,32", "--tile=32,32,32")
+    found, expected = table.loc["16x32x32", "fraction1"], describe(section[None]).iloc[0]
+    assert found["error"] == pytest.approx(expected["fraction1_error"], 0.15)
+    assert found["size_needed"] == pytest.approx(64 * found["error"] / (0.01 * found["mean"]))
+    assert "voxels along y, x" in output
+
+
+def test_a_path_is_a_target_where_one_crosses_and_no_input_unless_all_do():
+    np.save("x.npy", X)
+    table, _ = described("x.npy", "--shape=20,24")
+    fit = ["fit", "x.npy", "--shape=20,24", "--targets=out.csv", "--components=1", "--degree=1"]
+    with pytest.warns(UserWarning, match="left out. 'percolating1_1' is 0 there"):
+        run_undrawn(*fit, "--column=path1_1", "-om.model")
+    assert load_model("m.model").training_["samples"] == np.isfinite(table["path1_1"]).sum()
+    with pytest.raises(SystemExit, match="Use 'percolating1_1'"):
+        run(*fit, "--column=area01", "--input=path1_1", "-om.model")
+
+
+def test_a_file_without_a_voxel_size_does_not_borrow_one():
+    Path("scans").mkdir()
+    saving.imagej("scans/a.tif", VOLUME, (5, 5, 5))
+    tifffile.imwrite("scans/b.tif", VOLUME)
+    with pytest.raises(SystemExit, match=r"b\.tif states no voxel size"):
+        described("scans")
+
+
+def test_straight_paths_cross_a_core_with_a_tilted_end_either_way():
+    z, y, x = np.indices((30, 21, 21))
+    core = np.where((np.hypot(y - 10, x - 10) < 10) & (z > y / 5), 0, 9)
+    found = describe(core[None], outside=9).iloc[0]
+    assert list(found.filter(regex="^(percolating|path)0")) == pytest.approx([1] * 6, 0.01)
+
+
+@pytest.mark.parametrize("option", ["--threshold=1", "--tile=2,2"])
+def test_a_repeated_option_is_not_dropped(option, capsys):
+    with pytest.raises(SystemExit):
+        described("a.npy", option, option)
+    assert "given twice" in capsys.readouterr().err

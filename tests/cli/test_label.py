@@ -295,8 +295,8 @@ def test_several_tile_sizes_give_the_mean_and_spread_of_each():
         ([*ELASTIC, "--young=1"], "--young lists 1 value, but x.npy has 2 phases: 0, 85"),
         ([*ELASTIC, "--poisson=.1,.2,.3"], "--poisson lists 3 values.*list all in --phases"),
         ([*ELASTIC, "--young=-1,2"], "--young must be positive"),
-        ([*PORES, "--phase=85"], "--phase is 85.*For the stored value 85, give 1"),
-        ([*PORES, "--phase=2"], "numbered 0 to 1. They are stored as 0, 85"),
+        ([PORES[0], "--phase=85"], "--phase is 85.*For the stored value 85, give 1"),
+        ([PORES[0], "--phase=2"], "numbered 0 to 1. They are stored as 0, 85"),
         (
             [*PORES, "--boundary=periodic"],
             "--boundary must be 'auto' or 'faces' for the tortuosity",

@@ -1,7 +1,5 @@
 """Error bars from one image, against the true fraction of the medium that it was cut from."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -77,16 +75,31 @@ def test_a_longer_piece_of_parallel_fibres_is_no_help():
     assert bar.grid_for(bar.error / 2, (30, 90, 90)) == pytest.approx([30, 180, 180])
 
 
-@pytest.mark.parametrize(
-    ("tile", "files", "share"), [(4, 1, 1), (32, 1, 1), (16, 3, 1), (8, 1, 0.3)]
-)
-def test_two_errors_of_tiles_cover_the_truth_though_neighbours_are_alike(tile, files, share):
-    rng, count, off = np.random.default_rng(0), 96 // tile, []
-    corners = np.tile(tile * np.indices((count, count)).reshape(2, -1).T, (files, 1))
-    source = SimpleNamespace(corners=corners, origins=np.repeat(np.arange(files), count**2))
-    for _ in range(300):
-        scans = np.array([random_structure(rng, (96, 96), 3) for _ in range(files)])
-        values = scans.reshape(-1, tile, count, tile).mean(axis=(1, 3)).ravel()
+def tile_trials(tile, length, share=1, count=250):
+    """Do as `trials` does for a property of tiles, whose mean over the medium is that of many."""
+    rng, side, part = np.random.default_rng(0), 96 // tile, max(1, tile // 2)
+    places, found = np.indices((side, side)).reshape(2, -1), []
+    for _ in range(count):
+        scan = random_structure(rng, (96, 96), length).reshape(side, part, 2, side, part, 2)
+        blocks = scan.mean(axis=(2, 5)).swapaxes(1, 2).reshape(-1, part, part)
+        fractions = blocks.mean(axis=(1, 2))
+        values = fractions + fractions**2 + rng.normal(0, fractions.std() / 2, len(blocks))
         values[rng.random(len(values)) > share] = np.nan
-        off.append(abs(np.nanmean(values) - 0.3) / error_of_tiles(source, values))
-    assert 0.9 <= np.mean(np.array(off) < 2) <= 0.98
+        bar = error_of_tiles(values, places, np.stack([1 - blocks, blocks], axis=-1))
+        found.append((np.nanmean(values), bar.error))
+    means, errors = np.transpose(found)
+    return abs(means - means.mean()) / errors
+
+
+@pytest.mark.parametrize(
+    ("tile", "length", "share"), [(4, 3, 1), (24, 4, 1), (32, 4, 1), (8, 3, 0.3)]
+)
+def test_two_errors_of_tiles_cover_the_truth_though_neighbours_are_alike(tile, length, share):
+    told = (off := tile_trials(tile, length, share))[~np.isnan(off)]
+    assert len(told) > 180
+    assert 0.9 <= np.mean(told < 2) <= 0.98
+
+
+@pytest.mark.parametrize("tile", [8, 32])
+def test_few_tiles_of_a_coarse_structure_are_too_small_to_tell(tile):
+    assert np.isnan(tile_trials(tile, 14, count=60)).mean() > 0.95

@@ -1,6 +1,7 @@
 """Areas, lines, sizes, clusters and paths, against closed forms and brute force."""
 
 import math
+import tracemalloc
 from collections import Counter
 from itertools import permutations, product
 
@@ -185,10 +186,23 @@ def test_no_path_slips_through_a_diagonal_wall():
 
 
 def test_the_radial_correlation_counts_the_pairs_within_the_specimen():
-    x, spacing = noise((8, 9, 16), 0, 3), (2, 1, 1)
+    x, spacing = noise((8, 16, 16), 0, 3), (2, 1, 1)
     places = np.argwhere(x < 2) * spacing
-    rings, own = np.rint(apart := cdist(places, places)), (x == 0)[x < 2]
+    rings, own = np.ceil((apart := cdist(places, places)) / 2), (x == 0)[x < 2]
     distances, shares = radial_correlation(x == 0, x < 2, spacing)
-    # The last ring reaches past the largest shift only along the axes, where it holds no voxel.
-    assert distances == pytest.approx([apart[rings == ring].mean() for ring in range(5)])
-    assert shares == pytest.approx([np.outer(own, own)[rings == ring].mean() for ring in range(5)])
+    assert distances == pytest.approx([apart[rings == ring].mean() for ring in range(3)])
+    assert shares == pytest.approx([np.outer(own, own)[rings == ring].mean() for ring in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("grid", "width"), [((3, 400, 400), 2), ((80, 80, 80), 0), ((700, 700), 0)]
+)
+def test_the_estimate_of_memory_covers_thin_and_noisy_samples(grid, width, monkeypatch):
+    x = noise(grid, 0, width=width)[None]
+    tracemalloc.start()
+    describe(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    monkeypatch.setattr("mkscale.compute.machine.free_memory", lambda: peak)
+    with pytest.raises(ValueError, match="needs about"):
+        describe(x)

@@ -13,7 +13,10 @@ from commands import run, run_undrawn
 from mkscale import PropertyModel, load_model, read_structures, synthesize, tortuosity
 from mkscale.errors import InputError
 
-pytestmark = [pytest.mark.usefixtures("folder"), pytest.mark.filterwarnings("ignore:The model")]
+pytestmark = [
+    pytest.mark.usefixtures("folder"),
+    pytest.mark.filterwarnings("ignore:The model", "error:Otsu"),
+]
 
 RNG = np.random.default_rng(0)
 X = synthesize(24, shape=(12, 14))
@@ -45,6 +48,7 @@ def best_split(values):
         (200 * GREY).astype(">u2"),
         (200 * GREY - 24_000).astype(np.int16),
         (1e5 * GREY).astype(np.int32),
+        (2_000_000 + GREY // 16).astype(np.int32),
         (1e-6 * GREY).astype(np.float32),
         X.astype(bool),
     ],
@@ -55,7 +59,7 @@ def test_otsus_value_leaves_the_least_variance_in_all_files_together(grey):
     read = read_structures("grey.npy", shape=(12, 14), threshold="otsu")
     expected = grey > best_split(grey.astype(float).ravel())
     assert np.count_nonzero(read.x.compute() != expected) <= 2
-    np.testing.assert_array_equal(read.x, grey > float(f"{read.threshold:g}"))
+    np.testing.assert_array_equal(read.x, grey > float(f"{read.threshold:.12g}"))
 
 
 def test_otsus_value_is_scikit_images_whatever_the_tiles_and_the_outside():
@@ -93,7 +97,7 @@ def test_a_model_keeps_otsus_value_for_other_scans(capsys):
     assert list(pd.read_csv("out.csv")["prediction"]) == pytest.approx(
         model.predict(value < GREY), 1e-4
     )
-    assert f"is {value + 30:g}; the model's was {value:g}" in capsys.readouterr().err
+    assert f"is {value + 30:.12g}; the model's was {value:.12g}" in capsys.readouterr().err
 
 
 def test_several_values_give_phases_of_which_two_conduct_as_one():
@@ -114,3 +118,16 @@ def test_a_decimal_comma_does_not_pass_for_two_values():
     pd.DataFrame({"k": X.mean((1, 2))}).to_csv("lab.csv", index=False)
     with pytest.raises(SystemExit, match="no values up to 0 in scans"):
         run("fit", save(GREY / 255), "--threshold=0,5", *FIT)
+
+
+def test_a_stray_value_does_not_pass_for_a_phase():
+    (grey := GREY.astype(np.float32))[0, 0, 0] = 1e7
+    with pytest.warns(UserWarning, match="stray values"):
+        read_structures(save(grey), threshold="otsu")
+
+
+def test_nor_does_half_of_the_noise():
+    grey = np.random.default_rng(0).normal(100, 10, (2, 100, 100))
+    grey[:, :5, :5] += 67
+    with pytest.warns(UserWarning, match="histogram's peak"):
+        read_structures(save(grey.astype(np.uint8)), threshold="otsu")

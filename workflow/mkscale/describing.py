@@ -12,8 +12,9 @@ import pandas as pd
 
 from mkscale.compute import machine
 from mkscale.csv_files import write_table
-from mkscale.descriptors.description import Description, Sample, described, threads_for
+from mkscale.descriptors.description import Description, Sample, describe_each, threads_for
 from mkscale.descriptors.error_bars import ErrorBar
+from mkscale.errors import InputError
 from mkscale.files import printable
 from mkscale.io.options import ReadOptions
 from mkscale.io.outputs import DESCRIPTORS, FIGURE, check_outputs, require_csv
@@ -22,8 +23,8 @@ from mkscale.io.source import open_source, within_specimen
 from mkscale.spacing import Spacing
 
 
-class Described(NamedTuple):
-    """All that was found out about a source."""
+class Findings(NamedTuple):
+    """The descriptors of a source's samples."""
 
     table: pd.DataFrame  # of numbers alone
     error_bars: list[list[ErrorBar]]  # for each sample and phase
@@ -47,11 +48,18 @@ class Describing:
         scans = [] if options.spacing else source.scans
         stated = {scan.label: own for scan in scans if (own := scan.spacing(len(source.grid)))}
         spacing = next(iter(stated.values()), source.spacing)
+        if stated and len(stated) < len(scans):
+            lacking = next(scan.label for scan in scans if scan.label not in stated)
+            raise InputError(
+                f"{lacking} states no voxel size, but {next(iter(stated))} has {spacing}. Give "
+                "`spacing` for all, or describe them apart."
+            )
         counted = "unit" if spacing else "voxel" if len(source.grid) == 3 else "pixel"
         self.unit = (spacing and spacing.unit) or counted
-        self.units = (spacing and spacing.unit) or f"{counted}s"
+        self.plural_unit = (spacing and spacing.unit) or f"{counted}s"
         self._usual = spacing or Spacing([1] * len(source.grid))
-        self._spacings = {label: own.in_unit_of(self._usual) for label, own in stated.items()}
+        self._by_file = {label: own.in_unit_of(self._usual) for label, own in stated.items()}
+        self.spacings = list(dict.fromkeys(map(str, self._by_file.values() or [self._usual])))
 
     def samples(self) -> Iterator[Sample]:
         source, count = self.source, max(2, len(self.phases.values))
@@ -62,10 +70,10 @@ class Describing:
                 inside = ~is_outside(piece.read(), outside)
                 structures = np.full(inside.shape, count, np.uint8)
                 structures[inside] = self.phases.indices(piece, outside)
-            spacing = self._spacings.get(piece.scan.label, self._usual)
+            spacing = self._by_file.get(piece.scan.label, self._usual)
             yield from (Sample(structure, count, spacing) for structure in structures)
 
-    def run(self) -> Described:
+    def run(self) -> Findings:
         """Describe the samples, and save their table."""
         source, threads = self.source, self._threads
         pays = threads > 1 and machine.processes_pay(
@@ -73,17 +81,18 @@ class Describing:
         )
         rows, error_bars, grids, first = [], [], [], None
         with machine.helped_by_processes(threads) if pays else nullcontext():
-            for one in described(self.samples(), source.samples, source.grid, threads):
+            for one in describe_each(self.samples(), source.samples, source.grid, threads):
                 first = first or one
                 rows.append(list(one.row.values()))
                 error_bars.append(one.error_bars)
                 grids.append(one.grid)
         assert first
         table = pd.DataFrame(rows, columns=list(first.row))
-        if complaint := self.phases.emptied(table.filter(regex=r"n\d+$").to_numpy(), source.name):
+        fractions = table.filter(regex=r"^fraction\d+$").to_numpy()
+        if complaint := self.phases.complaint_if_empty(fractions, source.name):
             warnings.warn(complaint, stacklevel=1)
         saved = table.assign(unit=self.unit)
         saved.insert(0, "sample", list(map(printable, source.names)))
         with DESCRIPTORS.saving(self._output) as partial:
             write_table(saved, partial)
-        return Described(table, error_bars, grids, first)
+        return Findings(table, error_bars, grids, first)

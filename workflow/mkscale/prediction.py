@@ -313,8 +313,10 @@ def _phase_map(source: Source, model: PropertyModel) -> PhaseMap:
         )
     if options.threshold == OTSU:
         theirs = model.training_.get("threshold")
-        beside = "" if theirs is None else f"; the model's was {theirs:g}"
-        print(f"Otsu's threshold for these files is {chosen.threshold:g}{beside}.", file=sys.stderr)
+        beside = "" if theirs is None else f"; the model's was {theirs:.12g}"
+        print(
+            f"Otsu's threshold for these files is {chosen.threshold:.12g}{beside}.", file=sys.stderr
+        )
     numbers = [value for value in model.phases_ if not isinstance(value, str)]
     if options.threshold is not None and numbers != sorted(numbers):
         warnings.warn(

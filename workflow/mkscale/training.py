@@ -85,7 +85,7 @@ class Training:
             survey = Survey.of(x, len(self.phases.values))
         if stated := self.labels.fractions:
             stated.require_same(survey.fractions)
-        if complaint := self.phases.emptied(survey.fractions, source.name):
+        if complaint := self.phases.complaint_if_empty(survey.fractions, source.name):
             raise InputError(complaint)
         crossings = list(_crossings(stated, self._columns, survey.fractions)) if stated else []
         samples = LabelledSamples(

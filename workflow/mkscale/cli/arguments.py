@@ -83,12 +83,21 @@ def condition(text: str) -> tuple[str, str]:
 SOURCE = f"a file, a folder or a quoted pattern: {FORMAT_NAMES}"
 
 
+class Once(argparse.Action):
+    """An option that people repeat for several values, of which argparse would keep the last."""
+
+    def __call__(self, parser: Any, given: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(given, self.dest) is not None:
+            parser.error(f"{flag} is given twice. Give it once, with commas between its numbers")
+        setattr(given, self.dest, value)
+
+
 def add_force(parser: argparse.ArgumentParser) -> None:
     anyway = "overwrite an output even if mkscale did not write it, or it was edited since"
     parser.add_argument("--force", action="store_true", help=anyway)
 
 
-USUAL_WITHIN = 1.0
+USUAL_WITHIN = 1
 
 
 def add_within(parser: argparse.ArgumentParser, subject: str) -> None:
@@ -97,7 +106,7 @@ def add_within(parser: argparse.ArgumentParser, subject: str) -> None:
             raise argparse.ArgumentTypeError(f"must be between 0 and 100, not {text!r}")
         return value
 
-    text = f"say how large a scan gives {subject} this relative standard error (default: 1)"
+    text = f"say which size gives {subject} this standard error (default: {USUAL_WITHIN})"
     parser.add_argument("--within", type=positive, metavar="PER_CENT", help=text)
 
 
@@ -125,9 +134,8 @@ def add_reading(parser: argparse.ArgumentParser, *, several_tiles: bool = False)
         "action": "append",
         "help": "cut each structure into samples of this shape; repeat it to compare sizes",
     }
-    add_options(
-        parser.add_argument_group("reading"), ReadOptions, tile=repeated if several_tiles else {}
-    )
+    group, once = parser.add_argument_group("reading"), {"action": Once}
+    add_options(group, ReadOptions, tile=repeated if several_tiles else once, threshold=once)
 
 
 def add_computing(parser: argparse.ArgumentParser) -> Any:

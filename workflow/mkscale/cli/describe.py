@@ -6,11 +6,11 @@ from itertools import combinations
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from mkscale.cli import arguments, say
+from mkscale.cli import arguments, roughly, say
 from mkscale.io.options import ReadOptions
 
 if TYPE_CHECKING:
-    from mkscale.describing import Described
+    from mkscale.describing import Findings
 
 DESCRIPTION = """\
 Measure each sample's volume fractions with their error bars, interface areas, triple lines,
@@ -38,30 +38,32 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def describe(given: Namespace) -> int:
     from mkscale.describing import Describing
+    from mkscale.io.listing import some
     from mkscale.io.outputs import FIGURE
 
     options = ReadOptions.of(vars(given))
     work = Describing(given.source, options, given.output, given.plot, given.force)
     source, meanings = work.source, work.phases.meanings
-    say("Samples", source.description + (f"; voxels of {source.spacing}" if source.spacing else ""))
+    voxels = f"; voxels of {some(work.spacings)}" if source.spacing else ""
+    say("Samples", source.description + voxels)
     found = work.run()
     if source.samples > 1:
         say("", "The figures below are their means, and an error is that of one sample.")
     for phase, meaning in enumerate(meanings):
         _say_fraction(found, phase, meaning, given.within or arguments.USUAL_WITHIN)
-        _say_shape(found, phase, work.units, len(source.grid))
+        _say_shape(found, phase, work.plural_unit, len(source.grid))
     _say_interfaces(found, len(meanings), work.unit, len(source.grid))
     say("Saved", str(given.output))
     if given.plot:
         from mkscale.plotting.description import save_description
 
         with FIGURE.saving(given.plot) as path:
-            save_description(path, next(work.samples()), found.first, work.units, meanings)
+            save_description(path, next(work.samples()), found.first, work.plural_unit, meanings)
         say("Saved", f"{given.plot}, of {source.names[0]}")
     return 0
 
 
-def _say_fraction(found: "Described", phase: int, meaning: str, within: float) -> None:
+def _say_fraction(found: "Findings", phase: int, meaning: str, within: float) -> None:
     fraction, count = found.table[f"fraction{phase}"].mean(), len(found.table)
     pairs = zip(found.error_bars, found.grids, strict=True)
     known = [(bars[phase], grid) for bars, grid in pairs if bars[phase].error > 0]
@@ -73,15 +75,15 @@ def _say_fraction(found: "Described", phase: int, meaning: str, within: float) -
         say(f"Phase {phase}", f"{start} %{reason}")
         return
     error = math.sqrt(fmean(bar.error**2 for bar, _ in known))
-    others = f"; {count - len(known):,} samples are too small to tell" if len(known) < count else ""
+    others = f"; too small to tell: {count - len(known):,} of them" if len(known) < count else ""
     say(f"Phase {phase}", f"{start} ± {100 * error:.2g} % (standard error){others}")
     grids = [bar.grid_for(fraction * within / 100, grid) for bar, grid in known]
     typical = sorted(grids, key=math.prod)[len(grids) // 2]
-    size = "×".join(f"{max(1, float(f'{side:.2g}')):.0f}" for side in typical)
+    size = "×".join(map(roughly, typical))
     say("", f"an error of {within:g} % of that fraction takes an image of about {size}")
 
 
-def _say_shape(found: "Described", phase: int, units: str, dims: int) -> None:
+def _say_shape(found: "Findings", phase: int, units: str, dims: int) -> None:
     means = found.table.mean()
     if not means[f"fraction{phase}"]:
         return
@@ -91,14 +93,14 @@ def _say_shape(found: "Described", phase: int, units: str, dims: int) -> None:
     say("", f"clusters: {round(means[f'clusters{phase}'], 1):,.10g}")
     for axis, letter in enumerate("zyx"[-dims:], 1):
         share, paths = means[f"percolating{phase}_{axis}"], found.table[f"path{phase}_{axis}"]
-        text = "the specimen has no flat ends" if math.isnan(share) else "no path crosses"
+        text = "no path crosses"
         if share > 0:
             path = paths[paths < math.inf].mean()
             text = f"{100 * share:.1f} % percolates, by paths {path:.3f} times the straight one"
         say("", f"along {letter}: {text}")
 
 
-def _say_interfaces(found: "Described", phases: int, unit: str, dims: int) -> None:
+def _say_interfaces(found: "Findings", phases: int, unit: str, dims: int) -> None:
     labels = ("Areas", "Lines") if dims == 3 else ("Lengths", "Points")
     for label, name, count, power in zip(labels, ("area", "line"), (2, 3), ("", "²"), strict=True):
         values = {

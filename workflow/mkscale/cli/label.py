@@ -11,7 +11,7 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mkscale.cli import arguments, say
+from mkscale.cli import arguments, roughly, say
 from mkscale.errors import InputError
 from mkscale.io.options import ReadOptions
 from mkscale.physics.properties import BOUNDARIES, PROPERTIES, VOIGT, PhaseIndex
@@ -55,8 +55,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         text = f"for {users}: {constant.help}"
         if constant.for_all is not None:
             text += f", or one for all (default: {constant.for_all:g})"
-        metavar = "N[,N...]" if isinstance(constant, PhaseIndex) else "A,B,..."
-        add(f"--{name}", type=arguments.numbers, metavar=metavar, help=text)
+        if isinstance(constant, PhaseIndex):
+            add(f"--{name}", type=arguments.numbers, action=arguments.Once, help=text)
+        else:
+            add(f"--{name}", type=arguments.numbers, metavar="A,B,...", help=text)
 
     fitting = "Then give `fit` the option --labelled-only."
     add = parser.add_argument_group("labelling only some samples", fitting).add_argument
@@ -200,8 +202,7 @@ def _compare_sizes(tables: list["LabelTable"], within: float, output: Path, plot
 
     summary, names = compare_sizes(tables, within / 100), _diagonal(tables[0])
     for name in names:
-        rows = summary[summary["quantity"] == name]
-        _say_error_bar(name, rows, within, tables[0].solver.dims)
+        _say_error_bar(name, summary[summary["quantity"] == name], within)
     with TILE_SIZES.saving(output) as path:
         write_table(summary, path)
     with FIGURE.saving(plot) as path:
@@ -209,23 +210,23 @@ def _compare_sizes(tables: list["LabelTable"], within: float, output: Path, plot
     say("Saved", f"{output} and {plot}, with the mean and spread against size")
 
 
-def _say_error_bar(name: str, rows: "pd.DataFrame", within: float, dims: int) -> None:
+def _say_error_bar(name: str, rows: "pd.DataFrame", within: float) -> None:
     from mkscale.labelling.sizes import LEAST_TILES
 
     rows = rows[rows["samples"] >= LEAST_TILES]
     if rows.empty:
         say("Scan", f"{name} has no error bar, since no size has {LEAST_TILES} tiles with a value")
         return
-    if rows["error"].isna().any():
+    if math.isnan((last := rows.iloc[-1])["error"]):
         say("Scan", f"{name} varies so slowly that the scan is too small to tell its error")
         return
-    last = rows.iloc[-1]
     tiles = f"{last['samples']:,} tiles of {last['tile'].replace('x', '×')}"
     say("Scan", f"{name} = {last['mean']:.4g} ± {last['error']:.2g} (standard error), from {tiles}")
     if last["size_needed"] > 0:
-        size = f"{max(1, float(f'{last.size_needed:.2g}')):.0f}{'²³'[dims - 2]}"
-        say("", f"an error of {within:g} % takes a scan of about {size} voxels")
-    if len(rows) > 1 and abs(shift := last["mean"] - rows["mean"].iloc[-2]) > last["error"]:
+        size = f"{roughly(last['size_needed'])} voxels along {', '.join(last['along'])}"
+        say("", f"an error of {within:g} % takes a scan of about {size}")
+    shift = last["mean"] - rows["mean"].iloc[-2:].iloc[0]
+    if abs(shift) > max(last["error"], 1e-3 * abs(last["mean"])):
         say("", f"the mean moved by {shift:+.2g} from the size before, which the error leaves out")
 
 

@@ -56,7 +56,8 @@ def _execute(given: argparse.Namespace) -> int:
     except MkscaleError as error:
         raise MkscaleError(with_options(str(error))) from None
     except MemoryError:
-        raise MkscaleError("Out of memory. Use smaller samples, or set --memory-limit.") from None
+        other = ", or set --memory-limit" if "memory_limit" in given else ""
+        raise MkscaleError(f"Out of memory. Use smaller samples{other}.") from None
 
 
 def _with_negative_values(arguments: list[str]) -> list[str]:

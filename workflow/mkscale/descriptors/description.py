@@ -96,7 +96,7 @@ def describe(
         for block in _blocks(x)
         for one in block
     )
-    found = described(samples, x.shape[0], x.shape[1:], threads)
+    found = describe_each(samples, x.shape[0], x.shape[1:], threads)
     return pd.DataFrame(one.row for one in found)
 
 
@@ -114,7 +114,7 @@ class Sample(NamedTuple):
 
 
 class Description(NamedTuple):
-    """A sample's descriptors, and for each phase the details behind two of them."""
+    """A sample's row of descriptors, with each phase's error bar and distribution of sizes."""
 
     row: Row
     grid: tuple[int, ...]
@@ -134,7 +134,7 @@ def threads_for(grid: tuple[int, ...]) -> int:
     return min(machine.default_threads(), 1 + (free - needed) // (voxels * _BYTES_EACH_THREAD))
 
 
-def described(
+def describe_each(
     samples: Iterator[Sample], count: int, grid: tuple[int, ...], threads: int
 ) -> Iterator[Description]:
     """Describe the samples in order: large ones in turn on all threads, small ones side by side."""
@@ -147,14 +147,14 @@ def described(
                 def advance(share: float, done: int = done) -> None:
                     bar.update(done + share - bar.n)
 
-                yield _describe(sample, threads, pool.map, advance)
+                yield _describe_one(sample, threads, pool.map, advance)
         while batch := list(islice(samples, _SAMPLES_AT_ONCE * threads)):
-            for description in pool.map(partial(machine.handed_off, _describe), batch):
+            for description in pool.map(partial(machine.handed_off, _describe_one), batch):
                 bar.update()
                 yield description
 
 
-def _describe(
+def _describe_one(
     sample: Sample,
     threads: int = 1,
     mapper: Mapper = map,
@@ -180,8 +180,8 @@ def _describe(
     tasks = [partial(interface, meeting) for n in (2, 3) for meeting in combinations(every, n)]
     tasks += [partial(_clusters, structure, phase) for phase in every]
     for axis in range(structure.ndim):
-        if inside is None or _has_flat_ends(inside, axis):
-            tasks += [partial(_crossing, structure, phase, axis, steps) for phase in every]
+        between = structure if inside is None else structure[_between_faces(inside, axis)]
+        tasks += [partial(_crossing, between, phase, axis, steps) for phase in every]
 
     error_bars = list(mapper(lambda phase: fraction_error(structure == phase, inside), every))
     sizes = [
@@ -206,8 +206,7 @@ def _checked(sample: Sample) -> Sample:
     if sample.phases > _MOST_PHASES:
         raise InputError(
             f"There are {sample.phases} phases, counted from 0, but at most {_MOST_PHASES} can be "
-            "described. Read stored values or grey levels with `phases` or `threshold` first, as "
-            "read_structures does."
+            "described. Merge some, or if these are stored values, turn them into indices."
         )
     if max(sample.spacing.proportions) > _MOST_ASPECT:
         raise InputError(
@@ -240,10 +239,11 @@ def _clusters(structure: np.ndarray, phase: int) -> Row:
     return {f"clusters{phase}": ndimage.label(structure == phase)[1]}
 
 
-def _has_flat_ends(inside: np.ndarray, axis: int) -> bool:
-    """Tell whether a specimen ends in two faces, as a core does only along its axis."""
+def _between_faces(inside: np.ndarray, axis: int) -> tuple[slice, ...]:
+    """Return a specimen without its rough or round ends, which have under half of its section."""
     sections = np.count_nonzero(inside, tuple(set(range(inside.ndim)) - {axis}))
-    return bool(min(sections[0], sections[-1]) > sections.max() / 2)
+    wide = np.flatnonzero(sections > sections.max() / 2)
+    return *[slice(None)] * axis, slice(wide[0], wide[-1] + 1)
 
 
 def _crossing(structure: np.ndarray, phase: int, axis: int, steps: np.ndarray) -> Row:

@@ -56,7 +56,7 @@ def error_of_mean(values: np.ndarray, counted: np.ndarray | None = None) -> Erro
 
 
 def _longest_waves(power: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the indices of the waves that are longest beside the structure along each axis."""
+    """Return the indices of the longest waves, in units of each axis's median wavelength."""
     waves, shortness = np.zeros((0, 1), int), np.zeros(1)
     for axis, size in enumerate(power.shape):
         others = tuple(other for other in range(power.ndim) if other != axis)

@@ -5,6 +5,8 @@ from itertools import product
 
 import numpy as np
 
+_AT_ONCE = 2**13  # voxels, each with its 26 neighbours
+
 
 def relative_path(pores: np.ndarray, axis: int, steps: np.ndarray) -> float:
     """Return the mean shortest path from the first face to the last, over the straight one.
@@ -35,12 +37,11 @@ def _distances_from_last_face(pores: np.ndarray, steps: np.ndarray) -> np.ndarra
     lengths = np.linalg.norm(moves * steps, axis=1, keepdims=True).astype(np.float32)
     detours = [_detours(moves, rank) for rank in range(2, pores.ndim + 1)]
     distances = padded.reshape(-1)
-    reached = np.flatnonzero(distances == 0)
-    while reached.size:
-        so_far = distances[reached]
-        is_settled = so_far <= so_far.min() + steps.min()
-        neighbours = reached[is_settled] + offsets
-        known, offered = distances.take(neighbours), so_far[is_settled] + lengths
+
+    def move_on(settled: np.ndarray) -> np.ndarray:
+        """Shorten the distances of these voxels' neighbours, and return those that had none."""
+        neighbours = settled + offsets
+        known, offered = distances.take(neighbours), distances[settled] + lengths
         is_open = known >= 0
         for diagonal, via in detours:
             is_open[diagonal] &= is_open[via].any(axis=1)
@@ -48,7 +49,14 @@ def _distances_from_last_face(pores: np.ndarray, steps: np.ndarray) -> np.ndarra
         improved = neighbours.take(shorter)
         np.minimum.at(distances, improved, offered.take(shorter))
         new = np.sort(improved[known.take(shorter) == np.inf])
-        reached = np.concatenate([reached[~is_settled], new[:1], new[1:][new[1:] > new[:-1]]])
+        return new[np.diff(new, prepend=-1) > 0]
+
+    reached = np.flatnonzero(distances == 0)
+    while reached.size:
+        is_settled = (so_far := distances[reached]) <= so_far.min() + steps.min()
+        settled = reached[is_settled]
+        parts = (settled[start : start + _AT_ONCE] for start in range(0, len(settled), _AT_ONCE))
+        reached = np.concatenate([reached[~is_settled], *map(move_on, parts)])
     return inner
 
 

@@ -7,6 +7,7 @@ are then drawn together, as a dilation of their centres with 64 voxels in a word
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import edt
 import numpy as np
@@ -16,6 +17,7 @@ Mapper = Callable[..., Iterable]  # `map`, or that of a pool of threads
 
 _CLASS_WIDTH = 1.025  # Diameters over 40 voxels share classes that are this far apart.
 _MOST_DRAWN_RADIUS = 48  # in a volume; beyond it, a distance transform is quicker and smaller
+_SLAB_VOXELS = 2**18
 _NO_WALL = 2**16 - 1
 
 
@@ -52,13 +54,12 @@ def size_counts(
 
 def _diameters(labels: np.ndarray, steps: np.ndarray, threads: int, mapper: Mapper) -> np.ndarray:
     """Return the rounded diameter of the largest ball around each voxel that has only its label."""
-    along_axes = mapper(lambda axis: _odd_runs(labels, axis), range(labels.ndim))
     radii = edt.edt(labels, anisotropy=tuple(steps), parallel=threads)
     diameters = _rounded(np.multiply(radii, 2, out=radii))
-    # The distance is to the centre of a voxel, so a layer of 5 would hold a ball of 6.
-    for axis, (middles, runs) in enumerate(along_axes):
-        rows = diameters.swapaxes(axis, -1)
-        rows[middles] = np.minimum(rows[middles], _rounded(steps[axis] * runs))
+    for axis, step in enumerate(steps):
+        count = min(len(labels.swapaxes(axis, -1)), math.ceil(labels.size / _SLAB_VOXELS))
+        slabs = (np.array_split(one.swapaxes(axis, -1), count) for one in (diameters, labels))
+        list(mapper(partial(_limit_to_runs, step), *slabs))
     return diameters
 
 
@@ -66,16 +67,18 @@ def _rounded(lengths: np.ndarray) -> np.ndarray:
     return np.fmin(np.rint(lengths, out=lengths), _NO_WALL, out=lengths).astype(np.uint16)
 
 
-def _odd_runs(labels: np.ndarray, axis: int) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-    """Return the middle and the length of each odd run between two walls, along the last axis."""
-    rows = np.ascontiguousarray(labels.swapaxes(axis, -1))
-    is_first = np.ones(rows.shape, bool)
-    np.not_equal(rows[..., 1:], rows[..., :-1], out=is_first[..., 1:])
+def _limit_to_runs(step: float, diameters: np.ndarray, labels: np.ndarray) -> None:
+    """Make no ball wider than the run of its label along the last axis.
+
+    Distances are to the centres of voxels, so the middle of a layer of 5 would hold a ball of 6.
+    """
+    is_first = np.ones(labels.shape, bool)
+    np.not_equal(labels[..., 1:], labels[..., :-1], out=is_first[..., 1:])
     starts = np.flatnonzero(is_first)
-    runs = np.diff(starts, append=rows.size)
-    is_cut = starts % rows.shape[-1] == 0
-    kept = np.flatnonzero((runs & 1).astype(bool) & ~is_cut & ~np.roll(is_cut, -1))
-    return np.unravel_index(starts[kept] + runs[kept] // 2, rows.shape), runs[kept]
+    runs, is_cut = np.diff(starts, append=labels.size), starts % labels.shape[-1] == 0
+    odd = np.flatnonzero((runs & 1).astype(bool) & ~is_cut & ~np.roll(is_cut, -1))
+    middles = np.unravel_index(starts[odd] + runs[odd] // 2, labels.shape)
+    diameters[middles] = np.minimum(diameters[middles], _rounded(step * runs[odd]))
 
 
 def _classes(largest: int) -> list[range]:
@@ -114,7 +117,7 @@ def _by_distance(centres: np.ndarray, radius: float, steps: np.ndarray) -> np.nd
 
 
 def _drawn(centres: np.ndarray, radius: float, steps: np.ndarray) -> np.ndarray:
-    """Dilate by a ball: add its cross-sections from the smallest, and widen all along x between."""
+    """Draw the balls as discs across x. The smaller a disc, the further it is dilated along x."""
     z, y, x = (np.arange(0, radius, step) ** 2 for step in steps)
     lines = [centres]  # dilated along y by 0, 1, … voxels
     for shift in range(1, len(y)):

@@ -20,6 +20,7 @@ from mkscale.io.formats import SUFFIXES, TEXT_SUFFIXES, suffix_of
 
 PLOT_ENDING, HELD_OUT_ENDING = "-parity.png", "-held-out.csv"  # of what goes beside a model
 _PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+_NOT_CSV = {".xls", ".xlsx", ".xlsm", ".ods", *SUFFIXES} - {".csv", ".txt", ".dat"}
 MAP_SUFFIXES = (".tif", ".tiff")
 FIELD_MARK = "mkscale field"  # It stands in a comment at the head of the file, before a token.
 MAP_MARK = "mkscale", "map"  # It is a key and its value in ImageJ's description.
@@ -125,11 +126,7 @@ def check_outputs(
 
 def require_csv(output: Path) -> None:
     """Refuse a name by which a table would be taken for something other than CSV."""
-    if suffix_of(output) in {*SUFFIXES, ".xls", ".xlsx", ".xlsm", ".ods"} - {
-        ".csv",
-        ".txt",
-        ".dat",
-    }:
+    if suffix_of(output) in _NOT_CSV:
         raise InputError(f"The output is CSV, so name it {output.with_suffix('.csv')}.")
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -34,6 +35,7 @@ _FILE_HEADER = r"(file|scan|sample|structure|image)[ _-]?(name)?"
 _MOST_FOUND = 16
 _MOST_LISTED = 256
 _GREY_LEVELS = 2**16  # in the histogram for Otsu's threshold
+_LEAST_BY_OTSU = 1e-3  # of the voxels, on either side
 
 
 class NotPhases(InputError):
@@ -94,19 +96,21 @@ class PhaseMap:
     @property
     def description(self) -> str:
         if self.thresholds:
-            return ", ".join(f"phase {n} above {low:g}" for n, low in enumerate(self.thresholds, 1))
+            return ", ".join(
+                f"phase {n} above {low:.12g}" for n, low in enumerate(self.thresholds, 1)
+            )
         listed = f"phases {', '.join(map(str, self.values))}"
         return f"{listed}, by grain" if self.grains else listed
 
     @property
     def meanings(self) -> list[str]:
         """What the files hold for each phase, in words."""
-        if not (cuts := [f"{value:g}" for value in self.thresholds]):
+        if not (cuts := [f"{value:.12g}" for value in self.thresholds]):
             return [f"{'grains of' if self.grains else 'value'} {value}" for value in self.values]
         between = [f"values above {low} up to {high}" for low, high in pairwise(cuts)]
         return [f"values up to {cuts[0]}", *between, f"values above {cuts[-1]}"]
 
-    def emptied(self, fractions: np.ndarray, name: str) -> str | None:
+    def complaint_if_empty(self, fractions: np.ndarray, name: str) -> str | None:
         """Return a complaint if the thresholds leave a phase out of all samples."""
         if not self.thresholds or (held := fractions.any(axis=0)).all():
             return None
@@ -203,8 +207,28 @@ def _by_otsu(source: "Source") -> float:
     span = low - (half := (levels[1] - low) / 2), high + half
     counts = sum(np.histogram(one, len(levels), span)[0] for one in grey_levels("Counting"))
     last, held = threshold_otsu(hist=(counts, levels)), levels[np.flatnonzero(counts)]
-    # The middle of a gap suits other scans best. As it is printed, so it is used.
-    return float(f"{(held[held <= last][-1] + held[held > last][0]) / 2:g}")
+    # The middle of a gap suits other scans best. Digits that are finer than the levels say nothing.
+    middle = (held[held <= last][-1] + held[held > last][0]) / 2
+    value = round(float(middle), 1 - math.floor(math.log10(half)))
+    if doubt := _why_no_two_phases(levels, np.asarray(counts), value):
+        remedy = "Look at it with mkscale info, and perhaps give `threshold` a value."
+        warnings.warn(f"Otsu's threshold, {value:.12g}, {doubt}. {remedy}", stacklevel=1)
+    return value
+
+
+def _why_no_two_phases(levels: np.ndarray, counts: np.ndarray, threshold: float) -> str | None:
+    """Return how Otsu's method has failed, as it does on a rare phase or on stray values."""
+    sides = levels < threshold, levels > threshold
+    if (share := min(counts[side].sum() for side in sides) / counts.sum()) < _LEAST_BY_OTSU:
+        return f"splits off only {100 * share:.1g} % of the voxels, which may be stray values"
+    low, high = (np.average(levels[side], weights=counts[side]) for side in sides)
+    # These are the histogram's heights, in windows that hold equally many levels.
+    places = np.searchsorted(levels, [threshold, low, high])
+    reach = (places[2] - places[1]) // 8
+    middle, *others = (counts[max(0, at - reach) : at + reach + 1].sum() for at in places)
+    if reach and middle > 1.15 * np.mean(others):
+        return "lies on the histogram's peak, and not between two"
+    return None
 
 
 def _likely_kind(stored: np.ndarray) -> str:

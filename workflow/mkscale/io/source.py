@@ -419,7 +419,7 @@ def within_specimen(
     if pierced > (pierced + counts[_Place.EDGE]) / 10:
         warnings.warn(
             f"The value {outside:g}, which `outside` marks, also lies within the specimen in "
-            f"{pierced:,} samples of {source.name}{'' if masked else ', so they are dropped'}. "
+            f"{pierced:,} of the samples{'' if masked else ', so they are dropped'}. "
             "That may be a rough surface. But if the value is a phase too, such as pores, the "
             "results are biased: give the outside a value of its own.",
             stacklevel=2,

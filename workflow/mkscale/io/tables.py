@@ -76,6 +76,11 @@ class Table:
         """Whether `mkscale label` wrote the table."""
         return {"sample", "fraction0", "converged"} <= set(self.header)
 
+    @property
+    def has_fractions(self) -> bool:
+        """Whether it states its samples' fractions, as those of `label` and `describe` do."""
+        return self.is_of_labels or {"sample", "fraction0", "fraction1"} <= set(self.header)
+
     def position(self, column: str) -> int:
         return self.header.index(folded(column))
 

@@ -294,8 +294,7 @@ def _from_table(table: Table, columns: Sequence[str], samples: Samples, gaps: _G
                 for column, number in zip(columns, numbers[row.place], strict=True)
             ]
             unconverged[place] = _did_not_converge(table, row)
-    has_fractions = table.is_of_labels or {"sample", "fraction0", "fraction1"} <= {*table.header}
-    fractions = Fractions(table, paired) if has_fractions else None
+    fractions = Fractions(table, paired) if table.has_fractions else None
     places = [row.place if row else "" for row in paired]
     return Targets(values, paired_by, unconverged, fractions, _boundary_of(table), places=places)
 
@@ -359,23 +358,31 @@ def _target_in(table: Table, row: TableRow, column: str, gaps: _Gaps, value: flo
         if column in gaps.inputs:
             remedy += " For categories, give each a column of 0 and 1."
         problem = f"{path}, {row.place}: '{column}' {found}. {remedy}"
-        is_blocked = text.lower() == "inf" and folded(column).startswith("tau")
+        crossing = _zero_if_blocked(folded(column))
+        is_blocked = text.lower() == "inf" and crossing and column not in gaps.inputs
         if not (text.lower() in _NO_VALUE or is_blocked):
             raise InputError(problem)
-        if not (is_blocked and gaps.unconverged and table.is_of_labels):
+        if not (is_blocked and gaps.unconverged and table.has_fractions):
             gaps.admit(problem, column)
         if is_blocked:
             warnings.warn(
                 f"Samples that no path crosses have an infinite '{column}' in {path}, and are "
-                f"left out. '{folded(column).replace('tau', 'diffusivity')}' is 0 there, and needs "
-                "none left out.",
+                f"left out. '{crossing}' is 0 there, and needs none left out.",
                 stacklevel=1,
             )
     return value
 
 
+def _zero_if_blocked(column: str) -> str | None:
+    """Return the column that is 0 where this one is infinite, since no path crosses."""
+    other = re.sub(r"^path(?=\d+_\d$)", "percolating", re.sub("^tau", "diffusivity", column))
+    return other if other != column else None
+
+
 def _why_unlabelled(table: Table, row: TableRow, column: str) -> str | None:
     """Return the reason and the remedy, if the table is one that `mkscale label` wrote."""
+    if row[table.position(column)].lower() == "inf" and (other := _zero_if_blocked(column)):
+        return f"No path crosses that sample. Use '{other}', which is 0 there, or larger tiles."
     if not table.is_of_labels:
         return None
     converged = row[table.position("converged")].lower()
@@ -383,9 +390,6 @@ def _why_unlabelled(table: Table, row: TableRow, column: str) -> str | None:
         return "The table is unfinished. Run the same mkscale label command again to resume it."
     if converged == "false":
         return "That sample did not converge. Run mkscale label again with a higher --max-iter."
-    if column.startswith("tau"):
-        other = column.replace("tau", "diffusivity")
-        return f"No path crosses that sample. Fit '{other}', which is 0 there, or use larger tiles."
     if column.startswith("nu"):
         return "That sample is not held together along an axis. Fit a modulus, or use larger tiles."
     return None

@@ -83,7 +83,7 @@ class LabelTable:
             each.append(volume_fractions(structures, len(phases.values)))
         fractions = np.concatenate(each)
         part = f"what is chosen of {source.name}" if source.left_out else source.name
-        if complaint := phases.emptied(fractions, part):
+        if complaint := phases.complaint_if_empty(fractions, part):
             warnings.warn(complaint, stacklevel=1)
         return digests, fractions
 

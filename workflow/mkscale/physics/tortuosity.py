@@ -168,7 +168,7 @@ class TortuositySolver(Solver):
 
 
 def voxels_of(structures: np.ndarray, phases: Sequence[int]) -> np.ndarray:
-    """Return a mask of the voxels that have any of these phases."""
+    """Return a mask of the voxels that have any of these phases, sooner than `np.isin`."""
     return reduce(np.logical_or, (structures == phase for phase in phases))
 
 

@@ -1,5 +1,6 @@
 """The figure of one sample: its slices, fractions along each axis, sizes and correlation."""
 
+import math
 from functools import reduce
 from pathlib import Path
 from string import ascii_lowercase
@@ -18,7 +19,7 @@ from mkscale.files import printable
 from mkscale.plotting.style import RC_PARAMS, save
 
 _WIDTH = 7.2  # inches, which is a journal's page
-_MOST_PIXELS = 1500
+_MOST_PIXELS, _MOST_SHADES = 1500, 5
 
 
 def save_description(
@@ -27,41 +28,50 @@ def save_description(
     """Draw a sample, whose phases are stored as their `meanings` say."""
     structure, dims = sample.structure, sample.structure.ndim
     unit = printable(unit)
-    labels = [f"{letter} ({unit})" for letter in "zyx"[-dims:]]
     # They stay apart in grey, and stop short of a yellow that is too pale for lines.
     colours = list(matplotlib.colormaps["viridis"](np.linspace(0, 0.82, len(meanings))))
+    if len(colours) > _MOST_SHADES:
+        colours = [*matplotlib.color_sequences["tab20"], *matplotlib.color_sequences["tab20b"]]
+        colours = colours[: len(meanings)]
     inside = structure < sample.phases
     with matplotlib.rc_context(RC_PARAMS):
-        figure = Figure((_WIDTH, 7.0), layout="constrained")
-        rows = figure.add_gridspec(3, 1, height_ratios=[1.3, 0.85, 1.2])
+        heights = [2.5 if dims == 3 else 4.2, 1.7, 2.4]  # in inches, above the legend
+        size = _WIDTH, sum(heights) + 0.4 * math.ceil(len(meanings) / 4)
+        figure = Figure(size, layout="constrained")
+        rows = figure.add_gridspec(3, 1, height_ratios=heights)
         slices, profiles, (sizes, correlation) = (
             rows[row].subgridspec(1, count).subplots(squeeze=False, sharey=row == 1)[0]
             for row, count in enumerate([3 if dims == 3 else 1, dims, 2])
         )
+        for letter, axes in zip(ascii_lowercase, figure.axes, strict=False):
+            axes.set_title(f"({letter})", loc="left")
         for axis, axes in enumerate(slices):
-            _draw_slice(axes, sample, axis, colours, labels)
+            _draw_slice(axes, sample, axis, colours, unit)
         for phase, colour in enumerate(colours):
             own, fraction = structure == phase, found.row[f"fraction{phase}"]
+            # Later lines are thinner, so that they do not hide an equal one.
+            line: dict[str, Any] = {"color": colour, "linewidth": 1.9 - phase / len(colours) * 1.4}
             for axis, axes in enumerate(profiles):
-                axes.plot(*_profile(own, inside, axis, sample.spacing[axis]), color=colour)
-                axes.set(xlabel=labels[axis], xlim=(0, own.shape[axis] * sample.spacing[axis]))
+                axes.plot(*_profile(own, inside, axis, sample.spacing[axis]), **line)
+                axes.set_xlim(0, own.shape[axis] * sample.spacing[axis])
+                axes.set_xlabel(f"{'zyx'[axis - dims]} ({unit})")
             if counts := found.sizes[phase]:
                 below = 100 * np.cumsum([0, *counts.values()]) / sum(counts.values())
-                sizes.step([0, *counts], below, where="post", color=colour)
-            correlation.plot(*radial_correlation(own, inside, sample.spacing), color=colour)
-            correlation.axhline(fraction**2, color=colour, linestyle=":", linewidth=0.8)
+                sizes.step([0, *counts], below, where="post", **line)
+            if 0 < fraction < 1:
+                distances, shares = radial_correlation(own, inside, sample.spacing)
+                correlation.plot(distances, (shares / fraction - fraction) / (1 - fraction), **line)
         profiles[0].set(ylabel=f"{'Volume' if dims == 3 else 'Area'} fraction", ylim=(0, None))
         sizes.set(xlabel=f"Local thickness ({unit})", ylabel="Cumulative share (%)")
-        correlation.set(xlabel=f"Distance ({unit})", ylabel="Two-point correlation")
-        for axes in sizes, correlation:
-            axes.set(xlim=(0, None), ylim=(0, None))
-        for letter, axes in zip(ascii_lowercase, figure.axes, strict=False):
-            axes.set_title(f"({letter})", loc="left", fontweight="bold")
+        correlation.set(xlabel=f"Distance ({unit})", ylabel="Two-point correlation, scaled")
+        sizes.set(xlim=(0, None), ylim=(0, None))
+        correlation.set_xlim(left=0)
+        correlation.axhline(0, color="0.6", linewidth=0.6, zorder=0)
         patches = [
             Patch(color=colour, label=_legend_entry(found, phase, meaning))
             for phase, (colour, meaning) in enumerate(zip(colours, meanings, strict=True))
         ]
-        figure.legend(handles=patches, loc="outside lower center", ncols=2 + (len(patches) == 3))
+        figure.legend(handles=patches, loc="outside lower center", ncols=min(len(patches), 4))
         save(figure, path)
 
 
@@ -71,17 +81,16 @@ def _legend_entry(found: Description, phase: int, meaning: str) -> str:
     return f"Phase {phase}: {share} %\n{printable(meaning)}"
 
 
-def _draw_slice(
-    axes: Axes, sample: Sample, across: int, colours: list[Any], labels: list[str]
-) -> None:
+def _draw_slice(axes: Axes, sample: Sample, across: int, colours: list[Any], unit: str) -> None:
     """Draw an image, or a volume's middle slice across an axis."""
     plane, shown = sample.structure, list(range(sample.structure.ndim))
     if plane.ndim == 3:
         middle = plane.shape[across] // 2
         plane = plane.take(middle, shown.pop(across))
-        axes.set_title(f"{'zyx'[across]} = {(middle + 0.5) * sample.spacing[across]:.3g}")
+        place = f"{'zyx'[across]} = {middle * sample.spacing[across]:.4g} {unit}"
+        axes.set_title(f"{axes.get_title('left')} {place}", loc="left")
     height, width = (sample.structure.shape[axis] * sample.spacing[axis] for axis in shown)
-    step = -(-max(plane.shape) // _MOST_PIXELS)
+    step = math.ceil(max(plane.shape) / _MOST_PIXELS)
     axes.imshow(
         plane[::step, ::step],
         ListedColormap(colours).with_extremes(over="white"),  # for the outside
@@ -89,7 +98,10 @@ def _draw_slice(
         extent=(0, width, height, 0),
         interpolation="none",
     )
-    axes.set(ylabel=labels[shown[0]], xlabel=labels[shown[1]])
+    down, along = (f"{'zyx'[axis - sample.structure.ndim]} ({unit})" for axis in shown)
+    axes.set(ylabel=down, xlabel=along)
+    if min(height, width) < max(height, width) / 4:  # A short side has room for one number.
+        (axes.yaxis if height < width else axes.xaxis).set_ticks([min(height, width)])
 
 
 def _profile(
@@ -105,14 +117,16 @@ def _profile(
 def radial_correlation(
     own: np.ndarray, inside: np.ndarray, spacing: tuple[float, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return distances, and the share of the pairs of voxels at each that both lie in a phase."""
-    reach = max(np.multiply(own.shape, spacing)) / 4
-    most = [min(size - 1, int(reach / step)) for size, step in zip(own.shape, spacing, strict=True)]
+    """Return distances, and the share of the pairs of voxels at each that both lie in a phase.
+
+    Pairs are up to a quarter of the sample apart along each axis.
+    """
+    most = np.floor_divide(own.shape, 4)
     box = [fft.next_fast_len(int(size), real=True) for size in np.add(own.shape, most)]
     shifts = [np.arange(-count, count + 1) for count in most]
     squares = ((step * one) ** 2 for step, one in zip(spacing, shifts, strict=True))
     distances = np.sqrt(reduce(np.add.outer, squares)).ravel()
-    rings = np.rint(distances / min(spacing)).astype(int)
+    rings = np.ceil(distances / max(spacing)).astype(int)
 
     def pairs(mask: np.ndarray) -> np.ndarray:
         power = np.square(abs(fft.rfftn(mask.astype(np.float32), box, workers=-1)))
@@ -122,5 +136,5 @@ def radial_correlation(
     totals, both, lengths = (
         np.bincount(rings, one) for one in (every, pairs(own), every * distances)
     )
-    kept = np.flatnonzero(totals[: int(reach / min(spacing)) + 1] > 0)
+    kept = np.flatnonzero(totals[: int(max(most * spacing) / max(spacing)) + 1] > 0)
     return lengths[kept] / totals[kept], both[kept] / totals[kept]
