@@ -146,7 +146,7 @@ def test_a_users_file_and_a_sample_that_cannot_fit_are_refused_before_any_readin
         with pytest.raises(SystemExit, match=message):
             run("describe", "grey.npy", "-o", output)
     monkeypatch.setattr("mkscale.compute.machine.free_memory", lambda: 10**7)
-    with pytest.raises(SystemExit, match=r"needs about 0.04 GB.*only 0.01 GB.*--tile"):
+    with pytest.raises(SystemExit, match=r"needs about 0.06 GB.*only 0.01 GB.*--tile"):
         described("grey.npy")
 
 

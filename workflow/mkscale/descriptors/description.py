@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 PERCENTILES = 10, 50, 90
 _MOST_PHASES = 32  # which have 4,960 kinds of triple line
 _MOST_ASPECT = 100  # of a voxel
-_BYTES_SHARED, _BYTES_EACH_THREAD = 20, 22  # for each voxel
+_BYTES_SHARED, _BYTES_EACH_THREAD = 36, 20  # for each voxel, with enough for a figure
 _MOST_ERROR = 0.25  # of the fraction or of the rest. Fewer than 16 particles give no bell curve.
 _SAMPLES_AT_ONCE = 16  # for each thread
 
