@@ -39,7 +39,16 @@ The exit status is 1 if something must be fixed."""
 
 OK, NOTE, FIX = "ok", "note", "FIX"
 
-_OTHER_PACKAGES = ["h5py", "imagecodecs", "matplotlib", "openpyxl", "snakemake", "tifffile"]
+_OTHER_PACKAGES = [
+    "edt",
+    "h5py",
+    "imagecodecs",
+    "matplotlib",
+    "openpyxl",
+    "skimage",
+    "snakemake",
+    "tifffile",
+]
 _PLUGINS = ["executor_plugin_mkscale", "executor_plugin_slurm", "logger_plugin_mkscale"]
 _TELLTALE_COMMANDS = {"slurm": "sbatch", "pbs": "pbsnodes", "sge": "qconf"}
 _LOCAL_FILE_SYSTEMS = {"btrfs", "ext3", "ext4", "f2fs", "overlay", "ramfs", "tmpfs", "xfs", "zfs"}
