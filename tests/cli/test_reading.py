@@ -89,7 +89,7 @@ def test_a_threshold_that_would_swap_the_models_phases():
     fit(save("scans", tifffile.imwrite), "--phases=0,255")
     np.testing.assert_allclose(predict("scans", "--threshold=100"), EXPECTED, 1e-4)
     fit("scans", "--phases=255,0")
-    with pytest.warns(UserWarning, match=r"are \[255, 0\], with the higher first"):
+    with pytest.warns(UserWarning, match=r"model's are \[255, 0\], with the higher first"):
         predict("scans", "--threshold=100")
 
 

@@ -137,7 +137,7 @@ def test_every_plan_warns_that_the_outside_is_a_phase_too():
     dataset = {"source": "a.npy", "tile": [6, 7], "outside": 0}
     for _ in ("a first look", "from the cache"):
         warned = "".join(Study(small_study({"stage": "pca"}, dataset=dataset)).warnings())
-        assert "also lies within the specimen in 5 " in warned
+        assert "also lies within the specimen in 5 of the samples" in warned
 
 
 def test_the_data_behind_a_header_or_a_table_is_part_of_the_settings():
