@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from mkscale import describe
 from mkscale.descriptors import thickness
 from mkscale.descriptors.interfaces import area, triple_line
-from mkscale.plotting.description import radial_correlation
+from mkscale.plotting.description import radial_correlations
 
 
 def centres(grid, spacing=None):
@@ -189,7 +189,7 @@ def test_the_radial_correlation_counts_the_pairs_within_the_specimen():
     x, spacing = noise((8, 16, 16), 0, 3), (2, 1, 1)
     places = np.argwhere(x < 2) * spacing
     rings, own = np.ceil((apart := cdist(places, places)) / 2), (x == 0)[x < 2]
-    distances, shares = radial_correlation(x == 0, x < 2, spacing)
+    distances, (shares,) = radial_correlations([x == 0], x < 2, spacing)
     assert distances == pytest.approx([apart[rings == ring].mean() for ring in range(3)])
     assert shares == pytest.approx([np.outer(own, own)[rings == ring].mean() for ring in range(3)])
 

@@ -303,9 +303,9 @@ def _phase_map(source: Source, model: PropertyModel) -> PhaseMap:
         return PhaseMap(model.phases_, remedy=remedy)
     chosen = PhaseMap.of(source, known=model.phases_)
     if len(chosen.values) != len(model.phases_):
-        option = "phases" if options.phases else "threshold"
-        remedy = "List one value for each in `phases`."
+        option, remedy = "phases", "List one value for each in `phases`."
         if options.threshold is not None:
+            option = "threshold"
             remedy = "Give a value between each two, or leave it out to read as the model did."
         raise InputError(
             f"`{option}` gives {len(chosen.values)} phases, but the model has "

@@ -148,10 +148,11 @@ def describe_each(
                     bar.update(done + share - bar.n)
 
                 yield _describe_one(sample, threads, pool.map, advance)
-        while batch := list(islice(samples, _SAMPLES_AT_ONCE * threads)):
-            for description in pool.map(partial(machine.handed_off, _describe_one), batch):
-                bar.update()
-                yield description
+        else:
+            while batch := list(islice(samples, _SAMPLES_AT_ONCE * threads)):
+                for description in pool.map(partial(machine.handed_off, _describe_one), batch):
+                    bar.update()
+                    yield description
 
 
 def _describe_one(

@@ -380,7 +380,7 @@ def _zero_if_blocked(column: str) -> str | None:
 
 
 def _why_unlabelled(table: Table, row: TableRow, column: str) -> str | None:
-    """Return the reason and the remedy, if the table is one that `mkscale label` wrote."""
+    """Return the reason and the remedy, if mkscale's own table has no value there."""
     if row[table.position(column)].lower() == "inf" and (other := _zero_if_blocked(column)):
         return f"No path crosses that sample. Use '{other}', which is 0 there, or larger tiles."
     if not table.is_of_labels:

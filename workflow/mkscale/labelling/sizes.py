@@ -25,6 +25,7 @@ def compare_sizes(tables: Sequence[LabelTable], within: float) -> pd.DataFrame:
         source, solver, tile = table.source, table.solver, table.source.scans[0].tile
         size = round(math.prod(source.grid) ** (1 / solver.dims), 6)
         places, blocks = _places(source.corners, source.origins), _block_fractions(table)
+        counts, is_one_scan = places.max(axis=1) + 1, np.ptp(source.origins) == 0
         columns = table.quantities().filter(list(solver.record.components(solver.dims)))
         for name, column in columns.assign(**table.fraction_columns()).items():
             values = column[np.isfinite(column)]
@@ -32,8 +33,7 @@ def compare_sizes(tables: Sequence[LabelTable], within: float) -> pd.DataFrame:
             scale = abs(mean) or math.nan
             bar = error_of_tiles(column.to_numpy(), places, blocks)
             # More files are more volume, whichever way they are laid together.
-            axes = bar.axes if np.ptp(source.origins) == 0 else range(len(tile))
-            counts = places.max(axis=1) + 1
+            axes = bar.axes if is_one_scan else range(len(tile))
             growth = len(values) / counts.prod() * (bar.error / (within * scale)) ** 2
             needed = (growth * (counts * tile)[list(axes)].prod()) ** (1 / max(1, len(axes)))
             rows.append(

@@ -1,6 +1,7 @@
 """The figure of one sample: its slices, fractions along each axis, sizes and correlation."""
 
 import math
+from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 from string import ascii_lowercase
@@ -34,6 +35,8 @@ def save_description(
         colours = [*matplotlib.color_sequences["tab20"], *matplotlib.color_sequences["tab20b"]]
         colours = colours[: len(meanings)]
     inside = structure < sample.phases
+    masks = (structure == phase for phase in range(len(meanings)))
+    distances, shares = radial_correlations(masks, inside, sample.spacing)
     with matplotlib.rc_context(RC_PARAMS):
         heights = [2.5 if dims == 3 else 4.2, 1.7, 2.4]  # in inches, above the legend
         size = _WIDTH, sum(heights) + 0.4 * math.ceil(len(meanings) / 4)
@@ -59,8 +62,8 @@ def save_description(
                 below = 100 * np.cumsum([0, *counts.values()]) / sum(counts.values())
                 sizes.step([0, *counts], below, where="post", **line)
             if 0 < fraction < 1:
-                distances, shares = radial_correlation(own, inside, sample.spacing)
-                correlation.plot(distances, (shares / fraction - fraction) / (1 - fraction), **line)
+                scaled = (shares[phase] / fraction - fraction) / (1 - fraction)
+                correlation.plot(distances, scaled, **line)
         profiles[0].set(ylabel=f"{'Volume' if dims == 3 else 'Area'} fraction", ylim=(0, None))
         sizes.set(xlabel=f"Local thickness ({unit})", ylabel="Cumulative share (%)")
         correlation.set(xlabel=f"Distance ({unit})", ylabel="Two-point correlation, scaled")
@@ -114,15 +117,15 @@ def _profile(
     return (kept + 0.5) * step, np.count_nonzero(own, others)[kept] / sections[kept]
 
 
-def radial_correlation(
-    own: np.ndarray, inside: np.ndarray, spacing: tuple[float, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return distances, and the share of the pairs of voxels at each that both lie in a phase.
+def radial_correlations(
+    masks: Iterable[np.ndarray], inside: np.ndarray, spacing: tuple[float, ...]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return distances, and for each mask the share of the pairs at each that both lie in it.
 
     Pairs are up to a quarter of the sample apart along each axis.
     """
-    most = np.floor_divide(own.shape, 4)
-    box = [fft.next_fast_len(int(size), real=True) for size in np.add(own.shape, most)]
+    most = np.floor_divide(inside.shape, 4)
+    box = [fft.next_fast_len(int(size), real=True) for size in np.add(inside.shape, most)]
     shifts = [np.arange(-count, count + 1) for count in most]
     squares = ((step * one) ** 2 for step, one in zip(spacing, shifts, strict=True))
     distances = np.sqrt(reduce(np.add.outer, squares)).ravel()
@@ -133,8 +136,7 @@ def radial_correlation(
         return fft.irfftn(power, box, workers=-1)[np.ix_(*shifts)].ravel().round()
 
     every = pairs(inside)
-    totals, both, lengths = (
-        np.bincount(rings, one) for one in (every, pairs(own), every * distances)
-    )
+    totals, lengths = np.bincount(rings, every), np.bincount(rings, every * distances)
     kept = np.flatnonzero(totals[: int(max(most * spacing) / max(spacing)) + 1] > 0)
-    return lengths[kept] / totals[kept], both[kept] / totals[kept]
+    shares = [np.bincount(rings, pairs(mask))[kept] / totals[kept] for mask in masks]
+    return lengths[kept] / totals[kept], shares
