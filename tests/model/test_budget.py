@@ -6,7 +6,7 @@ import pytest
 
 from mkscale import PropertyModel, TwoPointPCA, synthesize
 from mkscale.errors import MkscaleError
-from mkscale.model.blocks import SpilledRows
+from mkscale.model.storage import SpilledRows
 from mkscale.model.transformers import checked_memory_limit
 
 
@@ -31,7 +31,10 @@ def test_spilled_features_take_no_memory_and_give_the_same_answer():
 
 @pytest.mark.usefixtures("small_tiles")
 def test_spilled_rows_can_travel():
-    values, rows = np.random.default_rng(0).random((70, 1000), np.float32), SpilledRows(70, 1000)
+    values, rows = (
+        np.random.default_rng(0).random((70, 1000), np.float32),
+        SpilledRows(70, 1000, np.float32),
+    )
     for span, tile in rows.tiles(read=False, write=True):
         tile[:] = values[span]
     moved = pickle.loads(pickle.dumps(rows))

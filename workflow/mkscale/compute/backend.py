@@ -100,8 +100,13 @@ class Device:
         """Return whether that many more bytes of features may stay on the device."""
         return True
 
-    def empty(self, *shape: int) -> Array:
-        return self.xp.empty(shape, dtype=self.xp.float32, device=self.handle)
+    def has_float16(self, width: int) -> bool:
+        """Return whether `centre` and the products are quick on such rows in float16."""
+        return False
+
+    def empty(self, *shape: int, dtype: type = np.float32) -> Array:
+        kind = getattr(self.xp, np.dtype(dtype).name)
+        return self.xp.empty(shape, dtype=kind, device=self.handle)
 
     def cast(self, values: Array, dtype: type) -> Array:
         return self.xp.astype(values, getattr(self.xp, np.dtype(dtype).name), copy=False)
@@ -113,10 +118,12 @@ class Device:
             return self.xp.asarray(values, device=self.handle, copy=True)
 
     def download(self, values: Array) -> np.ndarray:
-        if not is_on_device(values):
-            return np.asarray(values)
+        return self.download_all([values])[0]
+
+    def download_all(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        """Copy the arrays to the host, and wait for the device only once."""
         with self.timed("device_to_host"):
-            return to_host(values)
+            return list(map(to_host, arrays))
 
     def constant(self, make: Callable[..., np.ndarray], *arguments: Any) -> Array:
         """Return `make(*arguments)`, which is uploaded only once."""
@@ -150,10 +157,12 @@ class Device:
         return self.cast(self.xp.stack([self.squares(rows), self.squares(out)], axis=1), np.float64)
 
     def add_combinations(self, total: Array, weights: Array, rows: Array) -> None:
-        total += weights.T @ rows
+        """Add `weights.T @ rows` to `total`. The products have the type of the weights."""
+        total += weights.T @ self.xp.astype(rows, weights.dtype, copy=False)
 
     def projections(self, rows: Array, directions: Array) -> Array:
-        return rows @ directions.T
+        """Return `rows @ directions.T`. The products have the type of the directions."""
+        return self.xp.astype(rows, directions.dtype, copy=False) @ directions.T
 
     def spectrum(self, masks: Array, padded: Grid, dtype: type = np.float32) -> Array:
         """Return `rfftn` of each mask, which zeros extend to the grid `padded`."""

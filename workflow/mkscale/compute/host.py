@@ -1,7 +1,7 @@
 """The CPU, with NumPy. LLVM is loaded only where a compiled kernel pays for it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -38,6 +38,16 @@ class Host(Device):
 
     def upload(self, values: Array) -> Array:
         return values
+
+    def download_all(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        return list(map(np.asarray, arrays))
+
+    def has_float16(self, width: int) -> bool:
+        if width < _THIN_WIDTH or not kernels.are_usable():
+            return False
+        from mkscale.compute.kernels.compiler import converts_float16
+
+        return converts_float16()
 
     def batches(self, samples: Array, size: int) -> Iterator[tuple[slice, Array]]:
         for rows in spans(len(samples), size):
@@ -77,17 +87,20 @@ class Host(Device):
         return weighted(squares[..., ::2] + squares[..., 1::2], weights)
 
     def centre(self, rows: Array, offset: Array, out: Array, total: Array) -> Array:
-        return self._products_for(rows).centre(rows, offset, out, total)
+        return self._products_for(out, rows).centre(rows, offset, out, total)
 
     def add_combinations(self, total: Array, weights: Array, rows: Array) -> None:
-        self._products_for(rows).add_combinations(total, weights, rows)
+        self._products_for(rows, weights).add_combinations(total, weights, rows)
 
     def projections(self, rows: Array, directions: Array) -> Array:
-        return self._products_for(rows).projections(rows, directions)
+        return self._products_for(rows, directions).projections(rows, directions)
 
-    def _products_for(self, rows: np.ndarray) -> Any:
+    def _products_for(self, rows: np.ndarray, other: np.ndarray) -> Any:
         """Return the compiled products if the rows are long, or else the plain ones of `Device`."""
-        if rows.dtype != np.float32 or rows.shape[1] < _THIN_WIDTH or not kernels.are_usable():
+        width = rows.shape[1]
+        if other.dtype != np.float32 or width < _THIN_WIDTH or not kernels.are_usable():
+            return super()
+        if rows.dtype == np.float16 and not self.has_float16(width):  # Dask has moved them here.
             return super()
         from mkscale.compute.kernels import products
 

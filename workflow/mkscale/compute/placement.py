@@ -47,17 +47,14 @@ class Placement:
             results.append(self.call(step, blocks, *given, near=number))
         return results
 
-    def fold(self, step: Step, parts: list[Any], *args: Any) -> Any:
-        """Combine the groups' parts by a tree of `step(some_parts, is_last, *args)`."""
+    def fold(self, step: Step, parts: list[Any]) -> list[Any]:
+        """Combine the groups' parts by a tree of `step(some_parts)`, until only a few are left."""
         spacing = 1
-        while len(parts) > 1:
-            is_last = len(parts) <= _FAN_IN
-            parts = [
-                self.call(step, parts[n : n + _FAN_IN], is_last, *args, near=n * spacing)
-                for n in range(0, len(parts), _FAN_IN)
-            ]
+        while len(parts) > _FAN_IN:
+            starts = range(0, len(parts), _FAN_IN)
+            parts = [self.call(step, parts[n : n + _FAN_IN], near=n * spacing) for n in starts]
             spacing *= _FAN_IN
-        return parts[0]
+        return parts
 
     def submit(self, *results: Any) -> list[Any]:
         """Return handles that keep these results in place, for `gather` and for later steps."""

@@ -1,41 +1,38 @@
-"""The steps of a PCA that a thread takes on its own samples, and the storage of their features.
+"""The steps of a PCA that each thread takes on its own blocks of samples.
 
-Rows of features stay on their device while they fit, then go to memory, and then to a scratch
-file. Dask workers import this module, so it stays light.
+A step takes and returns NumPy arrays, so it waits for a GPU only once. Dask workers import this
+module, so it stays light.
 """
 
 from __future__ import annotations
 
-import sys
-import tempfile
-import threading
-import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mkscale.compute.arrays import Array
-from mkscale.compute.backend import Device, spans
-from mkscale.compute.dask_internals import machine_memory, threads_and_memory
-from mkscale.compute.host import Host
+from mkscale.compute.backend import Device
 from mkscale.compute.stopwatch import note_flops
-from mkscale.errors import MkscaleError
-from mkscale.model.features import Features, WindowFeatures, sketched_columns
+from mkscale.model.features import Features, SpectrumFeatures, WindowFeatures, sketched_columns
+from mkscale.model.storage import JoinedRows, Rows, new_rows
 from mkscale.model.two_point import Statistics
 
-# Dask starts its own spilling at this share of a worker's limit.
-_SHARE_OF_LIMIT = 0.6
-_PROCESS_BYTES = 200e6
-_CUDA_BYTES = 10**9  # a guess at what its libraries hold on the host
-_SMALL_BYTES = 2**26  # not worth finding the machine's limit for
 _OFFSET_ROWS = 8  # A block's offset is the mean of its first few rows.
+# Neighbouring voxels of a smooth structure differ at most this often, relative to shuffled ones.
+_SMOOTH = 0.7
+# The mean squares of float16's rounding: relative to a value, and for the smallest values.
+_RELATIVE_BLUR, _LEAST_BLUR = 2.0**-22 / 3, 2.0**-48 / 12
 
-_held: weakref.WeakSet[Rows] = weakref.WeakSet()
-_deciding = threading.Lock()
+
+class Keeping(NamedTuple):
+    """The way in which blocks keep their features."""
+
+    columns: int  # of the sketch
+    may_round: bool  # whether the other columns may be rounded to float16
+    memory_limit: int | None
 
 
 @dataclass(frozen=True)
@@ -46,37 +43,33 @@ class Block:
     recompute a block freely.
     """
 
-    summary: Summary
+    levels: Array
     detail: Rows
     offset: Array
+    columns: Array  # the places of the sketch in the detail
+    sketch: Array  # those columns, without the offset
+    blur: float  # the squared error of a detail in float16, which leaves them to the sketch; or 0
+    squares: Array  # of each sample's detail, with and less the offset
+    total: Array  # of the detail less the offset, in float64
+    fractions: Array
+    highest: Array
 
     def __sizeof__(self) -> int:
         return self.detail.host_bytes + 12 * self.detail.width
 
 
-class Summary(NamedTuple):
-    """The summary of a block that a worker sends back. The first four have a row per sample."""
-
-    levels: Array
-    sketch: Array  # a few columns of the detail
-    squares: Array  # the sum of the detail's squares, before centring
-    fractions: Array  # of the phases in the correlations
-    highest_phase: int
-    all_squares: float  # the sum of `squares`, more exactly
-    total: Array  # of the detail, in float64
-
-
-def featurize(
-    samples: Array, features: Features, columns: int, device: Device, memory_limit: int | None
-) -> Block:
-    """Compute the features of some samples, with that many `columns` for the sketch."""
+def featurize(samples: Array, features: Features, keeping: Keeping, device: Device) -> Block:
+    """Compute the features of some samples."""
     if (grid := samples.shape[1:]) != features.statistics.grid:
         features = WindowFeatures(Statistics.checked(grid, *astuple(features.statistics)[1:]))
+    count, statistics, width = samples.shape[0], features.statistics, features.width
+    rounds = keeping.may_round and device.has_float16(width) and _is_smooth(samples, features)
     with device.working():
-        xp, count, statistics = device.xp, samples.shape[0], features.statistics
-        detail = new_rows(device, count, features.width, count * statistics.voxels, memory_limit)
-        sketched = device.constant(sketched_columns, features, columns)
-        total = xp.zeros(features.width, dtype=xp.float64, device=device.handle)
+        xp, dtype = device.xp, np.float16 if rounds else np.float32
+        size = count * statistics.voxels
+        detail = new_rows(device, count, width, dtype, size, keeping.memory_limit)
+        columns = device.constant(sketched_columns, features, keeping.columns)
+        total = xp.zeros(width, dtype=xp.float64, device=device.handle)
         offset, found = None, []
         for span, tile in detail.tiles(read=False, write=True):
             for rows, batch in statistics.batches(samples[span, ...], device, features.dtype):
@@ -87,83 +80,214 @@ def featurize(
                     if offset is None:
                         offset = xp.mean(values[: min(_OFFSET_ROWS, rows.stop), :], axis=0)
                     squares = device.centre(values, offset, tile[rows, :], total)
-                    sketch = xp.take(values, sketched, axis=1)
+                    if rounds:
+                        tile[rows, columns] = 0
+                    sketch = xp.take(values, columns, axis=1)
                     found.append((levels, sketch, squares, masks.counts, masks.highest))
         levels, sketch, squares, counts, highest = map(xp.concat, zip(*found, strict=True))
-        shift = device.cast(offset, np.float64)
-        all_squares = xp.sum(squares[:, 1]) + xp.sum(shift * (2 * total + count * shift))
-        summary = Summary(
-            levels,
-            sketch,
-            squares[:, 0],
-            counts / statistics.voxels,
-            int(xp.max(highest)),
-            float(all_squares),
-            total + count * shift,
+        blur = _blur(squares[:, 1], sketch - xp.take(offset, columns), width) if rounds else 0
+        fractions = counts / statistics.voxels
+        return Block(
+            levels, detail, offset, columns, sketch, blur, squares, total, fractions, highest
         )
-        return Block(summary, detail, offset)
 
 
-def summarize(blocks: Sequence[Block], device: Device) -> Summary:
-    with device.working():
-        return merged([block.summary for block in blocks], device)
+def _is_smooth(samples: Array, features: Features) -> bool:
+    """Tell by the first sample whether the long waves of the sketch will hold most variance."""
+    mask = np.asarray(samples[:1]) == features.statistics.phases[0]
+    share = np.count_nonzero(mask) / mask.size
+    changes = np.count_nonzero(mask[..., 1:] != mask[..., :-1]) / mask.size
+    return isinstance(features, SpectrumFeatures) and changes <= _SMOOTH * 2 * share * (1 - share)
 
 
-def merged(summaries: Sequence[Summary], device: Device) -> Summary:
+def _blur(squares: np.ndarray, sketch: np.ndarray, width: int) -> float:
+    rounded = abs(squares - np.vecdot(sketch, sketch)).sum()
+    return float(_RELATIVE_BLUR * rounded + _LEAST_BLUR * len(squares) * width)
+
+
+class Summary(NamedTuple):
+    """The facts about some groups of blocks, from which the sketch is built."""
+
+    # These have a row for each sample.
+    levels: np.ndarray
+    squares: np.ndarray  # of the detail, before centring
+    fractions: np.ndarray  # of the phases in the correlations
+    # These have one for each group.
+    counts: np.ndarray
+    highest: np.ndarray  # phase
+    all_squares: np.ndarray  # the sum of `squares`, more exactly
+    blur: np.ndarray
+    centres: np.ndarray  # the mean of the levels and of the sketch's columns
+    # These columns less their group's centre: as rows, or as the lower half of their Gram matrix.
+    rows: np.ndarray
+    gram: np.ndarray
+    total: np.ndarray  # of the detail
+
+
+def summarize(blocks: Sequence[Block], as_gram: bool, device: Device) -> Summary:
+    with device.working(), device.timed("reduce"):
+        xp, count, total, all_squares = device.xp, 0, 0, 0
+        for block in blocks:
+            shift = device.cast(block.offset, np.float64)
+            own = block.total + block.detail.count * shift
+            all_squares += xp.sum(block.squares[:, 1]) + xp.sum(shift * (block.total + own))
+            count, total = count + block.detail.count, total + own
+        levels, squares, fractions, highest = (
+            xp.concat([getattr(block, name) for block in blocks])
+            for name in ("levels", "squares", "fractions", "highest")
+        )
+        centre = xp.concat([xp.sum(levels, axis=0), xp.take(total, blocks[0].columns)]) / count
+        sketch = _centred_sketch(blocks, centre, device)
+        sketch = sketch.T @ sketch if as_gram else sketch
+        levels, squares, fractions, highest, all_squares, centre, sketch, total = (
+            device.download_all(
+                [levels, squares, fractions, highest, all_squares, centre, sketch, total]
+            )
+        )
+    of_group = count, highest.max(), all_squares, sum(block.blur for block in blocks), centre
+    return Summary(
+        levels,
+        squares[:, 0],
+        fractions,
+        *(np.array([value]) for value in of_group),
+        rows=sketch[:0] if as_gram else sketch,
+        gram=sketch[np.tri(len(sketch), dtype=bool)] if as_gram else np.empty(0),
+        total=total,
+    )
+
+
+def merge(summaries: Sequence[Summary]) -> Summary:
     if len(summaries) == 1:
         return summaries[0]
-    *by_row, phases, squares, totals = zip(*summaries, strict=True)
-    levels, sketch, sizes, fractions = map(device.xp.concat, by_row)
-    return Summary(levels, sketch, sizes, fractions, max(phases), sum(squares), sum(totals))
+    *stacked, grams, totals = zip(*summaries, strict=True)
+    return Summary._make([*map(np.concatenate, stacked), _summed(grams), _summed(totals)])
 
 
-def upload(vectors: Array, device: Device) -> Array:
-    """Put the vectors on the device. As a step, it spares the client a copy for each thread."""
+class Share(NamedTuple):
+    """Some groups' part of a pass: a row for each of their samples, and a sum over them."""
+
+    rows: np.ndarray
+    total: np.ndarray
+
+
+def add(shares: Sequence[Share]) -> Share:
+    rows, totals = zip(*shares, strict=True)
+    return Share(np.concatenate(rows), _summed(totals))
+
+
+def _summed(parts: Sequence[np.ndarray]) -> np.ndarray:
+    total = parts[0].copy()
+    for part in parts[1:]:
+        total += part
+    return total
+
+
+class Trial(NamedTuple):
+    """Components of the sketch: the wanted ones as columns, and then the next, for the gap."""
+
+    centre: np.ndarray  # of the sketch's columns
+    vectors: np.ndarray
+    values: np.ndarray
+
+
+class Outside(NamedTuple):
+    """Orthonormal directions of the detail outside the sketch, along which it gains columns."""
+
+    centre: np.ndarray  # of the sketch's columns
+    directions: np.ndarray
+    means: np.ndarray  # of the new columns
+
+
+def combine_guess(blocks: Sequence[Block], trial: Trial, device: Device) -> Share:
+    """Sum the detail, weighted by the scores on the trial's wanted components."""
     with device.working():
-        return device.upload(vectors)
+        scores = _scores(blocks, trial.centre, trial.vectors[:, :-1], device)
+        return Share(np.empty(0), device.download(_combined(blocks, scores, np.float32, device)))
+
+
+def extend(blocks: Sequence[Block], outside: Outside, device: Device) -> Share:
+    """Return the sketch's new columns, and their products with its old and its new ones."""
+    with device.working():
+        centre, directions, means = map(device.upload, outside)
+        new = device.cast(_projected(blocks, directions, np.float32, device) - means, np.float32)
+        with device.timed("matmul"):
+            products = [_centred_sketch(blocks, centre, device).T @ new, new.T @ new]
+        return Share(*device.download_all([new, device.xp.concat(products)]))
+
+
+def combine_better(blocks: Sequence[Block], trial: Trial, device: Device, own: Share) -> Share:
+    """Return the scores on a trial of the extended sketch, and the detail's sum with these."""
+    with device.working():
+        old, new = np.split(trial.vectors, [len(trial.centre)])
+        scores = _scores(blocks, trial.centre, old, device) + device.upload(own.rows @ new)
+        detail = _combined(blocks, scores[:, :-1], np.float32, device)
+        return Share(*device.download_all([scores, detail]))
 
 
 def combine(
-    blocks: Sequence[Block], vectors: Array, dtype: type, device: Device, own: np.ndarray
+    blocks: Sequence[Block], vectors: np.ndarray, dtype: type, device: Device, own: np.ndarray
+) -> Share:
+    """Return `vectors[own].T @ detail`, where `own` numbers these blocks' samples."""
+    with device.working():
+        detail = _combined(blocks, device.upload(vectors[own]), dtype, device)
+        return Share(np.empty(0), device.download(detail))
+
+
+def project(blocks: Sequence[Block], combined: Share, dtype: type, device: Device) -> np.ndarray:
+    """Return `detail @ combined.total.T`, with a row for each sample of these blocks."""
+    with device.working():
+        return device.download(_projected(blocks, device.upload(combined.total), dtype, device))
+
+
+def _centred_sketch(blocks: Sequence[Block], centre: Array, device: Device) -> Array:
+    """Return the levels and the sketch's columns, less their `centre`, in float32."""
+    first, spans = blocks[0].levels.shape[1], _spans(blocks)
+    sketch, shift = device.empty(spans[-1].stop, centre.shape[0]), device.cast(centre, np.float32)
+    for rows, block in zip(spans, blocks, strict=True):
+        sketch[rows, :first] = device.cast(block.levels - centre[:first], np.float32)
+        sketch[rows, first:] = block.sketch - shift[first:]
+    return sketch
+
+
+def _scores(
+    blocks: Sequence[Block], centre: np.ndarray, vectors: np.ndarray, device: Device
 ) -> Array:
-    """Return `vectors[own].T @ detail` in float64, where `own` numbers these blocks' samples."""
-    with device.working():
-        xp, weights = device.xp, vectors
-        if len(own) < vectors.shape[0]:
-            weights = xp.take(vectors, device.upload(own), axis=0)
-        with device.timed("matmul"):
-            sums = xp.stack([xp.sum(weights[rows, :], axis=0) for rows in _spans(blocks)])
-            first, differences = _offsets(blocks, dtype, device)
-            total = xp.sum(sums, axis=0)[:, None] * first
-            device.add_combinations(total, device.cast(sums, dtype), differences)
+    middle, weights = device.upload(centre), device.upload(vectors.astype(np.float32))
+    with device.timed("matmul"):
+        return device.cast(_centred_sketch(blocks, middle, device) @ weights, np.float64)
+
+
+def _combined(blocks: Sequence[Block], weights: Array, dtype: type, device: Device) -> Array:
+    """Return `weights.T @ detail`, which is summed in float64 and then cast."""
+    with device.timed("matmul"):
+        xp = device.xp
+        sums = xp.stack([xp.sum(weights[rows, :], axis=0) for rows in _spans(blocks)])
+        first, differences = _offsets(blocks, dtype, device)
+        total = xp.sum(sums, axis=0)[:, None] * first
+        device.add_combinations(total, device.cast(sums, dtype), differences)
         weights = device.cast(weights, dtype)
-        for rows, tile in _tiles(blocks, weights.shape[1]):
-            with device.timed("matmul"):
-                device.add_combinations(total, weights[rows, :], device.cast(tile, dtype))
-        return total
-
-
-def add(parts: Sequence[Array], is_last: bool, dtype: type, device: Device) -> Array:
-    """Sum the parts. Only the last sum, which every worker fetches, is rounded."""
-    with device.working(), device.timed("reduce"):
-        total = sum(parts[1:], start=parts[0])
-        return device.cast(total, dtype) if is_last else total
-
-
-def project(blocks: Sequence[Block], directions: Array, dtype: type, device: Device) -> Array:
-    """Return `detail @ directions.T` in float64, with a row for each sample of these blocks."""
-    with device.working():
-        xp, directions, centred = device.xp, device.cast(directions, dtype), []
-        for _, tile in _tiles(blocks, directions.shape[0]):
-            with device.timed("matmul"):
-                centred.append(device.projections(device.cast(tile, dtype), directions))
+        for rows, columns, exact in _left_to_sketch(blocks, dtype):
+            total[:, columns] += weights[rows].T @ exact
+    for rows, tile in _tiles(blocks, weights.shape[1]):
         with device.timed("matmul"):
-            first, differences = _offsets(blocks, dtype, device)
-            shifts = device.cast(directions, np.float64) @ first
-            shifts = shifts + device.projections(differences, directions)
-            found = xp.concat(centred)
-            parts = [found[rows, :] + shifts[n, :] for n, rows in enumerate(_spans(blocks))]
-            return xp.concat(parts)
+            device.add_combinations(total, weights[rows, :], tile)
+    return device.cast(total, dtype)
+
+
+def _projected(blocks: Sequence[Block], directions: Array, dtype: type, device: Device) -> Array:
+    """Return `detail @ directions.T` in float64."""
+    xp, centred = device.xp, []
+    for _, tile in _tiles(blocks, directions.shape[0]):
+        with device.timed("matmul"):
+            centred.append(device.cast(device.projections(tile, directions), np.float64))
+    with device.timed("matmul"):
+        found = xp.concat(centred)
+        for rows, columns, exact in _left_to_sketch(blocks, dtype):
+            found[rows] += exact @ directions[:, columns].T
+        first, differences = _offsets(blocks, dtype, device)
+        shifts = device.cast(directions, np.float64) @ first
+        shifts = shifts + device.projections(differences, directions)
+        return xp.concat([found[rows, :] + shifts[n, :] for n, rows in enumerate(_spans(blocks))])
 
 
 def _spans(blocks: Sequence[Block]) -> list[slice]:
@@ -178,162 +302,14 @@ def _offsets(blocks: Sequence[Block], dtype: type, device: Device) -> tuple[Arra
     return device.cast(blocks[0].offset, np.float64), differences
 
 
+def _left_to_sketch(blocks: Sequence[Block], dtype: type) -> Iterator[tuple[slice, Array, Array]]:
+    """Yield the rows, the columns and the values that each detail in float16 lacks."""
+    for rows, block in zip(_spans(blocks), blocks, strict=True):
+        if block.blur:
+            yield rows, block.columns, block.sketch - block.offset[block.columns].astype(dtype)
+
+
 def _tiles(blocks: Sequence[Block], vectors: int) -> Iterator[tuple[slice, Array]]:
     """Return the blocks' tiles, and count the flops of a product with that many vectors."""
     note_flops(2 * vectors * sum(block.detail.count * block.detail.width for block in blocks))
     return JoinedRows([block.detail for block in blocks]).tiles()
-
-
-def new_rows(device: Device, count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
-    """Allocate rows in the fastest place that has room. `input_bytes` is the size of a chunk."""
-    if isinstance(device, Host):
-        return _host_rows(count, width, input_bytes, limit)
-    parts: list[Rows] = []
-    with suppress(MemoryError):  # the free memory may be in pieces that are too small
-        for rows in spans(count, max(1, device.tile_values() // width)):
-            if not device.has_room(4 * (rows.stop - rows.start) * width):
-                break
-            parts.append(Rows(device, rows.stop - rows.start, width))
-    if rest := count - sum(part.count for part in parts):
-        kept = _host_rows(rest, width, input_bytes + _CUDA_BYTES // 2, limit)
-        parts.append(StagedRows(device, kept))
-    return JoinedRows(parts)
-
-
-def _host_rows(count: int, width: int, input_bytes: int, limit: int | None) -> Rows:
-    # `limit` is for this process. Without one, it is the Dask worker's or else the machine's.
-    worker = _dask_worker()
-    threads, worker_limit = threads_and_memory(worker) if worker else (1, None)
-    with _deciding:
-        features = 4 * count * width + sum(rows.host_bytes for rows in _held)
-        limit = limit or worker_limit
-        if not limit and features > _SMALL_BYTES:
-            with suppress(ImportError):
-                limit = machine_memory()
-        # Reading holds a chunk twice: decoded, and copied out.
-        needed = features + 2 * input_bytes * threads + _PROCESS_BYTES
-        if limit and needed > _SHARE_OF_LIMIT * limit:
-            return SpilledRows(count, width)
-        _held.add(rows := Rows(Host(), count, width))
-        return rows
-
-
-class Rows:
-    """Rows of float32 features in a device's memory, which are visited a tile at a time."""
-
-    def __init__(self, device: Device, count: int, width: int) -> None:
-        self.count, self.width = count, width
-        self.host_bytes = 4 * count * width if isinstance(device, Host) else 0
-        self._step = _tile_rows(device.tile_values(), width)
-        self._values = device.empty(count, width)
-
-    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
-        """Yield each tile, valid until the next. Changes to it are kept only with `write`."""
-        for rows in spans(self.count, self._step):
-            yield rows, self._values[rows, :]
-
-
-class JoinedRows(Rows):
-    """Several sets of rows, counted through as one."""
-
-    def __init__(self, parts: list[Rows]) -> None:
-        self.count, self.width = sum(part.count for part in parts), parts[0].width
-        self.host_bytes, self._parts = sum(part.host_bytes for part in parts), parts
-
-    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
-        start = 0
-        for part in self._parts:
-            for rows, tile in part.tiles(read=read, write=write):
-                yield slice(start + rows.start, start + rows.stop), tile
-            start += part.count
-
-
-class StagedRows(Rows):
-    """Rows that the host keeps for a device without room, and sends up again in each pass."""
-
-    def __init__(self, device: Device, kept: Rows) -> None:
-        self.count, self.width, self.host_bytes = kept.count, kept.width, kept.host_bytes
-        self._device, self._kept = device, kept
-        kept._step = min(kept._step, max(1, device.tile_values() // kept.width))
-
-    def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
-        for rows, kept in self._kept.tiles(read=read, write=write):
-            tile = self._device.upload(kept) if read else self._device.empty(*kept.shape)
-            yield rows, tile
-            if write:
-                kept[:] = self._device.download(tile)
-
-
-class SpilledRows(Rows):
-    """Rows in a scratch file. It has no name, so it goes with them however the process ends."""
-
-    _TILE_VALUES = 2**21  # stays in the processor's cache between reading and using
-
-    def __init__(self, count: int, width: int) -> None:
-        self.count, self.width, self.host_bytes = count, width, 0
-        self._step = _tile_rows(self._TILE_VALUES, width)
-        worker = _dask_worker()
-        self._folder = worker.local_directory if worker else tempfile.gettempdir()
-        with self._explaining():
-            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
-
-    def tiles(
-        self, *, read: bool = True, write: bool = False
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        # Read and not mapped, since mapped pages would count as this process's memory.
-        slices = spans(self.count, self._step)
-        buffer = np.empty((slices[0].stop, self.width), np.float32)
-        for rows in slices:
-            tile = buffer[: rows.stop - rows.start]
-            if read:
-                with self._at(rows.start) as file:
-                    file.readinto(tile.data)
-            yield rows, tile
-            if write:
-                with self._at(rows.start) as file:
-                    file.write(tile.data)
-                    file.flush()
-
-    @contextmanager
-    def _at(self, row: int) -> Iterator[Any]:
-        with self._lock, self._explaining():
-            self._file.seek(4 * row * self.width)
-            yield self._file
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise MkscaleError(
-                f"The features do not fit in memory, and {self._folder} cannot take them: "
-                f"{error.strerror}. Set TMPDIR to a disk with more room."
-            ) from None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Hold the rows only once, if Dask moves or spills their block after all."""
-        values = np.empty((self.count, self.width), np.float32)
-        with self._at(0) as file:
-            file.readinto(values.data)
-        return _spilled, (values,)
-
-
-def _spilled(values: np.ndarray) -> SpilledRows:
-    spilled = SpilledRows(*values.shape)
-    for rows, tile in spilled.tiles(read=False, write=True):
-        tile[:] = values[rows]
-    return spilled
-
-
-def _tile_rows(values: int, width: int) -> int:
-    rows = max(1, values // width)
-    return rows - rows % 8 if rows > 8 else rows  # whole batches, for the CPU's transform
-
-
-def _dask_worker() -> Any:
-    if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):
-            return distributed.get_worker()
-    return None

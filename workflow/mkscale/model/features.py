@@ -125,6 +125,7 @@ def count_long_waves(features: Features) -> int:
     return int(np.count_nonzero(features.fineness() <= _LONG_WAVES))
 
 
+@lru_cache(maxsize=8)
 def sketched_columns(features: Features, count: int) -> np.ndarray:
     """Return the coarsest columns, which depend on neither the samples nor their chunks."""
     return np.sort(np.argsort(features.fineness(), kind="stable")[:count])
@@ -195,9 +196,8 @@ class Projection:
                     squares, highest = device.squares(detail), masks.highest
                     detail -= mean
                     found.append((levels, device.projections(detail, components), squares, highest))
-            levels, scores, squares, highest = (
-                device.download(xp.concat(parts)) for parts in zip(*found, strict=True)
-            )
+            joined = list(map(xp.concat, zip(*found, strict=True)))
+            levels, scores, squares, highest = device.download_all(joined)
         scores = scores + (levels - self.mean.levels) @ self.components.levels.T
         return scores, np.sqrt(squares), levels, int(highest.max())
 

@@ -1,9 +1,9 @@
 """The exact PCA of a centred feature matrix A, which is seen only through thin products.
 
-In most structures nearly all the variance lies in the longest waves. So one thread holds a
-*sketch* of those columns, whose leading vectors are off by about 1e-3. One pass shows what the
-other columns add to these vectors, and with that correction the sketch gives them to about 1e-5.
-A last pass checks them. Where that is not enough, block Krylov iteration runs on all of A Aᵀ.
+In most structures nearly all the variance lies in the longest waves. A *sketch* of those columns
+has leading components that are off by about 1e-3. One pass finds what the other columns add to
+them, and gives the sketch one more column for each. Its components are then good to about 1e-6,
+and half a pass bounds their error. Where that is not enough, block Krylov iteration runs on A Aᵀ.
 
 `FeatureMatrix` lists the steps in their order, and its placement says where each runs. The steps
 of one thread for all samples are here, and those of each thread for its own are in `blocks`.
@@ -13,32 +13,41 @@ Tasks are named after the steps. Nothing here needs scikit-learn.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkscale.compute.arrays import Array, placed_like, to_host
-from mkscale.compute.backend import Device, namespace_of
+from mkscale.compute.arrays import Array
+from mkscale.compute.backend import Device
 from mkscale.compute.host import Host
 from mkscale.compute.placement import Placement, least_worker_memory, place
 from mkscale.model import blocks
-from mkscale.model.blocks import Summary, merged
-from mkscale.model.features import Features, Projection, Vectors, count_long_waves, features_for
-from mkscale.model.spec import MOST_SKETCH_BYTES
+from mkscale.model.blocks import Keeping, Outside, Share, Summary, Trial
+from mkscale.model.features import (
+    Features,
+    Projection,
+    Vectors,
+    count_long_waves,
+    features_for,
+    sketched_columns,
+)
+from mkscale.model.spec import GRAM_COLUMNS, MOST_SKETCH_BYTES
 from mkscale.model.two_point import Statistics
+
+Multiply = Callable[[np.ndarray], np.ndarray]
 
 # A smaller relative gap counts as this one, or equal eigenvalues would never converge.
 _SMALLEST_GAP = 0.02
 # What float64 resolves of the largest eigenvalue.
 _RESOLUTION = 1e-13
 
-_LEAST_COLUMNS, _CHEAP_COLUMNS = 256, 1024
-_SHARE_OF_LIMIT = 0.01  # Joining the sketch holds it up to five times.
+_LEAST_COLUMNS = 256
+_SHARE_OF_LIMIT = 0.01  # Joining the sketch's rows holds them up to five times.
 # With more of the detail's variance outside the sketch, a random start is as good.
 _MOST_LEFT_OUT = 0.1
-_GUESS_TOLERANCE, _BETTER_TOLERANCE = 30, 0.5  # times the wanted one
+_GUESS_TOLERANCE, _BETTER_TOLERANCE = 30, 0.1  # times the wanted one
 _MOST_STEPS = 40
 # With more components the sketch often fails, so it pays to ask in a round of its own.
 _FEW_COMPONENTS = 3
@@ -51,35 +60,49 @@ def decompose(
     max_passes: int,
     rng: np.random.RandomState,
 ) -> Decomposition:
-    """Return the leading singular values and vectors, checked by a pass of their own.
+    """Return the leading singular values and vectors, with a check of their residuals."""
+    wanted = Wanted(count, tol, matrix.whole.overview.rounding_noise)
+    result = _decomposed(matrix, wanted, max_passes, rng)
+    if matrix.whole.blurs(result, tol):
+        matrix.whole.featurize(may_round=False)
+        result = _decomposed(matrix, wanted, max_passes, rng)
+    return result
 
-    It tries the sketch, then iterates with float32 products, and then with float64 ones.
-    """
-    wanted, home, passes = Wanted(count, tol, matrix.rounding_noise), matrix.home, 0
-    with home.working():
-        start = None
-        if isinstance(matrix, FeatureMatrix) and (
-            found := matrix.from_sketch(wanted, rng.randint(2**31))
-        ):
-            ritz, combined, product = found
-            is_complete = matrix.overview.hides_nothing(wanted, ritz)
-            result = _checked(ritz, combined, product, wanted, home, passes := 2, is_complete)
-            if result.is_sound or passes + 2 > max_passes:
-                return result
-            # From vectors this good, the iteration would stop before a hidden component had grown.
-            start = ritz.vectors if is_complete else None
-        if start is None:
-            start = home.upload(random_start(matrix.centred_levels, wanted, rng))
-        for dtype in (np.float32, np.float64):
-            multiply = partial(matrix.gram_product, dtype=dtype)
-            ritz = leading_vectors(multiply, start, wanted, max_passes - passes - 1)
-            passes += ritz.steps + 1
-            combined, product = matrix.both_products(ritz.wanted, dtype)
-            result = _checked(ritz, combined, product, wanted, home, passes)
-            if result.is_sound or passes + 2 > max_passes:
-                break
-            start = ritz.vectors
-        return result
+
+def _decomposed(
+    matrix: FeatureMatrix | RowSubset, wanted: Wanted, max_passes: int, rng: np.random.RandomState
+) -> Decomposition:
+    """Try the sketch, then iterate with float32 products, and then with float64 ones."""
+    passes, known = 0, np.empty((len(matrix.centred_levels), 0))
+    if isinstance(matrix, FeatureMatrix) and (found := matrix.from_sketch(wanted, rng)):
+        result = _checked(found, wanted, passes := 2)
+        if result.is_sound or passes + 2 > max_passes:
+            return result
+        known = found.ritz.vectors
+    start = random_start(len(known), wanted, rng)
+    start[:, 0] = matrix.centred_levels[:, 0]  # usually close to the first component
+    start[:, : known.shape[1]] = known
+    constant = np.full((len(start), 1), len(start) ** -0.5)  # Centring has removed it.
+    for dtype in (np.float32, np.float64):
+        multiply = partial(matrix.gram_product, dtype=dtype)
+        ritz = leading_vectors(multiply, start, wanted, max_passes - passes - 1, constant)
+        passes += ritz.steps + 1
+        combined, product = matrix.both_products(vectors := ritz.wanted, dtype)
+        residuals = np.linalg.norm(product - vectors @ (vectors.T @ product), axis=0)
+        result = _checked(Products(ritz, combined, product, residuals), wanted, passes)
+        if result.is_sound or passes + 2 > max_passes:
+            break
+        start = ritz.vectors
+    return result
+
+
+class Products(NamedTuple):
+    """Estimates U of the leading vectors, with a row for each sample, and their products."""
+
+    ritz: Ritz
+    combined: Vectors  # Uᵀ A
+    product: np.ndarray  # A Aᵀ U
+    residuals: np.ndarray  # at least the lengths by which its columns reach outside U
 
 
 @dataclass(frozen=True)
@@ -87,7 +110,7 @@ class Decomposition:
     """The leading singular values and vectors of a feature matrix, with its rows' scores."""
 
     singular_values: np.ndarray
-    components: Vectors  # on the matrix's `home`
+    components: Vectors
     scores: np.ndarray
     rank: int  # how many of the singular values stand above rounding
     converged: bool
@@ -98,53 +121,37 @@ class Decomposition:
         return self.converged and self.rank == len(self.singular_values)
 
 
-def _checked(
-    ritz: Ritz,
-    combined: Vectors,
-    product: Array,
-    wanted: Wanted,
-    device: Device,
-    passes: int,
-    is_complete: bool = True,
-) -> Decomposition:
-    """Derive the components, scores and true residuals from both products of the vectors."""
-    levels, detail = combined.levels, device.cast(combined.detail, np.float64)
-    squares, rotation = np.linalg.eigh(device.download(levels @ levels.T + detail @ detail.T))
+def _checked(found: Products, wanted: Wanted, passes: int) -> Decomposition:
+    """Derive the components and scores from the products, and judge the residuals."""
+    levels, detail = found.combined.levels, np.asarray(found.combined.detail, np.float64)
+    squares, rotation = np.linalg.eigh(levels @ levels.T + detail @ detail.T)
     values, rotation = np.sqrt(squares[::-1].clip(0)), rotation[:, ::-1]
     rank = int(np.sum(values > wanted.noise + _RESOLUTION**0.5 * values[0]))
-    unit = device.upload(rotation[:, :rank] / values[:rank])
-    vectors = ritz.wanted
-    outside = device.download(product - vectors @ (vectors.T @ product))
-    allowed = 2 * wanted.allowed_residuals(ritz.values)  # with room for fresh rounding
+    unit = rotation[:, :rank] / values[:rank]
+    allowed = 2 * wanted.allowed_residuals(found.ritz.values)  # with room for fresh rounding
     return Decomposition(
         singular_values=values,
         components=Vectors(unit.T @ levels, unit.T @ detail),
-        scores=device.download(product @ unit),
+        scores=found.product @ unit,
         rank=rank,
-        converged=is_complete and bool((np.linalg.norm(outside, axis=0) <= allowed).all()),
+        converged=bool((found.residuals <= allowed).all()),
         passes=passes,
     )
 
 
 def signed_components(matrix: FeatureMatrix, result: Decomposition) -> Components:
     """Turn a decomposition into real-space components, and the projection onto them."""
-    features, device, mean = matrix.features, matrix.home, matrix.overview.mean
-    with device.working():
-        xp, pairs = device.xp, zip(result.components, mean, strict=True)
-        # The mean goes along as a last row.
-        rows = Vectors(*(xp.concat([own, device.upload(more[None])]) for own, more in pairs))
-        real = features.to_statistics(*rows, device)
-        largest = xp.argmax(xp.abs(real[:-1, :]), axis=1, keepdims=True)
-        signs = xp.sign(xp.take_along_axis(real[:-1, :], largest, axis=1))
-        real[:-1, :] *= signs
-        levels, detail = (signs * part for part in result.components)
-        real, signs, levels, detail = map(
-            device.download, (real, signs, levels, device.cast(detail, np.float32))
-        )
-    projection = Projection(
-        features, Vectors(mean.levels, mean.detail.astype(np.float32)), Vectors(levels, detail)
-    )
-    return Components(real[:-1], real[-1], result.scores * signs.T, projection)
+    features, mean = matrix.features, matrix.overview.mean
+    # The mean goes along as a last row.
+    levels, detail = map(np.vstack, zip(result.components, mean, strict=True))
+    real = features.to_statistics(levels, detail, Host())
+    signs = np.sign(np.take_along_axis(real, abs(real).argmax(axis=1, keepdims=True), axis=1))
+    signs[-1] = 1
+    real *= signs
+    levels, detail = signs * levels, (signs * detail).astype(np.float32)
+    mean, components = Vectors(levels[-1], detail[-1]), Vectors(levels[:-1], detail[:-1])
+    scores = result.scores * signs[:-1].T
+    return Components(real[:-1], real[-1], scores, Projection(features, mean, components))
 
 
 class Components(NamedTuple):
@@ -157,10 +164,7 @@ class Components(NamedTuple):
 
 
 class FeatureMatrix:
-    """The centred features of a training set, with a row for each sample.
-
-    Making one computes them. The vectors that it takes and gives are on the device `home`.
-    """
+    """The centred features of a training set, with a row for each. Making one computes them."""
 
     def __init__(
         self,
@@ -171,96 +175,112 @@ class FeatureMatrix:
         placing: Callable[..., Placement] = place,
     ) -> None:
         self.features, self.shape, self._device = features_for(statistics), x.shape, device
-        columns = _sketch_width(self.features, x.shape[0], memory_limit or least_worker_memory(x))
-        self._on = on = placing(x, blocks.featurize, self.features, columns, device, memory_limit)
-        self.home = Host() if on.is_remote else device  # A cluster's client may have no GPU.
+        width = _sketch_width(self.features, x.shape[0], memory_limit or least_worker_memory(x))
+        self._columns = sketched_columns(self.features, width)
+        self._place, self._memory_limit = partial(placing, x, blocks.featurize), memory_limit
+        self.featurize(may_round=True)
 
-        whole = on.call(join, on.each(blocks.summarize, device), on.rows, device)
-        self._sketch, overview = on.submit(whole, on.call(describe, whole))
+    @property
+    def whole(self) -> FeatureMatrix:
+        return self
+
+    @property
+    def centred_levels(self) -> np.ndarray:
+        return self.overview.centred_levels
+
+    def featurize(self, *, may_round: bool) -> None:
+        """Compute the features and their sketch, in two rounds."""
+        vars(self).pop("_on", None)  # There may be no room for earlier features beside these.
+        width, device = len(self._columns), self._device
+        keeping = Keeping(width, may_round, self._memory_limit)
+        self._on = on = self._place(self.features, keeping, device)
+        as_gram = width <= GRAM_COLUMNS and width < self.shape[0]
+        summaries = on.fold(blocks.merge, on.each(blocks.summarize, as_gram, device))
+        sketch = on.call(join, summaries, np.argsort(np.concatenate(on.rows)), self._columns)
+        self._sketch, overview = on.submit(sketch, on.call(describe, sketch))
         self.overview: Overview = on.gather(overview)
-        self.centred_levels = self.overview.centred_levels
-        self.rounding_noise = self.overview.rounding_noise
 
-    def from_sketch(self, wanted: Wanted, seed: int) -> tuple[Ritz, Vectors, Array] | None:
-        """Return the leading vectors and `both_products` of them, in two passes and one round.
-
-        The result is None where the sketch is plainly not enough.
-        """
-        on = self._on
+    def from_sketch(self, wanted: Wanted, rng: np.random.RandomState) -> Products | None:
+        """Find the leading vectors in one round, or return None if the sketch may miss one."""
+        on, sketch, device = self._on, self._sketch, self._device
         on.passes = 0  # Every fit starts here, and one matrix may serve several.
-        if not self.overview.is_sketched_well:
+        if not self.overview.is_sketched_well or wanted.components > len(self._columns):
             return None
-        guess = on.call(first_guess, self._sketch, wanted, seed)
+        first = on.call(guess, sketch, wanted, rng.randint(2**31))
         if wanted.components > _FEW_COMPONENTS:
-            guess, verdict = on.submit(guess, on.call(judge, self._sketch, wanted, guess))
+            first, verdict = on.submit(first, on.call(judge, sketch, wanted, first))
             if not on.gather(verdict):
                 return None
-        _, parts = self._pass(on.call(trim, guess), np.float32)
-        better = on.call(correct, self._sketch, wanted, guess, parts)
-        detail, parts = self._pass(vectors := on.call(trim, better), np.float32)
-        return self._finish(vectors, parts, detail, better)
+        on.passes += 1
+        sums = on.fold(blocks.add, on.each(blocks.combine_guess, first, device))
+        outside = on.call(look_outside, sketch, sums)
+        new_columns = on.each(blocks.extend, outside, device)
+        better = on.call(correct, sketch, wanted, first, new_columns)
+        on.passes += 1
+        sums = on.fold(blocks.add, on.each(blocks.combine_better, better, device, own=new_columns))
+        return on.compute(on.call(verify, sketch, wanted, outside, better, sums))
 
-    def gram_product(self, vectors: Array, dtype: type) -> Array:
+    def gram_product(self, vectors: np.ndarray, dtype: type) -> np.ndarray:
         """Return A Aᵀ `vectors`, for columns of zero mean. Nothing as wide as A leaves a worker."""
-        vectors = self._on.call(blocks.upload, vectors, self._device)
-        _, parts = self._pass(vectors, dtype)
-        return self._finish(vectors, parts)[-1]
+        return self._pass(vectors, dtype, with_detail=False)[1]
 
-    def both_products(self, vectors: Array, dtype: type) -> tuple[Vectors, Array]:
+    def both_products(self, vectors: np.ndarray, dtype: type) -> tuple[Vectors, np.ndarray]:
         """Return `vectors`ᵀ A, and A Aᵀ `vectors`."""
-        vectors = self._on.call(blocks.upload, vectors, self._device)
-        detail, parts = self._pass(vectors, dtype)
-        return self._finish(vectors, parts, detail)[1:]
+        return self._pass(vectors, dtype, with_detail=True)
 
-    def _pass(self, vectors: Any, dtype: type) -> tuple[Any, list[Any]]:
-        """Return the detail's share of `vectors`ᵀ A, and each group's rows of A times that."""
+    def _pass(self, vectors: np.ndarray, dtype: type, *, with_detail: bool) -> Any:
         on, device = self._on, self._device
         on.passes += 1
-        parts = on.each(blocks.combine, vectors, dtype, device, own=on.rows)
-        detail = on.fold(blocks.add, parts, dtype, device)
-        return detail, on.each(blocks.project, detail, dtype, device)
+        shared = on.call(share, vectors)
+        sums = on.fold(blocks.add, on.each(blocks.combine, shared, dtype, device, own=on.rows))
+        detail = on.call(blocks.add, sums)
+        parts = on.each(blocks.project, detail, dtype, device)
+        wanted = detail if with_detail else None
+        return on.compute(on.call(finish, self._sketch, shared, parts, wanted))
 
-    def _finish(self, vectors: Any, parts: list[Any], detail: Any = None, ritz: Any = None) -> Any:
-        on = self._on
-        found = on.call(finish, self._sketch, vectors, parts, detail, ritz, on.is_remote)
-        return on.compute(found)
+    def blurs(self, result: Decomposition, tol: float) -> bool:
+        """Tell whether rounding to float16 may have turned a component by more than `tol`."""
+        if not self.overview.blur or result.rank < len(result.singular_values):
+            return bool(self.overview.blur)
+        # The errors are independent, so a vector meets them by about its largest entry.
+        along_rows = abs(result.scores).max(axis=0) / result.singular_values
+        along_columns = abs(result.components.detail)
+        along_columns[:, self._columns] = 0
+        errors = self.overview.blur * (along_rows + along_columns.max(axis=1))
+        return bool((errors > tol * result.singular_values).any())
 
 
 class RowSubset:
     """Some rows of a `FeatureMatrix`, centred on their own mean. It copies no features."""
 
-    home = Host()
-
-    def __init__(self, matrix: FeatureMatrix, rows: np.ndarray) -> None:
-        self._matrix, self._rows = matrix, rows
-        self.centred_levels = self._centred(matrix.centred_levels)[rows]
-        self.rounding_noise = matrix.rounding_noise
+    def __init__(self, whole: FeatureMatrix, rows: np.ndarray) -> None:
+        self.whole, self._rows = whole, rows
+        self.centred_levels = self._centred(whole.centred_levels)[rows]
 
     def gram_product(self, vectors: np.ndarray, dtype: type) -> np.ndarray:
         return self.product_with_all(vectors, dtype)[self._rows]
 
     def both_products(self, vectors: np.ndarray, dtype: type) -> tuple[Vectors, np.ndarray]:
-        combined, product = self._matrix.both_products(self._padded(vectors), dtype)
-        return Vectors(*map(to_host, combined)), self._centred(product)[self._rows]
+        combined, product = self.whole.both_products(self._padded(vectors), dtype)
+        return combined, self._centred(product)[self._rows]
 
     def product_with_all(self, vectors: np.ndarray, dtype: type) -> np.ndarray:
         """Return the `gram_product`, but with a row for every sample of the whole matrix."""
-        return self._centred(self._matrix.gram_product(self._padded(vectors), dtype))
+        return self._centred(self.whole.gram_product(self._padded(vectors), dtype))
 
     def _padded(self, vectors: np.ndarray) -> np.ndarray:
         # Weights that sum to zero cancel the mean, whichever rows it is of.
-        padded = np.zeros((self._matrix.shape[0], vectors.shape[1]))
+        padded = np.zeros((self.whole.shape[0], vectors.shape[1]))
         padded[self._rows] = vectors
         return padded
 
-    def _centred(self, values: Array) -> np.ndarray:
-        values = to_host(values)
+    def _centred(self, values: np.ndarray) -> np.ndarray:
         return values - values[self._rows].mean(axis=0)
 
 
 @dataclass(frozen=True)
 class Overview:
-    """The facts about the features that the client holds, all in NumPy."""
+    """The facts about the features that the client holds."""
 
     mean: Vectors
     centred_levels: np.ndarray
@@ -271,131 +291,161 @@ class Overview:
     left_out: float  # how much of that lies outside the sketch
     is_sketched_well: bool
     rounding_noise: float  # A smaller singular value cannot be told from the features' rounding.
-
-    def hides_nothing(self, wanted: Wanted, ritz: Ritz) -> bool:
-        """Tell whether the columns outside the sketch are too weak to hold a larger component."""
-        return bool(self.left_out < wanted.gaps(ritz.values)[-1])
+    blur: float  # the length of all the errors of float16, if any block has used it
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """A few centred columns of every sample's features, on the device and in the samples' order."""
+    """The products of the levels and a few columns of the detail, all centred, with each other."""
 
     overview: Overview
-    device: Device
-    levels: Array
-    columns: Array
-    order: Array | None  # It sorts the groups' rows, if there are several groups.
+    columns: np.ndarray  # their places in the detail
+    centre: np.ndarray
+    gram: np.ndarray | None
+    rows: np.ndarray  # Their own Gram matrix is to be added.
+    order: np.ndarray  # It sorts the groups' samples.
 
     def __sizeof__(self) -> int:
-        return 4 * self.columns.shape[0] * self.columns.shape[1]
+        return self.rows.nbytes + (0 if self.gram is None else self.gram.nbytes)
 
-    def gram_product(self, vectors: Array) -> Array:
-        device, columns = self.device, self.columns
-        with device.timed("matmul"):
-            product = columns @ (columns.T @ device.cast(vectors, np.float32))
-            return product + self.levels @ (self.levels.T @ vectors)
-
-    def assembled(self, vectors: Array, parts: Sequence[Array]) -> Array:
-        """Return A Aᵀ `vectors`, from the groups' parts of a pass."""
-        xp = self.device.xp
-        product = _sorted(xp.concat(parts), self.order, self.device)
-        return product - xp.mean(product, axis=0) + self.levels @ (self.levels.T @ vectors)
+    def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        with Host().timed("matmul"):
+            product = self.rows.T @ (self.rows @ vectors)
+            return product if self.gram is None else product + self.gram @ vectors
 
 
 def _sketch_width(features: Features, samples: int, memory_limit: int | None) -> int:
-    room = min(MOST_SKETCH_BYTES, _SHARE_OF_LIMIT * (memory_limit or np.inf)) // (4 * samples)
-    cheap = min(_CHEAP_COLUMNS, features.width // 8)
-    wanted = max(count_long_waves(features), cheap, _LEAST_COLUMNS)
-    return int(max(1, min(wanted, features.width, room)))
+    cheap = min(GRAM_COLUMNS, features.width // 8)
+    wanted = min(max(count_long_waves(features), cheap, _LEAST_COLUMNS), features.width)
+    # One worker takes the rows of a wider sketch than a Gram matrix pays for.
+    as_rows = max(GRAM_COLUMNS, MOST_SKETCH_BYTES // (4 * samples))
+    room = _SHARE_OF_LIMIT * (memory_limit or np.inf) // (4 * samples)
+    return int(max(1, min(wanted, as_rows, room)))
 
 
-def join(summaries: Sequence[Summary], rows: Sequence[np.ndarray], device: Device) -> Sketch:
-    """Build the sketch from the groups' summaries. `rows` numbers each summary's samples."""
-    with device.working(), device.timed("reduce"):
-        xp, whole = device.xp, merged(summaries, device)
-        order = device.upload(np.argsort(np.concatenate(rows))) if len(rows) > 1 else None
-        levels, columns, squares, fractions = (_sorted(part, order, device) for part in whole[:4])
-        columns = columns - xp.mean(columns, axis=0)
-        sketched = float(xp.sum(device.squares(columns), dtype=xp.float64))
-        levels, squares, fractions, total = map(
-            device.download, (levels, squares, fractions, whole.total)
+def join(summaries: Sequence[Summary], order: np.ndarray, columns: np.ndarray) -> Sketch:
+    """Build the sketch from the groups' summaries."""
+    with Host().timed("reduce"):
+        whole = blocks.merge(summaries)
+        centre, first = whole.counts @ whole.centres / len(order), whole.levels.shape[1]
+        between = np.sqrt(whole.counts)[:, None] * (whole.centres - centre)
+        rows, gram = np.vstack([between, whole.rows]), None
+        sketched = np.vecdot(rows[:, first:], rows[:, first:]).sum()
+        if whole.gram.size:
+            gram, lower = np.empty((len(centre),) * 2), np.tri(len(centre), dtype=bool)
+            gram[lower] = gram.T[lower] = whole.gram
+            sketched += gram.diagonal()[first:].sum()
+        mean, all_squares = (
+            Vectors(centre[:first], whole.total / len(order)),
+            whole.all_squares.sum(),
         )
-        mean = Vectors(levels.mean(axis=0), total / len(levels))
-        detail, centred = whole.all_squares - total @ mean.detail, levels - mean.levels
+        detail, centred = all_squares - whole.total @ mean.detail, whole.levels[order] - mean.levels
         overview = Overview(
             mean=mean,
             centred_levels=centred,
-            sizes=np.sqrt(squares),
-            fractions=fractions,
-            phases=1 + whole.highest_phase,
+            sizes=np.sqrt(whole.squares[order]),
+            fractions=whole.fractions[order],
+            phases=1 + int(whole.highest.max()),
             total_squares=float(detail + np.sum(centred**2)),
             left_out=float(max(detail - sketched, 0) + 1e-6 * detail),  # with room for rounding
             is_sketched_well=bool(detail - sketched <= _MOST_LEFT_OUT * detail),
-            rounding_noise=float(1e-6 * whole.all_squares**0.5 + 1e-12 * np.linalg.norm(levels)),
+            rounding_noise=float(1e-6 * all_squares**0.5 + 1e-12 * np.linalg.norm(whole.levels)),
+            blur=float(whole.blur.sum() ** 0.5),
         )
-        return Sketch(overview, device, device.upload(centred), columns, order)
+        return Sketch(overview, columns, centre, gram, rows, order)
 
 
 def describe(sketch: Sketch) -> Overview:
     return sketch.overview
 
 
-def first_guess(sketch: Sketch, wanted: Wanted, seed: int) -> Ritz:
-    """Return the leading vectors of the sketch alone."""
-    rough = wanted._replace(tol=_GUESS_TOLERANCE * wanted.tol)
-    start = random_start(sketch.overview.centred_levels, wanted, np.random.RandomState(seed))
-    with sketch.device.working():
-        return leading_vectors(sketch.gram_product, sketch.device.upload(start), rough, _MOST_STEPS)
+def guess(sketch: Sketch, wanted: Wanted, seed: int) -> Trial:
+    """Return the leading components of the sketch alone."""
+    start = random_start(len(sketch.centre), wanted, np.random.RandomState(seed))
+    start[:, 0] = np.arange(len(start)) == 0  # The first level is usually close to the first.
+    return _trial(
+        sketch, sketch.multiply, start, wanted._replace(tol=_GUESS_TOLERANCE * wanted.tol)
+    )
 
 
-def judge(sketch: Sketch, wanted: Wanted, ritz: Ritz) -> bool:
-    return sketch.overview.hides_nothing(wanted, ritz)
+def judge(sketch: Sketch, wanted: Wanted, trial: Trial) -> bool:
+    """Tell whether the columns outside the sketch are too weak to hold a larger component."""
+    return bool(sketch.overview.left_out < wanted.gaps(trial.values)[-1])
 
 
-def trim(ritz: Ritz) -> Array:
-    """Drop the spare vectors, so that only the wanted ones go to the other workers."""
-    return ritz.wanted
+def look_outside(sketch: Sketch, sums: Sequence[Share]) -> Outside:
+    """Return the directions in which the guessed components reach outside the sketch."""
+    detail = blocks.add(sums).total.astype(np.float64)
+    detail[:, sketch.columns] = 0
+    gram = detail @ detail.T
+    lengths = np.sqrt(gram.diagonal()) + np.finfo(np.float32).tiny
+    squares, rotation = np.linalg.eigh(gram / lengths / lengths[:, None])
+    # A direction that the others span, but for rounding, becomes zero.
+    whitening = rotation / lengths[:, None] / np.sqrt(np.where(squares > 1e-8, squares, np.inf))
+    directions = (whitening.T @ detail).astype(np.float32)
+    return Outside(sketch.centre, directions, directions @ sketch.overview.mean.detail)
 
 
-def correct(sketch: Sketch, wanted: Wanted, first: Ritz, parts: Sequence[Array]) -> Ritz:
-    """Return the leading vectors of a sketch that is corrected to agree with A on the `first`."""
-    with sketch.device.working():
-        xp, known = sketch.device.xp, first.wanted
-        missing = sketch.assembled(known, parts) - sketch.gram_product(known)
-        # The correction is symmetric, so each of its two terms has half of what they share.
-        half = missing - known @ (known.T @ missing) / 2
-        left, right = xp.concat([known, half], axis=1), xp.concat([half, known], axis=1)
+def correct(sketch: Sketch, wanted: Wanted, first: Trial, new_columns: Sequence[Share]) -> Trial:
+    """Return the leading components of the sketch with its new columns."""
+    border, old = np.sum([one.total for one in new_columns], 0, np.float64), len(sketch.centre)
 
-        def multiply(vectors: Array) -> Array:
-            return sketch.gram_product(vectors) + left @ (right.T @ vectors)
+    def multiply(vectors: np.ndarray) -> np.ndarray:
+        upper = sketch.multiply(vectors[:old]) + border[:old] @ vectors[old:]
+        return np.vstack([upper, border.T @ vectors])
 
-        start = xp.concat([first.vectors, missing], axis=1)
-        closer = wanted._replace(tol=_BETTER_TOLERANCE * wanted.tol)
-        return leading_vectors(multiply, start, closer, _MOST_STEPS)
+    start = np.eye(len(border), wanted.components, -old)
+    start = np.hstack([np.pad(first.vectors, [(0, wanted.components), (0, 0)]), start])
+    return _trial(sketch, multiply, start, wanted._replace(tol=_BETTER_TOLERANCE * wanted.tol))
+
+
+def _trial(sketch: Sketch, multiply: Multiply, start: np.ndarray, wanted: Wanted) -> Trial:
+    ritz = leading_vectors(multiply, start, wanted, _MOST_STEPS, start[:, :0])
+    return Trial(sketch.centre, ritz.vectors[:, : wanted.components + 1].copy(), ritz.values)
+
+
+def verify(
+    sketch: Sketch, wanted: Wanted, outside: Outside, trial: Trial, sums: Sequence[Share]
+) -> Products | None:
+    """Bound the residuals of the scores U = A Zᵀ, or return None if the sketch may miss a component.
+
+    A residual is A times a row of E = Uᵀ A - Λ Z. The sketch gives that product for its own
+    columns, and the others stretch a row by at most the root of their variance.
+    """
+    if not judge(sketch, wanted, trial):
+        return None
+    overview, count, (scores, detail) = sketch.overview, wanted.components, blocks.add(sums)
+    drift = scores.mean(axis=0)  # of rounding, which the mean of the features would magnify
+    vectors, triangle = np.linalg.qr(scores[sketch.order] - drift)
+    unit = np.linalg.pinv(triangle[:count, :count]).T
+    levels = vectors[:, :count].T @ overview.centred_levels
+    detail = unit @ (detail - np.outer(len(scores) * drift[:count], overview.mean.detail))
+    values = levels @ levels.T + detail @ detail.T
+    old, new = np.split(values @ unit @ trial.vectors[:, :count].T, [len(sketch.centre)], axis=1)
+    within = np.hstack([levels, detail[:, sketch.columns]]) - old
+    beyond = detail - new @ outside.directions
+    beyond[:, sketch.columns] = 0
+    residuals = (
+        np.sqrt(abs(np.vecdot(within, sketch.multiply(within.T).T)))
+        + np.sqrt(overview.left_out * np.vecdot(beyond, beyond))
+        + np.sqrt(values.diagonal()) * wanted.noise  # for the rounding of U
+    )
+    ritz = Ritz(vectors, trial.values, count, 0)
+    return Products(ritz, Vectors(levels, detail), ritz.wanted @ values, residuals)
+
+
+def share(vectors: np.ndarray) -> np.ndarray:
+    """Return the vectors. As a step, it spares the client a copy for each thread."""
+    return vectors
 
 
 def finish(
-    sketch: Sketch,
-    vectors: Array,
-    parts: Sequence[Array],
-    detail: Array | None,
-    ritz: Ritz | None,
-    to_host: bool,
-) -> tuple[Ritz | None, Vectors | None, Array]:
-    """End a round with `ritz`, `vectors`ᵀ A if there is a `detail`, and A Aᵀ `vectors`."""
-    device = sketch.device
-    send = device.download if to_host else device.upload
-    with device.working():
-        ritz = ritz and replace(ritz, vectors=send(ritz.vectors))
-        combined = (
-            None if detail is None else Vectors(*map(send, (vectors.T @ sketch.levels, detail)))
-        )
-        return ritz, combined, send(sketch.assembled(vectors, parts))
-
-
-def _sorted(rows: Array, order: Array | None, device: Device) -> Array:
-    return rows if order is None else device.xp.take(rows, order, axis=0)
+    sketch: Sketch, vectors: np.ndarray, parts: Sequence[np.ndarray], detail: Share | None
+) -> tuple[Vectors, np.ndarray]:
+    """End a pass with `vectors`ᵀ A, whose `detail` may be left out, and A Aᵀ `vectors`."""
+    levels, product = sketch.overview.centred_levels, np.concatenate(parts)[sketch.order]
+    combined = Vectors(vectors.T @ levels, detail and detail.total)
+    return combined, product - product.mean(axis=0) + levels @ combined.levels.T
 
 
 class Wanted(NamedTuple):
@@ -423,66 +473,58 @@ class Wanted(NamedTuple):
 class Ritz:
     """Estimates of the wanted eigenvectors and of a few more, and of their eigenvalues."""
 
-    vectors: Array
+    vectors: np.ndarray
     values: np.ndarray
     components: int
     steps: int
 
     @property
-    def wanted(self) -> Array:
+    def wanted(self) -> np.ndarray:
         return self.vectors[:, : self.components]
 
 
 def leading_vectors(
-    multiply: Callable[[Array], Array], start: Array, wanted: Wanted, most_steps: int
+    multiply: Multiply, start: np.ndarray, wanted: Wanted, most_steps: int, avoided: np.ndarray
 ) -> Ritz:
     """Find the leading eigenvectors of a Gram matrix by block Krylov iteration.
 
-    Each step calls `multiply` once, with orthonormal columns of zero mean. The basis has one row
-    for each sample, so it stays small however large the grid is. It lives on the device of
-    `start`, and only matrices with no row for each sample go to the host.
+    Each step calls `multiply` once, with orthonormal columns that are also orthogonal to the
+    `avoided` ones. The basis has a row for each sample, or for each column of the sketch, so it
+    stays small however large the grid is.
     """
-    xp, (samples, width) = namespace_of(start), start.shape
-    # The first column is the constant vector, which centring has removed from the problem.
-    basis = xp.full((samples, 1), samples**-0.5, dtype=start.dtype, device=start.device)
+    basis, first, width = avoided, avoided.shape[1], start.shape[1]
     block, projected, steps = _Split(start, basis).new_directions(), np.empty((0, 0)), 0
     while block.shape[1]:
-        basis, new, steps = xp.concat([basis, block], axis=1), block.shape[1], steps + 1
+        basis, new, steps = np.hstack([basis, block]), block.shape[1], steps + 1
         product = _Split(multiply(block), basis)
         projected = np.pad(projected, (0, new))
-        projected[:, -new:] = product.within[1:]
+        projected[:, -new:] = product.within[first:]
         values, mixing = (part[..., ::-1] for part in np.linalg.eigh(projected, "U"))
         # Only the newest products reach outside the basis.
         residuals = np.linalg.norm(product.outside @ mixing[-new:, : wanted.components], axis=0)
         if (residuals <= wanted.allowed_residuals(values)).all() or steps >= most_steps:
             break
         block = product.new_directions()
-    vectors = basis[:, 1:] @ placed_like(np.ascontiguousarray(mixing[:, :width]), basis)
-    return Ritz(vectors, values[:width], wanted.components, steps)
+    return Ritz(basis[:, first:] @ mixing[:, :width], values[:width], wanted.components, steps)
 
 
-def random_start(levels: np.ndarray, wanted: Wanted, rng: np.random.RandomState) -> np.ndarray:
-    start = rng.standard_normal((len(levels), 4 * ((wanted.components + 8) // 4)))
-    start[:, 0] = levels[:, 0]  # usually close to the first component
-    return start
+def random_start(rows: int, wanted: Wanted, rng: np.random.RandomState) -> np.ndarray:
+    return rng.standard_normal((rows, 4 * ((wanted.components + 8) // 4)))
 
 
 class _Split:
     """Vectors as `basis @ within`, plus other orthonormal columns times `outside`."""
 
-    def __init__(self, vectors: Array, basis: Array) -> None:
-        within = basis.T @ vectors
-        self._others, outside = namespace_of(basis).linalg.qr(vectors - basis @ within)
-        self.within, self.outside, self._basis = to_host(within), to_host(outside), basis
+    def __init__(self, vectors: np.ndarray, basis: np.ndarray) -> None:
+        self.within, self._basis = basis.T @ vectors, basis
+        self._others, self.outside = np.linalg.qr(vectors - basis @ self.within)
 
-    def new_directions(self) -> Array:
+    def new_directions(self) -> np.ndarray:
         """Return orthonormal columns for what the vectors add to the basis."""
-        basis, (samples, known) = self._basis, self._basis.shape
+        basis, (rows, known) = self._basis, self._basis.shape
         lengths = np.linalg.norm(np.vstack([self.within, self.outside]), axis=0)
         directions, sizes, _ = np.linalg.svd(self.outside / np.where(lengths, lengths, 1))
-        kept = directions[:, sizes > _RESOLUTION][:, : samples - known]
-        block = self._others @ placed_like(kept, basis)
+        block = self._others @ directions[:, sizes > _RESOLUTION][:, : rows - known]
         # Once is not enough where almost everything has cancelled.
         block = block - basis @ (basis.T @ block)
-        factor = np.linalg.cholesky(to_host(block.T @ block))
-        return block @ placed_like(np.linalg.inv(factor.T), basis)
+        return block @ np.linalg.inv(np.linalg.cholesky(block.T @ block).T)

@@ -196,7 +196,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, StructureTransformer):
         """Do the second half of `fit`, and return the training scores."""
         rng = check_random_state(self.random_state)
         result = decompose(matrix, self.n_components, self.tol, self.max_iter, rng)
-        self.converged_ = self._judge(result, matrix.rounding_noise)
+        self.converged_ = self._judge(result, matrix.overview.rounding_noise)
         self.n_iter_ = result.passes
         self.components_, self.mean_, scores, projection = signed_components(matrix, result)
         self._encoder: Projection = projection

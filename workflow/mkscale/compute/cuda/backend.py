@@ -139,16 +139,15 @@ class Cuda(Device):
         _staged[:] = [(stream.record(), staged)]
         return there
 
-    def download(self, values: Array) -> np.ndarray:
-        if not is_on_device(values):
-            return np.asarray(values)
+    def download_all(self, arrays: Sequence[Array]) -> list[np.ndarray]:
         cupy = _cupy()
-        values, stream = cupy.asarray(values, order="C"), cupy.cuda.get_current_stream()
-        staged = _pinned(values.shape, values.dtype)
+        there, stream = [cupy.asarray(a, order="C") for a in arrays], cupy.cuda.get_current_stream()
+        staged = [_pinned(values.shape, values.dtype) for values in there]
         with self.timed("device_to_host"):
-            values.get(stream, out=staged, blocking=False)
+            for values, out in zip(there, staged, strict=True):
+                values.get(stream, out=out, blocking=False)
         stream.synchronize()
-        return staged.copy()
+        return [values.copy() for values in staged]
 
     def batch_size(self, voxels: int) -> int:
         most = min(_MOST_BATCH_VOXELS, self._memory()[0] // (2 * _WORK_BYTES_PER_VOXEL))
@@ -274,8 +273,7 @@ def _trial_statistics(device: Device) -> list[np.ndarray]:
     squares = device.centre(rows, rows[0, :], centred, total)
     found = [masks.counts, xp.max(masks.highest), centred, total, squares]
     found += [device.projections(centred, rows), device.inverse(power, grid, grid)]
-    found.append(xp.abs(xp.linalg.qr(device.cast(rows.T, np.float64))[1]))
-    return [device.download(values) for values in found]
+    return device.download_all(found)
 
 
 def let_cupy_travel() -> None:

@@ -28,6 +28,7 @@ _INDEX, _POINTER = ir.IntType(64), ir.PointerType()
 _ELEMENTS = {
     **dict.fromkeys([np.bool_, np.uint8], ir.IntType(8)),
     np.int64: _INDEX,
+    np.float16: ir.HalfType(),
     np.float32: ir.FloatType(),
     np.float64: ir.DoubleType(),
 }
@@ -140,7 +141,8 @@ class Value:
     def converted(self, element: Any) -> "Value":
         if element == self.raw.type.element:
             return self
-        convert = self.builder.fpext if element == ir.DoubleType() else self.builder.fptrunc
+        widens = element == ir.DoubleType() or self.raw.type.element == ir.HalfType()
+        convert = self.builder.fpext if widens else self.builder.fptrunc
         return Value(self.builder, convert(self.raw, ir.VectorType(element, self.raw.type.count)))
 
 
@@ -164,12 +166,13 @@ class Memory:
         return Memory(self.builder, self.raw, self.element, 1)
 
     def load(self) -> Value:
-        """Load a vector. Booleans come as floats."""
+        """Load a vector. Booleans and float16 come as float32."""
         vector = self._read(self.width)
         if isinstance(self.element, ir.IntType):
             set_ = self.builder.icmp_unsigned("!=", vector, vector.type(None))
             vector = self.builder.uitofp(set_, ir.VectorType(ir.FloatType(), self.width))
-        return Value(self.builder, vector)
+        value = Value(self.builder, vector)
+        return value.converted(ir.FloatType()) if self.element == ir.HalfType() else value
 
     def _read(self, count: int) -> Any:
         return self.builder.load(self.raw, typ=ir.VectorType(self.element, count), align=1)
@@ -300,6 +303,11 @@ def _address(array: np.ndarray, kind: type) -> int:
 def widest_lanes() -> int:
     """Return how many float32 values this processor takes at once, but at least `LANES`."""
     return 16 if "+avx512f" in _features() else LANES
+
+
+def converts_float16() -> bool:
+    """Return whether this processor does. If not, LLVM would call a library that is not there."""
+    return "+f16c" in _features() or _triple().startswith(("aarch64", "arm64"))
 
 
 def aligned(

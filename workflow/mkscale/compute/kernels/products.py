@@ -1,4 +1,4 @@
-"""Products and centring of long float32 rows, at about the speed of reading them."""
+"""Products and centring of long rows of float32 or float16, at about the speed of reading them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -31,7 +31,8 @@ def add_combinations(total: np.ndarray, weights: np.ndarray, rows: np.ndarray) -
     assert len(total) == vectors
     strips, strip = _strips_of(width, _ACROSS * LANES)
     sums = np.zeros((vectors, strip), np.float32)
-    _combining(width, vectors)(total, sums, np.ascontiguousarray(weights), rows, count)
+    kernel = _combining(width, vectors, rows.dtype.type)
+    kernel(total, sums, np.ascontiguousarray(weights), rows, count)
     total[:, strips * strip :] += weights.T @ rows[:, strips * strip :]
 
 
@@ -41,7 +42,8 @@ def projections(rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
     assert rows.shape == (max(1, count), directions.shape[1])
     strips, strip = _strips_of(width, LANES)
     lanes = np.zeros((count + _ACROSS, vectors, LANES))  # with room for a last, repeated row
-    _projecting(width, vectors)(lanes, np.ascontiguousarray(directions), rows, count)
+    kernel = _projecting(width, vectors, rows.dtype.type)
+    kernel(lanes, np.ascontiguousarray(directions), rows, count)
     rest = rows[:, strips * strip :] @ directions[:, strips * strip :].T
     return lanes[:count].sum(axis=-1) + rest
 
@@ -52,11 +54,12 @@ def centre(rows: np.ndarray, offset: np.ndarray, out: np.ndarray, total: np.ndar
     assert out.shape == (max(1, count), *offset.shape) == (count, *total.shape) == rows.shape
     strips, strip = _strips_of(width, _STEP)
     lanes, sums = np.zeros((count, 2, LANES)), np.zeros(strip, np.float32)
-    _centring(width)(np.ascontiguousarray(rows), offset, out, total, lanes, sums, count)
+    kernel = _centring(width, out.dtype.type)
+    kernel(np.ascontiguousarray(rows), offset, out, total, lanes, sums, count)
     rest = np.s_[..., strips * strip :]
-    out[rest] = rows[rest] - offset[rest]
-    total[rest] += out[rest].sum(axis=0)
-    ends = np.stack([rows[rest], out[rest]], axis=1)
+    out[rest] = centred = rows[rest] - offset[rest]
+    total[rest] += centred.sum(axis=0)
+    ends = np.stack([rows[rest], centred], axis=1)
     return lanes.sum(axis=-1) + np.vecdot(ends, ends)
 
 
@@ -72,7 +75,7 @@ def _groups(vectors: int) -> list[range]:
 
 
 @remembered
-def _combining(width: int, vectors: int) -> Callable[..., None]:
+def _combining(width: int, vectors: int, stored: type) -> Callable[..., None]:
     strips, strip = _strips_of(width, _ACROSS * LANES)
     offsets = range(0, _ACROSS * LANES, LANES)
 
@@ -103,11 +106,11 @@ def _combining(width: int, vectors: int) -> Callable[..., None]:
                     (total + vector * width + start + column).add(value)
                     place.clear()
 
-    return compiled(write, np.float64, np.float32, np.float32, np.float32, int)
+    return compiled(write, np.float64, np.float32, np.float32, stored, int)
 
 
 @remembered
-def _projecting(width: int, vectors: int) -> Callable[..., None]:
+def _projecting(width: int, vectors: int, stored: type) -> Callable[..., None]:
     strips, strip = _strips_of(width, LANES)
 
     def terms(directions: list[Memory], rows: list[Memory], column: Value) -> Iterator[Value]:
@@ -129,11 +132,11 @@ def _projecting(width: int, vectors: int) -> Callable[..., None]:
                     for (vector, n), found in zip(places, sums, strict=True):
                         (lanes + ((first + n) * vectors + vector) * LANES).add(found)
 
-    return compiled(write, np.float64, np.float32, np.float32, int)
+    return compiled(write, np.float64, np.float32, stored, int)
 
 
 @remembered
-def _centring(width: int) -> Kernel:
+def _centring(width: int, stored: type) -> Kernel:
     strips, strip = _strips_of(width, _STEP)
 
     def write(
@@ -162,4 +165,4 @@ def _centring(width: int) -> Kernel:
                 (total + start + column).add((sums + column).load())
                 (sums + column).clear()
 
-    return compiled(write, *[np.float32] * 3, np.float64, np.float64, np.float32, int)
+    return compiled(write, np.float32, np.float32, stored, np.float64, np.float64, np.float32, int)

@@ -57,7 +57,7 @@ def pipeline_graph(chunks: int) -> list[Node]:
     x = synthesize(4 * chunks, shape=(5, 5))
     statistics = Statistics.checked((5, 5), [(0, 0)], True, None)
     matrix = FeatureMatrix(x, statistics, Host(), placing=_Recording)
-    matrix.from_sketch(Wanted(1, 1e-4, matrix.rounding_noise), 0)
+    matrix.from_sketch(Wanted(1, 1e-4, 0), np.random.RandomState(0))
     assert isinstance(matrix._on, _Recording)
     return matrix._on.nodes
 
