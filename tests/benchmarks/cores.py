@@ -26,7 +26,7 @@ def main():
     print(f"{options.samples:,} samples of {options.size}³ in {chunks} chunks; medians of 3.\n")
     print("| Workers | `fit`, s | Speed-up | `predict`, s | Speed-up |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        y, (store,) = fits.stored(folder, options.samples, [chunks], (options.size,) * 3)
+        store, y = fits.stored(folder, options.samples, chunks, (options.size,) * 3)
         alone = None
         for workers in sorted({cores, *(2**n for n in range(cores.bit_length()))}):
             with fits.cluster(workers):

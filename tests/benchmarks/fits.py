@@ -10,6 +10,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -26,13 +27,12 @@ def enter_cell_environment():
         os.execve(sys.executable, sys.orig_argv, os.environ | cell_environment(1))
 
 
-def structures(count, grid=(51, 51, 51)):
+def structures(count, grid=(51, 51, 51), start=0):
     """Those of `synthesize`, made on all cores."""
     make = Synthesizer(tuple(grid), 0, (0.25, 0.75)).make
     with ThreadPoolExecutor(usable_cores()) as threads:
-        return np.concatenate(
-            list(threads.map(make, np.array_split(range(count), -(-count // 50))))
-        )
+        parts = np.array_split(range(start, start + count), -(-count // 50))
+        return np.concatenate(list(threads.map(make, parts)))
 
 
 def targets(x):
@@ -40,17 +40,23 @@ def targets(x):
     return np.array([np.count_nonzero(one[2:] & one[:-2]) / one.size for one in x])
 
 
-def stored(folder, samples, chunk_counts, grid=(51, 51, 51)):
-    """The targets, and a rechunked store for each count of chunks."""
-    from mkscale.io.store import Store, rechunk, write_dataset
-    from mkscale.shuffling import shuffled_order
+def stored(folder, samples, chunks, grid=(51, 51, 51)):
+    """A rechunked store and its targets, which are made unless the folder already has them."""
+    from mkscale.io.store import Store, rechunk
 
-    x, whole = structures(samples, grid), Path(folder, "whole")
-    with contextlib.redirect_stdout(io.StringIO()):
-        write_dataset(whole, x.__getitem__, grid, np.zeros(samples, int), {"phases": [0, 1]})
-        for chunks in chunk_counts:
-            rechunk(Store(whole), Path(folder, str(chunks)), samples, chunks)
-    return targets(x)[shuffled_order(samples)], [Store(Path(folder, str(n))) for n in chunk_counts]
+    path, found = Path(folder, f"n{samples}_c{chunks}"), []
+
+    def read(start, stop):
+        found.append(targets(x := structures(stop - start, grid, start)))
+        return x
+
+    if not (saved := path.with_suffix(".npy")).exists():
+        source = SimpleNamespace(path=saved, grid=grid, rows=[500] * samples, read=read)
+        source.attributes = {"phases": [0, 1]}
+        with contextlib.redirect_stdout(io.StringIO()):
+            rechunk(source, path, samples, chunks)
+        np.save(saved, np.concatenate(found))
+    return Store(path), np.load(saved)
 
 
 @contextlib.contextmanager

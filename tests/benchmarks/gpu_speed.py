@@ -65,7 +65,7 @@ def time_cell(x, bare):
     if machine.granted().obstacle(1, 2):  # This process already holds an exclusive GPU.
         return
     with tempfile.TemporaryDirectory() as folder:
-        y, (store,) = fits.stored(folder, len(x), [2], x.shape[1:])
+        store, y = fits.stored(folder, len(x), 2, x.shape[1:])
         with fits.cluster(1, gpus=1):
             (seconds,) = fits.median_seconds(partial(fits.fit, store, y, "gpu"), repeats=9)
     print_ratio("`PropertyModel.fit` on a Dask worker, reading included", seconds, bare)

@@ -5,11 +5,14 @@ tasks' processor times, the measured cost of the client and scheduler, and a sta
 """
 
 import argparse
+import fcntl
 import math
+import os
 import tempfile
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -27,21 +30,38 @@ NODES, NETWORK_RATE, LATENCY = 4, 10e9 / 8, 50e-6
 REPEATS = 3
 
 
+class TimingThreadPoolExecutor(ThreadPoolExecutor):
+    """It notes each task's processor time. With a `lock` file, all workers' tasks take turns."""
+
+    def __init__(self, worker, lock):
+        super().__init__(1)
+        self.worker, self.lock, self.seconds = worker, lock, Counter()
+
+    def submit(self, function, *args):
+        (task,) = self.worker.state.executing
+        return super().submit(self.timed, str(task.key), partial(function, *args))
+
+    def timed(self, key, work):
+        with open(self.lock or os.devnull, "w") as file:
+            if self.lock:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            start, result = time.thread_time(), work()
+            self.seconds[key] = time.thread_time() - start
+            return result
+
+
 class ProcessorTimes(WorkerPlugin):
     """Unlike a trace's times, these leave out a task's waiting for a core."""
 
-    name = "processor-times"
+    def __init__(self, lock):
+        self.lock = lock
 
     def setup(self, worker):
-        self.seconds = Counter()
-
-    def transition(self, key, start, finish, **_):
-        if "executing" in (start, finish):
-            self.seconds[str(key)] += time.process_time() * (1 if start == "executing" else -1)
+        worker.executors["default"] = TimingThreadPoolExecutor(worker, self.lock)
 
 
 def processor_times(client):
-    found = client.run(lambda dask_worker: dask_worker.plugins[ProcessorTimes.name].seconds)
+    found = client.run(lambda dask_worker: dask_worker.executors["default"].seconds)
     return sum(found.values(), Counter())
 
 
@@ -146,6 +166,7 @@ def main():
     parser.add_argument("--chunks", type=int, default=48)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 8, 16, 48])
     parser.add_argument("--traces", type=Path, help="a folder in which to keep them")
+    parser.add_argument("--folder", type=Path, help="in which to keep the samples for a next run")
     options = parser.parse_args()
     fits.enter_cell_environment()
     with fits.cluster(2) as client:
@@ -154,14 +175,14 @@ def main():
     print(f"A worker sends or receives {costs[2] / 1e6:.0f} MB/s. Medians of {REPEATS}:\n")
     print("Workers  Rounds   Tasks      MB  Client  Simulated: 1 node, 4 nodes  Measured")
     with tempfile.TemporaryDirectory() as folder:
-        y, (store,) = fits.stored(folder, options.samples, [options.chunks])
+        store, y = fits.stored(options.folder or folder, options.samples, options.chunks)
         work = partial(fits.fit, store, y)
         for workers in options.workers:
             traces = Path(options.traces or folder, f"{workers}-workers")
             with fits.cluster(workers) as client:
                 has_cores = workers <= usable_cores()  # If not, it only warms up.
                 (real,) = fits.median_seconds(work, repeats=REPEATS if has_cores else 1)
-                client.register_plugin(ProcessorTimes())
+                client.register_plugin(ProcessorTimes(Path(folder, "turn")))
                 rows = [forecast(client, work, traces, costs) for _ in range(REPEATS)]
             line = "{:7} {:7.0f} {:7.0f} {:7.0f} {:7.3f} {:18.3f} {:8.3f}"
             measured = f"{real:9.3f}" if has_cores else ""
