@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkscale.compute.arrays import as_samples, map_samples, volume_fractions
+from mkscale.compute.arrays import as_samples, computed, map_samples, volume_fractions
+from mkscale.compute.dask_internals import has_cluster
 from mkscale.errors import InputError
 from mkscale.files import printable
 from mkscale.io.formats import holds_arrays
@@ -24,13 +25,13 @@ from mkscale.io.options import OTSU, Expected, ReadOptions
 from mkscale.io.phases import PhaseMap, refuse_lossy
 from mkscale.io.source import Source, lazy_indices, open_source, within_specimen
 from mkscale.io.tables import folded
-from mkscale.io.targets import Fractions, read_inputs
+from mkscale.io.targets import Fractions, complete_inputs, read_inputs
 from mkscale.io.tiling import TileTooLarge, spelled
-from mkscale.model.estimator import PropertyModel, check_voxels
+from mkscale.model.persistence import SavedModel
 from mkscale.model.regression import USUAL_LEVEL
-from mkscale.model.samples import Announce
 from mkscale.model.scores import Evaluation
-from mkscale.training import complete_inputs
+from mkscale.progress import Announce
+from mkscale.spacing import check_voxels
 
 
 class NewSamples:
@@ -38,7 +39,7 @@ class NewSamples:
 
     def __init__(
         self,
-        model: PropertyModel,
+        model: SavedModel,
         path: Path,
         asked: ReadOptions,
         *,
@@ -49,7 +50,7 @@ class NewSamples:
     ) -> None:
         """Open the files, and read no voxel. With `in_tiles`, the tile defaults to the model's."""
         self.model, self._asked = model, asked
-        training, options = model.training_, _completed(asked, model, in_tiles=in_tiles)
+        training, options = model.training, _completed(asked, model, in_tiles=in_tiles)
         if "targets" in training and holds_arrays(Path(training["targets"])):
             other_keys = [*other_keys, *target_names(model), *training.get("inputs", ())]
         grid, flat = tuple(training["grid"]), bool(training.get("flat"))
@@ -79,7 +80,7 @@ class NewSamples:
         if source.tile and not (asked.tile or asked.shape):
             _refuse_flat_rows(source)
         _check_grid(source, self.model, has_shape=bool(asked.shape))
-        check_voxels(self.model.spacing_, source.spacing, source.name)
+        check_voxels(self.model.spacing, source.spacing, source.name)
         if asked.phases is None:
             _warn_of_swapped_phases(source, self.model)
         # Samples that are already cut usually have no outside, so that gets no warning.
@@ -94,7 +95,7 @@ class NewSamples:
 
     def read_inputs(self, table: Path | None) -> dict[str, np.ndarray]:
         """Read the model's inputs, or refuse a table that it has no use for."""
-        source, names = self.source, list(self.model._prediction.inputs.names)
+        source, names = self.source, list(self.model.prediction.inputs.names)
         if table and not names:
             raise InputError("The model was fitted without inputs. Remove `inputs`.")
         if names and not table:
@@ -113,14 +114,17 @@ class NewSamples:
         stated: Fractions | None = None,
     ) -> Estimates:
         """Predict every sample, after checking any volume fractions `stated` by their labels."""
-        source, prediction = self.source, self.model._prediction
-        x = as_samples(lazy_indices(source, phases := _phase_map(source, self.model)))
-        lazy = prediction.estimates(x, inputs, device, level)
+        source, prediction = self.source, self.model.prediction
+        phases = _phase_map(source, self.model)
+        # Dask's arrays take longer to import than one piece takes to predict.
+        is_small = len(source.pieces) == 1 and not has_cluster()
+        x = source.indices(*source.pieces, phases) if is_small else lazy_indices(source, phases)
+        x = as_samples(x)
         with announce("Predicting"):
             if stated:
                 count = partial(volume_fractions, phases=prediction.phases)
-                stated.require_same(map_samples(count, x, (prediction.phases,)).compute())
-            table = lazy.compute()
+                stated.require_same(computed(map_samples(count, x, (prediction.phases,))))
+            table = computed(prediction.estimates(x, inputs, device, level))
         values, low, high, flags = table.reshape(len(table), 4, -1).swapaxes(0, 1)
         prediction.warn_of_negative(values)
         if flags.all() and len(flags) > 1 and not inputs:
@@ -133,7 +137,7 @@ class NewSamples:
 
     def warn_if_seen(self) -> None:
         """Warn of samples that the model was trained on, since they flatter its score."""
-        source, training = self.source, self.model.training_
+        source, training = self.source, self.model.training
         # Other folders and stacks have the same names for other samples.
         is_same = Path(source.name).name == Path(training.get("source", "")).name
         if is_same and list(source.grid) == training["grid"]:
@@ -186,8 +190,8 @@ class Estimates(NamedTuple):
         return Evaluation(name, measured, values, None if np.isnan(low).all() else (low, high))
 
 
-def target_names(model: PropertyModel) -> list[str]:
-    return [scores["name"] for scores in model.training_["scores"]]
+def target_names(model: SavedModel) -> list[str]:
+    return [scores["name"] for scores in model.training["scores"]]
 
 
 def match_columns(names: Sequence[str], given: Sequence[str]) -> dict[int, str]:
@@ -209,9 +213,9 @@ def match_columns(names: Sequence[str], given: Sequence[str]) -> dict[int, str]:
     return {index: own.get(index) or others.pop(0) for index in range(len(names))}
 
 
-def _completed(asked: ReadOptions, model: PropertyModel, *, in_tiles: bool) -> ReadOptions:
+def _completed(asked: ReadOptions, model: SavedModel, *, in_tiles: bool) -> ReadOptions:
     """Fill in the options: unless they say otherwise, files mark phases as the model's did."""
-    options, training = asked, model.training_
+    options, training = asked, model.training
     grid = tuple(training["grid"])
     if in_tiles and not options.tile and options.shape != grid:
         options = replace(options, tile=grid)
@@ -239,8 +243,8 @@ def _refuse_flat_rows(source: Source) -> None:
         )
 
 
-def _check_grid(source: Source, model: PropertyModel, *, has_shape: bool) -> None:
-    grid, least = tuple(model.training_["grid"]), model._prediction.encoder.least_side
+def _check_grid(source: Source, model: SavedModel, *, has_shape: bool) -> None:
+    grid, least = tuple(model.training["grid"]), model.prediction.encoder.least_side
     may_be_flat = source.grid[-1] == math.prod(grid) and not (has_shape or source.tile)
     fits = least and len(source.grid) == len(grid) and min(map(min, source.grids)) >= least
     if source.grids == [grid]:
@@ -280,14 +284,14 @@ def _warn_if_ambiguous(source: Source) -> None:
         )
 
 
-def _warn_of_swapped_phases(source: Source, model: PropertyModel) -> None:
-    if "inverted" not in model.training_:
+def _warn_of_swapped_phases(source: Source, model: SavedModel) -> None:
+    if "inverted" not in model.training:
         source.warn_if_inverted()
-    elif source.inverted != model.training_["inverted"]:
+    elif source.inverted != model.training["inverted"]:
         ours, theirs = ("white", "black") if source.inverted else ("black", "white")
         remedy = "invert them"
-        if model.training_.get("threshold") is None:
-            remedy = f"give `phases` {','.join(map(str, model.phases_[::-1]))}"
+        if model.training.get("threshold") is None:
+            remedy = f"give `phases` {','.join(map(str, model.phases[::-1]))}"
         warnings.warn(
             f"{source.name} is shown with 0 as {ours}, but the model's files had 0 as {theirs}. "
             f"If the pictures look alike, their phases are swapped, so {remedy}.",
@@ -295,33 +299,33 @@ def _warn_of_swapped_phases(source: Source, model: PropertyModel) -> None:
         )
 
 
-def _phase_map(source: Source, model: PropertyModel) -> PhaseMap:
+def _phase_map(source: Source, model: SavedModel) -> PhaseMap:
     options = source.options
     if options.threshold is None and options.phases is None:
         refuse_lossy(source)
         remedy = "Those are the model's. If these files mark them otherwise, list that in `phases`."
-        return PhaseMap(model.phases_, remedy=remedy)
-    chosen = PhaseMap.of(source, known=model.phases_)
-    if len(chosen.values) != len(model.phases_):
+        return PhaseMap(model.phases, remedy=remedy)
+    chosen = PhaseMap.of(source, known=model.phases)
+    if len(chosen.values) != len(model.phases):
         option, remedy = "phases", "List one value for each in `phases`."
         if options.threshold is not None:
             option = "threshold"
             remedy = "Give a value between each two, or leave it out to read as the model did."
         raise InputError(
             f"`{option}` gives {len(chosen.values)} phases, but the model has "
-            f"{len(model.phases_)}: {model.phases_}. {remedy}"
+            f"{len(model.phases)}: {model.phases}. {remedy}"
         )
     if options.threshold == OTSU:
-        theirs = model.training_.get("threshold")
+        theirs = model.training.get("threshold")
         beside = "" if theirs is None else f"; the model's was {theirs:.12g}"
         print(
             f"Otsu's threshold for these files is {chosen.threshold:.12g}{beside}.", file=sys.stderr
         )
-    numbers = [value for value in model.phases_ if not isinstance(value, str)]
+    numbers = [value for value in model.phases if not isinstance(value, str)]
     if options.threshold is not None and numbers != sorted(numbers):
         warnings.warn(
             f"`threshold` numbers the phases from the lowest values up, but the model's are "
-            f"{model.phases_}, with the higher first. If these files look like the model's, "
+            f"{model.phases}, with the higher first. If these files look like the model's, "
             "their phases are swapped: list their values in `phases`, or invert them.",
             stacklevel=1,
         )

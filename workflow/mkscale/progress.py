@@ -1,7 +1,11 @@
 """A progress bar that shows only when work takes long, and writes little to a log."""
 
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+
+Announce = Callable[[str], AbstractContextManager[object]]  # It takes the name of a pass.
 
 
 def bar_options(description: str) -> dict[str, Any]:

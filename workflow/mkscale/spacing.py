@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -121,3 +122,32 @@ def _in_last_unit(sizes: Sequence[float], units: Sequence[str | None]) -> list[f
     metres = [_METRES[str(unit)] for unit in units]
     converted = (size * unit / metres[-1] for size, unit in zip(sizes, metres, strict=True))
     return [float(f"{size:.12g}") for size in converted]
+
+
+def check_voxels(fitted: Spacing | None, found: Spacing | None, subject: str) -> None:
+    """Refuse voxels of another shape than a model was fitted on, and warn of a doubtful size.
+
+    Statistics count in voxels, so another shape is another structure to the model.
+    """
+    if fitted and found:
+        both = f"{subject} has voxels of {found}, but the model was fitted on {fitted}"
+        if not found.has_shape_of(fitted):
+            raise InputError(
+                f"{both}, which is another aspect ratio. Resample it, or fit a model on such "
+                "voxels. If that size is wrong, correct it with `spacing`."
+            )
+        if not found.has_size_of(fitted):
+            problem = f"{both}. The predictions hold only if the property does not depend on scale."
+            warnings.warn(problem, stacklevel=3)
+    elif fitted and not fitted.is_cubic:
+        warnings.warn(
+            f"{subject} states no voxel size, and the model was fitted on {fitted}, which are not "
+            "cubes. Give the size in `spacing`, so that it can be checked.",
+            stacklevel=3,
+        )
+    elif found and not found.is_cubic:
+        warnings.warn(
+            f"{subject} has voxels of {found}, which are not cubes, and the model does not know "
+            "the spacing that it was fitted on. Its predictions hold only for that aspect ratio.",
+            stacklevel=3,
+        )

@@ -18,18 +18,18 @@ import numpy as np
 
 from mkscale.compute.arrays import as_samples
 from mkscale.errors import InputError
-from mkscale.io.listing import some
 from mkscale.io.source import Source, lazy_indices
 from mkscale.io.tables import folded, number_in
-from mkscale.io.targets import Fractions, Samples, read_columns
+from mkscale.io.targets import Fractions, Samples, complete_inputs, read_columns
 from mkscale.model.assessment import splits_of
 from mkscale.model.estimator import PropertyModel
 from mkscale.model.groups import LEAST_GROUPS, Survey, with_copies
 from mkscale.model.regression import FEW_SAMPLES, Crossing
-from mkscale.model.samples import Announce, LabelledSamples, Labels
+from mkscale.model.samples import LabelledSamples, Labels
 from mkscale.model.search import SearchSpace
 from mkscale.model.transformers import checked_memory_limit
 from mkscale.model.validation import LEAST_SAMPLES, Fold
+from mkscale.progress import Announce
 from mkscale.shuffling import shuffled
 
 _ROUNDING = 0.005  # by which a spreadsheet may have changed a volume fraction
@@ -261,19 +261,6 @@ def read_labels(
         targets.first_pairs,
         targets.boundary,
     )
-
-
-def complete_inputs(
-    table: Path, names: Sequence[str], values: np.ndarray, samples: Sequence[str]
-) -> dict[str, np.ndarray]:
-    """Return each input's column by its name, or refuse a gap."""
-    for name, column in zip(names, values.T, strict=True):
-        if lacking := list(compress(samples, np.isnan(column))):
-            raise InputError(
-                f"{table} has no '{name}' for {some(lacking)}, but it is an input. Fill it in, or "
-                "remove the sample."
-            )
-    return dict(zip(names, values.T, strict=True))
 
 
 def ranges_in_words(names: Iterable[str], columns: Iterable[np.ndarray]) -> str:

@@ -14,7 +14,7 @@ from mkscale.errors import InputError, with_options
 from mkscale.io.options import ReadOptions
 
 if TYPE_CHECKING:
-    from mkscale.model.estimator import PropertyModel
+    from mkscale.model.persistence import SavedModel
     from mkscale.prediction import Estimates
 
 DESCRIPTION = """\
@@ -78,34 +78,34 @@ def predict(given: Namespace) -> int:
     if note := samples.check():
         print(with_options(note))
     source, inputs = samples.source, samples.read_inputs(given.inputs)
-    with computing_on(given.scheduler, given.device, source, len(model.phases_)) as announce:
+    with computing_on(given.scheduler, given.device, source, len(model.phases)) as announce:
         estimates = samples.estimates(inputs, level, given.device, announce)
     if to_map:
         _write_map(given, estimates)
     else:
-        _write_table(given, estimates, model._prediction.has_intervals)
-    training = model.training_
+        _write_table(given, estimates, model.prediction.has_intervals)
+    training = model.training
     if training.get("tile") and not source.tile and list(source.grid) != training["grid"]:
         print("The model was fitted on tiles. For one prediction of each, give --tile or --stride.")
     return 0
 
 
-def model_and_level(given: Namespace) -> tuple[PropertyModel, float]:
+def model_and_level(given: Namespace) -> tuple[SavedModel, float]:
     """Load the model, warn if it is weak, and check the level of its intervals."""
     from mkscale.io.outputs import is_model
-    from mkscale.model.estimator import load_model
+    from mkscale.model.persistence import read_model
     from mkscale.model.regression import USUAL_LEVEL, checked_level
     from mkscale.model.verdict import weakness
 
     if given.source.is_file() and is_model(given.source) and not is_model(given.model):
         swapped = shlex.join(map(str, [given.source, given.model]))
         raise InputError(f"The model comes first: mkscale {given.command} {swapped}")
-    model = load_model(given.model)
-    if problem := weakness(model.training_):
+    model = read_model(given.model)
+    if problem := weakness(model.training):
         warnings.warn(problem, stacklevel=1)
     if given.level is None:
         return model, USUAL_LEVEL
-    if not model._prediction.has_intervals:
+    if not model.prediction.has_intervals:
         raise InputError(
             f"{given.model} was saved without intervals. Fit it again, or remove `level`."
         )

@@ -44,7 +44,7 @@ def score(given: Namespace) -> int:
     model, level = model_and_level(given)
     names, table = target_names(model), given.targets
     matched = match_columns(names, given.column or names)
-    columns, further = list(matched.values()), model._prediction.inputs.names
+    columns, further = list(matched.values()), model.prediction.inputs.names
     samples = NewSamples(
         model,
         given.source,
@@ -62,23 +62,24 @@ def score(given: Namespace) -> int:
     )
     samples.source = source = labels.source
     inputs = samples.read_inputs(given.inputs) if given.inputs else labels.inputs
-    say("Model", model._fitted_spec.in_words())
+    say("Model", model.spec.in_words())
     say("Samples", source.description)
     say("Targets", labels.description)
     say("Pairs", labels.first_pairs)
     samples.warn_if_seen()
-    if {model.boundary_, labels.boundary} == {"periodic", "faces"}:
+    boundary = getattr(model.prediction.encoder, "boundary", None)
+    if {boundary, labels.boundary} == {"periodic", "faces"}:
         warnings.warn(
             f"The labels were solved with `boundary` {labels.boundary}, but the model's is "
-            f"{model.boundary_}. Fit it again, or label with its `boundary`.",
+            f"{boundary}. Fit it again, or label with its `boundary`.",
             stacklevel=1,
         )
 
-    with computing_on(given.scheduler, given.device, source, len(model.phases_)) as announce:
+    with computing_on(given.scheduler, given.device, source, len(model.phases)) as announce:
         estimates = samples.estimates(inputs, level, given.device, announce, labels.fractions)
     targets = list(map(estimates.against, matched, columns, labels.values.T))
     for index, target in zip(matched, targets, strict=True):
-        earlier = model.training_["scores"][index]
+        earlier = model.training["scores"][index]
         if folded(target.name) != folded(earlier["name"]):
             say("Target", f"'{target.name}', against the model's '{earlier['name']}'")
         elif len(names) > 1:
@@ -90,7 +91,7 @@ def score(given: Namespace) -> int:
             say("Expected", in_words(before, "when it was fitted"))
     say("Range", f"{estimates.extrapolated.sum():,} samples are outside the training range")
     if given.plot:
-        note = f"{source.samples:,} samples; {model._fitted_spec.in_words()}."
+        note = f"{source.samples:,} samples; {model.spec.in_words()}."
         with FIGURE.saving(given.plot) as path:
             save_parities(path, targets, level, note)
         say("Saved", str(given.plot))

@@ -37,6 +37,13 @@ def cluster_of(x: Any) -> Any:
     return owner if hasattr(owner, "who_has") else None
 
 
+def has_cluster() -> bool:
+    """Tell whether a distributed client is the default. Without one, this imports little."""
+    import dask
+
+    return dask.config.get("scheduler", None) == "dask.distributed"
+
+
 def machine_memory() -> int:
     """Return the machine's memory, or its control group's if that is less."""
     from distributed.system import MEMORY_LIMIT

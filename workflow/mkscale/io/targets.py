@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path, PurePosixPath
 from posixpath import dirname
 from typing import NamedTuple
@@ -160,6 +161,19 @@ def read_inputs(path: Path, columns: Sequence[str], source: Source) -> np.ndarra
     if targets.paired_by is None and len(samples.files) > 1:
         _check_order(path, samples.files, _first_pairs(samples.files, targets.values))
     return targets.values[rows]
+
+
+def complete_inputs(
+    table: Path, names: Sequence[str], values: np.ndarray, samples: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """Return each input's column by its name, or refuse a gap."""
+    for name, column in zip(names, values.T, strict=True):
+        if lacking := list(compress(samples, np.isnan(column))):
+            raise InputError(
+                f"{table} has no '{name}' for {some(lacking)}, but it is an input. Fill it in, or "
+                "remove the sample."
+            )
+    return dict(zip(names, values.T, strict=True))
 
 
 def _rows_naming(table: Table, samples: Samples) -> dict[int, str]:

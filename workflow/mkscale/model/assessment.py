@@ -7,7 +7,6 @@ chosen anew without it: nested cross-validation. A fitted model keeps the outcom
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from mkscale.errors import InputError
 from mkscale.model.groups import LEAST_GROUPS
 from mkscale.model.regression import FEW_SAMPLES, USUAL_LEVEL, Regression
 from mkscale.model.samples import LabelledSamples, Labels, TrainingSet
-from mkscale.model.scores import Evaluation, margin
+from mkscale.model.scores import MOST_KEPT, Evaluation, Evidence
 from mkscale.model.search import SearchSpace, Trial, search
 from mkscale.model.spec import ModelSpec
 from mkscale.model.validation import (
@@ -32,9 +31,6 @@ from mkscale.progress import with_progress
 USUAL_HOLDOUT = 0.2
 _MOST_NESTED = 400  # with their copies, which add time but no evidence
 _TELLING_GROUPS = 5
-_MOST_KEPT = 5000  # training samples, in a model's evidence
-_CURVE_POINTS, _CURVE_LEAST_POINTS, _CURVE_LEAST_SAMPLES, _CURVE_TESTED = 5, 3, 4, 300
-_FLAT = 0.15  # An error that falls by less than this share as samples double has levelled off.
 
 
 def splits_of(groups: np.ndarray, distinct: int, share: float | None = None) -> list[Fold]:
@@ -135,7 +131,7 @@ def fit_targets(
         _scores(y, own[index], assessment.evaluations[index] if assessment else None)
         for index, y in enumerate(labels.values.T)
     ]
-    kept = np.sort(np.random.default_rng(0).permutation(len(inputs))[:_MOST_KEPT])
+    kept = np.sort(np.random.default_rng(0).permutation(len(inputs))[:MOST_KEPT])
     evidence = Evidence(
         tested.rows, tested.evaluations, inputs[kept], labels.values[kept], groups[kept]
     )
@@ -162,45 +158,3 @@ def _scores(y: np.ndarray, in_folds: Evaluation, held_out: Evaluation | None) ->
         if comparison["standing"] == "better":
             comparison = in_folds.comparison(len(y))
     return scores | comparison
-
-
-class LearningCurve(NamedTuple):
-    """The cross-validated error of a model that is fitted on ever more samples."""
-
-    sizes: list[int]
-    errors: np.ndarray  # absolute, shaped (sizes, tested samples)
-    is_falling: bool
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What a model keeps of its samples, for its plots, its page and its importances."""
-
-    rows: np.ndarray  # of the tested samples
-    evaluations: list[Evaluation]
-    # These are of all training samples, or of a few thousand at random.
-    inputs: np.ndarray
-    targets: np.ndarray
-    groups: np.ndarray
-
-    def learning_curve(self, spec: ModelSpec, further: int, target: int) -> LearningCurve | None:
-        """Return a curve, unless it would have too few points, or be too noisy to show a trend."""
-        folds = calibration_folds(self.groups, _CURVE_TESTED)
-        y, rng = self.targets[:, target], np.random.default_rng(0)
-        most = min(len(fold.training) for fold in folds)
-        least = max(_CURVE_LEAST_SAMPLES, spec.terms_with(further) + 1)
-        sizes = [most >> n for n in reversed(range(_CURVE_POINTS)) if most >> n >= least]
-        if len(sizes) < _CURVE_LEAST_POINTS or len(y) == _MOST_KEPT:
-            return None
-
-        def errors_of(size: int, fold: Fold) -> np.ndarray:
-            rows = rng.choice(fold.training, size, replace=False)
-            regressor = spec.regressor_class.fit(self.inputs[rows], y[rows], spec, further)
-            return abs(regressor.predict(self.inputs[fold.test]) - y[fold.test])
-
-        errors = np.array([np.hstack([errors_of(size, one) for one in folds]) for size in sizes])
-        falls = errors[-2] - errors[-1]
-        doubt = margin(falls, self.groups[np.concatenate([fold.test for fold in folds])])
-        if falls.mean() > doubt or abs(falls.mean()) + doubt <= _FLAT * errors[-2].mean():
-            return LearningCurve(sizes, errors, bool(falls.mean() > doubt))
-        return None

@@ -25,7 +25,7 @@ from mkscale import __version__
 from mkscale.compute.arrays import Array, as_samples, computed
 from mkscale.errors import InputError, is_whole
 from mkscale.files import printable
-from mkscale.model.assessment import Assessment, Evidence, assess, fit_targets, splits_of
+from mkscale.model.assessment import Assessment, assess, fit_targets, splits_of
 from mkscale.model.doubts import doubts
 from mkscale.model.groups import Survey, originals_by, with_copies
 from mkscale.model.importances import importances
@@ -33,17 +33,16 @@ from mkscale.model.persistence import read_model, write_model
 from mkscale.model.regression import USUAL_LEVEL, Crossing, Prediction, checked_level
 from mkscale.model.response import Response
 from mkscale.model.samples import LabelledSamples, Labels, TrainingSet, new_pca
+from mkscale.model.scores import Evidence
 from mkscale.model.search import SearchSpace
-from mkscale.model.spec import MOST_SURPLUS_TERMS, ModelSpec
+from mkscale.model.spec import MOST_SURPLUS_TERMS, SOLVING, ModelSpec
 from mkscale.model.transformers import StructureEstimator, TwoPointPCA
 from mkscale.model.two_point import Correlations, count_phases
 from mkscale.model.validation import Fold
 from mkscale.model.verdict import Line, score_lines, weakness
 from mkscale.options import as_list
 from mkscale.shuffling import shuffled
-from mkscale.spacing import Sizes, Spacing
-
-_SOLVING = ("tol", "max_iter", "random_state", "memory_limit", "device")
+from mkscale.spacing import Sizes, Spacing, check_voxels
 
 
 @dataclass(eq=False, repr=False)
@@ -349,13 +348,10 @@ class PropertyModel(MultiOutputMixin, RegressorMixin, StructureEstimator):
 
     @property
     def _solving(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SOLVING}
+        return {name: getattr(self, name) for name in SOLVING}
 
     def _spec(self) -> ModelSpec:
-        """Check the arguments that this kind of model uses. The others only get a warning."""
-        unused = ModelSpec.of({"features": self.features, "regressor": self.regressor}).unused
-        given = self.get_params(deep=False)
-        return ModelSpec.of({name: given[name] for name in given if name not in unused})
+        return ModelSpec.of_used(self.get_params(deep=False))
 
     def _warn_of_unused(self, spec: ModelSpec) -> None:
         # It is no error, so that a grid search can cross any settings.
@@ -500,8 +496,14 @@ def load_model(path: str | os.PathLike[str]) -> PropertyModel:
     ...     load_model(f"{folder}/k.model")
     PropertyModel(degree=1, n_components=2)
     """
-    model = PropertyModel()
-    read_model(model, Path(path).expanduser())
+    saved = read_model(Path(path).expanduser())
+    model = PropertyModel(**saved.settings)
+    model._fitted_spec, model._prediction = saved.spec, saved.prediction
+    model.phases_, model.spacing_, model.training_ = saved.phases, saved.spacing, saved.training
+    model._kept, model.pca_ = saved.evidence, None
+    if saved.pca:
+        model.pca_ = model._new_pca()
+        vars(model.pca_).update(saved.pca, _encoder=saved.prediction.encoder)
     return model
 
 
@@ -559,35 +561,6 @@ def _check_terms(spec: ModelSpec, labels: Labels) -> None:
     if terms > MOST_SURPLUS_TERMS:
         raise InputError(problem)
     warnings.warn(problem, stacklevel=3)
-
-
-def check_voxels(fitted: Spacing | None, found: Spacing | None, subject: str) -> None:
-    """Refuse voxels of another shape than a model was fitted on, and warn of a doubtful size.
-
-    Statistics count in voxels, so another shape is another structure to the model.
-    """
-    if fitted and found:
-        both = f"{subject} has voxels of {found}, but the model was fitted on {fitted}"
-        if not found.has_shape_of(fitted):
-            raise InputError(
-                f"{both}, which is another aspect ratio. Resample it, or fit a model on such "
-                "voxels. If that size is wrong, correct it with `spacing`."
-            )
-        if not found.has_size_of(fitted):
-            problem = f"{both}. The predictions hold only if the property does not depend on scale."
-            warnings.warn(problem, stacklevel=3)
-    elif fitted and not fitted.is_cubic:
-        warnings.warn(
-            f"{subject} states no voxel size, and the model was fitted on {fitted}, which are not "
-            "cubes. Give the size in `spacing`, so that it can be checked.",
-            stacklevel=3,
-        )
-    elif found and not found.is_cubic:
-        warnings.warn(
-            f"{subject} has voxels of {found}, which are not cubes, and the model does not know "
-            "the spacing that it was fitted on. Its predictions hold only for that aspect ratio.",
-            stacklevel=3,
-        )
 
 
 def _spacing(given: Sizes | None, x: Array) -> Spacing | None:

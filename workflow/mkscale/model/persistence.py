@@ -1,4 +1,7 @@
-"""The model file: an .npz archive of plain arrays, with a JSON header among them."""
+"""The model file: an .npz archive of plain arrays, with a JSON header among them.
+
+`mkscale predict` uses a model as it is read here, since scikit-learn takes a second to import.
+"""
 
 import json
 import math
@@ -8,20 +11,18 @@ import zlib
 from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from mkscale.errors import InputError
 from mkscale.files import check_format, format_header, replacing
-from mkscale.model.assessment import Evidence
 from mkscale.model.features import Projection, Vectors, features_for
 from mkscale.model.inputs import Inputs
 from mkscale.model.regression import Crossing, Parts, Prediction, Regression
 from mkscale.model.response import Response
-from mkscale.model.scores import Evaluation
-from mkscale.model.spec import REGRESSORS, ModelSpec
-from mkscale.model.transformers import TwoPointPCA
+from mkscale.model.scores import Evaluation, Evidence
+from mkscale.model.spec import REGRESSORS, SOLVING, ModelSpec
 from mkscale.model.two_point import Statistics
 from mkscale.model.verdict import judged, weakness
 from mkscale.options import as_list
@@ -46,6 +47,19 @@ _DAMAGE: tuple[type[Exception], ...] = (
     zipfile.BadZipFile,
     zlib.error,
 )
+
+
+class SavedModel(NamedTuple):
+    """A fitted model without its estimator."""
+
+    settings: dict[str, Any]  # the arguments of `PropertyModel`
+    spec: ModelSpec
+    prediction: Prediction
+    phases: list[float]
+    spacing: Spacing | None
+    training: dict[str, Any]
+    evidence: Evidence | None
+    pca: dict[str, Any] | None  # the fitted attributes of its `TwoPointPCA`
 
 
 def write_model(model: Any, path: Path) -> None:
@@ -92,8 +106,8 @@ def write_model(model: Any, path: Path) -> None:
         np.savez(file, **arrays)
 
 
-def read_model(model: Any, path: Path) -> None:
-    """Fill an unfitted `PropertyModel` from a file of any format version."""
+def read_model(path: Path) -> SavedModel:
+    """Read a file of any format version."""
     try:
         with path.open("rb") as file:
             if file.read(2) != b"PK":
@@ -108,7 +122,7 @@ def read_model(model: Any, path: Path) -> None:
             _upgrade_1(header, stored)
         if "inputs" not in header:
             _upgrade_2(header)
-        _restore(model, header, stored)
+        return _restore(header, stored)
     except InputError:
         raise
     except OSError as error:
@@ -164,20 +178,21 @@ def _upgrade_2(header: dict[str, Any]) -> None:
             scores["standing"] = "better" if ours["mae"] < theirs["mae"] else "no better"
 
 
-def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    settings, parts = header["settings"], Parts(arrays | header)
-    pairs = settings["correlations"] and tuple(map(tuple, settings["correlations"]))
-    model._fitted_spec = model.set_params(**settings | {"correlations": pairs})._spec()
-    model.phases_, model.training_ = list(header["phases"]), dict(header["training"])
-    model.spacing_ = header.get("spacing") and Spacing(**header["spacing"])
+def _restore(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> SavedModel:
+    stored, parts = header["settings"], Parts(arrays | header)
+    settings = {name: stored[name] for name in (*ModelSpec.kinds(), *SOLVING) if name in stored}
+    if pairs := settings["correlations"]:
+        settings["correlations"] = tuple(map(tuple, pairs))
+    phases, training = list(header["phases"]), dict(header["training"])
     encoder: Projection | Response
     if "response" in header:
-        model.pca_, encoder = None, _restore_response(**header["response"])
+        pca, encoder = None, _restore_response(**header["response"])
         inputs, descriptors = len(encoder.names), 2 * len(encoder.described)
     else:
-        _restore_pca(pca := model._new_pca(), parts)
-        model.pca_, encoder = pca, pca._encoder
-        inputs, descriptors = pca.n_components_, pca.n_components_ + 1
+        pca = {name: parts["pca"][name] for name in _PCA_VALUES}
+        pca |= {f"{name}_": parts[name] for name in _PCA_ARRAYS}
+        inputs, descriptors = pca["n_components_"], pca["n_components_"] + 1
+        encoder = _restore_projection(parts, inputs)
     further = Inputs(**header["inputs"])
     inputs, descriptors = inputs + len(further.names), descriptors + len(further.names)
     further.scaled(dict.fromkeys(further.names, 1), 1)  # Damage should show now.
@@ -187,18 +202,24 @@ def _restore(model: Any, header: dict[str, Any], arrays: dict[str, np.ndarray]) 
         own = {name.removesuffix(end): arrays[name] for name in arrays if name.endswith(end)}
         regressions.append(_restore_regression(Parts(own | values), inputs))
     shape, limits = tuple(header["target_shape"]), parts.array("limits", 2, descriptors)
-    if not math.prod(shape) == len(regressions) == len(model.training_["scores"]):
+    if not math.prod(shape) == len(regressions) == len(training["scores"]):
         raise ValueError("its targets do not fit its header")
-    weakness(model.training_)  # Every use reads the scores, so damage should show now.
+    weakness(training)  # Every use reads the scores, so damage should show now.
     crossings = [
         Crossing(int(target), list(map(int, as_list(phases))), int(axis))
         for target, phases, axis in header["crossings"]
     ]
-    model._prediction = Prediction(
-        encoder, regressions, shape, len(model.phases_), limits, further, crossings
+    names = [scores["name"] for scores in training["scores"]]
+    return SavedModel(
+        settings,
+        ModelSpec.of_used(settings),
+        Prediction(encoder, regressions, shape, len(phases), limits, further, crossings),
+        phases,
+        header.get("spacing") and Spacing(**header["spacing"]),
+        training,
+        _restore_evidence(parts, names, inputs) if "tested" in arrays else None,
+        pca,
     )
-    names = [scores["name"] for scores in model.training_["scores"]]
-    model._kept = _restore_evidence(parts, names, inputs) if "tested" in arrays else None
 
 
 def _evidence_arrays(evidence: Evidence | None) -> dict[str, np.ndarray]:
@@ -255,7 +276,7 @@ def _restore_response(dims: int, phases: int, spacing: Any, **settings: Any) -> 
     return Response(dims, phases, spec.steps, voxel_steps(dims, spacing), spec.boundary)
 
 
-def _pca_parts(pca: TwoPointPCA) -> dict[str, Any]:
+def _pca_parts(pca: Any) -> dict[str, Any]:
     projection = pca._encoder
     return {
         "statistics": vars(projection.features.statistics),
@@ -268,15 +289,11 @@ def _pca_parts(pca: TwoPointPCA) -> dict[str, Any]:
     }
 
 
-def _restore_pca(pca: TwoPointPCA, parts: Parts) -> None:
-    for name in _PCA_VALUES:
-        setattr(pca, name, parts["pca"][name])
-    for name in _PCA_ARRAYS:
-        setattr(pca, f"{name}_", parts[name])
+def _restore_projection(parts: Parts, components: int) -> Projection:
     features = features_for(Statistics.checked(**parts["statistics"]))
 
     def vectors(name: str, *rows: int) -> Vectors:
         levels = parts.array(f"{name}_levels", *rows, len(features.statistics.correlations))
         return Vectors(levels, parts.array(f"{name}_detail", *rows, features.width))
 
-    pca._encoder = Projection(features, vectors("mean"), vectors("component", pca.n_components_))
+    return Projection(features, vectors("mean"), vectors("component", components))

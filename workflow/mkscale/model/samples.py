@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -21,10 +21,10 @@ from mkscale.model.regression import Crossing
 from mkscale.model.response import Response
 from mkscale.model.spec import FEATURES, ModelSpec
 from mkscale.model.transformers import TwoPointPCA
+from mkscale.progress import Announce
 from mkscale.spacing import Spacing
 
 # A context for each pass over the samples, such as a progress bar. It gets the pass's description.
-Announce = Callable[[str], AbstractContextManager[object]]
 
 _TOLERANCE, _ROUGH_TOLERANCE, _MOST_PASSES = 1e-4, 3e-2, 200  # of each fold's PCA
 

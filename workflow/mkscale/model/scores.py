@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
-from mkscale.model.validation import errors_of, spans_decades
+from mkscale.model.spec import ModelSpec
+from mkscale.model.validation import Fold, calibration_folds, errors_of, spans_decades
 
+MOST_KEPT = 5000  # training samples, in a model's evidence
+_CURVE_POINTS, _CURVE_LEAST_POINTS, _CURVE_LEAST_SAMPLES, _CURVE_TESTED = 5, 3, 4, 300
+_FLAT = 0.15  # An error that falls by less than this share as samples double has levelled off.
 Accuracy = dict[str, Any]
 
 _SURE = 0.975
@@ -100,3 +104,45 @@ class Evaluation:
             return {"standing": "no better"}
         growth = ((1 + _POWER / 2) * doubt / max(abs(gain), least)) ** 2
         return {"standing": "unclear", "needed": int(float(f"{max(growth, 1.5) * samples:.2g}"))}
+
+
+class LearningCurve(NamedTuple):
+    """The cross-validated error of a model that is fitted on ever more samples."""
+
+    sizes: list[int]
+    errors: np.ndarray  # absolute, shaped (sizes, tested samples)
+    is_falling: bool
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a model keeps of its samples, for its plots, its page and its importances."""
+
+    rows: np.ndarray  # of the tested samples
+    evaluations: list[Evaluation]
+    # These are of all training samples, or of a few thousand at random.
+    inputs: np.ndarray
+    targets: np.ndarray
+    groups: np.ndarray
+
+    def learning_curve(self, spec: ModelSpec, further: int, target: int) -> LearningCurve | None:
+        """Return a curve, unless it would have too few points, or be too noisy to show a trend."""
+        folds = calibration_folds(self.groups, _CURVE_TESTED)
+        y, rng = self.targets[:, target], np.random.default_rng(0)
+        most = min(len(fold.training) for fold in folds)
+        least = max(_CURVE_LEAST_SAMPLES, spec.terms_with(further) + 1)
+        sizes = [most >> n for n in reversed(range(_CURVE_POINTS)) if most >> n >= least]
+        if len(sizes) < _CURVE_LEAST_POINTS or len(y) == MOST_KEPT:
+            return None
+
+        def errors_with(size: int, fold: Fold) -> np.ndarray:
+            rows = rng.choice(fold.training, size, replace=False)
+            regressor = spec.regressor_class.fit(self.inputs[rows], y[rows], spec, further)
+            return abs(regressor.predict(self.inputs[fold.test]) - y[fold.test])
+
+        errors = np.array([np.hstack([errors_with(size, one) for one in folds]) for size in sizes])
+        falls = errors[-2] - errors[-1]
+        doubt = margin(falls, self.groups[np.concatenate([fold.test for fold in folds])])
+        if falls.mean() > doubt or abs(falls.mean()) + doubt <= _FLAT * errors[-2].mean():
+            return LearningCurve(sizes, errors, bool(falls.mean() > doubt))
+        return None

@@ -21,6 +21,8 @@ MOST_ANCHORS = 2000  # With more samples than this, a Gaussian process is sparse
 GRAM_COLUMNS, MOST_SKETCH_BYTES = 1024, 2**26
 # Up to here, a float32 transform is off by far less than half a pair, so rounding is exact.
 FLOAT32_VOXELS = 2**18
+# The arguments of `PropertyModel` that say how to compute, and name no model.
+SOLVING = ("tol", "max_iter", "random_state", "memory_limit", "device")
 _MOST_STEPS = 12  # Rounding grows with each step, and first shows in very dilute samples.
 
 
@@ -93,6 +95,12 @@ class ModelSpec(Options):
             if field.default is not None and arguments.get(field.name, field.default) is None:
                 raise OptionError(field.name, f"cannot be None. Its default is {field.default}")
         return cls.of(arguments)
+
+    @classmethod
+    def of_used(cls, given: dict[str, Any]) -> Self:
+        """Check only the settings that these features and this regressor use."""
+        unused = cls.of({name: given.get(name) for name in ("features", "regressor")}).unused
+        return cls.of({name: given[name] for name in given if name not in unused})
 
     def check(self) -> None:
         if self.steps > _MOST_STEPS:

@@ -24,9 +24,8 @@ from mkscale.compute.arrays import Array, as_samples, computed
 from mkscale.errors import InputError
 from mkscale.files import replacing
 from mkscale.model import verdict
-from mkscale.model.assessment import LearningCurve
 from mkscale.model.regression import USUAL_LEVEL
-from mkscale.model.scores import Evaluation
+from mkscale.model.scores import Evaluation, LearningCurve
 from mkscale.model.validation import errors_of
 from mkscale.plotting.parity import draw_parity, scales_of, thinning_note
 from mkscale.plotting.style import RC_PARAMS, count_axis, log_scale, look
