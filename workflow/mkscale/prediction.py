@@ -118,7 +118,7 @@ class NewSamples:
         phases = _phase_map(source, self.model)
         # Dask's arrays take longer to import than one piece takes to predict.
         is_small = len(source.pieces) == 1 and not has_cluster()
-        x = source.indices(*source.pieces, phases) if is_small else lazy_indices(source, phases)
+        x = source.indices(source.pieces[0], phases) if is_small else lazy_indices(source, phases)
         x = as_samples(x)
         with announce("Predicting"):
             if stated:

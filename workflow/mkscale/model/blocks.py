@@ -126,7 +126,8 @@ class Summary(NamedTuple):
 
 def summarize(blocks: Sequence[Block], as_gram: bool, device: Device) -> Summary:
     with device.working(), device.timed("reduce"):
-        xp, count, total, all_squares = device.xp, 0, 0, 0
+        xp, count, all_squares = device.xp, 0, 0
+        total: Array = 0
         for block in blocks:
             shift = device.cast(block.offset, np.float64)
             own = block.total + block.detail.count * shift
@@ -144,12 +145,15 @@ def summarize(blocks: Sequence[Block], as_gram: bool, device: Device) -> Summary
                 [levels, squares, fractions, highest, all_squares, centre, sketch, total]
             )
         )
-    of_group = count, highest.max(), all_squares, sum(block.blur for block in blocks), centre
     return Summary(
-        levels,
-        squares[:, 0],
-        fractions,
-        *(np.array([value]) for value in of_group),
+        levels=levels,
+        squares=squares[:, 0],
+        fractions=fractions,
+        counts=np.array([count]),
+        highest=highest.max(keepdims=True),
+        all_squares=all_squares[None],
+        blur=np.array([sum(block.blur for block in blocks)]),
+        centres=centre[None],
         rows=sketch[:0] if as_gram else sketch,
         gram=sketch[np.tri(len(sketch), dtype=bool)] if as_gram else np.empty(0),
         total=total,

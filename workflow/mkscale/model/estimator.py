@@ -503,7 +503,8 @@ def load_model(path: str | os.PathLike[str]) -> PropertyModel:
     model._kept, model.pca_ = saved.evidence, None
     if saved.pca:
         model.pca_ = model._new_pca()
-        vars(model.pca_).update(saved.pca, _encoder=saved.prediction.encoder)
+        for name, value in {**saved.pca, "_encoder": saved.prediction.encoder}.items():
+            setattr(model.pca_, name, value)
     return model
 
 

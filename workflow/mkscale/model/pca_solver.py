@@ -388,7 +388,8 @@ def look_outside(sketch: Sketch, sums: Sequence[Share]) -> Outside:
 
 def correct(sketch: Sketch, wanted: Wanted, first: Trial, new_columns: Sequence[Share]) -> Trial:
     """Return the leading components of the sketch with its new columns."""
-    border, old = np.sum([one.total for one in new_columns], 0, np.float64), len(sketch.centre)
+    border = np.array([one.total for one in new_columns], np.float64).sum(axis=0)
+    old = len(sketch.centre)
 
     def multiply(vectors: np.ndarray) -> np.ndarray:
         upper = sketch.multiply(vectors[:old]) + border[:old] @ vectors[old:]
@@ -407,7 +408,7 @@ def _trial(sketch: Sketch, multiply: Multiply, start: np.ndarray, wanted: Wanted
 def verify(
     sketch: Sketch, wanted: Wanted, outside: Outside, trial: Trial, sums: Sequence[Share]
 ) -> Products | None:
-    """Bound the residuals of the scores U = A Zᵀ, or return None if the sketch may miss a component.
+    """Bound the residuals of the scores U = A Zᵀ, or return None if the sketch may miss one.
 
     A residual is A times a row of E = Uᵀ A - Λ Z. The sketch gives that product for its own
     columns, and the others stretch a row by at most the root of their variance.

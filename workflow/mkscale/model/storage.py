@@ -167,7 +167,7 @@ class SpilledRows(Rows):
 
 
 def _spilled(values: np.ndarray) -> SpilledRows:
-    spilled = SpilledRows(*values.shape, values.dtype)
+    spilled = SpilledRows(len(values), values.shape[1], values.dtype)
     for rows, tile in spilled.tiles(read=False, write=True):
         tile[:] = values[rows]
     return spilled
