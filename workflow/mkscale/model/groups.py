@@ -58,17 +58,17 @@ def _fingerprint(structure: np.ndarray) -> int:
 
 def with_copies(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
     """Merge two groups if half of either has its copies in the other, unless too few are left."""
-    sizes = np.bincount(groups)
-    pairs, links = np.unique(np.sort([groups, groups[originals]], 0), axis=1, return_counts=True)
+    sizes, ends = np.bincount(groups), np.array([groups, groups[originals]])
+    pairs, links = np.unique(np.sort(ends[:, ends[0] != ends[1]], 0), axis=1, return_counts=True)
     # Tiles with little in them are often alike by chance, and would chain all regions together.
     pairs = pairs[:, 2 * links >= sizes[pairs].min(axis=0)]
     graph = scipy.sparse.coo_array((np.ones(pairs.shape[1]), pairs), shape=(len(sizes), len(sizes)))
     merged = scipy.sparse.csgraph.connected_components(graph, directed=False)[1][groups]
     # It gets the number of its first sample, so it is as likely to be held out as any other.
-    _, firsts, numbers = np.unique(merged, return_index=True, return_inverse=True)
-    if len(firsts) < min(len(sizes), LEAST_GROUPS):
-        return groups
-    return np.unique(groups[firsts][numbers], return_inverse=True)[1]
+    np.minimum.at(firsts := np.full(len(sizes), len(groups)), merged, np.arange(len(groups)))
+    numbers = groups[firsts[merged]]
+    ranks = np.cumsum(np.bincount(numbers) > 0)
+    return groups if ranks[-1] < min(len(sizes), LEAST_GROUPS) else ranks[numbers] - 1
 
 
 def originals_by(invariants: np.ndarray) -> np.ndarray:
@@ -78,11 +78,11 @@ def originals_by(invariants: np.ndarray) -> np.ndarray:
 
 def first_duplicates(table: np.ndarray, tolerance: float = _DUPLICATE_TOLERANCE) -> np.ndarray:
     """Return for each row the first that equals it but for rounding. Mostly that is itself."""
-    centre, scale = centre_and_scale(table)
+    centre, scale = centre_and_scale(table := np.asfortranarray(table))
     standard = (table - centre) / scale
     # Along any one direction, duplicates lie side by side.
     order = np.argsort(standard @ np.random.default_rng(0).normal(size=table.shape[1]))
-    is_new = np.r_[True, abs(np.diff(standard[order], axis=0)).max(axis=1) > tolerance]
+    is_new = np.r_[True, abs(np.diff(standard.T.take(order, axis=1))).max(axis=0) > tolerance]
     firsts = np.empty(len(table), int)
     firsts[order] = np.minimum.reduceat(order, np.flatnonzero(is_new))[np.cumsum(is_new) - 1]
     return firsts

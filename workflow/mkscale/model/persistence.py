@@ -247,7 +247,8 @@ def _restore_evidence(parts: Parts, names: list[str], inputs: int) -> Evidence:
     ]
     table = parts.array("sample_inputs", None, inputs)
     targets = parts.array("sample_targets", len(table), len(names))
-    return Evidence(rows, evaluations, table, targets, parts.array("sample_groups", len(table)))
+    groups = np.unique(parts.array("sample_groups", len(table)), return_inverse=True)[1]
+    return Evidence(rows, evaluations, table, targets, groups)
 
 
 def _suffix(target: int) -> str:

@@ -47,7 +47,8 @@ class Polynomial(Regressor):
         design = _terms((inputs - centre) / scale, degree)
         lengths = np.sqrt(np.vecdot(design.T, design.T))
         lengths[lengths == 0] = 1
-        solution, whitening = _least_squares(design / lengths, targets - targets.mean())
+        design /= lengths
+        solution, whitening = _least_squares(design, targets - targets.mean())
         coefficients, whitening = solution / lengths, whitening / lengths[:, None]
         coefficients[0] += targets.mean()
         return cls(warp, degree, directions, centre, scale, coefficients, whitening)
@@ -111,11 +112,14 @@ def _least_squares(design: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray,
 
 
 def _terms(inputs: np.ndarray, degree: int) -> np.ndarray:
-    columns: dict[tuple[int, ...], np.ndarray] = {(): np.ones(len(inputs))}
+    table = np.ones((math.comb(inputs.shape[1] + degree, degree), len(inputs)))
+    rows: dict[tuple[int, ...], np.ndarray] = {(): table[0]}  # by their factors
     for order in range(1, degree + 1):
         for factors in combinations_with_replacement(range(inputs.shape[1]), order):
-            columns[factors] = columns[factors[:-1]] * inputs[:, factors[-1]]
-    return np.array(list(columns.values())).T
+            rows[factors] = np.multiply(
+                rows[factors[:-1]], inputs[:, factors[-1]], table[len(rows)]
+            )
+    return table.T
 
 
 def _directions(inputs: np.ndarray, targets: np.ndarray, count: int, further: int) -> np.ndarray:

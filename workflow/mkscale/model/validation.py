@@ -30,10 +30,10 @@ class Fold(NamedTuple):
 def folds_of(groups: np.ndarray, rows: np.ndarray | None = None, count: int = 0) -> list[Fold]:
     """Divide these `rows`, or all samples, into that many folds, or as many as suit them."""
     rows = np.arange(len(groups)) if rows is None else rows
-    distinct = np.unique(groups[rows])
+    distinct = np.flatnonzero(np.bincount(own := groups[rows]))
     count = count or (_SMALL_FOLDS if len(distinct) < _SCARCE_GROUPS else USUAL_FOLDS)
     runs = np.array_split(distinct, min(count, len(distinct)))
-    tested = [np.isin(groups[rows], run) for run in runs]
+    tested = [(run[0] <= own) & (own <= run[-1]) for run in runs]
     return [Fold(rows[~mask], rows[mask]) for mask in tested]
 
 
