@@ -5,9 +5,11 @@ import subprocess
 import sys
 from importlib.metadata import packages_distributions
 
+import numpy as np
 import pytest
 import yaml
 
+from mkscale import PropertyModel, synthesize
 from mkscale.study.provenance import PACKAGE, imports_of
 from studies import ROOT, needs_pymks
 
@@ -112,3 +114,15 @@ print(*sys.modules, file=sys.stderr)
     done = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True, check=True)
     assert done.stdout.count("usage: mkscale") == 9
     assert not {"dask", "matplotlib", "pandas", "scipy", "snakemake"} & set(done.stderr.split())
+
+
+@pytest.mark.parametrize("features", ["two_point", "response"])
+def test_predicting_one_small_file_loads_nothing_that_only_fitting_needs(tmp_path, features):
+    np.save(tmp_path / "x.npy", x := synthesize(12, shape=(16, 16)))
+    model = PropertyModel(features=features, regressor="gp").fit(x, np.arange(12))
+    model.save(tmp_path / "k.model")
+    code = "import sys; from mkscale.cli.main import main; main(); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "predict", "k.model", "x.npy", "--shape", "16,16"]
+    loaded = subprocess.check_output([*command, "-o", "k.csv"], text=True, cwd=tmp_path).split()
+    assert len((tmp_path / "k.csv").read_text().splitlines()) == 13
+    assert not {"dask.array", "distributed", "scipy.stats", "sklearn"} & set(loaded)

@@ -1,4 +1,4 @@
-"""Forecast `fit` on many workers, from real traces of that many sharing this machine's cores.
+"""Forecast a stage on many workers, from real traces of that many sharing this machine's cores.
 
 Rounds, tasks and bytes are counted. The times are simulated: each trace is replayed with its
 tasks' processor times, the measured cost of the client and scheduler, and a stated network.
@@ -7,7 +7,6 @@ tasks' processor times, the measured cost of the client and scheduler, and a sta
 import argparse
 import fcntl
 import math
-import os
 import tempfile
 import threading
 import time
@@ -17,34 +16,38 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import dask
 import fits
 import numpy as np
 import pandas as pd
-from distributed import Event, WorkerPlugin, wait
-from replay import Cluster, Round, Task, replay
+from distributed import Event, WorkerPlugin
+from replay import Cluster, Round, Task, on_one_worker, replay
+from tqdm import tqdm
 
 import mkscale
+from mkscale.compute.arrays import map_samples
 from mkscale.compute.machine import usable_cores
+from mkscale.study.engines.base import gathered
+from mkscale.study.engines.solver import TargetSolver
 
 NODES, NETWORK_RATE, LATENCY = 4, 10e9 / 8, 50e-6
 REPEATS = 3
 
 
 class TimingThreadPoolExecutor(ThreadPoolExecutor):
-    """It notes each task's processor time. With a `lock` file, all workers' tasks take turns."""
+    """It notes each task's processor time. By the `lock` file, tasks can run `in_turn`."""
 
-    def __init__(self, worker, lock):
+    def __init__(self, worker, lock, in_turn):
         super().__init__(1)
-        self.worker, self.lock, self.seconds = worker, lock, Counter()
+        self.worker, self.lock, self.in_turn, self.seconds = worker, lock, in_turn, Counter()
 
     def submit(self, function, *args):
         (task,) = self.worker.state.executing
         return super().submit(self.timed, str(task.key), partial(function, *args))
 
     def timed(self, key, work):
-        with open(self.lock or os.devnull, "w") as file:
-            if self.lock:
-                fcntl.flock(file, fcntl.LOCK_EX)
+        with self.lock.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX if self.in_turn else fcntl.LOCK_SH)
             start, result = time.thread_time(), work()
             self.seconds[key] = time.thread_time() - start
             return result
@@ -53,11 +56,11 @@ class TimingThreadPoolExecutor(ThreadPoolExecutor):
 class ProcessorTimes(WorkerPlugin):
     """Unlike a trace's times, these leave out a task's waiting for a core."""
 
-    def __init__(self, lock):
-        self.lock = lock
+    def __init__(self, lock, in_turn):
+        self.settings = lock, in_turn
 
     def setup(self, worker):
-        worker.executors["default"] = TimingThreadPoolExecutor(worker, self.lock)
+        worker.executors["default"] = TimingThreadPoolExecutor(worker, *self.settings)
 
 
 def processor_times(client):
@@ -66,14 +69,14 @@ def processor_times(client):
 
 
 def worker_costs(client):
-    """A worker's seconds for an empty task, and the bytes a second that it sends or receives."""
+    """A worker's seconds for an empty task and for its end of a transfer, and the latter's rate."""
 
     def spent(work):
         before = sum(client.run(time.process_time).values())
         work()
         return sum(client.run(time.process_time).values()) - before
 
-    def chain(size, count=100):
+    def chain(size, places, count=200):
         future = client.submit(np.ones, size, np.uint8, pure=False)
         for number in range(count):
             future = client.submit(
@@ -81,10 +84,11 @@ def worker_costs(client):
             )
         future.exception()
 
-    places = list(client.nthreads())[:2]
-    idle = spent(lambda: client.gather(client.map(abs, range(500), pure=False))) / 500
-    small, large = spent(lambda: chain(1)), spent(lambda: chain(2**21))
-    return idle, 2 * 100 * 2**21 / (large - small)
+    both = list(client.nthreads())[:2]
+    cases = [(1, both[:1]), (1, both), (2**21, both)]
+    turns = [[spent(partial(chain, *case)) / 200 for case in cases] for _ in range(REPEATS)]
+    idle, small, large = np.median(turns, axis=0)
+    return idle, (small - idle) / 2, 2 * 2**21 / (large - small)
 
 
 @contextmanager
@@ -105,7 +109,7 @@ def sampled_clocks():
 
 
 def record(client, work, folder):
-    """The rounds, the client's seconds after the last, and the bytes between workers."""
+    """The rounds, the client's seconds after the last, the bytes between workers, and the time."""
     with mkscale.trace(client) as recording, sampled_clocks() as clocks:
         client.submit(abs, 0, pure=False).result()  # Its end ties the trace's clock to ours.
         begun = time.perf_counter()
@@ -134,59 +138,79 @@ def record(client, work, folder):
         rounds.append(Round(client_clock(rows["submitted"].min()) - client_clock(now), tasks))
         now = rows["end"].max()
     last = client_clock(ending) - client_clock(now)
-    return rounds, last, pd.read_csv(Path(folder, "transfers.csv"))["bytes"].sum()
+    return rounds, last, pd.read_csv(Path(folder, "transfers.csv"))["bytes"].sum(), seconds
 
 
 def scheduler_seconds(client, count=1000):
     """For each task of a graph that is already there. It runs in another thread of this process."""
-    gate = Event()
-    first = client.submit(Event.wait, gate, pure=False)
-    futures = client.map(max, [first] * count, range(count), pure=False)
+    first = client.submit(Event.wait, gate := Event(), pure=False)
+    tasks = [dask.delayed(max)(first, number) for number in range(count)]
+    last = client.compute(dask.delayed(sum)(tasks))
     client.submit(abs, 0, pure=False).result()
     before = time.process_time()
     gate.set()
-    wait(futures)
+    last.result()
     return (time.process_time() - before) / count
 
 
 def forecast(client, work, folder, costs):
     """A row of the table, from one recording."""
     workers = len(client.nthreads())
-    rounds, last, between = record(client, work, folder)
-    serial = last + sum(one.client_seconds for one in rounds)
-    row = [len(rounds), sum(len(one.tasks) for one in rounds), between / 1e6, serial]
-    for on_node in (workers, math.ceil(workers / NODES)):
-        row.append(replay(rounds, last, Cluster(*costs, NETWORK_RATE, LATENCY, on_node)))
-    return row
+    rounds, last, between, seconds = record(client, work, folder)
+    node, spread = (
+        Cluster(*costs, NETWORK_RATE, LATENCY, math.ceil(workers / nodes)) for nodes in (1, NODES)
+    )
+    return {
+        "Rounds": len(rounds),
+        "Tasks": sum(len(one.tasks) for one in rounds),
+        "MB": between / 1e6,
+        "Client": last + sum(one.client_seconds for one in rounds),
+        "1 node": replay(rounds, last, node),
+        f"{NODES} nodes": replay(rounds, last, spread),
+        "On one worker": replay(on_one_worker(rounds), last, node),
+        "Measured": seconds if workers <= usable_cores() else np.nan,
+    }
+
+
+def label(store, y):
+    """What stage `label` times, for the studies' stiffness."""
+    material = {"young": [2.4, 120], "poisson": [0.3, 0.3], "axis": 0, "boundary": "periodic"}
+    material |= {"component": None, "spacing": None}
+    solve = TargetSolver(store, {"property": "stiffness", "material": material})
+    return gathered(map_samples(solve, store.lazy(0, len(y)), (1, 1, 1)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stage", choices=["fit", "label"], default="fit")
     parser.add_argument("--samples", type=int, default=8000)
     parser.add_argument("--chunks", type=int, default=48)
-    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 8, 16, 48])
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 8, 16, 32, 48])
+    parser.add_argument("--repeats", type=int, default=REPEATS)
     parser.add_argument("--traces", type=Path, help="a folder in which to keep them")
     parser.add_argument("--folder", type=Path, help="in which to keep the samples for a next run")
     options = parser.parse_args()
     fits.enter_cell_environment()
     with fits.cluster(2) as client:
-        costs = scheduler_seconds(client), *worker_costs(client)
+        costs = np.median([scheduler_seconds(client) for _ in range(3)]), *worker_costs(client)
     print("A task costs the scheduler {:.2g} s and its worker {:.2g} s.".format(*costs))
-    print(f"A worker sends or receives {costs[2] / 1e6:.0f} MB/s. Medians of {REPEATS}:\n")
-    print("Workers  Rounds   Tasks      MB  Client  Simulated: 1 node, 4 nodes  Measured")
+    print(f"A transfer costs each end {costs[2]:.2g} s, and runs at {costs[3] / 1e6:.0f} MB/s.\n")
     with tempfile.TemporaryDirectory() as folder:
-        store, y = fits.stored(options.folder or folder, options.samples, options.chunks)
-        work = partial(fits.fit, store, y)
-        for workers in options.workers:
+        stored = partial(fits.stored, options.folder or folder, chunks=options.chunks)
+        stage, table = fits.fit if options.stage == "fit" else label, {}
+        work = partial(stage, *stored(options.samples))
+        warm_up = work if options.stage == "fit" else partial(stage, *stored(2 * options.chunks))
+        for workers in tqdm(options.workers, "Clusters"):
             traces = Path(options.traces or folder, f"{workers}-workers")
             with fits.cluster(workers) as client:
-                has_cores = workers <= usable_cores()  # If not, it only warms up.
-                (real,) = fits.median_seconds(work, repeats=REPEATS if has_cores else 1)
-                client.register_plugin(ProcessorTimes(Path(folder, "turn")))
-                rows = [forecast(client, work, traces, costs) for _ in range(REPEATS)]
-            line = "{:7} {:7.0f} {:7.0f} {:7.0f} {:7.3f} {:18.3f} {:8.3f}"
-            measured = f"{real:9.3f}" if has_cores else ""
-            print(line.format(workers, *np.median(rows, axis=0)), measured, flush=True)
+                fits.median_seconds(warm_up, repeats=1)
+                # Crowded tasks would push each other out of the processor's caches.
+                in_turn = workers > usable_cores()
+                client.register_plugin(ProcessorTimes(Path(folder, "turn"), in_turn))
+                rows = [forecast(client, work, traces, costs) for _ in range(options.repeats)]
+            table[workers] = pd.DataFrame(rows).median()
+    print("Seconds are simulated, but for the client's and the last. By the number of workers:")
+    print(pd.DataFrame(table).T.to_string(float_format="{:.4g}".format, na_rep=""))
 
 
 if __name__ == "__main__":

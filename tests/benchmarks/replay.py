@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,19 @@ class Round:
 class Cluster:
     scheduler_seconds: float  # for each task: half to send it, and half to hear of its end
     worker_seconds: float  # likewise, besides the task itself
+    transfer_seconds: float  # for each end of a transfer, besides its bytes
     process_rate: float  # the bytes a second that a worker can send or receive
     network_rate: float  # and that a node can
     latency: float
     workers_on_node: int
+
+
+def on_one_worker(rounds):
+    """The same tasks. Where none depends on another, that is how one worker would run them."""
+    return [
+        replace(one, tasks={key: replace(task, worker=0) for key, task in one.tasks.items()})
+        for one in rounds
+    ]
 
 
 def replay(rounds, last_seconds, cluster):
@@ -43,13 +52,12 @@ def replay(rounds, last_seconds, cluster):
     def fetched(key, worker, asked):
         if (key, worker) not in held:
             source, size = tasks[key].worker, tasks[key].size
-            arrived = use([source], asked + cluster.latency, size / cluster.process_rate)
+            each_end = cluster.transfer_seconds + size / cluster.process_rate
+            arrived = use([source], asked + cluster.latency, each_end)
             here, there = (number // cluster.workers_on_node for number in (worker, source))
             if here != there:
                 arrived = use([("out", there), ("in", here)], arrived, size / cluster.network_rate)
-            held[key, worker] = use(
-                [worker], arrived + cluster.latency, size / cluster.process_rate
-            )
+            held[key, worker] = use([worker], arrived + cluster.latency, each_end)
         return held[key, worker]
 
     for one in rounds:

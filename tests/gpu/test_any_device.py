@@ -150,7 +150,8 @@ def test_samples_go_up_once_as_bytes_and_only_thin_matrices_come_down(crossed):
     assert engine._pca.n_iter_ == 2
     # Beside those, there are a few numbers for each sample and for each voxel, but no basis.
     assert sum(array.nbytes for array in crossed["up"]) - x.size < 8 * (10 * 1500 + 5 * width)
-    assert sum(array.nbytes for array in crossed["down"]) < 8 * (10 * 1500 + 10 * width)
+    gram = 4 * 257**2  # of the sketch, however many samples there are
+    assert sum(array.nbytes for array in crossed["down"]) < gram + 8 * (10 * 1500 + 10 * width)
 
 
 @pytest.mark.parametrize("memory_limit", [None, "1MB"])
@@ -161,7 +162,9 @@ def test_features_larger_than_the_device_go_up_in_every_pass(crossed, monkeypatc
     pca = TwoPointPCA(device=DEVICE, memory_limit=memory_limit).fit(X)
     np.testing.assert_allclose(pca.singular_values_, TwoPointPCA().fit(X).singular_values_, 1e-6)
     tiles = [array for array in crossed["up"] if array.shape[1:] == (8 * 7 * 5,)]
-    assert sum(map(len, tiles)) == (len(X) - 34) * 2 * pca.n_iter_ + 1  # and the mean
+    # Those of 3 or 8 rows are the vectors that the features are projected on.
+    products = 3 if pca.n_iter_ == 2 else 2 * pca.n_iter_  # The sketch's last pass is only half.
+    assert sum(len(tile) for tile in tiles if len(tile) not in (3, 8)) == (len(X) - 34) * products
     assert max(tile.size for tile in tiles) <= 5000
 
 

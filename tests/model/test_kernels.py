@@ -8,12 +8,14 @@ from llvmlite import binding
 
 from mkscale import TwoPointPCA, synthesize, two_point
 from mkscale.compute.kernels import compiler, fourier, products
-from mkscale.compute.kernels.compiler import compiled
+from mkscale.compute.kernels.compiler import compiled, converts_float16
 from oracles import dense_pca
 from studies import needs_linux
 
 GRIDS = [(51, 51, 51), (13, 26, 17), (8, 25, 36), (1, 2, 14), (3, 17, 459), (67, 2, 67), (5, 1, 15)]
 GRIDS += [(364, 26), (3, 364), (1, 17), (67, 14)]
+
+needs_float16 = pytest.mark.skipif(not converts_float16(), reason="The processor cannot.")
 
 
 @pytest.mark.parametrize("grid", GRIDS)
@@ -29,11 +31,12 @@ def test_the_transform_equals_a_float64_fft(grid, count):
 
 @pytest.mark.parametrize(("width", "vectors"), [(24, 1), (8193, 3), (20_011, 10)])
 @pytest.mark.parametrize("count", [1, 2, 6, 7, 20])
-def test_thin_products_equal_numpys(width, vectors, count):
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float16, marks=needs_float16)])
+def test_thin_products_equal_numpys(width, vectors, count, dtype):
     rng = np.random.default_rng(0)
     shapes = (count, width), (count, vectors), (vectors, width)
     rows, weights, directions = (rng.standard_normal(shape, np.float32) for shape in shapes)
-    total = np.ones((vectors, width))
+    rows, total = rows.astype(dtype), np.ones((vectors, width))
     products.add_combinations(total, weights, rows)
     np.testing.assert_allclose(total, 1 + weights.T @ rows.astype(float), atol=1e-5)
     expected = rows.astype(float) @ directions.T

@@ -96,8 +96,8 @@ def test_the_array_bytes_through_the_client_do_not_grow_with_the_chunks(client):
             TwoPointPCA().fit(da.from_array(x, chunks=(len(x) // chunks, -1, -1)))
         found.append([(row["sent"], row["returned"]) for row in rows])
     assert found[0] == found[1]
-    # Only row numbers go out. A few numbers for each sample and for each column come back.
-    assert [sent for sent, _ in found[0]] == [96 * 8] * 2
+    # Only row and column numbers go out. A few numbers for each of them come back.
+    assert [sent for sent, _ in found[0]] == [8 * (96 + 12 * 7), 0]
     assert sum(returned for _, returned in found[0]) < 8 * (20 * 96 + 5 * 12 * 7)
 
 

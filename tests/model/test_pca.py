@@ -8,6 +8,9 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from mkscale import TwoPointPCA, synthesize
+from mkscale.compute.host import Host
+from mkscale.model import pca_solver
+from mkscale.model.storage import Rows, SpilledRows
 from oracles import counted_statistics, dense_pca, fourier_statistics, random_structures
 
 
@@ -104,6 +107,58 @@ def test_weak_components_survive_a_dominant_one():
 def test_reports_components_that_rounding_blurs():
     with pytest.warns(ConvergenceWarning, match="Component 4 is too weak"):
         assert not TwoPointPCA(5).fit(flawed_stripes(2e-4)).converged_
+
+
+@pytest.fixture
+def kept_as(monkeypatch):
+    """The type of each block's features, in the order of their making."""
+    if not Host().has_float16(2**20):
+        pytest.skip("The processor does not convert float16.")
+    types = []
+    for kind in Rows, SpilledRows:
+
+        def noting(self, *args, init=kind.__init__):
+            types.append(args[-1])
+            init(self, *args)
+
+        monkeypatch.setattr(kind, "__init__", noting)
+    return types
+
+
+@pytest.mark.parametrize(("components", "memory_limit"), [(3, None), (3, "50MB"), (12, None)])
+def test_smooth_structures_are_kept_in_16_bits_and_lose_nothing(kept_as, components, memory_limit):
+    x, pca = synthesize(40, shape=(32, 32, 32)), TwoPointPCA(components, memory_limit=memory_limit)
+    assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
+    assert kept_as == [np.float16]
+
+
+def test_white_noise_is_not_rounded(kept_as):
+    TwoPointPCA(1).fit(np.random.default_rng(0).integers(0, 2, (10, 32, 32, 32)))
+    assert kept_as == [np.float32]
+
+
+def test_features_are_computed_again_if_16_bits_blur_a_component(kept_as):
+    """The stripes' waves are too short for the sketch, and dwarf the flaws."""
+    stripes = np.indices((192, 192)) // 3 % 2
+    flaws = np.random.default_rng(2).random((24, 192, 192)) < 0.08
+    x, pca = stripes[np.arange(24) % 2] ^ flaws, TwoPointPCA(4)
+    assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
+    assert kept_as == [np.float16, np.float32]
+
+
+@pytest.mark.parametrize("samples", [200, 400])  # The sketch travels as rows, or as a Gram matrix.
+@pytest.mark.parametrize("components", [1, 3])
+def test_the_bound_on_the_residuals_holds(samples, components):
+    x, pca = synthesize(samples, shape=(14, 14, 14)), TwoPointPCA(components)
+    matrix = pca._feature_matrix(da.from_array(x, chunks=(70, -1, -1, -1)))
+    wanted = pca_solver.Wanted(components, pca.tol, matrix.overview.rounding_noise)
+    found = matrix.from_sketch(wanted, np.random.RandomState(0))
+    statistics = fourier_statistics(x).reshape(samples, -1)
+    centred, vectors = statistics - statistics.mean(axis=0), found.ritz.wanted
+    product = centred @ (centred.T @ vectors)
+    residuals = np.linalg.norm(product - vectors @ (vectors.T @ product), axis=0)
+    assert (residuals <= found.residuals).all()
+    assert (found.residuals <= wanted.allowed_residuals(found.ritz.values)).all()
 
 
 def test_fewer_rows_in_a_chunk_than_components():

@@ -157,7 +157,7 @@ def test_passes_and_operations_of_a_fit(client):
     x, pca = mkscale.synthesize(80, shape=(8, 8)), mkscale.TwoPointPCA()
     tasks = traced(client, lambda: pca.fit(da.from_array(x, chunks=(20, 8, 8)))).tasks
     assert set(tasks["pass"].dropna()) == set(range(pca.n_iter_ + 1))
-    first = tasks[(tasks["pass"] == 1) & (tasks["kind"] == "project")]
+    first = tasks[(tasks["pass"] == 1) & (tasks["kind"] == "extend")]
     assert first["flops"].sum() == 2 * 80 * 40 * 3
     assert tasks[tasks["kind"].str.contains("featurize")]["flops"].sum() == 80 * 2.5 * 64 * 6
 

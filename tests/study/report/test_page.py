@@ -167,12 +167,12 @@ def test_the_commands_page_holds_every_task_of_a_large_trace(folder):
 def test_the_task_graphs_follow_the_engine():
     alone = pipeline_graph(1)
     passes = [node.kind for node in alone if 0 in node.parents]
-    assert passes == ["summarize", *["combine", "project"] * 2]
-    assert [alone[n].kind for n in alone[-1].parents][:2] == ["join", "correct"]
+    assert passes == ["summarize", "combine guess", "extend", "combine better"]
+    assert [alone[n].kind for n in alone[-1].parents][:3] == ["join", "look outside", "correct"]
     nodes = pipeline_graph(20)
-    projections = [node for node in nodes if node.kind == "project"]
-    assert sorted(p for node in projections for p in node.parents[:-1]) == sorted([*range(20)] * 2)
-    assert {nodes[node.parents[-1]].kind for node in projections} == {"add"}
+    extending = [node for node in nodes if node.kind == "extend"]
+    assert sorted(p for node in extending for p in node.parents[:-1]) == list(range(20))
+    assert {nodes[node.parents[-1]].kind for node in extending} == {"look outside"}
 
 
 @needs_pymks

@@ -42,7 +42,9 @@ class Placement:
         """Run `step(blocks, *args)` for each group, with its entry of `own` as a last argument."""
         results = []
         for number, group in enumerate(self._groups):
-            given = args if own is None else (*args, own[number])
+            if number % _FAN_IN == 0:
+                nearby = [self._relayed(arg, number) for arg in args]
+            given = nearby if own is None else [*nearby, own[number]]
             blocks = [self._blocks[index] for index in group]
             results.append(self.call(step, blocks, *given, near=number))
         return results
@@ -65,6 +67,14 @@ class Placement:
 
     def compute(self, result: Any) -> Any:
         return self.gather(*self.submit(result))
+
+    def _relayed(self, argument: Any, near: int) -> Any:
+        return argument
+
+
+def relay(result: Any) -> Any:
+    """Return the result. As a step, it spares its source a copy for each thread."""
+    return result
 
 
 class ClusterPlacement(Placement):
@@ -119,6 +129,10 @@ class ClusterPlacement(Placement):
 
     def gather(self, handle: Any) -> Any:
         return handle.result()
+
+    def _relayed(self, argument: Any, near: int) -> Any:
+        is_result = getattr(argument, "key", None) is not None
+        return self.call(relay, argument, near=near) if near and is_result else argument
 
 
 def least_worker_memory(x: Array) -> int | None:

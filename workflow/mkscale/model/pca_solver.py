@@ -22,7 +22,7 @@ import numpy as np
 from mkscale.compute.arrays import Array
 from mkscale.compute.backend import Device
 from mkscale.compute.host import Host
-from mkscale.compute.placement import Placement, least_worker_memory, place
+from mkscale.compute.placement import Placement, least_worker_memory, place, relay
 from mkscale.model import blocks
 from mkscale.model.blocks import Keeping, Outside, Share, Summary, Trial
 from mkscale.model.features import (
@@ -215,7 +215,7 @@ class FeatureMatrix:
         sums = on.fold(blocks.add, on.each(blocks.combine_guess, first, device))
         outside = on.call(look_outside, sketch, sums)
         new_columns = on.each(blocks.extend, outside, device)
-        better = on.call(correct, sketch, wanted, first, new_columns)
+        better = on.call(correct, sketch, wanted, first, on.fold(blocks.add, new_columns))
         on.passes += 1
         sums = on.fold(blocks.add, on.each(blocks.combine_better, better, device, own=new_columns))
         return on.compute(on.call(verify, sketch, wanted, outside, better, sums))
@@ -231,7 +231,7 @@ class FeatureMatrix:
     def _pass(self, vectors: np.ndarray, dtype: type, *, with_detail: bool) -> Any:
         on, device = self._on, self._device
         on.passes += 1
-        shared = on.call(share, vectors)
+        shared = on.call(relay, vectors)
         sums = on.fold(blocks.add, on.each(blocks.combine, shared, dtype, device, own=on.rows))
         detail = on.call(blocks.add, sums)
         parts = on.each(blocks.project, detail, dtype, device)
@@ -388,8 +388,7 @@ def look_outside(sketch: Sketch, sums: Sequence[Share]) -> Outside:
 
 def correct(sketch: Sketch, wanted: Wanted, first: Trial, new_columns: Sequence[Share]) -> Trial:
     """Return the leading components of the sketch with its new columns."""
-    border = np.array([one.total for one in new_columns], np.float64).sum(axis=0)
-    old = len(sketch.centre)
+    border, old = blocks.add(new_columns).total.astype(np.float64), len(sketch.centre)
 
     def multiply(vectors: np.ndarray) -> np.ndarray:
         upper = sketch.multiply(vectors[:old]) + border[:old] @ vectors[old:]
@@ -433,11 +432,6 @@ def verify(
     )
     ritz = Ritz(vectors, trial.values, count, 0)
     return Products(ritz, Vectors(levels, detail), ritz.wanted @ values, residuals)
-
-
-def share(vectors: np.ndarray) -> np.ndarray:
-    """Return the vectors. As a step, it spares the client a copy for each thread."""
-    return vectors
 
 
 def finish(

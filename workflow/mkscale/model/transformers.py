@@ -89,8 +89,8 @@ class StructureTransformer(TransformerMixin, StructureEstimator):
 class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, StructureTransformer):
     """A transformer that equals exact PCA of the flattened `two_point` statistics.
 
-    Structures may be a NumPy, Dask or CuPy array. A Dask array is read once by `fit`, on the
-    current cluster if there is one, and gives lazy scores.
+    Structures may be a NumPy, Dask or CuPy array. A Dask array is read by `fit`, on the current
+    cluster if there is one, and gives lazy scores.
 
     Parameters
     ----------

@@ -103,9 +103,9 @@ def task_graphs(results: Results) -> Figure:
             axes.set_title(f"PyMKS, {phrase('chunks', chunks)}: {len(nodes):,} tasks")
     notes = [
         "Results flow to the right. In spectral, pale ones stay in place, and the main process "
-        "waits after featurize, describe and finish. Join gathers a sketch of the features, from "
-        "which guess and correct find the components. From combine to project is one pass over "
-        "all features; more follow only if these two fall short.",
+        "waits after featurize, describe and verify. Join builds a sketch of the features, from "
+        "which guess and correct find the components. The two combines and extend each read all "
+        "features; more passes follow only if verify finds that these fall short.",
         "PyMKS runs two graphs, for the PCA and then for the scores." if with_pymks else "",
     ]
     caption(figure, "Task graphs of the statistics and the PCA", notes)
