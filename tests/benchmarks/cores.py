@@ -4,15 +4,9 @@ import argparse
 import tempfile
 from functools import partial
 
-import dask
 import fits
 
 from mkscale.compute.machine import usable_cores
-
-
-def predict(model, store):
-    lazy = model.predict(store.lazy(0, len(store), packed=True))
-    dask.compute(*lazy.to_delayed(), optimize_graph=False)
 
 
 def main():
@@ -30,7 +24,10 @@ def main():
         alone = None
         for workers in sorted({cores, *(2**n for n in range(cores.bit_length()))}):
             with fits.cluster(workers):
-                works = partial(fits.fit, store, y), partial(predict, fits.fit(store, y), store)
+                works = (
+                    partial(fits.fit, store, y),
+                    partial(fits.predict, fits.fit(store, y), store),
+                )
                 seconds = fits.median_seconds(*works, repeats=3)
             alone = alone or seconds
             cells = [

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from mkscale.compute.arrays import map_samples
 from mkscale.compute.machine import usable_cores
 from mkscale.study.measure.pool import cell_environment
 from mkscale.synthesis import Synthesizer
@@ -76,11 +77,29 @@ def fit(store, y, device=None):
     return PropertyModel(3, 4, device=device).fit(store.lazy(0, len(y), packed=True), y)
 
 
-def median_seconds(*works, repeats=5):
-    """Of each. They take turns, after a round that warms up."""
+def predict(model, store):
+    from mkscale.study.engines.base import gathered
+
+    return gathered(model.predict(store.lazy(0, len(store), packed=True)))
+
+
+def label(store, y):
+    """What stage `label` times, for the studies' stiffness."""
+    from mkscale.study.engines.base import gathered
+    from mkscale.study.engines.solver import TargetSolver
+
+    material = {"young": [2.4, 120], "poisson": [0.3, 0.3], "axis": 0, "boundary": "periodic"}
+    material |= {"component": None, "spacing": None}
+    solve = TargetSolver(store, {"property": "stiffness", "material": material})
+    return gathered(map_samples(solve, store.lazy(0, len(y)), (1, 1, 1)))
+
+
+def median_seconds(*works, repeats=5, before=lambda: None):
+    """Of each. They take turns, after a round that warms up. `before` runs off the clock."""
     times = [[] for _ in works]
     for number in range(repeats + 1):
         for work, own in zip(works, times, strict=True):
+            before()
             start = time.perf_counter()
             work()
             own.append(time.perf_counter() - start)

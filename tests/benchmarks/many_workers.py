@@ -25,10 +25,7 @@ from replay import Cluster, Round, Task, on_one_worker, replay
 from tqdm import tqdm
 
 import mkscale
-from mkscale.compute.arrays import map_samples
 from mkscale.compute.machine import usable_cores
-from mkscale.study.engines.base import gathered
-from mkscale.study.engines.solver import TargetSolver
 
 NODES, NETWORK_RATE, LATENCY = 4, 10e9 / 8, 50e-6
 REPEATS = 3
@@ -172,14 +169,6 @@ def forecast(client, work, folder, costs):
     }
 
 
-def label(store, y):
-    """What stage `label` times, for the studies' stiffness."""
-    material = {"young": [2.4, 120], "poisson": [0.3, 0.3], "axis": 0, "boundary": "periodic"}
-    material |= {"component": None, "spacing": None}
-    solve = TargetSolver(store, {"property": "stiffness", "material": material})
-    return gathered(map_samples(solve, store.lazy(0, len(y)), (1, 1, 1)))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stage", choices=["fit", "label"], default="fit")
@@ -197,7 +186,7 @@ def main():
     print(f"A transfer costs each end {costs[2]:.2g} s, and runs at {costs[3] / 1e6:.0f} MB/s.\n")
     with tempfile.TemporaryDirectory() as folder:
         stored = partial(fits.stored, options.folder or folder, chunks=options.chunks)
-        stage, table = fits.fit if options.stage == "fit" else label, {}
+        stage, table = fits.fit if options.stage == "fit" else fits.label, {}
         work = partial(stage, *stored(options.samples))
         warm_up = work if options.stage == "fit" else partial(stage, *stored(2 * options.chunks))
         for workers in tqdm(options.workers, "Clusters"):

@@ -4,12 +4,10 @@ The first run synthesises and labels 8,900 structures of 51³. Every run times e
 """
 
 import argparse
-import io
 import json
 import subprocess
 import sys
-import tempfile
-from contextlib import redirect_stdout
+import time
 from functools import partial
 from pathlib import Path
 
@@ -23,16 +21,16 @@ from sklearn.decomposition import PCA
 
 from mkscale import TwoPointPCA
 from mkscale.files import read_json
-from mkscale.io.store import Store, rechunk
 from mkscale.study import resources
 from mkscale.study.machine import Machine
+from mkscale.study.measure.cluster import forget_results, release_memory
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from in_process import Study
 from traffic import rounds
 
 FEW, SAMPLES, MANY = 800, 2000, 8000
-THEIRS = "pymks-lstsq"
+THEIRS, PAUSE = "pymks-lstsq", 3
 GRIDS = [(51, 51, 51), (364, 364), (17, 17, 459), (67, 67, 67)]
 
 
@@ -86,13 +84,53 @@ def across_grids():
     return ratios
 
 
-def traffic(store):
+def traffic(store, y):
     """Bytes do not depend on cores, so any machine will do."""
     with fits.cluster(8) as client, rounds(client) as rows:
-        fits.fit(store, np.arange(SAMPLES))
+        fits.fit(store, y)
     return [
         ("rounds through the client", 1 + len(rows), "<=", 3),  # The features are the first.
         ("MB between 8 workers", sum(row["between"] for row in rows) / 1e6, "<=", 60),
+    ]
+
+
+def after_pauses(store, y, x):
+    """Median seconds by name. Clusters of one and two workers take turns, with the baselines."""
+    with fits.cluster(1) as one, fits.cluster(2) as two:
+
+        def on(client, work, *arguments):
+            with client.as_current():
+                return work(*arguments)
+
+        def rest():
+            for client in one, two:
+                forget_results(client, set())
+                client.run(release_memory)
+            release_memory()
+            time.sleep(PAUSE)  # A virtual machine hands idle memory back, so all start cold.
+
+        quick = {
+            "fit": partial(on, one, fits.fit, store, y),
+            "predict": partial(on, one, fits.predict, on(one, fits.fit, store, y), store),
+            "fit on two": partial(on, two, fits.fit, store, y),
+            "plain": partial(plain_baseline, x),
+            "ffts": partial(bare_ffts, x),
+        }
+        slow = {
+            "label": partial(on, one, fits.label, store, y),
+            "label on two": partial(on, two, fits.label, store, y),
+        }
+        found = {}
+        for works, repeats in (quick, 9), (slow, 3):
+            medians = fits.median_seconds(*works.values(), repeats=repeats, before=rest)
+            found |= zip(works, medians, strict=True)
+    print("After pauses:", *(f"{name} {own:.2f} s" for name, own in found.items()), sep="\n  ")
+    return [
+        ("fit over predict", found["fit"] / found["predict"], "<=", 1.4),
+        ("fit, times as fast as plain", found["plain"] / found["fit"], ">=", 10),
+        ("fit over the bare FFTs", found["fit"] / found["ffts"], "<=", 2),
+        ("fit, two workers against one", found["fit"] / found["fit on two"], ">=", 1.7),
+        ("label, two workers against one", found["label"] / found["label on two"], ">=", 1.9),
     ]
 
 
@@ -106,7 +144,7 @@ def requests_over_peaks(folder):
     return ratios
 
 
-def goals(cells, plain, ffts):
+def goals(cells):
     """Each as (name, value, sign, goal). A cell counts at the chunking that suits it best."""
     usual = cells[cells["samples"] == SAMPLES]
     best = usual.groupby(["stage", "engine", "workers", "layout"])["median_seconds"].min()
@@ -120,14 +158,10 @@ def goals(cells, plain, ffts):
     few, many, shared = (by_size.loc[[key]].iloc[0] for key in [(FEW, 1), (MANY, 1), (MANY, 2)])
     growth = {name: many[name] / MANY / (few[name] / FEW) for name in ("median_seconds", "gb")}
     return [
-        ("fit over predict", fit / predict, "<=", 1.5),
         (f"fit, times as fast as {THEIRS}", seconds(engine=THEIRS) / fit, ">=", 150),
         (f"predict, times as fast as {THEIRS}", seconds("predict", THEIRS) / predict, ">=", 30),
-        ("fit, times as fast as plain", plain / fit, ">=", 3.5),
-        ("fit over the bare FFTs", fit / ffts, "<=", 2),
-        ("two workers against one", fit / seconds(workers=2), ">=", 1.7),
         (
-            "the same for 8,000 samples",
+            "two workers against one, for 8,000",
             many["median_seconds"] / shared["median_seconds"],
             ">=",
             1.7,
@@ -135,7 +169,7 @@ def goals(cells, plain, ffts):
         ("layout stored over rechunked", seconds(layout="stored") / fit, "<=", 1.2),
         ("time for each sample, 8,000 over 800", growth["median_seconds"], "<=", 1.15),
         ("memory for each sample, 8,000 over 800", growth["gb"], "<=", 1.15),
-        ("GB for fit, at the worst chunking", by_size.loc[(SAMPLES, 1), "gb"].max(), "<=", 1.1),
+        ("GB for fit, at the worst chunking", by_size.loc[(SAMPLES, 1), "gb"].max(), "<=", 0.7),
         ("memory request over peak, least", cells["request_over_peak"].min(), ">=", 1),
         ("memory request over peak, most", cells["request_over_peak"].max(), "<=", 1.6),
         ("singular value error", ours["singular_value_error"].max(), "<=", 1e-4),
@@ -164,14 +198,10 @@ def main():
     columns += ["best_seconds", "gb", "request_over_peak", "r2", "singular_value_error"]
     print(cells[columns].to_string(index=False, float_format="{:.3g}".format), flush=True)
 
-    store = Store(options.folder / "results/datasets/composites/structures.zarr")
-    x = store.read(0, SAMPLES)
-    plain, ffts = fits.median_seconds(partial(plain_baseline, x), partial(bare_ffts, x), repeats=3)
-    print(f"Plain baseline: {plain:.2f} s; the forward FFTs alone: {ffts:.2f} s", flush=True)
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
-        rechunk(store, Path(folder, "copy"), SAMPLES, 16)
-        counted = traffic(Store(Path(folder, "copy")))
-    sys.exit(not report([*goals(cells, plain, ffts), *counted, *across_grids()]))
+    store, y = fits.stored(options.folder, SAMPLES, 8)
+    paused = after_pauses(store, y, store.read(0, SAMPLES))
+    counted = traffic(*fits.stored(options.folder, SAMPLES, 16))
+    sys.exit(not report([*paused, *goals(cells), *counted, *across_grids()]))
 
 
 if __name__ == "__main__":
