@@ -11,6 +11,7 @@ if SOURCES.joinpath("mkscale").is_dir():
 from mkscale.study import recipes
 from mkscale.study.cells import FITTING, slug
 from mkscale.study.figures import KINDS, TASK_GRAPHS, declaration_of
+from mkscale.study.snakemake_api.resources import LABEL_RULES
 from mkscale.study.snakemake_api.study import open_study
 
 # STUDY gives the rules their params and patterns, PLAN holds the cells and datasets, PATHS names

@@ -42,29 +42,36 @@ rule ingest:
         "{params.command} --header {output.header:q} > {log:q} 2>&1"
 
 
-rule label:
-    """Solve for the property of a few samples, so that an interruption loses little."""
-    input:
-        structures=RESULTS / "datasets/{dataset}/structures.zarr/zarr.json",
-    output:
-        labels=RESULTS / "datasets/{dataset}/labels/{part}.json",
-    log:
-        RESULTS / "logs/label/{dataset}_{part}.log",
-    wildcard_constraints:
-        part=r"\d+",
-    conda:
-        "../../envs/cpu.yaml"
-    threads: 1
-    resources:
-        **ASK.of_site("label"),
-        mem_mb=ASK.mem_mb,
-        runtime=ASK.runtime,
-        slots=1,  # with which the profiles run a group's members in turn
-    params:
-        **STUDY.params("label", label_recipe),
-    shell:
-        "{params.command} --structures {input.structures:q} --labels {output.labels:q}"
-        " > {log:q} 2>&1"
+# The rules label and label_gpu, of which the `device` of a dataset's target chooses one.
+for device, label_rule in LABEL_RULES.items():
+
+    rule:
+        """Solve for the property of a few samples, so that an interruption loses little."""
+        name:
+            label_rule
+        input:
+            structures=RESULTS / "datasets/{dataset}/structures.zarr/zarr.json",
+        output:
+            labels=RESULTS / "datasets/{dataset}/labels/{part}.json",
+        log:
+            RESULTS / "logs/label/{dataset}_{part}.log",
+        wildcard_constraints:
+            dataset=STUDY.labels_pattern(device),
+            part=r"\d+",
+        conda:
+            f"../../envs/{device}.yaml"
+        threads: 1 if STUDY.site or device == "cpu" else STUDY.threads  # alone on a local GPU
+        resources:
+            **ASK.of_site(label_rule),
+            mem_mb=ASK.mem_mb,
+            runtime=ASK.runtime,
+            gpu=ASK.gpu,
+            slots=1,  # with which the profiles run a group's members in turn
+        params:
+            **STUDY.params("label", label_recipe),
+        shell:
+            "{params.command} --structures {input.structures:q} --labels {output.labels:q}"
+            " > {log:q} 2>&1"
 
 
 rule targets:

@@ -239,6 +239,7 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
     axis: Index = 0
     component: Text | None = None
     boundary: Annotated[str, AfterValidator(one_of(*BOUNDARIES).check)] = "auto"
+    device: Literal["cpu", "gpu"] = "cpu"
     key: Text | None = None
     table: Location | None = None
     column: Text | None = None
@@ -256,7 +257,7 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._one_of("property", "key", "table")
-        self._only_with("property", *_CONSTANTS, "axis", "component", "boundary")
+        self._only_with("property", *_CONSTANTS, "axis", "component", "boundary", "device")
         self._only_with("table", "column")
         if self.component and self._given("axis"):
             raise KeyProblem("axis", "and component exclude each other. Remove one")

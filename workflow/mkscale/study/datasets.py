@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from mkscale.io.source import Source
 
 # This is a few seconds of solving, which is little to lose to an interruption.
-_LABEL_VOXELS = 50 * 51**3
+# A GPU gets more, since each job starts CUDA and tries its kernels first.
+_LABEL_VOXELS = {"cpu": 50 * 51**3, "gpu": 800 * 51**3}
 _MOST_LABELS, _MOST_LABEL_JOBS = 2000, 20_000
 
 
@@ -75,10 +76,14 @@ class DatasetInfo:
         return len(target.load_cases(len(self.grid))) if target and target.property else 1
 
     @property
+    def label_device(self) -> str:
+        return self.settings.target.device if self.settings.target else "cpu"
+
+    @property
     def label_starts(self) -> range:
         """The first row of each label job. The step is the number of rows that a job solves."""
-        target = self.settings.target
-        size = min(_MOST_LABELS, max(1, _LABEL_VOXELS // (self.load_cases * self.voxels)))
+        target, voxels = self.settings.target, _LABEL_VOXELS[self.label_device]
+        size = min(_MOST_LABELS, max(1, voxels // (self.load_cases * self.voxels)))
         return range(0, self.samples if target and target.property else 0, size)
 
 

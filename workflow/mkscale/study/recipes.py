@@ -77,7 +77,10 @@ def label(info: DatasetInfo, part: int) -> Recipe:
     if not (target := info.settings.target) or part >= len(starts := info.label_starts):
         raise not_in_study(f"Part {part} of the labels of {info.name}")
     rows = [starts[part], min(starts[part] + starts.step, info.samples)]
-    return Recipe(_solving(target, info) | {"rows": rows}, _code("label"))
+    # Both devices solve to the same bound, so the device is no setting.
+    return Recipe(
+        _solving(target, info) | {"rows": rows}, _code("label"), {"device": target.device}
+    )
 
 
 def targets(info: DatasetInfo) -> Recipe:

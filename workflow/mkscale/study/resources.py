@@ -42,6 +42,8 @@ _SNAKEMAKE_BYTES = 190e6  # It runs in the job too, outside what a cell measures
 # Without control groups, Slurm counts the shared libraries again in each of the job's processes.
 _LEAST_MARGIN_BYTES = 260e6
 _CUDA_BYTES = 1.5e9  # a guess at its libraries and the pinned buffers
+_GPU_BATCH_BYTES = 2.7e9  # a batch's work on the GPU, which its mesh on the host stays below
+_GPU_SPEEDUP = 4  # of solving, over one core; a low guess
 _UNTIMED_RUNS = 3  # the warm-up, the trace, and the fit before stage predict
 _STEEPEST_TIME, _STEEPEST_MEMORY = 3, 2  # powers of the samples, as in a dense kernel method
 _TIMED_INPUTS = 61  # of the kernel method whose seconds were measured
@@ -112,8 +114,11 @@ def ingestion(info: DatasetInfo) -> Demand:
 
 def labelling(info: DatasetInfo) -> Demand:
     voxels, samples = info.voxels, info.label_starts.step
-    demand = _with_margins((400 + 2 * samples) * voxels, _HARDEST * samples * _solving(info))
-    return replace(demand, expected_seconds=_expected(samples * _solving(info)))
+    held, seconds = (400.0 + 2 * samples) * voxels, samples * _solving(info)
+    if gpus := int(info.label_device == "gpu"):
+        held, seconds = held + _CUDA_BYTES + _GPU_BATCH_BYTES, seconds / _GPU_SPEEDUP
+    demand = _with_margins(held, _HARDEST * seconds)
+    return replace(demand, gpus=gpus, expected_seconds=_expected(seconds))
 
 
 def _solving(info: DatasetInfo) -> float:

@@ -64,7 +64,15 @@ Lines = Annotated[list[str], BeforeValidator(listed)]
 Words = Annotated[Command, AfterValidator(lambda words: list(map(_known_placeholders, words)))]
 Template = Annotated[Text, AfterValidator(_known_placeholders)]
 QueuedRule = Literal[
-    "synthesize", "ingest", "label", "rechunk", "reference", "check", "run_cpu", "run_gpu"
+    "synthesize",
+    "ingest",
+    "label",
+    "label_gpu",
+    "rechunk",
+    "reference",
+    "check",
+    "run_cpu",
+    "run_gpu",
 ]
 
 
@@ -165,6 +173,13 @@ class Site(Section):
     def all_flags(self) -> list[str]:
         overridden = [flag for entry in self.overrides for flag in entry.flags or []]
         return [*self.flags, *self.gpu_flags, *overridden]
+
+    def gives_gpus(self, rule: str) -> bool:
+        """Return whether anything in a rule's request could get it a GPU."""
+        is_asked = self.request_gpus and self.scheduler != "sge"  # which has no name for them
+        is_named = "{gpus}" in " ".join([*self.flags, self.select or ""])
+        is_overridden = self.overrides_for(rule, None).keys() & {"queue", "flags"}
+        return bool(is_asked or is_named or self.gpu_queue or self.gpu_flags or is_overridden)
 
     def queue_for(self, gpus: int) -> str | None:
         return self.gpu_queue if gpus and self.gpu_queue else self.queue

@@ -18,7 +18,7 @@ def label(spec: Spec, labels: Path) -> None:
     store = Store(input_of(spec, "structures").parent)
     start, stop = spec["rows"]
     print(f"Labelling rows {start} to {stop - 1}", flush=True)
-    solve = TargetSolver(store, spec)
+    solve = TargetSolver(store, spec, spec["device"])
     try:
         values = solve(store.read(start, stop))
     except ConvergenceError as error:

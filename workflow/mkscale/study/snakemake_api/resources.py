@@ -36,6 +36,7 @@ from mkscale.study.snakemake_api.invocation import CONDA_VARIABLE
 from mkscale.study.snakemake_api.packs import TURNS, Packs
 
 _CELL_RULES = ("run_cpu", "run_gpu")
+LABEL_RULES = {"cpu": "label", "gpu": "label_gpu"}
 _LEAST_MINUTES_IN_GROUP = 5
 _MOST_CUTS_NAMED = 10
 _PREPARING, _OTHERS = "data and checks", "your own rules"
@@ -64,10 +65,11 @@ class RuleResources:
         # The names depend on the override and on the GPUs, so each pair of those is tried.
         overrides = [{}, *(entry.changes for entry in site.overrides if entry.covers(rule))]
         is_cell, found = rule in _CELL_RULES, set[str]()
-        for changes, gpus in product(overrides, {"check": (0, 1), "run_gpu": (1,)}.get(rule, (0,))):
+        counts = (0, 1) if rule == "check" else (int(rule.endswith("_gpu")),)
+        for changes, gpus in product(overrides, counts):
             found |= set(site_resources(site, Demand(1, 1, gpus=gpus), changes, timed=is_cell))
         found -= {"mem_mb", "runtime"}  # Every rule declares these itself, and some declare more.
-        found -= {"nodes", "gpu"} if is_cell or rule == "check" else set()
+        found -= {"nodes", "gpu"} if is_cell or any(counts) else set()
         if is_cell and site.scheduler == "pbs":
             found.add("mpiprocs")
         names: dict[str, Any] = {name: self._function(name) for name in sorted(found)}
@@ -101,7 +103,7 @@ class RuleResources:
         settings = self._workflow.resource_settings
         is_cell, changes = rule in _CELL_RULES, self._overrides(rule, wildcards)
         demand = self._demand(rule, wildcards, learnt)
-        if rule == "label" and (members := self._group_size(rulename)) > 1:
+        if rule in LABEL_RULES.values() and (members := self._group_size(rulename)) > 1:
             share = site.max_walltime and site.max_walltime // members
             demand, site = _as_member(demand), site.model_copy(update={"max_walltime": share})
         demand = demands.fitted(demand, site, changes, attempt)
@@ -123,6 +125,8 @@ class RuleResources:
         """Return what the overrides of site.yaml call a rule, whatever a module has named it."""
         if (kind := str(kind_of(rule))) == "run_cell":
             return f"run_{self._plan.request(wildcards['cell']).cell.device}"
+        if kind == "label":
+            return LABEL_RULES[self._plan.dataset(wildcards["dataset"]).label_device]
         return "check" if kind == "check_node" else kind
 
     def _overrides(self, rule: str, wildcards: Mapping[str, str]) -> dict[str, Any]:
@@ -162,12 +166,13 @@ class RuleResources:
             return 1
         return int(groups.group_components.get(groups.overwrite_groups[rulename], 1))
 
-    def fit_groups(self, rulename: str) -> None:
-        """Make the groups of the label rule small enough for the site's max_walltime."""
+    def fit_groups(self, rulename: str, device: str) -> None:
+        """Make the groups of a label rule small enough for the site's max_walltime."""
         if (members := self._group_size(rulename)) == 1 or not (site := self._site):
             return
-        changes = site.overrides_for("label", None)
-        demand = [_as_member(demands.labelling(info)) for info in self._plan.datasets.values()]
+        changes = site.overrides_for(LABEL_RULES[device], None)
+        infos = (info for info in self._plan.datasets.values() if info.label_device == device)
+        demand = [_as_member(demands.labelling(info)) for info in infos]
         longest = changes.get("walltime") or max((one.minutes for one in demand), default=1)
         fitting = max(1, (site.max_walltime or members * longest) // longest)
         groups = self._workflow.group_settings

@@ -27,7 +27,7 @@ from mkscale.study.plan import Plan, conda_file
 from mkscale.study.provenance import digest
 from mkscale.study.recipes import Recipe
 from mkscale.study.schema import ConfigError
-from mkscale.study.snakemake_api.execution import PACKED, Once, Run, kind_of
+from mkscale.study.snakemake_api.execution import PACKED, Once, Run, is_ours, kind_of
 from mkscale.study.snakemake_api.invocation import (
     Handover,
     Invocation,
@@ -125,7 +125,9 @@ class Study:
             return
         for rule in workflow.rules:
             if kind_of(rule) == "label":
-                self.ask.fit_groups(rule.name)
+                # A module may have renamed the rule.
+                on_gpu = rule.wildcard_constraints["dataset"] == self.labels_pattern("gpu")
+                self.ask.fit_groups(rule.name, "gpu" if on_gpu else "cpu")
         drawings = {
             layout.figure(name): recipes.figure(figure, self.plan.datasets)
             for name, figure in self.cell_list.figures.items()
@@ -135,10 +137,31 @@ class Study:
         self.run.add_due_jobs(drawings)
 
     def _before_jobs(self) -> None:
+        self._require_gpu_for_labels()
         self.run.start()
         if self._shared_site:
             asks = {study.ask for study in _STUDIES[id(self._workflow)]}
             show_requests(self._workflow, self._shared_site, str(self._invocation.executor), asks)
+
+    def _require_gpu_for_labels(self) -> None:
+        """Refuse labels that are due on a GPU if the run has none. Stored ones need none."""
+        due = [] if self._workflow.touch else self._workflow.dag.needrun_jobs()
+        jobs = (job for job in due if kind_of(job.rule) == "label" and is_ours(job, self.layout))
+        infos = (self.plan.dataset(job.wildcards.dataset) for job in jobs)
+        if not (name := next((info.name for info in infos if info.label_device == "gpu"), None)):
+            return
+        key = f"datasets.{name}.target.device is gpu"
+        if self.site and not self.site.gives_gpus("label_gpu"):
+            raise ConfigError(
+                f"{key}, but nothing in site.yaml asks for a GPU. "
+                "Give gpu_queue or gpu_flags there, or set device to cpu."
+            )
+        # Only a conda environment's own job can tell whether its CuPy finds a GPU.
+        if not (self.site or self._conda) and (problem := self._machine.gpus().problem):
+            raise ConfigError(
+                f"{key}, but {problem}. Run where there is a GPU and CuPy, such as "
+                "under a cluster's --profile, or set device to cpu."
+            )
 
     @cached_property
     def cell_list(self) -> CellList:
@@ -214,7 +237,7 @@ class Study:
         return self.plan.config.engines[checked] if checked else None
 
     def threads(self, wildcards: Any) -> int:
-        """Return a cell's cores. Locally it takes them all, so that it runs alone."""
+        """Return a cell's cores. A local job takes them all, so that it runs alone."""
         if self.site:
             return self.plan.requests[wildcards.cell].cell.cores_per_node
         return int(self._workflow.resource_settings.cores or 1)
@@ -242,6 +265,13 @@ class Study:
         infos = self.plan.datasets.values()
         names = [slug(info.name) for info in infos if bool(info.settings.synthesize) == synthetic]
         return "|".join(names) or "(?!)"
+
+    def labels_pattern(self, device: str) -> str:
+        """Return a regular expression for the datasets whose labels that device solves."""
+        infos = self.plan.datasets.values()
+        on_gpu = "|".join(slug(info.name) for info in infos if info.label_device == "gpu") or "(?!)"
+        # The CPU's takes in the datasets that the study lacks, so that they get a plain message.
+        return on_gpu if device == "gpu" else f"(?!(?:{on_gpu})/)[^/]+"
 
     def cells_on(self, device: str) -> list[str]:
         return [name for name in self.plan.cells if self.plan.requests[name].cell.device == device]
