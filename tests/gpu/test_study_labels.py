@@ -7,7 +7,8 @@ import pytest
 
 from in_process import Study
 from mkscale import conductivity_tensor
-from mkscale.errors import InputError
+from mkscale.compute.machine import Gpus
+from mkscale.errors import InputError, MkscaleError
 from mkscale.files import read_json
 from mkscale.io.store import Store
 from studies import Project, site_of, small_study
@@ -38,14 +39,12 @@ def test_labels_need_a_gpu_only_while_they_are_due(fresh, stand_in_gpus):
     assert "Traceback" not in output
     assert not (fresh.results / "datasets").exists()
 
-    without, kernels = fresh.environment, fresh.folder / "kernels"
-    kernels.mkdir()
-    fresh.environment = stand_in_gpus | {"STAND_IN_KERNELS": str(kernels)}
-    output = fresh.snakemake(TARGETS, cores=2)
+    without, fresh.environment = fresh.environment, stand_in_gpus
+    output = fresh.snakemake(TARGETS, "--printshellcmds", cores=2)
     job = re.search(r"rule label_gpu:\n(?: .*\n)+", output)[0]
     assert "gpu=1" in job
     assert re.search(r"threads: 2\b", job)
-    assert any(kernels.iterdir())
+    assert '{"device": "gpu"}' in output
     x = Store(fresh.results / "datasets/small/structures.zarr").read(0, 10)
     expected = conductivity_tensor(x, conductivity=[1, 50], boundary="periodic")[:, 0, 0]
     found = read_json(fresh.folder / TARGETS, "targets")["values"]
@@ -80,6 +79,13 @@ def test_a_cluster_is_asked_for_one_gpu_for_each_group(fresh, profile, request_o
     on_gpu = [asked for name, asked in sent if name == "gpu_labels_label_gpu"]
     assert len(on_gpu) == 2
     assert all(re.match(request_of_gpu, asked) and "--nice" in asked for asked in on_gpu)
+
+
+def test_a_job_without_a_gpu_does_not_solve_on_the_cpu(folder, monkeypatch):
+    monkeypatch.setattr("mkscale.compute.machine.find_gpus", lambda: Gpus(problem="it has none"))
+    (job,) = Study(study_of(labelled_on("gpu"))).labels("small")
+    with pytest.raises(MkscaleError, match="it has none"):
+        job.run()
 
 
 def test_a_site_that_asks_for_no_gpu_is_refused(fresh):

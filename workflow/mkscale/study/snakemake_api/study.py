@@ -269,9 +269,7 @@ class Study:
     def labels_pattern(self, device: str) -> str:
         """Return a regular expression for the datasets whose labels that device solves."""
         infos = self.plan.datasets.values()
-        on_gpu = "|".join(slug(info.name) for info in infos if info.label_device == "gpu") or "(?!)"
-        # The CPU's takes in the datasets that the study lacks, so that they get a plain message.
-        return on_gpu if device == "gpu" else f"(?!(?:{on_gpu})/)[^/]+"
+        return "|".join(slug(info.name) for info in infos if info.label_device == device) or "(?!)"
 
     def cells_on(self, device: str) -> list[str]:
         return [name for name in self.plan.cells if self.plan.requests[name].cell.device == device]
