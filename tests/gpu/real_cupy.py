@@ -103,42 +103,61 @@ def test_an_array_that_dask_sent_in_its_own_way_arrives_without_numba(monkeypatc
     assert receive(header, [memoryview(sent.tobytes("A"))]).tolist() == sent.tolist()
 
 
-def fused_kernels(dims, real):
+def fused_kernels(dims, real, boundary):
     """Each `Pointwise` of the solvers, with the numbers of fields that it takes."""
     uses, spacing = [(minimize._plus, [1, 1, 1])], (1.0, 2.5, 2.0)[:dims]
     solvers = [
         StiffnessSolver(dims, {"young": [1, 2], "poisson": [0.3, 0.3]}, spacing=spacing),
-        StiffnessSolver(dims, {"young": [0, 2], "poisson": [0.3, 0.3]}),
+        StiffnessSolver(dims, {"young": [0, 2], "poisson": [0.3, 0.3]}, spacing=spacing),
         ConductivitySolver(dims, {"conductivity": [1, 2]}),
         ConductivitySolver(dims, {"conductivity": [0, 2]}, spacing=spacing),
         TortuositySolver(dims, {"phase": 0})._network(1),
     ]
-    for element in (solver.element for solver in solvers):
+    for element in (solver.under(boundary).element for solver in solvers):
         operators, components = plain._Operators(element.law, element.modes), len(element.ramps)
         counts = [components, len(element.table), components * dims]
         uses += [(one, counts) for one in vars(operators).values()]
         uses += [(operators.forces, counts[:2]), (plain._yielding, [components, dims + 2])]
     known = [one for module in (minimize, plain) for one in vars(module).values()]
     assert {one for one in known if isinstance(one, Pointwise)} <= {one for one, _ in uses}
+    nodes = solvers[0].under(boundary).element.nodes((51,) * dims)
     for function, counts in uses:
-        kinds = [((2, count, *(6, 5, 7)[:dims]), f"float{real}") for count in counts]
-        if function is plain._yielding:
+        kinds = [((2, count, *nodes), f"float{real}") for count in counts[:2]]
+        kinds += [((1, count, *[1] * dims), f"float{real}") for count in counts[2:]]
+        if function is plain._yielding and boundary == "periodic":
             kinds[0] = kinds[0][0], f"complex{2 * real}"
         yield traced(function._function, kinds)[0]
 
 
 KERNELS = [one for one in vars(kernels).values() if isinstance(one, Kernel)]
-KERNELS += [*fused_kernels(3, 32), *fused_kernels(2, 64)]
+KERNELS += [*fused_kernels(3, 32, "periodic"), *fused_kernels(2, 64, "periodic")]
+WITH_FACES = [*fused_kernels(3, 64, "faces"), *fused_kernels(2, 32, "faces")]
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=attrgetter("name"))
-def test_every_kernel_compiles(kernel):
+def report_on(kernel, architecture):
+    """What the compiler says of the kernel's resources."""
     headers = Path(cupy.__file__).parent / "_core/include"
     options = [f"-I{headers}", *(f"-I{headers}/cupy/_cccl/{n}" for n in ("libcudacxx", "thrust"))]
     options += [f"-I{path}" for path in Path(cupy.__file__).parents[1].glob("nvidia/*/include")]
+    options += ["--std=c++17", "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"]
     program = cupy.cuda.nvrtc.createProgram(kernel.source, "kernel.cu", [], [])
     try:
-        cupy.cuda.nvrtc.compileProgram(program, ["--std=c++17", "-arch=sm_75", *options])
+        cupy.cuda.nvrtc.compileProgram(program, options)
     except cupy.cuda.nvrtc.NVRTCError:
         pytest.fail(cupy.cuda.nvrtc.getProgramLog(program))
     assert kernel.name.encode() in cupy.cuda.nvrtc.getCUBIN(program)
+    return cupy.cuda.nvrtc.getProgramLog(program)
+
+
+@pytest.mark.parametrize("kernel", KERNELS + WITH_FACES, ids=attrgetter("name"))
+def test_no_kernel_spills_or_fills_a_multiprocessor(kernel):
+    report = report_on(kernel, "sm_90")
+    assert " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
+    registers = int(re.search(r"Used (\d+) registers", report)[1])
+    blocks = 2**16 // (-(-registers // 8) * 8 * kernels._THREADS)  # on one multiprocessor
+    assert blocks >= (3 if kernel.real == "float" else 2)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=attrgetter("name"))
+def test_every_kernel_compiles_for_an_old_gpu(kernel):
+    report_on(kernel, "sm_75")

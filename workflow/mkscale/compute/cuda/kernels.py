@@ -16,6 +16,7 @@ from mkscale.compute.arrays import Array
 
 Offset = tuple[int, ...]
 Shape = tuple[int, ...]
+Value = tuple[Offset, str]  # the last voxel that some C++ depends on, and that C++
 
 _TYPES = {
     "float32": "float",
@@ -23,19 +24,19 @@ _TYPES = {
     "complex64": "complex<float>",
     "complex128": "complex<double>",
 }
-_THREADS = 256
+_THREADS = 128  # A multiprocessor holds two such blocks or more, whatever their registers.
 _MOST_ROWS = 65_535  # of CUDA's grid
 _VALUES_IN_PART = 32
 
+# In a loop over rows, the compiler would keep the address of every neighbour in registers.
 _FRAME = """\
 #include <cupy/complex.cuh>
 typedef {real} number;
 extern "C" __global__ void {name}(long long rows, long long columns, {parameters}) {{
     const long long column = blockIdx.x * (long long)blockDim.x + threadIdx.x;
-    if (column >= columns) return;
-    for (long long row = blockIdx.y; row < rows; row += gridDim.y) {{
-        {body}
-    }}
+    const long long row = blockIdx.z * gridDim.y + blockIdx.y;
+    if (row >= rows || column >= columns) return;
+    {body}
 }}
 """
 
@@ -71,7 +72,7 @@ class Kernel:
             np.int64(one) if isinstance(one, int | np.integer) else cupy.ascontiguousarray(one)
             for one in (rows, columns, *arguments)
         ]
-        blocks = math.ceil(columns / _THREADS), min(rows, _MOST_ROWS)
+        blocks = math.ceil(columns / _THREADS), min(rows, _MOST_ROWS), math.ceil(rows / _MOST_ROWS)
         self._compiled(blocks, (_THREADS,), tuple(given))
 
 
@@ -176,14 +177,16 @@ def traced(
     column a voxel.
     """
     (_, _, *grid), kind = arguments[0]
-    names: dict[str, str] = {}
+    names: dict[Value, str] = {}
     given = [_fields(f"a{n}", shape, names) for n, (shape, _) in enumerate(arguments)]
-    results = [field.at((0,) * len(grid)) for field in function(*given)]
+    results = [field.at((0,) * len(grid))[1] for field in function(*given)]
     lines = [
         f"const int i{axis} = int(column) / {math.prod(grid[axis + 1 :])} % {size};"
         for axis, size in enumerate(grid)
     ]
-    lines += [f"const auto {name} = {expression};" for expression, name in names.items()]
+    # One sweep over the neighbours keeps far fewer values alive than one result after another.
+    in_order = sorted(names.items(), key=lambda item: item[0][0])
+    lines += [f"const auto {name} = {expression};" for (_, expression), name in in_order]
     lines += [
         f"out[(row * {len(results)} + {n}) * columns + column] = {name};"
         for n, name in enumerate(results)
@@ -197,16 +200,16 @@ def traced(
 class Field:
     """A traced array. `write(offset)` gives C++ for its value that far from the kernel's voxel."""
 
-    def __init__(self, names: dict[str, str], write: Callable[[Offset], str]) -> None:
+    def __init__(self, names: dict[Value, str], write: Callable[[Offset], Value]) -> None:
         self._names, self._write = names, cache(write)
 
-    def at(self, offset: Offset) -> str:
-        """Return the name of the variable with that value. Equal expressions share one."""
-        expression = self._write(offset)
-        return self._names.setdefault(expression, f"v{len(self._names)}")
+    def at(self, offset: Offset) -> Value:
+        """Return the variable with that value. Equal expressions share one."""
+        value = self._write(offset)
+        return value[0], self._names.setdefault(value, f"v{len(self._names)}")
 
     def rolled(self, shift: int, axis: int) -> "Field":
-        def write(offset: Offset) -> str:
+        def write(offset: Offset) -> Value:
             moved = list(offset)
             moved[axis] -= shift
             return self.at(tuple(moved))
@@ -214,9 +217,10 @@ class Field:
         return Field(self._names, write)
 
     def _with(self, form: str, other: "Field | float") -> "Field":
-        def write(offset: Offset) -> str:
-            right = other.at(offset) if isinstance(other, Field) else f"number({float(other)!r})"
-            return form.format(self.at(offset), right)
+        def write(offset: Offset) -> Value:
+            left = self.at(offset)
+            right = other.at(offset) if isinstance(other, Field) else ((), f"number({other:.17g})")
+            return max(left[0], right[0]), form.format(left[1], right[1])
 
         return Field(self._names, write)
 
@@ -225,17 +229,18 @@ class Field:
     __mul__ = __rmul__ = partialmethod(_with, "{} * {}")
 
 
-def _fields(array: str, shape: Shape, names: dict[str, str]) -> list[Field]:
+def _fields(array: str, shape: Shape, names: dict[Value, str]) -> list[Field]:
     samples, count, *grid = shape
     voxels, row = math.prod(grid), "row" if samples > 1 else "0LL"
 
     def reading(number: int) -> Field:
-        def write(offset: Offset) -> str:
+        def write(offset: Offset) -> Value:
             places = [
                 f"{_wrapped(axis, shift, size)} * {math.prod(grid[axis + 1 :])}"
                 for axis, (shift, size) in enumerate(zip(offset, grid, strict=True))
             ]
-            return f"({array} + ({row} * {count} + {number}) * {voxels})[{' + '.join(places)}]"
+            start = f"{array} + ({row} * {count} + {number}) * {voxels}"
+            return offset, f"({start})[{' + '.join(places)}]"
 
         return Field(names, write)
 

@@ -1,7 +1,7 @@
 // What mkscale's kernels use of CUDA and of CuPy's header, for the host's compiler.
 // It includes nothing: <complex> would take most of the time of each of a hundred compilations.
 #define __global__
-struct Index { long long x, y; };
+struct Index { long long x, y, z; };
 static Index gridDim, blockDim, blockIdx, threadIdx;
 
 template <class T> struct complex {
@@ -24,17 +24,18 @@ OPERATOR(*, T, complex<T>, a * b.re, a * b.im)
 // A constructor, since only braces have their arguments evaluated from left to right.
 struct EachThread {
     template <class... Arguments> EachThread(void (*kernel)(Arguments...), Arguments... arguments) {
-        for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
-            for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
-                for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
-                    kernel(arguments...);
+        for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
+            for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
+                for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+                    for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
+                        kernel(arguments...);
     }
 };
 
-// The `words` are the grid's two sizes, the block's size, and then the kernel's arguments.
+// The `words` are the grid's three sizes, the block's size, and then the kernel's arguments.
 template <class... Arguments>
 void launch(void (*kernel)(Arguments...), long long* words) {
-    gridDim = {*words++, *words++};
+    gridDim = {*words++, *words++, *words++};
     blockDim = {*words++, 1};
     EachThread{kernel, (Arguments)*words++...};
 }
