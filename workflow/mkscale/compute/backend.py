@@ -272,7 +272,7 @@ def rolled(field: Array, shift: int, axis: int) -> Array:
     return namespace_of(field).roll(field, shift, axis=axis)
 
 
-def dots(one: Array, other: Array) -> list[float]:
+def dots(one: Array, other: Array) -> np.ndarray:
     """Return each sample's dot product. This avoids BLAS, whose threads would fight with Dask's."""
     xp, samples = namespace_of(one), one.shape[0]
     if xp is np:  # This makes no array of the products.
@@ -286,7 +286,7 @@ def dots(one: Array, other: Array) -> list[float]:
         dot(*parts.shape, one, other, width, parts)
     else:
         parts = one * other
-    return sums(parts).tolist()
+    return sums(parts)
 
 
 def sums(values: Array, kept_axes: int = 1) -> np.ndarray:
@@ -295,7 +295,7 @@ def sums(values: Array, kept_axes: int = 1) -> np.ndarray:
     return to_host(xp.sum(values, axis=axes, dtype=xp.float64))
 
 
-def as_fields(numbers: Sequence[Sequence[float]], like: Array) -> Array:
+def as_fields(numbers: np.ndarray, like: Array) -> Array:
     """Turn a row of numbers for each sample, or one for all, into fields of one voxel."""
     xp = namespace_of(like)
     values = xp.asarray(np.asarray(numbers, _type_of(like)), device=like.device)

@@ -5,31 +5,53 @@ A search holds a batch of samples. Their vectors move together, and each has its
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
 
 from mkscale.compute.arrays import Array
 from mkscale.compute.backend import Fields, Pointwise, as_fields, dots, namespace_of
 from mkscale.errors import ConvergenceError
 
 Operator = Callable[[Array], Array]
-Numbers = Sequence[float]  # one for each sample
+Numbers = Sequence[float] | np.ndarray  # one for each sample
+# The same as an array, or for a single sample as a Python number, which is many times quicker.
+Each = Any
 
 
-def minimize_energies(
-    search: "Search", descents: Sequence["Descent"], least: Numbers | None = None
-) -> bool:
+def minimize_energies(search: "Search", descent: "Descent", least: Each = -math.inf) -> bool:
     """Take the search to the minima, or return False at an energy under its `least`."""
-    for descent, size in zip(descents, search.precondition(), strict=True):
-        descent.begin(size)
-    while not all(descent.is_over for descent in descents):
-        curvatures = search.turn([descent.keep for descent in descents])
-        search.advance(list(map(Descent.step, descents, curvatures)))
-        for descent, size in zip(descents, search.precondition(), strict=True):
-            descent.go_on(size)
-        if least and any(one.energy < own for one, own in zip(descents, least, strict=True)):
+    descent.begin(each(search.precondition()))
+    while _any(descent.goes_on):
+        curvature = each(search.turn(_listed(descent.keep)))
+        search.advance(_listed(descent.step(curvature)))
+        descent.go_on(each(search.precondition()))
+        if _any(descent.energy < least):
             return False
     return True
+
+
+def each(numbers: Numbers) -> Each:
+    return float(numbers[0]) if len(numbers) == 1 else np.asarray(numbers)
+
+
+def _listed(values: Each) -> Numbers:
+    return values if type(values) is np.ndarray else [values]
+
+
+def _any(are_true: Each) -> bool:
+    return are_true.any() if type(are_true) is np.ndarray else are_true
+
+
+def _where(is_true: Each, one: Each, other: Each) -> Each:
+    if type(is_true) is np.ndarray:
+        return np.where(is_true, one, other)
+    return one if is_true else other
+
+
+def _larger(one: Each, other: Each) -> Each:
+    return np.maximum(one, other) if type(one) is np.ndarray else other if other > one else one
 
 
 class Search(Protocol):
@@ -47,74 +69,81 @@ class Search(Protocol):
 
 @dataclass(kw_only=True)
 class Descent:
-    """One sample's steps and stopping test, in minimizing `energy - 2 u·load + u·operator(u)`.
+    """The samples' steps and stopping test, in minimizing `energy - 2 u·load + u·operator(u)`.
 
     `lowest_eigenvalue` is a lower bound for the preconditioned operator. With it, Gauss-Radau
     quadrature bounds the remaining error from above, so `tol` is a guarantee and no estimate.
     A minimum below `negligible` is found only to `tol` of that.
     """
 
-    energy: float
+    energy: Each
+    negligible: Each
     lowest_eigenvalue: float
     tol: float
     max_iter: int
-    negligible: float = 0
-    progress: Callable[[float], object] = lambda _: None
-    is_over: bool = False
-    failure: ConvergenceError | None = None
+    progress: Sequence[Callable[[float], object]]  # one for each sample
+    goes_on: Each = True
+    failures: dict[int, ConvergenceError] = field(default_factory=dict)
 
-    def begin(self, size: float) -> None:
+    def begin(self, size: Each) -> None:
         """Start from the `size` that `Search.precondition` returns."""
-        self._size, self._step, self.keep, self._falls = size, 0.0, 0.0, list[float]()
-        self._radau = self._largest_error = 0.0
+        self._size, self._falls = size, list[Each]()
+        self.keep = self._step = self._radau = self._largest_error = 0.0
         self._judge()
 
-    def step(self, curvature: float) -> float:
-        """Return the length of the next step, which is 0 once the descent is over."""
-        if not (self.is_over or curvature > 0):
-            self._fail()
-        self._step = 0 if self.is_over else self._size / curvature
+    def step(self, curvature: Each) -> Each:
+        """Return the length of the next step, which is 0 once a sample's descent is over."""
+        self._require(curvature > 0)
+        self._step = self._size / _where(self.goes_on, curvature, math.inf)
         return self._step
 
-    def go_on(self, size: float) -> None:
+    def go_on(self, size: Each) -> None:
         """Update the energy and its error after a step, given the new residual's size."""
-        if self.is_over:
-            return
         self._falls.append(self._step * self._size)
-        self.energy -= self._falls[-1]
-        self.keep, self._size = size / self._size, size
+        self.energy = self.energy - self._falls[-1]
+        self.keep, self._size = size / _where(self.goes_on, self._size, math.inf), size
         self._judge()
 
-    def _next_error(self) -> float:
+    def _next_error(self, scale: Each) -> Each:
         """Return the most by which the energy still exceeds its minimum."""
         floor = 0.99 * self.lowest_eigenvalue  # The recurrence is unstable at the value itself.
-        slack = self._radau - self._step
-        self._radau = slack / (floor * slack + self.keep) if slack > 0 else 1 / floor
+        has_slack = (slack := self._radau - self._step) > 0
+        divisor = _where(has_slack, floor * slack + self.keep, floor)
+        self._radau = _where(has_slack, slack, 1) / divisor
         return self._radau * self._size
 
-    def _judge(self) -> None:
-        """End the descent if the error meets `tol`, or fail it if no iteration is left."""
-        self._error = error = self._next_error()
-        allowed = self.tol / (1 + self.tol) * max(self.energy, self.negligible)
-        if error <= allowed:
-            self.is_over, self.keep = True, 0
-            self.progress(1)
-        elif len(self._falls) == self.max_iter or not allowed > 0:
-            self._fail()
-        elif error < self._largest_error:  # It falls by about the same factor in each iteration.
-            first = self._largest_error
-            self.progress(math.log(first / error) / math.log(first / allowed))
-        else:
-            self._largest_error = error
+    def _can_improve(self) -> Each:
+        return len(self._falls) != self.max_iter
 
-    def _fail(self) -> None:
-        error = self._error / max(self.energy, self.negligible, 1e-300)
-        self.is_over, self.keep = True, 0
-        self.failure = ConvergenceError(
-            f"The solver did not converge to {self.tol:g} in {len(self._falls)} iterations: the "
-            f"error may still be {error:.1e}. "
-            "Lower the contrast between the phases, or raise `max_iter` or `tol`."
+    def _judge(self) -> None:
+        """End each descent whose error meets `tol`, and fail those that have no iteration left."""
+        scale = _larger(self.energy, self.negligible)
+        self._error = error = self._next_error(scale)
+        allowed = self.tol / (1 + self.tol) * scale
+        self.goes_on = _where(error <= allowed, False, self.goes_on)
+        self._require((allowed > 0) & self._can_improve())
+        self.keep = _where(self.goes_on, self.keep, 0.0)
+        self._largest_error = first = _larger(error, self._largest_error)
+        # The samples take turns to report, since a call for each would take longer than the rest.
+        sample, own = len(self._falls) % len(self.progress), (self.goes_on, first, error, allowed)
+        goes_on, first, error, allowed = (
+            own if len(self.progress) == 1 else [a[sample] for a in own]
         )
+        if goes_on and error < first:  # It falls by about the same factor in each iteration.
+            self.progress[sample](math.log(first / error) / math.log(first / allowed))
+
+    def _require(self, is_met: Each) -> None:
+        """Fail each descent that would go on, but does not meet a condition."""
+        if is_met is True or not _any(fails := _where(is_met, False, self.goes_on)):
+            return
+        errors = _listed(self._error / _larger(_larger(self.energy, self.negligible), 1e-300))
+        self.goes_on = self.goes_on & is_met
+        for sample in np.flatnonzero(fails).tolist():
+            self.failures[sample] = ConvergenceError(
+                f"The solver did not converge to {self.tol:g} in {len(self._falls)} iterations: "
+                f"the error may still be {errors[sample]:.1e}. "
+                "Lower the contrast between the phases, or raise `max_iter` or `tol`."
+            )
 
 
 @dataclass(kw_only=True)
@@ -126,16 +155,16 @@ class PorousDescent(Descent):
     """
 
     share: float
-    rounding: float  # the size of a residual that is only rounding
+    rounding: Each  # the size of a residual that is only rounding
 
-    def _next_error(self) -> float:
-        if self._size <= self.rounding:
-            self.max_iter = len(self._falls)
-            return math.ulp(1) * max(self.energy, self.negligible)
+    def _next_error(self, scale: Each) -> Each:
         late = sum(self._falls[int(len(self._falls) * (1 - self.share)) :])
-        return max(
-            super()._next_error(), late * (1 / self.share - 1) if self._falls else self.energy
-        )
+        expected = late * (1 / self.share - 1) if self._falls else self.energy
+        error = _larger(super()._next_error(scale), expected)
+        return _where(self._size <= self.rounding, math.ulp(1) * scale, error)
+
+    def _can_improve(self) -> Each:
+        return (self._size > self.rounding) & super()._can_improve()
 
 
 @Pointwise
@@ -156,12 +185,12 @@ class PlainSearch:
         return dots(self._residual, self._improved)
 
     def turn(self, keep: Numbers) -> Numbers:
-        factor = as_fields([[one] for one in keep], self.solution)
+        factor = as_fields(np.asarray(keep)[:, None], self.solution)
         self._direction = _plus(self._improved, self._direction, factor)
         self._response = self._operator(self._direction)
         return dots(self._direction, self._response)
 
     def advance(self, step: Numbers) -> None:
-        factor = as_fields([[one] for one in step], self.solution)
+        factor = as_fields(np.asarray(step)[:, None], self.solution)
         self.solution = _plus(self.solution, self._direction, factor)
         self._residual = _plus(self._residual, self._response, -factor)

@@ -68,7 +68,7 @@ class PlainProblem:
             jacobi = placed_like(jacobi, like)
         improve = partial(self._improved, self._greens[signs], jacobi)
         self._search = PlainSearch(self._response, improve, -self._joined(at_rest.forces))
-        return self._search, at_rest.energy.tolist()
+        return self._search, at_rest.energy
 
     def balance(self, load: Load) -> Balance:
         """Return the balance of the search's solution."""
@@ -77,7 +77,7 @@ class PlainProblem:
     def _balance(self, vector: Array, load: Load) -> Balance:
         element, mean = self._element, np.zeros((self._shape[1], self._element.dims))
         mean[load] = 1
-        fields = as_fields([list(mean.flat)], self._constants)
+        fields = as_fields(mean.reshape(1, -1), self._constants)
         given = self._parts(vector)[0], self._constants, fields
         totals = sums(self._operators.energy_and_stress(*given), kept_axes=2)
         energy, stress = totals[:, 0], totals[:, 1:].reshape(-1, *mean.shape)

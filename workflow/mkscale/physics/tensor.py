@@ -23,7 +23,7 @@ from mkscale.errors import ConvergenceError, InputError
 from mkscale.physics.boundary import boundary_of
 from mkscale.physics.element import Element, Load, Material
 from mkscale.physics.mesh import Mesh
-from mkscale.physics.minimize import Descent, PorousDescent, minimize_energies
+from mkscale.physics.minimize import Descent, Each, PorousDescent, each, minimize_energies
 from mkscale.physics.plain import Balance, Parts, PlainProblem, stress_of
 from mkscale.physics.solver import Attempt, Columns, Solver, Watcher
 
@@ -149,36 +149,36 @@ class TensorSolver(Solver):
     ) -> Balance | None:
         """Solve one load case, or return None if a structure proves too soft for float32."""
         search, at_rest = problem.start(self.loads[index])
-        descents = [self._descent(energy, dtype) for energy in at_rest]
-        for sample, (descent, watcher) in enumerate(zip(descents, watchers, strict=True)):
-            descent.progress = watcher.progress_of(index, len(self.cases))
-            if sample in failures:
-                descent.max_iter = 0
-        too_soft = None
+        progress = [watcher.progress_of(index, len(self.cases)) for watcher in watchers]
+        descent, too_soft = self._descent(each(at_rest), dtype, progress), -math.inf
+        if failures:  # Then the batch has several samples.
+            descent.goes_on = ~np.isin(range(len(watchers)), list(failures))
         if self.material.is_porous and dtype is np.float32:
-            too_soft = [_FLOAT32_RESOLUTION / self.entry_tol * energy for energy in at_rest]
-        if not minimize_energies(search, descents, too_soft):
+            too_soft = _FLOAT32_RESOLUTION / self.entry_tol * each(at_rest)
+        if not minimize_energies(search, descent, too_soft):
             return None
+        failures |= descent.failures
         balance = problem.balance(self.loads[index])
-        for sample, descent in enumerate(descents):
-            if descent.failure:
-                failures.setdefault(sample, descent.failure)
-            if balance.energy[sample] <= max(self.entry_tol, _FINEST_ZERO) * descent.negligible:
-                balance.energy[sample] = 0
+        balance.energy[balance.energy <= max(self.entry_tol, _FINEST_ZERO) * descent.negligible] = 0
+        for sample, report in enumerate(progress):
+            if sample not in failures:
+                report(1)
         return balance
 
-    def _descent(self, at_rest: float, dtype: type) -> Descent:
+    def _descent(self, at_rest: Each, dtype: type, progress: list) -> Descent:
         material = self.material
         shared: dict[str, Any] = {"tol": self.entry_tol, "max_iter": self.max_iter}
-        shared["energy"] = at_rest * (1 - _DRIFT)
+        shared |= {"energy": at_rest * (1 - _DRIFT), "progress": progress}
         # Without voids, no arrangement of the phases is softer than this.
         least = at_rest / (2 * material.contrast)
+        if 0 in material.strengths and 2 * material.contrast * _NEGLIGIBLE < 1:
+            least = _NEGLIGIBLE * at_rest
         if not material.is_porous:
             return Descent(**shared, negligible=least, lowest_eigenvalue=material.softest)
         contrast, highest = self._contrast, material.softest * material.contrast
         return PorousDescent(
             **shared,
-            negligible=min(least, _NEGLIGIBLE * at_rest) if 0 in material.strengths else least,
+            negligible=least,
             lowest_eigenvalue=highest * max(_SLOWING / contrast, _SLOWEST_MODE),
             share=1 / 4 if contrast <= _STEADY_CONTRAST else 1 / 2,
             rounding=(_ROUNDING_32 if dtype is np.float32 else _ROUNDING_64) * at_rest,

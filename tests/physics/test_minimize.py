@@ -1,0 +1,46 @@
+"""Conjugate gradients on diagonal operators, whose minima are known."""
+
+import cProfile
+import pstats
+from functools import partial
+
+import numpy as np
+import pytest
+
+from mkscale.physics.minimize import Descent, PlainSearch, PorousDescent, each, minimize_energies
+
+KINDS = [Descent, partial(PorousDescent, share=1 / 4, rounding=1e-26)]
+DIAGONALS = np.array([np.geomspace(least, 1, 50) for least in (1, 0.3, 0.01, 0.5, 0.01)])[:, None]
+LOADS = np.ones_like(DIAGONALS)
+DIAGONALS[3], LOADS[4] = -DIAGONALS[3], 0  # One has no minimum, and one starts at its own.
+MINIMA = 1000 - (LOADS**2 / DIAGONALS).sum(axis=(1, 2)) / 10
+
+
+def minimized(kind, rows, max_iter=99):
+    diagonals, energy = DIAGONALS[rows], each([1000.0] * len(rows))
+    search = PlainSearch(lambda u: diagonals * u, np.copy, LOADS[rows] / 10**0.5)
+    settings = {"lowest_eigenvalue": 0.01, "tol": 1e-6, "max_iter": max_iter}
+    descent = kind(energy=energy, negligible=0, progress=[abs] * len(rows), **settings)
+    assert minimize_energies(search, descent)
+    return np.atleast_1d(descent.energy), search.solution, descent.failures
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("max_iter", "failing"), [(99, [3]), (16, [2, 3])])
+def test_each_sample_of_a_batch_stops_or_fails_as_it_would_alone(kind, max_iter, failing):
+    energies, solutions, failures = minimized(kind, range(5), max_iter)
+    assert sorted(failures) == failing
+    np.testing.assert_allclose(np.delete(energies, failing), np.delete(MINIMA, failing), 1e-6)
+    for row in range(5):
+        (energy,), (solution,), own = minimized(kind, [row], max_iter)
+        assert (energy, str(own.get(0))) == (energies[row], str(failures.get(row)))
+        np.testing.assert_array_equal(solution, solutions[row])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_larger_batch_takes_no_more_calls(kind):
+    def calls(samples):
+        (profile := cProfile.Profile()).runcall(minimized, kind, [2] * samples)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(2) >= calls(200)
