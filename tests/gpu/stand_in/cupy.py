@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 import weakref
 from contextlib import nullcontext
 from functools import cache
@@ -66,6 +67,32 @@ def _get(self, stream, out, blocking):
 
 
 ndarray.set, ndarray.get, strict.Device.id = _set, _get, 0
+
+
+def _warning_of_cub(reduce):
+    """Warn where CuPy would compile a reduction from CUB's headers, which takes seconds.
+
+    It has ready ones for the last axes if the type stays, and a plain kernel for any other layout.
+    """
+
+    def reducing(values, axis=None, **options):
+        result, own = reduce(values, axis=axis, **options), np.from_dlpack(values)
+        axes = sorted(np.arange(own.ndim)[np.s_[:] if axis is None else np.ravel(axis)])
+        are_first = axes == list(range(len(axes)))
+        are_last = axes == list(range(own.ndim - len(axes), own.ndim))
+        keeps_type = result.dtype == values.dtype != strict.bool
+        is_ready = keeps_type and (are_last if own.flags.c_contiguous else are_first)
+        if not is_ready and (
+            are_first if own.flags.fortran else are_last and own.flags.c_contiguous
+        ):
+            warnings.warn("CuPy would compile CUB", ResourceWarning, stacklevel=2)
+        return result
+
+    return reducing
+
+
+for _name in ("all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "sum"):
+    setattr(strict, _name, _warning_of_cub(getattr(strict, _name)))
 
 
 class RawKernel:

@@ -24,6 +24,7 @@ from mkscale.compute.arrays import (
     parts_of,
     to_host,
 )
+from mkscale.compute.cuda.kernels import DOT, DOUBLE_DOT, SUM, in_parts, traced
 from mkscale.compute.dask_internals import empty_block
 from mkscale.errors import InputError
 
@@ -215,7 +216,7 @@ def as_bytes(samples: Array) -> Array:
     xp = namespace_of(samples)
     if not xp.isdtype(samples.dtype, "bool"):
         wrong = (samples < 0) | (samples > 255) | (samples != xp.floor(samples))
-        if bool(xp.any(wrong)):
+        if bool(xp.max(xp.astype(wrong, xp.uint8))):  # CuPy would take seconds to compile `any`.
             check_phase_indices(to_host(samples))
             raise InputError("x must hold phase indices of at most 255 on this device.")
     return xp.astype(samples, xp.uint8)
@@ -253,8 +254,6 @@ class Pointwise:
         xp, (samples, _, *grid) = namespace_of(first := arrays[0]), arrays[0].shape
         if not is_cupy(first):
             return xp.stack(self._function(*(xp.unstack(one, axis=1) for one in arrays)), axis=1)
-        from mkscale.compute.cuda.kernels import traced
-
         # One kernel serves every batch of several samples.
         kinds = tuple(((min(one.shape[0], 2), *one.shape[1:]), _type_of(one)) for one in arrays)
         if kinds not in self._kernels:
@@ -274,16 +273,10 @@ def rolled(field: Array, shift: int, axis: int) -> Array:
 
 def dots(one: Array, other: Array) -> np.ndarray:
     """Return each sample's dot product. This avoids BLAS, whose threads would fight with Dask's."""
-    xp, samples = namespace_of(one), one.shape[0]
-    if xp is np:  # This makes no array of the products.
+    if (xp := namespace_of(one)) is np:  # This makes no array of the products.
         parts = np.einsum("...i,...i", one, other)
     elif is_cupy(one) and one.dtype == other.dtype:
-        from mkscale.compute.cuda import kernels
-
-        width = math.prod(one.shape[1:])
-        parts = xp.empty((samples, kernels.parts_of(width)), dtype=xp.float64, device=one.device)
-        dot = kernels.DOT if one.dtype == xp.float32 else kernels.DOUBLE_DOT
-        dot(*parts.shape, one, other, width, parts)
+        parts = in_parts(DOT if one.dtype == xp.float32 else DOUBLE_DOT, 1, one, other)
     else:
         parts = one * other
     return sums(parts)
@@ -291,6 +284,8 @@ def dots(one: Array, other: Array) -> np.ndarray:
 
 def sums(values: Array, kept_axes: int = 1) -> np.ndarray:
     """Sum over all but the first axes, in float64, and return the sums on the host."""
+    if is_cupy(values) and _type_of(values) == "float32":
+        values = in_parts(SUM, kept_axes, values)
     xp, axes = namespace_of(values), tuple(range(kept_axes, values.ndim))
     return to_host(xp.sum(values, axis=axes, dtype=xp.float64))
 

@@ -120,7 +120,8 @@ class _ListedVoxels:
         places = _stacked([one.unknowns(strides) - size for one in mesh.joints], int) + size
         is_real = (places < size) | (places >= size + element.material.components)
         places += length * np.arange(len(places))[:, None, None, None]
-        self._places = placed_like(places, like)
+        # Short sums run along the first axis. Along the last, CuPy gives each a block of threads.
+        self._places = placed_like(np.moveaxis(places, -1, 0).copy(), like)
         phases = _stacked([one.phases[:, None] + 1 for one in mesh.joints], int) - 1
         self._matrices = [
             [placed_like(one.astype(float), like) for one in (phases == n, element.matrices[n])]
@@ -134,23 +135,23 @@ class _ListedVoxels:
         table[rows + 1, np.arange(len(rows)) - first[rows]] = sources[order]
         rows = np.zeros((len(places), 1, length), np.int32)
         rows.flat[touched] = np.arange(1, len(table))
-        self._sources, self._rows = placed_like(table, like), placed_like(rows, like)
+        self._sources, self._rows = placed_like(table.T.copy(), like), placed_like(rows, like)
 
     def forces(self, vector: Array, ramp: np.ndarray | None = None) -> tuple[Array, Array]:
         """Return the voxels' unknowns, with a load's `ramp` added, and the forces on them."""
         # In float32, a matrix would resist a rigid motion.
-        values = self._xp.sum(_taken(vector, self._places), axis=-1, dtype=self._xp.float64)
+        values = self._xp.sum(_taken(vector, self._places), axis=0, dtype=self._xp.float64)
         if ramp is not None:
             values += placed_like(ramp, values)
         # A large shift of the whole voxel would only add rounding.
-        corners = self._xp.reshape(values, (*values.shape[:2], -1, self._sources.shape[1]))
+        corners = self._xp.reshape(values, (*values.shape[:2], -1, self._sources.shape[0]))
         values = self._xp.reshape(corners - corners[..., :1], values.shape)
         return values, sum(is_own * (values @ matrix) for is_own, matrix in self._matrices)
 
     def added(self, on_grid: Array, own: Array, parts_of: Callable[[Array], Parts]) -> Parts:
         """Add the voxels' forces to those on the grid."""
         xp, flat = self._xp, self._xp.reshape(own, (-1,))
-        summed = xp.sum(_taken(xp.concat([0 * flat[:1], flat]), self._sources), axis=1)
+        summed = xp.sum(_taken(xp.concat([0 * flat[:1], flat]), self._sources), axis=0)
         more, openings = parts_of(_taken(xp.astype(summed, on_grid.dtype), self._rows))
         return [on_grid + more, openings]
 

@@ -2,6 +2,9 @@
 
 No thread sees another's work, so the tests can run the same text on the host. A sum is left in
 parts, a few dozen values each, which keeps float32 exact enough and the order of additions fixed.
+
+CuPy has reductions ready for the last axes of an array if they keep its type. For others along
+those axes, such as `any`, `argmax` or a sum in float64 of float32, it compiles for seconds.
 """
 
 import math
@@ -164,6 +167,28 @@ DOT = Kernel(
     """,
 )
 DOUBLE_DOT = replace(DOT, real="double")
+
+# A column is a part of a row's sum.
+SUM = Kernel(
+    "sum",
+    "const float* values, long long width, double* sums",
+    """
+    double sum = 0;
+    for (long long place = column; place < width; place += columns)
+        sum += values[row * width + place];
+    sums[row * columns + column] = sum;
+    """,
+)
+
+
+def in_parts(kernel: Kernel, kept_axes: int, *arrays: Array) -> Array:
+    """Return a kernel's sums over all but the first axes, with their parts along a last one."""
+    import cupy
+
+    kept, width = arrays[0].shape[:kept_axes], math.prod(arrays[0].shape[kept_axes:])
+    parts = cupy.empty((*kept, parts_of(width)), np.float64)
+    kernel(math.prod(kept), parts.shape[-1], *arrays, width, parts)
+    return parts
 
 
 def traced(
