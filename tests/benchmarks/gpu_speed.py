@@ -18,9 +18,11 @@ GOAL = 3
 MATERIALS = {"young": [2.4, 120], "poisson": [0.3, 0.3]}
 SOLVERS = {
     "C11 at contrast 50": partial(mkscale.effective_stiffness, **MATERIALS),
+    "C11 in float64": partial(mkscale.effective_stiffness, **MATERIALS, tol=1e-6),
     "the stiffness tensor": partial(mkscale.stiffness_tensor, **MATERIALS),
-    "conductivity with voids": partial(mkscale.effective_conductivity, conductivity=[0, 1]),
-    "tortuosity": partial(mkscale.tortuosity, phase=1),
+    "C11 with voids": partial(mkscale.effective_stiffness, young=[0, 1], poisson=[0.3, 0.3]),
+    "k11 at contrast 50": partial(mkscale.effective_conductivity, conductivity=[1, 50]),
+    "k11 with voids": partial(mkscale.effective_conductivity, conductivity=[0, 1]),
 }
 
 
@@ -75,12 +77,21 @@ def print_ratio(name, seconds, bare):
     print(f"| {name} | {seconds * 1e3:.1f} | {seconds / bare:.1f} |", flush=True)
 
 
+def solvers(few):
+    """Each kind of element under each boundary, with its name."""
+    yield "tortuosity", partial(mkscale.tortuosity, phase=1)
+    for boundary in ("periodic", "faces"):
+        for name, solve in SOLVERS.items():
+            yield f"{name}, {boundary}", partial(solve, boundary=boundary)
+        response = mkscale.ResponseFeatures(boundary=boundary).fit(few)
+        yield f"response features, {boundary}", response.transform
+
+
 def time_solvers(x):
-    many, few = x[:128], x[:8]
-    print(f"\nThe GPU solves {len(many)} samples and the core 8; medians of 3.\n")
+    many, few = x[:64], x[:4]
+    print(f"\nThe GPU solves {len(many)} samples and the core the first 4; medians of 3.\n")
     print("| Work | GPU, ms a sample | One core, ms a sample | Core ÷ GPU |\n|---|---|---|---|")
-    response = mkscale.ResponseFeatures().fit(few).transform
-    for name, work in (SOLVERS | {"response features": response}).items():
+    for name, work in solvers(few):
         gpu, cpu = fits.median_seconds(
             lambda work=work: to_host(work(cupy.asarray(many))), partial(work, few), repeats=3
         )

@@ -37,14 +37,29 @@ from mkscale.study.jobs.check_node import import_faults, packages_of  # noqa: E4
 TOLERANCE = 1e-4
 PLAIN = {"correlations": [(0, 0)], "periodic": True, "cutoff": None}
 SETTINGS = [{}, {"correlations": [(0, 1), (2, 2)]}, {"cutoff": 3}, {"periodic": False}]
-SOLVERS = {
+SOLVERS = {  # one for each kind of element
     "stiffness": partial(mkscale.stiffness_tensor, young=[2.4, 120, 10], poisson=[0.35, 0.2, 0.3]),
     "stiffness with voids": partial(
         mkscale.effective_stiffness, young=[9, 0, 3], poisson=[0.3] * 3
     ),
+    "conductivity": partial(mkscale.effective_conductivity, conductivity=[1, 50, 3]),
     "conductivity with voids": partial(mkscale.conductivity_tensor, conductivity=[1, 0, 3]),
     "tortuosity": partial(mkscale.tortuosity, phase=0, axis=1),
 }
+
+
+def sheared(x, **given):
+    """A soft phase has joints as a void does, and held faces treat a shear in their own way."""
+    materials = {"young": [110, 1, 50], "poisson": [0.3] * 3}
+    strain = [0] * (3 * x.ndim - 7) + [1]
+    return mkscale.elastic_fields(x, **materials, strain=strain, tol=1e-8, **given).stress
+
+
+def flux(x, **given):
+    return mkscale.conduction_fields(x, conductivity=[1, 9, 3], tol=1e-8, **given).flux
+
+
+FIELDS = {"stress under shear, in float64": sheared, "flux, in float64": flux}
 
 
 @dataclass(frozen=True)
@@ -128,17 +143,19 @@ def fits(cupy, x, workers, all_settings):
         yield f"two_point, {settings}", error, 1e-12
 
 
-def solves(cupy, x):
-    """Each device is within 1e-4 of the exact answer."""
-    spacing = (1, 1.5, 2)[: x.ndim - 1]
+def solves(cupy, x, solvers, spacing, limit):
     for boundary in ("periodic", "faces"):
-        for name, solve in SOLVERS.items():
+        for name, solve in solvers.items():
             if boundary == "periodic" and "tortuosity" in name:
                 continue
             given = {"spacing": spacing} | ({} if "tortuosity" in name else {"boundary": boundary})
             there = solve(cupy.asarray(x), **given)
             error = apart(there, solve(x, **given)) if is_cupy(there) else np.inf
-            yield f"{name}, {boundary}", error, 2e-4
+            yield f"{name}, {boundary}", error, limit
+
+
+def responses(x):
+    for boundary in ("periodic", "faces"):
         response = Response(x.ndim - 1, 3, 3, None, boundary)
         error = apart(response.for_samples(x, Cuda())(x), response(x))
         yield f"response features, {boundary}", error, 1e-3
@@ -172,8 +189,15 @@ def checks(cupy, samples, size, workers):
     odd, even = size | 1, size & ~1
     for grid in [(odd,) * 3, (even, even + 2, even), (3 * even, 3 * odd)]:
         x, name = three_phases(samples, grid), "×".join(map(str, grid))
-        settings = SETTINGS if grid[0] != even else SETTINGS[:1]
-        for what, *numbers in chain(fits(cupy, x, workers, settings), solves(cupy, x[:5])):
+        is_even = grid[0] == even
+        spacing = None if is_even else (1, 1.5, 2)[: len(grid)]
+        for what, *numbers in chain(
+            fits(cupy, x, workers, SETTINGS[:1] if is_even else SETTINGS),
+            # Each device is within 1e-4 of the exact answer, and a field within about √tol.
+            solves(cupy, x[:5], SOLVERS, spacing, 2e-4),
+            solves(cupy, x[:2].astype(int), FIELDS if is_even else {}, spacing, 2e-3),
+            responses(x[:5]),
+        ):
             yield f"{name}: {what}", *numbers
     if find_spec("sklearn"):
         yield from estimators(cupy, three_phases(samples, (odd,) * 3), bool(workers))

@@ -1,6 +1,7 @@
 """GPU cells from config to figures, on a stand-in for CuPy. No time here means anything."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import packages_distributions
@@ -14,7 +15,7 @@ from in_process import Study
 from mkscale import PropertyModel, synthesize
 from mkscale.files import read_json
 from mkscale.io.store import Store
-from studies import needs_two_cores, small_study
+from studies import ROOT, needs_two_cores, small_study
 from tables import build_tables
 
 GPU = {"device": "gpu", "chunks": 2, "repeats": 2}
@@ -127,10 +128,47 @@ def test_the_gpu_check_needs_only_numpy_scipy_and_cupy(stand_in_gpus, tmp_path):
     )
     paths = os.pathsep.join([str(tmp_path), stand_in_gpus["PYTHONPATH"]])
     environment = stand_in_gpus | {"PYTHONPATH": paths, "STAND_IN_GPU_BYTES": str(2**23)}
+    environment["PYTHONWARNINGS"] = "default:CuPy would compile CUB"
     command = [sys.executable, Path(__file__).with_name("check.py"), "--samples=30", "--size=7"]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("ok   ") == 81
+    assert done.stdout.count("ok   ") == 91
+    slow = set(re.findall(r"(\w+)\.py:.*compile CUB", done.stderr))
+    assert slow <= {"blocks", "two_point"}  # The solvers and the response features have none.
+
+
+def test_the_speed_is_timed_for_every_element_under_every_boundary(stand_in_gpus):
+    code = """if True:
+        import fits, gpu_speed, mkscale
+        from mkscale.compute.arrays import is_cupy
+        from mkscale.compute.cuda import backend
+        from mkscale.physics.plain import PlainProblem
+        backend.Cuda.try_first = lambda *_: None  # It solves with every element itself.
+        fits.median_seconds = lambda *works, repeats: [(work(), 1)[1] for work in works]
+        take, seen = PlainProblem.take, set()
+        def noting(self, mesh):
+            own, kind = mesh.element, type(mesh.element).__name__
+            if is_cupy(mesh.phases):
+                seen.add((kind, own.material.components, own.has_joints, own.is_periodic))
+            take(self, mesh)
+        PlainProblem.take = noting
+        gpu_speed.time_solvers(mkscale.synthesize(3, shape=(6, 5)))
+        print(len(seen))
+    """
+    environment, folder = os.environ | stand_in_gpus, ROOT / "tests/benchmarks"
+    said = subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=folder)
+    # The stiffness and the conductivity, each solid or porous and under two boundaries; and links.
+    assert int(said.split()[-1]) == 2 * 2 * 2 + 1
+
+
+def test_a_kernel_takes_more_samples_than_an_axis_of_cudas_grid(stand_in_gpus):
+    code = """if True:
+        import cupy, numpy as np
+        from mkscale.compute.backend import sums
+        values = np.arange(70_000 * 2, dtype=np.float32).reshape(-1, 2)
+        assert (sums(cupy.asarray(values)) == values.sum(axis=1)).all()
+    """
+    subprocess.run([sys.executable, "-c", code], env=os.environ | stand_in_gpus, check=True)
 
 
 def test_labels_and_fields_from_a_gpu_equal_the_cpus(folder, stand_in_gpus):
