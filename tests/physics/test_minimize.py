@@ -37,6 +37,22 @@ def test_each_sample_of_a_batch_stops_or_fails_as_it_would_alone(kind, max_iter,
         np.testing.assert_array_equal(solution, solutions[row])
 
 
+@pytest.mark.parametrize("share", [1 / 4, 1 / 2])
+def test_a_porous_descent_stops_once_its_last_share_of_falls_is_small(share):
+    falls = 0.7 ** np.arange(1.0, 400)
+    late = [falls[int(count * (1 - share)) : count].sum() for count in range(1, 400)]
+    for tol in np.geomspace(1e-3, 1e-24, 30):
+        settings = {"lowest_eigenvalue": 1e9, "max_iter": 999, "progress": [abs], "rounding": 0}
+        descent = PorousDescent(energy=9.0, negligible=9.0, tol=tol, share=share, **settings)
+        descent.begin(1e-30)
+        for fall in falls[: np.argmax(np.multiply(late, 1 / share - 1) <= 9 * tol / (1 + tol)) + 1]:
+            assert descent.goes_on
+            descent.step(1e-60 / fall)
+            descent.go_on(1e-30)
+        assert not descent.goes_on
+        assert not descent.failures
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_larger_batch_takes_no_more_calls(kind):
     def calls(samples):

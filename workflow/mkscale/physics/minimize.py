@@ -6,6 +6,7 @@ A search holds a batch of samples. Their vectors move together, and each has its
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
@@ -40,7 +41,7 @@ def _listed(values: Each) -> Numbers:
     return values if type(values) is np.ndarray else [values]
 
 
-def _any(are_true: Each) -> bool:
+def _any(are_true: Each) -> bool | np.bool_:
     return are_true.any() if type(are_true) is np.ndarray else are_true
 
 
@@ -156,10 +157,19 @@ class PorousDescent(Descent):
 
     share: float
     rounding: Each  # the size of a residual that is only rounding
+    _summed: int = 0  # how many falls there were when `_tails` was made
+
+    def _late_fall(self) -> Each:
+        """Sum the last falls. Taking the earlier ones from a total would leave only rounding."""
+        if (first := int(len(self._falls) * (1 - self.share))) >= self._summed:
+            self._tails = list(accumulate(reversed(self._falls[first:]), initial=0.0))
+            self._summed, self._since = len(self._falls), 0.0
+        else:
+            self._since += self._falls[-1]
+        return self._tails[self._summed - first] + self._since
 
     def _next_error(self, scale: Each) -> Each:
-        late = sum(self._falls[int(len(self._falls) * (1 - self.share)) :])
-        expected = late * (1 / self.share - 1) if self._falls else self.energy
+        expected = self._late_fall() * (1 / self.share - 1) if self._falls else self.energy
         error = _larger(super()._next_error(scale), expected)
         return _where(self._size <= self.rounding, math.ulp(1) * scale, error)
 
