@@ -95,7 +95,7 @@ class TunedProblem:
         return [product / self._period]
 
     def turn(self, keep: Numbers) -> Numbers:
-        self._weights[:] = 1 / self._period, keep[0]
+        self._weights[0], self._weights[1] = 1 / self._period, keep[0]
         self._turn()
         return [self._respond()[0] + (self._listed.respond() if self._listed else 0)]
 
