@@ -154,6 +154,23 @@ def test_samples_go_up_once_as_bytes_and_only_thin_matrices_come_down(crossed):
     assert sum(array.nbytes for array in crossed["down"]) < gram + 8 * (10 * 1500 + 10 * width)
 
 
+@pytest.mark.parametrize("chunks", [1, 10])
+def test_a_fit_waits_for_the_device_four_times(monkeypatch, chunks):
+    x, waits = mkscale.synthesize(300, shape=(12, 12, 12)), []
+
+    def counted(owner, name):
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: (waits.append(name), method(*given))[1])
+
+    counted(Device, "download_all")
+    for name in ("__bool__", "__int__", "__float__", "__index__"):
+        counted(type(there(x)), name)
+    with dask.config.set(scheduler="sync"):
+        lazy = da.from_array(x, chunks=(300 // chunks, -1, -1, -1))
+        SpectralEngine({}, 2, DEVICE).fit(lazy, x.mean(axis=(1, 2, 3)))
+    assert waits == ["download_all"] * 4
+
+
 @pytest.mark.parametrize("memory_limit", [None, "1MB"])
 def test_features_larger_than_the_device_go_up_in_every_pass(crossed, monkeypatch, memory_limit):
     room = iter([True, True, False])  # for two tiles of 17 samples

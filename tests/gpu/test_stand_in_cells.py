@@ -1,7 +1,6 @@
 """GPU cells from config to figures, on a stand-in for CuPy. No time here means anything."""
 
 import os
-import re
 import subprocess
 import sys
 from importlib.metadata import packages_distributions
@@ -133,8 +132,7 @@ def test_the_gpu_check_needs_only_numpy_scipy_and_cupy(stand_in_gpus, tmp_path):
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("ok   ") == 91
-    slow = set(re.findall(r"(\w+)\.py:.*compile CUB", done.stderr))
-    assert slow <= {"blocks", "two_point"}  # The solvers and the response features have none.
+    assert "compile CUB" not in done.stderr
 
 
 def test_the_speed_is_timed_for_every_element_under_every_boundary(stand_in_gpus):

@@ -12,11 +12,10 @@ import scipy.fft
 from mkscale.compute import kernels
 from mkscale.compute.arrays import Array, check_phase_indices
 from mkscale.compute.backend import Device, Grid, spans, weighted
-from mkscale.compute.machine import COMPILED_VOXELS
+from mkscale.compute.machine import COMPILED_VOXELS, THIN_WIDTH
 
 # About one 51³ sample: a batch and its spectrum then stay in the processor's cache.
 _BATCH_VOXELS = 2**17
-_THIN_WIDTH = 2**14  # shorter rows are not worth compiling for
 # An inverse transform by matrix products costs in proportion to the window, and beats the FFT up
 # to about this side.
 _LARGEST_DIRECT = 41
@@ -43,7 +42,7 @@ class Host(Device):
         return list(map(np.asarray, arrays))
 
     def has_float16(self, width: int) -> bool:
-        if width < _THIN_WIDTH or not kernels.are_usable():
+        if width < THIN_WIDTH or not kernels.are_usable():
             return False
         from mkscale.compute.kernels.compiler import converts_float16
 
@@ -98,7 +97,7 @@ class Host(Device):
     def _products_for(self, rows: np.ndarray, other: np.ndarray) -> Any:
         """Return the compiled products if the rows are long, or else the plain ones of `Device`."""
         width = rows.shape[1]
-        if other.dtype != np.float32 or width < _THIN_WIDTH or not kernels.are_usable():
+        if other.dtype != np.float32 or width < THIN_WIDTH or not kernels.are_usable():
             return super()
         if rows.dtype == np.float16 and not self.has_float16(width):  # Dask has moved them here.
             return super()

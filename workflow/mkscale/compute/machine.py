@@ -36,6 +36,7 @@ _PROCESS_THRESHOLDS = {"solves": (2**11, 2**20), "features": (2**13, 2**27)}
 # The grids for whose Fourier transform a kernel is compiled. A smaller one is not worth it, and
 # eight larger ones take too much memory.
 COMPILED_VOXELS = range(2**12, 2**21 + 1)
+THIN_WIDTH = 2**14  # Shorter rows of features are not worth compiling for.
 NO_CUPY = "CuPy is not installed (extra 'gpu')"
 _COMPUTE_MODES = ["default", "exclusive_thread", "prohibited", "exclusive_process"]
 _PROBE_SECONDS = 120

@@ -137,7 +137,7 @@ def summarize(blocks: Sequence[Block], as_gram: bool, device: Device) -> Summary
             xp.concat([getattr(block, name) for block in blocks])
             for name in ("levels", "squares", "fractions", "highest")
         )
-        centre = xp.concat([xp.sum(levels, axis=0), xp.take(total, blocks[0].columns)]) / count
+        centre = xp.concat([xp.sum(levels.T, axis=1), xp.take(total, blocks[0].columns)]) / count
         sketch = _centred_sketch(blocks, centre, device)
         sketch = sketch.T @ sketch if as_gram else sketch
         levels, squares, fractions, highest, all_squares, centre, sketch, total = (
@@ -265,9 +265,10 @@ def _combined(blocks: Sequence[Block], weights: Array, dtype: type, device: Devi
     """Return `weights.T @ detail`, which is summed in float64 and then cast."""
     with device.timed("matmul"):
         xp = device.xp
-        sums = xp.stack([xp.sum(weights[rows, :], axis=0) for rows in _spans(blocks)])
+        # CuPy takes seconds to compile a sum down contiguous columns, but not one of a transpose.
+        sums = xp.stack([xp.sum(weights[rows, :].T, axis=1) for rows in _spans(blocks)])
         first, differences = _offsets(blocks, dtype, device)
-        total = xp.sum(sums, axis=0)[:, None] * first
+        total = xp.sum(sums.T, axis=1)[:, None] * first
         device.add_combinations(total, device.cast(sums, dtype), differences)
         weights = device.cast(weights, dtype)
         for rows, columns, exact in _left_to_sketch(blocks, dtype):

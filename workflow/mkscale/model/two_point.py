@@ -243,7 +243,8 @@ class _TwoPoint:
                     masks = device.masks(batch, statistics.phases).by_phase
                     result[rows, ...] = statistics.of_masks(masks, device)
                 highest = max(highest, int(xp.max(batch)))
-            occur = [bool(xp.any(result[..., index] > 0)) for index in range(shape[-1])]
+            positive = (device.cast(result[..., n] > 0, np.uint8) for n in range(shape[-1]))
+            occur = [bool(xp.max(found)) for found in positive]
         check_indices(statistics.correlations, occur, highest, whole=self.whole)
         return result
 
