@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from mkscale.compute.machine import COMPILED_VOXELS
+from mkscale.compute.machine import COMPILED_VOXELS, THIN_WIDTH
 from mkscale.errors import InputError
 from mkscale.io import STORED_CHUNK_VOXELS
 from mkscale.io.options import MOST_BYTES_AT_ONCE, PIECE_VOXELS
@@ -287,9 +287,14 @@ def _spectral_bytes(
     """Estimate what our PCA holds on a node that has `busy` threads and that share of the data."""
     vectors = model.n_components + 1
     width = size = _statistics_size(info, model)
+    value_bytes = 4
     if model.periodic and model.cutoff is None:  # half spectra, complex for two phases
         width = info.voxels * sum(1 if a == b else 2 for a, b in model.correlations) // 2
-    features = node_share * (4 * cell.samples + 12 * cell.chunks) * width
+        # Only synthetic blobs are known beforehand to be smooth enough for float16.
+        is_smooth = info.settings.synthesize and info.settings.synthesize.family == "blobs"
+        if is_smooth and cell.device == "cpu" and width >= THIN_WIDTH and model.n_components <= 10:
+            value_bytes = 2
+    features = node_share * (value_bytes * cell.samples + 12 * cell.chunks) * width
     columns = max(min(1024, width // 8), 256, width // 30)
     sketch = 4 * min(MOST_SKETCH_BYTES, 4 * cell.samples * columns)
     # The compiled transform takes eight samples at a time. A thread's passes come after it.
