@@ -137,13 +137,32 @@ def test_white_noise_is_not_rounded(kept_as):
     assert kept_as == [np.float32]
 
 
-def test_features_are_computed_again_if_16_bits_blur_a_component(kept_as):
-    """The stripes' waves are too short for the sketch, and dwarf the flaws."""
+def fine_stripes():
+    """Their waves are too short for the sketch, and dwarf their flaws."""
     stripes = np.indices((192, 192)) // 3 % 2
-    flaws = np.random.default_rng(2).random((24, 192, 192)) < 0.08
-    x, pca = stripes[np.arange(24) % 2] ^ flaws, TwoPointPCA(4)
+    return stripes[np.arange(24) % 2] ^ (np.random.default_rng(2).random((24, 192, 192)) < 0.08)
+
+
+def test_features_are_computed_again_if_16_bits_blur_a_component(kept_as):
+    x, pca = fine_stripes(), TwoPointPCA(4)
     assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
     assert kept_as == [np.float16, np.float32]
+
+
+@pytest.mark.usefixtures("kept_as")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("max_iter", "converges"), [(2, False), (4, False), (200, True)])
+def test_max_iter_counts_the_passes_in_both_precisions(monkeypatch, max_iter, converges):
+    passes, one_pass = [], pca_solver.FeatureMatrix._pass
+
+    def counting(*args, **options):
+        passes.append(None)
+        return one_pass(*args, **options)
+
+    monkeypatch.setattr(pca_solver.FeatureMatrix, "_pass", counting)
+    pca = TwoPointPCA(4, max_iter=max_iter).fit(fine_stripes())
+    assert len(passes) == pca.n_iter_ <= max_iter
+    assert pca.converged_ is converges
 
 
 @pytest.mark.parametrize("samples", [200, 400])  # The sketch travels as rows, or as a Gram matrix.

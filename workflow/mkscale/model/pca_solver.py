@@ -13,7 +13,7 @@ Tasks are named after the steps. Nothing here needs scikit-learn.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,13 +60,19 @@ def decompose(
     max_passes: int,
     rng: np.random.RandomState,
 ) -> Decomposition:
-    """Return the leading singular values and vectors, with a check of their residuals."""
+    """Return the leading singular values and vectors, with a check of their residuals.
+
+    If float16 has blurred them, the features are computed again in float32.
+    """
     wanted = Wanted(count, tol, matrix.whole.overview.rounding_noise)
-    result = _decomposed(matrix, wanted, max_passes, rng)
-    if matrix.whole.blurs(result, tol):
-        matrix.whole.featurize(may_round=False)
-        result = _decomposed(matrix, wanted, max_passes, rng)
-    return result
+    first = _decomposed(matrix, wanted, max_passes, rng)
+    if not matrix.whole.blurs(first, tol):
+        return first
+    if first.passes + 2 > max_passes:
+        return replace(first, converged=False)
+    matrix.whole.featurize(may_round=False)
+    second = _decomposed(matrix, wanted, max_passes - first.passes, rng)
+    return replace(second, passes=first.passes + second.passes)
 
 
 def _decomposed(
