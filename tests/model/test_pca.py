@@ -137,6 +137,12 @@ def test_white_noise_is_not_rounded(kept_as):
     assert kept_as == [np.float32]
 
 
+def test_features_beside_a_narrow_sketch_are_computed_only_once(kept_as):
+    x, pca = synthesize(40, shape=(32, 32, 32)), TwoPointPCA(memory_limit="1MB")
+    assert_same_pca(pca, pca.fit_transform(x), fourier_statistics(x))
+    assert kept_as == [np.float32]
+
+
 def fine_stripes():
     """Their waves are too short for the sketch, and dwarf their flaws."""
     stripes = np.indices((192, 192)) // 3 % 2

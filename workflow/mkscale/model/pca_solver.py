@@ -184,7 +184,8 @@ class FeatureMatrix:
         width = _sketch_width(self.features, x.shape[0], memory_limit or least_worker_memory(x))
         self._columns = sketched_columns(self.features, width)
         self._place, self._memory_limit = partial(placing, x, blocks.featurize), memory_limit
-        self.featurize(may_round=True)
+        # A sketch that the limit has narrowed leaves too much variance to float16.
+        self.featurize(may_round=width >= _LEAST_COLUMNS)
 
     @property
     def whole(self) -> FeatureMatrix:
