@@ -76,8 +76,6 @@ class Cramped(Cuda):
 class Processes(Placement):
     """Workers without Dask. Each process keeps one block on the GPU, and all else is pickled."""
 
-    is_remote = True
-
     def __init__(self, workers, x, make_block, *args):
         self._workers, chunks = workers, np.array_split(x, len(workers))
         pairs = zip(workers, chunks, strict=True)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-Announce = Callable[[str], AbstractContextManager[object]]  # It takes the name of a pass.
+# A context for each pass over the samples, such as a progress bar. It gets the pass's description.
+Announce = Callable[[str], AbstractContextManager[object]]
 
 
 def bar_options(description: str) -> dict[str, Any]:

@@ -22,8 +22,6 @@ _FAN_IN = 8
 class Placement:
     """Blocks in this process. A step's arguments may hold the results of earlier steps."""
 
-    is_remote = False
-
     def __init__(
         self, blocks: Sequence[Any], sizes: Sequence[int], groups: list[list[int]] | None = None
     ) -> None:
@@ -79,8 +77,6 @@ def relay(result: Any) -> Any:
 
 class ClusterPlacement(Placement):
     """Blocks that stay on the workers where Dask made them, in a group for each thread."""
-
-    is_remote = True
 
     def __init__(self, client: Any, delayed_blocks: list[Any], sizes: Sequence[int]) -> None:
         from distributed import wait

@@ -24,8 +24,6 @@ from mkscale.model.transformers import TwoPointPCA
 from mkscale.progress import Announce
 from mkscale.spacing import Spacing
 
-# A context for each pass over the samples, such as a progress bar. It gets the pass's description.
-
 _TOLERANCE, _ROUGH_TOLERANCE, _MOST_PASSES = 1e-4, 3e-2, 200  # of each fold's PCA
 
 
