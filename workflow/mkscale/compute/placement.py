@@ -67,11 +67,12 @@ class Placement:
         return self.gather(*self.submit(result))
 
     def _relayed(self, argument: Any, near: int) -> Any:
+        """Return an argument that many groups share, by way of the group `near`."""
         return argument
 
 
 def relay(result: Any) -> Any:
-    """Return the result. As a step, it spares its source a copy for each thread."""
+    """Return the result, so that nearby threads fetch it from this task and not its source."""
     return result
 
 

@@ -196,7 +196,7 @@ class FeatureMatrix:
         return self.overview.centred_levels
 
     def featurize(self, *, may_round: bool) -> None:
-        """Compute the features and their sketch, in two rounds."""
+        """Compute the features and their sketch. With `may_round`, blocks may use float16."""
         vars(self).pop("_on", None)  # There may be no room for earlier features beside these.
         width, device = len(self._columns), self._device
         keeping = Keeping(width, may_round, self._memory_limit)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # A polynomial with more terms than samples is only warned of, up to this many.
 MOST_SURPLUS_TERMS = 20_000
 MOST_ANCHORS = 2000  # With more samples than this, a Gaussian process is sparse.
-# A PCA starts from a sketch. So few columns travel as their Gram matrix, and more as their rows.
+# A PCA starts from a sketch. Up to GRAM_COLUMNS travel as their Gram matrix, and more as rows.
 GRAM_COLUMNS, MOST_SKETCH_BYTES = 1024, 2**26
 # Up to here, a float32 transform is off by far less than half a pair, so rounding is exact.
 FLOAT32_VOXELS = 2**18

@@ -140,7 +140,7 @@ class TwoPointPCA(ClassNamePrefixFeaturesOutMixin, StructureTransformer):
     device: str | None = None
 
     def fit_transform(self, x: Array, y: object = None) -> Array:
-        """Do `fit` and then `transform`, but read the structures only once.
+        """Do `fit` and then `transform`, without reading the structures again for the scores.
 
         Parameters
         ----------

@@ -34,6 +34,7 @@ def minimize_energies(search: "Search", descent: "Descent", least: Each = -math.
 
 
 def each(numbers: Numbers) -> Each:
+    """Return the samples' numbers as an array, or a single sample's as a float."""
     return float(numbers[0]) if len(numbers) == 1 else np.asarray(numbers)
 
 
