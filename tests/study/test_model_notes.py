@@ -98,3 +98,15 @@ def test_requests_follow_the_model():
     plain, response, gp = (demand(model) for model in ({}, RESPONSE, RESPONSE | GP))
     assert response.memory_mb < gp.memory_mb < plain.memory_mb / 2
     assert plain.minutes < response.minutes < gp.minutes
+
+
+@pytest.mark.parametrize("other", [{"volume_fraction": [0.01, 0.03]}, {"family": "fibres"}])
+def test_only_structures_known_to_suit_float16_ask_for_less_memory(other):
+    def megabytes(synthesis):
+        dataset = {"synthesize": {"samples": 20_000, **synthesis}}
+        sweep = {"samples": 16_000, "chunks": 100, "stage": "pca"}
+        study = Study(small_study(sweep, dataset=dataset, model={"n_components": 5}))
+        (request,) = study.plan.requests.values()
+        return resources.cell(request, study.datasets["small"]).memory_mb
+
+    assert megabytes({}) < 0.7 * megabytes(other)

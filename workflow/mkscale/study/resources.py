@@ -290,8 +290,10 @@ def _spectral_bytes(
     value_bytes = 4
     if model.periodic and model.cutoff is None:  # half spectra, complex for two phases
         width = info.voxels * sum(1 if a == b else 2 for a, b in model.correlations) // 2
-        # Only synthetic blobs are known beforehand to be smooth enough for float16.
-        is_smooth = info.settings.synthesize and info.settings.synthesize.family == "blobs"
+        # Only synthetic blobs are known beforehand to suit float16, and dilute ones may not.
+        made = info.settings.synthesize
+        low, high = made.volume_fraction if made else (0, 0)
+        is_smooth = made and made.family == "blobs" and low <= 0.5 <= high
         if is_smooth and cell.device == "cpu" and width >= THIN_WIDTH and model.n_components <= 10:
             value_bytes = 2
     features = node_share * (value_bytes * cell.samples + 12 * cell.chunks) * width
