@@ -256,9 +256,14 @@ def _centred_sketch(blocks: Sequence[Block], centre: Array, device: Device) -> A
 def _scores(
     blocks: Sequence[Block], centre: np.ndarray, vectors: np.ndarray, device: Device
 ) -> Array:
-    middle, weights = device.upload(centre), device.upload(vectors.astype(np.float32))
+    """Return the scores in float64. In float32, the levels would round away the detail's part."""
+    middle, weights = device.upload(centre), device.upload(vectors)
+    first = blocks[0].levels.shape[1]
     with device.timed("matmul"):
-        return device.cast(_centred_sketch(blocks, middle, device) @ weights, np.float64)
+        levels = device.xp.concat([block.levels for block in blocks]) - middle[:first]
+        columns = _centred_sketch(blocks, middle, device)[:, first:]
+        detail = columns @ device.cast(weights[first:, :], np.float32)
+        return levels @ weights[:first, :] + device.cast(detail, np.float64)
 
 
 def _combined(blocks: Sequence[Block], weights: Array, dtype: type, device: Device) -> Array:
