@@ -126,8 +126,9 @@ class Summary(NamedTuple):
 
 def summarize(blocks: Sequence[Block], as_gram: bool, device: Device) -> Summary:
     with device.working(), device.timed("reduce"):
-        xp, count, all_squares = device.xp, 0, 0
+        xp, count = device.xp, 0
         total: Array = 0
+        all_squares: Array = 0
         for block in blocks:
             shift = device.cast(block.offset, np.float64)
             own = block.total + block.detail.count * shift
