@@ -15,6 +15,8 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from mkscale import PropertyModel, ResponseFeatures, TwoPointPCA, effective_stiffness, synthesize
 from mkscale.compute.arrays import to_host
 from mkscale.io.store import even_rows
+from mkscale.model import pca_solver
+from mkscale.model.features import sketched_columns
 from oracles import dense_pca, fourier_statistics, random_structures
 from traffic import rounds
 
@@ -120,3 +122,12 @@ def test_workers_compute_features_and_predict_without_the_libraries_that_fit(cli
         da.compute(*model.predict_interval(x))
     for loaded in client.run(lambda: list(sys.modules)).values():
         assert not {"sklearn", "scipy.optimize"} & set(loaded)
+
+
+def test_workers_share_the_room_for_the_sketch(client):
+    """1 % of the limit holds 100 columns of all the samples."""
+    x = da.from_array(synthesize(400, shape=(64, 64)), chunks=(100, -1, -1))
+    with mock.patch.object(pca_solver, "sketched_columns", wraps=sketched_columns) as chosen:
+        TwoPointPCA(memory_limit="16MB").fit(x)
+        TwoPointPCA(memory_limit="16MB").fit(x.rechunk(-1))
+    assert [call.args[1] for call in chosen.call_args_list] == [100 * len(client.nthreads()), 100]

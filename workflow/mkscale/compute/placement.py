@@ -132,12 +132,14 @@ class ClusterPlacement(Placement):
         return self.call(relay, argument, near=near) if near and is_result else argument
 
 
-def least_worker_memory(x: Array) -> int | None:
-    """Return the lowest limit among the workers that would compute `x`, if any has one."""
-    if not (client := is_dask(x := parts_of(x)[0]) and cluster_of(x)):
-        return None
+def workers_of(x: Array) -> tuple[int, int | None]:
+    """Return how many processes would share `x`, and their lowest memory limit, if any."""
+    parts = parts_of(x)
+    if not (client := is_dask(parts[0]) and cluster_of(parts[0])):
+        return 1, None
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return min(filter(None, (worker["memory_limit"] for worker in workers)), default=None)
+    least = min(filter(None, (worker["memory_limit"] for worker in workers)), default=None)
+    return min(len(workers), sum(part.numblocks[0] for part in parts)), least
 
 
 def place(x: Array, make_block: Step, *args: Any) -> Placement:

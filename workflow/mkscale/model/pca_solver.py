@@ -22,7 +22,7 @@ import numpy as np
 from mkscale.compute.arrays import Array
 from mkscale.compute.backend import Device
 from mkscale.compute.host import Host
-from mkscale.compute.placement import Placement, least_worker_memory, place, relay
+from mkscale.compute.placement import Placement, place, relay, workers_of
 from mkscale.model import blocks
 from mkscale.model.blocks import Keeping, Outside, Share, Summary, Trial
 from mkscale.model.features import (
@@ -181,7 +181,8 @@ class FeatureMatrix:
         placing: Callable[..., Placement] = place,
     ) -> None:
         self.features, self.shape, self._device = features_for(statistics), x.shape, device
-        width = _sketch_width(self.features, x.shape[0], memory_limit or least_worker_memory(x))
+        workers, least = workers_of(x)
+        width = _sketch_width(self.features, x.shape[0], workers, memory_limit or least)
         self._columns = sketched_columns(self.features, width)
         self._place, self._memory_limit = partial(placing, x, blocks.featurize), memory_limit
         # A sketch that the limit has narrowed leaves too much variance to float16.
@@ -321,13 +322,14 @@ class Sketch:
             return product if self.gram is None else product + self.gram @ vectors
 
 
-def _sketch_width(features: Features, samples: int, memory_limit: int | None) -> int:
+def _sketch_width(features: Features, samples: int, workers: int, memory_limit: int | None) -> int:
     cheap = min(GRAM_COLUMNS, features.width // 8)
     wanted = min(max(count_long_waves(features), cheap, _LEAST_COLUMNS), features.width)
-    # One worker takes the rows of a wider sketch than a Gram matrix pays for.
-    as_rows = max(GRAM_COLUMNS, MOST_SKETCH_BYTES // (4 * samples))
-    room = _SHARE_OF_LIMIT * (memory_limit or np.inf) // (4 * samples)
-    return int(max(1, min(wanted, as_rows, room)))
+    room = _SHARE_OF_LIMIT * (memory_limit or np.inf) / (4 * samples)
+    # For a Gram matrix, each worker holds only its own rows. Otherwise one takes them all.
+    as_gram = min(GRAM_COLUMNS, samples - 1, room * workers)
+    as_rows = min(MOST_SKETCH_BYTES / (4 * samples), room)
+    return int(max(1, min(wanted, max(as_gram, as_rows))))
 
 
 def join(summaries: Sequence[Summary], order: np.ndarray, columns: np.ndarray) -> Sketch:
