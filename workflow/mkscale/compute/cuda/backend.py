@@ -216,9 +216,9 @@ def _cupy() -> Any:
     """Import CuPy, or say what this machine lacks."""
     if problem := machine.find_gpus().problem:
         raise MkscaleError(
-            f"The device is 'gpu', but {problem}. mkscale does not fall back. On "
-            f"{platform.node()}, it needs a GPU and CuPy (pip install 'cupy-cuda12x[ctk]'); or "
-            "use the `device` cpu."
+            f"The device is 'gpu', but {problem}. mkscale does not fall back to the CPU. The "
+            f"machine '{platform.node()}' needs a GPU and CuPy (pip install 'cupy-cuda12x[ctk]'). "
+            "Otherwise, set `device` to cpu."
         )
     import cupy
 
