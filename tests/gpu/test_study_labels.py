@@ -44,7 +44,7 @@ def test_labels_need_a_gpu_only_while_they_are_due(fresh, stand_in_gpus):
     job = re.search(r"rule label_gpu:\n(?: .*\n)+", output)[0]
     assert "gpu=1" in job
     assert re.search(r"threads: 2\b", job)
-    assert '{"device": "gpu"}' in output
+    assert '"device": "gpu"' in output
     x = Store(fresh.results / "datasets/small/structures.zarr").read(0, 10)
     expected = conductivity_tensor(x, conductivity=[1, 50], boundary="periodic")[:, 0, 0]
     found = read_json(fresh.folder / TARGETS, "targets")["values"]
@@ -110,13 +110,11 @@ def test_the_ways_in_which_a_site_gives_a_gpu(settings, expected):
     assert site_of("pbs", **{"request_gpus": False} | settings).gives_gpus("label_gpu") is expected
 
 
-def test_the_device_is_in_no_stamp(folder):
-    def stamped(device):
-        study = Study(study_of(labelled_on(device)))
-        jobs = [*study.labels("small"), study.targets("small"), *study.cells.values()]
-        return [(job.recipe.settings, job.recipe.code) for job in jobs]
-
-    assert stamped("gpu") == stamped("cpu")
+def test_labels_of_the_cpu_do_not_pass_for_those_of_a_gpu(fresh):
+    fresh.configure(study_of(labelled_on("cpu")))
+    fresh.snakemake(TARGETS)
+    fresh.configure(study_of(labelled_on("gpu")))
+    assert "target.device is gpu" in fresh.snakemake(TARGETS, succeeds=False)
 
 
 @pytest.mark.parametrize(

@@ -77,10 +77,8 @@ def label(info: DatasetInfo, part: int) -> Recipe:
     if not (target := info.settings.target) or part >= len(starts := info.label_starts):
         raise not_in_study(f"Part {part} of the labels of {info.name}")
     rows = [starts[part], min(starts[part] + starts.step, info.samples)]
-    # Both devices solve to the same bound, so the device is no setting.
-    return Recipe(
-        _solving(target, info) | {"rows": rows}, _code("label"), {"device": target.device}
-    )
+    on_gpu = {"device": "gpu"} if target.device == "gpu" else {}
+    return Recipe(_solving(target, info) | {"rows": rows} | on_gpu, _code("label"))
 
 
 def targets(info: DatasetInfo) -> Recipe:

@@ -18,7 +18,7 @@ def label(spec: Spec, labels: Path) -> None:
     store = Store(input_of(spec, "structures").parent)
     start, stop = spec["rows"]
     print(f"Labelling rows {start} to {stop - 1}", flush=True)
-    solve = TargetSolver(store, spec, spec["device"])
+    solve = TargetSolver(store, spec, spec.get("device", "cpu"))
     try:
         values = solve(store.read(start, stop))
     except ConvergenceError as error:
