@@ -111,6 +111,12 @@ def test_a_broken_config_file_is_explained(folder, content, message):
         commands.run("run", "--configfile", "mine.yaml")
 
 
+def test_a_target_is_not_read_as_a_config_file(folder):
+    (folder / "mine.yaml").write_text("holdout: 0.1")
+    with pytest.raises(SystemExit, match="targets before"):
+        commands.run("run", "--configfile", "mine.yaml", "results/report.html")
+
+
 @pytest.mark.parametrize(
     ("command", "word"),
     [

@@ -41,8 +41,10 @@ def run(arguments: list[str]) -> None:
     """Start Snakemake with these arguments, on all cores and with our progress line."""
     arguments = _with_one_config(_with_profiles_found(arguments))
     given, _ = get_argument_parser().parse_known_args(arguments)
-    for path in given.configfile or []:
-        check_config_file(Path(path))
+    for number, path in enumerate(map(Path, given.configfile or [])):
+        if number and path.suffix in (".html", ".csv", ".png", ".svg", ".pdf"):
+            raise InputError(f"--configfile would read {path} too. Put targets before it.")
+        check_config_file(path)
     _require_cache()
     ours = [f"--snakefile={WORKFLOW / 'Snakefile'}"]
     if not (given.cores or given.jobs or given.profile):
