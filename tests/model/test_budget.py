@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from mkscale import PropertyModel, TwoPointPCA, synthesize
+from mkscale.compute.host import Host
 from mkscale.errors import MkscaleError
-from mkscale.model.storage import SpilledRows
+from mkscale.model.storage import Rows, SpilledRows
 from mkscale.model.transformers import checked_memory_limit
 
 
@@ -16,7 +17,8 @@ def small_tiles(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_tiles")
-def test_spilled_features_take_no_memory_and_give_the_same_answer():
+def test_spilled_features_take_no_memory_and_give_the_same_answer(monkeypatch):
+    monkeypatch.setattr("mkscale.model.storage._HUGE_BYTES", np.inf)  # tracemalloc misses a map.
     x, peaks, models = synthesize(2000, shape=(64, 64)), [], []
     y, features = x.mean(axis=(1, 2)) ** 2, 2000 * 64 * 33 * 4
     for limit in (None, "1MB"):
@@ -56,3 +58,8 @@ def test_a_limit_may_be_spelled_as_for_dask(size):
 def test_a_limit_that_is_no_size_is_refused(size):
     with pytest.raises(ValueError, match="memory_limit"):
         checked_memory_limit(size)
+
+
+def test_features_that_cannot_be_mapped_raise_a_memory_error():
+    with pytest.raises(MemoryError, match="features of"):
+        Rows(Host(), 2**30, 2**30, np.float16)

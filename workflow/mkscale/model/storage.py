@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import sys
 import tempfile
 import threading
@@ -23,6 +24,7 @@ _SHARE_OF_LIMIT = 0.6
 _PROCESS_BYTES = 200e6
 _CUDA_BYTES = 10**9  # a guess at what its libraries hold on the host
 _SMALL_BYTES = 2**26  # not worth finding the machine's limit for
+_HUGE_BYTES = 2**22  # From here, NumPy asks for huge pages.
 
 _held: weakref.WeakSet[Rows] = weakref.WeakSet()
 _deciding = threading.Lock()
@@ -70,8 +72,10 @@ class Rows:
     def __init__(self, device: Device, count: int, width: int, dtype: type) -> None:
         self.count, self.width = count, width
         self._step = _tile_rows(device.tile_values(), width)
-        self._values = device.empty(count, width, dtype=dtype)
-        self.host_bytes = self._values.nbytes if isinstance(device, Host) else 0
+        size = np.dtype(dtype).itemsize * count * width
+        self.host_bytes = size if isinstance(device, Host) else 0
+        allocate = _mapped if self.host_bytes >= _HUGE_BYTES else device.empty
+        self._values = allocate(count, width, dtype=dtype)
 
     def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
         """Yield each tile, valid until the next. Changes to it are kept only with `write`."""
@@ -171,6 +175,19 @@ def _spilled(values: np.ndarray) -> SpilledRows:
     for rows, tile in spilled.tiles(read=False, write=True):
         tile[:] = values[rows]
     return spilled
+
+
+def _mapped(count: int, width: int, dtype: type) -> np.ndarray:
+    """Allocate rows in the system's usual pages.
+
+    A virtual machine hands idle huge pages back to its host, and getting them again takes longer
+    than computing the features. It keeps small ones at hand.
+    """
+    try:
+        pages = mmap.mmap(-1, np.dtype(dtype).itemsize * count * width, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(f"Unable to allocate the features of {count:,} samples") from error
+    return np.frombuffer(pages, dtype).reshape(count, width)
 
 
 def _tile_rows(values: int, width: int) -> int:
