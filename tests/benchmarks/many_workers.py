@@ -113,7 +113,8 @@ def record(client, work, folder):
         work()
         seconds = time.perf_counter() - begun
     recording.save(folder)
-    table, spent = pd.read_csv(Path(folder, "tasks.csv")), processor_times(client)
+    table = pd.read_csv(Path(folder, "tasks.csv"), dtype={"depends_on": str})
+    spent = processor_times(client)
     now, table = table["end"].iloc[0], table.iloc[1:].sort_values("submitted", ignore_index=True)
     ending, numbers = now + seconds, {key: number for number, key in enumerate(table["key"])}
     wall, processor = np.transpose(clocks)
