@@ -1,4 +1,4 @@
-# The quick study: under five minutes on two cores. README.md in this folder lists every key.
+# The quick study: a few minutes on two cores. README.md in this folder lists every key.
 datasets:
   composites:
     synthesize: {samples: 2105, shape: [51, 51, 51], seed: 0}
