@@ -76,7 +76,7 @@ def test_the_login_node_caps_and_skips_nothing():
 
 def test_estimates_follow_size_and_engine():
     small, large, slow = demand(), demand(samples=8000, repeats=100), demand(engine="pymks")
-    features = 6000 * 4 * 51**3 // 2
+    features = 6000 * 2 * 51**3 // 2  # half spectra in float16
     assert large.memory_mb - small.memory_mb > features / 2**20
     assert large.minutes > small.minutes < slow.minutes
     # The 2021 study measured 23 GB for this cell.
@@ -86,8 +86,8 @@ def test_estimates_follow_size_and_engine():
 @pytest.mark.parametrize(
     ("sweep", "peak_mb"),
     [
-        ({"chunks": 8, "workers": 2}, 1103),
-        ({"chunks": 1}, 991),
+        ({"samples": 8000, "chunks": 48, "workers": 2}, 1730),
+        ({"samples": 8000, "chunks": 48}, 1600),
         ({"engine": "pymks", "samples": 200, "chunks": 4}, 1480),
         ({"engine": "pymks", "chunks": 5}, 7410),
     ],

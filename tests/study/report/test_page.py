@@ -76,7 +76,7 @@ def test_the_page_keeps_names_as_text_sorts_its_table_and_opens_real_traces(stud
 
     # A measured task can be narrower than a pixel, so no pointer is aimed at it.
     page.locator("#first .plot").evaluate("""(plot) => {
-        const [customdata] = plot.data.find((part) => part.name === "project").customdata;
+        const [customdata] = plot.data.find((part) => part.name === "verify").customdata;
         plot.emit("plotly_click", { points: [{ customdata }] });
     }""")
     assert "combine" in page.wait_for_selector("#first .detail:has-text('It waited')").inner_text()
