@@ -20,7 +20,10 @@ class SpectralEngine(EngineWithPca):
 
     def features(self, x: Array) -> FeatureMatrix:
         assert self._pca  # Planning skips stage pca otherwise.
-        return self._pca._feature_matrix(x)
+        matrix = self._pca._feature_matrix(x)
+        if matrix.overview.blur:  # A first PCA may replace float16, which no repeat must do.
+            TrainingSet.of_statistics(self._pca, matrix)
+        return matrix
 
     def fit_pca(self, features: FeatureMatrix) -> None:
         assert self._pca
