@@ -91,7 +91,9 @@ class ClusterPlacement(Placement):
         for index, block in enumerate(blocks):
             held[min(holders[block.key], default=None)].append(index)
         groups, self._homes = [], []
-        for worker, indices in held.items():
+        # By address, so that the trees of `fold` and `each` branch within a node first.
+        for worker in sorted(held, key=str):
+            indices = held[worker]
             count = min(threads.get(worker, 1), len(indices))
             groups += [indices[thread::count] for thread in range(count)]
             self._homes += [worker] * count
