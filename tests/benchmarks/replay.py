@@ -40,7 +40,7 @@ def on_one_worker(rounds):
 
 def replay(rounds, last_seconds, cluster):
     """The seconds that it takes. Each process, and each node's link, does one thing at a time."""
-    free, now = defaultdict(float), 0.0
+    free, ends, now = defaultdict(float), {}, 0.0
     tasks = {key: task for one in rounds for key, task in one.tasks.items()}
     held = {(key, task.worker): 0 for key, task in tasks.items()}
 
@@ -49,11 +49,19 @@ def replay(rounds, last_seconds, cluster):
         free.update(dict.fromkeys(resources, end))
         return end
 
+    def sent_by(worker, earliest, seconds):
+        """Its event loop interrupts its task, as when both are pinned to one core."""
+        start = use([("sending", worker)], earliest, seconds) - seconds
+        use([worker], start, seconds)
+        for key, end in ends.items():
+            ends[key] += seconds if tasks[key].worker == worker and end > start else 0
+        return start + seconds
+
     def fetched(key, worker, asked):
         if (key, worker) not in held:
             source, size = tasks[key].worker, tasks[key].size
             each_end = cluster.transfer_seconds + size / cluster.process_rate
-            arrived = use([source], asked + cluster.latency, each_end)
+            arrived = sent_by(source, asked + cluster.latency, each_end)
             here, there = (number // cluster.workers_on_node for number in (worker, source))
             if here != there:
                 arrived = use([("out", there), ("in", here)], arrived, size / cluster.network_rate)
@@ -66,14 +74,17 @@ def replay(rounds, last_seconds, cluster):
         heapq.heapify(events)
         while events:
             time, key, kind = heapq.heappop(events)
+            if kind == "ended" and time < (later := ends[key] + cluster.latency):
+                heapq.heappush(events, (later, key, kind))
+                continue
             task, now = tasks[key], use(["scheduler"], time, cluster.scheduler_seconds / 2)
             if kind == "ready":
                 sent = now + cluster.latency
                 start = max(
                     [sent, *(fetched(parent, task.worker, sent) for parent in task.parents)]
                 )
-                end = use([task.worker], start, task.seconds + cluster.worker_seconds)
-                heapq.heappush(events, (end + cluster.latency, key, "ended"))
+                ends[key] = use([task.worker], start, task.seconds + cluster.worker_seconds)
+                heapq.heappush(events, (ends[key] + cluster.latency, key, "ended"))
                 continue
             for other, parents in waiting.items():
                 if key in parents:
