@@ -111,10 +111,26 @@ def test_a_broken_config_file_is_explained(folder, content, message):
         commands.run("run", "--configfile", "mine.yaml")
 
 
-def test_a_target_is_not_read_as_a_config_file(folder):
+@pytest.mark.parametrize("target", ["results/report.html", "results/cells/a/record.json", "all"])
+def test_a_target_is_not_read_as_a_config_file(folder, target):
     (folder / "mine.yaml").write_text("holdout: 0.1")
     with pytest.raises(SystemExit, match="targets before"):
-        commands.run("run", "--configfile", "mine.yaml", "results/report.html")
+        commands.run("run", "--configfile", "mine.yaml", target)
+
+
+def test_a_setting_given_as_a_flag_is_sent_to_the_config(folder):
+    with pytest.raises(SystemExit, match=r"no option --device\..*--config"):
+        commands.run("run", "--device", "gpu")
+
+
+@pytest.mark.parametrize(
+    ("extra", "fix"), [("--workers 2", "mkscale info --help"), ("--phases 0 255", "by commas")]
+)
+def test_an_unknown_argument_comes_with_its_fix(extra, fix, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["mkscale", "info", "x.npy", *extra.split()])
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main()
+    assert fix in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

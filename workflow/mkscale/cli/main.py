@@ -82,10 +82,12 @@ def main() -> int:
         parser = _parser(arguments[0] if arguments else None)
         given, unknown = parser.parse_known_args(_with_negative_values(arguments))
         if unknown:
-            problem = f"unrecognized argument {unknown[0]}"
+            fix = f"See mkscale {given.command} --help"
             if Path(unknown[0]).is_file():
-                problem += ". For several files, give a folder or put the pattern in quotes"
-            parser.error(problem)
+                fix = "For several files, give a folder or put the pattern in quotes"
+            elif re.match(r"\.?\d", unknown[0]):
+                fix = "Join several values by commas, without spaces"
+            parser.error(f"unrecognized argument {unknown[0]}. {fix}")
         return _execute(given)
     except KeyboardInterrupt:
         sys.exit("Interrupted.")

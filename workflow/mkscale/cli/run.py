@@ -40,11 +40,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: list[str]) -> None:
     """Start Snakemake with these arguments, on all cores and with our progress line."""
     arguments = _with_one_config(_with_profiles_found(arguments))
-    given, _ = get_argument_parser().parse_known_args(arguments)
+    given, unknown = get_argument_parser().parse_known_args(arguments)
+    if flags := [word for word in unknown if word.startswith("-")]:
+        raise InputError(
+            f"Snakemake has no option {flags[0]}. Settings of the study go in its config, or "
+            "after --config as KEY=VALUE. See mkscale run --help."
+        )
     for number, path in enumerate(map(Path, given.configfile or [])):
-        if number and path.suffix in (".html", ".csv", ".png", ".svg", ".pdf"):
-            raise InputError(f"--configfile would read {path} too. Put targets before it.")
-        check_config_file(path)
+        try:
+            check_config_file(path)
+        except InputError as error:
+            hint = " --configfile reads every path after it, so put targets before it."
+            raise InputError(f"{error}{hint if number else ''}") from None
     _require_cache()
     ours = [f"--snakefile={WORKFLOW / 'Snakefile'}"]
     if not (given.cores or given.jobs or given.profile):

@@ -289,7 +289,7 @@ def read_text(path: Path) -> str:
     try:
         text = decode(path.read_bytes())
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     if "\0" in text:
         raise InputError(f"{path} is not text. Save it as CSV in UTF-8.")
     return text.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")

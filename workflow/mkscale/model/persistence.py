@@ -126,7 +126,7 @@ def read_model(path: Path) -> SavedModel:
     except InputError:
         raise
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged ({error}). Copy or fit it again.") from None
 
