@@ -61,5 +61,5 @@ def test_a_limit_that_is_no_size_is_refused(size):
 
 
 def test_features_that_cannot_be_mapped_raise_a_memory_error():
-    with pytest.raises(MemoryError, match="features of"):
+    with pytest.raises(MemoryError, match="bytes of features"):
         Rows(Host(), 2**30, 2**30, np.float16)

@@ -86,6 +86,7 @@ def test_estimates_follow_size_and_engine():
 @pytest.mark.parametrize(
     ("sweep", "peak_mb"),
     [
+        ({"chunks": 8, "workers": 2}, 826),
         ({"samples": 8000, "chunks": 48, "workers": 2}, 1730),
         ({"samples": 8000, "chunks": 48}, 1600),
         ({"engine": "pymks", "samples": 200, "chunks": 4}, 1480),
@@ -94,6 +95,10 @@ def test_estimates_follow_size_and_engine():
 )
 def test_a_request_is_a_little_above_the_peak_that_such_a_cell_had(sweep, peak_mb):
     assert 1.2 < demand(**sweep).memory_mb * 2**20 / (peak_mb * 1e6) < 1.6
+
+
+def test_a_smaller_request_is_the_peak_with_snakemake_and_the_least_margin():
+    assert 0 < demand(chunks=1).memory_mb * 2**20 - (720e6 + 190e6 + 260e6) < 50e6
 
 
 def test_a_small_cell_has_room_for_slurms_sum_of_resident_sizes():

@@ -26,14 +26,13 @@ from mkscale.compute.placement import Placement, place, relay, workers_of
 from mkscale.model import blocks
 from mkscale.model.blocks import Keeping, Outside, Share, Summary, Trial
 from mkscale.model.features import (
-    Features,
     Projection,
     Vectors,
     count_long_waves,
     features_for,
     sketched_columns,
 )
-from mkscale.model.spec import GRAM_COLUMNS, MOST_SKETCH_BYTES
+from mkscale.model.spec import GRAM_COLUMNS, LEAST_COLUMNS, sketch_columns
 from mkscale.model.two_point import Statistics
 
 Multiply = Callable[[np.ndarray], np.ndarray]
@@ -43,8 +42,6 @@ _SMALLEST_GAP = 0.02
 # What float64 resolves of the largest eigenvalue.
 _RESOLUTION = 1e-13
 
-_LEAST_COLUMNS = 256
-_SHARE_OF_LIMIT = 0.01  # Joining the sketch's rows holds them up to five times.
 # With more of the detail's variance outside the sketch, a random start is as good.
 _MOST_LEFT_OUT = 0.1
 _GUESS_TOLERANCE, _BETTER_TOLERANCE = 30, 0.1  # times the wanted one
@@ -182,11 +179,12 @@ class FeatureMatrix:
     ) -> None:
         self.features, self.shape, self._device = features_for(statistics), x.shape, device
         workers, least = workers_of(x)
-        width = _sketch_width(self.features, x.shape[0], workers, memory_limit or least)
+        waves, limit = count_long_waves(self.features), memory_limit or least
+        width = sketch_columns(self.features.width, waves, x.shape[0], workers, limit)
         self._columns = sketched_columns(self.features, width)
         self._place, self._memory_limit = partial(placing, x, blocks.featurize), memory_limit
         # A sketch that the limit has narrowed leaves too much variance to float16.
-        self.featurize(may_round=width >= _LEAST_COLUMNS)
+        self.featurize(may_round=width >= LEAST_COLUMNS)
 
     @property
     def whole(self) -> FeatureMatrix:
@@ -320,16 +318,6 @@ class Sketch:
         with Host().timed("matmul"):
             product = self.rows.T @ (self.rows @ vectors)
             return product if self.gram is None else product + self.gram @ vectors
-
-
-def _sketch_width(features: Features, samples: int, workers: int, memory_limit: int | None) -> int:
-    cheap = min(GRAM_COLUMNS, features.width // 8)
-    wanted = min(max(count_long_waves(features), cheap, _LEAST_COLUMNS), features.width)
-    room = _SHARE_OF_LIMIT * (memory_limit or np.inf) / (4 * samples)
-    # For a Gram matrix, each worker holds only its own rows. Otherwise one takes them all.
-    as_gram = min(GRAM_COLUMNS, samples - 1, room * workers)
-    as_rows = min(MOST_SKETCH_BYTES / (4 * samples), room)
-    return int(max(1, min(wanted, max(as_gram, as_rows))))
 
 
 def join(summaries: Sequence[Summary], order: np.ndarray, columns: np.ndarray) -> Sketch:

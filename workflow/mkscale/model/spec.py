@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_SURPLUS_TERMS = 20_000
 MOST_ANCHORS = 2000  # With more samples than this, a Gaussian process is sparse.
 # A PCA starts from a sketch. Up to GRAM_COLUMNS travel as their Gram matrix, and more as rows.
-GRAM_COLUMNS, MOST_SKETCH_BYTES = 1024, 2**26
+GRAM_COLUMNS, LEAST_COLUMNS, _MOST_SKETCH_BYTES = 1024, 256, 2**26
 # Up to here, a float32 transform is off by far less than half a pair, so rounding is exact.
 FLOAT32_VOXELS = 2**18
 # The arguments of `PropertyModel` that say how to compute, and name no model.
@@ -52,6 +52,19 @@ def response_features(steps: int) -> int:
     """Count the response features of one phase of a 3-D sample."""
     # The fraction, 21 moments and 3 sizes; and for each axis and their mean, what the steps give.
     return 25 + 4 * (2 * steps + 3)
+
+
+def sketch_columns(
+    width: int, long_waves: int, samples: int, workers: int = 1, memory_limit: int | None = None
+) -> int:
+    """Count the columns that a PCA's sketch takes from features of this `width`."""
+    wanted = min(max(long_waves, min(GRAM_COLUMNS, width // 8), LEAST_COLUMNS), width)
+    # Joining the rows holds them up to five times, so they get a hundredth of the limit.
+    room = 0.01 * (memory_limit or math.inf) / (4 * samples)
+    # For a Gram matrix, each worker holds only its own rows. Otherwise one takes them all.
+    as_gram = min(GRAM_COLUMNS, samples - 1, room * workers)
+    as_rows = min(_MOST_SKETCH_BYTES / (4 * samples), room)
+    return int(max(1, min(wanted, max(as_gram, as_rows))))
 
 
 def _check_pairs(value: Any) -> tuple[tuple[int, int], ...]:

@@ -74,8 +74,10 @@ class Rows:
         self._step = _tile_rows(device.tile_values(), width)
         size = np.dtype(dtype).itemsize * count * width
         self.host_bytes = size if isinstance(device, Host) else 0
-        allocate = _mapped if self.host_bytes >= _HUGE_BYTES else device.empty
-        self._values = allocate(count, width, dtype=dtype)
+        if self.host_bytes >= _HUGE_BYTES:
+            self._values: Array = np.frombuffer(_small_pages(size), dtype).reshape(count, width)
+        else:
+            self._values = device.empty(count, width, dtype=dtype)
 
     def tiles(self, *, read: bool = True, write: bool = False) -> Iterator[tuple[slice, Array]]:
         """Yield each tile, valid until the next. Changes to it are kept only with `write`."""
@@ -177,17 +179,16 @@ def _spilled(values: np.ndarray) -> SpilledRows:
     return spilled
 
 
-def _mapped(count: int, width: int, dtype: type) -> np.ndarray:
-    """Allocate rows in the system's usual pages.
+def _small_pages(size: int) -> mmap.mmap:
+    """Allocate bytes in the system's usual pages.
 
     A virtual machine hands idle huge pages back to its host, and getting them again takes longer
     than computing the features. It keeps small ones at hand.
     """
     try:
-        pages = mmap.mmap(-1, np.dtype(dtype).itemsize * count * width, access=mmap.ACCESS_COPY)
+        return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except OSError as error:
-        raise MemoryError(f"Unable to allocate the features of {count:,} samples") from error
-    return np.frombuffer(pages, dtype).reshape(count, width)
+        raise MemoryError(f"Unable to allocate {size:,} bytes of features") from error
 
 
 def _tile_rows(values: int, width: int) -> int:

@@ -16,10 +16,11 @@ from mkscale.io import STORED_CHUNK_VOXELS
 from mkscale.io.options import MOST_BYTES_AT_ONCE, PIECE_VOXELS
 from mkscale.model.spec import (
     FLOAT32_VOXELS,
+    GRAM_COLUMNS,
     MOST_ANCHORS,
-    MOST_SKETCH_BYTES,
     ModelSpec,
     response_features,
+    sketch_columns,
 )
 from mkscale.physics.properties import PROPERTIES
 from mkscale.study.cells import Cell
@@ -287,9 +288,10 @@ def _spectral_bytes(
     """Estimate what our PCA holds on a node that has `busy` threads and that share of the data."""
     vectors = model.n_components + 1
     width = size = _statistics_size(info, model)
-    value_bytes = 4
+    value_bytes, long_waves = 4, 0
     if model.periodic and model.cutoff is None:  # half spectra, complex for two phases
         width = info.voxels * sum(1 if a == b else 2 for a, b in model.correlations) // 2
+        long_waves = width // (70 if len(info.grid) == 3 else 14)  # a ball or a disc of them
         # Only synthetic blobs are known beforehand to suit float16, and dilute ones may not.
         made = info.settings.synthesize
         low, high = made.volume_fraction if made else (0, 0)
@@ -297,8 +299,8 @@ def _spectral_bytes(
         if is_smooth and cell.device == "cpu" and width >= THIN_WIDTH and model.n_components <= 10:
             value_bytes = 2
     features = node_share * (value_bytes * cell.samples + 12 * cell.chunks) * width
-    columns = max(min(1024, width // 8), 256, width // 30)
-    sketch = 4 * min(MOST_SKETCH_BYTES, 4 * cell.samples * columns)
+    columns = sketch_columns(width, long_waves, cell.samples)
+    sketch = 4 * cell.samples * columns * (2 * node_share if columns <= GRAM_COLUMNS else 4)
     # The compiled transform takes eight samples at a time. A thread's passes come after it.
     most = COMPILED_VOXELS[-1] if model.cutoff is None else FLOAT32_VOXELS
     is_compiled = model.periodic and info.voxels <= most
