@@ -33,6 +33,8 @@ _DASK_SETTINGS = {
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
     "distributed.diagnostics.nvml": False,  # it would poll the GPU during the timed work
+    # Its last 1,000 messages would keep the arguments of earlier repeats' tasks in memory.
+    "distributed.admin.low-level-log-length": 10,
     "distributed.worker.http.routes": [],
 }
 _QUIET = logging.WARNING
