@@ -58,6 +58,15 @@ def test_a_cell_has_real_times_real_peaks_and_one_thread_and_repeats_until_it_is
     assert read_record(path) == record  # Nothing is left for reading to fill in.
 
 
+def test_a_cell_too_large_for_a_dense_pca_is_scored_without_one(monkeypatch):
+    monkeypatch.setattr("mkscale.study.jobs.reference.MOST_REFERENCE_SAMPLES", 5)
+    _, record = run(job_of({"repeats": 1}, trace=False))
+    (repeat,) = record["repeats"]
+    assert repeat["singular_value_error"] is None
+    assert len(repeat["singular_values"]) == 3
+    assert repeat["r2"] is not None
+
+
 @needs_two_cores
 def test_threads_are_those_asked_for_and_repeating_ends_at_the_time():
     aim = {"repeats": 2, "repeat_until": {"within": 1e-9, "or_after": 0.001}}

@@ -25,6 +25,7 @@ _THREADED = ("OMP", "OPENBLAS", "MKL", "BLIS", "GOTO", "NUMEXPR", "NUMBA")
 THREAD_VARIABLES = [*(f"{name}_NUM_THREADS" for name in _THREADED), "VECLIB_MAXIMUM_THREADS"]
 # A reference holds two panels of statistics at a time, and computes each again when needed.
 PANEL_BYTES = 2**30
+MOST_REFERENCE_SAMPLES = 20_000  # Their dense eigenproblem takes up to 10 GB.
 
 
 @dataclass(frozen=True)

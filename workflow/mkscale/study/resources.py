@@ -26,7 +26,7 @@ from mkscale.physics.properties import PROPERTIES
 from mkscale.study.cells import Cell
 from mkscale.study.datasets import DatasetInfo
 from mkscale.study.layout import Layout
-from mkscale.study.machine import PANEL_BYTES
+from mkscale.study.machine import MOST_REFERENCE_SAMPLES, PANEL_BYTES
 from mkscale.study.plan import Request
 from mkscale.study.records import read_record
 from mkscale.study.site import Site
@@ -139,7 +139,9 @@ def rechunking(info: DatasetInfo, samples: int, chunks: int) -> Demand:
 
 def reference(info: DatasetInfo, model: ModelSpec, samples: int) -> Demand:
     voxels = info.voxels
-    if not model.has_pca:  # It only counts each sample's phases.
+    if (
+        not model.has_pca or samples > MOST_REFERENCE_SAMPLES
+    ):  # It only counts each sample's phases.
         return _with_margins(20 * max(voxels, 2**24), 50e-9 * voxels * (samples + info.held_out))
     width, transformed = _statistics_size(info, model), _transformed_voxels(info, model)
     rows = min(samples, max(1, PANEL_BYTES // (8 * width)))

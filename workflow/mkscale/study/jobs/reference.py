@@ -16,7 +16,7 @@ from mkscale.files import read_json, write_json
 from mkscale.io.store import Store
 from mkscale.study.jobs.runner import run_job
 from mkscale.study.layout import Spec, input_of
-from mkscale.study.machine import PANEL_BYTES
+from mkscale.study.machine import MOST_REFERENCE_SAMPLES, PANEL_BYTES
 
 
 def write_reference(spec: Spec, output: Path) -> None:
@@ -26,7 +26,8 @@ def write_reference(spec: Spec, output: Path) -> None:
     values, r2 = None, None
     if model["features"] == "two_point":
         _check_phases(store, model)
-        values = singular_values(store, samples, model).tolist()
+        if samples <= MOST_REFERENCE_SAMPLES:
+            values = singular_values(store, samples, model).tolist()
     if "targets" in spec["inputs"]:
         targets = np.array(read_json(input_of(spec, "targets"), "targets")["values"])
         r2 = volume_fraction_r2(store, targets, samples, spec["held_out"], model["degree"])

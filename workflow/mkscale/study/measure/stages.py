@@ -107,8 +107,9 @@ class Stage(_Samples):
         accuracy = NOT_SCORED | {"converged": self._engine.converged}
         accuracy["r2_volume_fraction"] = self._reference["r2_volume_fraction"]
         if (values := self._engine.singular_values) is not None:
-            error = abs(values / self._reference["singular_values"] - 1).max()
-            accuracy |= {"singular_values": values.tolist(), "singular_value_error": float(error)}
+            accuracy["singular_values"] = values.tolist()
+            if exact := self._reference["singular_values"]:
+                accuracy["singular_value_error"] = float(abs(values / exact - 1).max())
         if not self._spec["held_out"]:
             return accuracy
         rows = slice(len(self._dataset) - self._spec["held_out"], len(self._dataset))

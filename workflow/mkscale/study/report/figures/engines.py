@@ -66,7 +66,7 @@ def _side_by_side(results: Results, every: list[pd.DataFrame], axis: str, title:
     widths = {"median_seconds": 1.4, "peak_memory_bytes": 1.0}
     if axis == "engine" and cells["mae"].notna().any():
         widths["mae"] = 1.3
-    if (cells["features"] == "two_point").sum() > len(pairs):
+    if cells["singular_value_error"].count() > len(pairs):
         widths["singular_value_error"] = 1.1
     figure = Figure((4 + 1.5 * sum(widths.values()), 2.1 + 0.6 * len(pairs)), layout="constrained")
     time, *others = figure.subplots(1, len(widths), sharey=True, width_ratios=list(widths.values()))

@@ -214,8 +214,7 @@ def accuracy_against_chunks(results: Results) -> Figure:
     cells = panels.comparable(results.cells, "chunks")
     by, lines = settings_in(cells, "chunks", *_LINE_SETTINGS), Lines(cells, _LINE_SETTINGS)
     parts = panels.at_most(panels.split(cells, by), panels.MOST_PANELS // 2)
-    measures = ["singular_value_error"] if (cells["features"] == "two_point").any() else []
-    measures += ["r2"] if cells["r2"].notna().any() else []
+    measures = [name for name in ("singular_value_error", "r2") if cells[name].count()]
     figure, grid = panel_grid(len(panels.needed(measures)) * len(parts), len(measures))
     for axes, (panel, measure) in zip(grid, product(parts, measures), strict=True):
         lines.draw(axes, panel, "chunks", partial(results.measure, column=measure))
