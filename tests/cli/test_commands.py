@@ -118,9 +118,12 @@ def test_a_target_is_not_read_as_a_config_file(folder, target):
         commands.run("run", "--configfile", "mine.yaml", target)
 
 
-def test_a_setting_given_as_a_flag_is_sent_to_the_config(folder):
-    with pytest.raises(SystemExit, match=r"no option --device\..*--config"):
-        commands.run("run", "--device", "gpu")
+@pytest.mark.parametrize(
+    ("given", "fix"), [("--device gpu", "no option --device.*--config"), ("--cores two", "integer")]
+)
+def test_a_wrong_option_for_snakemake_comes_with_its_fix(folder, given, fix):
+    with pytest.raises(SystemExit, match=f"^Error: .*{fix}"):
+        commands.run("run", *given.split())
 
 
 @pytest.mark.parametrize(

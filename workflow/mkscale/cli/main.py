@@ -85,7 +85,7 @@ def main() -> int:
             fix = f"See mkscale {given.command} --help"
             if Path(unknown[0]).is_file():
                 fix = "For several files, give a folder or put the pattern in quotes"
-            elif re.match(r"\.?\d", unknown[0]):
+            elif re.fullmatch(r"[\d.,e-]*\d", unknown[0]):
                 fix = "Join several values by commas, without spaces"
             parser.error(f"unrecognized argument {unknown[0]}. {fix}")
         return _execute(given)

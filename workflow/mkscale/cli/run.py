@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 from platformdirs import user_cache_path
 from snakemake.cli import get_argument_parser, main
+from snakemake.exceptions import CliException
 
 from mkscale.errors import InputError
 from mkscale.snakemake_api import WORKFLOW, profile_folder
@@ -31,6 +32,7 @@ All cores are used unless --cores says otherwise. Every argument goes to Snakema
   mkscale run -p                        show Snakemake's own log and each command
   mkscale run --sdm conda               run each job in its conda environment
 """
+_TARGETS = ("all", "record.json", "*.html", "*.csv", "*.png", "*.svg", "*.pdf")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,18 +42,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: list[str]) -> None:
     """Start Snakemake with these arguments, on all cores and with our progress line."""
     arguments = _with_one_config(_with_profiles_found(arguments))
-    given, unknown = get_argument_parser().parse_known_args(arguments)
+    try:
+        given, unknown = get_argument_parser().parse_known_args(arguments)
+    except CliException as error:
+        raise InputError(str(error)) from None
     if flags := [word for word in unknown if word.startswith("-")]:
         raise InputError(
-            f"Snakemake has no option {flags[0]}. Settings of the study go in its config, or "
-            "after --config as KEY=VALUE. See mkscale run --help."
+            f"Snakemake has no option {flags[0]}; snakemake --help lists them. "
+            "A setting of the study goes in its config, or after --config as KEY=VALUE."
         )
     for number, path in enumerate(map(Path, given.configfile or [])):
-        try:
-            check_config_file(path)
-        except InputError as error:
-            hint = " --configfile reads every path after it, so put targets before it."
-            raise InputError(f"{error}{hint if number else ''}") from None
+        if number and any(map(path.match, _TARGETS)):
+            raise InputError(f"--configfile would read {path} too. Put targets before it.")
+        check_config_file(path)
     _require_cache()
     ours = [f"--snakefile={WORKFLOW / 'Snakefile'}"]
     if not (given.cores or given.jobs or given.profile):
