@@ -139,9 +139,8 @@ def rechunking(info: DatasetInfo, samples: int, chunks: int) -> Demand:
 
 def reference(info: DatasetInfo, model: ModelSpec, samples: int) -> Demand:
     voxels = info.voxels
-    if (
-        not model.has_pca or samples > MOST_REFERENCE_SAMPLES
-    ):  # It only counts each sample's phases.
+    if not model.has_pca or samples > MOST_REFERENCE_SAMPLES:
+        # It only counts each sample's phases.
         return _with_margins(20 * max(voxels, 2**24), 50e-9 * voxels * (samples + info.held_out))
     width, transformed = _statistics_size(info, model), _transformed_voxels(info, model)
     rows = min(samples, max(1, PANEL_BYTES // (8 * width)))

@@ -23,6 +23,7 @@ from mkscale.study.analysis.columns import (
 )
 from mkscale.study.analysis.comparison import speedups, tied_with_fastest
 from mkscale.study.analysis.scaling import CONFIDENCE, Curve, ScalingModel, models_of
+from mkscale.study.machine import MOST_REFERENCE_SAMPLES
 from mkscale.study.records import read_record
 from mkscale.study.report import panels
 from mkscale.study.report.panels import Lines, Results
@@ -232,7 +233,8 @@ def accuracy_against_chunks(results: Results) -> Figure:
     lines.add_scale(figure)
     notes = [_RANGE_NOTE, panels.left_out_note(parts, cells)]
     if "singular_value_error" in measures:
-        notes.append("Errors are against a dense float64 PCA.")
+        most = f"{MOST_REFERENCE_SAMPLES:,} samples"
+        notes.append(f"Errors are against a dense float64 PCA, of at most {most}.")
     return results.captioned(figure, "Accuracy against chunks", notes, cells)
 
 
