@@ -1,13 +1,10 @@
 """Real runs. Their tasks sleep, so a busy machine changes little."""
 
 import operator
-import os
 import time
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
-import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -25,16 +22,12 @@ from studies import wait_until
 pytestmark = pytest.mark.usefixtures("folder")
 
 ACCESS = Access()
-LOG_LENGTH = 50  # Dask's logs keep 1,000 entries, which would take half a minute to fill
+LOG_LENGTH = 10  # of Dask's logs in a cell's cluster
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with (
-        dask.config.set({"distributed.admin.low-level-log-length": LOG_LENGTH}),
-        patch.dict(os.environ, DASK_DISTRIBUTED__ADMIN__LOW_LEVEL_LOG_LENGTH=str(LOG_LENGTH)),
-        local_cluster(2, 2, None, tmp_path_factory.mktemp("dask"), ACCESS) as client,
-    ):
+    with local_cluster(2, 2, None, tmp_path_factory.mktemp("dask"), ACCESS) as client:
         yield client
 
 

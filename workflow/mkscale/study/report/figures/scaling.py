@@ -23,7 +23,6 @@ from mkscale.study.analysis.columns import (
 )
 from mkscale.study.analysis.comparison import speedups, tied_with_fastest
 from mkscale.study.analysis.scaling import CONFIDENCE, Curve, ScalingModel, models_of
-from mkscale.study.machine import MOST_REFERENCE_SAMPLES
 from mkscale.study.records import read_record
 from mkscale.study.report import panels
 from mkscale.study.report.panels import Lines, Results
@@ -233,8 +232,7 @@ def accuracy_against_chunks(results: Results) -> Figure:
     lines.add_scale(figure)
     notes = [_RANGE_NOTE, panels.left_out_note(parts, cells)]
     if "singular_value_error" in measures:
-        most = f"{MOST_REFERENCE_SAMPLES:,} samples"
-        notes.append(f"Errors are against a dense float64 PCA, of at most {most}.")
+        notes.append("Errors are against a dense float64 PCA, if the samples are few enough.")
     return results.captioned(figure, "Accuracy against chunks", notes, cells)
 
 
