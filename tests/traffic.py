@@ -24,8 +24,8 @@ def array_bytes(value):
     return sum(sizes.values())
 
 
-def received(dask_worker):
-    return sum(transfer["total"] for transfer in dask_worker.transfer_incoming_log)
+def sent_to_others(dask_worker):
+    return dask_worker.transfer_outgoing_bytes_total
 
 
 @contextmanager
@@ -35,13 +35,13 @@ def rounds(client):
 
     def submitting(self, *outcomes):
         sent = array_bytes(self._tasks)
-        rows.append({"sent": sent, "between": -sum(client.run(received).values())})
+        rows.append({"sent": sent, "between": -sum(client.run(sent_to_others).values())})
         return submit(self, *outcomes)
 
     def gathering(self, handle):
         result = gather(self, handle)
         rows[-1]["returned"] = array_bytes(result)
-        rows[-1]["between"] += sum(client.run(received).values())
+        rows[-1]["between"] += sum(client.run(sent_to_others).values())
         return result
 
     with mock.patch.multiple(ClusterPlacement, submit=submitting, gather=gathering):
