@@ -4,6 +4,7 @@ import errno
 import re
 import tempfile
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 
@@ -17,6 +18,11 @@ class InputError(MkscaleError, ValueError):
 
 class ConvergenceError(MkscaleError, RuntimeError):
     """A solver's failure to reach its tolerance."""
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    """Return the error for a user's file that the system would not open."""
+    return InputError(f"{path} cannot be read: {error.strerror}. Check the path.")
 
 
 def describe_os_error(error: OSError) -> str | None:

@@ -16,7 +16,7 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from mkscale.errors import InputError
+from mkscale.errors import InputError, unreadable
 from mkscale.io.formats.base import chunks_of, reading
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -289,7 +289,7 @@ def read_text(path: Path) -> str:
     try:
         text = decode(path.read_bytes())
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     if "\0" in text:
         raise InputError(f"{path} is not text. Save it as CSV in UTF-8.")
     return text.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from mkscale.errors import InputError
+from mkscale.errors import InputError, unreadable
 from mkscale.files import check_format, format_header, replacing
 from mkscale.model.features import Projection, Vectors, features_for
 from mkscale.model.inputs import Inputs
@@ -126,7 +126,7 @@ def read_model(path: Path) -> SavedModel:
     except InputError:
         raise
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged ({error}). Copy or fit it again.") from None
 

@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from mkscale.errors import InputError
+from mkscale.errors import InputError, unreadable
 from mkscale.options import NAME, Options
 from mkscale.units import (
     canonical_size,
@@ -203,7 +203,7 @@ def read_yaml_tree(path: Path, keys: str = "datasets and sweeps") -> yaml.Mappin
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     try:
         # Snakemake takes JSON too, where a tab is only white space.
         top = yaml.compose(text.replace("\t", " ") if text.lstrip().startswith("{") else text)
