@@ -32,7 +32,7 @@ from mkscale.model.features import (
     features_for,
     sketched_columns,
 )
-from mkscale.model.spec import GRAM_COLUMNS, LEAST_COLUMNS, sketch_columns
+from mkscale.model.spec import GRAM_COLUMNS, LEAST_COLUMNS, sketch_width
 from mkscale.model.two_point import Statistics
 
 Multiply = Callable[[np.ndarray], np.ndarray]
@@ -180,7 +180,7 @@ class FeatureMatrix:
         self.features, self.shape, self._device = features_for(statistics), x.shape, device
         workers, least = workers_of(x)
         waves, limit = count_long_waves(self.features), memory_limit or least
-        width = sketch_columns(self.features.width, waves, x.shape[0], workers, limit)
+        width = sketch_width(self.features.width, waves, x.shape[0], workers, limit)
         self._columns = sketched_columns(self.features, width)
         self._place, self._memory_limit = partial(placing, x, blocks.featurize), memory_limit
         # A sketch that the limit has narrowed leaves too much variance to float16.

@@ -54,7 +54,7 @@ def response_features(steps: int) -> int:
     return 25 + 4 * (2 * steps + 3)
 
 
-def sketch_columns(
+def sketch_width(
     width: int, long_waves: int, samples: int, workers: int = 1, memory_limit: int | None = None
 ) -> int:
     """Count the columns that a PCA's sketch takes from features of this `width`."""

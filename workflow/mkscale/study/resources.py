@@ -20,7 +20,7 @@ from mkscale.model.spec import (
     MOST_ANCHORS,
     ModelSpec,
     response_features,
-    sketch_columns,
+    sketch_width,
 )
 from mkscale.physics.properties import PROPERTIES
 from mkscale.study.cells import Cell
@@ -300,7 +300,7 @@ def _spectral_bytes(
         if is_smooth and cell.device == "cpu" and width >= THIN_WIDTH and model.n_components <= 10:
             value_bytes = 2
     features = node_share * (value_bytes * cell.samples + 12 * cell.chunks) * width
-    columns = sketch_columns(width, long_waves, cell.samples)
+    columns = sketch_width(width, long_waves, cell.samples)
     sketch = 4 * cell.samples * columns * (2 * node_share if columns <= GRAM_COLUMNS else 4)
     # The compiled transform takes eight samples at a time. A thread's passes come after it.
     most = COMPILED_VOXELS[-1] if model.cutoff is None else FLOAT32_VOXELS
