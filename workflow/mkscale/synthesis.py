@@ -58,7 +58,9 @@ def synthesize(
     volume_fraction : (float, float)
         The share of phase 1 is drawn evenly from this range.
     family : {"blobs", "particles", "fibres", "bicontinuous", "shells", "mixed"}
-        "mixed" takes the four after "blobs" in turn.
+        In that order: smoothed noise, ellipsoids from rods to plates, cylinders, noise in a narrow
+        band of wavelengths, and foams, hollow particles or sheets. "mixed" takes the last four in
+        turn. Sizes follow the grid, and only in 3-D do both phases of "bicontinuous" percolate.
 
     Returns
     -------

@@ -5,6 +5,7 @@ import io
 import re
 import sys
 import warnings
+from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 
@@ -28,8 +29,8 @@ _COMMANDS = {
 }
 
 
-def _parser(chosen: str | None) -> argparse.ArgumentParser:
-    """Return a parser that knows the arguments of the chosen command, and loads no other."""
+def new_parser(chosen: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
+    """Return a parser that knows the arguments of the chosen commands, and loads no others."""
     parser = argparse.ArgumentParser(
         prog="mkscale",
         description="Predict a property from microstructures, and measure how that scales.",
@@ -40,7 +41,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         own = commands.add_parser(
             name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
         )
-        if name == chosen:
+        if name in chosen:
             module = import_module(f"mkscale.cli.{name}")
             own.description, own.epilog = module.DESCRIPTION, getattr(module, "EXAMPLES", None)
             module.add_arguments(own)
@@ -79,7 +80,7 @@ def main() -> int:
 
             run(arguments[1:])
             return 0
-        parser = _parser(arguments[0] if arguments else None)
+        parser = new_parser(arguments[:1])
         given, unknown = parser.parse_known_args(_with_negative_values(arguments))
         if unknown:
             fix = f"See mkscale {given.command} --help"

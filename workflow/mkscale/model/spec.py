@@ -86,8 +86,14 @@ class ModelSpec(Options):
 
     n_components: int = option(3, whole(1), "how many components the regressor gets")
     degree: int = option(4, whole(0), "the total degree of the polynomial")
-    features: str = option("two_point", one_of(*FEATURES), "response sees what is connected")
-    regressor: str = option("polynomial", one_of(*REGRESSORS), "gp is a Gaussian process")
+    features: str = option(
+        "two_point",
+        one_of(*FEATURES),
+        "two-point statistics, or features that see what is connected",
+    )
+    regressor: str = option(
+        "polynomial", one_of(*REGRESSORS), "a polynomial, or a Gaussian process"
+    )
     logarithm: bool = option(False, BOOLEAN, "fit the polynomial to the targets' logarithm")
     steps: int = option(3, whole(1), "the Lanczos steps of the response features")
     boundary: str = option(

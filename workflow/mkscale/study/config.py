@@ -1,4 +1,4 @@
-"""The config's keys, types and defaults. config/README.md describes them for users."""
+"""The config's keys, types and defaults. Its docstrings become config/README.md."""
 
 import json
 import math
@@ -72,13 +72,22 @@ def _factory(text: str) -> str:
 
 
 class Engine(Section):
+    """A pipeline or a program to time, beside `spectral`, `pymks` and `pymks-lstsq`."""
+
     factory: Annotated[Location, AfterValidator(_factory)] = ""
+    """`FILE.py:name` or `package.module:name`; or one of those three, with other params."""
     command: Annotated[Text, AfterValidator(checked_command)] = ""
+    """In place of a factory: a program with its arguments and placeholders."""
     params: Annotated[dict[Text, Any], AfterValidator(checked_params)] = {}
+    """The factory's arguments, or for mkscale's engines, keys of `model`."""
     python: Location | None = None
+    """A factory's own interpreter."""
     conda: Location | None = None
+    """Or its conda environment: a file, a name or a folder."""
     memory: Megabytes | None = None
+    """What each cell asks a queue for on each node, such as `8GB`, in place of an estimate."""
     walltime: Minutes | None = None
+    """What it asks for all its repeats, such as `2h`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -111,22 +120,40 @@ class Axes(Section):
     """The axes of a sweep, or of an entry of its `exclude`."""
 
     dataset: Axis[Text] = []
+    """A name under `datasets`. A command needs none."""
     stage: Axis[Literal["pca", "fit", "predict", "label"]] = ["fit"]
+    """What is timed. `fit`: reading, features and regression. `predict`: reading and predicting the
+    training samples. `pca`: PCA of features in memory. `label`: reading and solving."""
     engine: Axis[Text] = ["spectral"]
+    """`spectral`, `pymks`, `pymks-lstsq`, or a name under `engines`."""
     samples: Axis[Count] = []
+    """How many training samples the timed work handles."""
     samples_per_worker: Axis[Count] = []
+    """In place of `samples`. It is multiplied by `workers`."""
     chunks: Axis[Count] = []
+    """The samples are split into exactly this many, which differ by at most one sample."""
     chunks_per_worker: Axis[Count] = []
+    """In place of `chunks`. It is multiplied by `workers`."""
     workers: Axis[Count] = [1]
+    """Dask's worker processes, or those of a command, on all nodes together."""
     threads: Axis[Count] = [1]
+    """The threads of each worker."""
     device: Axis[Literal["cpu", "gpu"]] = ["cpu"]
+    """Where the workers compute."""
     nodes: Axis[Count] = [1]
+    """The workers are spread evenly over these. More than one needs a cluster."""
     gpus: Axis[Count] = [1]
+    """How many GPUs of each node the workers share."""
     layout: Axis[Literal["rechunked", "stored"]] = ["rechunked"]
+    """Read a bit-packed copy in the cell's chunks, or regroup the stored ones on the clock."""
     memory_limit: Axis[Size] = [None]
+    """The limit of each worker, such as `2GB`. A cell that passes it is `out_of_memory`."""
     worker_saturation: Axis[Annotated[str, BeforeValidator(_saturation)]] = ["1.1"]
+    """How many tasks Dask sends ahead for each thread. `inf` sends all at once."""
     work_stealing: Axis[bool] = [True]
+    """Whether idle workers take tasks from busy ones."""
     params: Annotated[dict[Text, Axis[Any]], AfterValidator(checked_params)] = {}
+    """Further axes, such as `{trees: [100, 400]}`: a factory's arguments, or keys of `model`."""
 
     def matches(self, point: Mapping[str, Any]) -> bool:
         """Return whether a cell's axes agree with every key that this entry gives."""
@@ -139,10 +166,12 @@ class Axes(Section):
 
 
 class Precision(Section):
-    """When repeating stops: with an interval `within` a share of the median, or after a time."""
+    """A rule that goes on after `repeats`, up to 1,000. A cell that falls short is flagged."""
 
     within: Annotated[Number, BeforeValidator(share), Field(gt=0, lt=1)]
+    """Stop once the 95 % interval reaches at most this far from the median, such as `5%`."""
     or_after: Annotated[float, BeforeValidator(duration_in_seconds)]
+    """Or stop after this much time in repeats, such as `2m`."""
 
 
 _NOT_FOR_COMMANDS = ["dataset", "stage", "chunks", "chunks_per_worker", "layout", "memory_limit"]
@@ -150,11 +179,23 @@ _NOT_FOR_COMMANDS += ["worker_saturation", "work_stealing", "device", "gpus"]
 
 
 class Sweep(Axes):
+    """A list of settings to time. Each combination of them is a cell.
+
+    Every key down to `params` is an axis, and takes one value or a list. A cell that two sweeps
+    share runs once, with the most that either asks for in `repeats`, `repeat_until` and `timeout`.
+    """
+
     name: Text | None = None
+    """It is shown in the tables' column `sweeps`."""
     exclude: Annotated[list[Axes], BeforeValidator(listed)] = []
+    """Entries of axes and values. A cell that matches all of one entry is left out. No entry with
+    `gpus` matches a CPU cell."""
     repeats: Count = 5
+    """The timed runs, after one warm-up. Six or more give a 95 % interval."""
     repeat_until: Precision | None = None
+    """A rule for further repeats, such as `{within: 5%, or_after: 2m}`."""
     timeout: Seconds = None
+    """The limit for the whole cell, start-up included, such as `10m`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -205,11 +246,18 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 
 
 class Synthesis(Section):
+    """Structures that `mkscale.synthesize` makes."""
+
     samples: Annotated[Count, Field(le=_MOST_SAMPLES)]
+    """How many, the holdout included. There may be 10,000,000."""
     shape: Annotated[Grid, AfterValidator(_within_limit)] = [51, 51, 51]
+    """A 2-D or 3-D grid of up to 512³ voxels."""
     seed: Index = 0
+    """Another seed gives other structures."""
     volume_fraction: Annotated[list[Share], Field(min_length=2, max_length=2)] = [0.25, 0.75]
+    """The range of phase 1's share."""
     family: Literal["blobs", "particles", "fibres", "bicontinuous", "shells", "mixed"] = "blobs"
+    """The kind of structure."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -233,16 +281,28 @@ _Reading = _section(dict.fromkeys(READING_KEYS))
 
 
 class Target(_Constants):  # type: ignore[misc, valid-type]
-    """What a dataset's model predicts: a solved property, an array or a table's column."""
+    """What a dataset's model predicts: a solved `property`, an array, or a table's column.
+
+    An infinite tortuosity stops the study, so fit the diffusivity where a sample may have no path.
+    """
 
     property: Annotated[str, AfterValidator(one_of(*PROPERTIES).check)] | None = None
+    """What to solve for, with the constants below and the source's `spacing`."""
     axis: Index = 0
+    """The grid axis of the target, which for 0 is C11, k11 or tau1."""
     component: Text | None = None
+    """In place of `axis`, a column of `mkscale label`, such as `C44` or `E1`. A diagonal entry
+    takes one load case, another entry two, and a modulus, ratio or mean all."""
     boundary: Annotated[str, AfterValidator(one_of(*BOUNDARIES).check)] = "auto"
+    """The one boundary of the whole dataset."""
     device: Literal["cpu", "gpu"] = "cpu"
+    """Where the labels are solved. A sweep's `device` is for its cells."""
     key: Text | None = None
+    """An array in `source`, with one number for each sample."""
     table: Location | None = None
+    """A CSV, TSV or xlsx file with a row for each sample, or an HDF5, npz or MATLAB file."""
     column: Text | None = None
+    """That file's column or array."""
 
     @field_validator(*_CONSTANTS)
     @classmethod
@@ -292,11 +352,18 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
 
 
 class Dataset(_Reading):  # type: ignore[misc, valid-type]
-    """Structures, synthetic or read from a source, and perhaps their target."""
+    """Structures, synthetic or read from a source, and perhaps their target.
+
+    They are stored in one seeded shuffle. A cell trains on the first `samples`, so smaller cells
+    hold fair subsets of larger ones, and every cell is scored on the same last samples.
+    """
 
     synthesize: Synthesis | None = None
+    """The settings of synthetic structures."""
     source: Location | None = None
+    """Or a file, a folder or a pattern, which is read with the options below."""
     target: Target | None = None
+    """What to predict. Without it, only stage `pca` runs."""
 
     @model_validator(mode="before")
     @classmethod
@@ -353,17 +420,32 @@ class Config(Section):
     """A whole study."""
 
     datasets: dict[Text, Dataset] = {}
+    """Names, each with a dataset. Only those that a sweep uses are built."""
     sweeps: Annotated[list[Sweep], Field(min_length=1)]
+    """A list of sweeps."""
     results_dir: Location = "results"
+    """Give each study its own. It cannot start with `-`, or hold braces or `<words>`."""
     holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.2
+    """The share of each dataset that is kept for scoring."""
     model: Model = ModelSpec()
+    """The model of mkscale's engines. A change replaces the earlier records, so to compare models,
+    sweep its keys under `params`."""
     engines: dict[Text, Engine] = {}
+    """Names, each with an engine."""
     trace: bool = True
+    """Whether each cell makes an extra run to record its trace."""
     tls: bool = True
+    """Without it, anyone who can reach a cell's ports can run code as you."""
     dashboard: bool = False
+    """Whether Dask's dashboard is served on loopback, without a password. It needs `bokeh`, and the
+    cell's log has the address."""
     gpu_wrapper: Command = []
+    """A command to start each GPU worker under, such as a profiler."""
     site: SiteName | None = None
+    """What cells are called under a profile with no `site.yaml`. By default, the executor's
+    name."""
     user: Any = Field(None, exclude=True)
+    """Anything that your own rules need. It is not checked."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

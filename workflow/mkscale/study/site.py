@@ -1,4 +1,4 @@
-"""A cluster's settings: the site.yaml of a profile. docs/sites.md describes them for users."""
+"""A cluster's settings: the site.yaml of a profile. Docstrings become profiles/README.md."""
 
 import os
 import re
@@ -77,14 +77,23 @@ QueuedRule = Literal[
 
 
 class Override(Section):
-    """An entry of `overrides`: another request for some rules or cells."""
+    """Another request for some rules or cells, or for every job if it names neither.
+
+    It may exceed the caps. Later entries win, and a change reruns nothing.
+    """
 
     rule: Axis[QueuedRule] = []
+    """The rules that it is for. `check` stands for `check_node`."""
     cells: Axes | None = None
+    """Axes and values, such as `{engine: pymks, samples: [6000, 8000]}`."""
     memory: Megabytes | None = None
+    """The memory of each node, such as `700GB`."""
     walltime: Minutes | None = None
+    """The walltime, such as `2h`."""
     queue: Text | None = None
+    """The queue or partition."""
     flags: Words | None = None
+    """Arguments in place of the site's `flags`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -101,33 +110,70 @@ class Override(Section):
 
 
 class Site(Section):
-    """The keys of site.yaml."""
+    """All that differs from one cluster to the next.
+
+    A key without a value has its default. Values stay as typed, so the account `0123` needs no
+    quotes. As schedulers count it, 1GB is 1024MB.
+
+    In flags, `select` and the parallel environments, `{nodes}` is filled in, and so are each node's
+    `{cores}`, `{gpus}`, `{memory_mb}` and `{memory_mb_per_core}`. A `launcher` can have the first
+    three.
+    """
 
     scheduler: Annotated[Literal["slurm", "pbs", "sge"], BeforeValidator(lambda v: str(v).lower())]
+    """`pbs` is PBS Pro or OpenPBS, and `sge` is Grid Engine."""
     name: SiteName
+    """It starts each cell's name, and fills the tables' column `site`."""
     account: Text | None = None
+    """The account to charge."""
     group: Text | None = None
+    """PBS: `-W group_list=`. Grid Engine: `-g`, which only some sites' `qsub` has."""
     queue: Text | None = None
+    """The queue or partition."""
     gpu_queue: Text | None = None
+    """The queue of GPU jobs, if it is another."""
     setup: Lines = []
+    """Shell lines, such as `module load`, before each job's command. One that fails ends the
+    job."""
     python: Annotated[Location, AfterValidator(os.path.expandvars)] | None = None
+    """The jobs' Python, if not the submitting one. `python` means the one that `setup` activates.
+    It needs mkscale's dependencies, but not mkscale."""
     exclusive: bool = False
+    """Whether cells get whole nodes, which steadies their times. Other jobs still share."""
     request_memory: bool = True
+    """Whether requests state their memory."""
     request_gpus: bool = True
+    """Set it to false where the queue alone gives the GPUs."""
     max_memory: Megabytes | None = None
+    """A cap on the estimates for a node, such as `180GB`. A dry run names each job that it cuts."""
     max_walltime: Minutes | None = None
+    """The same for the walltime, such as `24h`."""
     pack: Minutes | None = None
+    """A walltime such as `4h`. Cells of one size then run in turn, in jobs of at most that long."""
     flags: Words = []
+    """More arguments for `sbatch` or `qsub`."""
     gpu_flags: Words = []
+    """More for GPU jobs only."""
     select: Template | None = None
+    """PBS: more for each chunk, such as `model=rome`."""
     use_select: bool = True
+    """PBS: false asks with `-l ncpus=,mem=,ngpus=`, for all nodes together."""
     parallel_environment: Template | None = None
+    """Grid Engine: the environment for several cores of one node."""
     multi_node_environment: Template | None = None
+    """Grid Engine: the one for several nodes. Each must get the same slots, which fixed allocation
+    rules promise and `$round_robin` does not. `mpi_{cores}` picks among `mpi_1`, `mpi_2`, …"""
     launcher: Words = []
+    """What starts a process on every node, by default `srun` (Slurm 20.11), `pbsdsh` or
+    `mpirun`."""
     interface: Text | None = None
+    """The network between a cell's nodes, such as `ib0`. By default, that of the hostname."""
     startup_timeout: Seconds = 300.0
+    """The longest wait for the nodes, and again for their workers: seconds, or such as `5m`."""
     patience: Seconds = 6 * 3600.0
+    """PBS and Grid Engine: the longest wait for a server that does not answer."""
     overrides: Annotated[list[Override], BeforeValidator(listed)] = []
+    """A list of overrides."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
