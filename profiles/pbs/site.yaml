@@ -1,4 +1,4 @@
-# Your PBS cluster. docs/sites.md explains each key; one without a value is left to PBS.
+# Your PBS cluster. ../README.md explains each key; one without a value is left to PBS.
 scheduler: pbs
 name: pbs # starts the name of each cell, so give each cluster its own
 account:

@@ -1,4 +1,4 @@
-# Your Grid Engine cluster. docs/sites.md explains each key; one without a value is left out.
+# Your Grid Engine cluster. ../README.md explains each key; one without a value is left out.
 scheduler: sge
 name: sge # starts the name of each cell, so give each cluster its own
 account:
@@ -20,7 +20,7 @@ flags: [] # more for qsub, such as -P myproject
 gpu_flags: -l gpu={gpus} # Grid Engine has no standard name for GPUs
 
 # For cells with several nodes.
-multi_node_environment: mpi # must give each node {cores} slots; see docs/sites.md
+multi_node_environment: mpi # must give each node {cores} slots
 interface: # such as ib0
 launcher: # by default, Open MPI's mpirun
 

@@ -1,4 +1,4 @@
-# Your Slurm cluster. docs/sites.md explains each key; one without a value is left to Slurm.
+# Your Slurm cluster. ../README.md explains each key; one without a value is left to Slurm.
 scheduler: slurm
 name: slurm # starts the name of each cell, so give each cluster its own
 account:

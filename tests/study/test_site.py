@@ -64,7 +64,7 @@ def test_a_wrong_setting_is_named(text, message):
 
 
 def test_every_key_is_documented():
-    manual = (ROOT / "docs/sites.md").read_text()
+    manual = (ROOT / "profiles/README.md").read_text()
     keys = [*Site.model_fields, *Override.model_fields]
     assert [key for key in keys if f"`{key}`" not in manual] == []
 

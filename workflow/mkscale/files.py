@@ -1,10 +1,4 @@
-"""Locks, atomic writing, versioned JSON, and the last lines of a log.
-
-Every JSON file and store has the keys `format` and `format_version`, and earlier versions still
-open. Each is written under a name that starts with `.partial-`, and then moved. The next save from
-the same host clears away what a killed one left. Another host never does, so delete such files
-yourself when nothing runs.
-"""
+"""Locks, atomic writing, versioned JSON, and the last lines of a log."""
 
 import errno
 import json

@@ -13,7 +13,7 @@ from mkscale import __version__
 from mkscale.errors import MkscaleError, describe_os_error, with_options
 
 # Each is a module of this package, with DESCRIPTION, `add_arguments` and a function of its name.
-_COMMANDS = {
+COMMANDS = {
     "info": "show what would be read from your files, or what a model was trained on",
     "describe": "measure fractions, interface areas, sizes and what is connected",
     "label": "solve for the stiffness, conductivity or tortuosity of your structures",
@@ -29,7 +29,7 @@ _COMMANDS = {
 }
 
 
-def new_parser(chosen: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
+def new_parser(chosen: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
     """Return a parser that knows the arguments of the chosen commands, and loads no others."""
     parser = argparse.ArgumentParser(
         prog="mkscale",
@@ -37,7 +37,7 @@ def new_parser(chosen: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mkscale {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    for name, summary in COMMANDS.items():
         own = commands.add_parser(
             name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
         )

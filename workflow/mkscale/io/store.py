@@ -1,13 +1,8 @@
-"""The zarr 3 store that holds a dataset, or a rechunked part of one, at version 2.
+"""The zarr store that holds a dataset, or a rechunked part of one.
 
-Each chunk has a checksum. In a dataset's store, `x` holds uint8 phase indices shaped `(rows,
-*grid)`, `sample` each row's index in the source, and `category` an index of the attribute
-`categories`. The `targets.json` beside it is in the same order. For measured targets it also has
-`volume_fraction_r2`, by which mispairing is suspected.
-
-A rechunked copy has `bits`, shaped (rows, planes, bytes), or in version 1 `x`. Plane k holds bit k
-of each voxel as `numpy.packbits` packs it, and the attribute `grid` gives the shape. zarr has no
-uneven chunks, so shorter ones are padded, and the attribute `rows` gives their real lengths.
+It is a group whose array `x` holds uint8 phase indices. A rechunked copy has them packed, as
+`bits`. zarr has no uneven chunks, so shorter ones are padded, and the attribute `rows` says how
+many samples each chunk really holds.
 """
 
 import itertools

@@ -1,12 +1,8 @@
 """The table of labels, and the hidden file beside it from which a run resumes.
 
-The table is only ever written from that file, so a spreadsheet's rounding or sorting cannot get
-into the results. It is an .npz archive at version 3. Its `header` is UTF-8 JSON with the `settings`
-and the SHA-256 of the last two `tables` written. For each sample it has `digests` of the voxels,
-`results` (NaN unless solved) and `allowed`, the `max_iter` with which it was tried.
-
-Earlier versions lack the boundary, which was periodic but for the tortuosity, and had another
-element for voids. They resume only where the values would be the same.
+That file holds each result with a digest of its sample, and the settings. The table is only ever
+written from it, so a spreadsheet's rounding or sorting cannot get into the results.
+`Outputs` names, checks and locks all the files of one labelling.
 """
 
 import hashlib

@@ -1,15 +1,11 @@
 """Two-point statistics in cheap coordinates that keep their distances, and PCA scores from them.
 
-A periodic autocorrelation is the inverse Fourier transform of the power spectrum, and that
-transform preserves distances. So PCA of the weighted half spectrum gives the same singular values
-and scores. Only a cutoff or a non-periodic boundary needs the inverse transform.
-
-A sample's features come in two parts. Its *levels*, one for each correlation, hold the statistics'
-mean over all shifts, in float64. Its *detail* holds the rest, in float32. Levels follow the volume
-fraction and can dwarf the detail, which float32 would then round away.
+A sample's features come in two parts. Its *levels*, one for each correlation, hold the
+statistics' mean over all shifts, in float64. Its *detail* holds the rest, in float32. Levels
+follow the volume fraction and can dwarf the detail, which float32 would then round away.
+Dask workers import this module, so it stays light.
 """
 
-# Dask workers import this module, so it stays light.
 from __future__ import annotations
 
 import math

@@ -1,10 +1,4 @@
-"""Gaussian process regression: exact up to 2,000 samples, and sparse (FITC) beyond.
-
-The kernel is Matérn 5/2 with a length for each standardised input, and the noise's logarithm is
-linear in the inputs. L-BFGS finds both by the marginal likelihood, summed over up to four blocks of
-512 samples. Weak priors let 20 samples give a usable model. If no target is negative, it fits log(y
-+ c) and learns c. scikit-learn's is far slower with this many lengths, and has no sparse form.
-"""
+"""Gaussian process regression: exact for a few thousand samples, and sparse beyond."""
 
 from __future__ import annotations
 

@@ -2,17 +2,12 @@
 
 In most structures nearly all the variance lies in the longest waves. A *sketch* of those columns
 has leading components that are off by about 1e-3. One pass finds what the other columns add to
-them, and gives the sketch one more column for each. Its components are then good to about 1e-6, and
-half a pass bounds their error.
+them, and gives the sketch one more column for each. Its components are then good to about 1e-6,
+and half a pass bounds their error. Where that is not enough, block Krylov iteration runs on A Aᵀ.
 
-Block Krylov iteration on A Aᵀ takes over if that bound is too wide, if the variance outside the
-sketch could hide a component, or if the sketch holds under 90 % of it, as with a cutoff. That takes
-4 to 8 passes for 3 components, or dozens for white noise. Both stop on the residuals, since
-singular values settle long before scores do.
-
-`FeatureMatrix` lists the steps in their order, and its placement says where each runs. The steps of
-one thread for all samples are here, and those of each thread for its own are in `blocks`. Tasks are
-named after the steps. Nothing here needs scikit-learn.
+`FeatureMatrix` lists the steps in their order, and its placement says where each runs. The steps
+of one thread for all samples are here, and those of each thread for its own are in `blocks`.
+Tasks are named after the steps. Nothing here needs scikit-learn.
 """
 
 from __future__ import annotations

@@ -1,30 +1,8 @@
-"""The model file, at version 3: an .npz archive of plain arrays, with a JSON header among them.
+"""The model file: an .npz archive of plain arrays, with a JSON header among them.
 
-- `header`: UTF-8 JSON with the format, its version, `settings`, `phases`, `spacing`, `training`,
-  `target_shape`, `inputs` and `crossings` (of tortuosities); `statistics` and `pca`, or `response`;
-  and for each target, an entry of `regressions`.
-- `components`, `mean`, `singular_values`, `explained_variance`, `explained_variance_ratio`: any
-  PCA, in real space. Prediction uses `component_levels`, `component_detail`, `mean_levels` and
-  `mean_detail`, which are in the coordinates of `features.py`.
-- `limits`: the training range.
-- `tested`, `tested_rows`: the held-out targets, predictions, baselines and intervals; and those
-  samples' rows and groups.
-- `sample_inputs`, `sample_targets`, `sample_groups`: those of up to 5,000 training samples.
-- `centre`, `scale`, `misses`: the inputs' standardisation, and the scaled residuals that calibrate
-  the intervals. A polynomial adds `coefficients`, `whitening` and any `directions`, and a Gaussian
-  process `anchors`, `weights`, `lengths` and `noise`. Those of further targets end in `_1`, `_2`, …
-
-`training`, which is `model.training_`, holds the sample count and any names, the largest grid, the
-inputs' names, the date, mkscale's version, and in `scores` each target's name, range, scores and
-`standing`. `column`, `target_range`, `held_out` and `volume_fraction_alone` are the first target's.
-A chosen model adds `candidates` and `warnings`, and `mkscale fit` the source, table, reading
-options, command and a SHA-256 of the targets.
-
-Version 2 has periodic response features, and too little for plots and importances. Version 1 has no
-intervals, so `low` and `high` stay empty until it is fitted again.
+`mkscale predict` uses a model as it is read here, since scikit-learn takes a second to import.
 """
 
-# `mkscale predict` uses a model as it is read here, since scikit-learn takes a second to import.
 import json
 import math
 import tokenize

@@ -1,12 +1,8 @@
 """The interface of a regressor, its calibrated intervals, and a fitted model as a function.
 
-The regressor is also fitted on each fold, until 2,000 samples are tested. Each error is divided by
-the deviation expected of it: the process's own, or for a polynomial √(1 + leverage). An interval is
-the prediction ± its deviation × the quantile of those ratios. Both are erratic under 50 samples, so
-the plain errors then give four fifths of the variance, and the quantile is Student's.
+Dask workers import this module to predict, so it stays light.
 """
 
-# Dask workers import this module, so it stays light.
 from __future__ import annotations
 
 import math

@@ -1,23 +1,5 @@
-"""Response features, which say how well each phase is connected.
+"""Response features, which say how well each phase is connected. Dask workers import this."""
 
-Let χ be a phase's indicator, and Γ the projection onto gradient fields of zero mean. The
-conductivity at every contrast is an integral over the spectral measure of ΓχΓ, and Lanczos's method
-gives that measure's first coefficients. A column's name is a phase, as in `phase1_`, and:
-
-- `fraction`: the volume fraction.
-- `moment00`, `moment0012`, …: the second and fourth moments of the unit wave vector along these
-  axes, under the phase's power spectrum. Under "faces", those that are odd along an axis are 0.
-- `log_wave_number`, `log_wave_number_squared`, `log_wave_length`: the logarithms of the means of k,
-  k² and 1/k, with k in radians for the voxel's shortest side.
-- `axisA_alphaN`, `axisA_betaN`: the coefficients for a field along axis A. Once the steps have
-  found all there is, as for a laminate, they are 0.5 and 0.
-- `axisA_bound_weak`, `axisA_bound_strong`: the logarithm of the upper bound on conductivity that
-  they give, if the phase conducts 1/50 or 50 and the rest 1.
-- `axisA_fall_weak`, `axisA_fall_strong`: log(0.0001 + how far that fell in the last step).
-- `mean_…`: the mean of each of those over the axes, since a target may be loaded along any.
-"""
-
-# Dask workers import this module, so it stays light.
 from __future__ import annotations
 
 import itertools
@@ -75,7 +57,7 @@ _MOST_KEPT_VOXELS = 2**19
 
 @dataclass(frozen=True)
 class Response:
-    """A map from structures to a row of features each."""
+    """A map from structures to a row of features each. docs/methods.md describes the columns."""
 
     dims: int
     phases: int

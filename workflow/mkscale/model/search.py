@@ -1,10 +1,4 @@
-"""The choice of a model: `search` cross-validates the candidates of a `SearchSpace`.
-
-The error is 1 - R², averaged over the targets. Some candidates do well by luck, so response
-features with a Gaussian process win if they are within 15 % of the least error, or 6 ÷ n for n
-samples if that is more. Otherwise the simplest within 2 % wins. A wide search is a race on at most
-1,500 samples, from which candidates drop out once they are clearly behind.
-"""
+"""The choice of a model: `search` cross-validates the candidates of a `SearchSpace`."""
 
 from __future__ import annotations
 

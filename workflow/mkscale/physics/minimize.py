@@ -1,8 +1,5 @@
 """Preconditioned conjugate gradients that stop on the energy's error.
 
-Gauss-Radau quadrature bounds that error. Pores leave no rigorous bound, so the search then takes a
-typical lowest eigenvalue, and also waits until the energy has stopped falling.
-
 A search holds a batch of samples. Their vectors move together, and each has its own numbers.
 """
 

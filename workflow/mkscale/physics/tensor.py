@@ -1,13 +1,7 @@
 """The solver that all properties share: a tensor, by one solve for each load case.
 
-A diagonal entry is the energy under a unit mean gradient, which converges from above. Another entry
-is the mutual energy of two load cases. The work is in float32 up to a ratio of 500 between the
-moduli, and in float64 beyond that, for a `tol` under 1e-5, or for a porous sample that proves very
-soft.
-
 `TensorSolver` puts an element (`element.py`) on each voxel (`mesh.py`), sets up the problem
-(`plain.py` or `tuned.py`), and has `minimize.py` iterate on it. It solves one load case at a time:
-that fills the vector lanes, and block conjugate gradients would save at most one iteration.
+(`plain.py` or `tuned.py`), and has `minimize.py` iterate on it.
 """
 
 import math

@@ -79,7 +79,7 @@ class Engine(Section):
     command: Annotated[Text, AfterValidator(checked_command)] = ""
     """In place of a factory: a program with its arguments and placeholders."""
     params: Annotated[dict[Text, Any], AfterValidator(checked_params)] = {}
-    """The factory's arguments, or for mkscale's engines, keys of `model`."""
+    """The factory's arguments, a command's further placeholders, or else keys of `model`."""
     python: Location | None = None
     """A factory's own interpreter."""
     conda: Location | None = None

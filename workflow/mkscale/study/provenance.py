@@ -1,11 +1,6 @@
 """The stamps that say what each output was made from, and their hashes of code and data.
 
 Snakemake follows no import and looks inside no large input, so these hashes are a job's params.
-
-A stamp of version 2 is JSON with a job's `settings`, a hash of each file of its `code`, the
-fingerprints of its `inputs`, and its own `fingerprint`. `--touch` updates the first three. One of
-version 1 is a text file, and counts as missing. `stamps/runs/` holds the config and site that a run
-hands to its jobs.
 """
 
 import ast

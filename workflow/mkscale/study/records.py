@@ -1,16 +1,4 @@
-"""A cell's record: reading it, whichever release wrote it, and judging what it is worth.
-
-`record.json` is at version 1, which covers the `holdout.csv` beside it. It holds:
-
-- the cell's `settings`, `status` and `reason`, its `code_hash`, and a `fingerprint` of all that it
-  depends on;
-- `versions`, `cpu_model`, `cores`, `host` and `environment`, and the `tls`, `dashboard`, `wrapper`,
-  `mps` and `scheduling` in force;
-- the `nodes`, each with its `cores` and the `physical_cores` behind them;
-- the `workers`, each with its node, address, threads, count of timed tasks, `profile` and `gpu`;
-- the `repeats`, each with `node_peak_memory_bytes`, and the whole cell's `usage`, from which
-  requests are learnt.
-"""
+"""Reading the cells' records, whichever release wrote them, and judging what each is worth."""
 
 import json
 import math

@@ -1,11 +1,4 @@
-"""An NVIDIA GPU, with CuPy 13 or 14. Calls return before their work is done.
-
-Samples go up once, as bits. Spectra stay on the GPU, and the host decomposes only the sketch's Gram
-matrix. Features leave a quarter of the memory free, and those that do not fit go up in each pass. A
-process runs one GPU task at a time, so more threads only overlap reading with it. Before its first
-use for statistics or a solver, it solves a tiny problem on both devices, and a difference of over
-1e-3 is an error.
-"""
+"""An NVIDIA GPU, with CuPy 13 or 14. Calls return before their work is done."""
 
 import math
 import platform

@@ -1,20 +1,4 @@
-"""Advice for a number of samples: the setting to use, its forecast, and what to ask a queue for.
-
-At the nearest measured size, it takes the cheapest cell that ties with the fastest. It advises a
-setting that was not run only if the model's gain is over 10 % and over the model's margin of error.
-Beyond the runs, it makes that choice at the largest size and at 10, 100 and 1,000 times it, and
-takes the fastest of those, so that more work never seems to take less time. With a deadline, or
-where the limits rule out the measured cell, the model chooses alone.
-
-With `--json`, what cannot be known is null. The keys are:
-
-- `samples`, `chunks`, `workers`, `threads`, `nodes`, and the runs' other `settings`;
-- `was_run`, `basis`, and the measured settings that are `ties`;
-- `seconds` and `peak_memory_bytes`, each also with `_low` and `_high`, and `core_hours`;
-- `efficiency` against `baseline_workers`, and the `extrapolation` of each size, where 1 is inside;
-- the seconds of the model's `terms`, and its median `time_error` and `memory_error` as shares;
-- the request lines `slurm` and `pbs`, any `notes`, and the cells to `run_next`.
-"""
+"""Advice for a number of samples: the setting to use, its forecast, and what to ask a queue for."""
 
 import json
 import math

@@ -1,10 +1,5 @@
 """Comparisons of times: between two settings, or between the cells of two studies.
 
-The interval of a ratio comes from Student's t and both cells' spread. Repeats share their job's
-luck, so a whole job is assumed to vary half as much as a repeat. Between studies, the intervals
-hold together, by Bonferroni's correction, and from five cells on a job varies at least as much as
-the cells' ratios do.
-
 Every conclusion, advice and comparison asks `differences`, so that they never disagree.
 """
 

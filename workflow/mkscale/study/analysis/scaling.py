@@ -1,20 +1,4 @@
-"""The scaling model: time and peak memory as sums of terms, with a cross-validated error.
-
-For N samples in C chunks, on W workers with P threads in all, the terms of time are:
-
-- `fixed`, `serial` (N) and `shared` (N ÷ min(C, P)): set-up, unshared work and divided work;
-- `waves` (⌈C ÷ P⌉ × N ÷ C): whole chunks, whose last wave may leave threads idle;
-- `per wave` (⌈C ÷ P⌉) and `per chunk` (C): a chunk's overhead on its worker, and in the scheduler;
-- `communication` (log₂ min(C, W)), `per worker` (W) and `between nodes` (log₂ nodes);
-- only on strong evidence, `large chunks` (⌈C ÷ P⌉ × (N ÷ C)²), or a command's N^1.5 ÷ P and N² ÷ P.
-
-Those of memory are `fixed`, `per worker`, `per sample`, `per chunk` and `chunks in work` (min(C, P)
-× N ÷ C). A command has `per sample and worker` in place of the last two.
-
-Every subset of terms is fitted to the cells' medians, and the fits are averaged with BIC weights.
-An interval combines the 90th percentile of the errors in tenfold cross-validation, the fits'
-disagreement, and for each doubling beyond the runs an assumed 5 %, or 10 % for workers.
-"""
+"""The scaling model: time and peak memory as sums of terms, with a cross-validated error."""
 
 import itertools
 import math

@@ -1,9 +1,6 @@
 """The pipeline of Wheeler and Yucel's 2021 study, from the real PyMKS and dask-ml.
 
-No departure from it alters its answers. The opening reshape is dropped, since the store holds
-grids. Two changes let it run under scikit-learn 1.9, and one keeps its tasks from being stranded on
-the scheduler. Two make it faster: the scores are persisted before the regression, and the PCA's
-mean is computed once, off the clock.
+docs/engines.md lists each departure from it.
 """
 
 import gc
