@@ -5,7 +5,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint envs/co
 # Without bytecode every worker starts seconds later. This is quicker than pip's own compiling.
 COMPILE = $(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests?/' $(VENV)/lib workflow || true
 
-.PHONY: docs test-site pictures install-vtk study test test-newest test-slurm lint test-cupy gpu-check hardware-check benchmark benchmark-describe benchmark-models benchmark-few benchmark-scans benchmark-solvers install
+.PHONY: docs test-site notebooks pictures install-vtk study test test-newest test-slurm lint test-cupy gpu-check hardware-check benchmark benchmark-describe benchmark-models benchmark-few benchmark-scans benchmark-solvers install
 
 study: install ## run the quick study; ARGS="..." goes to `mkscale run`
 	@$(BIN)/mkscale run $(ARGS)
@@ -50,15 +50,18 @@ lint: $(VENV)/lint-installed
 	$(BIN)/snakefmt --check Snakefile workflow/Snakefile workflow/rules
 	$(BIN)/snakemake --lint
 
-KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-docs: $(VENV)/docs-installed ## the manual, as site/html/index.html; this runs the gallery's notebooks
+docs: $(VENV)/docs-installed ## the manual, as docs/_build/html/index.html; it runs the gallery
 	$(BIN)/python docs/generate.py
-	$(BIN)/jupytext --quiet --to ipynb --update --update-metadata '$(KERNEL)' docs/gallery/*.py
-	rm -rf site
-	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site/html
+	rm -rf docs/_build
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . docs/_build/html
+	@echo "Open docs/_build/html/index.html."
 
 test-site: docs ## reads it in Chromium
 	$(BIN)/python -m pytest tests/docs/built_site.py $(ARGS)
+
+KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+notebooks: $(VENV)/docs-installed ## overwrites those of the gallery with its scripts
+	$(BIN)/jupytext --quiet --to ipynb --update --update-metadata '$(KERNEL)' docs/gallery/*.py
 
 pictures: install ## redraws those of the concepts and the gallery
 	$(BIN)/python docs/pictures.py

@@ -21,8 +21,9 @@ extensions = [
     "sphinxarg.ext",
 ]
 root_doc = "README"
-include_patterns = ["*.md", "docs/**", "config/README.md", "profiles/README.md"]
-exclude_patterns = [".*", "results*", "site", "data", "**/.ipynb_checkpoints", "**/results-gallery"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "docs/gallery/*"]
+include_patterns += ["config/README.md", "profiles/README.md"]
+exclude_patterns = [".*", "results*", "data", "docs/_build"]
 
 myst_heading_anchors = 3
 nb_execution_mode, nb_execution_in_temp, nb_execution_timeout = "force", True, 600

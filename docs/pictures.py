@@ -84,8 +84,8 @@ def boundaries() -> Figure:
 
 def response() -> Figure:
     figure, all_axes = panels(2, 3, 4.3)
-    down, across = np.indices((96, 96)) % 32 - 15.5
-    discs = (np.hypot(down, across) < 32 / np.sqrt(2 * np.pi)).astype(np.uint8)  # half the area
+    down, across = np.indices((108, 108)) % 36 - 17.5
+    discs = (np.hypot(down, across) < 36 / np.sqrt(2 * np.pi)).astype(np.uint8)  # half the area
     x = np.stack([discs, 1 - discs])
     statistics = mkscale.two_point(x, correlations=[(1, 1)])[..., 0]
     solving = {"conductivity": [1, 50], "axis": 1, "boundary": "periodic"}

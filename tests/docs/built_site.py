@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 import mkscale
 from studies import ROOT
 
-SITE = ROOT / "site/html"
+SITE = ROOT / "docs/_build/html"
 
 
 @pytest.fixture(scope="module")

@@ -38,7 +38,7 @@ def test_an_example_is_listed_and_equals_its_notebook(script):
     assert f"({script.stem}.ipynb)" in (script.parent / "README.md").read_text()
     jupytext = pytest.importorskip("jupytext")
     written, saved = (jupytext.read(path).cells for path in (script, script.with_suffix(".ipynb")))
-    assert [one.source for one in saved] == [one.source for one in written], "Run `make docs`."
+    assert [one.source for one in saved] == [one.source for one in written], "Run `make notebooks`."
 
 
 def test_the_scan_lies_within_voigts_bounds(example):

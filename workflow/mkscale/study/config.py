@@ -120,7 +120,7 @@ class Axes(Section):
     """The axes of a sweep, or of an entry of its `exclude`."""
 
     dataset: Axis[Text] = []
-    """A name under `datasets`. A command needs none."""
+    """A name under `datasets`. A command takes none."""
     stage: Axis[Literal["pca", "fit", "predict", "label"]] = ["fit"]
     """What is timed. `fit`: reading, features and regression. `predict`: reading and predicting the
     training samples. `pca`: PCA of features in memory. `label`: reading and solving."""
@@ -191,7 +191,7 @@ class Sweep(Axes):
     """Entries of axes and values. A cell that matches all of one entry is left out. No entry with
     `gpus` matches a CPU cell."""
     repeats: Count = 5
-    """The timed runs, after one warm-up. Six or more give a 95 % interval."""
+    """The timed runs, after a warm-up unless it is a command. Six or more give a 95 % interval."""
     repeat_until: Precision | None = None
     """A rule for further repeats, such as `{within: 5%, or_after: 2m}`."""
     timeout: Seconds = None

@@ -171,7 +171,7 @@ class Site(Section):
     startup_timeout: Seconds = 300.0
     """The longest wait for the nodes, and again for their workers: seconds, or such as `5m`."""
     patience: Seconds = 6 * 3600.0
-    """PBS and Grid Engine: the longest wait for a server that does not answer."""
+    """PBS and Grid Engine: the longest wait for a silent server: seconds, or such as `6h`."""
     overrides: Annotated[list[Override], BeforeValidator(listed)] = []
     """A list of overrides."""
 
