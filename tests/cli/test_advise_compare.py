@@ -55,6 +55,18 @@ def test_what_a_bare_table_cannot_know_is_null(mkscale):
     assert mkscale("compare bare.csv bare.csv --json")["cells"][0]["ratio_low"] is None
 
 
+def test_a_serial_command_with_a_wide_forecast_is_to_be_timed_larger(mkscale):
+    def advise(*times):
+        rows = [f"command,{samples},0,1,{seconds}" for samples, seconds in times]
+        Path("own.csv").write_text("\n".join(["stage,samples,chunks,workers,seconds", *rows]))
+        return mkscale("advise own.csv --samples 120000 --json")
+
+    wide = advise((3000, 0.75), (4500, 1.15), (6000, 1.7))
+    assert wide["run_next"] == [{"samples": 24000, "chunks": 0, "workers": 1}]
+    assert "half a second" in " ".join(wide["notes"])
+    assert advise((3000, 0.75), (6000, 1.5), (12000, 3), (24000, 6))["run_next"] == []
+
+
 def test_the_cells_that_it_names_can_be_pasted_into_the_study(mkscale):
     def run_study(config):
         study = Study(config)

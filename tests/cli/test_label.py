@@ -37,6 +37,15 @@ def label(*options, x=X, source="x.npy"):
     return pd.read_csv("out.csv"), printed
 
 
+def test_youngs_modulus_is_printed_beside_the_stiffness():
+    solid = np.zeros((1, 4, 4, 4), np.uint8)
+    solid[0, :2] = 1
+    options = "--property=stiffness", "--young=70,70"
+    printed = label(*options, x=solid)[1]
+    assert float(re.search(r"E3 +Young's modulus along x: (\S+)", printed)[1]) == pytest.approx(70)
+    assert "leave out --axis" in label(*options, "--axis=0", "--force", x=solid)[1]
+
+
 @pytest.mark.parametrize("grid", [(7, 9), (5, 7, 5)])
 def test_stiffness_has_the_tensor_its_constants_and_bounds_around_them(grid):
     x = synthesize(2, shape=grid)

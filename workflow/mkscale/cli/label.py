@@ -165,6 +165,13 @@ def _say_results(run: "Run") -> None:
             one, other = (letters[axis] for axis in VOIGT[case])
             direction = f"along {one}" if one == other else f"shear in {one}{other}"
             say(name, f"{direction}: {_in_words(quantities[name].to_numpy())}")
+        # C11 is easily taken for the modulus of a tensile test.
+        if "E1" in quantities:
+            for axis, letter in enumerate(letters, 1):
+                moduli = _in_words(quantities[f"E{axis}"].to_numpy())
+                say(f"E{axis}", f"Young's modulus along {letter}: {moduli}")
+        elif table.solver.record.name == "stiffness":
+            say("", "That is with the sides held. For Young's modulus, leave out `axis`.")
     say("Saved", f"{table.path}, and the fields in {run.fields}" if run.fields else str(table.path))
     if failed := list(compress(table.names, ~table.converged)):
         warnings.warn(

@@ -42,6 +42,7 @@ _LEAST_MENTIONED = 0.02  # of a gain that is not advised, and of a term's share 
 _MOST_LISTED = 3
 _POOR = 0.2  # a cross-validated error that deserves a warning
 _WIDEST_INTERVAL = 10  # as a factor on each side, for a forecast that is worth giving
+_WIDE_INTERVAL = 2  # likewise, from which a larger run is worth its time
 _FURTHEST_TRIAL = 4  # times the nearest measured size
 _TOP_OF_LADDER = 1000  # times the largest measured size
 _ANCHORS = (1, 10, 100, _TOP_OF_LADDER)  # likewise
@@ -432,10 +433,19 @@ def _request(model: ScalingModel, question: Question, cell: pd.DataFrame, advice
 def _note_untried(model: ScalingModel, question: Question, advice: Advice) -> None:
     """Note where the choice was narrowed by what the runs did not try."""
     chosen = {name: getattr(advice, name) for name in SIZES}
+    larger = _FURTHEST_TRIAL * int(model.cells["samples"].max())
+    is_wide = (advice.seconds_high or 0) > _WIDE_INTERVAL * (advice.seconds or 0)
+    if is_wide and advice.samples > larger:
+        advice.notes.append("The runs hardly show how the time grows. A larger one would.")
+        advice.run_next.append(
+            chosen | {"samples": larger, "chunks": min(larger, chosen["chunks"])}
+        )
     for name in ("workers", "chunks"):
         if chosen[name] and not getattr(question, name) and model.cells[name].nunique() == 1:
             only = chosen[name]
             advice.notes.append(f"These runs all had {name} {only}, so no other was considered.")
+            if only == 1 and not model.has_chunks:  # The command may be serial.
+                continue
             for count in {max(1, only // 2), 2 * only} - {only}:
                 cells = cells_to_run(model.cells, chosen | {name: count})
                 advice.run_next += [cell for cell in cells if cell[name] == count]
@@ -451,6 +461,8 @@ def _warnings(model: ScalingModel, advice: Advice) -> Iterator[str]:
     assert advice.workers is not None
     if advice.nodes != 1 and model.cells["nodes"].max() == 1:
         yield "No run spanned nodes, so the network's cost is not in the forecast."
+    if advice.peak_memory_bytes is None and not model.has_chunks:
+        yield "A command's memory is known only on one node, and if it runs for half a second."
     if advice.chunks and advice.chunks < advice.workers:
         yield "There are fewer chunks than workers, so some workers will be idle."
     fits_gp = (model.settings.get("stage"), model.settings.get("regressor")) == ("fit", "gp")
@@ -563,7 +575,7 @@ def _param_value(text: str) -> Any:
 
 def _with_interval(values: tuple[float | None, ...], scale: float, unit: str) -> str:
     if None in values:
-        return "unknown, since the runs do not record it"
+        return "unknown, since too few runs record it"
     middle, low, high = (_rounded((value or 0) / scale) for value in values)
     return f"{middle} {unit} ({CONFIDENCE:.0%} interval: {low} to {high})"
 
