@@ -85,12 +85,6 @@ def add_directives(app: Sphinx, name: str, source: list[str]) -> None:
             source[0] += directive("argparse::", *options, f":path: {command}")
 
 
-def mend_dashes(app: Sphinx, page: nodes.document) -> None:
-    """Put a dash after each parameter, which Sphinx leaves to the smart quotes."""
-    for text in [one for one in page.findall(nodes.Text) if one == " -- "]:
-        text.parent.replace(text, nodes.Text(" – "))
-
-
 def add_downloads(app: Sphinx, page: nodes.document) -> None:
     """Offer an example's two files under its title."""
     source = Path(page["source"])
@@ -101,11 +95,13 @@ def add_downloads(app: Sphinx, page: nodes.document) -> None:
         page.next_node(nodes.section).insert(1, line)
 
 
-def escape_shapes(
+def tidy_docstring(
     app: Sphinx, what: str, name: str, _: object, __: object, lines: list[str]
 ) -> None:
-    """Keep the star of a shape such as (samples, *grid) from starting an emphasis."""
-    lines[:] = [re.sub(r"(?<=[ (])\*(?=grid|shape|window)", r"\\*", line) for line in lines]
+    """Keep the star of (samples, *grid) from starting an emphasis, and mend napoleon's dashes."""
+    lines[:] = [
+        re.sub(r"(?<=, )\*(?=[a-z]+[,)])", r"\\*", line).replace(" -- ", " – ") for line in lines
+    ]
 
 
 def is_skipped(app: Sphinx, what: str, name: str, *_: object) -> bool | None:
@@ -120,8 +116,7 @@ def add_index(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_directives)
-    app.connect("doctree-read", mend_dashes)
     app.connect("doctree-read", add_downloads, priority=400)  # before the files are collected
-    app.connect("autodoc-process-docstring", escape_shapes, priority=400)
+    app.connect("autodoc-process-docstring", tidy_docstring)
     app.connect("autodoc-skip-member", is_skipped)
     app.connect("build-finished", add_index)

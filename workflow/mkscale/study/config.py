@@ -77,7 +77,7 @@ class Engine(Section):
     factory: Annotated[Location, AfterValidator(_factory)] = ""
     """`FILE.py:name` or `package.module:name`; or one of those three, with other params."""
     command: Annotated[Text, AfterValidator(checked_command)] = ""
-    """In place of a factory: a program with its arguments and placeholders."""
+    """A program with its arguments and placeholders, in place of a factory."""
     params: Annotated[dict[Text, Any], AfterValidator(checked_params)] = {}
     """The factory's arguments, a command's further placeholders, or else keys of `model`."""
     python: Location | None = None
@@ -129,11 +129,11 @@ class Axes(Section):
     samples: Axis[Count] = []
     """How many training samples the timed work handles."""
     samples_per_worker: Axis[Count] = []
-    """In place of `samples`. It is multiplied by `workers`."""
+    """The samples for each worker, in place of `samples`."""
     chunks: Axis[Count] = []
     """The samples are split into exactly this many, which differ by at most one sample."""
     chunks_per_worker: Axis[Count] = []
-    """In place of `chunks`. It is multiplied by `workers`."""
+    """The chunks for each worker, in place of `chunks`."""
     workers: Axis[Count] = [1]
     """Dask's worker processes, or those of a command, on all nodes together."""
     threads: Axis[Count] = [1]
@@ -186,7 +186,7 @@ class Sweep(Axes):
     """
 
     name: Text | None = None
-    """It is shown in the tables' column `sweeps`."""
+    """A name for the tables' column `sweeps`."""
     exclude: Annotated[list[Axes], BeforeValidator(listed)] = []
     """Entries of axes and values. A cell that matches all of one entry is left out. No entry with
     `gpus` matches a CPU cell."""
@@ -291,7 +291,7 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
     axis: Index = 0
     """The grid axis of the target, which for 0 is C11, k11 or tau1."""
     component: Text | None = None
-    """In place of `axis`, a column of `mkscale label`, such as `C44` or `E1`. A diagonal entry
+    """A column of `mkscale label`, such as `C44` or `E1`, in place of `axis`. A diagonal entry
     takes one load case, another entry two, and a modulus, ratio or mean all."""
     boundary: Annotated[str, AfterValidator(one_of(*BOUNDARIES).check)] = "auto"
     """The one boundary of the whole dataset."""
@@ -302,7 +302,7 @@ class Target(_Constants):  # type: ignore[misc, valid-type]
     table: Location | None = None
     """A CSV, TSV or xlsx file with a row for each sample, or an HDF5, npz or MATLAB file."""
     column: Text | None = None
-    """That file's column or array."""
+    """The column or array of `table`."""
 
     @field_validator(*_CONSTANTS)
     @classmethod

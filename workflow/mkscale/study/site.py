@@ -123,7 +123,7 @@ class Site(Section):
     scheduler: Annotated[Literal["slurm", "pbs", "sge"], BeforeValidator(lambda v: str(v).lower())]
     """`pbs` is PBS Pro or OpenPBS, and `sge` is Grid Engine."""
     name: SiteName
-    """It starts each cell's name, and fills the tables' column `site`."""
+    """The site's name, which starts each cell's and fills the tables' column `site`."""
     account: Text | None = None
     """The account to charge."""
     group: Text | None = None
